@@ -1,0 +1,87 @@
+//! Building this workspace's programs, also from inside `cargo test` or `cargo run`.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use crate::process::Run;
+
+pub(crate) const STATIC_LINKING: &str = "-Ctarget-feature=+crt-static";
+
+/// The top of the oplift checkout.
+pub fn workspace_root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .parent()
+        .expect("the testbed is a workspace member")
+}
+
+/// `cargo`, in the workspace root.
+pub fn command() -> Command {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    cargo.current_dir(workspace_root());
+    // An outer cargo describes the running package in these. Build scripts such as ring's watch
+    // them, so passing them on would rebuild half the tree on every change of caller.
+    for (name, _) in env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            cargo.env_remove(&name);
+        }
+    }
+    cargo
+}
+
+/// Builds a binary for this machine and returns its path.
+pub fn build(binary: &str) -> Result<PathBuf> {
+    build_with(&mut build_command(), [binary]).map(|[path]| path)
+}
+
+/// Builds statically linked binaries, which run in an otherwise empty image.
+pub fn build_static<const N: usize>(binaries: [&str; N], profile: &str) -> Result<[PathBuf; N]> {
+    ensure!(
+        cfg!(target_os = "linux"),
+        "images need a Linux binary; on this system, build deploy/Containerfile instead"
+    );
+    let host = rustc().args(["--print", "host-tuple"]).read()?;
+    let mut cargo = build_command();
+    // Naming the target keeps the flag away from procedural macros, which cannot be static.
+    cargo
+        .args(["--profile", profile, "--target", host.trim()])
+        .env("CARGO_ENCODED_RUSTFLAGS", STATIC_LINKING);
+    build_with(&mut cargo, binaries)
+}
+
+pub(crate) fn rustc() -> Command {
+    Command::new(env::var_os("RUSTC").unwrap_or_else(|| "rustc".into()))
+}
+
+fn build_command() -> Command {
+    let mut cargo = command();
+    // Selecting the whole workspace gives every build the same features, so they share their work.
+    cargo
+        .args(["build", "--workspace", "--locked"])
+        .arg("--message-format=json-render-diagnostics")
+        .stderr(Stdio::inherit());
+    cargo
+}
+
+fn build_with<const N: usize>(cargo: &mut Command, binaries: [&str; N]) -> Result<[PathBuf; N]> {
+    let messages = cargo
+        .args(binaries.map(|name| format!("--bin={name}")))
+        .read()?;
+    let built: Vec<PathBuf> = messages
+        .lines()
+        .filter_map(|line| serde_json::from_str::<Value>(line).ok())
+        .filter_map(|message| message["executable"].as_str().map(PathBuf::from))
+        .collect();
+    let paths: Vec<_> = binaries
+        .iter()
+        .filter_map(|name| built.iter().find(|path| path.ends_with(name)).cloned())
+        .collect();
+    paths
+        .try_into()
+        .ok()
+        .with_context(|| format!("cargo built {built:?}, not {binaries:?}"))
+}

@@ -1,0 +1,103 @@
+//! The API server's audit log: the record of who did what, in which order.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+pub(super) const LOG: &str = "audit.jsonl";
+
+/// One request to the API server. A field that does not apply to it is empty.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AuditEntry {
+    /// Such as `create`, `list` or `delete`. A server-side apply is a `patch`.
+    pub verb: String,
+    /// Who asked, such as `admin` or `system:serviceaccount:NAMESPACE:NAME`.
+    pub user: String,
+    /// The client's `User-Agent` header.
+    pub user_agent: String,
+    /// The resource's API group.
+    pub group: String,
+    /// The resource's plural name, without its group.
+    pub resource: String,
+    /// Such as `status`.
+    pub subresource: String,
+    /// The object's namespace.
+    pub namespace: String,
+    /// The object's name.
+    pub name: String,
+    /// Whether it was a dry run.
+    pub dry_run: bool,
+    /// The HTTP status of the answer.
+    pub code: u16,
+}
+
+pub(super) fn policy() -> Value {
+    json!({
+        "apiVersion": "audit.k8s.io/v1",
+        "kind": "Policy",
+        "omitStages": ["RequestReceived"],
+        "rules": [
+            {"level": "None", "users": ["system:apiserver"]},
+            // A delete asks for a dry run in its body.
+            {"level": "Request", "verbs": ["delete", "deletecollection"]},
+            {"level": "Metadata"},
+        ],
+    })
+}
+
+pub(super) fn read(path: &Path) -> Result<Vec<AuditEntry>> {
+    let log = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    parse(&String::from_utf8_lossy(&log))
+}
+
+fn parse(log: &str) -> Result<Vec<AuditEntry>> {
+    // Lines are written as requests end, a watch has two, and the last may be half written.
+    let mut by_receipt = BTreeMap::new();
+    for line in log.split_inclusive('\n').filter(|l| l.ends_with('\n')) {
+        let event: Value = serde_json::from_str(line).context("malformed audit event")?;
+        let receipt = ["requestReceivedTimestamp", "auditID"].map(|key| text(&event[key]));
+        by_receipt.insert(receipt, entry(&event));
+    }
+    Ok(by_receipt.into_values().collect())
+}
+
+fn entry(event: &Value) -> AuditEntry {
+    let object = &event["objectRef"];
+    let code = event["responseStatus"]["code"].as_u64();
+    AuditEntry {
+        verb: text(&event["verb"]),
+        user: text(&event["user"]["username"]),
+        user_agent: text(&event["userAgent"]),
+        group: text(&object["apiGroup"]),
+        resource: text(&object["resource"]),
+        subresource: text(&object["subresource"]),
+        namespace: text(&object["namespace"]),
+        name: text(&object["name"]),
+        dry_run: text(&event["requestURI"]).contains("dryRun=All")
+            || event["requestObject"]["dryRun"][0] == "All",
+        code: code.and_then(|code| code.try_into().ok()).unwrap_or(0),
+    }
+}
+
+fn text(value: &Value) -> String {
+    value.as_str().unwrap_or_default().to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn requests_come_once_each_in_order_of_receipt() -> Result<()> {
+        let log = r#"{"auditID":"b","verb":"watch","requestReceivedTimestamp":"2026-01-01T00:00:02.000000Z"}
+{"auditID":"c","verb":"patch","requestReceivedTimestamp":"2026-01-01T00:00:01.000000Z"}
+{"auditID":"b","verb":"watch","requestReceivedTimestamp":"2026-01-01T00:00:02.000000Z"}
+{"auditID":"d","ve"#;
+        let verbs: Vec<_> = parse(log)?.into_iter().map(|entry| entry.verb).collect();
+        assert_eq!(verbs, ["patch", "watch"]);
+        Ok(())
+    }
+}

@@ -1,0 +1,121 @@
+//! etcd, the API server and the built-in controllers.
+
+use std::process::Command;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::{Pods, audit, credentials};
+use crate::port::Port;
+use crate::programs::GO_ARCH;
+use crate::scratch::Scratch;
+use crate::shell::Shell;
+use crate::{Daemon, Program};
+
+pub(super) const PROGRAMS: [Program; 3] = [
+    Program::Etcd,
+    Program::KubeApiserver,
+    Program::KubeControllerManager,
+];
+
+const SERVICE_RANGE: &str = "10.79.0.0/16";
+const KUBERNETES_SERVICE: &str = "10.79.0.1";
+
+#[derive(Debug)]
+pub(super) struct ControlPlane {
+    _daemons: [Daemon; 3],
+    _ports: [Port; 3],
+}
+
+impl ControlPlane {
+    pub fn start(scratch: &Arc<Scratch>, shell: &Shell, pods: Pods) -> Result<Self> {
+        let [api, storage, peers] = [Port::reserve()?, Port::reserve()?, Port::reserve()?];
+        let address = shell.address().to_string();
+        credentials::write_users(scratch, &format!("https://{address}:{api}"))?;
+        credentials::write_keys(scratch, vec![address, KUBERNETES_SERVICE.to_owned()])?;
+        scratch.write("audit-policy.json", audit::policy().to_string())?;
+
+        let etcd = Daemon::spawn(scratch, "etcd", etcd(shell, &storage, &peers)?)?;
+        let command = api_server(shell, &api, &storage, pods)?;
+        let mut api_server = Daemon::spawn(scratch, "kube-apiserver", command)?;
+        api_server.await_ready(|| shell.kubectl(&["get", "--raw=/readyz"]))?;
+        let mut controllers =
+            Daemon::spawn(scratch, "kube-controller-manager", controllers(shell)?)?;
+        controllers.await_ready(|| shell.kubectl(&["get", "serviceaccount/default"]))?;
+        Ok(Self {
+            _daemons: [controllers, api_server, etcd],
+            _ports: [api, storage, peers],
+        })
+    }
+}
+
+fn etcd(shell: &Shell, clients: &Port, peers: &Port) -> Result<Command> {
+    let mut command = shell.program(Program::Etcd)?;
+    command
+        .args(["--data-dir=etcd", "--unsafe-no-fsync"])
+        // A lone member elects itself only after this long.
+        .args(["--election-timeout=100", "--heartbeat-interval=20"])
+        .arg(format!("--listen-client-urls=http://127.0.0.1:{clients}"))
+        .arg(format!(
+            "--advertise-client-urls=http://127.0.0.1:{clients}"
+        ))
+        .arg(format!("--listen-peer-urls=http://127.0.0.1:{peers}"))
+        // etcd 3.4 runs on Arm only when told to.
+        .env("ETCD_UNSUPPORTED_ARCH", GO_ARCH);
+    Ok(command)
+}
+
+fn api_server(shell: &Shell, port: &Port, etcd: &Port, pods: Pods) -> Result<Command> {
+    let address = shell.address();
+    let mut command = shell.program(Program::KubeApiserver)?;
+    command
+        .arg(format!("--etcd-servers=http://127.0.0.1:{etcd}"))
+        .arg(format!("--bind-address={address}"))
+        .arg(format!("--advertise-address={address}"))
+        .arg(format!("--secure-port={port}"))
+        .arg(format!("--service-cluster-ip-range={SERVICE_RANGE}"))
+        .arg(format!("--audit-log-path={}", audit::LOG))
+        .args([
+            "--audit-policy-file=audit-policy.json",
+            // Megabytes; a rotation would hide the start of the record.
+            "--audit-log-maxsize=10000",
+            "--tls-cert-file=apiserver.crt",
+            "--tls-private-key-file=apiserver.key",
+            "--token-auth-file=tokens.csv",
+            "--authorization-mode=RBAC",
+            "--allow-privileged",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            "--service-account-key-file=accounts.key",
+            "--service-account-signing-key-file=accounts.key",
+        ]);
+    match pods {
+        Pods::Real => command.arg("--kubelet-preferred-address-types=InternalIP"),
+        Pods::Simulated => command.args([
+            // On the machine's own network a Service's address may be a stranger's. This makes
+            // the server dial pod addresses instead, and simulated pods have none.
+            "--enable-aggregator-routing=true",
+            "--disable-admission-plugins=MutatingAdmissionWebhook,ValidatingAdmissionWebhook",
+            // A loopback address is not a valid endpoint for the `kubernetes` Service.
+            "--endpoint-reconciler-type=none",
+        ]),
+    };
+    Ok(command)
+}
+
+fn controllers(shell: &Shell) -> Result<Command> {
+    let mut command = shell.program(Program::KubeControllerManager)?;
+    command.args([
+        "--kubeconfig=control-plane.kubeconfig",
+        "--leader-elect=false",
+        "--secure-port=0",
+        "--root-ca-file=ca.crt",
+        "--service-account-private-key-file=accounts.key",
+        // Deleting a namespace takes a request for every kind there is.
+        "--kube-api-qps=500",
+        "--kube-api-burst=1000",
+        "--node-monitor-period=1s",
+        // It would otherwise create this directory under /usr/libexec.
+        "--flex-volume-plugin-dir=volume-plugins",
+    ]);
+    Ok(command)
+}

@@ -1,0 +1,89 @@
+//! Running this workspace's own programs as pods.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde_json::json;
+
+use super::Cluster;
+use crate::image::Image;
+use crate::process::Run;
+use crate::{Program, cargo, workspace_root};
+
+/// The bundles in `catalog/` name this repository, under the node's alias for the registry.
+const OPERATOR_REPOSITORY: &str = "oplift/cache-operator";
+
+/// What [`Cluster::push_images`] built.
+#[derive(Clone, Debug)]
+pub struct Images {
+    /// The controller's image, pinned by digest.
+    pub oplift: String,
+    /// The example operator's image, pinned by digest.
+    pub example_operator: String,
+    /// The static binary in the controller's image, which also runs on this machine.
+    pub oplift_binary: PathBuf,
+}
+
+impl Cluster {
+    /// Builds oplift and the example operator, and pushes their images to the cluster's registry.
+    pub fn push_images(&self) -> Result<Images> {
+        let [oplift, operator] = cargo::build_static(["oplift", "example-operator"], "dev")?;
+        let controller = Image::of(&oplift)?.with_ca_roots()?;
+        Ok(Images {
+            oplift: self.registry.push(&controller, "oplift/oplift:dev")?,
+            example_operator: self.push_example_operator(&operator)?,
+            oplift_binary: oplift,
+        })
+    }
+
+    /// Pushes one build of the example operator under the tag of every version in `catalog/`.
+    pub fn push_example_operator(&self, binary: &Path) -> Result<String> {
+        let name = format!("{OPERATOR_REPOSITORY}:dev");
+        let image = self.registry.push(&Image::of(binary)?, &name)?;
+        for bundle in fs::read_dir(workspace_root().join("catalog/cache"))? {
+            let mut crane = self.shell.program(Program::Crane)?;
+            crane.args(["tag", "--insecure", &image]);
+            crane.arg(bundle?.file_name()).read()?;
+        }
+        Ok(image)
+    }
+
+    /// Applies `deploy/` with only the image changed, and waits until the controller is ready.
+    pub fn deploy_oplift(&self, images: &Images) -> Result<()> {
+        let overlay = tempfile::tempdir_in(self.dir())?;
+        // Kustomize takes no absolute path as a base.
+        symlink(workspace_root().join("deploy"), overlay.path().join("base"))?;
+        let field = "/spec/template/spec/containers/0/image";
+        let patch = json!([{"op": "replace", "path": field, "value": images.oplift}]);
+        let kustomization = json!({
+            "resources": ["base"],
+            "patches": [{"target": {"kind": "Deployment"}, "patch": patch.to_string()}],
+        });
+        let file = overlay.path().join("kustomization.yaml");
+        fs::write(file, kustomization.to_string())?;
+
+        let overlay = overlay.path().to_string_lossy();
+        self.kubectl(&["apply", "--server-side", "--kustomize", &overlay])?;
+        self.await_oplift_crds()?;
+        let controller = ["--namespace=oplift-system", "deployment/oplift"];
+        self.kubectl(&[&["rollout", "status", "--timeout=3m"], &controller[..]].concat())
+            .map(drop)
+            .with_context(|| {
+                let log = self.kubectl(&[&["logs", "--tail=20"], &controller[..]].concat());
+                let log = log.unwrap_or_else(|error| error.to_string());
+                format!("the controller did not become ready. Its log ends:\n{log}")
+            })
+    }
+
+    /// Waits until the API server serves the kinds in `crds/`, which must have been applied.
+    pub fn await_oplift_crds(&self) -> Result<()> {
+        let crds = workspace_root().join("crds");
+        let crds = crds.to_string_lossy();
+        let names = self.kubectl(&["get", "--output=name", "--kustomize", &crds])?;
+        let mut wait = vec!["wait", "--for=condition=Established", "--timeout=1m"];
+        wait.extend(names.lines());
+        self.kubectl(&wait).map(drop)
+    }
+}

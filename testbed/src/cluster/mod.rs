@@ -1,0 +1,161 @@
+//! A throwaway Kubernetes cluster, with a registry beside it.
+
+mod audit;
+mod control_plane;
+mod credentials;
+mod deploy;
+mod node;
+mod sandbox;
+mod simulator;
+
+use std::ffi::OsStr;
+use std::path::Path;
+use std::process::Command;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use crate::process::Run;
+use crate::scratch::Scratch;
+use crate::shell::Shell;
+use crate::{Daemon, Program, Registry};
+pub use audit::AuditEntry;
+use control_plane::ControlPlane;
+pub use deploy::Images;
+use node::Node;
+use sandbox::Sandbox;
+use simulator::Simulator;
+
+/// What becomes of a cluster's pods.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pods {
+    /// A kubelet runs them, in a network that has no way out. This takes root on Linux.
+    Real,
+    /// They are marked ready without running, and admission webhooks are not called.
+    /// A pod with `never-ready` in an image name stays in `ImagePullBackOff`.
+    Simulated,
+}
+
+impl Pods {
+    /// Real pods where they are possible; otherwise simulated ones, saying why on standard error.
+    pub fn best_available() -> Self {
+        match Self::Real.prepare() {
+            Ok(()) => Self::Real,
+            Err(reason) => {
+                eprintln!("Pods will be simulated: {reason:#}");
+                Self::Simulated
+            }
+        }
+    }
+
+    /// Gets the programs that such a cluster needs, or explains why this machine cannot run one.
+    pub fn prepare(self) -> Result<()> {
+        let mut programs = control_plane::PROGRAMS.to_vec();
+        if self == Self::Real {
+            Sandbox::check_possible()?;
+            programs.extend(node::PROGRAMS);
+        }
+        programs.extend([Program::Kubectl, Program::Crane]);
+        programs.iter().try_for_each(|p| p.path().map(drop))
+    }
+}
+
+/// A running cluster. Dropping it, or the death of this process, removes every trace of it.
+#[derive(Debug)]
+pub struct Cluster {
+    // Fields drop in order: clients go before what they use.
+    _simulator: Option<Simulator>,
+    _node: Option<Node>,
+    _control_plane: ControlPlane,
+    registry: Registry,
+    _sandbox: Option<Sandbox>,
+    scratch: Arc<Scratch>,
+    shell: Shell,
+    pods: Pods,
+}
+
+impl Cluster {
+    /// Starts a cluster and waits until it can take pods.
+    pub fn start(pods: Pods) -> Result<Self> {
+        pods.prepare()?;
+        let scratch = Scratch::new()?;
+        let (sandbox, shell) = match pods {
+            Pods::Real => {
+                let sandbox = Sandbox::create(&scratch)?;
+                let shell = sandbox.shell().clone();
+                (Some(sandbox), shell)
+            }
+            Pods::Simulated => (None, Shell::new(scratch.path())?),
+        };
+        let registry = Registry::start_in(&scratch, &shell)?;
+        let control_plane = ControlPlane::start(&scratch, &shell, pods)?;
+        let (node, simulator) = match &sandbox {
+            Some(sandbox) => (Some(Node::start(&scratch, sandbox, &registry)?), None),
+            None => (None, Some(Simulator::start(&scratch, &shell)?)),
+        };
+        Ok(Self {
+            _simulator: simulator,
+            _node: node,
+            _control_plane: control_plane,
+            registry,
+            _sandbox: sandbox,
+            scratch,
+            shell,
+            pods,
+        })
+    }
+
+    /// Whether its pods really run.
+    pub fn pods(&self) -> Pods {
+        self.pods
+    }
+
+    /// The registry, which commands and real pods can reach.
+    pub fn registry(&self) -> &Registry {
+        &self.registry
+    }
+
+    /// Where its logs and configuration lie. The directory is removed with the cluster.
+    pub fn dir(&self) -> &Path {
+        self.scratch.path()
+    }
+
+    /// A command that reaches this cluster, as the user `admin`, and no other.
+    ///
+    /// Helm and skopeo are on its PATH once [`Program::path`] has been asked for them.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        self.shell.command(program)
+    }
+
+    /// Runs a command in the background, logging to `NAME.log` in [`dir`](Self::dir).
+    pub fn spawn(&self, name: &str, command: Command) -> Result<Daemon> {
+        Daemon::spawn(&self.scratch, name, command)
+    }
+
+    /// Runs kubectl and returns its standard output. An error carries its standard error.
+    pub fn kubectl(&self, args: &[&str]) -> Result<String> {
+        self.shell.kubectl(args)
+    }
+
+    /// Applies YAML or JSON, server-side.
+    pub fn apply(&self, manifest: &str) -> Result<String> {
+        self.command(Program::Kubectl.path()?)
+            .args(["apply", "--server-side", "--filename=-"])
+            .read_with_input(manifest)
+    }
+
+    /// The result of `kubectl get ARGS`; null if `--ignore-not-found` found nothing.
+    pub fn get(&self, args: &[&str]) -> Result<Value> {
+        let json = self.kubectl(&[&["get", "--output=json"], args].concat())?;
+        if json.is_empty() {
+            return Ok(Value::Null);
+        }
+        serde_json::from_str(&json).context("kubectl did not print JSON")
+    }
+
+    /// Every request that the API server has answered, in the order it received them.
+    pub fn audit(&self) -> Result<Vec<AuditEntry>> {
+        audit::read(&self.dir().join(audit::LOG))
+    }
+}

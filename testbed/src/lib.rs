@@ -1,0 +1,23 @@
+//! Throwaway Kubernetes clusters and OCI registries, for oplift's tests and demo.
+//!
+//! Nothing started here reads the user's kubeconfig or registry logins, and nothing outlives its
+//! owner, however that ends. Only the downloaded [`Program`]s stay, in [`cache_dir`].
+
+pub mod cargo;
+mod cluster;
+mod daemon;
+pub mod image;
+mod port;
+pub mod process;
+mod programs;
+mod registry;
+mod scratch;
+mod shell;
+mod wait;
+
+pub use cargo::workspace_root;
+pub use cluster::{AuditEntry, Cluster, Images, Pods};
+pub use daemon::Daemon;
+pub use programs::{Program, cache_dir};
+pub use registry::Registry;
+pub use wait::eventually;

@@ -1,0 +1,251 @@
+//! Which programs there are, in which versions, and where each comes from.
+
+use super::{Download, Package, Source};
+
+const KUBERNETES: &str = "1.34.3";
+const ETCD: &str = "3.4.16";
+const CRANE: &str = "0.21.6";
+const HELM: &str = "4.2.0";
+const SKOPEO: &str = "1.22.0";
+const CONTAINERD: &str = "1.7.27";
+const RUNC: &str = "1.4.1";
+const CNI: &str = "1.3.0";
+
+const MAC: bool = cfg!(target_os = "macos");
+const ARM: bool = cfg!(target_arch = "aarch64");
+const GO_OS: &str = if MAC { "darwin" } else { "linux" };
+pub(crate) const GO_ARCH: &str = if ARM { "arm64" } else { "amd64" };
+
+/// A program that the testbed can find or fetch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[expect(missing_docs, reason = "each is named after its program")]
+pub enum Program {
+    Kubectl,
+    Crane,
+    Helm,
+    Skopeo,
+    Etcd,
+    KubeApiserver,
+    KubeControllerManager,
+    KubeScheduler,
+    Kubelet,
+    KubeProxy,
+    Containerd,
+    Runc,
+    /// The `ptp` plugin, with `host-local` and `loopback` beside it.
+    CniPlugins,
+    Iptables,
+    Ip,
+}
+
+impl Program {
+    pub(super) const ALL: [Self; 15] = [
+        Self::Kubectl,
+        Self::Crane,
+        Self::Helm,
+        Self::Skopeo,
+        Self::Etcd,
+        Self::KubeApiserver,
+        Self::KubeControllerManager,
+        Self::KubeScheduler,
+        Self::Kubelet,
+        Self::KubeProxy,
+        Self::Containerd,
+        Self::Runc,
+        Self::CniPlugins,
+        Self::Iptables,
+        Self::Ip,
+    ];
+
+    /// The name of its executable.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Kubectl => "kubectl",
+            Self::Crane => "crane",
+            Self::Helm => "helm",
+            Self::Skopeo => "skopeo",
+            Self::Etcd => "etcd",
+            Self::KubeApiserver => "kube-apiserver",
+            Self::KubeControllerManager => "kube-controller-manager",
+            Self::KubeScheduler => "kube-scheduler",
+            Self::Kubelet => "kubelet",
+            Self::KubeProxy => "kube-proxy",
+            Self::Containerd => "containerd",
+            Self::Runc => "runc",
+            Self::CniPlugins => "ptp",
+            Self::Iptables => "iptables",
+            Self::Ip => "ip",
+        }
+    }
+
+    pub(super) fn package(self) -> Package {
+        match self {
+            Self::Kubectl => {
+                kubernetes("kubernetes-client", &["kubectl"], &["version", "--client"])
+            }
+            Self::KubeApiserver
+            | Self::KubeControllerManager
+            | Self::KubeScheduler
+            | Self::Kubelet
+            | Self::KubeProxy => kubernetes_server(),
+            Self::Crane => crane(),
+            Self::Helm => helm(),
+            Self::Skopeo => skopeo(),
+            Self::Etcd => etcd(),
+            Self::Containerd => containerd(),
+            Self::Runc => runc(),
+            Self::CniPlugins => cni_plugins(),
+            Self::Iptables => debian_only(
+                "iptables",
+                &["iptables", "iptables-save", "iptables-restore"],
+            ),
+            Self::Ip => debian_only("iproute2", &["ip"]),
+        }
+    }
+}
+
+fn kubernetes_server() -> Package {
+    const PROGRAMS: &[&str] = &[
+        "kube-apiserver",
+        "kube-controller-manager",
+        "kube-scheduler",
+        "kubelet",
+        "kube-proxy",
+    ];
+    // The last three run a node, which takes Linux.
+    let programs = if MAC { &PROGRAMS[..2] } else { PROGRAMS };
+    kubernetes("kubernetes-server", programs, &["--version"])
+}
+
+fn kubernetes(
+    name: &'static str,
+    programs: &'static [&'static str],
+    version_args: &'static [&'static str],
+) -> Package {
+    let release = format!("https://dl.k8s.io/release/v{KUBERNETES}/bin/{GO_OS}/{GO_ARCH}");
+    let download = |program| Download {
+        url: format!("{release}/{program}"),
+        checksums: format!("{release}/{program}.sha256"),
+    };
+    Package {
+        name,
+        version: KUBERNETES,
+        programs,
+        version_args: Some(version_args),
+        sources: vec![
+            Source::Conda,
+            Source::Maker(programs.iter().map(download).collect()),
+        ],
+    }
+}
+
+fn etcd() -> Package {
+    let file = format!("etcd-v{ETCD}-linux-{GO_ARCH}.tar.gz");
+    let mut sources = vec![Source::Conda];
+    sources.extend((!MAC).then(|| github("etcd-io/etcd", ETCD, &file, "SHA256SUMS")));
+    Package {
+        name: "etcd",
+        version: ETCD,
+        programs: &["etcd"],
+        version_args: Some(&["--version"]),
+        sources,
+    }
+}
+
+fn crane() -> Package {
+    let os = if MAC { "Darwin" } else { "Linux" };
+    let arch = if ARM { "arm64" } else { "x86_64" };
+    let file = format!("go-containerregistry_{os}_{arch}.tar.gz");
+    let release = github("google/go-containerregistry", CRANE, &file, "checksums.txt");
+    Package {
+        name: "crane",
+        version: CRANE,
+        programs: &["crane"],
+        version_args: Some(&["version"]),
+        sources: vec![Source::Conda, release],
+    }
+}
+
+fn helm() -> Package {
+    let url = format!("https://get.helm.sh/helm-v{HELM}-{GO_OS}-{GO_ARCH}.tar.gz");
+    let checksums = format!("{url}.sha256sum");
+    Package {
+        name: "kubernetes-helm",
+        version: HELM,
+        programs: &["helm"],
+        version_args: Some(&["version"]),
+        sources: vec![
+            Source::Conda,
+            Source::Maker(vec![Download { url, checksums }]),
+        ],
+    }
+}
+
+/// Its makers publish no binaries, so any installed version is welcome.
+fn skopeo() -> Package {
+    Package {
+        name: "skopeo",
+        version: SKOPEO,
+        programs: &["skopeo"],
+        version_args: None,
+        sources: vec![Source::Conda, Source::Debian("skopeo")],
+    }
+}
+
+// The rest work closely with the kernel, so the distribution's own builds come first.
+
+fn containerd() -> Package {
+    let file = format!("containerd-static-{CONTAINERD}-linux-{GO_ARCH}.tar.gz");
+    let checksums = format!("{file}.sha256sum");
+    let release = github("containerd/containerd", CONTAINERD, &file, &checksums);
+    Package {
+        name: "containerd",
+        version: CONTAINERD,
+        programs: &["containerd", "containerd-shim-runc-v2"],
+        version_args: None,
+        sources: vec![Source::Debian("containerd"), release],
+    }
+}
+
+fn runc() -> Package {
+    let file = format!("runc.{GO_ARCH}");
+    let release = github("opencontainers/runc", RUNC, &file, "runc.sha256sum");
+    Package {
+        name: "runc",
+        version: RUNC,
+        programs: &["runc"],
+        version_args: None,
+        sources: vec![Source::Debian("runc"), Source::Conda, release],
+    }
+}
+
+fn cni_plugins() -> Package {
+    let file = format!("cni-plugins-linux-{GO_ARCH}-v{CNI}.tgz");
+    let checksums = format!("{file}.sha256");
+    let release = github("containernetworking/plugins", CNI, &file, &checksums);
+    Package {
+        name: "cni-plugins",
+        version: CNI,
+        programs: &["ptp", "host-local", "loopback"],
+        version_args: None,
+        sources: vec![Source::Debian("containernetworking-plugins"), release],
+    }
+}
+
+fn debian_only(name: &'static str, programs: &'static [&'static str]) -> Package {
+    Package {
+        name,
+        version: "debian",
+        programs,
+        version_args: None,
+        sources: vec![Source::Debian(name)],
+    }
+}
+
+fn github(repository: &str, version: &str, file: &str, checksums: &str) -> Source {
+    let release = format!("https://github.com/{repository}/releases/download/v{version}");
+    Source::Maker(vec![Download {
+        url: format!("{release}/{file}"),
+        checksums: format!("{release}/{checksums}"),
+    }])
+}

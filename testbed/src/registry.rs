@@ -1,0 +1,181 @@
+//! A throwaway OCI registry, over plain HTTP.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use anyhow::Result;
+use serde_json::json;
+
+use crate::image::Image;
+use crate::port::Port;
+use crate::process::Run;
+use crate::scratch::Scratch;
+use crate::shell::Shell;
+use crate::{Daemon, Program, programs};
+
+/// A registry that anyone who can reach it may push to. Dropping it removes it and its content.
+#[derive(Debug)]
+pub struct Registry {
+    state: Mutex<State>,
+    server: Server,
+    host: String,
+    shell: Shell,
+    scratch: Arc<Scratch>,
+    _port: Port,
+}
+
+#[derive(Debug)]
+enum Server {
+    /// The reference implementation, which is the stricter of the two.
+    Distribution(PathBuf),
+    Crane,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    daemon: Option<Daemon>,
+    /// Crane keeps manifests in memory only, so tagged images wait here while it is down.
+    parked: Vec<(String, PathBuf)>,
+}
+
+impl Registry {
+    /// Starts a registry on a free loopback port.
+    pub fn start() -> Result<Self> {
+        let scratch = Scratch::new()?;
+        Self::start_in(&scratch, &Shell::new(scratch.path())?)
+    }
+
+    pub(crate) fn start_in(scratch: &Arc<Scratch>, shell: &Shell) -> Result<Self> {
+        let port = Port::reserve()?;
+        let registry = Self {
+            state: Mutex::default(),
+            server: programs::find_installed("docker-registry")
+                .map_or(Server::Crane, Server::Distribution),
+            host: format!("{}:{port}", shell.address()),
+            shell: shell.clone(),
+            scratch: Arc::clone(scratch),
+            _port: port,
+        };
+        registry.resume()?;
+        Ok(registry)
+    }
+
+    /// Its address and port, as they begin an image reference.
+    pub fn host(&self) -> &str {
+        &self.host
+    }
+
+    /// A command that can reach the registry and sees none of the user's logins.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        self.shell.command(program)
+    }
+
+    /// A directory that is removed with the registry.
+    pub fn dir(&self) -> &Path {
+        self.scratch.path()
+    }
+
+    /// Pushes `image` as `name` (`repository:tag`) and returns a reference pinned by digest.
+    pub fn push(&self, image: &Image, name: &str) -> Result<String> {
+        image.push(self.crane()?, &format!("{}/{name}", self.host))
+    }
+
+    /// Takes the registry down: connections are refused until [`resume`](Self::resume).
+    pub fn stop(&self) -> Result<()> {
+        let mut state = self.state();
+        if state.daemon.is_some() && matches!(self.server, Server::Crane) {
+            state.parked = self.park_images()?;
+        }
+        state.daemon = None;
+        Ok(())
+    }
+
+    /// Brings the registry back, on the same port and with the same content.
+    pub fn resume(&self) -> Result<()> {
+        let mut state = self.state();
+        if state.daemon.is_some() {
+            return Ok(());
+        }
+        let mut daemon = Daemon::spawn(&self.scratch, "registry", self.serve()?)?;
+        let mut probe = self.crane()?;
+        probe.args(["catalog", &self.host]);
+        daemon.await_ready(|| probe.read())?;
+        state.daemon = Some(daemon);
+        for (reference, layout) in state.parked.drain(..) {
+            self.crane()?
+                .arg("push")
+                .arg(&layout)
+                .arg(reference)
+                .read()?;
+            std::fs::remove_dir_all(layout)?;
+        }
+        Ok(())
+    }
+
+    /// The file that holds the blob `sha256:…`, for tests that damage it.
+    pub fn blob_path(&self, digest: &str) -> PathBuf {
+        let hash = digest.trim_start_matches("sha256:");
+        self.storage().join(match self.server {
+            Server::Distribution(_) => {
+                format!("docker/registry/v2/blobs/sha256/{hash:.2}/{hash}/data")
+            }
+            Server::Crane => format!("sha256/{hash}"),
+        })
+    }
+
+    fn serve(&self) -> Result<Command> {
+        match &self.server {
+            Server::Distribution(program) => {
+                let config = json!({
+                    "version": "0.1",
+                    "http": {"addr": self.host},
+                    "storage": {
+                        "filesystem": {"rootdirectory": self.storage()},
+                        "delete": {"enabled": true},
+                    },
+                });
+                let config = self.scratch.write("registry.json", config.to_string())?;
+                let mut command = self.command(program);
+                command.arg("serve").arg(config);
+                Ok(command)
+            }
+            Server::Crane => {
+                std::fs::create_dir_all(self.storage())?;
+                let mut command = self.crane()?;
+                command.args(["registry", "serve", "--address", &self.host, "--disk"]);
+                command.arg(self.storage());
+                Ok(command)
+            }
+        }
+    }
+
+    fn park_images(&self) -> Result<Vec<(String, PathBuf)>> {
+        let list = |verb, of: &str| self.crane()?.args([verb, "--full-ref", of]).read();
+        let mut parked = Vec::new();
+        for repository in list("catalog", &self.host)?.lines() {
+            for reference in list("ls", repository)?.lines() {
+                let layout = self.dir().join(format!("parked-{}", parked.len()));
+                let pull = ["pull", "--format=oci", reference];
+                self.crane()?.args(pull).arg(&layout).read()?;
+                parked.push((reference.to_owned(), layout));
+            }
+        }
+        Ok(parked)
+    }
+
+    fn crane(&self) -> Result<Command> {
+        let mut crane = self.shell.program(Program::Crane)?;
+        crane.arg("--insecure");
+        Ok(crane)
+    }
+
+    fn storage(&self) -> PathBuf {
+        self.dir().join("registry")
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
