@@ -71,9 +71,14 @@ impl Node {
             Ok(())
         })?;
 
-        // The size of the connection table is machine-wide; zero leaves it alone.
         let pod_range = format!("--cluster-cidr={POD_RANGE}");
-        let flags = [identity, ["--conntrack-max-per-core=0", &pod_range]].concat();
+        let flags = [
+            pod_range.as_str(),
+            "--iptables-min-sync-period=0s",
+            // The size of the connection table is machine-wide; zero leaves it alone.
+            "--conntrack-max-per-core=0",
+        ];
+        let flags = [&identity[..], &flags].concat();
         let mut proxy = spawn(Program::KubeProxy, &flags)?;
         let mut rules = sandbox.confine(Program::Iptables)?;
         rules.args(["--table=nat", "--list-rules", "KUBE-SERVICES"]);

@@ -17,6 +17,8 @@ use crate::shell::Shell;
 /// The API server ends every watch after a while.
 const WATCH_PODS: &str = "while :; do kubectl get pods -A --watch --output=json; sleep 1; done";
 const UNPULLABLE: &str = "never-ready";
+/// Pods have been ready since then, so that no rollout waits for its `minReadySeconds`.
+const LONG_AGO: &str = "2000-01-01T00:00:00Z";
 const ATTEMPTS: usize = 3;
 
 #[derive(Debug)]
@@ -79,7 +81,6 @@ fn start_pods(shell: &Shell, pods: ChildStdout) {
 }
 
 fn status(pod: &Value) -> Value {
-    let since = &pod["metadata"]["creationTimestamp"];
     let containers = |field| pod["spec"][field].as_array().into_iter().flatten();
     let unpullable = containers("initContainers")
         .chain(containers("containers"))
@@ -87,7 +88,11 @@ fn status(pod: &Value) -> Value {
         .find(|image| image.contains(UNPULLABLE));
 
     let (phase, ready, state) = match unpullable {
-        None => ("Running", "True", json!({"running": {"startedAt": since}})),
+        None => (
+            "Running",
+            "True",
+            json!({"running": {"startedAt": LONG_AGO}}),
+        ),
         Some(image) => {
             let message = format!("Back-off pulling image {image:?}");
             let waiting = json!({"reason": "ImagePullBackOff", "message": message});
@@ -95,7 +100,7 @@ fn status(pod: &Value) -> Value {
         }
     };
     let conditions = ["ContainersReady", "Ready"]
-        .map(|kind| json!({"type": kind, "status": ready, "lastTransitionTime": since}));
+        .map(|kind| json!({"type": kind, "status": ready, "lastTransitionTime": LONG_AGO}));
     let statuses: Vec<_> = containers("containers")
         .map(|container| {
             json!({
