@@ -1,0 +1,41 @@
+//! An operator of `Cache` resources, with the two things that make an operator hard to remove:
+//! a finalizer that only it can complete, and a webhook that blocks writes while it is away.
+//!
+//! Its bundles are in `catalog/cache`.
+
+mod cache;
+mod controller;
+mod tls;
+mod webhook;
+
+use std::env;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use kube::Client;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::tls::TlsListener;
+
+const WEBHOOK_ADDRESS: &str = "0.0.0.0:9443";
+/// Where lifecycle managers mount an operator's serving certificate.
+const CERTIFICATE_DIR: &str = "/tmp/k8s-webhook-server/serving-certs";
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    // A container's first process ignores SIGTERM unless it asks for it.
+    let mut terminate = signal(SignalKind::terminate())?;
+
+    let listener = TlsListener::bind(WEBHOOK_ADDRESS, Path::new(CERTIFICATE_DIR)).await?;
+    let client = Client::try_default()
+        .await
+        .context("cannot find a cluster; run this in a pod")?;
+    let namespaces = env::var("WATCH_NAMESPACE").unwrap_or_default();
+
+    tokio::select! {
+        () = controller::run(client, &namespaces) => {}
+        served = axum::serve(listener, webhook::router()) => served?,
+        _ = terminate.recv() => {}
+    }
+    Ok(())
+}
