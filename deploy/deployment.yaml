@@ -1,0 +1,74 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: oplift
+  namespace: oplift-system
+  labels:
+    app.kubernetes.io/name: oplift
+spec:
+  # More are safe: replicas elect a leader, and the others stand by.
+  replicas: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: oplift
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: oplift
+    spec:
+      serviceAccountName: oplift
+      nodeSelector:
+        kubernetes.io/os: linux
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: controller
+          image: oplift
+          args:
+            - controller
+            - --health-address=0.0.0.0:8081
+            - --cache-dir=/var/cache/oplift
+          env:
+            - name: OPLIFT_NAMESPACE
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.namespace
+          ports:
+            - name: health
+              containerPort: 8081
+          livenessProbe:
+            httpGet:
+              port: health
+              path: /healthz
+            periodSeconds: 20
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet:
+              port: health
+              path: /readyz
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources:
+            requests:
+              cpu: 50m
+              memory: 128Mi
+            limits:
+              memory: 1Gi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            - name: cache
+              mountPath: /var/cache/oplift
+            - name: tmp
+              mountPath: /tmp
+      volumes:
+        # The cache is disposable: all state is in the Kubernetes API.
+        - name: cache
+          emptyDir: {}
+        - name: tmp
+          emptyDir: {}
