@@ -1,0 +1,158 @@
+//! What the demo shows, step by step.
+
+use anyhow::{Result, ensure};
+use testbed::{AuditEntry, Pods};
+
+use super::narrator::{Narrator, chapter, say};
+use super::stage::Stage;
+
+const CATALOG: &str = "\
+kubectl apply -f - <<EOF
+apiVersion: oplift.dev/v1alpha1
+kind: Catalog
+metadata:
+  name: example
+spec:
+  image: $REGISTRY/catalog:latest
+  plainHTTP: true
+EOF";
+
+const SET_EVICTION: &str =
+    r#"kubectl patch cache pages --type merge -p '{"spec": {"evictionPolicy": "LFU"}}'"#;
+
+pub fn tell(stage: &Stage) -> Result<()> {
+    let (narrator, pods) = (&stage.narrator, stage.cluster.pods());
+    publish(narrator)?;
+    install(narrator, pods)?;
+    upgrade(narrator, pods)?;
+    install_again(narrator)?;
+    let earlier = stage.cluster.audit()?.len();
+    uninstall(narrator)?;
+    show_order(&stage.cluster.audit()?[earlier..], pods)
+}
+
+fn publish(narrator: &Narrator) -> Result<()> {
+    chapter(
+        "Publish",
+        "catalog/cache holds three releases of an example operator. Each is pushed as a bundle.",
+    );
+    narrator.run("oplift bundle validate catalog/cache/1.0.0")?;
+    let mut bundles = Vec::new();
+    for version in ["1.0.0", "1.0.1", "1.1.0"] {
+        let bundle = format!("$REGISTRY/cache:{version}");
+        narrator.run(&format!(
+            "oplift bundle push catalog/cache/{version} {bundle} --plain-http"
+        ))?;
+        bundles.push(bundle);
+    }
+
+    say("A catalog lists the bundles and the upgrades between them. The cluster follows it.");
+    let bundles = bundles.join(" ");
+    narrator.run(&format!("oplift catalog add index {bundles} --plain-http"))?;
+    narrator.run("oplift catalog push index $REGISTRY/catalog:latest --plain-http")?;
+    narrator.run(CATALOG)?;
+    narrator.run("kubectl wait opcat/example --for condition=Ready --timeout 2m")?;
+    Ok(())
+}
+
+fn install(narrator: &Narrator, pods: Pods) -> Result<()> {
+    chapter(
+        "Install",
+        "The CRD goes first, then accounts, certificates and the webhook, then the operator.",
+    );
+    narrator.run("oplift install cache --version 1.0.0 --yes")?;
+    narrator.run("oplift status")?.shows("1.0.0")?;
+    narrator.run("kubectl apply -f catalog/sample.yaml")?;
+    if pods == Pods::Real {
+        narrator.run("kubectl wait cache/pages --for jsonpath={.status.configMap} --timeout 1m")?;
+        say("The operator's webhook, with a certificate from oplift, refuses a bad size.");
+        narrator
+            .refused(r#"kubectl patch cache pages --type merge -p '{"spec": {"sizeMiB": 100}}'"#)?
+            .shows("power of two")?;
+    }
+    Ok(())
+}
+
+fn upgrade(narrator: &Narrator, pods: Pods) -> Result<()> {
+    chapter(
+        "Upgrade",
+        "Release 1.0.0 knows nothing of eviction policies.",
+    );
+    narrator.run(SET_EVICTION)?.shows("unknown field")?;
+    say("Release 1.1.0 does. oplift goes there by way of 1.0.1, and upgrades the CRD too.");
+    narrator.run("oplift upgrade cache --to 1.1.0 --yes")?;
+    narrator.run(SET_EVICTION)?;
+    if pods == Pods::Real {
+        narrator.run(
+            "kubectl wait configmap/pages-cache --for jsonpath={.data.evictionPolicy}=LFU --timeout 1m",
+        )?;
+    }
+    narrator.run("kubectl get caches")?.shows("LFU")?;
+    narrator.run("oplift status cache")?.shows("1.1.0")
+}
+
+fn install_again(narrator: &Narrator) -> Result<()> {
+    chapter(
+        "One version per cluster",
+        "A CRD is shared by the whole cluster, so a second copy of the operator is refused.",
+    );
+    narrator
+        .refused("oplift install cache --name second --yes")?
+        .shows("Conflict")
+}
+
+fn uninstall(narrator: &Narrator) -> Result<()> {
+    chapter(
+        "Uninstall",
+        "Removing the CRD would take our Cache with it, so oplift stops.",
+    );
+    narrator
+        .refused("oplift uninstall cache --yes")?
+        .shows("pages")?;
+    say("Asked for exactly that, it saves the Cache to a file and then removes everything.");
+    narrator.run("oplift uninstall cache --policy DeleteAll --yes --backup caches.yaml")?;
+    narrator.run("cat caches.yaml")?.shows("pages")?;
+    narrator
+        .refused("kubectl get crd caches.example.oplift.dev")?
+        .shows("NotFound")
+}
+
+fn show_order(audit: &[AuditEntry], pods: Pods) -> Result<()> {
+    say(
+        "The API server's audit log shows the order. The Cache goes while its operator still runs.\n",
+    );
+    let mut deleted = Vec::new();
+    for entry in audit.iter().filter(|entry| is_deliberate_deletion(entry)) {
+        let by_operator = entry.user.ends_with(":cache-operator");
+        let who = if by_operator { "operator" } else { "oplift" };
+        println!("  {who:8}  deleted {}/{}", entry.resource, entry.name);
+        deleted.push(entry.resource.as_str());
+    }
+
+    let mut promised = vec![
+        "caches",
+        "validatingwebhookconfigurations",
+        "deployments",
+        "customresourcedefinitions",
+    ];
+    if pods == Pods::Real {
+        // The work of the operator's finalizer.
+        promised.insert(1, "configmaps");
+    }
+    let mut remaining = deleted.iter();
+    ensure!(
+        promised
+            .iter()
+            .all(|next| remaining.any(|kind| kind == next)),
+        "the deletions above should have come in the order {promised:?}"
+    );
+    Ok(())
+}
+
+/// Leaves out Kubernetes' own garbage collection.
+fn is_deliberate_deletion(entry: &AuditEntry) -> bool {
+    entry.verb.starts_with("delete")
+        && !entry.dry_run
+        && entry.code < 300
+        && !["control-plane", "node"].contains(&entry.user.as_str())
+}

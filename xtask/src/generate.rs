@@ -1,0 +1,109 @@
+//! The committed files that derive from the code. The `oplift` binary prints their content.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use testbed::process::Run;
+use testbed::{cargo, workspace_root};
+
+const CRDS: [&str; 3] = ["catalogs", "subscriptions", "installplans"];
+const KUSTOMIZATION_HEAD: &str = "\
+# This directory is written by `cargo xtask generate`.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Write nothing, and fail if a file is out of date
+    #[arg(long)]
+    check: bool,
+}
+
+struct File {
+    path: String,
+    content: String,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let files = generate(&cargo::build("oplift")?)?;
+    if args.check {
+        check(workspace_root(), &files)
+    } else {
+        write(workspace_root(), &files)
+    }
+}
+
+fn generate(oplift: &Path) -> Result<Vec<File>> {
+    let printed_by = |args: &[&str], path: String| -> Result<File> {
+        let content = Command::new(oplift).args(args).read()?;
+        Ok(File { path, content })
+    };
+    let mut files = vec![printed_by(&["reference"], "docs/commands.md".into())?];
+    for name in CRDS {
+        files.push(printed_by(
+            &["crds", name],
+            format!("crds/{name}.oplift.dev.yaml"),
+        )?);
+    }
+    let resources = CRDS.map(|name| format!("  - {name}.oplift.dev.yaml\n"));
+    files.push(File {
+        path: "crds/kustomization.yaml".into(),
+        content: KUSTOMIZATION_HEAD.to_owned() + &resources.concat(),
+    });
+    Ok(files)
+}
+
+fn check(root: &Path, files: &[File]) -> Result<()> {
+    let stale: Vec<_> = stale(root, files).map(|file| file.path.as_str()).collect();
+    ensure!(
+        stale.is_empty(),
+        "out of date: {}; run `cargo xtask generate` and commit the result",
+        stale.join(", ")
+    );
+    Ok(())
+}
+
+fn write(root: &Path, files: &[File]) -> Result<()> {
+    for file in stale(root, files) {
+        let path = root.join(&file.path);
+        fs::create_dir_all(path.parent().unwrap_or(root))?;
+        fs::write(path, &file.content).with_context(|| format!("cannot write {}", file.path))?;
+        eprintln!("Wrote {}", file.path);
+    }
+    Ok(())
+}
+
+fn stale<'a>(root: &Path, files: &'a [File]) -> impl Iterator<Item = &'a File> {
+    files.iter().filter(move |file| {
+        !fs::read_to_string(root.join(&file.path)).is_ok_and(|found| found == file.content)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn check_names_missing_and_changed_files_until_they_are_written() -> Result<()> {
+        let root = tempfile::tempdir()?;
+        let root = root.path();
+        let files = ["current", "changed", "new/missing"].map(|path| File {
+            path: path.into(),
+            content: "generated".into(),
+        });
+        fs::write(root.join("current"), "generated")?;
+        fs::write(root.join("changed"), "edited")?;
+
+        let error = check(root, &files).unwrap_err().to_string();
+        assert!(
+            error.starts_with("out of date: changed, new/missing;"),
+            "{error}"
+        );
+        write(root, &files)?;
+        check(root, &files)
+    }
+}

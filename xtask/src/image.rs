@@ -1,0 +1,54 @@
+//! Builds and pushes the controller's image, as `deploy/Containerfile` would.
+
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use testbed::image::Image;
+use testbed::{Program, cargo};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where to push it, such as ghcr.io/you/oplift:0.1.0
+    #[arg(value_name = "REF")]
+    reference: String,
+    /// Reach the registry without TLS
+    #[arg(long)]
+    plain_http: bool,
+    /// The Cargo profile to build with
+    #[arg(long, default_value = "release")]
+    profile: String,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    // This crane runs in the user's own environment, to have their registry logins.
+    let crane_path = Program::Crane.path()?;
+    let mut crane = Command::new(&crane_path);
+    crane.args(args.plain_http.then_some("--insecure"));
+
+    let [binary] = cargo::build_static(["oplift"], &args.profile)?;
+    let image = Image::of(&binary)?.with_ca_roots()?;
+    let pinned = image.push(crane, &args.reference).with_context(|| {
+        format!(
+            "cannot push {}; if the registry wants a login, use `docker login` or `{} auth login`",
+            args.reference,
+            crane_path.display()
+        )
+    })?;
+    let (name, digest) = pinned
+        .split_once('@')
+        .with_context(|| format!("crane printed {pinned:?}, which has no digest"))?;
+
+    println!("{pinned}");
+    eprintln!(
+        "
+To run it, end deploy/kustomization.yaml with
+
+    images:
+      - name: oplift
+        newName: {name}
+        digest: {digest}
+
+and then: kubectl apply --server-side -k deploy"
+    );
+    Ok(())
+}

@@ -1,0 +1,40 @@
+//! `cargo xtask`: oplift's demo and development tasks.
+
+mod demo;
+mod generate;
+mod image;
+mod test;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// oplift's demo and development tasks
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Take an operator through its whole life on a throwaway cluster
+    Demo(demo::Args),
+    /// Run every test, those that need a cluster included
+    Test(test::Args),
+    /// Build the controller's image and push it, without a container engine
+    Image(image::Args),
+    /// Write the CRDs and the command reference from the code
+    Generate(generate::Args),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Task::parse() {
+        Task::Demo(args) => demo::run(&args),
+        Task::Test(args) => test::run(&args),
+        Task::Image(args) => image::run(&args),
+        Task::Generate(args) => generate::run(&args),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
