@@ -1,0 +1,183 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: catalogs.oplift.dev
+spec:
+  group: oplift.dev
+  names:
+    categories:
+    - oplift
+    kind: Catalog
+    plural: catalogs
+    shortNames:
+    - opcat
+    singular: catalog
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.packages
+      name: Packages
+      type: integer
+    - jsonPath: .status.bundles
+      name: Bundles
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Status
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.digest
+      name: Digest
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A source of operator packages in an OCI registry.
+        properties:
+          metadata:
+            properties:
+              name:
+                maxLength: 63
+                type: string
+            type: object
+          spec:
+            description: Where the packages come from. Set either image or repositories.
+            properties:
+              caBundle:
+                description: PEM certificates to trust beside the system's.
+                nullable: true
+                type: string
+              image:
+                description: A file-based catalog image, by tag or by digest.
+                nullable: true
+                type: string
+              plainHTTP:
+                default: false
+                description: Talks to the registry, for the catalog and its bundles, without TLS.
+                type: boolean
+              pollInterval:
+                description: >-
+                  How often to ask the registry for changes. The default is 10m, and the least is
+                  1s.
+                nullable: true
+                pattern: ^([0-9]{1,5}(\.[0-9]{1,3})?(ms|s|m|h)){1,4}$
+                type: string
+              priority:
+                default: 0
+                description: Decides between catalogs that offer the same package; the highest wins.
+                format: int32
+                type: integer
+              pullSecretRef:
+                description: |-
+                  A kubernetes.io/dockerconfigjson Secret in the controller's namespace. It is used for this
+                  catalog and its bundles only, and is read again for every pull.
+                nullable: true
+                properties:
+                  name:
+                    description: The Secret's name.
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    type: string
+                required:
+                - name
+                type: object
+              repositories:
+                description: Repositories whose semver tags are bundles. Other tags are ignored.
+                items:
+                  type: string
+                type: array
+            type: object
+            x-kubernetes-validations:
+            - message: set exactly one of spec.image and spec.repositories
+              rule: has(self.image) != (has(self.repositories) && size(self.repositories) > 0)
+          status:
+            description: The content in use, and how the last poll went.
+            nullable: true
+            properties:
+              bundles:
+                description: The number of bundles in use.
+                format: int64
+                nullable: true
+                type: integer
+              conditions:
+                description: >-
+                  Ready says whether the last poll succeeded, and Serving whether any content is
+                  in use.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              digest:
+                description: "Identifies the content in use: the image's digest, or a digest over all tags' digests."
+                nullable: true
+                type: string
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                format: int64
+                nullable: true
+                type: integer
+              packages:
+                description: The number of packages in use.
+                format: int64
+                nullable: true
+                type: integer
+            type: object
+        required:
+        - spec
+        title: Catalog
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,213 @@
+//! Conditions, following kstatus: `Ready`, with `Reconciling` or `Stalled` to say why not.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+
+use crate::text;
+
+pub const READY: &str = "Ready";
+pub const RECONCILING: &str = "Reconciling";
+pub const STALLED: &str = "Stalled";
+pub const UPGRADE_AVAILABLE: &str = "UpgradeAvailable";
+pub const DEPRECATED: &str = "Deprecated";
+/// Part of the bundle is left out, because the cluster lacks its API.
+pub const SKIPPED: &str = "Skipped";
+/// A Catalog has content in use, which may be the last good content.
+pub const SERVING: &str = "Serving";
+
+const MESSAGE_BYTES: usize = 4096;
+
+/// The one word for a state, in conditions and events alike. `docs/api.md` explains each.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reason {
+    ApiError,
+    ApiMissing,
+    AmbiguousCatalog,
+    Blocked,
+    CatalogLoading,
+    CatalogUnavailable,
+    Conflict,
+    Deprecated,
+    Finalizing,
+    Held,
+    InUse,
+    Installed,
+    Installing,
+    InvalidContent,
+    InvalidSpec,
+    Kept,
+    Loaded,
+    NoUpgradePath,
+    OutOfRange,
+    RegistryError,
+    RegistryUnreachable,
+    Repaired,
+    Suspended,
+    Terminating,
+    TimedOut,
+    Unavailable,
+    Uninstalled,
+    Uninstalling,
+    UnknownChannel,
+    UnknownPackage,
+    UnknownVersion,
+    UpToDate,
+    Upgrading,
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+/// A reason with its message, which names the cause and, for a fault, the way out.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Explanation {
+    pub reason: Reason,
+    pub message: String,
+}
+
+impl Reason {
+    pub fn is_reason_of(self, condition: &Condition) -> bool {
+        condition.reason == self.to_string()
+    }
+
+    pub fn is_unreachable(self) -> bool {
+        self == Self::RegistryUnreachable
+    }
+
+    /// Whether a bundle could not be had, which says nothing about the operator that runs.
+    pub fn is_about_source(self) -> bool {
+        matches!(
+            self,
+            Self::CatalogUnavailable | Self::RegistryError | Self::RegistryUnreachable
+        )
+    }
+
+    pub fn because(self, message: impl fmt::Display) -> Explanation {
+        Explanation {
+            reason: self,
+            message: message.to_string(),
+        }
+    }
+}
+
+/// A condition before it has a time. A status of `None` is `Unknown`.
+pub struct Proposal {
+    pub kind: &'static str,
+    pub status: Option<bool>,
+    pub why: Explanation,
+}
+
+impl Proposal {
+    pub fn new(kind: &'static str, status: impl Into<Option<bool>>, why: &Explanation) -> Self {
+        Self {
+            kind,
+            status: status.into(),
+            why: why.clone(),
+        }
+    }
+}
+
+/// How an object is doing, which settles the three kstatus conditions together.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Health {
+    Ready(Explanation),
+    /// Not ready, and expected to become so unaided.
+    Reconciling(Explanation),
+    /// Not ready, and someone has to act.
+    Stalled(Explanation),
+}
+
+impl Health {
+    pub fn of_fault(why: Explanation) -> Self {
+        match why.reason {
+            Reason::ApiError
+            | Reason::CatalogLoading
+            | Reason::RegistryUnreachable
+            | Reason::Terminating => Self::Reconciling(why),
+            _ => Self::Stalled(why),
+        }
+    }
+
+    pub fn why(&self) -> &Explanation {
+        let (Self::Ready(why) | Self::Reconciling(why) | Self::Stalled(why)) = self;
+        why
+    }
+
+    /// `Reconciling` and `Stalled` are present only while true, as kstatus recommends.
+    pub fn proposals(&self) -> Vec<Proposal> {
+        let not_ready = |kind, why| {
+            vec![
+                Proposal::new(READY, false, why),
+                Proposal::new(kind, true, why),
+            ]
+        };
+        match self {
+            Self::Ready(why) => vec![Proposal::new(READY, true, why)],
+            Self::Reconciling(why) => not_ready(RECONCILING, why),
+            Self::Stalled(why) => not_ready(STALLED, why),
+        }
+    }
+}
+
+/// Makes conditions of proposals. A transition time moves only when its status does.
+pub fn settle(
+    proposals: Vec<Proposal>,
+    previous: &[Condition],
+    generation: Option<i64>,
+    now: Timestamp,
+) -> Vec<Condition> {
+    let settle_one = |proposal: Proposal| {
+        let status = match proposal.status {
+            Some(true) => "True",
+            Some(false) => "False",
+            None => "Unknown",
+        };
+        let unchanged = find(previous, proposal.kind).filter(|old| old.status == status);
+        Condition {
+            type_: proposal.kind.into(),
+            status: status.into(),
+            reason: proposal.why.reason.to_string(),
+            message: text::clip(&proposal.why.message, MESSAGE_BYTES),
+            observed_generation: generation,
+            last_transition_time: unchanged
+                .map_or(Time(now), |old| old.last_transition_time.clone()),
+        }
+    };
+    proposals.into_iter().map(settle_one).collect()
+}
+
+pub fn find<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Condition> {
+    conditions.iter().find(|condition| condition.type_ == kind)
+}
+
+pub fn is_true(conditions: &[Condition], kind: &str) -> bool {
+    find(conditions, kind).is_some_and(|condition| condition.status == "True")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_transition_time_moves_only_with_the_status() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let step = |health: Health, previous: &[Condition], second| {
+            settle(health.proposals(), previous, Some(1), at(second))
+        };
+        let first = step(Health::Reconciling(Reason::Installing.because("a")), &[], 1);
+        let second = step(Health::Stalled(Reason::TimedOut.because("b")), &first, 2);
+        let third = step(Health::Ready(Reason::Installed.because("c")), &second, 3);
+        let times = |conditions: &[Condition]| -> Vec<(String, i64)> {
+            let time = |c: &Condition| (c.type_.clone(), c.last_transition_time.0.as_second());
+            conditions.iter().map(time).collect()
+        };
+        assert_eq!(times(&second), [(READY.into(), 1), (STALLED.into(), 2)]);
+        assert_eq!(times(&third), [(READY.into(), 3)]);
+    }
+}

@@ -1,0 +1,157 @@
+//! The InstallPlan kind.
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::conditions::Explanation;
+use crate::{digest::Digest, version::Version};
+
+/// Which move this records.
+#[derive(Debug, Clone, PartialEq, CustomResource, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "oplift.dev",
+    version = "v1alpha1",
+    kind = "InstallPlan",
+    doc = "The controller's record of one move between versions. Editing it has no effect.",
+    status = "InstallPlanStatus",
+    shortname = "opplan",
+    category = "oplift",
+    printcolumn = r#"{"name": "Subscription", "type": "string", "jsonPath": ".spec.subscription"}"#,
+    printcolumn = r#"{"name": "From", "type": "string", "jsonPath": ".spec.from"}"#,
+    printcolumn = r#"{"name": "To", "type": "string", "jsonPath": ".spec.to"}"#,
+    printcolumn = r#"{"name": "Phase", "type": "string", "jsonPath": ".status.phase"}"#,
+    printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#
+)]
+pub struct InstallPlanSpec {
+    /// The Subscription that moved.
+    pub subscription: String,
+
+    /// The version before; absent for an install.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub from: Option<Version>,
+
+    /// The version after.
+    #[schemars(with = "String")]
+    pub to: Version,
+
+    /// The digest of the new bundle's image.
+    #[schemars(with = "String")]
+    pub digest: Digest,
+}
+
+/// What was planned, and how it went.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct InstallPlanStatus {
+    /// Blocked: nothing was changed. Running. Failed: not healthy in time, and still awaited.
+    /// Complete. Superseded: given up for another version.
+    pub phase: Phase,
+
+    /// The first 200 steps, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<StepSummary>,
+
+    /// The first 50 findings, the gravest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Phase {
+    Blocked,
+    Running,
+    Failed,
+    Complete,
+    Superseded,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct StepSummary {
+    /// What is done, such as create, update, wait or delete.
+    pub action: String,
+    /// The object that it is done to.
+    pub object: String,
+    /// In a dry run over several hops, the version that the step is for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub version: Option<Version>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Finding {
+    /// Stays the same for one problem.
+    pub id: String,
+    /// The check that found it.
+    pub check: String,
+    /// Only block stops the move. Unchecked means that it could not be judged in advance.
+    pub severity: Severity,
+    /// The object concerned.
+    pub object: String,
+    /// The cause and the way out.
+    pub message: String,
+}
+
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Block,
+    Warn,
+    Unchecked,
+}
+
+impl InstallPlan {
+    /// Its place among its Subscription's plans, which ends its name.
+    pub fn number(&self) -> u64 {
+        let name = self.metadata.name.as_deref().unwrap_or_default();
+        name.rsplit('-')
+            .next()
+            .and_then(|digits| digits.parse().ok())
+            .unwrap_or(0)
+    }
+}
+
+impl StepSummary {
+    pub fn on_the_way_to(self, version: &Version) -> Self {
+        Self {
+            version: Some(version.clone()),
+            ..self
+        }
+    }
+}
+
+impl Finding {
+    /// A reason that concerns the Subscription as a whole.
+    pub fn of_refusal(severity: Severity, subscription: &str, why: &Explanation) -> Self {
+        Self::new(
+            severity,
+            &why.reason.to_string(),
+            &format!("Subscription {subscription}"),
+            &why.message,
+        )
+    }
+
+    pub fn new(
+        severity: Severity,
+        check: &str,
+        object: &impl std::fmt::Display,
+        message: impl Into<String>,
+    ) -> Self {
+        let object = object.to_string();
+        Self {
+            id: format!("{check}-{}", &Digest::of(&object).short()[..8]),
+            check: check.into(),
+            severity,
+            object,
+            message: message.into(),
+        }
+    }
+}
+
+impl std::fmt::Display for Finding {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}: {}", self.object, self.message)
+    }
+}

@@ -1,0 +1,37 @@
+//! The labels, annotations and other names that oplift leaves in a cluster. They are stored
+//! data: a later release must still understand each.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+pub const FIELD_MANAGER: &str = "oplift";
+
+/// Holds a Subscription until its operator is uninstalled.
+pub const FINALIZER: &str = "oplift.dev/uninstall";
+
+/// Label: the Subscription that installed the object.
+pub const SUBSCRIPTION: &str = "oplift.dev/subscription";
+
+/// Label: the package that the object belongs to. It outlives the Subscription, which is how a
+/// later one of any name finds what was kept.
+pub const PACKAGE: &str = "oplift.dev/package";
+
+/// Annotation: the [`Release`](super::Release) that the object was last applied from, as JSON.
+pub const RELEASE: &str = "oplift.dev/release";
+
+/// Annotation: a digest of the object as it was last applied.
+pub const APPLIED: &str = "oplift.dev/applied";
+
+/// Annotation, set by users on a Catalog or a Subscription: a new value asks for a poll now.
+pub const REFRESH: &str = "oplift.dev/refresh";
+
+pub fn label<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {
+    metadata.labels.as_ref()?.get(key).map(String::as_str)
+}
+
+pub fn annotation<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {
+    metadata.annotations.as_ref()?.get(key).map(String::as_str)
+}
+
+pub fn release(metadata: &ObjectMeta) -> Option<super::Release> {
+    serde_json::from_str(annotation(metadata, RELEASE)?).ok()
+}

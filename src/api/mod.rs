@@ -1,0 +1,99 @@
+//! The `oplift.dev/v1alpha1` API. The CRDs in `crds/` are generated from these types, and their
+//! doc comments are what `kubectl explain` shows.
+
+mod catalog;
+pub mod conditions;
+mod config;
+mod install_plan;
+mod interval;
+pub mod marks;
+mod subscription;
+
+pub use catalog::{Catalog, CatalogSpec, CatalogStatus};
+pub use conditions::Reason;
+pub use config::{Config, ContainerConfig, ContainerSettings, Fragment, Patch};
+pub use install_plan::{
+    Finding, InstallPlan, InstallPlanSpec, InstallPlanStatus, Phase, Severity, StepSummary,
+};
+pub use interval::Interval;
+use serde_json::{Value, json};
+pub use subscription::{
+    Dependencies, Release, Subscription, SubscriptionSpec, SubscriptionStatus, Target,
+    UninstallPolicy,
+};
+
+use crate::{
+    document,
+    object::{json::Edit, kinds::Kind},
+};
+
+const API_VERSION: &str = "oplift.dev/v1alpha1";
+
+pub const CATALOG: Kind = Kind {
+    api_version: API_VERSION,
+    name: "Catalog",
+    plural: "catalogs",
+};
+
+pub const SUBSCRIPTION: Kind = Kind {
+    api_version: API_VERSION,
+    name: "Subscription",
+    plural: "subscriptions",
+};
+
+pub const INSTALL_PLAN: Kind = Kind {
+    api_version: API_VERSION,
+    name: "InstallPlan",
+    plural: "installplans",
+};
+
+const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$";
+
+/// oplift's own CRDs.
+pub fn definitions() -> [Value; 3] {
+    use kube::CustomResourceExt;
+    let mut definitions = [Catalog::crd(), Subscription::crd(), InstallPlan::crd()]
+        .map(|crd| document::to_value(&crd));
+    for definition in &mut definitions[..2] {
+        for schema in definition.each(&["spec", "versions", "*", "schema", "openAPIV3Schema"]) {
+            // These names become label values.
+            let name = json!({"type": "string", "maxLength": 63});
+            let metadata = json!({"type": "object", "properties": {"name": name}});
+            schema.set(&["properties", "metadata"], metadata);
+        }
+    }
+    for schema in definitions[1].each(&["spec", "versions", "*", "schema", "openAPIV3Schema"]) {
+        // A name alone is a whole Subscription.
+        schema.unset(&["required"]);
+        schema.set(&["properties", "spec", "default"], json!({}));
+    }
+    definitions
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn undescribed(schema: &Value, path: &str) -> Vec<String> {
+        let fields = schema["properties"].as_object().into_iter().flatten();
+        let mut found = Vec::new();
+        for (name, field) in fields.filter(|(name, _)| *name != "metadata") {
+            let path = format!("{path}.{name}");
+            if field["description"].is_null() {
+                found.push(path.clone());
+            }
+            found.extend(undescribed(field, &path));
+            found.extend(undescribed(&field["items"], &path));
+        }
+        found
+    }
+
+    #[test]
+    fn kubectl_can_explain_every_field() {
+        for crd in definitions() {
+            let schema = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+            assert!(schema["properties"]["spec"]["properties"].is_object());
+            assert_eq!(undescribed(schema, ""), [""; 0]);
+        }
+    }
+}

@@ -1,0 +1,24 @@
+//! Catalogs: which versions of which packages exist, and which upgrades to which.
+//!
+//! ```text
+//! files --read--> blobs --> index --> graph      (controller, resolver)
+//!                   `--> validate, add, template, output   (authors)
+//! ```
+
+pub mod add;
+pub mod blob;
+pub mod draw;
+mod edges;
+mod graph;
+mod index;
+pub mod output;
+pub mod read;
+pub mod source;
+pub mod template;
+#[cfg(test)]
+pub mod tests;
+mod validate;
+
+pub use graph::{Graph, Node};
+pub use index::{Index, Listing, Package};
+pub use validate::validate;

@@ -1,0 +1,186 @@
+//! `search` and `info`. They read the Catalogs' registries from this machine.
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::{
+    Global,
+    console::{self, Output},
+    options::poll_catalogs,
+};
+use crate::{
+    catalog::{Graph, Package},
+    resolve::{self, Offer},
+    text,
+    version::Version,
+};
+
+#[derive(clap::Args)]
+pub struct Search {
+    /// Words that must all be in a package's name or description. Without any, every package is listed
+    #[arg(value_name = "WORD")]
+    words: Vec<String>,
+    /// Only this Catalog
+    #[arg(long, value_name = "NAME")]
+    catalog: Option<String>,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(clap::Args)]
+pub struct Info {
+    /// The package's name
+    package: String,
+    /// The Catalog to look in. The default is the one that an install would use
+    #[arg(long, value_name = "NAME")]
+    catalog: Option<String>,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Summary<'a> {
+    name: &'a str,
+    catalog: &'a str,
+    display_name: &'a str,
+    description: &'a str,
+    default_channel: &'a str,
+    /// The head of the default channel.
+    version: Option<&'a Version>,
+    deprecation: Option<&'a str>,
+    channels: Vec<ChannelSummary<'a>>,
+}
+
+#[derive(Serialize)]
+struct ChannelSummary<'a> {
+    name: &'a str,
+    head: Option<&'a Version>,
+    /// Newest first.
+    versions: Vec<&'a Version>,
+    deprecation: Option<&'a str>,
+}
+
+impl<'a> Summary<'a> {
+    fn of(offer: &'a Offer, package: &'a Package) -> Self {
+        let head = package.head();
+        let channels = package.channels.iter().filter_map(|(name, channel)| {
+            let graph = Graph::of(package, name)?;
+            Some(ChannelSummary {
+                name,
+                head: graph.head().map(|head| &head.version),
+                versions: graph
+                    .nodes
+                    .iter()
+                    .rev()
+                    .map(|node| &node.listing.version)
+                    .collect(),
+                deprecation: channel.deprecation.as_deref(),
+            })
+        });
+        Self {
+            name: &package.name,
+            catalog: &offer.catalog,
+            display_name: head.map_or("", |head| &head.display_name),
+            description: head.map_or("", |head| &head.summary),
+            default_channel: &package.default_channel,
+            version: head.map(|head| &head.version),
+            deprecation: package.deprecation.as_deref(),
+            channels: channels.collect(),
+        }
+    }
+}
+
+async fn offers(global: &Global, only: Option<&str>) -> Result<Vec<Offer>> {
+    let pipeline = global.pipeline().await?;
+    poll_catalogs(&pipeline, only).await?;
+    Ok(pipeline.library.offers().await?)
+}
+
+impl Search {
+    pub async fn run(self, global: &Global) -> Result<()> {
+        let offers = offers(global, self.catalog.as_deref()).await?;
+        if offers.iter().all(|offer| offer.content.is_none()) {
+            resolve::source(&offers, "packages", self.catalog.as_deref())?;
+        }
+        let mut found = Vec::new();
+        for offer in &offers {
+            let packages = offer
+                .content
+                .iter()
+                .flat_map(|content| content.index.packages.values());
+            found.extend(
+                packages
+                    .map(|package| Summary::of(offer, package))
+                    .filter(|summary| {
+                        let searched = [summary.name, summary.display_name, summary.description]
+                            .join(" ")
+                            .to_lowercase();
+                        self.words
+                            .iter()
+                            .all(|word| searched.contains(&word.to_lowercase()))
+                    }),
+            );
+        }
+        found.sort_by_key(|summary| summary.name);
+        let row = |s: &Summary<'_>| {
+            [
+                s.name,
+                s.catalog,
+                s.default_channel,
+                &console::or_dash(s.version),
+                &text::clip(s.description, 70),
+            ]
+            .map(String::from)
+        };
+        self.output.print(&found, || {
+            console::headed_table(
+                ["PACKAGE", "CATALOG", "CHANNEL", "VERSION", "DESCRIPTION"],
+                found.iter().map(row),
+            )
+        })
+    }
+}
+
+impl Info {
+    pub async fn run(self, global: &Global) -> Result<()> {
+        let offers = offers(global, self.catalog.as_deref()).await?;
+        let (offer, package) = resolve::source(&offers, &self.package, self.catalog.as_deref())?;
+        let summary = Summary::of(offer, package);
+        let facts = [
+            ("Package:", summary.name),
+            ("Name:", summary.display_name),
+            ("Description:", summary.description),
+            ("Catalog:", summary.catalog),
+            ("Deprecated:", summary.deprecation.unwrap_or_default()),
+        ];
+        let facts = facts
+            .into_iter()
+            .filter(|(_, value)| !value.is_empty())
+            .map(|(label, value)| [label.into(), value.into()]);
+        let row = |channel: &ChannelSummary<'_>| {
+            let default = if channel.name == summary.default_channel {
+                " (default)"
+            } else {
+                ""
+            };
+            let deprecated = if channel.deprecation.is_some() {
+                " (deprecated)"
+            } else {
+                ""
+            };
+            [
+                format!("{}{default}{deprecated}", channel.name),
+                console::or_dash(channel.head),
+                text::some_of(&channel.versions),
+            ]
+        };
+        let channels = console::headed_table(
+            ["CHANNEL", "HEAD", "VERSIONS"],
+            summary.channels.iter().map(row),
+        );
+        self.output.print(&summary, || {
+            format!("{}\n{channels}", console::table(facts))
+        })
+    }
+}

@@ -1,0 +1,275 @@
+//! `oplift bundle build`: gathering manifests from wherever they are.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::{console, options::dns_label};
+use crate::{
+    bundle::{
+        self, Bundle, Edges, Manifest,
+        build::{self, Recipe},
+        helm::{self, Rendering},
+        package_manifest::{self, Wanted},
+    },
+    files::{self, Files},
+    limits, text,
+    version::{self, CatalogRange, Version},
+};
+
+const DEFAULT_CHANNEL: &str = "stable";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Files or directories of manifests, `-` for standard input, a Helm chart, a package-manifest directory, or a bundle to convert
+    #[arg(required = true, value_name = "SOURCE")]
+    sources: Vec<PathBuf>,
+
+    /// A new or empty directory for the bundle
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+
+    /// The package's name, unless the source states it
+    #[arg(long, value_name = "NAME", value_parser = dns_label)]
+    package: Option<String>,
+
+    /// The version, unless a ClusterServiceVersion states it
+    #[arg(long, value_parser = parse_version)]
+    version: Option<Version>,
+
+    /// A channel to put it in; repeat it for several. The default is stable
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    channel: Vec<String>,
+
+    /// The package's default channel
+    #[arg(long, value_name = "NAME")]
+    default_channel: Option<String>,
+
+    /// The version that this one upgrades from. Without it, upgrades go by version
+    #[arg(long, value_name = "VERSION")]
+    replaces: Option<String>,
+
+    /// A version that may skip to this one; repeat it for several
+    #[arg(long, value_name = "VERSION", value_delimiter = ',')]
+    skips: Vec<String>,
+
+    /// The versions that may skip to this one, such as ">=1.0.0 <1.2.0"
+    #[arg(long, value_name = "RANGE")]
+    skip_range: Option<String>,
+
+    /// The namespace that the manifests are for. A chart's default is `<package>-system`
+    #[arg(short, long, value_name = "NS", value_parser = dns_label)]
+    namespace: Option<String>,
+
+    /// A values file for a Helm chart
+    #[arg(short = 'f', long, value_name = "FILE")]
+    values: Vec<PathBuf>,
+
+    /// A value for a Helm chart
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+}
+
+/// What the sources have given so far.
+struct Gathered {
+    recipe: Recipe,
+    manifests: Vec<Manifest>,
+    /// A converted bundle's dependencies and properties.
+    metadata: Files,
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let is_for_helm = !self.values.is_empty() || !self.set.is_empty();
+        ensure!(
+            !is_for_helm || self.sources.iter().any(|s| helm::is_chart(s)),
+            "--values and --set are for a Helm chart, and no source is one"
+        );
+        if let Some(range) = &self.skip_range {
+            range.parse::<CatalogRange>().context("--skip-range")?;
+        }
+        let mut gathered = Gathered {
+            recipe: Recipe {
+                package: self.package.clone().unwrap_or_default(),
+                version: self.version.clone(),
+                channels: self.channel.clone(),
+                default_channel: self.default_channel.clone(),
+                namespace: self.namespace.clone(),
+                edges: Edges::default(),
+            },
+            manifests: Vec::new(),
+            metadata: Files::new(),
+        };
+        for source in &self.sources {
+            let before = gathered.manifests.len();
+            self.gather(source, &mut gathered)?;
+            ensure!(
+                gathered.manifests.len() > before,
+                "{} has no manifests",
+                console::input_name(source)
+            );
+        }
+        let Gathered {
+            mut recipe,
+            manifests,
+            metadata,
+        } = gathered;
+        ensure!(
+            !recipe.package.is_empty(),
+            "the sources name no package; give --package"
+        );
+        if recipe.channels.is_empty() {
+            recipe.channels.push(DEFAULT_CHANNEL.into());
+        }
+        recipe.edges = self.edges(&recipe.package);
+        let mut built = build::build(manifests, &recipe)?;
+        built.files.extend(metadata);
+        built.notes.iter().for_each(console::warn);
+        let bundle = Bundle::parse(&built.files)?;
+        console::judge("the bundle", &bundle::validate(&bundle)).context("nothing was written")?;
+        files::write_new(&self.out, &built.files)?;
+        console::say(format_args!(
+            "Built {} {} ({}) in {}: {}, {}",
+            bundle.package(),
+            bundle.version,
+            bundle.metadata.format(),
+            self.out.display(),
+            text::count(bundle.manifests.len(), "object"),
+            text::count(bundle.crds().len(), "CRD")
+        ));
+        Ok(())
+    }
+
+    fn gather(&self, source: &Path, into: &mut Gathered) -> Result<()> {
+        let name = console::input_name(source);
+        if helm::is_chart(source) {
+            let release = self
+                .package
+                .as_deref()
+                .context("a Helm chart names no package; give --package")?;
+            let rendering = Rendering {
+                namespace: into
+                    .recipe
+                    .namespace
+                    .get_or_insert_with(|| bundle::system_namespace(release)),
+                value_files: &self.values,
+                values: &self.set,
+                release,
+            };
+            into.manifests.extend(bundle::read_manifests(
+                &format!("the output of {name}"),
+                &helm::template(source, &rendering)?,
+            )?);
+        } else if source == "-" || !source.is_dir() {
+            into.manifests.extend(bundle::read_manifests(
+                &name,
+                &console::read_input(source)?,
+            )?);
+        } else if bundle::is_directory(source) {
+            into.add_bundle(&bundle::read_directory(source)?)
+                .context(name)?;
+        } else if let Some((root, version_directory)) = package_root(source) {
+            let wanted = version_directory
+                .as_deref()
+                .map_or(Wanted::Version(self.version.as_ref()), Wanted::Directory);
+            let selection = package_manifest::select(&read_tree(&root)?, wanted).context(name)?;
+            into.default_to(
+                selection.package,
+                selection.channels,
+                selection.default_channel,
+            );
+            into.manifests.extend(selection.manifests);
+        } else {
+            for (path, content) in read_tree(source)? {
+                let file = source.join(&path);
+                match (
+                    file.file_stem().and_then(|stem| stem.to_str()),
+                    file.extension().and_then(|end| end.to_str()),
+                ) {
+                    (Some("kustomization" | "Kustomization"), _) => bail!(
+                        "{name} is for Kustomize; pipe `kubectl kustomize {name}` to the source `-`"
+                    ),
+                    (_, Some("yaml" | "yml" | "json")) => into.manifests.extend(
+                        bundle::read_manifests(&file.display().to_string(), &content)?,
+                    ),
+                    _ => console::warn(format_args!(
+                        "{} is left out, as it is not named like YAML or JSON",
+                        file.display()
+                    )),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn edges(&self, package: &str) -> Edges {
+        let bundle_name = |text: &String| {
+            parse_version(text)
+                .map_or_else(|_| text.clone(), |version| format!("{package}.v{version}"))
+        };
+        Edges {
+            replaces: self.replaces.as_ref().map(bundle_name).unwrap_or_default(),
+            skips: self.skips.iter().map(bundle_name).collect(),
+            skip_range: self.skip_range.clone().unwrap_or_default(),
+        }
+    }
+}
+
+impl Gathered {
+    fn add_bundle(&mut self, files: &Files) -> Result<()> {
+        let metadata = Bundle::parse(files)?.metadata;
+        self.default_to(
+            metadata.package.clone(),
+            metadata.channels(),
+            metadata.default_channel().map(Into::into),
+        );
+        for (path, content) in files {
+            if path.starts_with(bundle::MANIFESTS) {
+                self.manifests
+                    .extend(bundle::read_manifests(path, content)?);
+            } else if *path != metadata.place.file {
+                self.metadata.insert(path.clone(), content.clone());
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes what a source says, where no option has said otherwise.
+    fn default_to(
+        &mut self,
+        package: String,
+        channels: Vec<String>,
+        default_channel: Option<String>,
+    ) {
+        let recipe = &mut self.recipe;
+        if recipe.package.is_empty() {
+            recipe.package = package;
+        }
+        if recipe.channels.is_empty() {
+            recipe.channels = channels;
+        }
+        recipe.default_channel = recipe.default_channel.take().or(default_channel);
+    }
+}
+
+/// The package-manifest directory that `source` is, or is a version's directory of.
+fn package_root(source: &Path) -> Option<(PathBuf, Option<String>)> {
+    let is_root = |directory: &Path| {
+        let mut entries = directory.read_dir().into_iter().flatten().flatten();
+        entries.any(|entry| package_manifest::is_package_file(&entry.file_name().to_string_lossy()))
+    };
+    if is_root(source) {
+        return Some((source.into(), None));
+    }
+    let source = source.canonicalize().ok()?;
+    let parent = source.parent().filter(|parent| is_root(parent))?;
+    Some((parent.into(), Some(source.file_name()?.to_str()?.into())))
+}
+
+fn read_tree(root: &Path) -> Result<Files, files::Error> {
+    files::read(root, limits::BUNDLE, |name| !name.starts_with('.'))
+}
+
+pub fn parse_version(text: &str) -> Result<Version, &'static str> {
+    version::from_tag(text).ok_or("write a full version, such as 1.2.3")
+}

@@ -1,0 +1,170 @@
+//! `oplift bundle`.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use anyhow::{Context, Result};
+use serde_json::json;
+
+use super::{
+    Global, build,
+    console::{self, Output},
+    options::dns_label,
+    source::Source,
+};
+use crate::{
+    api::SubscriptionSpec,
+    bundle::{self, Bundle},
+    catalog::output::Format,
+    digest::Digest,
+    files,
+    plan::install,
+    problem::Verdict,
+    registry::{Content, Packed, Reference},
+    render::{self, Setting},
+};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Make a bundle from manifests, standard input, a Helm chart or a package manifest
+    Build(Box<build::Args>),
+    /// Check a bundle, and report every fault
+    Validate {
+        /// A directory or an image
+        bundle: Source,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Check a bundle and publish it. The same files always give the same digest
+    Push {
+        /// The bundle's directory
+        #[arg(value_name = "DIR")]
+        bundle: Source,
+        /// The image to publish it as
+        #[arg(value_name = "REF")]
+        image: String,
+        /// Publish it even if it has errors
+        #[arg(long)]
+        force: bool,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Fetch a bundle's files
+    Pull {
+        /// The bundle's image
+        #[arg(value_name = "REF")]
+        image: String,
+        /// A new or empty directory
+        #[arg(value_name = "DIR")]
+        directory: PathBuf,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Print the objects that an install would apply, in order and with certificates left blank
+    Manifests {
+        /// A directory or an image
+        bundle: Source,
+        /// Where the operator would run
+        #[arg(short, long, value_name = "NS", value_parser = dns_label)]
+        namespace: Option<String>,
+        /// A namespace that it would watch; repeat it for several
+        #[arg(long, value_name = "NS", value_delimiter = ',', value_parser = dns_label)]
+        watch_namespace: Vec<String>,
+        /// The format
+        #[arg(short, long, value_name = "FORMAT", default_value = "yaml")]
+        output: Format,
+    },
+}
+
+impl Command {
+    pub async fn run(self, global: &Global) -> Result<()> {
+        match self {
+            Self::Build(args) => args.run(),
+            Self::Validate { bundle, output } => {
+                let (_, files) = bundle.load(global, Some(Content::Bundle)).await?;
+                let verdict = Bundle::parse(&files)
+                    .map_or_else(Verdict::from, |bundle| bundle::validate(&bundle));
+                output.print(&verdict.as_data(), String::new)?;
+                console::judge(&bundle, &verdict)?;
+                console::say(format_args!("{bundle} is a valid bundle"));
+                Ok(())
+            }
+            Self::Push {
+                bundle: source,
+                image,
+                force,
+                output,
+            } => {
+                let image: Reference = image.parse()?;
+                let (bundle, files) = source.bundle(global).await?;
+                console::judge(&source, &bundle::validate(&bundle))
+                    .or_else(|error| if force { Ok(()) } else { Err(error) })
+                    .context("nothing was pushed, as --force is not given")?;
+                let digest = global
+                    .registry()?
+                    .push(
+                        &image,
+                        Packed::bundle(&files, &bundle.metadata.annotations)?,
+                    )
+                    .await?;
+                console::say(format_args!(
+                    "Pushed {} {} as {image}",
+                    bundle.package(),
+                    bundle.version
+                ));
+                print_pinned(output, &image, &digest)
+            }
+            Self::Pull {
+                image,
+                directory,
+                output,
+            } => {
+                let (client, reference): (_, Reference) = (global.registry()?, image.parse()?);
+                let image = client.image(&reference).await?;
+                let files = client.files(&image, Content::Bundle).await?;
+                let bundle = Bundle::parse(&files).with_context(|| reference.to_string())?;
+                files::write_new(&directory, &files)?;
+                console::say(format_args!(
+                    "Pulled {} {} into {}",
+                    bundle.package(),
+                    bundle.version,
+                    directory.display()
+                ));
+                print_pinned(output, &reference, &image.digest)
+            }
+            Self::Manifests {
+                bundle,
+                namespace,
+                watch_namespace,
+                output,
+            } => {
+                let (bundle, _) = bundle.bundle(global).await?;
+                bundle
+                    .ignored
+                    .iter()
+                    .chain(&bundle::obstacles(&bundle))
+                    .for_each(console::warn);
+                let setting = Setting {
+                    spec: &SubscriptionSpec {
+                        watch_namespaces: watch_namespace,
+                        ..SubscriptionSpec::default()
+                    },
+                    namespace: &namespace.unwrap_or_else(|| bundle.default_namespace()),
+                    certificates: &BTreeMap::new(),
+                };
+                let objects = install::in_order(render::render(&bundle, setting)?);
+                console::data(&match output {
+                    Format::Yaml => output.write(objects),
+                    Format::Json => output
+                        .write([json!({"apiVersion": "v1", "kind": "List", "items": objects})]),
+                })
+            }
+        }
+    }
+}
+
+pub fn print_pinned(output: Output, image: &Reference, digest: &Digest) -> Result<()> {
+    let pinned = image.at(digest).to_string();
+    output.print(&json!({"image": pinned, "digest": digest}), || {
+        format!("{pinned}\n")
+    })
+}

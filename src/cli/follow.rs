@@ -1,0 +1,150 @@
+//! Asking for a change to a Subscription, and following the controller until it has an answer.
+
+use std::{io::IsTerminal, time::Duration};
+
+use anyhow::{Result, anyhow, bail};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use tokio::time::{Instant, sleep};
+
+use super::{
+    console::{self, Output},
+    status::for_display,
+};
+use crate::{
+    api::{
+        Interval, Reason, Subscription,
+        conditions::{self, DEPRECATED, READY, SKIPPED, STALLED, UPGRADE_AVAILABLE},
+        marks,
+    },
+    cluster::Cluster,
+};
+
+const POLL: Duration = Duration::from_millis(150);
+/// A controller that has said nothing for this long is probably not running.
+const SILENCE: Duration = Duration::from_secs(20);
+
+/// The options of every command that changes a Subscription.
+#[derive(clap::Args)]
+pub struct Change {
+    /// Show what would happen, as judged by the API server, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+
+    /// Do not ask for confirmation
+    #[arg(short, long)]
+    pub yes: bool,
+
+    /// Return once the change is asked for, without following it
+    #[arg(long)]
+    pub no_wait: bool,
+
+    /// How long to follow. The controller goes on after that
+    #[arg(long, value_name = "DURATION", default_value = "30m")]
+    timeout: Interval,
+
+    #[command(flatten)]
+    pub output: Output,
+}
+
+/// Where following a Subscription ended.
+pub enum Outcome {
+    Ready(Box<Subscription>),
+    Stopped(Box<Subscription>, anyhow::Error),
+    Gone,
+}
+
+impl Change {
+    /// Asks only a person: a script that changes nothing irreversible need not say --yes.
+    pub fn confirm(&self, question: &str) -> Result<()> {
+        if self.yes || !std::io::stdin().is_terminal() {
+            Ok(())
+        } else {
+            console::confirm(question)
+        }
+    }
+
+    /// Prints each new state of a Subscription, until it is ready, stalled or gone.
+    pub async fn follow(&self, cluster: &Cluster, asked: &Subscription) -> Result<Outcome> {
+        let (name, began) = (asked.name(), Instant::now());
+        let mut last_said = None;
+        loop {
+            let Some(live) = cluster
+                .subscription(name)
+                .await?
+                .filter(|live| live.metadata.uid == asked.metadata.uid)
+            else {
+                return Ok(Outcome::Gone);
+            };
+            let status = live.status.clone().unwrap_or_default();
+            let line = match conditions::find(&status.conditions, READY)
+                .filter(|_| live.is_observed())
+            {
+                Some(ready) if ready.status == "True" && live.has_refreshed() => {
+                    return Ok(Outcome::Ready(live.into()));
+                }
+                Some(ready)
+                    if live.has_refreshed()
+                        && (conditions::is_true(&status.conditions, STALLED)
+                            || is_unreachable(ready)) =>
+                {
+                    return Ok(Outcome::Stopped(live.into(), failure(ready)));
+                }
+                Some(ready) if ready.status != "True" => Some(ready.message.clone()),
+                _ => (began.elapsed() > SILENCE)
+                    .then(|| "waiting for the controller; check that it runs, and its log".into()),
+            };
+            if let Some(line) = line.filter(|line| Some(line) != last_said.as_ref()) {
+                console::say(format_args!("{:>4}s  {line}", began.elapsed().as_secs()));
+                last_said = Some(line);
+            }
+            if began.elapsed() > self.timeout.duration() {
+                bail!(
+                    "stopped following after {}; the controller goes on, and `oplift status {name}` shows how far it is",
+                    self.timeout
+                );
+            }
+            sleep(POLL).await;
+        }
+    }
+
+    /// Tells how a ready Subscription stands.
+    pub fn conclude(&self, subscription: Subscription) -> Result<()> {
+        for condition in subscription
+            .status
+            .iter()
+            .flat_map(|status| &status.conditions)
+        {
+            match condition.type_.as_str() {
+                READY => console::say(&condition.message),
+                DEPRECATED | SKIPPED => {
+                    console::warn(format_args!("{}: {}", condition.type_, condition.message))
+                }
+                UPGRADE_AVAILABLE if condition.status != "False" => {
+                    console::say(format_args!("note: {}", condition.message))
+                }
+                _ => {}
+            }
+        }
+        self.output.print(&for_display(subscription), String::new)
+    }
+}
+
+/// A value for [`marks::REFRESH`], so that the answer rests on what the registries hold now.
+pub fn refresh_request() -> (String, String) {
+    (marks::REFRESH.into(), Timestamp::now().to_string())
+}
+
+/// A condition as an error, which keeps the exit code of an unreachable registry.
+pub fn failure(condition: &Condition) -> anyhow::Error {
+    let message = format!("{}: {}", condition.reason, condition.message);
+    if is_unreachable(condition) {
+        Reason::RegistryUnreachable.because(message).into()
+    } else {
+        anyhow!(message)
+    }
+}
+
+fn is_unreachable(condition: &Condition) -> bool {
+    Reason::RegistryUnreachable.is_reason_of(condition)
+}

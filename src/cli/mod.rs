@@ -1,0 +1,155 @@
+//! The command line. Data goes to standard output, and everything else to standard error.
+
+mod backup;
+mod browse;
+mod build;
+mod bundle;
+mod catalog;
+mod console;
+mod controller;
+mod follow;
+mod install;
+mod opm;
+mod options;
+mod preview;
+mod reference;
+mod source;
+mod status;
+mod uninstall;
+mod upgrade;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+
+use self::options::Global;
+use crate::{api::conditions::Explanation, cluster, pipeline, registry};
+
+const REFUSED: u8 = 1;
+const UNREACHABLE: u8 = 3;
+
+/// Installs, upgrades and removes Kubernetes operators
+#[derive(Parser)]
+#[command(name = "oplift", version, disable_help_subcommand = true)]
+#[command(
+    after_help = "Exit codes: 0 done; 1 invalid, blocked or refused; 2 usage; 3 cluster or registry unreachable."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    global: Global,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Subscribe to a package, and follow its install
+    Install(install::Args),
+    /// Move an operator to a newer version, and follow the upgrade
+    Upgrade(upgrade::Args),
+    /// Remove an operator in order: resources, webhooks, workloads, CRDs
+    Uninstall(uninstall::Args),
+    /// Show what is installed, and what is available
+    Status(status::Args),
+    /// Find packages in the cluster's catalogs
+    Search(browse::Search),
+    /// Show a package's channels and versions
+    Info(browse::Info),
+    /// Build, check, publish and fetch bundles
+    #[command(subcommand)]
+    Bundle(bundle::Command),
+    /// Maintain and publish a file-based catalog
+    #[command(subcommand)]
+    Catalog(catalog::Command),
+    #[command(flatten)]
+    Opm(opm::Command),
+    /// Run the controllers, in a pod or against a kubeconfig
+    Controller(controller::Args),
+    /// Print oplift's own CRDs
+    Crds(controller::Crds),
+    /// Print a shell's completion script
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// Print the command reference as Markdown
+    #[command(hide = true)]
+    Reference,
+}
+
+/// Runs the `oplift` command with this process's arguments.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    #[expect(
+        deprecated,
+        reason = "the alternative needs a C toolchain for static builds"
+    )]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let outcome = tokio::runtime::Runtime::new()
+        .map_err(Into::into)
+        .and_then(|runtime| {
+            let outcome = runtime.block_on(Box::pin(run(cli)));
+            // A credential helper or a large unpack must not hold up the exit.
+            runtime.shutdown_background();
+            outcome
+        });
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            console::say(format_args!("error: {error:#}"));
+            ExitCode::from(if is_unreachable(&error) {
+                UNREACHABLE
+            } else {
+                REFUSED
+            })
+        }
+    }
+}
+
+async fn run(Cli { command, global }: Cli) -> Result<()> {
+    match command {
+        Command::Install(args) => args.run(&global).await,
+        Command::Upgrade(args) => args.run(&global).await,
+        Command::Uninstall(args) => args.run(&global).await,
+        Command::Status(args) => args.run(&global).await,
+        Command::Search(args) => args.run(&global).await,
+        Command::Info(args) => args.run(&global).await,
+        Command::Bundle(command) => command.run(&global).await,
+        Command::Catalog(command) => command.run(&global).await,
+        Command::Opm(command) => command.run(&global).await,
+        Command::Controller(args) => args.run(&global).await,
+        Command::Crds(args) => args.run(),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "oplift", &mut script);
+            console::data(&String::from_utf8_lossy(&script))
+        }
+        Command::Reference => console::data(&reference::markdown(&Cli::command())),
+    }
+}
+
+fn is_unreachable(error: &anyhow::Error) -> bool {
+    let by_reason = |why: &Explanation| why.reason.is_unreachable();
+    error
+        .downcast_ref()
+        .is_some_and(registry::Error::is_unreachable)
+        || error
+            .downcast_ref()
+            .is_some_and(cluster::Error::is_unreachable)
+        || error.downcast_ref().is_some_and(by_reason)
+        || error.downcast_ref().is_some_and(|error| match error {
+            pipeline::Error::Cluster(error) => error.is_unreachable(),
+            pipeline::Error::Refused(why) => by_reason(why),
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_arguments_are_consistent() {
+        Cli::command().debug_assert();
+    }
+}

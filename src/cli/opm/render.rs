@@ -1,0 +1,266 @@
+//! `render`, `render-template` and `migrate`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use crate::{
+    bundle::{
+        Bundle,
+        describe::{self, Detail},
+    },
+    catalog::{
+        Index,
+        blob::Blob,
+        draw::{self, Selection},
+        output::{self, Format},
+        read,
+        template::{self, Rendered, Template},
+    },
+    cli::{Global, console, source::Source},
+    document,
+    files::{self, Files},
+    registry::{Content, Reference},
+    text,
+};
+
+const PARALLEL_PULLS: usize = 8;
+
+#[derive(clap::Args)]
+pub struct Render {
+    /// Bundles or catalogs, as directories or images
+    #[arg(required = true, value_name = "DIR|REF")]
+    sources: Vec<Source>,
+    /// The format
+    #[arg(short, long, value_name = "FORMAT", default_value = "json")]
+    output: Format,
+    #[command(flatten)]
+    migration: Migration,
+    /// The image of a bundle directory, made from {{.Package}}, {{.Name}} and {{.Version}}
+    #[arg(
+        long,
+        value_name = "TEMPLATE",
+        visible_alias = "alpha-image-ref-template"
+    )]
+    image_ref_template: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct RenderTemplate {
+    /// The template's type, if it is to be checked, then its file. The default is standard input
+    #[arg(value_name = "[basic|semver] FILE", num_args = 0..=2)]
+    arguments: Vec<String>,
+    /// The format
+    #[arg(short, long, value_name = "FORMAT", default_value = "json")]
+    output: TemplateFormat,
+    #[command(flatten)]
+    migration: Migration,
+}
+
+#[derive(clap::Args)]
+pub struct Migrate {
+    /// A catalog, as a directory or an image
+    #[arg(value_name = "DIR|REF")]
+    catalog: Source,
+    /// A new or empty directory
+    #[arg(value_name = "OUT")]
+    directory: PathBuf,
+    /// The files' format
+    #[arg(short, long, value_name = "FORMAT", default_value = "json")]
+    output: Format,
+    #[command(flatten)]
+    migration: Migration,
+}
+
+#[derive(Clone, Copy, clap::Args)]
+struct Migration {
+    /// The last migration to apply
+    #[arg(long, value_name = "LEVEL")]
+    migrate_level: Option<Level>,
+    /// Apply every migration
+    #[arg(long, conflicts_with = "migrate_level")]
+    migrate: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Level {
+    None,
+    BundleObjectToCsvMetadata,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum TemplateFormat {
+    Json,
+    Yaml,
+    Mermaid,
+}
+
+impl Migration {
+    fn detail(self) -> Detail {
+        let migrates = self.migrate || self.migrate_level == Some(Level::BundleObjectToCsvMetadata);
+        if migrates {
+            Detail::CsvMetadata
+        } else {
+            Detail::Objects
+        }
+    }
+
+    /// Migrated, and in opm's order.
+    fn finish(self, mut blobs: Vec<Blob>) -> Vec<Blob> {
+        for blob in &mut blobs {
+            if let (Blob::Bundle(bundle), Detail::CsvMetadata) = (blob, self.detail()) {
+                bundle.migrate();
+            }
+        }
+        output::sort(&mut blobs);
+        blobs
+    }
+}
+
+impl Render {
+    pub async fn run(self, global: &Global) -> Result<()> {
+        let mut blobs = Vec::new();
+        for source in &self.sources {
+            match source.load(global, None).await? {
+                (Content::Catalog, files) => blobs.extend(blobs_of(source, &files)?),
+                (Content::Bundle, files) => {
+                    let bundle = source.parse_bundle(&files)?;
+                    bundle.ignored.iter().for_each(console::warn);
+                    describe::check(&bundle).with_context(|| source.to_string())?;
+                    let image = match (source.image()?, &self.image_ref_template) {
+                        (Some(_), _) => source.to_string(),
+                        (None, Some(template)) => image_from(template, &bundle)?,
+                        (None, None) => String::new(),
+                    };
+                    blobs.push(Blob::Bundle(describe::entry(
+                        &bundle,
+                        &image,
+                        self.migration.detail(),
+                    )));
+                }
+            }
+        }
+        console::data(&self.output.write(self.migration.finish(blobs)))
+    }
+}
+
+impl RenderTemplate {
+    pub async fn run(self, global: &Global) -> Result<()> {
+        let template = self.template()?;
+        let client = global.registry()?;
+        let render = async |image: &str| {
+            let bundle = Bundle::parse(&client.bundle(&image.parse::<Reference>()?).await?)
+                .with_context(|| image.to_owned())?;
+            anyhow::Ok((
+                image.to_owned(),
+                describe::entry(&bundle, image, Detail::Objects),
+            ))
+        };
+        let rendered: Rendered = stream::iter(template.images())
+            .map(render)
+            .buffered(PARALLEL_PULLS)
+            .try_collect()
+            .await?;
+        let blobs = self
+            .migration
+            .finish(template.render(&rendered).map_err(|cause| anyhow!(cause))?);
+        console::data(&match self.output {
+            TemplateFormat::Json => Format::Json.write(blobs),
+            TemplateFormat::Yaml => Format::Yaml.write(blobs),
+            TemplateFormat::Mermaid => draw::mermaid(
+                &Index::of_blobs(blobs, "the template").0,
+                &Selection::default(),
+            ),
+        })
+    }
+
+    fn template(&self) -> Result<Template> {
+        let schema_of = |word: &str| {
+            [template::BASIC, template::SEMVER]
+                .into_iter()
+                .find(|schema| *schema == word || schema.ends_with(&format!(".{word}")))
+        };
+        let (expected, file) = match &self.arguments[..] {
+            [kind, file] => (
+                Some(schema_of(kind).with_context(|| {
+                    format!("{kind:?} is not a type of template; use basic or semver")
+                })?),
+                file.as_str(),
+            ),
+            [word] => schema_of(word).map_or((None, word.as_str()), |schema| (Some(schema), "-")),
+            _ => (None, "-"),
+        };
+        let name = console::input_name(Path::new(file));
+        let mut documents =
+            document::read(&console::read_input(Path::new(file))?).context(name.clone())?;
+        let (Some(document), true) = (documents.pop(), documents.is_empty()) else {
+            bail!("{name}: a template is exactly one document");
+        };
+        let template =
+            Template::parse(document.value).map_err(|cause| anyhow!("{name}: {cause}"))?;
+        let actual = template.schema();
+        ensure!(
+            expected.is_none_or(|schema| schema == actual),
+            "{name} has the schema {actual}; leave out the type"
+        );
+        Ok(template)
+    }
+}
+
+impl Migrate {
+    pub async fn run(self, global: &Global) -> Result<()> {
+        let blobs = self.migration.finish(blobs_of(
+            &self.catalog,
+            &self.catalog.catalog(global).await?,
+        )?);
+        let mut files = Files::new();
+        for blobs in blobs.chunk_by(|a, b| a.package() == b.package()) {
+            let (package, file) = (
+                blobs[0].package(),
+                format!("catalog.{}", self.output.extension()),
+            );
+            ensure!(
+                package.is_empty() || text::is_dns_label(package),
+                "{package:?} cannot be a package's name, nor a directory's; rename it"
+            );
+            let path = if package.is_empty() {
+                file
+            } else {
+                format!("{package}/{file}")
+            };
+            files.insert(path, self.output.write(blobs).into());
+        }
+        files::write_new(&self.directory, &files)?;
+        console::say(format_args!(
+            "Wrote {} into {}",
+            text::count(files.len(), "file"),
+            self.directory.display()
+        ));
+        Ok(())
+    }
+}
+
+fn blobs_of(source: &Source, files: &Files) -> Result<Vec<Blob>> {
+    let located = read::all(files).with_context(|| source.to_string())?;
+    Ok(located.into_iter().map(|located| located.blob).collect())
+}
+
+/// Fills in the three fields that opm's Go template offers.
+fn image_from(template: &str, bundle: &Bundle) -> Result<String> {
+    let mut pieces = template.split("{{");
+    let mut image = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let (field, rest) = piece.split_once("}}").unwrap_or(("", piece));
+        image += &match field.trim() {
+            ".Package" => bundle.package().to_owned(),
+            ".Name" => bundle.name.clone(),
+            ".Version" => bundle.version.to_string(),
+            _ => bail!(
+                "the image template may hold only {{{{.Package}}}}, {{{{.Name}}}} and {{{{.Version}}}}"
+            ),
+        };
+        image += rest;
+    }
+    Ok(image)
+}

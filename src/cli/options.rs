@@ -1,0 +1,132 @@
+//! The options that many commands share, and what they open.
+
+use std::{env, fs, path::PathBuf};
+
+use anyhow::{Context, Result, anyhow};
+
+use super::console;
+use crate::{
+    api::Subscription,
+    cluster::{Cluster, Connection},
+    pipeline::Pipeline,
+    registry::{Access, Cache, Client, Credentials},
+    text,
+};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Global {
+    #[command(flatten)]
+    connection: Connection,
+
+    /// The namespace of the controller, which holds the Catalogs' pull Secrets
+    #[arg(long, global = true, env = "OPLIFT_NAMESPACE", default_value = "oplift-system", value_name = "NAME", value_parser = dns_label)]
+    pub controller_namespace: String,
+
+    /// Talk to registries without TLS
+    #[arg(long, global = true, visible_alias = "use-http")]
+    plain_http: bool,
+
+    /// Accept any certificate from registries
+    #[arg(long, global = true)]
+    skip_tls_verify: bool,
+
+    /// PEM certificates to trust for registries, beside the system's
+    #[arg(long, global = true, value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+
+    /// Where pulled content is kept, instead of the user's cache directory; it can be deleted at any time
+    #[arg(long, global = true, env = "OPLIFT_CACHE_DIR", value_name = "DIR")]
+    cache_dir: Option<PathBuf>,
+}
+
+impl Global {
+    pub fn cache(&self) -> Result<Cache> {
+        let base = || {
+            let chosen = env::var_os("XDG_CACHE_HOME").filter(|path| !path.is_empty());
+            chosen
+                .map(PathBuf::from)
+                .or_else(|| Some(env::home_dir()?.join(".cache")))
+        };
+        let directory = self
+            .cache_dir
+            .clone()
+            .or_else(|| Some(base()?.join("oplift")));
+        directory
+            .map(Cache::new)
+            .context("there is no home directory to keep a cache in; give --cache-dir")
+    }
+
+    pub fn registry(&self) -> Result<Client> {
+        let read = |path: &PathBuf| {
+            fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
+        };
+        let access = Access {
+            plain_http: self.plain_http,
+            skip_tls_verify: self.skip_tls_verify,
+            ca_bundle: self.ca_file.as_ref().map(read).transpose()?,
+            credentials: Credentials::User,
+        };
+        Ok(Client::new(access, self.cache()?)?)
+    }
+
+    pub async fn cluster(&self) -> Result<Cluster> {
+        Ok(Cluster::connect(&self.connection).await?)
+    }
+
+    pub async fn pipeline(&self) -> Result<Pipeline> {
+        Ok(Pipeline::new(
+            self.cluster().await?,
+            &self.controller_namespace,
+            self.cache()?,
+            Credentials::User,
+        ))
+    }
+}
+
+/// Loads the named Catalog, or all, from their registries.
+pub async fn poll_catalogs(pipeline: &Pipeline, only: Option<&str>) -> Result<()> {
+    let mut catalogs = pipeline.cluster.catalogs().await?;
+    catalogs.retain(|catalog| only.is_none() || catalog.metadata.name.as_deref() == only);
+    let shelves = futures::future::join_all(
+        catalogs
+            .iter()
+            .map(|catalog| pipeline.library.poll(catalog)),
+    )
+    .await;
+    for (catalog, shelf) in catalogs.iter().zip(shelves) {
+        if let Some(trouble) = shelf.trouble {
+            console::warn(format_args!(
+                "Catalog {}: {trouble}",
+                kube::ResourceExt::name_any(catalog)
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// The Subscription of this name, or an error that lists those that there are.
+pub async fn subscription(cluster: &Cluster, name: &str) -> Result<Subscription> {
+    if let Some(found) = cluster.subscription(name).await? {
+        return Ok(found);
+    }
+    let all = cluster.subscriptions().await?;
+    Err(anyhow!(
+        "there is no Subscription {name}; the Subscriptions are: {}",
+        text::some_of(all.iter().map(Subscription::name))
+    ))
+}
+
+pub fn dns_label(text: &str) -> Result<String, &'static str> {
+    text::is_dns_label(text)
+        .then(|| text.into())
+        .ok_or("use at most 63 lower-case letters, digits and inner hyphens")
+}
+
+/// The name of one of oplift's objects.
+pub fn object_name(text: &str) -> Result<String, &'static str> {
+    let is_valid = text.len() <= 63 && text.split('.').all(text::is_dns_label);
+    is_valid
+        .then(|| text.into())
+        .ok_or("use at most 63 lower-case letters, digits, inner hyphens and dots")
+}

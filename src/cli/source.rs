@@ -1,0 +1,103 @@
+//! Arguments that name a directory or an image.
+
+use std::{convert::Infallible, fmt, path::Path, str::FromStr};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::{Global, console};
+use crate::{
+    bundle::{self, Bundle},
+    catalog::{self, Index},
+    files::Files,
+    registry::{Content, Reference},
+};
+
+#[derive(Debug, Clone)]
+pub struct Source(String);
+
+impl Source {
+    /// The image that is meant, unless it is a path. A mistyped directory must not become a
+    /// question to Docker Hub, so an image needs a registry, a tag or a digest.
+    pub fn image(&self) -> Result<Option<Reference>> {
+        let text = &self.0;
+        if Path::new(text).exists() {
+            return Ok(None);
+        }
+        let has_registry = text
+            .split_once('/')
+            .is_some_and(|(first, _)| first.contains('.') || first == "localhost");
+        let is_image = !text.starts_with(['.', '/']) && (has_registry || text.contains(':'));
+        ensure!(
+            is_image,
+            "there is no directory {text}; an image is written like registry.example/team/name:1.2.3"
+        );
+        Ok(Some(text.parse()?))
+    }
+
+    /// Its files. Without `expected`, it may be a bundle or a catalog.
+    pub async fn load(
+        &self,
+        global: &Global,
+        expected: Option<Content>,
+    ) -> Result<(Content, Files)> {
+        if let Some(reference) = self.image()? {
+            let client = global.registry()?;
+            let image = client.image(&reference).await?;
+            let content = expected.unwrap_or_else(|| image.content());
+            return Ok((content, client.files(&image, content).await?));
+        }
+        let path = Path::new(&self.0);
+        let content = expected.unwrap_or(if bundle::is_directory(path) {
+            Content::Bundle
+        } else {
+            Content::Catalog
+        });
+        let files = match content {
+            Content::Bundle => bundle::read_directory(path)?,
+            Content::Catalog if path.is_dir() => catalog::read::directory(path)?,
+            Content::Catalog => [(
+                path.file_name().unwrap_or_default().display().to_string(),
+                console::read_input(path)?,
+            )]
+            .into(),
+        };
+        Ok((content, files))
+    }
+
+    pub async fn bundle(&self, global: &Global) -> Result<(Bundle, Files)> {
+        let (_, files) = self.load(global, Some(Content::Bundle)).await?;
+        Ok((self.parse_bundle(&files)?, files))
+    }
+
+    pub fn parse_bundle(&self, files: &Files) -> Result<Bundle> {
+        Bundle::parse(files).with_context(|| self.to_string())
+    }
+
+    pub async fn catalog(&self, global: &Global) -> Result<Files> {
+        Ok(self.load(global, Some(Content::Catalog)).await?.1)
+    }
+
+    pub async fn index(&self, global: &Global) -> Result<Index> {
+        match Index::of(&self.catalog(global).await?) {
+            (_, problems) if !problems.is_empty() => bail!(
+                "{self}: {}; `oplift validate` lists every fault",
+                problems[0]
+            ),
+            (index, _) => Ok(index),
+        }
+    }
+}
+
+impl FromStr for Source {
+    type Err = Infallible;
+
+    fn from_str(text: &str) -> Result<Self, Infallible> {
+        Ok(Self(text.into()))
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}

@@ -1,0 +1,137 @@
+//! `oplift status`.
+
+use anyhow::Result;
+
+use super::{
+    Global,
+    console::{self, Output, or_dash},
+    options::{self, object_name},
+};
+use crate::api::{
+    Subscription,
+    conditions::{self, READY, RECONCILING, STALLED},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A Subscription to show in detail. Without one, all are listed
+    #[arg(value_parser = object_name)]
+    name: Option<String>,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Args {
+    pub async fn run(self, global: &Global) -> Result<()> {
+        let cluster = global.cluster().await?;
+        if let Some(name) = &self.name {
+            let subscription = for_display(options::subscription(&cluster, name).await?);
+            return self.output.print(&subscription, || details(&subscription));
+        }
+        let all: Vec<Subscription> = cluster
+            .subscriptions()
+            .await?
+            .into_iter()
+            .map(for_display)
+            .collect();
+        self.output.print(&all, || {
+            console::headed_table(
+                [
+                    "NAME",
+                    "PACKAGE",
+                    "INSTALLED",
+                    "AVAILABLE",
+                    "READY",
+                    "STATUS",
+                ],
+                all.iter().map(row),
+            )
+        })
+    }
+}
+
+pub fn for_display(mut subscription: Subscription) -> Subscription {
+    subscription.metadata.managed_fields = None;
+    subscription
+}
+
+fn row(subscription: &Subscription) -> [String; 6] {
+    let status = subscription.status.clone().unwrap_or_default();
+    let ready = conditions::find(&status.conditions, READY).filter(|_| subscription.is_observed());
+    [
+        subscription.name().into(),
+        subscription.package().into(),
+        or_dash(status.installed.map(|release| release.version)),
+        or_dash(status.available),
+        ready.map_or("Unknown", |ready| &ready.status).into(),
+        ready
+            .map_or("WaitingForController", |ready| &ready.reason)
+            .into(),
+    ]
+}
+
+fn details(subscription: &Subscription) -> String {
+    let (spec, status) = (
+        &subscription.spec,
+        subscription.status.clone().unwrap_or_default(),
+    );
+    let facts = [
+        ("Subscription", Some(subscription.name().into())),
+        ("Package", Some(subscription.package().into())),
+        ("Channel", spec.channel.clone()),
+        ("Version range", spec.version.clone()),
+        (
+            "Installed",
+            Some(or_dash(
+                status.installed.as_ref().map(|release| &release.version),
+            )),
+        ),
+        (
+            "Moving to",
+            status
+                .target
+                .as_ref()
+                .map(|target| target.release.version.to_string()),
+        ),
+        (
+            "Available",
+            status.available.as_ref().map(ToString::to_string),
+        ),
+        (
+            "Catalog",
+            status.current().map(|release| release.catalog.clone()),
+        ),
+        (
+            "Namespace",
+            status.current().map(|release| release.namespace.clone()),
+        ),
+        (
+            "Image",
+            status
+                .current()
+                .map(|release| format!("{}@{}", release.repository, release.digest)),
+        ),
+        ("Objects", Some(status.inventory.len().to_string())),
+        ("Last plan", status.plan.clone()),
+        ("On delete", Some(format!("{:?}", spec.uninstall_policy()))),
+        (
+            "Note",
+            (!subscription.is_observed())
+                .then(|| "the controller has not yet acted on the current spec".into()),
+        ),
+    ];
+    let facts = facts
+        .into_iter()
+        .filter_map(|(label, value)| Some([format!("{label}:"), value?]));
+    // These two repeat what Ready says.
+    let shown = status
+        .conditions
+        .iter()
+        .filter(|condition| ![RECONCILING, STALLED].contains(&condition.type_.as_str()));
+    let rows = shown.map(|c| [&c.type_, &c.status, &c.reason, &c.message].map(String::clone));
+    format!(
+        "{}\n{}",
+        console::table(facts),
+        console::headed_table(["CONDITION", "STATUS", "REASON", "MESSAGE"], rows)
+    )
+}

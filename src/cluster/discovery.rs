@@ -1,0 +1,154 @@
+//! What the cluster serves. One API version is asked at a time, so that a broken aggregated API
+//! troubles only those who need it.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use serde_json::Value;
+
+use super::{Cluster, Collection, Error, Route};
+use crate::{
+    object::{
+        ObjectId,
+        json::{items, strings, text},
+        kinds::Kind,
+    },
+    property::Gvk,
+    resolve::Platform,
+    sync::lock,
+};
+
+impl Cluster {
+    /// The collection of a kind, if it is served. Only a miss asks the server again.
+    pub async fn collection(
+        &self,
+        api_version: &str,
+        kind: &str,
+    ) -> Result<Option<Collection>, Error> {
+        let find = |served: &[Collection]| {
+            served
+                .iter()
+                .find(|collection| collection.kind == kind)
+                .cloned()
+        };
+        let known = lock(&self.discovered)
+            .get(api_version)
+            .and_then(|served| find(served));
+        match known {
+            Some(collection) => Ok(Some(collection)),
+            None => Ok(find(&self.discover(api_version).await?)),
+        }
+    }
+
+    /// The route to an object, if its kind is served.
+    pub async fn route(&self, id: &ObjectId) -> Result<Option<Route>, Error> {
+        let collection = self.collection(&id.api_version, &id.kind).await?;
+        Ok(collection.map(|collection| collection.route_to(id)))
+    }
+
+    pub(super) async fn builtin(&self, kind: Kind) -> Result<Collection, Error> {
+        self.collection(kind.api_version, kind.name)
+            .await?
+            .ok_or_else(|| not_served(kind.api_version, kind.name))
+    }
+
+    pub(super) async fn discover(&self, api_version: &str) -> Result<Arc<[Collection]>, Error> {
+        let list: Value = self
+            .get(&Route::api_version(api_version))
+            .await?
+            .unwrap_or_default();
+        let resources = items(&list["resources"])
+            .iter()
+            .filter(|resource| !text(&resource["name"]).contains('/'));
+        let served: Arc<[Collection]> = resources
+            .map(|resource| Collection {
+                api_version: api_version.into(),
+                kind: text(&resource["kind"]).into(),
+                plural: text(&resource["name"]).into(),
+                namespaced: resource["namespaced"] == true,
+                holds_objects: ["list", "delete"]
+                    .iter()
+                    .all(|verb| strings(&resource["verbs"]).any(|has| has == *verb)),
+            })
+            .collect();
+        lock(&self.discovered).insert(api_version.into(), served.clone());
+        Ok(served)
+    }
+
+    pub(super) fn forget(&self, api_version: &str) {
+        lock(&self.discovered).remove(api_version);
+    }
+
+    pub fn forget_group(&self, group: &str) {
+        lock(&self.discovered)
+            .retain(|api_version, _| crate::object::kinds::group_of(api_version) != group);
+    }
+
+    /// Every kind that holds objects, once, and the API versions that did not answer.
+    pub(super) async fn all_collections(&self) -> Result<(Vec<Collection>, Vec<String>), Error> {
+        let groups: Value = self
+            .get(&Route::raw("/apis", "the list of APIs"))
+            .await?
+            .unwrap_or_default();
+        // A group lists its preferred version first, and a kind may be in a later one only.
+        let versions = items(&groups["groups"])
+            .iter()
+            .flat_map(|group| items(&group["versions"]));
+        let versions: Vec<&str> = versions
+            .map(|version| text(&version["groupVersion"]))
+            .chain(["v1"])
+            .collect();
+        let answers =
+            futures::future::join_all(versions.iter().map(|version| self.discover(version))).await;
+        let (mut collections, mut silent, mut seen) = (Vec::new(), Vec::new(), BTreeSet::new());
+        for (version, answer) in versions.into_iter().zip(answers) {
+            let group = crate::object::kinds::group_of(version);
+            match answer {
+                Ok(served) => collections.extend(
+                    served
+                        .iter()
+                        .filter(|c| c.holds_objects && seen.insert((group, c.kind.clone())))
+                        .cloned(),
+                ),
+                Err(error) if error.is_unreachable() => return Err(error),
+                Err(_) => silent.push(version.to_owned()),
+            }
+        }
+        Ok((collections, silent))
+    }
+
+    /// The cluster's version, and which of these APIs it lacks.
+    pub async fn platform(&self, apis: BTreeSet<Gvk>) -> Result<Platform, Error> {
+        let subject = "the version of Kubernetes";
+        let info: Value = self
+            .get(&Route::raw("/version", subject))
+            .await?
+            .unwrap_or_default();
+        let kubernetes =
+            Platform::version_of(text(&info["gitVersion"])).ok_or_else(|| Error::Malformed {
+                action: format!("read {subject}"),
+                cause: info["gitVersion"].to_string(),
+            })?;
+        let mut absent_apis = BTreeSet::new();
+        for api in apis {
+            if self
+                .collection(&api.api_version(), &api.kind)
+                .await?
+                .is_none()
+            {
+                absent_apis.insert(api);
+            }
+        }
+        Ok(Platform {
+            kubernetes,
+            absent_apis,
+        })
+    }
+}
+
+pub(super) fn not_served(api_version: &str, kind: &str) -> Error {
+    Error::Refused {
+        action: format!("use {kind} ({api_version})"),
+        code: 404,
+        message: "the cluster does not serve it".into(),
+    }
+}

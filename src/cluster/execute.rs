@@ -1,0 +1,102 @@
+//! The one executor. It runs a plan's steps until one has to wait, and never waits for long: the
+//! caller plans again when something has changed.
+
+use super::{Apply, Cluster, Error, discovery::not_served, observe::gather};
+use crate::{
+    api::Finding,
+    object::Object,
+    plan::{Doomed, Plan, Step},
+};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Progress {
+    /// With what was noticed on the way.
+    Done(Vec<Finding>),
+    Waiting(String),
+    /// Waiting for something that only the running operator can do.
+    WaitingForOperator(String),
+    /// The guard forbade a destructive step.
+    Abandoned,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Guard {
+    None,
+    /// Deleting oplift's CRD deletes every Subscription, and that must not uninstall anything.
+    OwnCrdStays,
+}
+
+impl Progress {
+    /// What is waited for, unless the plan has run.
+    pub fn pending(self) -> Option<String> {
+        match self {
+            Self::Waiting(what) | Self::WaitingForOperator(what) => Some(what),
+            Self::Done(_) | Self::Abandoned => None,
+        }
+    }
+}
+
+impl Cluster {
+    pub async fn execute(&self, plan: &Plan, guard: Guard) -> Result<Progress, Error> {
+        let mut findings = Vec::new();
+        for step in &plan.steps {
+            if guard == Guard::OwnCrdStays
+                && step.is_destructive()
+                && self.is_own_crd_going().await?
+            {
+                return Ok(Progress::Abandoned);
+            }
+            let waiting = match step {
+                Step::Create(object) => self.write(object, Apply::Create).await.map(|()| None),
+                Step::Update(object) => self.write(object, Apply::Update).await.map(|()| None),
+                Step::AwaitServed(crds) => self.await_served(crds).await,
+                Step::AwaitReady(ids) => self.unready(ids).await,
+                Step::AwaitConversion(crd) => self.unconverted(crd).await,
+                Step::Delete(doomed) => self.delete_all(doomed).await.map(|()| None),
+                Step::AwaitFinalizers(doomed) | Step::AwaitGone(doomed) => {
+                    self.await_gone(doomed).await
+                }
+                Step::AwaitPodsGone(workloads) => self.await_pods_gone(workloads).await,
+                Step::Disown { object, owners } => self.disown(object, owners).await.map(|()| None),
+                Step::EndConversion(crd) => self.end_conversion(crd).await.map(|()| None),
+                Step::SweepWebhooks(footprint) => {
+                    self.sweep_webhooks(footprint).await.map(|()| None)
+                }
+                Step::DeleteCrd(crd, doomed) => self.delete_crd(crd, doomed).await,
+                Step::DeleteNamespace(id) => self.delete_namespace(id, &mut findings).await,
+            };
+            match (waiting?, step) {
+                (Some(why), Step::AwaitFinalizers(_)) => {
+                    return Ok(Progress::WaitingForOperator(why));
+                }
+                (Some(why), _) => return Ok(Progress::Waiting(why)),
+                (None, _) => {}
+            }
+        }
+        Ok(Progress::Done(findings))
+    }
+
+    async fn write(&self, object: &Object, mode: Apply) -> Result<(), Error> {
+        let id = object.id();
+        let route = self
+            .route(id)
+            .await?
+            .ok_or_else(|| not_served(&id.api_version, &id.kind))?;
+        self.apply(route, object.body(), mode).await
+    }
+
+    pub(super) async fn delete_all(&self, doomed: &[Doomed]) -> Result<(), Error> {
+        let deletes: Vec<_> = doomed
+            .iter()
+            .map(|doomed| self.delete_one(doomed))
+            .collect();
+        gather(deletes).await.map(drop)
+    }
+
+    async fn delete_one(&self, Doomed { id, uid }: &Doomed) -> Result<(), Error> {
+        match self.route(id).await? {
+            Some(route) => self.delete(&route, uid.as_deref()).await,
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! The Kubernetes API: observing what a plan needs to know, and carrying out its steps.
+
+mod check;
+mod discovery;
+mod error;
+mod execute;
+mod namespace;
+mod observe;
+mod own;
+mod removal;
+mod request;
+mod waits;
+
+use std::{
+    collections::HashMap,
+    path::PathBuf,
+    sync::{Arc, Mutex},
+};
+
+use kube::{
+    Config,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+
+pub use self::{
+    error::{Error, found},
+    execute::{Guard, Progress},
+    request::{Apply, Collection, Route},
+};
+use crate::text;
+
+/// A connection to one cluster. Clones share it.
+#[derive(Clone)]
+pub struct Cluster {
+    client: kube::Client,
+    server: Arc<str>,
+    /// What each API version served when it was last asked.
+    discovered: Arc<Mutex<HashMap<String, Arc<[Collection]>>>>,
+}
+
+/// Which cluster, chosen as kubectl chooses.
+#[derive(Debug, Clone, Default, clap::Args)]
+pub struct Connection {
+    /// The kubeconfig file to use, instead of those in KUBECONFIG or ~/.kube/config
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+
+    /// The kubeconfig context to use, instead of the current one
+    #[arg(long, global = true, value_name = "NAME")]
+    context: Option<String>,
+}
+
+impl Cluster {
+    pub async fn connect(connection: &Connection) -> Result<Self, Error> {
+        let options = KubeConfigOptions {
+            context: connection.context.clone(),
+            ..KubeConfigOptions::default()
+        };
+        let loaded = match &connection.kubeconfig {
+            Some(path) => Kubeconfig::read_from(path),
+            None => Kubeconfig::read(),
+        };
+        // A pod's own identity stands in only for a kubeconfig that nobody named.
+        let is_named = connection.kubeconfig.is_some()
+            || connection.context.is_some()
+            || std::env::var_os("KUBECONFIG").is_some();
+        let mut config = match loaded {
+            Ok(kubeconfig) => Config::from_custom_kubeconfig(kubeconfig, &options)
+                .await
+                .map_err(Error::from)?,
+            Err(error) if is_named => return Err(error.into()),
+            Err(error) => Config::incluster().map_err(|_| error)?,
+        };
+        // kube would also retry a 503, which a broken aggregated API answers for good.
+        config.default_retry = false;
+        let server = config.cluster_url.authority().map_or("", |authority| {
+            authority.as_str().rsplit('@').next().unwrap_or_default()
+        });
+        Ok(Self {
+            server: server.into(),
+            client: config
+                .try_into()
+                .map_err(|error| Error::Config(text::root_cause(&error)))?,
+            discovered: Arc::default(),
+        })
+    }
+
+    /// For watches, which kube's runtime keeps alive.
+    pub fn client(&self) -> kube::Client {
+        self.client.clone()
+    }
+}

@@ -1,0 +1,39 @@
+//! Reading oplift's own kinds.
+
+use super::{Cluster, Error, Route, found};
+use crate::{
+    api::{self, Catalog, InstallPlan, Subscription, marks},
+    object::kinds,
+};
+
+impl Cluster {
+    pub async fn catalogs(&self) -> Result<Vec<Catalog>, Error> {
+        found(self.list(&Route::all(api::CATALOG, None)).await)?.ok_or(Error::NoOplift)
+    }
+
+    pub async fn subscriptions(&self) -> Result<Vec<Subscription>, Error> {
+        found(self.list(&Route::all(api::SUBSCRIPTION, None)).await)?.ok_or(Error::NoOplift)
+    }
+
+    pub async fn subscription(&self, name: &str) -> Result<Option<Subscription>, Error> {
+        self.get(&Route::one(api::SUBSCRIPTION, None, name)).await
+    }
+
+    /// A Subscription's plans, from the oldest to the newest.
+    pub async fn install_plans(&self, subscription: &str) -> Result<Vec<InstallPlan>, Error> {
+        let route = Route::all(api::INSTALL_PLAN, None).labelled(marks::SUBSCRIPTION, subscription);
+        let mut plans: Vec<InstallPlan> = found(self.list(&route).await)?.unwrap_or_default();
+        plans.sort_by_key(InstallPlan::number);
+        Ok(plans)
+    }
+
+    pub async fn is_own_crd_going(&self) -> Result<bool, Error> {
+        let name = format!(
+            "{}.{}",
+            api::SUBSCRIPTION.plural,
+            kinds::group_of(api::SUBSCRIPTION.api_version)
+        );
+        let crd = self.metadata(&Route::one(kinds::CRD, None, &name)).await?;
+        Ok(crd.is_none_or(|crd| crd.deletion_timestamp.is_some()))
+    }
+}

@@ -1,0 +1,96 @@
+//! The steps that only an uninstall has.
+
+use std::collections::BTreeSet;
+
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use super::{Cluster, Collection, Error, Route, error::found, waits::Waiting};
+use crate::{
+    object::{
+        Crd, ObjectId,
+        json::{Edit, text},
+        kinds,
+    },
+    plan::{Doomed, uninstall::Footprint},
+};
+
+impl Cluster {
+    pub(super) async fn delete_crd(&self, crd: &Crd, doomed: &Doomed) -> Waiting {
+        if let Some(latecomer) = self.resources(crd).await?.keys().next() {
+            return Ok(Some(format!(
+                "{latecomer} has appeared, so its CRD stays for now"
+            )));
+        }
+        self.delete_all(std::slice::from_ref(doomed))
+            .await
+            .map(|()| None)
+    }
+
+    pub(super) async fn sweep_webhooks(&self, footprint: &Footprint) -> Result<(), Error> {
+        for kind in [kinds::MUTATING_WEBHOOKS, kinds::VALIDATING_WEBHOOKS] {
+            for configuration in self.list::<Value>(&Route::all(kind, None)).await? {
+                let metadata = &configuration["metadata"];
+                let name = text(&metadata["name"]);
+                if footprint.covers(&ObjectId::of(kind, None, name), &configuration) {
+                    self.delete(&Route::one(kind, None, name), metadata["uid"].as_str())
+                        .await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn disown(
+        &self,
+        id: &ObjectId,
+        owners: &BTreeSet<String>,
+    ) -> Result<(), Error> {
+        let Some(route) = self.route(id).await? else {
+            return Ok(());
+        };
+        let Some(live) = self.metadata(&route).await? else {
+            return Ok(());
+        };
+        let kept: Vec<_> = live
+            .owner_references
+            .into_iter()
+            .flatten()
+            .filter(|owner| !owners.contains(&owner.uid))
+            .collect();
+        let patch = json!({"metadata": {"resourceVersion": live.resource_version, "ownerReferences": kept}});
+        found(self.patch::<IgnoredAny>(&route, &patch).await).map(drop)
+    }
+
+    /// Without the webhook the server would only relabel other versions, which corrupts them. So
+    /// every resource is rewritten while it still answers, and no other version is served after.
+    pub(super) async fn end_conversion(&self, crd: &Crd) -> Result<(), Error> {
+        let (Some(storage), Some(readable)) = (&crd.storage, crd.readable_version()) else {
+            return Ok(());
+        };
+        let route = Route::one(kinds::CRD, None, &crd.name);
+        if crd.stored.iter().any(|version| version != storage) {
+            let collection = Collection::of_crd(crd, readable);
+            for id in self.resources(crd).await?.keys() {
+                // An empty patch is stored if the encoding differs.
+                found(
+                    self.patch::<IgnoredAny>(&collection.route_to(id), &json!({}))
+                        .await,
+                )?;
+            }
+            self.patch::<IgnoredAny>(
+                &route.clone().status(),
+                &json!({"status": {"storedVersions": [storage]}}),
+            )
+            .await?;
+        }
+        let Some(mut live) = self.get::<Value>(&route).await? else {
+            return Ok(());
+        };
+        live.set(&["spec", "conversion"], json!({"strategy": "None"}));
+        for version in live.each(&["spec", "versions", "*"]) {
+            version.set(&["served"], version["name"] == **storage);
+        }
+        self.replace::<IgnoredAny>(&route, &live).await.map(drop)
+    }
+}

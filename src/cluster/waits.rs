@@ -1,0 +1,221 @@
+//! The steps that wait. Each answers `None` to go on, or says what it is waiting for.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::{Cluster, Collection, Error, Route, observe::identity_only};
+use crate::{
+    object::{
+        Class, Crd, ObjectId,
+        json::{items, text},
+        kinds,
+    },
+    plan::{
+        Doomed,
+        rollout::{self, Rollout},
+    },
+    text::some_of,
+};
+
+pub type Waiting = Result<Option<String>, Error>;
+
+/// How long a pass lingers over what usually takes a moment, before it reports that it waits.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// Pauses that grow until the patience is used up.
+pub(super) struct Linger {
+    began: Instant,
+}
+
+impl Linger {
+    pub fn new() -> Self {
+        Self {
+            began: Instant::now(),
+        }
+    }
+
+    /// Whether to look again.
+    pub async fn again(&self) -> bool {
+        let elapsed = self.began.elapsed();
+        if elapsed < PATIENCE {
+            tokio::time::sleep((elapsed / 2).max(Duration::from_millis(20))).await;
+        }
+        elapsed < PATIENCE
+    }
+}
+
+impl Cluster {
+    /// A CRD appears in discovery only once it is established.
+    pub async fn await_served(&self, crds: &[Crd]) -> Waiting {
+        let wanted: Vec<(&Crd, String)> = crds
+            .iter()
+            .flat_map(|crd| {
+                crd.served
+                    .iter()
+                    .map(move |v| (crd, format!("{}/{v}", crd.group)))
+            })
+            .collect();
+        for (_, api_version) in &wanted {
+            self.forget(api_version);
+        }
+        let linger = Linger::new();
+        for (crd, api_version) in &wanted {
+            while self.collection(api_version, &crd.kind).await?.is_none() {
+                if !linger.again().await {
+                    let live = self.body(&crd.id()).await?.unwrap_or_default();
+                    let refusal = items(&live["status"]["conditions"])
+                        .iter()
+                        .find(|c| c["status"] == "False");
+                    let cause =
+                        refusal.map(|condition| format!(": {}", text(&condition["message"])));
+                    return Ok(Some(format!(
+                        "waiting for {} to be served{}",
+                        crd.id(),
+                        cause.unwrap_or_default()
+                    )));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// A watch on these objects brings the next pass, so this looks only once.
+    pub async fn unready(&self, ids: &[ObjectId]) -> Waiting {
+        for id in ids {
+            let Some(body) = self.body(id).await? else {
+                return Ok(Some(format!("waiting for {id}: it does not exist")));
+            };
+            if let Some(pending) = Rollout::of(&body).pending {
+                let trouble = self
+                    .pod_trouble(id, &body)
+                    .await?
+                    .map(|trouble| format!(" ({trouble})"));
+                return Ok(Some(format!(
+                    "waiting for {id}: {pending}{}",
+                    trouble.unwrap_or_default()
+                )));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn pod_trouble(&self, id: &ObjectId, workload: &Value) -> Result<Option<String>, Error> {
+        let Some(labels) = workload["spec"]["selector"]["matchLabels"].as_object() else {
+            return Ok(rollout::pod_trouble(workload));
+        };
+        let selector: Vec<String> = labels
+            .iter()
+            .map(|(key, value)| format!("{key}={}", text(value)))
+            .collect();
+        let route = Route::all(kinds::POD, id.namespace.as_deref())
+            .with("labelSelector", selector.join(","));
+        Ok(self
+            .list::<Value>(&route)
+            .await?
+            .iter()
+            .find_map(rollout::pod_trouble))
+    }
+
+    pub(super) async fn unconverted(&self, crd: &Crd) -> Waiting {
+        let Some(version) = crd.readable_version() else {
+            return Ok(None);
+        };
+        match self
+            .get::<serde::de::IgnoredAny>(
+                &Collection::of_crd(crd, version)
+                    .route(None)
+                    .with("limit", 1),
+            )
+            .await
+        {
+            Err(Error::Refused { message, .. }) => Ok(Some(format!(
+                "waiting for the conversion webhook of {}: {message}",
+                crd.id()
+            ))),
+            other => other.map(|_| None),
+        }
+    }
+
+    pub(super) async fn await_gone(&self, doomed: &[Doomed]) -> Waiting {
+        let linger = Linger::new();
+        for Doomed { id, uid } in doomed {
+            let Some(route) = self.route(id).await? else {
+                continue;
+            };
+            while let Some(live) = self.metadata(&route).await?.filter(|live| live.uid == *uid) {
+                if !linger.again().await {
+                    return Ok(Some(held(id, &live)));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// A pod that is still shutting down could make again what is deleted next.
+    pub(super) async fn await_pods_gone(&self, workloads: &[ObjectId]) -> Waiting {
+        let pods = self.builtin(kinds::POD).await?;
+        let linger = Linger::new();
+        for namespace in workloads
+            .iter()
+            .map(|id| id.namespace.as_deref())
+            .collect::<BTreeSet<_>>()
+        {
+            loop {
+                let live = self
+                    .list_metadata(&pods, &pods.route(namespace), identity_only)
+                    .await?;
+                let Some((pod, _)) = live
+                    .iter()
+                    .find(|(_, pod)| workloads.iter().any(|workload| runs(workload, pod)))
+                else {
+                    break;
+                };
+                if !linger.again().await {
+                    return Ok(Some(format!("waiting for {pod} to stop")));
+                }
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// Goes by names, since the workload is gone: a ReplicaSet's is its Deployment's and a hash.
+fn runs(workload: &ObjectId, pod: &ObjectMeta) -> bool {
+    let is_workload = |kind: &str, name: &str| match kind {
+        "ReplicaSet" => {
+            workload.is(kinds::DEPLOYMENT)
+                && name
+                    .rsplit_once('-')
+                    .is_some_and(|(stem, _)| stem == workload.name)
+        }
+        _ => kind == workload.kind && name == workload.name,
+    };
+    pod.namespace == workload.namespace
+        && pod
+            .owner_references
+            .iter()
+            .flatten()
+            .any(|owner| is_workload(&owner.kind, &owner.name))
+}
+
+fn held(id: &ObjectId, live: &ObjectMeta) -> String {
+    let finalizers = live.finalizers.as_deref().unwrap_or_default();
+    if finalizers.is_empty() || id.class() == Class::Crd {
+        return format!("waiting for {id} to be gone");
+    }
+    let namespace = id
+        .namespace
+        .as_ref()
+        .map(|name| format!(" -n {name}"))
+        .unwrap_or_default();
+    let resource = format!("{}.{}", id.kind.to_lowercase(), id.group());
+    format!(
+        "waiting for {id}, held by the finalizer {}; if that is stuck and its cleanup can be skipped, remove it with `kubectl edit {} {}{namespace}`",
+        some_of(finalizers),
+        resource.trim_end_matches('.'),
+        id.name
+    )
+}

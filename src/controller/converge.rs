@@ -1,0 +1,375 @@
+//! Bringing an operator to the version and the state that its Subscription asks for.
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use tokio::time::Instant;
+
+use super::{
+    events::Tone,
+    report::{Outlook, Report},
+    subscription::Pass,
+};
+use crate::{
+    api::{
+        Phase, Reason, Release, Target,
+        conditions::{self, Explanation, Health},
+    },
+    cluster::{Guard, Progress},
+    object::{Class, Object, ObjectId},
+    pipeline::{Choice, Error, Move, Prepared},
+    plan::install::Occasion,
+    resolve::Wish,
+    text,
+};
+
+impl Pass<'_> {
+    /// Goes hop by hop for as long as nothing has to be waited for, so that `Ready` is never true
+    /// at a version that is only on the way.
+    pub async fn converge(&mut self) -> Result<Report, Error> {
+        self.check_package_is_free().await?;
+        self.recover().await?;
+        if self.subscription.spec.suspend == Some(true) {
+            return self.suspended().await;
+        }
+        loop {
+            let choice = refusal(
+                self.context
+                    .pipeline
+                    .choose(&self.subscription, &self.status)
+                    .await,
+            )?;
+            let begun = match &choice {
+                Ok(choice) => refusal(self.begin(choice).await)?,
+                Err(why) => Err(why.clone()),
+            };
+            let (begun, obstacle) =
+                begun.map_or_else(|why| (None, Some(why)), |begun| (begun, None));
+            let mut report = match (
+                self.status.target.clone(),
+                self.status.installed.clone(),
+                &obstacle,
+            ) {
+                (Some(target), ..) => match self.advance(&target, begun).await? {
+                    Some(report) => report,
+                    None => continue,
+                },
+                (None, Some(installed), _) => {
+                    self.maintain(installed, choice.as_ref().ok(), obstacle.as_ref())
+                        .await?
+                }
+                (None, None, Some(why)) => return Err(why.clone().into()),
+                (None, None, None) => {
+                    return Err(Reason::UnknownVersion
+                        .because("the channel has nothing to install")
+                        .into());
+                }
+            };
+            if self.status.installed.is_some() {
+                report.outlook = outlook(choice.as_ref(), obstacle, self.status.target.as_ref());
+            }
+            report.deprecations = choice.map(|choice| choice.deprecations).unwrap_or_default();
+            return Ok(report);
+        }
+    }
+
+    /// Checks the chosen move and puts it on record. Nothing of the operator is written yet.
+    async fn begin(&mut self, choice: &Choice) -> Result<Option<Prepared>, Error> {
+        let pipeline = &self.context.pipeline;
+        let release = match (&choice.next, &self.status.installed) {
+            (Move::Begin(listing), _) => {
+                pipeline
+                    .release(&self.subscription, &self.status, &choice.catalog, listing)
+                    .await?
+            }
+            (Move::GoBack, Some(installed)) => installed.clone(),
+            _ => return Ok(None),
+        };
+        match (&self.status.target, &self.status.installed) {
+            (Some(target), _) if target.release == release => return Ok(None),
+            (None, Some(installed)) => pipeline
+                .operator_objection(installed)
+                .await?
+                .map_or(Ok(()), Err)?,
+            _ => {}
+        }
+        let prepared = pipeline
+            .prepare(&self.subscription, &self.status, &release, Occasion::Begin)
+            .await?;
+        if let Some(block) = prepared.block(&release) {
+            self.record_plan(&release, &prepared.plan, Phase::Blocked)
+                .await?;
+            return Err(block.into());
+        }
+        let _claiming = self.context.claiming.lock().await;
+        self.claim(&prepared.plan.inventory).await?;
+        self.set_phase(Phase::Superseded).await?;
+        self.record_plan(&release, &prepared.plan, Phase::Running)
+            .await?;
+        let why = self.moving_to(&release);
+        self.status.inventory.clone_from(&prepared.plan.inventory);
+        self.status.target = Some(Target {
+            release,
+            started_at: Time(Timestamp::now()),
+        });
+        self.publish(&Report::of(Health::Reconciling(why.clone())))
+            .await?;
+        self.announce(Tone::Normal, &why).await;
+        Ok(Some(prepared))
+    }
+
+    /// Carries on with the move under way. `None` means that it is complete.
+    async fn advance(
+        &mut self,
+        target: &Target,
+        begun: Option<Prepared>,
+    ) -> Result<Option<Report>, Error> {
+        let release = &target.release;
+        let moving = self.moving_to(release);
+        let attempt = async {
+            let prepared = match begun {
+                Some(prepared) => prepared,
+                None => self.prepare(release, Occasion::Resume).await?,
+            };
+            Ok(self.cluster().execute(&prepared.plan, Guard::None).await?)
+        };
+        let health = match refusal(attempt.await)?.map(Progress::pending) {
+            Ok(None) => {
+                self.set_phase(Phase::Complete).await?;
+                (self.status.installed, self.status.target) = (Some(release.clone()), None);
+                self.store_status().await?;
+                self.announce(
+                    Tone::Normal,
+                    &installed(self.subscription.package(), release),
+                )
+                .await;
+                return Ok(None);
+            }
+            Ok(Some(waiting)) => {
+                Health::Reconciling(moving.reason.because(format!("{moving}: {waiting}")))
+            }
+            Err(why) => Health::of_fault(why),
+        };
+        if !self.is_overdue(target.started_at.0) {
+            return Ok(Some(Report::of(health)));
+        }
+        self.set_phase(Phase::Failed).await?;
+        let way_out = match &self.status.installed {
+            Some(installed) => format!(
+                "publish a later version, or go back by setting spec.version to {}",
+                installed.version
+            ),
+            None => "or choose another version".into(),
+        };
+        let message = format!(
+            "not healthy after {}: {}. Fix the cause, {way_out}",
+            self.subscription.spec.timeout(),
+            health.why()
+        );
+        Ok(Some(Report::of(Health::Stalled(
+            Reason::TimedOut.because(message),
+        ))))
+    }
+
+    /// Repairs the installed release, and judges whether it is what the spec asks for.
+    async fn maintain(
+        &mut self,
+        mut release: Release,
+        choice: Option<&Choice>,
+        obstacle: Option<&Explanation>,
+    ) -> Result<Report, Error> {
+        if let Some(choice) = choice {
+            release.catalog.clone_from(&choice.catalog);
+            self.status.installed = Some(release.clone());
+        }
+        let mut report = Report::of(Health::Ready(installed(
+            self.subscription.package(),
+            &release,
+        )));
+        let pending = match refusal(self.prepare(&release, Occasion::Repair).await)? {
+            Ok(prepared) => {
+                let progress = self.cluster().execute(&prepared.plan, Guard::None).await?;
+                let mut repaired: Vec<&ObjectId> = prepared.plan.writes().map(Object::id).collect();
+                repaired.dedup();
+                if !repaired.is_empty() {
+                    let message = format!(
+                        "applied {}, to match the bundle and the spec",
+                        text::some_of(repaired)
+                    );
+                    self.announce(Tone::Normal, &Reason::Repaired.because(message))
+                        .await;
+                    report.rest = self
+                        .context
+                        .pace
+                        .after_repair(self.subscription.name(), Instant::now());
+                }
+                report.skipped = prepared.skipped;
+                progress.pending()
+            }
+            // Without its bundle an operator cannot be repaired, but it may well be running.
+            Err(why) if why.reason.is_about_source() && !self.has_new_spec() => {
+                report.health = Health::Ready(why.reason.because(format!(
+                    "{}; drift cannot be repaired for now: {why}",
+                    report.health.why()
+                )));
+                self.unready_workload()
+                    .await?
+                    .map(|waiting| format!("{waiting}; it cannot be repaired for now: {why}"))
+            }
+            Err(why) => return Ok(Report::of_fault(why)),
+        };
+        if let Some(why) = obstacle.filter(|why| !self.is_satisfied_by(&release, why)) {
+            report.health = Health::of_fault(why.clone());
+        } else if let Some(waiting) = pending {
+            report.health = self.unavailable(&waiting);
+        }
+        Ok(report)
+    }
+
+    /// Plans for a release that is on record already, and stores the inventory that the plan needs.
+    pub async fn prepare(
+        &mut self,
+        release: &Release,
+        occasion: Occasion,
+    ) -> Result<Prepared, Error> {
+        let prepared = self
+            .context
+            .pipeline
+            .prepare(&self.subscription, &self.status, release, occasion)
+            .await?;
+        if let Some(block) = prepared.block(release) {
+            return Err(block.into());
+        }
+        if !prepared.plan.inventory.is_subset(&self.status.inventory) || !self.holds_package() {
+            let _claiming = self.context.claiming.lock().await;
+            self.claim(&prepared.plan.inventory).await?;
+            self.status.inventory.clone_from(&prepared.plan.inventory);
+            self.store_status().await?;
+        }
+        self.status.inventory.clone_from(&prepared.plan.inventory);
+        Ok(prepared)
+    }
+
+    async fn suspended(&self) -> Result<Report, Error> {
+        let why = Reason::Suspended
+            .because("nothing is installed, upgraded or repaired until spec.suspend is removed");
+        let (Some(release), None) = (&self.status.installed, &self.status.target) else {
+            return Err(why.into());
+        };
+        let health = match self.unready_workload().await? {
+            Some(waiting) => Health::Stalled(why.reason.because(format!("{waiting}; {why}"))),
+            None => Health::Ready(why.reason.because(format!(
+                "{}; {why}",
+                installed(self.subscription.package(), release)
+            ))),
+        };
+        let outlook = match refusal(
+            self.context
+                .pipeline
+                .choose(&self.subscription, &self.status)
+                .await,
+        )? {
+            Ok(choice) => outlook(Ok(&choice), Some(why), None),
+            Err(unknown) => Outlook::Unknown(unknown),
+        };
+        Ok(Report {
+            outlook,
+            ..Report::of(health)
+        })
+    }
+
+    pub async fn unready_workload(&self) -> Result<Option<String>, Error> {
+        let workloads = self
+            .status
+            .inventory
+            .iter()
+            .filter(|id| id.class() == Class::Workload);
+        Ok(self
+            .cluster()
+            .unready(&workloads.cloned().collect::<Vec<_>>())
+            .await?)
+    }
+
+    fn unavailable(&self, waiting: &str) -> Health {
+        let ready = conditions::find(&self.status.conditions, conditions::READY);
+        let since = ready.filter(|ready| ready.status == "False" && !self.has_new_spec());
+        let why = Reason::Unavailable.because(waiting);
+        if since.is_some_and(|ready| self.is_overdue(ready.last_transition_time.0)) {
+            Health::Stalled(why)
+        } else {
+            Health::Reconciling(why)
+        }
+    }
+
+    /// Whether the installed release still answers the spec, although a move is hindered.
+    fn is_satisfied_by(&self, release: &Release, obstacle: &Explanation) -> bool {
+        let spec = &self.subscription.spec;
+        Wish::of(spec).is_ok_and(|wish| wish.allows(&release.version))
+            && spec
+                .catalog
+                .as_ref()
+                .is_none_or(|catalog| catalog.is_empty() || *catalog == release.catalog)
+            && obstacle.reason != Reason::UnknownChannel
+    }
+
+    /// Whether the spec has changed since the operator was last found to match it.
+    fn has_new_spec(&self) -> bool {
+        let ready = conditions::find(&self.status.conditions, conditions::READY);
+        ready
+            .is_some_and(|ready| ready.observed_generation != self.subscription.metadata.generation)
+    }
+
+    pub fn is_overdue(&self, since: Timestamp) -> bool {
+        Timestamp::now().duration_since(since).unsigned_abs()
+            > self.subscription.spec.timeout().duration()
+    }
+
+    fn moving_to(&self, release: &Release) -> Explanation {
+        match &self.status.installed {
+            None => Reason::Installing.because(format!("installing {}", release.version)),
+            Some(from) if from.version < release.version => Reason::Upgrading.because(format!(
+                "upgrading from {} to {}",
+                from.version, release.version
+            )),
+            Some(_) => Reason::Upgrading.because(format!("going back to {}", release.version)),
+        }
+    }
+}
+
+/// Sets apart what is reported from what ends the pass: a passing fault of the API server.
+pub fn refusal<T>(result: Result<T, Error>) -> Result<Result<T, Explanation>, Error> {
+    match result {
+        Err(Error::Cluster(error)) if error.is_passing() => Err(error.into()),
+        other => Ok(other.map_err(Explanation::from)),
+    }
+}
+
+fn installed(package: &str, release: &Release) -> Explanation {
+    Reason::Installed.because(format!(
+        "{package} {} is installed in {}",
+        release.version, release.namespace
+    ))
+}
+
+fn outlook(
+    choice: Result<&Choice, &Explanation>,
+    obstacle: Option<Explanation>,
+    target: Option<&Target>,
+) -> Outlook {
+    let choice = match choice {
+        Ok(choice) => choice,
+        Err(why) => return Outlook::Unknown(why.clone()),
+    };
+    let end = choice
+        .hops
+        .last()
+        .map(|hop| &hop.version)
+        .or(target.map(|target| &target.release.version));
+    match (end, &choice.held_back) {
+        (Some(end), _) => Outlook::Available(
+            end.clone(),
+            obstacle.unwrap_or_else(|| Reason::Upgrading.because(format!("on the way to {end}"))),
+        ),
+        (None, Some((version, why))) => Outlook::Available(version.clone(), why.clone()),
+        (None, None) => Outlook::UpToDate,
+    }
+}

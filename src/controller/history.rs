@@ -1,0 +1,127 @@
+//! InstallPlans: the record of a Subscription's moves. Nothing is ever decided from one.
+
+use kube::{Resource, ResourceExt};
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+use super::subscription::Pass;
+use crate::{
+    api::{self, InstallPlan, InstallPlanSpec, InstallPlanStatus, Phase, Release, marks},
+    cluster::{Error, Route, found},
+    plan::Plan,
+};
+
+const PLANS_KEPT: usize = 10;
+const STEPS_KEPT: usize = 200;
+const FINDINGS_KEPT: usize = 50;
+
+impl Pass<'_> {
+    /// Records a move. A repeated attempt at one that has not ended updates its record.
+    pub async fn record_plan(
+        &mut self,
+        release: &Release,
+        plan: &Plan,
+        phase: Phase,
+    ) -> Result<(), Error> {
+        let name = self.subscription.name().to_owned();
+        let spec = InstallPlanSpec {
+            subscription: name.clone(),
+            from: self.status.current().map(|from| from.version.clone()),
+            to: release.version.clone(),
+            digest: release.digest.clone(),
+        };
+        let status = InstallPlanStatus {
+            phase,
+            steps: plan.summary().into_iter().take(STEPS_KEPT).collect(),
+            findings: plan.findings.iter().take(FINDINGS_KEPT).cloned().collect(),
+        };
+        let plans = self.cluster().install_plans(&name).await?;
+        let is_open = |plan: &&InstallPlan| {
+            plan.status
+                .as_ref()
+                .is_none_or(|status| matches!(status.phase, Phase::Blocked | Phase::Running))
+        };
+        let record = if let Some(open) = plans
+            .last()
+            .filter(is_open)
+            .filter(|plan| plan.spec == spec)
+        {
+            open.clone()
+        } else {
+            for old in plans.iter().rev().skip(PLANS_KEPT - 1) {
+                self.delete_plan(old).await?;
+            }
+            let number = plans
+                .last()
+                .map_or(0, InstallPlan::number)
+                .saturating_add(1);
+            let mut record = InstallPlan::new(&format!("{name}-{number}"), spec);
+            record.labels_mut().insert(marks::SUBSCRIPTION.into(), name);
+            record
+                .owner_references_mut()
+                .extend(self.subscription.owner_ref(&()));
+            self.cluster()
+                .create(&Route::all(api::INSTALL_PLAN, None), &record)
+                .await?
+        };
+        if record.status.as_ref() != Some(&status) {
+            self.cluster()
+                .set_status(route(&record), &record.metadata, &status)
+                .await?;
+        }
+        self.status.plan = record.metadata.name;
+        Ok(())
+    }
+
+    /// Sets the phase of the move under way.
+    pub async fn set_phase(&self, phase: Phase) -> Result<(), Error> {
+        if self.status.target.is_none() {
+            return Ok(());
+        }
+        let is_under_way =
+            |now: Phase| matches!(now, Phase::Running | Phase::Failed) && now != phase;
+        for plan in self
+            .cluster()
+            .install_plans(self.subscription.name())
+            .await?
+        {
+            if plan
+                .status
+                .as_ref()
+                .is_some_and(|status| is_under_way(status.phase))
+            {
+                found(
+                    self.cluster()
+                        .patch::<IgnoredAny>(
+                            &route(&plan).status(),
+                            &json!({"status": {"phase": phase}}),
+                        )
+                        .await,
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Garbage collection would do this too, but later, and not where no controller manager runs.
+    pub async fn delete_plans(&self) -> Result<(), Error> {
+        for plan in self
+            .cluster()
+            .install_plans(self.subscription.name())
+            .await?
+        {
+            self.delete_plan(&plan).await?;
+        }
+        Ok(())
+    }
+
+    async fn delete_plan(&self, plan: &InstallPlan) -> Result<(), Error> {
+        self.cluster()
+            .delete(&route(plan), plan.metadata.uid.as_deref())
+            .await
+    }
+}
+
+fn route(plan: &InstallPlan) -> Route {
+    Route::one(api::INSTALL_PLAN, None, &plan.name_any())
+}

@@ -1,0 +1,153 @@
+//! Leader election on a Lease.
+//!
+//! Expiry is measured on this process's own clock, from when it last saw the Lease change, so
+//! clocks need not agree.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::{
+    api::coordination::v1::{Lease, LeaseSpec},
+    apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
+};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use crate::{
+    cluster::{Cluster, Error, Route},
+    digest::Digest,
+    object::kinds,
+};
+
+const NAME: &str = "oplift-leader";
+const TERM_SECONDS: u8 = 15;
+const TERM: Duration = Duration::from_secs(TERM_SECONDS as u64);
+/// A leader that cannot renew gives up this soon, well before another may take over.
+const GIVE_UP: Duration = Duration::from_secs(10);
+const RENEW_EVERY: Duration = Duration::from_secs(3);
+const RETRY: Duration = Duration::from_secs(1);
+
+pub struct Leadership {
+    cluster: Cluster,
+    namespace: String,
+    identity: String,
+}
+
+impl Leadership {
+    pub fn new(cluster: Cluster, namespace: &str) -> Self {
+        let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "oplift".into());
+        let unique = Digest::of(format!("{} {}", std::process::id(), Timestamp::now()));
+        Self {
+            cluster,
+            namespace: namespace.into(),
+            identity: format!("{host}_{}", unique.short()),
+        }
+    }
+
+    pub async fn acquire(&self) {
+        let mut last_change = (None, Instant::now());
+        loop {
+            let attempt = async {
+                let lease = self.read().await?;
+                let version = lease
+                    .as_ref()
+                    .and_then(|lease| lease.metadata.resource_version.clone());
+                if version != last_change.0 {
+                    last_change = (version, Instant::now());
+                }
+                let is_free = holder(lease.as_ref()).is_none_or(|holder| holder == self.identity)
+                    || last_change.1.elapsed() > TERM;
+                if is_free {
+                    self.write(lease, Some(&self.identity)).await?;
+                }
+                Ok::<_, Error>(is_free)
+            };
+            match attempt.await {
+                Ok(true) => return,
+                Err(error) if !error.is_conflict() => {
+                    tracing::warn!(%error, "cannot stand for election")
+                }
+                _ => {}
+            }
+            sleep(RETRY).await;
+        }
+    }
+
+    /// Returns once the leadership is lost.
+    pub async fn hold(&self) {
+        let mut deadline = Instant::now() + GIVE_UP;
+        sleep(RENEW_EVERY).await;
+        loop {
+            let began = Instant::now();
+            match timeout_at(deadline, self.hand_to(Some(&self.identity))).await {
+                Ok(Ok(true)) => {
+                    deadline = began + GIVE_UP;
+                    sleep(RENEW_EVERY).await;
+                }
+                Ok(Err(error)) if began < deadline => {
+                    tracing::warn!(%error, "cannot renew the leadership");
+                    sleep(RETRY).await;
+                }
+                _ => return,
+            }
+        }
+    }
+
+    /// Lets a standby take over at once. If this fails, the Lease expires instead.
+    pub async fn release(&self) {
+        let _ = timeout(RENEW_EVERY, self.hand_to(None)).await;
+    }
+
+    /// False if the Lease is another's.
+    async fn hand_to(&self, next: Option<&str>) -> Result<bool, Error> {
+        let lease = self.read().await?;
+        if holder(lease.as_ref()).is_some_and(|holder| holder != self.identity) {
+            return Ok(false);
+        }
+        self.write(lease, next).await.map(|()| true)
+    }
+
+    fn route(&self) -> Route {
+        Route::one(kinds::LEASE, Some(&self.namespace), NAME)
+    }
+
+    async fn read(&self) -> Result<Option<Lease>, Error> {
+        self.cluster.get(&self.route()).await
+    }
+
+    /// Fails with a conflict if the Lease is no longer as it was read.
+    async fn write(&self, read: Option<Lease>, holder: Option<&str>) -> Result<(), Error> {
+        let exists = read.is_some();
+        let lease = Lease {
+            metadata: read.map_or_else(
+                || ObjectMeta {
+                    name: Some(NAME.into()),
+                    ..ObjectMeta::default()
+                },
+                |lease| lease.metadata,
+            ),
+            spec: Some(LeaseSpec {
+                holder_identity: holder.map(Into::into),
+                lease_duration_seconds: Some(TERM_SECONDS.into()),
+                renew_time: Some(MicroTime(Timestamp::now())),
+                ..LeaseSpec::default()
+            }),
+        };
+        let _: Lease = if exists {
+            self.cluster.replace(&self.route(), &lease).await?
+        } else {
+            self.cluster
+                .create(&Route::all(kinds::LEASE, Some(&self.namespace)), &lease)
+                .await?
+        };
+        Ok(())
+    }
+}
+
+fn holder(lease: Option<&Lease>) -> Option<&str> {
+    lease?
+        .spec
+        .as_ref()?
+        .holder_identity
+        .as_deref()
+        .filter(|name| !name.is_empty())
+}

@@ -1,0 +1,153 @@
+//! From what a pass found to a Subscription's conditions.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::events::Tone;
+use crate::{
+    api::{
+        Reason, SubscriptionStatus,
+        conditions::{
+            self, DEPRECATED, Explanation, Health, Proposal, READY, SKIPPED, UPGRADE_AVAILABLE,
+        },
+    },
+    object::ObjectId,
+    text,
+    version::Version,
+};
+
+#[derive(Debug, Clone)]
+pub struct Report {
+    pub health: Health,
+    pub outlook: Outlook,
+    pub deprecations: Vec<String>,
+    pub skipped: Vec<ObjectId>,
+    /// How long to keep the next pass off, whatever happens.
+    pub rest: Duration,
+}
+
+/// What lies beyond the installed version.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub enum Outlook {
+    /// There is no installed version to look on from.
+    #[default]
+    None,
+    UpToDate,
+    Available(Version, Explanation),
+    Unknown(Explanation),
+}
+
+impl Report {
+    pub fn of(health: Health) -> Self {
+        Self {
+            health,
+            outlook: Outlook::None,
+            deprecations: Vec::new(),
+            skipped: Vec::new(),
+            rest: Duration::ZERO,
+        }
+    }
+
+    pub fn of_fault(why: Explanation) -> Self {
+        Self::of(Health::of_fault(why))
+    }
+
+    /// The condition that describes something worth trying again, if there is any such thing.
+    pub fn unsettled_condition(&self) -> Option<&'static str> {
+        let awaits_user = |why: &Explanation| {
+            matches!(
+                why.reason,
+                Reason::OutOfRange | Reason::NoUpgradePath | Reason::Suspended
+            )
+        };
+        match (&self.health, &self.outlook) {
+            (Health::Reconciling(_) | Health::Stalled(_), _) => Some(READY),
+            (_, Outlook::Available(_, why) | Outlook::Unknown(why)) if !awaits_user(why) => {
+                Some(UPGRADE_AVAILABLE)
+            }
+            _ => None,
+        }
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.unsettled_condition().is_none() && self.skipped.is_empty()
+    }
+
+    /// Sets the conditions, and returns those that are worth an event.
+    pub fn write_into(
+        &self,
+        status: &mut SubscriptionStatus,
+        generation: Option<i64>,
+        now: Timestamp,
+    ) -> Vec<(Tone, Explanation)> {
+        let proposals = self.proposals();
+        let news = proposals.iter().filter_map(|proposal| {
+            let tone = self.tone(proposal)?;
+            let before = conditions::find(&status.conditions, proposal.kind);
+            let is_same = before.is_some_and(|before| proposal.why.reason.is_reason_of(before));
+            (!is_same).then(|| (tone, proposal.why.clone()))
+        });
+        let news = news.collect();
+        status.conditions = conditions::settle(proposals, &status.conditions, generation, now);
+        status.observed_generation = generation;
+        status.available = match &self.outlook {
+            Outlook::Available(version, _) => Some(version.clone()),
+            _ => None,
+        };
+        news
+    }
+
+    fn proposals(&self) -> Vec<Proposal> {
+        let mut proposals = self.health.proposals();
+        proposals.extend(match &self.outlook {
+            Outlook::None => None,
+            Outlook::UpToDate => Some(Proposal::new(
+                UPGRADE_AVAILABLE,
+                false,
+                &Reason::UpToDate.because("the channel has nothing newer"),
+            )),
+            Outlook::Available(_, why) => Some(Proposal::new(UPGRADE_AVAILABLE, true, why)),
+            Outlook::Unknown(why) => Some(Proposal::new(UPGRADE_AVAILABLE, None, why)),
+        });
+        if !self.deprecations.is_empty() {
+            proposals.push(Proposal::new(
+                DEPRECATED,
+                true,
+                &Reason::Deprecated.because(self.deprecations.join("\n")),
+            ));
+        }
+        if !self.skipped.is_empty() {
+            let message = format!(
+                "left out until the cluster serves their API: {}",
+                text::some_of(&self.skipped)
+            );
+            proposals.push(Proposal::new(
+                SKIPPED,
+                true,
+                &Reason::ApiMissing.because(message),
+            ));
+        }
+        proposals
+    }
+
+    fn tone(&self, proposal: &Proposal) -> Option<Tone> {
+        match (proposal.kind, proposal.why.reason) {
+            // A move announces its own start and end.
+            (
+                _,
+                Reason::Installed
+                | Reason::Installing
+                | Reason::Upgrading
+                | Reason::UpToDate
+                | Reason::CatalogLoading,
+            ) => None,
+            (READY, _) if matches!(self.health, Health::Stalled(_)) => Some(Tone::Warning),
+            (UPGRADE_AVAILABLE, Reason::Blocked | Reason::Conflict) | (DEPRECATED | SKIPPED, _) => {
+                Some(Tone::Warning)
+            }
+            (READY | UPGRADE_AVAILABLE, _) => Some(Tone::Normal),
+            _ => None,
+        }
+    }
+}

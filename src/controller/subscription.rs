@@ -1,0 +1,180 @@
+//! The Subscription controller: one pass reads a Subscription afresh, acts, and reports.
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+use kube::{
+    Api, ResourceExt,
+    api::PartialObjectMeta,
+    runtime::{
+        Controller, WatchStreamExt,
+        controller::{self, Action},
+        reflector::{self, ObjectRef},
+        watcher::{self, Event, watcher},
+    },
+};
+
+use super::{
+    Context, catalog,
+    events::{self, Tone},
+    pace,
+    report::Report,
+    watch::Wake,
+};
+use crate::{
+    api::{
+        self, Subscription, SubscriptionStatus,
+        conditions::{self, Explanation},
+        marks,
+    },
+    cluster::{Cluster, Error, Route},
+    pipeline,
+};
+
+/// Lets a burst of events, such as those of our own writes, cost one pass.
+const DEBOUNCE: Duration = Duration::from_millis(50);
+/// Nothing tells an uninstall that the users' resources are gone, so it has to look.
+const LONGEST_UNINSTALL_PAUSE: Duration = Duration::from_secs(15);
+const LONGEST_PAUSE: Duration = Duration::from_mins(5);
+
+type Watched = PartialObjectMeta<Subscription>;
+
+/// One reconcile of one Subscription.
+pub struct Pass<'a> {
+    pub context: &'a Context,
+    /// As the API server last had it.
+    pub subscription: Subscription,
+    /// What is to be stored next.
+    pub status: SubscriptionStatus,
+}
+
+pub async fn control(context: Arc<Context>, wakes: impl Stream<Item = Wake> + Send + 'static) {
+    let (store, writer) = reflector::store();
+    let on_delete = context.clone();
+    let subscriptions = watcher(
+        Api::<Watched>::all(context.cluster().client()),
+        watcher::Config::default(),
+    )
+    .default_backoff()
+    .modify(|subscription| subscription.managed_fields_mut().clear())
+    .reflect(writer)
+    .inspect_ok(move |event| {
+        if let Event::Delete(subscription) = event {
+            on_delete
+                .watches
+                .set(&subscription.name_any(), HashSet::new(), false);
+            // Another may have been waiting for its package or its objects.
+            on_delete.watches.wake(Wake::All);
+        }
+    });
+    let all = store.clone();
+    let woken = wakes.flat_map(move |wake| {
+        stream::iter(match wake {
+            Wake::One(name) => vec![ObjectRef::new(&name)],
+            Wake::All => all
+                .state()
+                .iter()
+                .map(|subscription| ObjectRef::from_obj(&**subscription))
+                .collect(),
+        })
+    });
+    let retry = |subscription: Arc<Watched>, error: &Error, _| {
+        tracing::warn!(%error, "cannot reconcile Subscription {}", subscription.name_any());
+        Action::requeue(Duration::from_secs(if error.is_conflict() { 0 } else { 2 }))
+    };
+    let controller = Controller::for_stream(subscriptions.applied_objects(), store)
+        .with_config(controller::Config::default().debounce(DEBOUNCE))
+        .reconcile_on(woken);
+    controller
+        .run(reconcile, retry, context)
+        .for_each(async |_| {})
+        .await;
+}
+
+async fn reconcile(seen: Arc<Watched>, context: Arc<Context>) -> Result<Action, Error> {
+    let Some(subscription) = context.cluster().subscription(&seen.name_any()).await? else {
+        return Ok(Action::await_change());
+    };
+    let mut pass = Pass {
+        context: &context,
+        status: subscription.status.clone().unwrap_or_default(),
+        subscription,
+    };
+    let refresh = marks::annotation(&pass.subscription.metadata, marks::REFRESH).map(String::from);
+    let outcome = if pass.subscription.is_deleting() {
+        pass.uninstall().await
+    } else {
+        if !pass.subscription.has_refreshed() {
+            catalog::refresh(&context, pass.subscription.catalog()).await?;
+        }
+        pass.converge().await.map(Some)
+    };
+    let report = match outcome {
+        Ok(Some(report)) => report,
+        Ok(None) => return Ok(Action::await_change()),
+        // A hiccup of the API server says nothing about the operator.
+        Err(pipeline::Error::Cluster(error)) if error.is_passing() => return Err(error),
+        Err(error) => Report::of_fault(error.into()),
+    };
+    pass.status.refreshed = refresh;
+    pass.publish(&report).await?;
+    let collections = context
+        .cluster()
+        .collections_of(&pass.status.inventory)
+        .await?;
+    context
+        .watches
+        .set(pass.subscription.name(), collections, !report.is_settled());
+    tokio::time::sleep(report.rest).await;
+    Ok(Action::requeue(pass.next_look(&report)))
+}
+
+impl Pass<'_> {
+    pub fn cluster(&self) -> &Cluster {
+        self.context.cluster()
+    }
+
+    pub fn route(&self) -> Route {
+        Route::one(api::SUBSCRIPTION, None, self.subscription.name())
+    }
+
+    pub async fn announce(&self, tone: Tone, why: &Explanation) {
+        events::record(self.cluster(), &self.subscription, tone, why).await;
+    }
+
+    /// Stores the status with this report's conditions, and announces what is news in it.
+    pub async fn publish(&mut self, report: &Report) -> Result<(), Error> {
+        let generation = self.subscription.metadata.generation;
+        let news = report.write_into(&mut self.status, generation, Timestamp::now());
+        self.store_status().await?;
+        for (tone, why) in news {
+            self.announce(tone, &why).await;
+        }
+        Ok(())
+    }
+
+    pub async fn store_status(&mut self) -> Result<(), Error> {
+        if self.subscription.status.as_ref() != Some(&self.status) {
+            self.cluster()
+                .set_status(self.route(), &self.subscription.metadata, &self.status)
+                .await?;
+            self.subscription.status = Some(self.status.clone());
+        }
+        Ok(())
+    }
+
+    /// Events bring most passes. This is for what sends none: a timeout, a registry, a certificate.
+    fn next_look(&self, report: &Report) -> Duration {
+        let resync = self.context.resync();
+        if let Some(deleted) = &self.subscription.metadata.deletion_timestamp {
+            return pace::backoff(deleted.0, LONGEST_UNINSTALL_PAUSE);
+        }
+        let waiting = report
+            .unsettled_condition()
+            .and_then(|kind| conditions::find(&self.status.conditions, kind));
+        waiting.map_or(resync, |condition| {
+            pace::backoff(condition.last_transition_time.0, LONGEST_PAUSE.min(resync))
+        })
+    }
+}

@@ -1,0 +1,125 @@
+//! What deleting a Subscription does.
+
+use super::{converge::refusal, events::Tone, report::Report, subscription::Pass};
+use crate::{
+    api::{
+        Reason, UninstallPolicy,
+        conditions::{Explanation, Health},
+    },
+    cluster::{Guard, Progress},
+    pipeline::Error,
+    plan::{install::Occasion, uninstall},
+};
+
+impl Pass<'_> {
+    /// `None` means that the Subscription is released.
+    pub async fn uninstall(&mut self) -> Result<Option<Report>, Error> {
+        if !self.holds_package() {
+            return Ok(None);
+        }
+        let is_retiring = self.cluster().is_own_crd_going().await?;
+        let policy = if is_retiring {
+            UninstallPolicy::Orphan
+        } else {
+            self.subscription.spec.uninstall_policy()
+        };
+        let outcome = match policy {
+            UninstallPolicy::Orphan => "the operator is left running",
+            _ => match self.remove(policy).await? {
+                Ok(outcome) => outcome,
+                Err(health) => return Ok(Some(Report::of(health))),
+            },
+        };
+        self.announce(Tone::Normal, &Reason::Uninstalled.because(outcome))
+            .await;
+        self.delete_plans().await?;
+        self.release_claim().await?;
+        Ok(None)
+    }
+
+    /// What became of the operator, or else what is waited for.
+    async fn remove(
+        &mut self,
+        policy: UninstallPolicy,
+    ) -> Result<Result<&'static str, Health>, Error> {
+        let pipeline = &self.context.pipeline;
+        self.status = pipeline.known_status(&self.subscription).await?;
+        // Labels are found only while a CRD or a workload is left, so what they told must be kept.
+        self.store_status().await?;
+        let mut remains = pipeline.remains(&self.subscription, &self.status).await?;
+        let removal = match refusal(pipeline.removal(&mut remains, policy).await)? {
+            Ok(removal) => removal,
+            // Reading the resources may need the operator's conversion webhook.
+            Err(why) => return Ok(Err(Health::of_fault(self.revived(why).await?))),
+        };
+        if let Some(why) = uninstall::in_use(self.subscription.name(), &removal.in_use) {
+            return Ok(Err(Health::Stalled(self.revived(why).await?)));
+        }
+        let why = match self
+            .cluster()
+            .execute(&removal.plan, Guard::OwnCrdStays)
+            .await?
+        {
+            Progress::Abandoned => {
+                return Ok(Ok(
+                    "oplift's CRD is being deleted, so what is left of the operator stays",
+                ));
+            }
+            Progress::Done(noticed) => {
+                for finding in removal.plan.findings.iter().chain(&noticed) {
+                    self.announce(Tone::Warning, &Reason::Kept.because(finding))
+                        .await;
+                }
+                return Ok(Ok(match policy {
+                    UninstallPolicy::KeepData => {
+                        "the operator is removed; its CRDs and resources stay"
+                    }
+                    _ => "the operator is removed",
+                }));
+            }
+            Progress::Waiting(what) => Reason::Uninstalling.because(what),
+            Progress::WaitingForOperator(what) => {
+                self.revived(Reason::Finalizing.because(what)).await?
+            }
+        };
+        let deleted = self.subscription.metadata.deletion_timestamp.as_ref();
+        let is_overdue = deleted.is_some_and(|deleted| self.is_overdue(deleted.0));
+        Ok(Err(if is_overdue {
+            Health::Stalled(why)
+        } else {
+            Health::Reconciling(why)
+        }))
+    }
+
+    /// Keeps the operator running while the uninstall needs it, and adds to `why` if it is not.
+    async fn revived(&mut self, why: Explanation) -> Result<Explanation, Error> {
+        let release = self
+            .status
+            .current()
+            .filter(|_| self.subscription.spec.suspend != Some(true));
+        let Some(release) = release.cloned() else {
+            return Ok(why);
+        };
+        let repair = async {
+            let prepared = self.prepare(&release, Occasion::Revive).await?;
+            Ok(self
+                .cluster()
+                .execute(&prepared.plan, Guard::None)
+                .await?
+                .pending())
+        };
+        let pending = match refusal(repair.await)? {
+            Ok(pending) => pending,
+            Err(obstacle) => self
+                .unready_workload()
+                .await?
+                .map(|waiting| format!("{waiting}; it cannot be repaired: {obstacle}")),
+        };
+        Ok(match pending {
+            Some(waiting) => why
+                .reason
+                .because(format!("{why}. The operator is not running: {waiting}")),
+            None => why,
+        })
+    }
+}

@@ -1,0 +1,152 @@
+//! What wakes a Subscription besides its own changes. Only metadata is watched and none is kept,
+//! so the cost does not grow with the cluster.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    pin::pin,
+    sync::Mutex,
+};
+
+use futures::{
+    Stream, StreamExt,
+    channel::mpsc::{self, UnboundedReceiver, UnboundedSender},
+};
+use kube::{
+    Api,
+    api::{ApiResource, DynamicObject, PartialObjectMeta},
+    runtime::{
+        WatchStreamExt,
+        watcher::{self, Event, watcher},
+    },
+};
+use tokio::task::AbortHandle;
+
+use crate::{
+    api::marks,
+    cluster::{Cluster, Collection},
+    object::kinds,
+    sync::lock,
+};
+
+pub enum Wake {
+    One(String),
+    All,
+}
+
+pub struct Watches {
+    cluster: Cluster,
+    wakes: UnboundedSender<Wake>,
+    kinds: Mutex<Kinds>,
+    /// The Subscriptions that a new or removed API may help on.
+    expectant: Mutex<BTreeSet<String>>,
+}
+
+#[derive(Default)]
+struct Kinds {
+    needed_by: BTreeMap<String, HashSet<Collection>>,
+    running: HashMap<Collection, AbortHandle>,
+}
+
+impl Watches {
+    pub fn new(cluster: Cluster) -> (Self, UnboundedReceiver<Wake>) {
+        let (wakes, received) = mpsc::unbounded();
+        let watches = Self {
+            cluster,
+            wakes,
+            kinds: Mutex::default(),
+            expectant: Mutex::default(),
+        };
+        (watches, received)
+    }
+
+    pub fn wake(&self, wake: Wake) {
+        // The receiver is gone only when the process is ending.
+        let _ = self.wakes.unbounded_send(wake);
+    }
+
+    /// Watches exactly the kinds that some Subscription has objects of.
+    pub fn set(&self, subscription: &str, collections: HashSet<Collection>, is_expectant: bool) {
+        let Kinds { needed_by, running } = &mut *lock(&self.kinds);
+        let mut expectant = lock(&self.expectant);
+        needed_by.insert(subscription.into(), collections);
+        needed_by.retain(|_, collections| !collections.is_empty());
+        expectant.remove(subscription);
+        expectant.extend(is_expectant.then(|| subscription.into()));
+
+        let needed: HashSet<&Collection> = needed_by.values().flatten().collect();
+        running
+            .extract_if(|collection, _| !needed.contains(collection))
+            .for_each(|(_, task)| task.abort());
+        for collection in needed {
+            running
+                .entry(collection.clone())
+                .or_insert_with(|| self.follow(collection));
+        }
+    }
+
+    fn follow(&self, collection: &Collection) -> AbortHandle {
+        let labelled = watcher::Config::default().labels(marks::SUBSCRIPTION);
+        let events = self.events(
+            &collection.api_version,
+            &collection.kind,
+            &collection.plural,
+            labelled,
+        );
+        let wakes = events.scan(false, |has_listed, event| {
+            let wake = match event {
+                Event::Apply(object) | Event::InitApply(object) | Event::Delete(object) => {
+                    marks::label(&object.metadata, marks::SUBSCRIPTION)
+                        .map(|name| Wake::One(name.into()))
+                }
+                // A list does not show what was deleted while the watch was broken.
+                Event::InitDone => std::mem::replace(has_listed, true).then_some(Wake::All),
+                Event::Init => None,
+            };
+            std::future::ready(Some(futures::stream::iter(wake)))
+        });
+        tokio::spawn(wakes.flatten().map(Ok).forward(self.wakes.clone())).abort_handle()
+    }
+
+    /// Follows CRDs, whose coming and going changes what can be installed.
+    pub async fn follow_apis(&self) {
+        let crd = kinds::CRD;
+        let mut events = pin!(self.events(
+            crd.api_version,
+            crd.name,
+            crd.plural,
+            watcher::Config::default()
+        ));
+        while let Some(event) = events.next().await {
+            if let Event::Apply(crd) | Event::Delete(crd) = event {
+                let name = crd.metadata.name.unwrap_or_default();
+                self.cluster
+                    .forget_group(name.split_once('.').map_or("", |(_, group)| group));
+                lock(&self.expectant)
+                    .iter()
+                    .for_each(|name| self.wake(Wake::One(name.clone())));
+            }
+        }
+    }
+
+    fn events(
+        &self,
+        api_version: &str,
+        kind: &str,
+        plural: &str,
+        config: watcher::Config,
+    ) -> impl Stream<Item = Event<PartialObjectMeta<DynamicObject>>> + use<> {
+        let resource = ApiResource {
+            group: kinds::group_of(api_version).into(),
+            version: api_version.rsplit('/').next().unwrap_or_default().into(),
+            api_version: api_version.into(),
+            kind: kind.into(),
+            plural: plural.into(),
+        };
+        let events =
+            watcher(Api::all_with(self.cluster.client(), &resource), config).default_backoff();
+        events.filter_map(move |event| {
+            let event = event.inspect_err(|error| tracing::warn!(%error, kind = resource.kind, "a watch failed, and is retried"));
+            std::future::ready(event.ok())
+        })
+    }
+}

@@ -1,0 +1,108 @@
+//! A tree of files in memory: what a bundle or a catalog is, in a directory and in an image alike.
+
+use std::{
+    collections::BTreeMap,
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use crate::limits::{self, Size};
+
+/// Contents by relative, slash-separated path. No path has an empty, `.` or `..` part.
+pub type Files = BTreeMap<String, Vec<u8>>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot {action} {}: {cause}", path.display())]
+    Io {
+        action: &'static str,
+        path: PathBuf,
+        cause: io::Error,
+    },
+    #[error("{} holds more than {limit}; check that it is the right directory", path.display())]
+    TooLarge { path: PathBuf, limit: String },
+    #[error("{} is not empty; name a new directory, or empty this one", .0.display())]
+    NotEmpty(PathBuf),
+}
+
+pub fn failed_to(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
+    let path = path.to_owned();
+    move |cause| Error::Io {
+        action,
+        path,
+        cause,
+    }
+}
+
+/// Reads the files below `root` whose first path part passes `wanted`. Links are followed.
+pub fn read(root: &Path, limit: Size, wanted: impl Fn(&str) -> bool) -> Result<Files, Error> {
+    let too_large = |limit| Error::TooLarge {
+        path: root.into(),
+        limit,
+    };
+    let mut files = Files::new();
+    let (mut entries, mut bytes) = (0, 0);
+    let mut pending = vec![(root.to_owned(), String::new())];
+    while let Some((directory, prefix)) = pending.pop() {
+        for entry in fs::read_dir(&directory).map_err(failed_to("read", &directory))? {
+            let entry = entry.map_err(failed_to("read", &directory))?;
+            let (path, name) = (entry.path(), entry.file_name());
+            let name = name.to_string_lossy();
+            if prefix.is_empty() && !wanted(&name) {
+                continue;
+            }
+            let metadata = fs::metadata(&path).map_err(failed_to("read", &path))?;
+            entries += 1;
+            bytes += metadata.len();
+            if entries > limit.files {
+                return Err(too_large(format!("{} files", limit.files)));
+            } else if bytes > limit.unpacked_bytes {
+                return Err(too_large(limits::in_mib(limit.unpacked_bytes)));
+            } else if metadata.is_dir() {
+                pending.push((path, format!("{prefix}{name}/")));
+            } else if metadata.is_file() {
+                let content = fs::read(&path).map_err(failed_to("read", &path))?;
+                files.insert(format!("{prefix}{name}"), content);
+            }
+        }
+    }
+    Ok(files)
+}
+
+/// Writes a tree into a directory that is new or empty, so that nothing is overwritten.
+pub fn write_new(root: &Path, files: &Files) -> Result<(), Error> {
+    if fs::read_dir(root).is_ok_and(|mut entries| entries.next().is_some()) {
+        return Err(Error::NotEmpty(root.into()));
+    }
+    write(root, files)
+}
+
+pub fn write(root: &Path, files: &Files) -> Result<(), Error> {
+    let mut files = files.iter();
+    files.try_for_each(|(name, content)| replace(&root.join(name), content))
+}
+
+/// Replaces a file in one step, so that a crash leaves the old content or the new.
+pub fn replace(path: &Path, content: &[u8]) -> Result<(), Error> {
+    let write = || {
+        let directory = path.parent().unwrap_or(Path::new("."));
+        fs::create_dir_all(directory)?;
+        let mut draft =
+            tempfile::Builder::new().make_in(directory, |at| fs::File::create_new(at))?;
+        io::Write::write_all(&mut draft, content)?;
+        draft.persist(path)?;
+        Ok(())
+    };
+    write().map_err(failed_to("write", path))
+}
+
+/// The files below `directory`, with their paths from there on.
+pub fn below<'a>(
+    files: &'a Files,
+    directory: &'a str,
+) -> impl Iterator<Item = (&'a str, &'a [u8])> {
+    files.iter().filter_map(move |(path, content)| {
+        let name = path.strip_prefix(directory)?.strip_prefix('/')?;
+        Some((name, content.as_slice()))
+    })
+}

@@ -1,0 +1,40 @@
+//! Bounds on input. Each is far above the largest published bundle or catalog; `docs/limits.md`
+//! sets them side by side.
+
+const MIB: u64 = 1 << 20;
+
+/// An image manifest, an image configuration, or one page of a tag list.
+pub const REGISTRY_DOCUMENT_BYTES: u64 = 4 * MIB;
+pub const TAGS: usize = 100_000;
+pub const LAYERS: usize = 128;
+pub const YAML_DEPTH: usize = 100;
+pub const YAML_ALIASES: usize = 10_000;
+/// Nodes in one YAML document, counting those that aliases repeat.
+pub const YAML_NODES: usize = 2_000_000;
+
+/// How large a bundle or a catalog may be.
+#[derive(Debug, Clone, Copy)]
+pub struct Size {
+    /// All layers, as downloaded.
+    pub download_bytes: u64,
+    /// All layers, decompressed, including the files that are not content.
+    pub unpacked_bytes: u64,
+    pub files: usize,
+}
+
+pub const BUNDLE: Size = Size {
+    download_bytes: 64 * MIB,
+    unpacked_bytes: 64 * MIB,
+    files: 10_000,
+};
+
+pub const CATALOG: Size = Size {
+    download_bytes: 1024 * MIB,
+    unpacked_bytes: 2048 * MIB,
+    files: 200_000,
+};
+
+/// A byte limit as messages give it.
+pub fn in_mib(bytes: u64) -> String {
+    format!("{} MiB", bytes.div_ceil(MIB))
+}

@@ -1,0 +1,5 @@
+//! The `oplift` command.
+
+fn main() -> std::process::ExitCode {
+    oplift::main()
+}

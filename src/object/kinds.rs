@@ -1,0 +1,150 @@
+//! What oplift knows about kinds without asking a cluster.
+
+/// A kind at the version that oplift uses it in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Kind {
+    pub api_version: &'static str,
+    pub name: &'static str,
+    pub plural: &'static str,
+}
+
+const fn kind(api_version: &'static str, name: &'static str, plural: &'static str) -> Kind {
+    Kind {
+        api_version,
+        name,
+        plural,
+    }
+}
+
+const ADMISSION: &str = "admissionregistration.k8s.io/v1";
+const MONITORING: &str = "monitoring.coreos.com/v1";
+const RBAC: &str = "rbac.authorization.k8s.io/v1";
+
+pub const API_SERVICE: Kind = kind("apiregistration.k8s.io/v1", "APIService", "apiservices");
+pub const CLUSTER_ROLE: Kind = kind(RBAC, "ClusterRole", "clusterroles");
+pub const CLUSTER_ROLE_BINDING: Kind = kind(RBAC, "ClusterRoleBinding", "clusterrolebindings");
+pub const CONFIG_MAP: Kind = kind("v1", "ConfigMap", "configmaps");
+pub const CRD: Kind = kind(
+    "apiextensions.k8s.io/v1",
+    "CustomResourceDefinition",
+    "customresourcedefinitions",
+);
+pub const DAEMON_SET: Kind = kind("apps/v1", "DaemonSet", "daemonsets");
+pub const DEPLOYMENT: Kind = kind("apps/v1", "Deployment", "deployments");
+pub const EVENT: Kind = kind("v1", "Event", "events");
+pub const LEASE: Kind = kind("coordination.k8s.io/v1", "Lease", "leases");
+pub const MUTATING_WEBHOOKS: Kind = kind(
+    ADMISSION,
+    "MutatingWebhookConfiguration",
+    "mutatingwebhookconfigurations",
+);
+pub const NAMESPACE: Kind = kind("v1", "Namespace", "namespaces");
+pub const OPERATOR_CONDITION: Kind = kind(
+    "operators.coreos.com/v2",
+    "OperatorCondition",
+    "operatorconditions",
+);
+pub const POD: Kind = kind("v1", "Pod", "pods");
+pub const ROLE: Kind = kind(RBAC, "Role", "roles");
+pub const ROLE_BINDING: Kind = kind(RBAC, "RoleBinding", "rolebindings");
+pub const SECRET: Kind = kind("v1", "Secret", "secrets");
+pub const SERVICE: Kind = kind("v1", "Service", "services");
+pub const SERVICE_ACCOUNT: Kind = kind("v1", "ServiceAccount", "serviceaccounts");
+pub const STATEFUL_SET: Kind = kind("apps/v1", "StatefulSet", "statefulsets");
+pub const VALIDATING_WEBHOOKS: Kind = kind(
+    ADMISSION,
+    "ValidatingWebhookConfiguration",
+    "validatingwebhookconfigurations",
+);
+pub const VOLUME_CLAIM: Kind = kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims");
+
+/// The part that an object plays in the order of an install.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Class {
+    Namespace,
+    Crd,
+    Webhooks,
+    ApiService,
+    /// Runs pods for as long as it exists.
+    Workload,
+    /// Runs once.
+    Task,
+    Other,
+}
+
+impl Class {
+    pub fn of(group: &str, kind: &str) -> Self {
+        match (group, kind) {
+            ("", "Namespace") => Self::Namespace,
+            ("apiextensions.k8s.io", "CustomResourceDefinition") => Self::Crd,
+            (
+                "admissionregistration.k8s.io",
+                "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration",
+            ) => Self::Webhooks,
+            ("apiregistration.k8s.io", "APIService") => Self::ApiService,
+            ("apps", "DaemonSet" | "Deployment" | "StatefulSet") => Self::Workload,
+            ("batch", "Job") | ("", "Pod") => Self::Task,
+            _ => Self::Other,
+        }
+    }
+}
+
+pub fn group_of(api_version: &str) -> &str {
+    api_version.split_once('/').map_or("", |(group, _)| group)
+}
+
+/// A first guess at the scope of a kind. A cluster's discovery has the last word.
+pub fn is_cluster_scoped(group: &str, kind: &str) -> bool {
+    match group {
+        "" => matches!(kind, "Namespace" | "Node" | "PersistentVolume"),
+        "admissionregistration.k8s.io"
+        | "apiextensions.k8s.io"
+        | "apiregistration.k8s.io"
+        | "console.openshift.io"
+        | "flowcontrol.apiserver.k8s.io"
+        | "node.k8s.io"
+        | "scheduling.k8s.io" => true,
+        "storage.k8s.io" => kind != "CSIStorageCapacity",
+        "networking.k8s.io" => kind == "IngressClass",
+        _ => kind.starts_with("Cluster") && kind != "Cluster",
+    }
+}
+
+/// Whether objects of this group only feed an add-on, so that an operator runs without them.
+pub fn is_optional(group: &str) -> bool {
+    matches!(
+        group,
+        "monitoring.coreos.com" | "console.openshift.io" | "autoscaling.k8s.io"
+    )
+}
+
+/// The API version of a kind that registry+v1 allows. OLM goes by kind, so bundles can omit it.
+pub fn usual_api_version(kind: &str) -> Option<&'static str> {
+    Some(match kind {
+        "ConfigMap" | "Secret" | "Service" | "ServiceAccount" => "v1",
+        "ClusterRole" | "ClusterRoleBinding" | "Role" | "RoleBinding" => RBAC,
+        "PodMonitor" | "PrometheusRule" | "ServiceMonitor" => MONITORING,
+        "ClusterServiceVersion" => "operators.coreos.com/v1alpha1",
+        "CustomResourceDefinition" => CRD.api_version,
+        "NetworkPolicy" => "networking.k8s.io/v1",
+        "PodDisruptionBudget" => "policy/v1",
+        "PriorityClass" => "scheduling.k8s.io/v1",
+        _ => return None,
+    })
+}
+
+/// Whether Kubernetes stopped serving this version of a kind by 1.25, the oldest that oplift supports.
+pub fn is_retired(api_version: &str) -> bool {
+    matches!(
+        api_version,
+        "admissionregistration.k8s.io/v1beta1"
+            | "apiextensions.k8s.io/v1beta1"
+            | "apiregistration.k8s.io/v1beta1"
+            | "apps/v1beta1"
+            | "apps/v1beta2"
+            | "extensions/v1beta1"
+            | "policy/v1beta1"
+            | "rbac.authorization.k8s.io/v1beta1"
+            | "scheduling.k8s.io/v1beta1"
+    )
+}

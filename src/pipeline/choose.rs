@@ -1,0 +1,154 @@
+//! From a Subscription to the release that it should move to.
+
+use serde_json::Value;
+
+use super::{Error, Pipeline};
+use crate::{
+    api::{Reason, Release, Subscription, SubscriptionStatus, conditions::Explanation},
+    catalog::{Listing, Package},
+    cluster::Route,
+    object::kinds,
+    registry::Reference,
+    resolve::{self, Next, Wish, gate},
+    version::Version,
+};
+
+#[derive(Debug, Clone)]
+pub struct Choice {
+    pub catalog: String,
+    pub next: Move,
+    /// Every hop that is left, the next included.
+    pub hops: Vec<Listing>,
+    /// A newer version that the hops do not lead to, and why not.
+    pub held_back: Option<(Version, Explanation)>,
+    pub deprecations: Vec<String>,
+}
+
+#[derive(Debug, Clone)]
+pub enum Move {
+    Stay,
+    Begin(Box<Listing>),
+    GoBack,
+}
+
+impl Pipeline {
+    pub async fn choose(
+        &self,
+        subscription: &Subscription,
+        status: &SubscriptionStatus,
+    ) -> Result<Choice, Error> {
+        let wish = Wish::of(&subscription.spec)?;
+        let offers = self.library.offers().await?;
+        let named = subscription
+            .catalog()
+            .or(status.current().map(|release| release.catalog.as_str()));
+        let (offer, package) = resolve::source(&offers, subscription.package(), named)?;
+        let apis = package
+            .bundles
+            .values()
+            .flat_map(|listing| listing.native_apis.iter().cloned());
+        let platform = self.cluster.platform(apis.collect()).await?;
+        let failed = status.has_failed();
+        let (next, route) = resolve::next(status, failed, |from| {
+            resolve::route(package, &wish, &platform, from)
+        })?;
+        let current = status
+            .current()
+            .and_then(|release| package.bundles.get(&release.bundle));
+        Ok(Choice {
+            catalog: offer.catalog.clone(),
+            next: match (next, current) {
+                (Next::Begin(listing), _) => Move::Begin(listing.clone().into()),
+                // The author may have pushed a fix under the same version.
+                (Next::Stay, Some(listing)) if failed => Move::Begin(listing.clone().into()),
+                (Next::Stay, _) => Move::Stay,
+                (Next::GoBack, _) => Move::GoBack,
+            },
+            deprecations: deprecations(package, wish.channel_in(package), current),
+            hops: route.hops.into_iter().cloned().collect(),
+            held_back: route
+                .held_back
+                .map(|(listing, why)| (listing.version.clone(), why)),
+        })
+    }
+
+    /// Pins a listed bundle, and checks that it is the one that the catalog says it is.
+    pub async fn release(
+        &self,
+        subscription: &Subscription,
+        status: &SubscriptionStatus,
+        catalog: &str,
+        listing: &Listing,
+    ) -> Result<Release, Error> {
+        let invalid = |cause: String| {
+            Reason::InvalidContent
+                .because(format!("{} in Catalog {catalog}: {cause}", listing.name))
+        };
+        let image: Reference = listing
+            .image
+            .parse()
+            .map_err(|error| invalid(format!("{error}")))?;
+        let digest = self.library.digest(catalog, &image).await?;
+        let bundle = self.library.bundle(catalog, &image, &digest).await?;
+        if bundle.package() != subscription.package()
+            || bundle.version.cmp_precedence(&listing.version).is_ne()
+        {
+            return Err(invalid(format!(
+                "its image {image} holds {} {}; correct the catalog",
+                bundle.package(),
+                bundle.version
+            ))
+            .into());
+        }
+        let namespace = status
+            .current()
+            .map(|release| &release.namespace)
+            .or(subscription.spec.namespace.as_ref());
+        Ok(Release {
+            version: listing.version.clone(),
+            bundle: listing.name.clone(),
+            repository: image.repository(),
+            catalog: catalog.into(),
+            namespace: namespace
+                .cloned()
+                .unwrap_or_else(|| bundle.default_namespace()),
+            digest,
+        })
+    }
+
+    /// Why the installed operator must not be upgraded now, if it says so itself.
+    pub async fn operator_objection(
+        &self,
+        installed: &Release,
+    ) -> Result<Option<Explanation>, Error> {
+        let route = Route::one(
+            kinds::OPERATOR_CONDITION,
+            Some(&installed.namespace),
+            &installed.bundle,
+        );
+        let condition: Option<Value> = self.cluster.get(&route).await?;
+        Ok(condition.and_then(|condition| gate::operator_objection(&condition)))
+    }
+}
+
+fn deprecations(package: &Package, channel: &str, bundle: Option<&Listing>) -> Vec<String> {
+    let of_channel = package
+        .channels
+        .get(channel)
+        .and_then(|channel| channel.deprecation.as_ref());
+    let notices = [
+        package
+            .deprecation
+            .as_ref()
+            .map(|notice| format!("package {}: {notice}", package.name)),
+        of_channel.map(|notice| format!("channel {channel}: {notice}")),
+        bundle.and_then(|bundle| {
+            Some(format!(
+                "version {}: {}",
+                bundle.version,
+                bundle.deprecation.as_ref()?
+            ))
+        }),
+    ];
+    notices.into_iter().flatten().collect()
+}

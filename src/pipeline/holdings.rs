@@ -1,0 +1,73 @@
+//! What there is of an operator in the cluster, and whose it is.
+
+use std::collections::BTreeSet;
+
+use super::{Error, Pipeline};
+use crate::{
+    api::{Subscription, SubscriptionStatus, UninstallPolicy},
+    object::ObjectId,
+    plan::{
+        self,
+        uninstall::{Remains, Removal},
+    },
+};
+
+impl Pipeline {
+    /// The Subscription's status, completed from the objects' labels if it has no inventory.
+    pub async fn known_status(
+        &self,
+        subscription: &Subscription,
+    ) -> Result<SubscriptionStatus, Error> {
+        let mut status = subscription.status.clone().unwrap_or_default();
+        if status.inventory.is_empty() {
+            let traces = self.cluster.traces(subscription.package()).await?;
+            plan::recovery::complete(&mut status, &traces, jiff::Timestamp::now());
+        }
+        Ok(status)
+    }
+
+    /// Refuses a package, or any of these objects, that another Subscription has on record.
+    pub async fn check_rivals(
+        &self,
+        subscription: &Subscription,
+        wanted: &BTreeSet<ObjectId>,
+    ) -> Result<(), Error> {
+        let all = self.cluster.subscriptions().await?;
+        Ok(plan::ownership::rivalry(subscription, wanted, &all).map_or(Ok(()), Err)?)
+    }
+
+    /// All of an operator but its custom resources.
+    pub async fn remains(
+        &self,
+        subscription: &Subscription,
+        status: &SubscriptionStatus,
+    ) -> Result<Remains, Error> {
+        let namespace = status.current().map(|release| release.namespace.as_str());
+        Ok(self
+            .cluster
+            .remains(subscription.package(), &status.inventory, namespace)
+            .await?)
+    }
+
+    /// Adds the custom resources to `remains`, and plans their end.
+    pub async fn removal(
+        &self,
+        remains: &mut Remains,
+        policy: UninstallPolicy,
+    ) -> Result<Removal, Error> {
+        if policy != UninstallPolicy::Orphan {
+            // With no served version there is nothing to list, which only keeping can accept.
+            let listed = remains
+                .crds
+                .iter()
+                .filter(|crd| policy != UninstallPolicy::KeepData || !crd.served.is_empty());
+            for crd in listed.cloned().collect::<Vec<_>>() {
+                remains
+                    .resources
+                    .extend(self.cluster.resources(&crd).await?);
+            }
+            remains.storage = self.cluster.storage_near(&remains.resources).await?;
+        }
+        Ok(plan::uninstall::plan(remains, policy))
+    }
+}

@@ -1,0 +1,223 @@
+//! The cluster's Catalogs: their content, the way to their registries, and their bundles.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::{Arc, Mutex},
+};
+
+use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
+
+use super::{Error, Shelf};
+use crate::{
+    api::{self, Catalog, CatalogSpec, Reason, conditions::Explanation},
+    bundle::Bundle,
+    catalog::source::{self, Snapshot},
+    cluster::{self, Cluster, Route},
+    digest::Digest,
+    document,
+    object::kinds,
+    registry::{Access, Cache, Client, Credentials, Reference, credentials::DockerConfig},
+    resolve::Offer,
+    sync::{blocking, lock},
+};
+
+/// Parsed bundles are large, and one that is needed again is usually needed within seconds.
+const BUNDLES_KEPT: usize = 4;
+const DOCKER_CONFIG_KEY: &str = ".dockerconfigjson";
+
+pub struct Library {
+    cluster: Cluster,
+    namespace: String,
+    cache: Cache,
+    fallback: Credentials,
+    /// By the Catalog's uid, so that one made anew inherits nothing.
+    shelves: Mutex<BTreeMap<String, Shelf>>,
+    clients: Mutex<BTreeMap<String, Client>>,
+    bundles: Mutex<VecDeque<(Digest, Arc<Bundle>)>>,
+}
+
+impl Library {
+    pub(super) fn new(
+        cluster: Cluster,
+        namespace: &str,
+        cache: Cache,
+        fallback: Credentials,
+    ) -> Self {
+        Self {
+            cluster,
+            namespace: namespace.into(),
+            cache,
+            fallback,
+            shelves: Mutex::default(),
+            clients: Mutex::default(),
+            bundles: Mutex::default(),
+        }
+    }
+
+    /// Every Catalog, with the content of its last poll.
+    pub async fn offers(&self) -> Result<Vec<Offer>, cluster::Error> {
+        let catalogs = self.cluster.catalogs().await?;
+        let shelves = lock(&self.shelves);
+        let offer = |catalog: &Catalog| {
+            let shelf = shelves.get(uid(catalog)).cloned().unwrap_or_default();
+            Offer {
+                catalog: catalog.name_any(),
+                priority: catalog.spec.priority,
+                content: shelf.content,
+                trouble: shelf.trouble,
+            }
+        };
+        Ok(catalogs.iter().map(offer).collect())
+    }
+
+    /// Asks the registry for a Catalog's content. Whatever happens, the last good content stays.
+    pub async fn poll(&self, catalog: &Catalog) -> Shelf {
+        let kept = lock(&self.shelves).get(uid(catalog)).cloned();
+        let mut shelf = match kept {
+            Some(shelf) => shelf,
+            None => Shelf::holding(self.recall(catalog).await),
+        };
+        let before = shelf.content.clone();
+        let polled = self
+            .fetch(catalog, &catalog.spec, shelf.known(&catalog.spec))
+            .await;
+        shelf.take(&catalog.spec, polled);
+        if let Some(content) = shelf.content.as_ref().filter(|_| shelf.content != before) {
+            let record = document::to_value(&**content).to_string();
+            if let Err(error) = self.cache.write_record(uid(catalog), record.as_bytes()) {
+                tracing::warn!(%error, "cannot cache a catalog's index");
+            }
+        }
+        lock(&self.shelves).insert(uid(catalog).into(), shelf.clone());
+        shelf
+    }
+
+    pub fn forget(&self, uid: &str) {
+        lock(&self.shelves).remove(uid);
+        lock(&self.clients).remove(uid);
+    }
+
+    /// The content that an earlier process used: from the cache, else by the digest in the status.
+    async fn recall(&self, catalog: &Catalog) -> Option<Snapshot> {
+        let cached = self.cache.read_record(uid(catalog));
+        if let Some(snapshot) = cached.and_then(|record| serde_json::from_slice(&record).ok()) {
+            return Some(snapshot);
+        }
+        let digest = catalog.status.as_ref()?.digest.as_ref()?.parse().ok()?;
+        let image: Reference = catalog.spec.image.as_ref()?.parse().ok()?;
+        let pinned = CatalogSpec {
+            image: Some(image.at(&digest).to_string()),
+            ..catalog.spec.clone()
+        };
+        self.fetch(catalog, &pinned, None).await.ok()?
+    }
+
+    async fn fetch(
+        &self,
+        catalog: &Catalog,
+        spec: &CatalogSpec,
+        known: Option<&Digest>,
+    ) -> Result<Option<Snapshot>, Explanation> {
+        Ok(source::poll(spec, &self.client(catalog).await?, known).await?)
+    }
+
+    /// The digest that a Catalog's reference to a bundle stands for now.
+    pub async fn digest(&self, catalog: &str, image: &Reference) -> Result<Digest, Error> {
+        Ok(self.client_for(catalog).await?.digest(image).await?)
+    }
+
+    /// A bundle by digest. One that was pulled before needs neither the Catalog nor its registry.
+    pub async fn bundle(
+        &self,
+        catalog: &str,
+        image: &Reference,
+        digest: &Digest,
+    ) -> Result<Arc<Bundle>, Error> {
+        if let Some((_, bundle)) = lock(&self.bundles).iter().find(|(kept, _)| kept == digest) {
+            return Ok(bundle.clone());
+        }
+        let pinned = image.at(digest);
+        let files = match Client::offline(self.cache.clone()).bundle(&pinned).await {
+            Ok(cached) => cached,
+            Err(_) => self.client_for(catalog).await?.bundle(&pinned).await?,
+        };
+        let parsed = blocking(move || Bundle::parse(&files)).await;
+        let bundle = Arc::new(parsed.map_err(|problem| {
+            Reason::InvalidContent.because(format!("bundle {pinned}: {problem}"))
+        })?);
+        let mut bundles = lock(&self.bundles);
+        bundles.truncate(BUNDLES_KEPT - 1);
+        bundles.push_front((digest.clone(), bundle.clone()));
+        Ok(bundle)
+    }
+
+    async fn client_for(&self, name: &str) -> Result<Client, Error> {
+        let catalog = self
+            .cluster
+            .get(&Route::one(api::CATALOG, None, name))
+            .await?;
+        let gone = || {
+            Reason::CatalogUnavailable.because(format!(
+                "there is no Catalog {name} to pull the bundle through; create it again"
+            ))
+        };
+        self.client(&catalog.ok_or_else(gone)?).await
+    }
+
+    /// The Secret is read every time, so that a rotation takes effect at once.
+    async fn client(&self, catalog: &Catalog) -> Result<Client, Error> {
+        let access = Access {
+            plain_http: catalog.spec.plain_http,
+            skip_tls_verify: false,
+            ca_bundle: catalog.spec.ca_bundle.clone(),
+            credentials: match &catalog.spec.pull_secret_ref {
+                Some(secret) => self.credentials(&secret.name).await?,
+                None => self.fallback.clone(),
+            },
+        };
+        let mut clients = lock(&self.clients);
+        if let Some(client) = clients
+            .get(uid(catalog))
+            .filter(|client| client.has(&access))
+        {
+            return Ok(client.clone());
+        }
+        let client = Client::new(access, self.cache.clone())
+            .map_err(|error| Reason::InvalidSpec.because(error))?;
+        clients.insert(uid(catalog).into(), client.clone());
+        Ok(client)
+    }
+
+    async fn credentials(&self, name: &str) -> Result<Credentials, Error> {
+        let namespace = &self.namespace;
+        let invalid = |cause: &str| {
+            Reason::InvalidSpec.because(format!(
+                "the pull Secret {namespace}/{name}: {cause}; make it with `kubectl create secret docker-registry {name} -n {namespace}`"
+            ))
+        };
+        let secret: Secret = match self
+            .cluster
+            .get(&Route::one(kinds::SECRET, Some(namespace), name))
+            .await
+        {
+            // Someone who may not read the Secret can still have a login of their own.
+            Err(error) if error.code() == Some(403) && self.fallback == Credentials::User => {
+                return Ok(Credentials::User);
+            }
+            found => found?.ok_or_else(|| invalid("it does not exist"))?,
+        };
+        let data = secret.data.unwrap_or_default();
+        let content = data
+            .get(DOCKER_CONFIG_KEY)
+            .ok_or_else(|| invalid("it has no key .dockerconfigjson"))?;
+        Ok(Credentials::Secret {
+            name: name.into(),
+            config: DockerConfig::parse(&content.0).map_err(|cause| invalid(&cause))?,
+        })
+    }
+}
+
+fn uid(catalog: &Catalog) -> &str {
+    catalog.metadata.uid.as_deref().unwrap_or_default()
+}

@@ -1,0 +1,85 @@
+//! The stages joined up, for the controller and the command line alike:
+//!
+//! ```text
+//! library -> choose -> release -> prepare -> (the caller executes, or prints)
+//! ```
+//!
+//! Nothing here changes an operator. Decisions are made in `resolve`, `render` and `plan`.
+
+mod choose;
+mod forecast;
+mod holdings;
+mod library;
+mod prepare;
+
+mod shelf;
+
+use std::time::Duration;
+
+pub use self::{
+    choose::{Choice, Move},
+    forecast::Forecast,
+    library::Library,
+    prepare::Prepared,
+    shelf::Shelf,
+};
+use crate::{
+    api::{Reason, conditions::Explanation},
+    cluster::{self, Cluster},
+    registry::{self, Cache, Credentials},
+    render::certificate,
+};
+
+pub struct Pipeline {
+    pub cluster: Cluster,
+    pub library: Library,
+    /// The controller's namespace.
+    pub namespace: String,
+    pub certificate_lifetime: Duration,
+}
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Cluster(#[from] cluster::Error),
+    #[error(transparent)]
+    Refused(#[from] Explanation),
+}
+
+impl Pipeline {
+    /// `fallback` is the login for Catalogs that name no pull Secret.
+    pub fn new(cluster: Cluster, namespace: &str, cache: Cache, fallback: Credentials) -> Self {
+        Self {
+            library: Library::new(cluster.clone(), namespace, cache, fallback),
+            namespace: namespace.into(),
+            certificate_lifetime: certificate::DEFAULT_LIFETIME,
+            cluster,
+        }
+    }
+}
+
+impl From<Error> for Explanation {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Cluster(error) => Reason::ApiError.because(error),
+            Error::Refused(why) => why,
+        }
+    }
+}
+
+impl From<registry::Error> for Explanation {
+    fn from(error: registry::Error) -> Self {
+        let reason = if error.is_unreachable() {
+            Reason::RegistryUnreachable
+        } else {
+            Reason::RegistryError
+        };
+        reason.because(error)
+    }
+}
+
+impl From<registry::Error> for Error {
+    fn from(error: registry::Error) -> Self {
+        Self::Refused(error.into())
+    }
+}

@@ -1,0 +1,218 @@
+//! From a release to a checked plan.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use jiff::Timestamp;
+
+use super::{Error, Pipeline};
+use crate::{
+    api::{
+        Finding, Reason, Release, Severity, Subscription, SubscriptionStatus,
+        conditions::Explanation,
+    },
+    bundle::{self, Bundle},
+    object::{Class, Crd, Object, ObjectId, kinds},
+    plan::{
+        self, Plan,
+        install::{Goal, Occasion},
+        requirements,
+    },
+    property::Gvk,
+    registry::Reference,
+    render::{
+        self, Setting,
+        certificate::{self, Certificate},
+    },
+    text, version,
+};
+
+#[derive(Debug, Clone, Default)]
+pub struct Prepared {
+    pub plan: Plan,
+    /// Optional objects that are left out, as the cluster lacks their API.
+    pub skipped: Vec<ObjectId>,
+}
+
+impl Prepared {
+    /// Why the plan must not run, if it must not.
+    pub fn block(&self, release: &Release) -> Option<Explanation> {
+        let mut blocks = self.plan.blocks();
+        let first = blocks.next()?;
+        let more = match blocks.count() {
+            0 => String::new(),
+            more => format!(" (and {})", text::count(more, "more finding")),
+        };
+        Some(Reason::Blocked.because(format!("{} is blocked: {first}{more}", release.version)))
+    }
+}
+
+impl Pipeline {
+    /// What is left to do for the cluster to match a release. Writes that are new get a dry run.
+    pub async fn prepare(
+        &self,
+        subscription: &Subscription,
+        status: &SubscriptionStatus,
+        release: &Release,
+        occasion: Occasion,
+    ) -> Result<Prepared, Error> {
+        let package = subscription.package();
+        let bundle = self.bundle(release).await?;
+        if occasion == Occasion::Begin {
+            self.admit(&bundle, subscription).await?;
+        }
+        let setting = Setting {
+            spec: &subscription.spec,
+            namespace: &release.namespace,
+            certificates: &self.certificates(&bundle, &release.namespace).await?,
+        };
+        let objects =
+            render::render(&bundle, setting).map_err(|error| Reason::InvalidSpec.because(error))?;
+        let (mut objects, skipped) = self.fit_to_cluster(objects, release).await?;
+        for object in &mut objects {
+            render::mark(object, subscription.name(), package, release);
+        }
+        let observed = self
+            .cluster
+            .observe(package, &objects, &status.inventory)
+            .await?;
+        let goal = Goal {
+            package,
+            release,
+            occasion,
+            is_installed: status.installed.is_some(),
+            inventory: &status.inventory,
+        };
+        let mut plan = plan::install::plan(objects, &observed, goal)?;
+        // A resumed move was checked when it began, unless the spec has changed since.
+        if occasion != Occasion::Resume
+            || status.observed_generation != subscription.metadata.generation
+        {
+            let findings = self.cluster.check(&plan, &self.namespace).await?;
+            plan.findings.extend(findings);
+        }
+        let skip = |id| {
+            Finding::new(
+                Severity::Warn,
+                "skipped",
+                id,
+                "the cluster lacks its API; it is applied once that appears",
+            )
+        };
+        plan.findings.extend(skipped.iter().map(skip));
+        plan.findings.extend(bundle.ignored.iter().map(|problem| {
+            Finding::new(Severity::Warn, "ignored", &problem.place, &problem.message)
+        }));
+        plan.findings.sort_by_key(|finding| finding.severity);
+        Ok(Prepared { plan, skipped })
+    }
+
+    async fn bundle(&self, release: &Release) -> Result<Arc<Bundle>, Error> {
+        let repository: Reference = release
+            .repository
+            .parse()
+            .map_err(|error| Reason::InvalidContent.because(error))?;
+        self.library
+            .bundle(&release.catalog, &repository, &release.digest)
+            .await
+    }
+
+    /// Refuses a bundle that cannot run anywhere, or not on this cluster.
+    async fn admit(&self, bundle: &Bundle, subscription: &Subscription) -> Result<(), Error> {
+        let name = &bundle.name;
+        if let Some(obstacle) = bundle::obstacles(bundle).first() {
+            return Err(Reason::InvalidContent
+                .because(format!("bundle {name}: {obstacle}"))
+                .into());
+        }
+        if let Some(csv) = &bundle.csv {
+            let platform = self
+                .cluster
+                .platform(csv.spec.native_apis.iter().cloned().collect())
+                .await?;
+            let minimum = version::parse_tolerant(&csv.spec.min_kube_version).ok();
+            if let Some(objection) = platform.objection(minimum.as_ref(), &csv.spec.native_apis) {
+                return Err(Reason::Blocked
+                    .because(format!("{name} {objection}"))
+                    .into());
+            }
+        }
+        let unmet = requirements::unmet(
+            bundle,
+            &subscription.spec.dependencies.clone().unwrap_or_default(),
+        );
+        if unmet.is_empty() {
+            return Ok(());
+        }
+        let advice = "install each, then declare it in spec.dependencies as shown";
+        Err(Reason::Blocked
+            .because(format!("{name} needs {}; {advice}", text::some_of(unmet)))
+            .into())
+    }
+
+    async fn certificates(
+        &self,
+        bundle: &Bundle,
+        namespace: &str,
+    ) -> Result<BTreeMap<String, Certificate>, Error> {
+        let mut certificates = BTreeMap::new();
+        for endpoint in bundle
+            .csv
+            .as_ref()
+            .map(|csv| render::endpoints(csv, namespace))
+            .unwrap_or_default()
+        {
+            let live = self
+                .cluster
+                .body(&endpoint.secret)
+                .await?
+                .unwrap_or_default();
+            let current = certificate::current(
+                &live,
+                &endpoint.dns_names(),
+                self.certificate_lifetime,
+                Timestamp::now(),
+            );
+            certificates.insert(
+                endpoint.deployment.name.clone(),
+                current.map_err(|error| Reason::InvalidContent.because(error))?,
+            );
+        }
+        Ok(certificates)
+    }
+
+    /// Gives each object the scope that its API has here, and sets aside those that have none.
+    async fn fit_to_cluster(
+        &self,
+        objects: Vec<Object>,
+        release: &Release,
+    ) -> Result<(Vec<Object>, Vec<ObjectId>), Error> {
+        let crds = objects.iter().filter(|object| object.class() == Class::Crd);
+        let crds: Vec<Crd> = crds.map(|crd| Crd::read(crd.body())).collect();
+        let (mut fitted, mut skipped, mut missing) = (Vec::new(), Vec::new(), Vec::new());
+        for mut object in objects {
+            let id = object.id().clone();
+            if crds.iter().any(|crd| crd.defines(&id)) {
+                fitted.push(object);
+            } else if let Some(collection) =
+                self.cluster.collection(&id.api_version, &id.kind).await?
+            {
+                render::set_scope(&mut object, collection.namespaced, &release.namespace);
+                fitted.push(object);
+            } else if kinds::is_optional(id.group()) || id.is(kinds::OPERATOR_CONDITION) {
+                skipped.push(id);
+            } else {
+                missing.push(Gvk::of(&id));
+            }
+        }
+        missing.dedup();
+        if missing.is_empty() {
+            return Ok((fitted, skipped));
+        }
+        let message = format!(
+            "{} has objects of {}, which this cluster does not serve; install that API first",
+            release.bundle,
+            text::some_of(missing)
+        );
+        Err(Reason::Blocked.because(message).into())
+    }
+}

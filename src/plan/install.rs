@@ -1,0 +1,385 @@
+//! The plan that makes a cluster match a release. Install, upgrade and repair differ only in what
+//! is observed.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{
+    Doomed, Live, Plan, Step, drift, ownership,
+    rollout::Rollout,
+    staging::{self, Arming},
+};
+use crate::{
+    api::{Finding, Reason, Release, Severity, conditions::Explanation, marks},
+    object::{Class, Crd, Object, ObjectId, kinds},
+    render::certificate,
+};
+
+/// The cluster, as far as a release and an inventory reach.
+#[derive(Debug, Clone, Default)]
+pub struct Observed {
+    pub live: Live,
+    /// The live CRDs that differ from the release's, by name.
+    pub crds: BTreeMap<String, Crd>,
+    /// The names of the webhook entries that have rules.
+    pub armed: BTreeSet<String>,
+    pub rollouts: BTreeMap<ObjectId, Rollout>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Occasion {
+    /// The first pass of a move to another release. Nothing of it has been written.
+    Begin,
+    /// A later pass of that move.
+    Resume,
+    /// The release is installed, and may have drifted.
+    Repair,
+    /// An uninstall waits for the operator, which must run. Its resources are not brought back.
+    Revive,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Goal<'a> {
+    pub package: &'a str,
+    pub release: &'a Release,
+    pub occasion: Occasion,
+    /// Whether some release was installed completely.
+    pub is_installed: bool,
+    pub inventory: &'a BTreeSet<ObjectId>,
+}
+
+pub fn plan(
+    desired: Vec<Object>,
+    observed: &Observed,
+    goal: Goal<'_>,
+) -> Result<Plan, Explanation> {
+    let mut planner = Planner {
+        observed,
+        goal,
+        plan: Plan::default(),
+    };
+    let desired = planner.claim(desired)?;
+    let (own_crds, stages) = Stages::of(desired);
+    planner.lay_out(stages, &own_crds);
+    planner.prune(&own_crds);
+    Ok(planner.plan)
+}
+
+/// A release's objects, in the order of an install.
+#[derive(Default)]
+struct Stages {
+    namespaces: Vec<Object>,
+    crds: Vec<Object>,
+    support: Vec<Object>,
+    webhooks: Vec<Object>,
+    workloads: Vec<Object>,
+    api_services: Vec<Object>,
+    resources: Vec<Object>,
+}
+
+/// Sorts objects as an install applies them.
+pub fn in_order(objects: Vec<Object>) -> Vec<Object> {
+    let (
+        _,
+        Stages {
+            namespaces,
+            crds,
+            support,
+            webhooks,
+            workloads,
+            api_services,
+            resources,
+        },
+    ) = Stages::of(objects);
+    [
+        namespaces,
+        crds,
+        support,
+        webhooks,
+        workloads,
+        api_services,
+        resources,
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
+}
+
+impl Stages {
+    fn of(objects: Vec<Object>) -> (Vec<Crd>, Self) {
+        let crds = objects.iter().filter(|object| object.class() == Class::Crd);
+        let crds: Vec<Crd> = crds.map(|crd| Crd::read(crd.body())).collect();
+        let mut stages = Self::default();
+        for object in objects {
+            let stage = match object.class() {
+                Class::Namespace => &mut stages.namespaces,
+                Class::Crd => &mut stages.crds,
+                Class::Webhooks => &mut stages.webhooks,
+                Class::Workload | Class::Task => &mut stages.workloads,
+                Class::ApiService => &mut stages.api_services,
+                Class::Other if crds.iter().any(|crd| crd.defines(object.id())) => {
+                    &mut stages.resources
+                }
+                Class::Other => &mut stages.support,
+            };
+            stage.push(object);
+        }
+        (crds, stages)
+    }
+}
+
+struct Planner<'a> {
+    observed: &'a Observed,
+    goal: Goal<'a>,
+    plan: Plan,
+}
+
+impl Planner<'_> {
+    fn is_moving(&self) -> bool {
+        matches!(self.goal.occasion, Occasion::Begin | Occasion::Resume)
+    }
+
+    /// An installed object stays ours when an edit takes its labels, unless another manager signs it.
+    fn is_ours(&self, id: &ObjectId) -> bool {
+        self.observed.live.get(id).is_some_and(|live| {
+            let unlabelled = self.goal.is_installed
+                && self.goal.inventory.contains(id)
+                && ownership::declared_holder(live).is_none();
+            unlabelled || ownership::is_marked(live, self.goal.package)
+        })
+    }
+
+    /// Drops what is shared, and refuses what is another's.
+    fn claim(&mut self, mut desired: Vec<Object>) -> Result<Vec<Object>, Explanation> {
+        let live = &self.observed.live;
+        let existing = |object: &Object| live.get_key_value(object.id());
+        let mut terminating = desired
+            .iter()
+            .filter_map(existing)
+            .filter(|(_, live)| live.deletion_timestamp.is_some());
+        if let (Occasion::Begin, Some((id, _))) = (self.goal.occasion, terminating.next()) {
+            return Err(Reason::Terminating.because(format!(
+                "waiting for {id}, which is being deleted, to be gone"
+            )));
+        }
+        let is_foreign = |id: &ObjectId| live.contains_key(id) && !self.is_ours(id);
+        desired.retain(|object| !(ownership::is_shared(object.id()) && is_foreign(object.id())));
+        let taken = desired
+            .iter()
+            .filter_map(existing)
+            .filter(|(id, _)| is_foreign(id));
+        if let Some(conflict) = ownership::conflict(taken.collect()) {
+            return Err(conflict);
+        }
+        self.plan.inventory = desired.iter().map(|object| object.id().clone()).collect();
+        Ok(desired)
+    }
+
+    fn lay_out(&mut self, mut stages: Stages, own_crds: &[Crd]) {
+        if !self.is_moving() {
+            // A finished job that was cleaned up must not run again.
+            stages
+                .workloads
+                .retain(|object| object.class() != Class::Task);
+        }
+        stages.crds.retain(|crd| !self.keeps_newer(crd));
+        let workloads: Vec<ObjectId> = stages
+            .workloads
+            .iter()
+            .map(|object| object.id().clone())
+            .collect();
+        let workload_steps: Vec<Step> = stages
+            .workloads
+            .into_iter()
+            .filter_map(|object| self.step(object))
+            .collect();
+        let rollout = |id| self.observed.rollouts.get(id);
+        let settled = workload_steps.is_empty()
+            && workloads
+                .iter()
+                .all(|id| rollout(id).is_some_and(|r| r.pending.is_none()));
+        // A crashed operator's webhooks stay as their author meant them: failing closed.
+        let is_starting = self.is_moving() || !workload_steps.is_empty();
+        let arming = Arming {
+            own_groups: own_crds.iter().map(|crd| crd.group.as_str()).collect(),
+            armed: &self.observed.armed,
+            is_upgrade: self.is_moving() && self.goal.is_installed,
+            serving: workloads
+                .iter()
+                .all(|id| rollout(id).is_some_and(|r| r.serving)),
+        };
+        // A renewed certificate is handed to pods only once everything that calls them trusts it.
+        let exists = |object: &Object| self.observed.live.contains_key(object.id());
+        let (renewed, support): (Vec<_>, Vec<_>) = stages
+            .support
+            .into_iter()
+            .partition(|o| certificate::is_secret(o) && exists(o));
+        let api_services: Vec<ObjectId> = stages
+            .api_services
+            .iter()
+            .map(|object| object.id().clone())
+            .collect();
+        let (registered, unregistered): (Vec<_>, Vec<_>) =
+            stages.api_services.into_iter().partition(exists);
+
+        self.write(stages.namespaces);
+        let storage_moves = self.write_crds(stages.crds);
+        self.write(support);
+        let mut disarmed = Vec::new();
+        for full in stages.webhooks {
+            let needs_staging = !settled && (is_starting || self.step(full.clone()).is_some());
+            let staged = needs_staging
+                .then(|| staging::webhooks(&full, &arming))
+                .filter(|staged| *staged != full);
+            disarmed.extend(staged.is_some().then(|| full.clone()));
+            self.write([staged.unwrap_or(full)]);
+        }
+        self.write(registered.into_iter().chain(renewed));
+        self.plan.steps.extend(workload_steps);
+        if !settled {
+            self.plan.push_for(Step::AwaitReady, workloads);
+        }
+        self.finish(disarmed);
+        self.write(unregistered);
+        self.plan.push_for(Step::AwaitReady, api_services);
+        let converting = storage_moves
+            .iter()
+            .map(|crd| Crd::read(crd.body()))
+            .filter(|crd| crd.converts_by_webhook);
+        self.plan
+            .steps
+            .extend(converting.map(Step::AwaitConversion));
+        self.finish(storage_moves);
+        if self.goal.occasion != Occasion::Revive {
+            self.write(stages.resources);
+        }
+        self.await_terminating();
+    }
+
+    /// Writes the CRDs, and returns those whose storage version is still to be moved.
+    fn write_crds(&mut self, crds: Vec<Object>) -> Vec<Object> {
+        let definitions: Vec<Crd> = crds.iter().map(|crd| Crd::read(crd.body())).collect();
+        let steps_before = self.plan.steps.len();
+        let mut storage_moves = Vec::new();
+        for crd in crds {
+            let staged = self
+                .observed
+                .crds
+                .get(&crd.id().name)
+                .and_then(|live| staging::old_storage(&crd, live));
+            storage_moves.extend(staged.is_some().then(|| crd.clone()));
+            self.write([staged.unwrap_or(crd)]);
+        }
+        if self.is_moving() || self.plan.steps.len() > steps_before {
+            self.plan.push_for(Step::AwaitServed, definitions);
+        }
+        storage_moves
+    }
+
+    /// A CRD is never taken back to an older release's: that would erase the newer fields.
+    fn keeps_newer(&mut self, crd: &Object) -> bool {
+        let (id, ours) = (crd.id(), &self.goal.release.version);
+        let Some(newer) = self
+            .observed
+            .live
+            .get(id)
+            .and_then(marks::release)
+            .filter(|live| live.version > *ours)
+        else {
+            return false;
+        };
+        let storage = |crd: &Crd| crd.storage.clone().unwrap_or_default();
+        let wanted = Crd::read(crd.body());
+        let moved = self
+            .observed
+            .crds
+            .get(&id.name)
+            .map(storage)
+            .filter(|live| !wanted.versions.contains(live));
+        let newer = newer.version;
+        self.plan.findings.push(match moved {
+            Some(live) => Finding::new(Severity::Block, "downgrade", id, format!(
+                "{newer} has moved storage to {live}, which {ours} does not know; choose {newer} or later"
+            )),
+            None => Finding::new(Severity::Warn, "downgrade", id, format!(
+                "it stays as {newer} left it, since the schema of {ours} could erase fields"
+            )),
+        });
+        true
+    }
+
+    fn step(&self, object: Object) -> Option<Step> {
+        let live = self.observed.live.get(object.id());
+        let object = drift::sealed(object, live);
+        match live {
+            None => Some(Step::Create(object)),
+            Some(live) if live.deletion_timestamp.is_some() || drift::is_current(&object, live) => {
+                None
+            }
+            Some(_) => Some(Step::Update(object)),
+        }
+    }
+
+    fn write(&mut self, objects: impl IntoIterator<Item = Object>) {
+        for object in objects {
+            self.plan.steps.extend(self.step(object));
+        }
+    }
+
+    /// Gives objects their final form, after this plan has written an interim one.
+    fn finish(&mut self, objects: Vec<Object>) {
+        self.plan.steps.extend(
+            objects
+                .into_iter()
+                .map(|object| Step::Update(drift::sealed(object, None))),
+        );
+    }
+
+    /// What someone is deleting can be made again only once it is gone. The rest is repaired
+    /// first, since its finalizers may need the operator.
+    fn await_terminating(&mut self) {
+        let live = self.observed.live.iter();
+        let terminating = live.filter(|(id, live)| {
+            live.deletion_timestamp.is_some() && self.plan.inventory.contains(id)
+        });
+        let terminating: Vec<Doomed> = terminating.map(Doomed::of).collect();
+        self.plan.push_for(Step::AwaitGone, terminating);
+    }
+
+    /// What the release no longer has is deleted, unless it may hold data. Either way it stays
+    /// in the inventory for as long as it exists.
+    fn prune(&mut self, own_crds: &[Crd]) {
+        let former = self
+            .goal
+            .inventory
+            .difference(&self.plan.inventory)
+            .filter(|id| self.is_ours(id));
+        let former: Vec<_> = former
+            .filter_map(|id| self.observed.live.get_key_value(id))
+            .collect();
+        let former_crds = former.iter().filter(|(id, _)| id.class() == Class::Crd);
+        let former_groups = former_crds
+            .filter_map(|(id, _)| id.name.split_once('.'))
+            .map(|(_, group)| group);
+        let own_groups: BTreeSet<&str> = own_crds
+            .iter()
+            .map(|crd| crd.group.as_str())
+            .chain(former_groups)
+            .collect();
+        let mut doomed = Vec::new();
+        for (id, live) in former {
+            self.plan.inventory.insert(id.clone());
+            if matches!(id.class(), Class::Crd | Class::Namespace)
+                || id.is(kinds::VOLUME_CLAIM)
+                || own_groups.contains(id.group())
+            {
+                let kept = "this version no longer has it; it may hold data, so it stays until the operator is uninstalled";
+                self.plan
+                    .findings
+                    .push(Finding::new(Severity::Warn, "prune", id, kept));
+            } else if live.deletion_timestamp.is_none() && self.goal.occasion != Occasion::Revive {
+                doomed.push(Doomed::of((id, live)));
+            }
+        }
+        self.plan.push_for(Step::Delete, doomed);
+    }
+}

@@ -1,0 +1,90 @@
+//! Faults in files, each with its place.
+
+use std::fmt;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+/// A file, and a line in it where one is known.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Place {
+    pub file: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub line: Option<usize>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, thiserror::Error)]
+#[error("{place}: {message}")]
+pub struct Problem {
+    #[serde(flatten)]
+    pub place: Place,
+    pub message: String,
+}
+
+/// Everything that a validation found.
+#[derive(Debug, Default)]
+pub struct Verdict {
+    pub errors: Vec<Problem>,
+    pub warnings: Vec<Problem>,
+}
+
+impl Place {
+    pub fn file(file: impl Into<String>) -> Self {
+        Self {
+            file: file.into(),
+            line: None,
+        }
+    }
+
+    pub fn line(file: impl Into<String>, line: usize) -> Self {
+        Self {
+            file: file.into(),
+            line: Some(line),
+        }
+    }
+
+    pub fn problem(&self, message: impl fmt::Display) -> Problem {
+        Problem {
+            place: self.clone(),
+            message: message.to_string(),
+        }
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.line {
+            Some(line) => write!(f, "{}:{line}", self.file),
+            None => f.write_str(&self.file),
+        }
+    }
+}
+
+impl From<Problem> for Verdict {
+    fn from(error: Problem) -> Self {
+        Self {
+            errors: vec![error],
+            warnings: Vec::new(),
+        }
+    }
+}
+
+impl Verdict {
+    /// opm's `passed` and `error`, and beside them each problem with its place.
+    pub fn as_data(&self) -> Value {
+        let mut data = json!({"passed": self.errors.is_empty(), "errors": self.errors, "warnings": self.warnings});
+        if !self.errors.is_empty() {
+            let lines: Vec<String> = self.errors.iter().map(ToString::to_string).collect();
+            data["error"] = json!({"message": lines.join("\n")});
+        }
+        data
+    }
+
+    pub fn error(&mut self, place: &Place, message: impl fmt::Display) {
+        self.errors.push(place.problem(message));
+    }
+
+    pub fn warn(&mut self, place: &Place, message: impl fmt::Display) {
+        self.warnings.push(place.problem(message));
+    }
+}

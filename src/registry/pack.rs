@@ -1,0 +1,91 @@
+//! Making an image of files. The same files always give the same digest: nothing of the machine,
+//! the time or the order of a directory gets in.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io::{self, Write},
+};
+
+use flate2::{Compression, write::GzEncoder};
+use oci_client::manifest::{
+    IMAGE_CONFIG_MEDIA_TYPE, IMAGE_LAYER_GZIP_MEDIA_TYPE, OCI_IMAGE_MEDIA_TYPE,
+};
+use serde_json::json;
+use tar::{EntryType, Header};
+
+use crate::{digest::Digest, files::Files};
+
+pub const CATALOG_ROOT_LABEL: &str = "operators.operatorframework.io.index.configs.v1";
+
+/// An image of one layer.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Packed {
+    pub(super) manifest: Vec<u8>,
+    pub(super) config: Vec<u8>,
+    pub(super) layer: Vec<u8>,
+}
+
+impl Packed {
+    /// A bundle image repeats the bundle's annotations as labels.
+    pub fn bundle(files: &Files, annotations: &BTreeMap<String, String>) -> io::Result<Self> {
+        Self::new(files, "", annotations)
+    }
+
+    pub fn catalog(files: &Files) -> io::Result<Self> {
+        Self::new(
+            files,
+            "configs/",
+            &[(CATALOG_ROOT_LABEL.into(), "/configs".into())].into(),
+        )
+    }
+
+    fn new(files: &Files, prefix: &str, labels: &BTreeMap<String, String>) -> io::Result<Self> {
+        let archive = archive(files, prefix)?;
+        let mut gzip = GzEncoder::new(Vec::new(), Compression::default());
+        gzip.write_all(&archive)?;
+        let layer = gzip.finish()?;
+        let config = serde_json::to_vec(&json!({
+            "architecture": "amd64",
+            "os": "linux",
+            "config": {"Labels": labels},
+            "rootfs": {"type": "layers", "diff_ids": [Digest::of(&archive)]},
+        }))?;
+        let descriptor = |media_type: &str, bytes: &[u8]| json!({"mediaType": media_type, "digest": Digest::of(bytes), "size": bytes.len()});
+        let manifest = serde_json::to_vec(&json!({
+            "schemaVersion": 2,
+            "mediaType": OCI_IMAGE_MEDIA_TYPE,
+            "config": descriptor(IMAGE_CONFIG_MEDIA_TYPE, &config),
+            "layers": [descriptor(IMAGE_LAYER_GZIP_MEDIA_TYPE, &layer)],
+        }))?;
+        Ok(Self {
+            manifest,
+            config,
+            layer,
+        })
+    }
+}
+
+fn archive(files: &Files, prefix: &str) -> io::Result<Vec<u8>> {
+    let mut builder = tar::Builder::new(Vec::new());
+    let mut append = |path: &str, kind, mode, content: &[u8]| {
+        let mut header = Header::new_gnu();
+        header.set_entry_type(kind);
+        header.set_mode(mode);
+        header.set_uid(0);
+        header.set_gid(0);
+        header.set_mtime(0);
+        header.set_size(content.len() as u64);
+        builder.append_data(&mut header, path, content)
+    };
+    let mut directories = BTreeSet::new();
+    for (name, content) in files {
+        let path = format!("{prefix}{name}");
+        for (slash, _) in path.match_indices('/') {
+            if directories.insert(path[..slash].to_owned()) {
+                append(&path[..=slash], EntryType::Directory, 0o755, &[])?;
+            }
+        }
+        append(&path, EntryType::Regular, 0o644, content)?;
+    }
+    builder.into_inner()
+}

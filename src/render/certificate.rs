@@ -1,0 +1,237 @@
+//! Serving certificates. Each has an authority of its own, whose key is thrown away.
+//!
+//! Every decision is made from the certificate itself. Halfway through its life a new one is
+//! issued, and both authorities are trusted until the old one expires. Most operators reload the
+//! files; for those that do not, pods restart once the old one has a quarter of its life left.
+
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use jiff::Timestamp;
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
+    KeyPair, KeyUsagePurpose, PublicKeyData,
+};
+use serde_json::{Value, json};
+use x509_parser::{certificate::X509Certificate, extensions::GeneralName, pem::Pem};
+
+use crate::{
+    digest::Digest,
+    object::{Object, ObjectId, json::text, kinds},
+};
+
+pub const DEFAULT_LIFETIME: Duration = Duration::from_hours(2 * 365 * 24);
+/// Covers an API server whose clock is behind.
+const BACKDATE: Duration = Duration::from_hours(1);
+const AUTHORITIES_KEY: &str = "ca.crt";
+const PEM_END: &str = "-----END CERTIFICATE-----\n";
+
+/// PEM text, as in the Secret.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Certificate {
+    /// Newest first.
+    pub authorities: String,
+    leaf: String,
+    key: String,
+    /// Changes when pods must restart.
+    pub restart_mark: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot issue a certificate: {0}")]
+pub struct Error(#[from] rcgen::Error);
+
+pub fn secret(id: ObjectId, certificate: &Certificate) -> Object {
+    let data = json!({
+        AUTHORITIES_KEY: BASE64_STANDARD.encode(&certificate.authorities),
+        "tls.crt": BASE64_STANDARD.encode(&certificate.leaf),
+        "tls.key": BASE64_STANDARD.encode(&certificate.key),
+    });
+    Object::generated(id, json!({"type": "kubernetes.io/tls", "data": data}))
+}
+
+/// Whether an object is a Secret that [`secret`] could have made.
+pub fn is_secret(object: &Object) -> bool {
+    object.id().is(kinds::SECRET) && object.body()["data"][AUTHORITIES_KEY].is_string()
+}
+
+/// The certificate to use now: the one in the live Secret while it is sound and young, else a new one.
+pub fn current(
+    live_secret: &Value,
+    names: &[String],
+    lifetime: Duration,
+    now: Timestamp,
+) -> Result<Certificate, Error> {
+    let field = |key: &str| {
+        let bytes = BASE64_STANDARD
+            .decode(text(&live_secret["data"][key]))
+            .unwrap_or_default();
+        String::from_utf8(bytes).unwrap_or_default()
+    };
+    let outlasts = |pem: &str, span: Duration| {
+        let needed = now.as_second().saturating_add_unsigned(span.as_secs());
+        inspect(pem, |x509| x509.validity().not_after.timestamp() > needed)
+    };
+    let (mut leaf, mut key, stored) = (field("tls.crt"), field("tls.key"), field(AUTHORITIES_KEY));
+    let unexpired = stored
+        .split_inclusive(PEM_END)
+        .filter(|pem| outlasts(pem, Duration::ZERO));
+    let mut authorities: Vec<String> = unexpired.map(Into::into).collect();
+
+    let is_trusted = authorities
+        .iter()
+        .any(|authority| is_issued_by(&leaf, authority));
+    let is_sound = is_trusted && outlasts(&leaf, Duration::ZERO) && serves(&leaf, &key, names);
+    if !is_sound {
+        // What pods serve is then unknown, so there is nothing to overlap with.
+        authorities.clear();
+    }
+    if !is_sound || !outlasts(&leaf, lifetime / 2) {
+        let authority;
+        (authority, leaf, key) = issue(names, lifetime, now)?;
+        authorities.insert(0, authority);
+    }
+    let oldest_tolerable = authorities.iter().rfind(|pem| outlasts(pem, lifetime / 4));
+    Ok(Certificate {
+        restart_mark: oldest_tolerable
+            .map(|pem| Digest::of(pem).short())
+            .unwrap_or_default(),
+        authorities: authorities.concat(),
+        leaf,
+        key,
+    })
+}
+
+/// False for anything that does not parse.
+fn inspect(pem: &str, test: impl FnOnce(&X509Certificate<'_>) -> bool) -> bool {
+    let block = Pem::iter_from_buffer(pem.as_bytes())
+        .next()
+        .and_then(Result::ok);
+    block.is_some_and(|block| block.parse_x509().is_ok_and(|x509| test(&x509)))
+}
+
+fn is_issued_by(leaf: &str, authority: &str) -> bool {
+    inspect(authority, |authority| {
+        inspect(leaf, |leaf| {
+            leaf.verify_signature(Some(authority.public_key())).is_ok()
+        })
+    })
+}
+
+fn serves(leaf: &str, key: &str, names: &[String]) -> bool {
+    inspect(leaf, |leaf| {
+        let listed = leaf.subject_alternative_name().ok().flatten();
+        let covers = |name: &String| {
+            listed
+                .as_ref()
+                .is_some_and(|l| l.value.general_names.contains(&GeneralName::DNSName(name)))
+        };
+        let has_key = KeyPair::from_pem(key)
+            .is_ok_and(|key| key.subject_public_key_info() == leaf.public_key().raw);
+        has_key && names.iter().all(covers)
+    })
+}
+
+/// An authority, a leaf and the leaf's key.
+fn issue(
+    names: &[String],
+    lifetime: Duration,
+    now: Timestamp,
+) -> Result<(String, String, String), rcgen::Error> {
+    let now = rcgen::date_time_ymd(1970, 1, 1) + now.as_duration().unsigned_abs();
+    let parameters = |names: &[String], common_name: &str| {
+        let mut parameters = CertificateParams::new(names)?;
+        parameters
+            .distinguished_name
+            .push(DnType::CommonName, common_name);
+        (parameters.not_before, parameters.not_after) = (now - BACKDATE, now + lifetime);
+        Ok::<_, rcgen::Error>(parameters)
+    };
+    let authority_key = KeyPair::generate()?;
+    // Authorities that are trusted together need different names.
+    let mut authority = parameters(
+        &[],
+        &format!("oplift {}", Digest::of(authority_key.der_bytes()).short()),
+    )?;
+    authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+    let authority = CertifiedIssuer::self_signed(authority, authority_key)?;
+
+    let mut leaf = parameters(names, "oplift serving certificate")?;
+    leaf.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+    leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+    leaf.use_authority_key_identifier_extension = true;
+    let key = KeyPair::generate()?;
+    Ok((
+        authority.pem(),
+        leaf.signed_by(&key, &authority)?.pem(),
+        key.serialize_pem(),
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn on_day(day: i64, previous: &Certificate) -> Certificate {
+        let live = secret(ObjectId::of(kinds::SECRET, Some("n"), "s"), previous);
+        let now = Timestamp::from_second(1_800_000_000 + day * 86_400).unwrap();
+        current(
+            live.body(),
+            &["a.b.svc".into()],
+            Duration::from_hours(100 * 24),
+            now,
+        )
+        .unwrap()
+    }
+
+    #[test]
+    fn rotation_overlaps_and_restarts_late() {
+        let first = on_day(0, &Certificate::default());
+        assert!(on_day(49, &first) == first);
+
+        let second = on_day(51, &first);
+        assert_ne!(second.leaf, first.leaf);
+        assert!(second.authorities.ends_with(&first.authorities));
+        assert_eq!(second.restart_mark, first.restart_mark);
+
+        let restarted = on_day(76, &second);
+        assert_eq!(
+            (&restarted.leaf, &restarted.authorities),
+            (&second.leaf, &second.authorities)
+        );
+        assert_ne!(restarted.restart_mark, first.restart_mark);
+
+        let later = on_day(100, &restarted);
+        assert!(!later.authorities.contains(&first.authorities));
+        assert_eq!(later.restart_mark, restarted.restart_mark);
+    }
+
+    #[test]
+    fn an_unsound_certificate_is_replaced_at_once_and_the_result_is_stable() {
+        let (good, other) = (
+            on_day(0, &Certificate::default()),
+            on_day(-200, &Certificate::default()),
+        );
+        for damaged in [
+            other.clone(),
+            Certificate {
+                leaf: other.leaf,
+                ..good.clone()
+            },
+            Certificate {
+                key: other.key,
+                ..good.clone()
+            },
+            Certificate {
+                authorities: "junk".into(),
+                ..good.clone()
+            },
+        ] {
+            let replaced = on_day(1, &damaged);
+            assert_ne!(replaced.leaf, damaged.leaf);
+            assert_ne!(replaced.restart_mark, damaged.restart_mark);
+            assert!(on_day(1, &replaced) == replaced);
+        }
+    }
+}

@@ -1,0 +1,14 @@
+//! Choosing: which catalog, which version, by which hops, and which hop now.
+
+pub mod gate;
+mod next;
+mod platform;
+mod route;
+mod source;
+#[cfg(test)]
+mod tests;
+
+pub use next::{Next, next};
+pub use platform::Platform;
+pub use route::{Route, Wish, route};
+pub use source::{Offer, source};
