@@ -7,3 +7,4 @@ stable:
     - image: registry.example/oplift/cache-bundle:1.0.0
     - image: registry.example/oplift/cache-bundle:1.0.1
     - image: registry.example/oplift/cache-bundle:1.1.0
+    - image: registry.example/oplift/cache-bundle:1.2.0

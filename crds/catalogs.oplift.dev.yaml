@@ -78,9 +78,9 @@ spec:
                 format: int32
                 type: integer
               pullSecretRef:
-                description: |-
-                  A kubernetes.io/dockerconfigjson Secret in the controller's namespace. It is used for this
-                  catalog and its bundles only, and is read again for every pull.
+                description: >-
+                  A kubernetes.io/dockerconfigjson Secret in the controller's namespace. It is
+                  used for this catalog and its bundles only, and is read again for every pull.
                 nullable: true
                 properties:
                   name:

@@ -95,9 +95,7 @@ spec:
                   type: object
                 type: array
               phase:
-                description: |-
-                  Blocked: nothing was changed. Running. Failed: not healthy in time, and still awaited.
-                  Complete. Superseded: given up for another version.
+                description: "Blocked: nothing was changed. Running. Failed: not healthy in time, and still awaited. Complete. Superseded: given up for another version."
                 enum:
                 - Blocked
                 - Running

@@ -57,9 +57,10 @@ spec:
               optional.
             properties:
               catalog:
-                description: |-
-                  The Catalog to install from. The default is the one of highest priority that has the
-                  package; after that the operator stays with it until this field says otherwise.
+                description: >-
+                  The Catalog to install from. The default is the one of highest priority that
+                  has the package; after that the operator stays with it until this field says
+                  otherwise.
                 nullable: true
                 type: string
               channel:
@@ -71,9 +72,9 @@ spec:
                 nullable: true
                 properties:
                   affinity:
-                    description: |-
-                      Each of nodeAffinity, podAffinity and podAntiAffinity replaces the pod's, or removes it if
-                      `{}`. An empty affinity removes all three.
+                    description: >-
+                      Each of nodeAffinity, podAffinity and podAntiAffinity replaces the pod's, or
+                      removes it if `{}`. An empty affinity removes all three.
                     nullable: true
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
@@ -83,9 +84,10 @@ spec:
                     description: Annotations for Deployments and their pods. The bundle's own win.
                     type: object
                   args:
-                    description: |-
-                      Arguments to add; `--flag=value` replaces that flag. Outside `containers`, they go to the
-                      main container of each Deployment only, as a sidecar would not understand them.
+                    description: >-
+                      Arguments to add; `--flag=value` replaces that flag. Outside `containers`, they
+                      go to the main container of each Deployment only, as a sidecar would not
+                      understand them.
                     items:
                       type: string
                     type: array
@@ -94,9 +96,10 @@ spec:
                     items:
                       properties:
                         args:
-                          description: |-
-                            Arguments to add; `--flag=value` replaces that flag. Outside `containers`, they go to the
-                            main container of each Deployment only, as a sidecar would not understand them.
+                          description: >-
+                            Arguments to add; `--flag=value` replaces that flag. Outside `containers`, they
+                            go to the main container of each Deployment only, as a sidecar would not
+                            understand them.
                           items:
                             type: string
                           type: array
@@ -230,9 +233,9 @@ spec:
                 nullable: true
                 properties:
                   externalAPIGroups:
-                    description: |-
-                      API groups that are provided by other means. The bundle's own CRDs of these groups are
-                      left to their owner.
+                    description: >-
+                      API groups that are provided by other means. The bundle's own CRDs of these
+                      groups are left to their owner.
                     items:
                       type: string
                     type: array
@@ -243,9 +246,9 @@ spec:
                     type: array
                 type: object
               namespace:
-                description: |-
-                  Where the operator runs; created if absent. The default is the bundle's own or suggested
-                  namespace, else `<package>-system`. Immutable.
+                description: >-
+                  Where the operator runs; created if absent. The default is the bundle's own or
+                  suggested namespace, else `<package>-system`. Immutable.
                 maxLength: 63
                 nullable: true
                 pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
@@ -267,10 +270,11 @@ spec:
                 nullable: true
                 properties:
                   policy:
-                    description: |-
-                      DeleteIfUnused, the default, removes everything unless users' custom resources exist, and
-                      waits while they do. DeleteAll removes those too. KeepData removes the operator and keeps
-                      CRDs and resources. Orphan leaves everything running. It can be changed while a delete waits.
+                    description: >-
+                      DeleteIfUnused, the default, removes everything unless users' custom resources
+                      exist, and waits while they do. DeleteAll removes those too. KeepData removes the
+                      operator and keeps CRDs and resources. Orphan leaves everything running. It can
+                      be changed while a delete waits.
                     enum:
                     - DeleteIfUnused
                     - DeleteAll
@@ -285,9 +289,9 @@ spec:
                 nullable: true
                 properties:
                   ignoreGraphTo:
-                    description: |-
-                      Allows one jump or downgrade, to this version, where the channel has no edge. Every other
-                      check still runs, and CRDs are never downgraded.
+                    description: >-
+                      Allows one jump or downgrade, to this version, where the channel has no edge.
+                      Every other check still runs, and CRDs are never downgraded.
                     maxLength: 256
                     nullable: true
                     type: string
@@ -307,9 +311,10 @@ spec:
                 nullable: true
                 type: string
               watchNamespaces:
-                description: |-
-                  The namespaces that the operator serves; its roles and webhooks are narrowed to them. The
-                  default is all of them where the bundle allows that, else the operator's own.
+                description: >-
+                  The namespaces that the operator serves; its roles and webhooks are narrowed to
+                  them. The default is all of them where the bundle allows that, else the
+                  operator's own.
                 items:
                   pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
                   type: string

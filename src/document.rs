@@ -116,9 +116,7 @@ fn is_filler(line: &str) -> bool {
 
 /// The length of the comments, separators and blank lines that a document starts with.
 pub fn leading_filler(text: &str) -> usize {
-    let filler = text
-        .split_inclusive('\n')
-        .take_while(|line| is_filler(line));
+    let filler = text.split_inclusive('\n').take_while(|line| is_filler(line));
     filler.map(str::len).sum()
 }
 
@@ -183,9 +181,7 @@ pub fn to_yaml(value: &impl Serialize) -> String {
 /// A YAML stream with a separator before each document.
 pub fn to_yaml_stream<T: Serialize>(values: impl IntoIterator<Item = T>) -> String {
     let documents = values.into_iter();
-    documents.fold(String::new(), |text, value| {
-        text + "---\n" + &to_yaml(&value)
-    })
+    documents.fold(String::new(), |text, value| text + "---\n" + &to_yaml(&value))
 }
 
 #[cfg(test)]

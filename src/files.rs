@@ -14,11 +14,7 @@ pub type Files = BTreeMap<String, Vec<u8>>;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot {action} {}: {cause}", path.display())]
-    Io {
-        action: &'static str,
-        path: PathBuf,
-        cause: io::Error,
-    },
+    Io { action: &'static str, path: PathBuf, cause: io::Error },
     #[error("{} holds more than {limit}; check that it is the right directory", path.display())]
     TooLarge { path: PathBuf, limit: String },
     #[error("{} is not empty; name a new directory, or empty this one", .0.display())]
@@ -27,19 +23,12 @@ pub enum Error {
 
 pub fn failed_to(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
     let path = path.to_owned();
-    move |cause| Error::Io {
-        action,
-        path,
-        cause,
-    }
+    move |cause| Error::Io { action, path, cause }
 }
 
 /// Reads the files below `root` whose first path part passes `wanted`. Links are followed.
 pub fn read(root: &Path, limit: Size, wanted: impl Fn(&str) -> bool) -> Result<Files, Error> {
-    let too_large = |limit| Error::TooLarge {
-        path: root.into(),
-        limit,
-    };
+    let too_large = |limit| Error::TooLarge { path: root.into(), limit };
     let mut files = Files::new();
     let (mut entries, mut bytes) = (0, 0);
     let mut pending = vec![(root.to_owned(), String::new())];

@@ -22,17 +22,10 @@ pub struct Size {
     pub files: usize,
 }
 
-pub const BUNDLE: Size = Size {
-    download_bytes: 64 * MIB,
-    unpacked_bytes: 64 * MIB,
-    files: 10_000,
-};
+pub const BUNDLE: Size = Size { download_bytes: 64 * MIB, unpacked_bytes: 64 * MIB, files: 10_000 };
 
-pub const CATALOG: Size = Size {
-    download_bytes: 1024 * MIB,
-    unpacked_bytes: 2048 * MIB,
-    files: 200_000,
-};
+pub const CATALOG: Size =
+    Size { download_bytes: 1024 * MIB, unpacked_bytes: 2048 * MIB, files: 200_000 };
 
 /// A byte limit as messages give it.
 pub fn in_mib(bytes: u64) -> String {

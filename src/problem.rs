@@ -30,24 +30,15 @@ pub struct Verdict {
 
 impl Place {
     pub fn file(file: impl Into<String>) -> Self {
-        Self {
-            file: file.into(),
-            line: None,
-        }
+        Self { file: file.into(), line: None }
     }
 
     pub fn line(file: impl Into<String>, line: usize) -> Self {
-        Self {
-            file: file.into(),
-            line: Some(line),
-        }
+        Self { file: file.into(), line: Some(line) }
     }
 
     pub fn problem(&self, message: impl fmt::Display) -> Problem {
-        Problem {
-            place: self.clone(),
-            message: message.to_string(),
-        }
+        Problem { place: self.clone(), message: message.to_string() }
     }
 }
 
@@ -62,10 +53,7 @@ impl fmt::Display for Place {
 
 impl From<Problem> for Verdict {
     fn from(error: Problem) -> Self {
-        Self {
-            errors: vec![error],
-            warnings: Vec::new(),
-        }
+        Self { errors: vec![error], warnings: Vec::new() }
     }
 }
 

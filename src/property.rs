@@ -28,10 +28,7 @@ pub struct Property {
 
 impl Property {
     pub fn new(kind: &str, value: &impl Serialize) -> Self {
-        Self {
-            kind: kind.into(),
-            value: document::to_value(value),
-        }
+        Self { kind: kind.into(), value: document::to_value(value) }
     }
 
     pub fn read<T: DeserializeOwned>(&self) -> Result<T, String> {
@@ -45,16 +42,12 @@ pub fn of_kind<'a>(
     properties: &'a [Property],
     kind: &'a str,
 ) -> impl Iterator<Item = &'a Property> {
-    properties
-        .iter()
-        .filter(move |property| property.kind == kind)
+    properties.iter().filter(move |property| property.kind == kind)
 }
 
 /// The well-formed values of the properties of one type.
 pub fn values<T: DeserializeOwned>(properties: &[Property], kind: &str) -> Vec<T> {
-    of_kind(properties, kind)
-        .filter_map(|property| property.read().ok())
-        .collect()
+    of_kind(properties, kind).filter_map(|property| property.read().ok()).collect()
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -8,45 +8,47 @@ use std::{
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::Value;
 
-use crate::{bundle::Bundle, document, files::Files, object::Object, version::Version};
+use crate::{
+    api::Release, bundle::Bundle, digest::Digest, document, files::Files, object::Object,
+    version::Version,
+};
 
 /// A path in the shared test material. Where that is absent the test is skipped, except in CI.
 pub fn shared(path: &str) -> Option<PathBuf> {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join("../shared")
-        .join(path);
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared").join(path);
     if path.exists() {
         return Some(path);
     }
-    assert!(
-        std::env::var_os("CI").is_none(),
-        "{} is missing",
-        path.display()
-    );
+    assert!(std::env::var_os("CI").is_none(), "{} is missing", path.display());
     // The test harness captures `eprintln!` but not the handle.
     writeln!(std::io::stderr(), "SKIPPED: {} is missing", path.display()).unwrap();
     None
 }
 
-/// The directory of every bundle in the corpus.
-pub fn corpus_bundles() -> Vec<PathBuf> {
-    let children = |path: PathBuf| path.read_dir().unwrap().map(|entry| entry.unwrap().path());
-    let root = shared("corpus/bundles").into_iter();
-    root.flat_map(children).flat_map(children).collect()
-}
-
 /// A release of the example operator.
 pub fn example(version: &str) -> Bundle {
+    Bundle::parse(&example_files(version)).unwrap()
+}
+
+pub fn example_files(version: &str) -> Files {
     let catalog = Path::new(env!("CARGO_MANIFEST_DIR")).join("catalog/cache");
-    Bundle::parse(&crate::bundle::read_directory(&catalog.join(version)).unwrap()).unwrap()
+    crate::bundle::read_directory(&catalog.join(version)).unwrap()
+}
+
+/// A release whose bundle is named by its version.
+pub fn release(version: &str) -> Release {
+    Release {
+        version: v(version),
+        bundle: version.into(),
+        repository: "registry.example/p".into(),
+        digest: Digest::of(version),
+        catalog: "main".into(),
+        namespace: "home".into(),
+    }
 }
 
 pub fn seeded() -> Config {
-    Config {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Config::default()
-    }
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }
 
 pub fn v(text: &str) -> Version {

@@ -35,11 +35,7 @@ pub fn printable(text: &str) -> Cow<'_, str> {
         return text.into();
     }
     let escape = |c: char| {
-        if drives_terminal(c) {
-            c.escape_default().to_string()
-        } else {
-            c.to_string()
-        }
+        if drives_terminal(c) { c.escape_default().to_string() } else { c.to_string() }
     };
     text.chars().map(escape).collect::<String>().into()
 }

@@ -33,9 +33,7 @@ impl CacheSpec {
             return Ok(());
         }
         let next = u64::from(size).next_power_of_two();
-        Err(format!(
-            "spec.sizeMiB must be a power of two, and {size} is not; try {next}"
-        ))
+        Err(format!("spec.sizeMiB must be a power of two, and {size} is not; try {next}"))
     }
 
     /// The settings that a cache server would read.

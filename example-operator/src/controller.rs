@@ -30,11 +30,7 @@ pub async fn run(client: Client, namespaces: &str) {
             namespace => Api::namespaced(client.clone(), namespace),
         };
         Controller::new(caches, watcher::Config::default())
-            .run(
-                reconcile,
-                |_, _, _| Action::requeue(RETRY),
-                Arc::new(client.clone()),
-            )
+            .run(reconcile, |_, _, _| Action::requeue(RETRY), Arc::new(client.clone()))
             .for_each(async |outcome| match outcome {
                 Ok((cache, _)) => eprintln!("reconciled {cache}"),
                 Err(error) => eprintln!("{:#}", anyhow::Error::new(error)),
@@ -75,14 +71,9 @@ async fn provision(
     let apply = PatchParams::apply(FIELD_MANAGER).force();
     config_maps.patch(&name, &apply, &config_map).await?;
 
-    let status = CacheStatus {
-        config_map: name,
-        observed_generation: cache.metadata.generation,
-    };
+    let status = CacheStatus { config_map: name, observed_generation: cache.metadata.generation };
     let status = Patch::Merge(json!({"status": status}));
-    caches
-        .patch_status(&cache.name_any(), &PatchParams::default(), &status)
-        .await?;
+    caches.patch_status(&cache.name_any(), &PatchParams::default(), &status).await?;
     Ok(())
 }
 

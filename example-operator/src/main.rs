@@ -5,6 +5,8 @@
 
 mod cache;
 mod controller;
+mod conversion;
+mod info;
 mod tls;
 mod webhook;
 
@@ -27,14 +29,14 @@ async fn main() -> Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
 
     let listener = TlsListener::bind(WEBHOOK_ADDRESS, Path::new(CERTIFICATE_DIR)).await?;
-    let client = Client::try_default()
-        .await
-        .context("cannot find a cluster; run this in a pod")?;
+    let client = Client::try_default().await.context("cannot find a cluster; run this in a pod")?;
     let namespaces = env::var("WATCH_NAMESPACE").unwrap_or_default();
+
+    let router = webhook::router().merge(conversion::router()).merge(info::router());
 
     tokio::select! {
         () = controller::run(client, &namespaces) => {}
-        served = axum::serve(listener, webhook::router()) => served?,
+        served = axum::serve(listener, router) => served?,
         _ = terminate.recv() => {}
     }
     Ok(())

@@ -34,11 +34,7 @@ impl TlsListener {
         let tcp = TcpListener::bind(address)
             .await
             .with_context(|| format!("cannot listen on {address}"))?;
-        Ok(Self {
-            tcp,
-            acceptor: Arc::new(config).into(),
-            handshakes: JoinSet::new(),
-        })
+        Ok(Self { tcp, acceptor: Arc::new(config).into(), handshakes: JoinSet::new() })
     }
 }
 
@@ -69,10 +65,7 @@ impl Listener for TlsListener {
 fn server_config(dir: &Path) -> Result<ServerConfig> {
     let chain = CertificateDer::pem_file_iter(dir.join("tls.crt"))?.collect::<Result<_, _>>()?;
     let key = PrivateKeyDer::from_pem_file(dir.join("tls.key"))?;
-    #[expect(
-        deprecated,
-        reason = "ring lacks post-quantum key exchange, but kube uses it too"
-    )]
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but kube uses it too")]
     let provider = rustls::crypto::ring::default_provider();
     Ok(ServerConfig::builder_with_provider(provider.into())
         .with_safe_default_protocol_versions()?

@@ -8,10 +8,9 @@ use serde_json::{Value, json};
 use crate::cache::CacheSpec;
 
 pub fn router() -> Router {
-    Router::new().route("/readyz", get(async || "ok")).route(
-        "/validate",
-        post(async |Json(review)| Json(answer(&review))),
-    )
+    Router::new()
+        .route("/readyz", get(async || "ok"))
+        .route("/validate", post(async |Json(review)| Json(answer(&review))))
 }
 
 fn answer(review: &Value) -> Value {
@@ -30,9 +29,7 @@ fn judge(request: &Value) -> Result<(), String> {
     if *spec == request["oldObject"]["spec"] {
         return Ok(());
     }
-    CacheSpec::deserialize(spec)
-        .map_err(|error| format!("spec is malformed: {error}"))?
-        .validate()
+    CacheSpec::deserialize(spec).map_err(|error| format!("spec is malformed: {error}"))?.validate()
 }
 
 #[cfg(test)]

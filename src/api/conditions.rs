@@ -82,17 +82,11 @@ impl Reason {
 
     /// Whether a bundle could not be had, which says nothing about the operator that runs.
     pub fn is_about_source(self) -> bool {
-        matches!(
-            self,
-            Self::CatalogUnavailable | Self::RegistryError | Self::RegistryUnreachable
-        )
+        matches!(self, Self::CatalogUnavailable | Self::RegistryError | Self::RegistryUnreachable)
     }
 
     pub fn because(self, message: impl fmt::Display) -> Explanation {
-        Explanation {
-            reason: self,
-            message: message.to_string(),
-        }
+        Explanation { reason: self, message: message.to_string() }
     }
 }
 
@@ -105,11 +99,7 @@ pub struct Proposal {
 
 impl Proposal {
     pub fn new(kind: &'static str, status: impl Into<Option<bool>>, why: &Explanation) -> Self {
-        Self {
-            kind,
-            status: status.into(),
-            why: why.clone(),
-        }
+        Self { kind, status: status.into(), why: why.clone() }
     }
 }
 
@@ -141,12 +131,8 @@ impl Health {
 
     /// `Reconciling` and `Stalled` are present only while true, as kstatus recommends.
     pub fn proposals(&self) -> Vec<Proposal> {
-        let not_ready = |kind, why| {
-            vec![
-                Proposal::new(READY, false, why),
-                Proposal::new(kind, true, why),
-            ]
-        };
+        let not_ready =
+            |kind, why| vec![Proposal::new(READY, false, why), Proposal::new(kind, true, why)];
         match self {
             Self::Ready(why) => vec![Proposal::new(READY, true, why)],
             Self::Reconciling(why) => not_ready(RECONCILING, why),

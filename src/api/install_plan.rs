@@ -106,19 +106,13 @@ impl InstallPlan {
     /// Its place among its Subscription's plans, which ends its name.
     pub fn number(&self) -> u64 {
         let name = self.metadata.name.as_deref().unwrap_or_default();
-        name.rsplit('-')
-            .next()
-            .and_then(|digits| digits.parse().ok())
-            .unwrap_or(0)
+        name.rsplit('-').next().and_then(|digits| digits.parse().ok()).unwrap_or(0)
     }
 }
 
 impl StepSummary {
     pub fn on_the_way_to(self, version: &Version) -> Self {
-        Self {
-            version: Some(version.clone()),
-            ..self
-        }
+        Self { version: Some(version.clone()), ..self }
     }
 }
 

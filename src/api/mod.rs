@@ -29,23 +29,13 @@ use crate::{
 
 const API_VERSION: &str = "oplift.dev/v1alpha1";
 
-pub const CATALOG: Kind = Kind {
-    api_version: API_VERSION,
-    name: "Catalog",
-    plural: "catalogs",
-};
+pub const CATALOG: Kind = Kind { api_version: API_VERSION, name: "Catalog", plural: "catalogs" };
 
-pub const SUBSCRIPTION: Kind = Kind {
-    api_version: API_VERSION,
-    name: "Subscription",
-    plural: "subscriptions",
-};
+pub const SUBSCRIPTION: Kind =
+    Kind { api_version: API_VERSION, name: "Subscription", plural: "subscriptions" };
 
-pub const INSTALL_PLAN: Kind = Kind {
-    api_version: API_VERSION,
-    name: "InstallPlan",
-    plural: "installplans",
-};
+pub const INSTALL_PLAN: Kind =
+    Kind { api_version: API_VERSION, name: "InstallPlan", plural: "installplans" };
 
 const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$";
 
@@ -67,7 +57,20 @@ pub fn definitions() -> [Value; 3] {
         schema.unset(&["required"]);
         schema.set(&["properties", "spec", "default"], json!({}));
     }
+    definitions.iter_mut().for_each(unwrap_descriptions);
     definitions
+}
+
+/// Doc comments are wrapped for the source, and `kubectl explain` would wrap them again.
+fn unwrap_descriptions(value: &mut Value) {
+    if let Some(Value::String(description)) = value.get_mut("description") {
+        *description = description.replace('\n', " ");
+    }
+    match value {
+        Value::Object(fields) => fields.values_mut().for_each(unwrap_descriptions),
+        Value::Array(items) => items.iter_mut().for_each(unwrap_descriptions),
+        _ => {}
+    }
 }
 
 #[cfg(test)]

@@ -98,11 +98,7 @@ pub struct Dependencies {
 
     /// API groups that are provided by other means. The bundle's own CRDs of these groups are
     /// left to their owner.
-    #[serde(
-        default,
-        skip_serializing_if = "Vec::is_empty",
-        rename = "externalAPIGroups"
-    )]
+    #[serde(default, skip_serializing_if = "Vec::is_empty", rename = "externalAPIGroups")]
     pub external_api_groups: Vec<String>,
 }
 
@@ -218,11 +214,7 @@ impl Subscription {
 
     /// Whether it has won its package. Until then it has written nothing.
     pub fn holds_package(&self) -> bool {
-        self.metadata
-            .finalizers
-            .iter()
-            .flatten()
-            .any(|name| name == marks::FINALIZER)
+        self.metadata.finalizers.iter().flatten().any(|name| name == marks::FINALIZER)
     }
 
     /// The Catalog that it is bound to: the one that it names, else the one that it came from.
@@ -240,10 +232,7 @@ impl Subscription {
 
     /// Whether no request for a poll is waiting.
     pub fn has_refreshed(&self) -> bool {
-        let answered = self
-            .status
-            .as_ref()
-            .and_then(|status| status.refreshed.as_deref());
+        let answered = self.status.as_ref().and_then(|status| status.refreshed.as_deref());
         self.is_deleting() || marks::annotation(&self.metadata, marks::REFRESH) == answered
     }
 
@@ -254,10 +243,7 @@ impl Subscription {
 
 impl SubscriptionSpec {
     pub fn uninstall_policy(&self) -> UninstallPolicy {
-        self.uninstall
-            .as_ref()
-            .and_then(|u| u.policy)
-            .unwrap_or_default()
+        self.uninstall.as_ref().and_then(|u| u.policy).unwrap_or_default()
     }
 
     pub fn timeout(&self) -> Interval {

@@ -40,15 +40,11 @@ pub struct Built {
 
 /// Builds a registry+v1 bundle if the manifests include a CSV, and a plain one otherwise.
 pub fn build(manifests: Vec<Manifest>, recipe: &Recipe) -> Result<Built, Problem> {
-    let csv = manifests
-        .iter()
-        .rfind(|manifest| csv::is_csv(&manifest.object));
+    let csv = manifests.iter().rfind(|manifest| csv::is_csv(&manifest.object));
     let csv = csv.cloned().map(Csv::parse).transpose()?;
     let annotations = json!({"annotations": annotations(recipe, csv.as_ref())?});
-    let mut files = Files::from([(
-        ANNOTATIONS_FILE.into(),
-        document::to_yaml(&annotations).into(),
-    )]);
+    let mut files =
+        Files::from([(ANNOTATIONS_FILE.into(), document::to_yaml(&annotations).into())]);
     let mut notes = Vec::new();
     for Manifest { place, object } in manifests {
         let id = object.id().clone();
@@ -58,10 +54,7 @@ pub fn build(manifests: Vec<Manifest>, recipe: &Recipe) -> Result<Built, Problem
         };
         let mut object = modernize::to_v1(object, &mut note);
         object.drop_server_fields();
-        files.insert(
-            free_path(&files, &object),
-            document::to_yaml(&object).into(),
-        );
+        files.insert(free_path(&files, &object), document::to_yaml(&object).into());
     }
     Ok(Built { files, notes })
 }
@@ -75,17 +68,12 @@ fn annotations(
         (keys::METADATA_KEY, "metadata/".into()),
         (keys::PACKAGE_KEY, recipe.package.clone()),
         (keys::CHANNELS_KEY, recipe.channels.join(",")),
-        (
-            keys::DEFAULT_CHANNEL_KEY,
-            recipe.default_channel.clone().unwrap_or_default(),
-        ),
+        (keys::DEFAULT_CHANNEL_KEY, recipe.default_channel.clone().unwrap_or_default()),
     ]);
     match (csv, &recipe.version) {
         (Some(csv), Some(version)) if csv.version != *version => {
-            let differs = format!(
-                "this is version {}, not {version}; leave out --version",
-                csv.version
-            );
+            let differs =
+                format!("this is version {}, not {version}; leave out --version", csv.version);
             return Err(csv.place.problem(differs));
         }
         (Some(csv), _) if recipe.edges != Edges::default() || recipe.namespace.is_some() => {
@@ -96,10 +84,7 @@ fn annotations(
         (None, Some(version)) => annotations.extend([
             (keys::MEDIA_TYPE_KEY, keys::PLAIN_V0.into()),
             (keys::VERSION_KEY, version.to_string()),
-            (
-                keys::NAMESPACE_KEY,
-                recipe.namespace.clone().unwrap_or_default(),
-            ),
+            (keys::NAMESPACE_KEY, recipe.namespace.clone().unwrap_or_default()),
             (keys::REPLACES_KEY, recipe.edges.replaces.clone()),
             (keys::SKIPS_KEY, recipe.edges.skips.join(",")),
             (keys::SKIP_RANGE_KEY, recipe.edges.skip_range.clone()),
@@ -117,11 +102,7 @@ fn annotations(
 fn free_path(files: &Files, object: &Object) -> String {
     let id = object.id();
     let portable = |c: char| {
-        if c.is_ascii_alphanumeric() || "._".contains(c) {
-            c
-        } else {
-            '-'
-        }
+        if c.is_ascii_alphanumeric() || "._".contains(c) { c } else { '-' }
     };
     let stem = format!("{}_{}", id.kind, id.name).to_ascii_lowercase();
     let stem: String = stem.chars().map(portable).take(200).collect();

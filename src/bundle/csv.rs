@@ -175,11 +175,7 @@ impl Csv {
         Edges {
             replaces: self.spec.replaces.clone(),
             skips: self.spec.skips.clone(),
-            skip_range: self
-                .annotations
-                .get("olm.skipRange")
-                .cloned()
-                .unwrap_or_default(),
+            skip_range: self.annotations.get("olm.skipRange").cloned().unwrap_or_default(),
         }
     }
 
@@ -188,34 +184,20 @@ impl Csv {
     }
 
     pub fn supports(&self, mode: &str) -> bool {
-        self.spec
-            .install_modes
-            .iter()
-            .any(|m| m.supported && m.name == mode)
+        self.spec.install_modes.iter().any(|m| m.supported && m.name == mode)
     }
 
     /// The Namespace, with its labels, that the author suggests.
     pub fn namespace_template(&self) -> Value {
-        let template = self
-            .annotations
-            .get("operatorframework.io/suggested-namespace-template");
-        template
-            .and_then(|text| serde_json::from_str(text).ok())
-            .unwrap_or_default()
+        let template = self.annotations.get("operatorframework.io/suggested-namespace-template");
+        template.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
     }
 
     pub fn suggested_namespace(&self) -> Option<String> {
-        let from_template = self.namespace_template()["metadata"]["name"]
-            .as_str()
-            .map(String::from);
-        let named = self
-            .annotations
-            .get("operatorframework.io/suggested-namespace")
-            .cloned();
-        from_template
-            .into_iter()
-            .chain(named)
-            .find(|name| text::is_dns_label(name))
+        let from_template =
+            self.namespace_template()["metadata"]["name"].as_str().map(String::from);
+        let named = self.annotations.get("operatorframework.io/suggested-namespace").cloned();
+        from_template.into_iter().chain(named).find(|name| text::is_dns_label(name))
     }
 }
 
@@ -228,9 +210,7 @@ impl Permission {
 impl Deployment {
     pub fn account(&self) -> &str {
         let pod = &self.spec["template"]["spec"];
-        let named = pod["serviceAccountName"]
-            .as_str()
-            .or(pod["serviceAccount"].as_str());
+        let named = pod["serviceAccountName"].as_str().or(pod["serviceAccount"].as_str());
         or_default_account(named.unwrap_or_default())
     }
 }
@@ -242,18 +222,11 @@ impl Api {
 
     pub fn as_crd(&self) -> Gvk {
         let group = self.name.split_once('.').map_or("", |(_, group)| group);
-        Gvk {
-            group: group.into(),
-            ..self.as_aggregated()
-        }
+        Gvk { group: group.into(), ..self.as_aggregated() }
     }
 
     pub fn as_aggregated(&self) -> Gvk {
-        Gvk {
-            group: self.group.clone(),
-            kind: self.kind.clone(),
-            version: self.version.clone(),
-        }
+        Gvk { group: self.group.clone(), kind: self.kind.clone(), version: self.version.clone() }
     }
 }
 

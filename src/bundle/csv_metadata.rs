@@ -28,10 +28,7 @@ const DESCRIPTORS: Shape = List(&Record(
     ],
 ));
 
-const RESOURCES: Shape = List(&Record(
-    &[("name", Text), ("kind", Text), ("version", Text)],
-    &[],
-));
+const RESOURCES: Shape = List(&Record(&[("name", Text), ("kind", Text), ("version", Text)], &[]));
 
 const CRDS: Shape = List(&Record(
     &[("name", Text), ("version", Text), ("kind", Text)],
@@ -46,12 +43,7 @@ const CRDS: Shape = List(&Record(
 ));
 
 const API_SERVICES: Shape = List(&Record(
-    &[
-        ("name", Text),
-        ("group", Text),
-        ("version", Text),
-        ("kind", Text),
-    ],
+    &[("name", Text), ("group", Text), ("version", Text), ("kind", Text)],
     &[
         ("deploymentName", Text),
         ("containerPort", Opaque(|| Value::Null)),
@@ -72,10 +64,7 @@ const METADATA: Shape = Record(
             "apiServiceDefinitions",
             Record(&[], &[("owned", API_SERVICES), ("required", API_SERVICES)]),
         ),
-        (
-            "crdDescriptions",
-            Record(&[], &[("owned", CRDS), ("required", CRDS)]),
-        ),
+        ("crdDescriptions", Record(&[], &[("owned", CRDS), ("required", CRDS)])),
         ("provider", LINK),
     ],
     &[
@@ -84,27 +73,15 @@ const METADATA: Shape = Record(
         ("displayName", Text),
         (
             "installModes",
-            List(&Record(
-                &[("type", Text), ("supported", Opaque(|| json!(false)))],
-                &[],
-            )),
+            List(&Record(&[("type", Text), ("supported", Opaque(|| json!(false)))], &[])),
         ),
         ("keywords", List(&Text)),
         ("labels", TextMap),
         ("links", List(&LINK)),
-        (
-            "maintainers",
-            List(&Record(&[], &[("name", Text), ("email", Text)])),
-        ),
+        ("maintainers", List(&Record(&[], &[("name", Text), ("email", Text)]))),
         ("maturity", Text),
         ("minKubeVersion", Text),
-        (
-            "nativeAPIs",
-            List(&Record(
-                &[("group", Text), ("version", Text), ("kind", Text)],
-                &[],
-            )),
-        ),
+        ("nativeAPIs", List(&Record(&[("group", Text), ("version", Text), ("kind", Text)], &[]))),
     ],
 );
 
@@ -113,10 +90,7 @@ pub fn of(csv: &Value) -> Value {
     for (name, value) in [
         ("annotations", &csv["metadata"]["annotations"]),
         ("labels", &csv["metadata"]["labels"]),
-        (
-            "apiServiceDefinitions",
-            &csv["spec"]["apiservicedefinitions"],
-        ),
+        ("apiServiceDefinitions", &csv["spec"]["apiservicedefinitions"]),
         ("crdDescriptions", &csv["spec"]["customresourcedefinitions"]),
     ] {
         source.insert(name.into(), value.clone());
@@ -129,9 +103,7 @@ fn fit(value: &Value, shape: &Shape) -> Value {
         Text => scalar_text(value).unwrap_or_default().into(),
         TextMap => {
             let entries = value.as_object().into_iter().flatten();
-            entries
-                .map(|(key, value)| (key.clone(), fit(value, &Text)))
-                .collect()
+            entries.map(|(key, value)| (key.clone(), fit(value, &Text))).collect()
         }
         Opaque(absent) if value.is_null() => absent(),
         Opaque(_) => value.clone(),
@@ -140,10 +112,7 @@ fn fit(value: &Value, shape: &Shape) -> Value {
             let field = |(name, shape): &(&str, Shape)| {
                 ((*name).to_owned(), fit(lookup(value, name), shape))
             };
-            let optional = optional
-                .iter()
-                .map(field)
-                .filter(|(_, value)| !is_empty(value));
+            let optional = optional.iter().map(field).filter(|(_, value)| !is_empty(value));
             always.iter().map(field).chain(optional).collect()
         }
     }
@@ -153,9 +122,7 @@ fn fit(value: &Value, shape: &Shape) -> Value {
 fn lookup<'a>(record: &'a Value, name: &str) -> &'a Value {
     let any_case = || {
         let mut fields = record.as_object()?.iter();
-        fields
-            .find(|(key, _)| key.eq_ignore_ascii_case(name))
-            .map(|(_, value)| value)
+        fields.find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value)
     };
     record.get(name).or_else(any_case).unwrap_or(&Value::Null)
 }

@@ -54,16 +54,10 @@ pub fn check(bundle: &Bundle) -> Result<(), Problem> {
         return Ok(());
     };
     let (apis, crds) = (&csv.spec.crds, bundle.crds());
-    if let Some(api) = apis
-        .owned
-        .iter()
-        .chain(&apis.required)
-        .find(|api| !api.name.contains('.'))
-    {
-        return Err(csv.place.problem(format!(
-            "the CRD name {:?} must read <plural>.<group>",
-            api.name
-        )));
+    if let Some(api) = apis.owned.iter().chain(&apis.required).find(|api| !api.name.contains('.')) {
+        return Err(csv
+            .place
+            .problem(format!("the CRD name {:?} must read <plural>.<group>", api.name)));
     }
     let is_shipped = |api: &&Api| {
         crds.iter().any(|crd| {
@@ -90,19 +84,10 @@ pub fn csv_metadata_property(csv: &Value) -> Property {
 /// What the bundle is, provides and requires, in opm's order.
 pub fn properties(bundle: &Bundle) -> Vec<Property> {
     let csv = bundle.csv.as_ref();
-    let declared = bundle
-        .metadata
-        .properties
-        .iter()
-        .filter(|p| p.kind != property::PACKAGE);
-    let mut properties: Vec<Property> = declared
-        .cloned()
-        .chain(csv.into_iter().flat_map(annotated))
-        .collect();
-    if property::of_kind(&properties, property::PACKAGE)
-        .next()
-        .is_none()
-    {
+    let declared = bundle.metadata.properties.iter().filter(|p| p.kind != property::PACKAGE);
+    let mut properties: Vec<Property> =
+        declared.cloned().chain(csv.into_iter().flat_map(annotated)).collect();
+    if property::of_kind(&properties, property::PACKAGE).next().is_none() {
         let package = PackageVersion {
             package_name: bundle.package().into(),
             version: bundle.version.to_string(),
@@ -115,38 +100,19 @@ pub fn properties(bundle: &Bundle) -> Vec<Property> {
     for crd in bundle.crds() {
         properties.extend(crd.versions.iter().map(|version| {
             let (group, kind, version) = (crd.group.clone(), crd.kind.clone(), version.clone());
-            Property::new(
-                property::GVK,
-                &Gvk {
-                    group,
-                    kind,
-                    version,
-                },
-            )
+            Property::new(property::GVK, &Gvk { group, kind, version })
         }));
     }
     if let Some(spec) = csv.map(|csv| &csv.spec) {
-        let owned = spec
-            .api_services
-            .owned
-            .iter()
-            .map(|api| (property::GVK, api.as_aggregated()));
+        let owned = spec.api_services.owned.iter().map(|api| (property::GVK, api.as_aggregated()));
         let services = spec
             .api_services
             .required
             .iter()
             .map(|api| (property::GVK_REQUIRED, api.as_aggregated()));
-        let crds = spec
-            .crds
-            .required
-            .iter()
-            .map(|api| (property::GVK_REQUIRED, api.as_crd()));
-        properties.extend(
-            owned
-                .chain(services)
-                .chain(crds)
-                .map(|(kind, gvk)| Property::new(kind, &gvk)),
-        );
+        let crds = spec.crds.required.iter().map(|api| (property::GVK_REQUIRED, api.as_crd()));
+        properties
+            .extend(owned.chain(services).chain(crds).map(|(kind, gvk)| Property::new(kind, &gvk)));
     }
     properties.sort_by_cached_key(|property| (property.kind.clone(), property.value.to_string()));
     properties.dedup();
@@ -156,15 +122,12 @@ pub fn properties(bundle: &Bundle) -> Vec<Property> {
 /// The properties in the CSV's own annotation. A malformed one counts as none, as in opm.
 fn annotated(csv: &Csv) -> Vec<Property> {
     let text = csv.annotations.get("olm.properties");
-    text.and_then(|text| serde_json::from_str(text).ok())
-        .unwrap_or_default()
+    text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
 }
 
 fn related_images(bundle: &Bundle, own: &str) -> Vec<RelatedImage> {
     let csv = bundle.csv.as_ref();
-    let listed = csv
-        .into_iter()
-        .flat_map(|csv| items(&csv.body["spec"]["relatedImages"]));
+    let listed = csv.into_iter().flat_map(|csv| items(&csv.body["spec"]["relatedImages"]));
     let mut related: Vec<RelatedImage> = listed
         .map(|entry| RelatedImage {
             name: text(&entry["name"]).into(),
@@ -172,9 +135,7 @@ fn related_images(bundle: &Bundle, own: &str) -> Vec<RelatedImage> {
         })
         .collect();
     let deployments = csv.into_iter().flat_map(Csv::deployments).map(|d| &d.spec);
-    let workloads = bundle
-        .objects()
-        .filter(|object| object.class() == Class::Workload);
+    let workloads = bundle.objects().filter(|object| object.class() == Class::Workload);
     let images = deployments
         .chain(workloads.map(|workload| &workload.body()["spec"]))
         .flat_map(|spec| ["containers", "initContainers"].map(|key| &spec["template"]["spec"][key]))

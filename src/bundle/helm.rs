@@ -31,30 +31,21 @@ pub enum Error {
 
 pub fn is_chart(source: &Path) -> bool {
     source.join("Chart.yaml").is_file()
-        || source
-            .extension()
-            .is_some_and(|extension| extension == "tgz")
+        || source.extension().is_some_and(|extension| extension == "tgz")
         || source.starts_with("oci:")
 }
 
 /// Runs the user's `helm template --include-crds`, which needs no cluster.
 pub fn template(source: &Path, rendering: &Rendering<'_>) -> Result<Vec<u8>, Error> {
     let mut helm = Command::new("helm");
-    helm.args([
-        "template",
-        "--include-crds",
-        "--namespace",
-        rendering.namespace,
-    ]);
+    helm.args(["template", "--include-crds", "--namespace", rendering.namespace]);
     for file in rendering.value_files {
         helm.arg("--values").arg(file);
     }
     for value in rendering.values {
         helm.arg("--set").arg(value);
     }
-    helm.args(["--", rendering.release])
-        .arg(source)
-        .stdin(Stdio::null());
+    helm.args(["--", rendering.release]).arg(source).stdin(Stdio::null());
     let chart = source.display().to_string();
     match helm.output() {
         Ok(output) if output.status.success() => Ok(without_pull_report(&output.stdout)),
@@ -79,12 +70,9 @@ pub fn carry_hook(mut object: Object, note: &mut impl FnMut(String)) -> Option<O
     let Some(events) = object.annotation(HOOK).map(str::to_owned) else {
         return Some(object);
     };
-    let on_install = events
-        .split(',')
-        .any(|event| event.trim().ends_with("-install"));
-    let temporary = object
-        .annotation(HOOK_DELETE_POLICY)
-        .is_some_and(|p| p.contains("hook-succeeded"));
+    let on_install = events.split(',').any(|event| event.trim().ends_with("-install"));
+    let temporary =
+        object.annotation(HOOK_DELETE_POLICY).is_some_and(|p| p.contains("hook-succeeded"));
     let obstacle = match object.class() {
         Class::Crd if on_install => None,
         Class::Task => Some("oplift runs no hooks"),
@@ -101,8 +89,6 @@ pub fn carry_hook(mut object: Object, note: &mut impl FnMut(String)) -> Option<O
     for key in [HOOK, HOOK_DELETE_POLICY, "helm.sh/hook-weight"] {
         object.body_mut().unset(&["metadata", "annotations", key]);
     }
-    note(format!(
-        "this Helm hook ({events}) is kept as an ordinary object"
-    ));
+    note(format!("this Helm hook ({events}) is kept as an ordinary object"));
     Some(object)
 }

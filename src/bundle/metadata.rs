@@ -57,10 +57,7 @@ impl Metadata {
         }
         let annotated = documents.iter().find_map(|(place, value)| {
             let annotations = annotations(&value["annotations"]);
-            let package = annotations
-                .get(PACKAGE_KEY)
-                .filter(|name| !name.is_empty())?
-                .clone();
+            let package = annotations.get(PACKAGE_KEY).filter(|name| !name.is_empty())?.clone();
             Some((place.clone(), package, annotations))
         });
         let Some((place, package, annotations)) = annotated else {
@@ -72,13 +69,7 @@ impl Metadata {
         };
         let mut properties = first_list(&documents, "properties", Ok)?;
         properties.extend(first_list(&documents, "dependencies", as_requirement)?);
-        Ok(Self {
-            place,
-            package,
-            annotations,
-            properties,
-            unreadable,
-        })
+        Ok(Self { place, package, annotations, properties, unreadable })
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {
@@ -88,10 +79,7 @@ impl Metadata {
 
     fn list(&self, key: &str) -> Vec<String> {
         let items = self.get(key).unwrap_or_default().split(',').map(str::trim);
-        items
-            .filter(|item| !item.is_empty())
-            .map(Into::into)
-            .collect()
+        items.filter(|item| !item.is_empty()).map(Into::into).collect()
     }
 
     pub fn is_plain(&self) -> bool {
@@ -99,11 +87,7 @@ impl Metadata {
     }
 
     pub fn format(&self) -> &'static str {
-        if self.is_plain() {
-            PLAIN_V0
-        } else {
-            REGISTRY_V1
-        }
+        if self.is_plain() { PLAIN_V0 } else { REGISTRY_V1 }
     }
 
     pub fn channels(&self) -> Vec<String> {
@@ -117,9 +101,8 @@ impl Metadata {
     pub(super) fn plain_version(&self) -> Result<Version, Problem> {
         let text = self.get(VERSION_KEY).unwrap_or_default();
         text.parse().map_err(|_| {
-            self.place.problem(format!(
-                "{VERSION_KEY} is {text:?}; set it to a version such as 1.2.3"
-            ))
+            self.place
+                .problem(format!("{VERSION_KEY} is {text:?}; set it to a version such as 1.2.3"))
         })
     }
 
@@ -139,9 +122,7 @@ impl Metadata {
 /// The scalar entries of a mapping, as text.
 pub(super) fn annotations(value: &Value) -> BTreeMap<String, String> {
     let entries = value.as_object().into_iter().flatten();
-    entries
-        .filter_map(|(key, value)| Some((key.clone(), json::scalar_text(value)?)))
-        .collect()
+    entries.filter_map(|(key, value)| Some((key.clone(), json::scalar_text(value)?))).collect()
 }
 
 /// The items of the first non-empty list called `key`.
@@ -165,15 +146,8 @@ fn as_requirement(dependency: Property) -> Result<Property, String> {
             Property::new(property::GVK_REQUIRED, &dependency.read::<property::Gvk>()?)
         }
         property::PACKAGE => {
-            let PackageVersion {
-                package_name,
-                version,
-                ..
-            } = dependency.read()?;
-            let range = PackageRange {
-                package_name,
-                version_range: version,
-            };
+            let PackageVersion { package_name, version, .. } = dependency.read()?;
+            let range = PackageRange { package_name, version_range: version };
             Property::new(property::PACKAGE_REQUIRED, &range)
         }
         _ => dependency,

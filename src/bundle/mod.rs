@@ -84,9 +84,7 @@ pub fn is_content(directory: &str) -> bool {
 }
 
 pub fn is_directory(root: &Path) -> bool {
-    [MANIFESTS, METADATA]
-        .iter()
-        .all(|name| root.join(name).is_dir())
+    [MANIFESTS, METADATA].iter().all(|name| root.join(name).is_dir())
 }
 
 pub fn read_directory(root: &Path) -> Result<Files, files::Error> {
@@ -108,17 +106,12 @@ impl Bundle {
                     Place::file(file).problem("registry+v1 has no subdirectories; move it up"),
                 );
             } else {
-                read.map_or_else(
-                    |problem| ignored.push(problem),
-                    |read| manifests.extend(read),
-                );
+                read.map_or_else(|problem| ignored.push(problem), |read| manifests.extend(read));
             }
         }
         if manifests.is_empty() {
             let none = "the bundle has no manifests; put the operator's objects in this directory";
-            return Err(ignored
-                .pop()
-                .unwrap_or_else(|| Place::file("manifests/").problem(none)));
+            return Err(ignored.pop().unwrap_or_else(|| Place::file("manifests/").problem(none)));
         }
         if metadata.is_plain() {
             let version = metadata.plain_version()?;
@@ -159,16 +152,10 @@ impl Bundle {
 
     /// The namespace that a plain bundle's manifests were written for.
     pub fn home_namespace(&self) -> Option<&str> {
-        let of_class = |class| {
-            self.objects()
-                .map(Object::id)
-                .filter(move |id| id.class() == class)
-        };
+        let of_class = |class| self.objects().map(Object::id).filter(move |id| id.class() == class);
         let of_workload = || of_class(Class::Workload).find_map(|id| id.namespace.as_deref());
         let shipped = || of_class(Class::Namespace).map(|id| id.name.as_str()).next();
-        of_workload()
-            .or(self.metadata.plain_namespace())
-            .or_else(shipped)
+        of_workload().or(self.metadata.plain_namespace()).or_else(shipped)
     }
 
     /// Where the operator goes unless a Subscription says otherwise.
@@ -213,9 +200,7 @@ fn with_api_version(mut value: Value) -> Value {
 
 /// Of several ClusterServiceVersions the last counts, as in both OLMs.
 fn take_csv(manifests: &mut Vec<Manifest>, ignored: &mut Vec<Problem>) -> Result<Csv, Problem> {
-    let mut found: Vec<Manifest> = manifests
-        .extract_if(.., |m| csv::is_csv(&m.object))
-        .collect();
+    let mut found: Vec<Manifest> = manifests.extract_if(.., |m| csv::is_csv(&m.object)).collect();
     let Some(last) = found.pop() else {
         // An unreadable file is most likely the one that is looked for.
         return Err(ignored.pop().unwrap_or_else(|| {

@@ -25,29 +25,18 @@ pub fn to_v1(object: Object, note: &mut impl FnMut(String)) -> Object {
     }
     let mut body = object.body().clone();
     let api_version = format!("{}/v1", id.group());
-    note(format!(
-        "converted from {} to {api_version}",
-        id.api_version
-    ));
+    note(format!("converted from {} to {api_version}", id.api_version));
     if id.is(kinds::CRD) {
         convert_crd(&mut body, note);
     }
-    Object::generated(
-        ObjectId {
-            api_version,
-            ..id.clone()
-        },
-        body,
-    )
+    Object::generated(ObjectId { api_version, ..id.clone() }, body)
 }
 
 fn convert_crd(crd: &mut Value, note: &mut impl FnMut(String)) {
     crd.unset(&["status"]);
     let group = text(&crd["spec"]["group"]);
     let approval = ["metadata", "annotations", "api-approved.kubernetes.io"];
-    if [".k8s.io", ".kubernetes.io"]
-        .iter()
-        .any(|suffix| group.ends_with(suffix))
+    if [".k8s.io", ".kubernetes.io"].iter().any(|suffix| group.ends_with(suffix))
         && crd.each(&approval).is_empty()
     {
         crd.set(&approval, "unapproved, converted from v1beta1");
@@ -61,17 +50,11 @@ fn convert_crd(crd: &mut Value, note: &mut impl FnMut(String)) {
     let shared = [
         ("schema", spec.unset(&["validation"])),
         ("subresources", spec.unset(&["subresources"])),
-        (
-            "additionalPrinterColumns",
-            spec.unset(&["additionalPrinterColumns"]),
-        ),
+        ("additionalPrinterColumns", spec.unset(&["additionalPrinterColumns"])),
     ];
     let only_version = spec.unset(&["version"]);
     if items(&spec["versions"]).is_empty() {
-        spec.set(
-            &["versions"],
-            json!([{"name": only_version, "served": true, "storage": true}]),
-        );
+        spec.set(&["versions"], json!([{"name": only_version, "served": true, "storage": true}]));
     }
     if spec["scope"].is_null() {
         spec.set(&["scope"], "Namespaced");
@@ -95,11 +78,7 @@ fn convert_crd(crd: &mut Value, note: &mut impl FnMut(String)) {
             &["webhook", "conversionReviewVersions"],
             review_versions.unwrap_or(json!(["v1beta1"])),
         );
-        rename(
-            conversion,
-            &["webhookClientConfig"],
-            &["webhook", "clientConfig"],
-        );
+        rename(conversion, &["webhookClientConfig"], &["webhook", "clientConfig"]);
     }
     if schemas.keep_unknown {
         note(format!(
@@ -129,10 +108,7 @@ struct Schemas {
 impl Schemas {
     fn root(&mut self, mut schema: Value) -> Value {
         schema.set(&["type"], "object");
-        if schema
-            .unset(&["properties", "metadata", "properties"])
-            .is_some()
-        {
+        if schema.unset(&["properties", "metadata", "properties"]).is_some() {
             self.dropped.insert(".metadata (properties)".into());
         }
         self.node(&mut schema, "");
@@ -143,18 +119,10 @@ impl Schemas {
     }
 
     fn node(&mut self, schema: &mut Value, path: &str) {
-        let mut fields = schema
-            .as_object_mut()
-            .map(std::mem::take)
-            .unwrap_or_default();
-        let alternatives = fields
-            .get("anyOf")
-            .or(fields.get("oneOf"))
-            .map_or(&[][..], items);
-        let types: BTreeSet<&str> = alternatives
-            .iter()
-            .map(|schema| text(&schema["type"]))
-            .collect();
+        let mut fields = schema.as_object_mut().map(std::mem::take).unwrap_or_default();
+        let alternatives = fields.get("anyOf").or(fields.get("oneOf")).map_or(&[][..], items);
+        let types: BTreeSet<&str> =
+            alternatives.iter().map(|schema| text(&schema["type"])).collect();
         if types == ["integer", "string"].into() {
             fields.retain(|key, _| !matches!(key.as_str(), "anyOf" | "oneOf" | "type"));
             fields.insert(INT_OR_STRING.into(), true.into());
@@ -162,11 +130,8 @@ impl Schemas {
         self.drop_unusable(&mut fields, path);
         *schema = fields.into();
 
-        for (name, field) in schema
-            .get_mut("properties")
-            .and_then(Value::as_object_mut)
-            .into_iter()
-            .flatten()
+        for (name, field) in
+            schema.get_mut("properties").and_then(Value::as_object_mut).into_iter().flatten()
         {
             self.node(field, &format!("{path}.{name}"));
         }
@@ -206,10 +171,8 @@ impl Schemas {
                 _ => is_structural_keyword(key),
             };
             if !usable {
-                self.dropped.insert(format!(
-                    "{} ({key})",
-                    if path.is_empty() { "." } else { path }
-                ));
+                self.dropped
+                    .insert(format!("{} ({key})", if path.is_empty() { "." } else { path }));
             }
             usable
         });

@@ -60,10 +60,7 @@ pub fn select(files: &Files, wanted: Wanted<'_>) -> Result<Selection, Problem> {
         .find(|(name, _)| is_package_file(name))
         .ok_or_else(|| Place::file(".").problem("there is no *.package.yaml"))?;
     let place = Place::file(name);
-    let first = document::read(content)
-        .map_err(|error| place.problem(error))?
-        .into_iter()
-        .next();
+    let first = document::read(content).map_err(|error| place.problem(error))?.into_iter().next();
     let package: PackageFile = json::typed(first.map(|d| d.value).unwrap_or_default())
         .map_err(|cause| place.problem(cause))?;
 
@@ -74,33 +71,26 @@ pub fn select(files: &Files, wanted: Wanted<'_>) -> Result<Selection, Problem> {
             continue;
         };
         let read = read_manifests(path, content);
-        let found = read
-            .iter()
-            .flatten()
-            .filter(|manifest| csv::is_csv(&manifest.object));
+        let found = read.iter().flatten().filter(|manifest| csv::is_csv(&manifest.object));
         csvs.extend(
             found.filter_map(|manifest| Some((directory, Csv::parse(manifest.clone()).ok()?))),
         );
         // A fault matters only if it is in the wanted version.
         let so_far = manifests.remove(directory).unwrap_or(Ok(Vec::new()));
-        manifests.insert(
-            directory,
-            so_far.and_then(|so_far| Ok([so_far, read?].concat())),
-        );
+        manifests.insert(directory, so_far.and_then(|so_far| Ok([so_far, read?].concat())));
     }
     let directory = match wanted {
         Wanted::Directory(name) => Some(name),
-        Wanted::Version(version) => csvs
-            .iter()
-            .find(|(_, csv)| Some(&csv.version) == version)
-            .map(|(name, _)| *name),
+        Wanted::Version(version) => {
+            csvs.iter().find(|(_, csv)| Some(&csv.version) == version).map(|(name, _)| *name)
+        }
     };
     let Some((directory, manifests)) = directory.and_then(|name| manifests.remove_entry(name))
     else {
         let known = text::some_of(csvs.values().map(|csv| &csv.version));
-        return Err(place.problem(format!(
-            "choose one of this package's versions with --version: {known}"
-        )));
+        return Err(
+            place.problem(format!("choose one of this package's versions with --version: {known}"))
+        );
     };
     let leads_here = |channel: &&ChannelHead| {
         csvs.get(directory)
@@ -108,9 +98,7 @@ pub fn select(files: &Files, wanted: Wanted<'_>) -> Result<Selection, Problem> {
     };
     let channels = package.channels.iter().filter(leads_here);
     Ok(Selection {
-        channels: channels
-            .filter_map(|channel| json::scalar_text(&channel.name))
-            .collect(),
+        channels: channels.filter_map(|channel| json::scalar_text(&channel.name)).collect(),
         package: package.package_name,
         default_channel: package.default_channel,
         manifests: manifests?,
@@ -122,17 +110,9 @@ fn ancestry<'a>(head: &'a str, csvs: &'a BTreeMap<&str, Csv>) -> BTreeSet<&'a st
     let mut found = BTreeSet::new();
     let mut pending = vec![head];
     while let Some(name) = pending.pop() {
-        if let (true, Some(csv)) = (
-            found.insert(name),
-            csvs.values().find(|csv| csv.name == name),
-        ) {
-            pending.extend(
-                csv.spec
-                    .skips
-                    .iter()
-                    .chain([&csv.spec.replaces])
-                    .map(String::as_str),
-            );
+        if let (true, Some(csv)) = (found.insert(name), csvs.values().find(|csv| csv.name == name))
+        {
+            pending.extend(csv.spec.skips.iter().chain([&csv.spec.replaces]).map(String::as_str));
         }
     }
     found

@@ -1,1 +1,63 @@
+use serde_json::json;
 
+use super::*;
+use crate::testing::{example_files, objects};
+
+fn with(name: &str, content: &str) -> Bundle {
+    let mut files = example_files("1.0.0");
+    files.insert(name.into(), content.into());
+    Bundle::parse(&files).unwrap()
+}
+
+/// Field report R1.
+#[test]
+fn every_document_of_a_file_is_read() {
+    let text = "# head\n---\n{kind: Role, metadata: {name: a}}\n---\n---\n{kind: RoleBinding, metadata: {name: b}}";
+    let bundle = with("manifests/rbac.yaml", text);
+    let found: Vec<String> =
+        bundle.manifests.iter().map(|m| format!("{} {}", m.place, m.object.id())).collect();
+    assert_eq!(found[1..], ["manifests/rbac.yaml:3 Role a", "manifests/rbac.yaml:6 RoleBinding b"]);
+}
+
+#[test]
+fn a_file_that_olm_passes_over_is_installed_without_but_fails_validation() {
+    let bundle = with("manifests/notes.txt", "a: [");
+    assert_eq!(obstacles(&bundle), []);
+    assert_eq!(validate(&bundle).errors[0].place.file, "manifests/notes.txt");
+}
+
+#[test]
+fn dependencies_are_found_by_content() {
+    let bundle = with(
+        "metadata/needs",
+        "dependencies: [{type: olm.package, value: {packageName: q, version: '>1.0.0'}}]",
+    );
+    let unmet = |external: &[&str]| {
+        let external_packages = external.iter().map(|name| (*name).into()).collect();
+        crate::plan::requirements::unmet(
+            &bundle,
+            &crate::api::Dependencies { external_packages, ..Default::default() },
+        )
+    };
+    assert_eq!(unmet(&[]), ["the package q >1.0.0 (externalPackages: [q])"]);
+    assert_eq!(unmet(&["q"]), [""; 0]);
+}
+
+#[test]
+fn a_converted_crd_is_structural_and_still_keeps_every_field() {
+    let old = "{apiVersion: apiextensions.k8s.io/v1beta1, kind: CustomResourceDefinition, metadata: {name: as.b.c}, spec: {
+        group: b.c, version: v1, names: {kind: A, plural: as}, subresources: {status: {}},
+        additionalPrinterColumns: [{name: P, type: string, JSONPath: .spec.port}],
+        validation: {openAPIV3Schema: {properties: {spec: {properties: {port: {anyOf: [{type: integer}, {type: string}]}, any: {$ref: x}}}}}}}}";
+    let mut notes = Vec::new();
+    let new = modernize::to_v1(objects(old).remove(0), &mut |note| notes.push(note));
+    let keep = "x-kubernetes-preserve-unknown-fields";
+    let spec = json!({"type": "object", keep: true, "properties": {"port": {"x-kubernetes-int-or-string": true}, "any": {keep: true}}});
+    let expected = json!([{
+        "name": "v1", "served": true, "storage": true, "subresources": {"status": {}},
+        "additionalPrinterColumns": [{"name": "P", "type": "string", "jsonPath": ".spec.port"}],
+        "schema": {"openAPIV3Schema": {"type": "object", keep: true, "properties": {"spec": spec}}},
+    }]);
+    assert_eq!(new.body()["spec"]["versions"], expected);
+    assert!(notes.last().unwrap().contains(".spec.any ($ref)"), "{notes:?}");
+}

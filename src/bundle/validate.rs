@@ -31,10 +31,7 @@ pub fn obstacles(bundle: &Bundle) -> Vec<Problem> {
         }
         // registry+v1 bundles are published with such repeats, and OLM lets the last win.
         if let Some(first) = seen.insert(id, place).filter(|_| bundle.csv.is_none()) {
-            verdict.error(
-                place,
-                format!("{id} is also defined at {first}; remove one"),
-            );
+            verdict.error(place, format!("{id} is also defined at {first}; remove one"));
         }
     }
     if let Some(csv) = &bundle.csv {
@@ -45,10 +42,8 @@ pub fn obstacles(bundle: &Bundle) -> Vec<Problem> {
 
 /// Everything that an author should fix before publishing.
 pub fn validate(bundle: &Bundle) -> Verdict {
-    let mut verdict = Verdict {
-        errors: obstacles(bundle),
-        warnings: bundle.metadata.unreadable.clone(),
-    };
+    let mut verdict =
+        Verdict { errors: obstacles(bundle), warnings: bundle.metadata.unreadable.clone() };
     verdict.errors.extend_from_slice(&bundle.ignored);
     let metadata = &bundle.metadata;
     let place = &metadata.place;
@@ -59,34 +54,22 @@ pub fn validate(bundle: &Bundle) -> Verdict {
         ));
     }
     if !matches!(metadata.get(MEDIA_TYPE_KEY), Some(REGISTRY_V1 | PLAIN_V0)) {
-        verdict.error(
-            place,
-            format!("set {MEDIA_TYPE_KEY} to {REGISTRY_V1} or {PLAIN_V0}"),
-        );
+        verdict.error(place, format!("set {MEDIA_TYPE_KEY} to {REGISTRY_V1} or {PLAIN_V0}"));
     }
     if metadata.channels().is_empty() {
-        verdict.error(
-            place,
-            format!("the bundle is in no channel; set {CHANNELS_KEY}"),
-        );
+        verdict.error(place, format!("the bundle is in no channel; set {CHANNELS_KEY}"));
     }
     for required in
         property::values::<PackageRange>(&metadata.properties, property::PACKAGE_REQUIRED)
     {
         if let Err(error) = required.version_range.parse::<CatalogRange>() {
-            verdict.warn(
-                place,
-                format!("dependency {}: {error}", required.package_name),
-            );
+            verdict.warn(place, format!("dependency {}: {error}", required.package_name));
         }
     }
     let edges_place = bundle.csv.as_ref().map_or(place, |csv| &csv.place);
     let skip_range = &bundle.edges.skip_range;
     if let (false, Err(error)) = (skip_range.is_empty(), skip_range.parse::<CatalogRange>()) {
-        verdict.warn(
-            edges_place,
-            format!("the skip range has no effect: {error}"),
-        );
+        verdict.warn(edges_place, format!("the skip range has no effect: {error}"));
     }
     if let Some(csv) = &bundle.csv {
         let minimum = &csv.spec.min_kube_version;
@@ -105,17 +88,11 @@ fn check_crd(Manifest { place, object }: &Manifest, verdict: &mut Verdict) {
     if crd.name != format!("{}.{}", crd.plural, crd.group) {
         verdict.error(
             place,
-            format!(
-                "{} must be named <spec.names.plural>.<spec.group>",
-                object.id()
-            ),
+            format!("{} must be named <spec.names.plural>.<spec.group>", object.id()),
         );
     }
     if crd.storage.is_none() {
-        verdict.error(
-            place,
-            format!("{} needs one version with `storage: true`", object.id()),
-        );
+        verdict.error(place, format!("{} needs one version with `storage: true`", object.id()));
     }
 }
 
@@ -123,15 +100,9 @@ fn check_crd(Manifest { place, object }: &Manifest, verdict: &mut Verdict) {
 fn check_references(csv: &Csv, crds: &[Crd], verdict: &mut Verdict) {
     let (spec, place) = (&csv.spec, &csv.place);
     if !spec.install_modes.iter().any(|mode| mode.supported) {
-        verdict.error(
-            place,
-            "no install mode is supported; mark one in spec.installModes",
-        );
+        verdict.error(place, "no install mode is supported; mark one in spec.installModes");
     }
-    let converted = spec
-        .webhooks
-        .iter()
-        .filter(|webhook| webhook.kind == WebhookKind::Conversion);
+    let converted = spec.webhooks.iter().filter(|webhook| webhook.kind == WebhookKind::Conversion);
     let converted = converted.flat_map(|webhook| &webhook.conversion_crds);
     for name in spec.crds.owned.iter().map(|api| &api.name).chain(converted) {
         if crds.iter().all(|crd| crd.name != *name) {
@@ -141,21 +112,10 @@ fn check_references(csv: &Csv, crds: &[Crd], verdict: &mut Verdict) {
             );
         }
     }
-    let webhooks = spec
-        .webhooks
-        .iter()
-        .map(|w| (&w.generate_name, &w.deployment_name));
-    let apis = spec
-        .api_services
-        .owned
-        .iter()
-        .map(|api| (&api.name, &api.deployment_name));
+    let webhooks = spec.webhooks.iter().map(|w| (&w.generate_name, &w.deployment_name));
+    let apis = spec.api_services.owned.iter().map(|api| (&api.name, &api.deployment_name));
     for (served, deployment) in webhooks.chain(apis) {
-        if csv
-            .deployments()
-            .iter()
-            .all(|known| known.name != *deployment)
-        {
+        if csv.deployments().iter().all(|known| known.name != *deployment) {
             let known = text::some_of(csv.deployments().iter().map(|known| &known.name));
             verdict.error(place, format!("{served} is served by the deployment {deployment:?}, but the deployments are: {known}"));
         }

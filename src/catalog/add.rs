@@ -40,9 +40,7 @@ pub enum Error {
 /// A bundle's catalog entry, with all that is needed to place it in channels.
 pub fn entry(bundle: &Bundle, image: &str) -> BundleBlob {
     let mut entry = describe::entry(bundle, image, Detail::CsvMetadata);
-    entry
-        .properties
-        .push(Property::new(DECLARED, &Declared::of(bundle)));
+    entry.properties.push(Property::new(DECLARED, &Declared::of(bundle)));
     entry
 }
 
@@ -55,21 +53,12 @@ pub fn to_files(files: &Files, entries: Vec<BundleBlob>) -> Result<Files, Error>
     }
     let mut texts: BTreeMap<String, String> = BTreeMap::new();
     let text_of = |path: &String| {
-        let content = files
-            .get(path)
-            .and_then(|content| document::decode(content).ok());
+        let content = files.get(path).and_then(|content| document::decode(content).ok());
         content.unwrap_or_default().into_owned()
     };
     // From the back, so that the spans of earlier documents stay right.
-    for (old, new) in before
-        .iter()
-        .zip(&blobs)
-        .rev()
-        .filter(|(old, new)| old.blob != **new)
-    {
-        let text = texts
-            .entry(old.place.file.clone())
-            .or_insert_with_key(text_of);
+    for (old, new) in before.iter().zip(&blobs).rev().filter(|(old, new)| old.blob != **new) {
+        let text = texts.entry(old.place.file.clone()).or_insert_with_key(text_of);
         let start = old.span.start + document::leading_filler(&text[old.span.clone()]);
         let written = match Format::of(text) {
             Format::Json => Format::Json.write([new]).trim_end().into(),
@@ -79,18 +68,13 @@ pub fn to_files(files: &Files, entries: Vec<BundleBlob>) -> Result<Files, Error>
         text.replace_range(start..old.span.end, &written);
     }
     for new in &blobs[before.len()..] {
-        let text = texts
-            .entry(home_of(new.package(), &before))
-            .or_insert_with_key(text_of);
+        let text = texts.entry(home_of(new.package(), &before)).or_insert_with_key(text_of);
         if !text.is_empty() && !text.ends_with('\n') {
             text.push('\n');
         }
         *text += &Format::of(text).write([new]);
     }
-    Ok(texts
-        .into_iter()
-        .map(|(path, text)| (path, text.into()))
-        .collect())
+    Ok(texts.into_iter().map(|(path, text)| (path, text.into())).collect())
 }
 
 /// The file that declares the package, or a new one.
@@ -98,10 +82,7 @@ fn home_of(package: &str, existing: &[Located]) -> String {
     let declares =
         |located: &&Located| matches!(&located.blob, Blob::Package(blob) if blob.name == package);
     let found = existing.iter().find(declares);
-    found.map_or_else(
-        || format!("{package}/catalog.yaml"),
-        |located| located.place.file.clone(),
-    )
+    found.map_or_else(|| format!("{package}/catalog.yaml"), |located| located.place.file.clone())
 }
 
 /// Adds one entry. Blobs are changed in place or appended, never moved.
@@ -128,10 +109,7 @@ pub fn to_blobs(blobs: &mut Vec<Blob>, entry: BundleBlob) -> Result<(), Error> {
     let all = [&old[..], std::slice::from_ref(&new)].concat();
 
     let is_package = |blob: &Blob| matches!(blob, Blob::Package(blob) if blob.name == package);
-    let blank = Blob::Package(PackageBlob {
-        name: package.clone(),
-        ..PackageBlob::default()
-    });
+    let blank = Blob::Package(PackageBlob { name: package.clone(), ..PackageBlob::default() });
     if let Blob::Package(blob) = find_or_append(blobs, is_package, blank)
         && (blob.default_channel.is_empty()
             || edges::default_channel(&old) == Some(&blob.default_channel))
@@ -162,39 +140,22 @@ fn member(blob: &BundleBlob) -> Option<Member> {
     Some(Member {
         name: blob.name.clone(),
         version: blob.identity().ok()?.version.parse().ok()?,
-        declared: property::values(&blob.properties, DECLARED)
-            .pop()
-            .unwrap_or_default(),
+        declared: property::values(&blob.properties, DECLARED).pop().unwrap_or_default(),
     })
 }
 
 fn join(channel: &mut ChannelBlob, known: &[Member], new: &Member) {
-    let is_listed = |member: &&Member| {
-        channel
-            .entries
-            .iter()
-            .any(|entry| entry.name == member.name)
-    };
+    let is_listed =
+        |member: &&Member| channel.entries.iter().any(|entry| entry.name == member.name);
     let listed: Vec<&Member> = known.iter().filter(is_listed).collect();
     let before = edges::channel(&channel.package, &channel.name, listed.clone());
-    let after = edges::channel(
-        &channel.package,
-        &channel.name,
-        [&listed[..], &[new]].concat(),
-    );
-    let is_ours = |name: &str| {
-        listed
-            .iter()
-            .any(|m| m.name == name && !m.declared.channels.is_empty())
-    };
+    let after = edges::channel(&channel.package, &channel.name, [&listed[..], &[new]].concat());
+    let is_ours =
+        |name: &str| listed.iter().any(|m| m.name == name && !m.declared.channels.is_empty());
 
     let mut generated = BTreeSet::new();
     for fresh in after.entries {
-        match channel
-            .entries
-            .iter_mut()
-            .find(|entry| entry.name == fresh.name)
-        {
+        match channel.entries.iter_mut().find(|entry| entry.name == fresh.name) {
             Some(entry) if is_ours(&entry.name) && before.entries.contains(entry) => {
                 *entry = fresh.clone()
             }
@@ -203,13 +164,8 @@ fn join(channel: &mut ChannelBlob, known: &[Member], new: &Member) {
         }
         generated.insert(fresh.name);
     }
-    let steps: BTreeSet<String> = property::values(&after.properties, MAJOR_STEPS)
-        .pop()
-        .unwrap_or_default();
-    channel
-        .properties
-        .retain(|property| property.kind != MAJOR_STEPS);
-    channel
-        .properties
-        .extend(edges::major_steps_property(&(&steps & &generated)));
+    let steps: BTreeSet<String> =
+        property::values(&after.properties, MAJOR_STEPS).pop().unwrap_or_default();
+    channel.properties.retain(|property| property.kind != MAJOR_STEPS);
+    channel.properties.extend(edges::major_steps_property(&(&steps & &generated)));
 }

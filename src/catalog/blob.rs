@@ -132,21 +132,13 @@ impl Blob {
     pub fn parse(mut value: Value) -> Result<Self, String> {
         let mut keys = BTreeSet::new();
         let fields = value.as_object().into_iter().flatten();
-        if let Some(key) = fields
-            .map(|(key, _)| key)
-            .find(|key| !keys.insert(key.to_lowercase()))
-        {
-            return Err(format!(
-                "the field {key:?} appears twice, in different cases"
-            ));
+        if let Some(key) = fields.map(|(key, _)| key).find(|key| !keys.insert(key.to_lowercase())) {
+            return Err(format!("the field {key:?} appears twice, in different cases"));
         }
         json::respell_keys(&mut value, &["schema", "package", "name"]);
         for key in ["schema", "package", "name"] {
             if !value[key].is_null() && !value[key].is_string() {
-                return Err(format!(
-                    "{key} must be a string; put {} in quotes",
-                    value[key]
-                ));
+                return Err(format!("{key} must be a string; put {} in quotes", value[key]));
             }
         }
         match json::text(&value["schema"]) {
@@ -173,12 +165,7 @@ impl Blob {
 
 /// Reads as Go does: field names in any case, and null for absent. Property values stay as they are.
 fn lenient<T: serde::de::DeserializeOwned>(mut value: Value) -> Result<T, String> {
-    for path in [
-        &[][..],
-        &["entries", "*"],
-        &["properties", "*"],
-        &["relatedImages", "*"],
-    ] {
+    for path in [&[][..], &["entries", "*"], &["properties", "*"], &["relatedImages", "*"]] {
         for record in value.each(path) {
             json::respell_keys(record, FIELD_NAMES);
             if let Some(fields) = record.as_object_mut() {
@@ -194,19 +181,16 @@ impl BundleBlob {
     pub fn identity(&self) -> Result<PackageVersion, String> {
         match property::of_kind(&self.properties, property::PACKAGE).collect::<Vec<_>>()[..] {
             [only] => only.read(),
-            ref found => Err(format!(
-                "it needs exactly one olm.package property, and has {}",
-                found.len()
-            )),
+            ref found => {
+                Err(format!("it needs exactly one olm.package property, and has {}", found.len()))
+            }
         }
     }
 
     /// The ClusterServiceVersion, if the entry repeats the bundle's objects.
     pub fn csv(&self) -> Option<Value> {
         property::of_kind(&self.properties, property::BUNDLE_OBJECT).find_map(|object| {
-            let bytes = BASE64_STANDARD
-                .decode(object.value["data"].as_str()?)
-                .ok()?;
+            let bytes = BASE64_STANDARD.decode(object.value["data"].as_str()?).ok()?;
             let text = document::decode(&bytes)
                 .ok()
                 .filter(|text| text.contains("ClusterServiceVersion"))?;
@@ -217,12 +201,9 @@ impl BundleBlob {
 
     /// Swaps the repeated objects for `olm.csv.metadata`, where an image has them anyway.
     pub fn migrate(&mut self) {
-        let migrated = property::of_kind(&self.properties, property::CSV_METADATA)
-            .next()
-            .is_some();
+        let migrated = property::of_kind(&self.properties, property::CSV_METADATA).next().is_some();
         if let (false, false, Some(csv)) = (migrated, self.image.is_empty(), self.csv()) {
-            self.properties
-                .retain(|property| property.kind != property::BUNDLE_OBJECT);
+            self.properties.retain(|property| property.kind != property::BUNDLE_OBJECT);
             self.properties.push(describe::csv_metadata_property(&csv));
         }
     }

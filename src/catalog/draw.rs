@@ -46,56 +46,34 @@ impl<'a> Drawn<'a> {
     }
 
     fn is_skipped(&self, name: &String) -> bool {
-        self.graph
-            .nodes
-            .iter()
-            .any(|node| node.edges.skips.contains(name))
+        self.graph.nodes.iter().any(|node| node.edges.skips.contains(name))
     }
 
     fn nodes(&self) -> impl DoubleEndedIterator<Item = &Node<'a>> {
-        self.graph
-            .nodes
-            .iter()
-            .filter(|node| Some(&node.listing.version) >= self.floor)
+        self.graph.nodes.iter().filter(|node| Some(&node.listing.version) >= self.floor)
     }
 }
 
 pub fn mermaid(index: &Index, selection: &Selection<'_>) -> String {
     let mut lines = vec!["graph LR".to_owned()];
-    lines.extend(
-        selection
-            .mark_skipped
-            .then(|| "  classDef skipped stroke-dasharray:4".into()),
-    );
+    lines.extend(selection.mark_skipped.then(|| "  classDef skipped stroke-dasharray:4".into()));
     for package in Drawn::all(index, selection).chunk_by(|a, b| a.package == b.package) {
         lines.push(format!("  subgraph {}", quoted(package[0].package)));
         for drawn in package {
             let prefix = format!("{}-{}", drawn.package, drawn.channel);
             let vertex = |name: &str| {
-                format!(
-                    "{}[{}]",
-                    identifier(&format!("{prefix}-{name}")),
-                    quoted(name)
-                )
+                format!("{}[{}]", identifier(&format!("{prefix}-{name}")), quoted(name))
             };
-            lines.push(format!(
-                "    subgraph {}[{}]",
-                identifier(&prefix),
-                quoted(drawn.channel)
-            ));
+            lines.push(format!("    subgraph {}[{}]", identifier(&prefix), quoted(drawn.channel)));
             for node in drawn.nodes() {
                 let edges = node.edges;
-                let in_range = drawn
-                    .nodes()
-                    .filter(|other| node.skips_by_range(&other.listing.version));
+                let in_range =
+                    drawn.nodes().filter(|other| node.skips_by_range(&other.listing.version));
                 let sources = [(&edges.replaces, "replace".to_owned())]
                     .into_iter()
                     .chain(edges.skips.iter().map(|name| (name, "skip".to_owned())))
                     .chain(in_range.map(|other| {
-                        (
-                            &other.listing.name,
-                            quoted(&format!("skipRange({})", edges.skip_range)),
-                        )
+                        (&other.listing.name, quoted(&format!("skipRange({})", edges.skip_range)))
                     }));
                 let target = vertex(&node.listing.name);
                 let class = if selection.mark_skipped && drawn.is_skipped(&node.listing.name) {
@@ -119,10 +97,7 @@ pub fn mermaid(index: &Index, selection: &Selection<'_>) -> String {
 }
 
 fn identifier(name: &str) -> String {
-    name.replace(
-        |c: char| !c.is_ascii_alphanumeric() && !"-._".contains(c),
-        "_",
-    )
+    name.replace(|c: char| !c.is_ascii_alphanumeric() && !"-._".contains(c), "_")
 }
 
 fn quoted(text: &str) -> String {
@@ -139,11 +114,7 @@ pub fn text(index: &Index, selection: &Selection<'_>) -> String {
             .map(|(name, listing)| (name.as_str(), listing.version.to_string()))
             .collect();
         let short = |name: &String| versions.get(name.as_str()).unwrap_or(name).clone();
-        let width = drawn
-            .nodes()
-            .map(|node| short(&node.listing.name).len())
-            .max()
-            .unwrap_or(0);
+        let width = drawn.nodes().map(|node| short(&node.listing.name).len()).max().unwrap_or(0);
         let dead_ends = drawn.graph.dead_ends();
         let default = if drawn.is_default { " (default)" } else { "" };
         let mut lines = vec![format!("{} / {}{default}", drawn.package, drawn.channel)];
@@ -153,34 +124,18 @@ pub fn text(index: &Index, selection: &Selection<'_>) -> String {
                 (!edges.replaces.is_empty())
                     .then(|| format!("replaces {}", short(&edges.replaces))),
                 (!edges.skips.is_empty()).then(|| {
-                    format!(
-                        "skips {}",
-                        crate::text::some_of(edges.skips.iter().map(short))
-                    )
+                    format!("skips {}", crate::text::some_of(edges.skips.iter().map(short)))
                 }),
                 (!edges.skip_range.is_empty()).then(|| format!("skips {}", edges.skip_range)),
-                listing
-                    .deprecation
-                    .as_ref()
-                    .map(|_| "deprecated".to_owned()),
-                dead_ends
-                    .contains(listing)
-                    .then(|| "NO WAY FORWARD".to_owned()),
+                listing.deprecation.as_ref().map(|_| "deprecated".to_owned()),
+                dead_ends.contains(listing).then(|| "NO WAY FORWARD".to_owned()),
             ];
             let notes: Vec<String> = notes.into_iter().flatten().collect();
-            let bullet = if drawn.is_skipped(&listing.name) {
-                "│ ○"
-            } else {
-                "●  "
-            };
+            let bullet = if drawn.is_skipped(&listing.name) { "│ ○" } else { "●  " };
             lines.push(
-                format!(
-                    "  {bullet} {:width$}  {}",
-                    short(&listing.name),
-                    notes.join("; ")
-                )
-                .trim_end()
-                .into(),
+                format!("  {bullet} {:width$}  {}", short(&listing.name), notes.join("; "))
+                    .trim_end()
+                    .into(),
             );
         }
         blocks.push(lines.join("\n") + "\n");

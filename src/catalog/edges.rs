@@ -98,17 +98,11 @@ pub fn major_steps_property(steps: &BTreeSet<String>) -> Option<Property> {
 
 /// The channel that the newest bundle names, if it exists; else the first of the newest stable bundle.
 pub fn default_channel(members: &[Member]) -> Option<&str> {
-    let exists = |name: &&String| {
-        members
-            .iter()
-            .any(|member| member.declared.channels.contains(name))
-    };
+    let exists =
+        |name: &&String| members.iter().any(|member| member.declared.channels.contains(name));
     let newest = members.iter().max_by_key(|member| &member.version)?;
-    let newest_stable = members
-        .iter()
-        .max_by_key(|member| (member.version.pre.is_empty(), &member.version))?;
+    let newest_stable =
+        members.iter().max_by_key(|member| (member.version.pre.is_empty(), &member.version))?;
     let named = newest.declared.default_channel.as_ref().filter(exists);
-    named
-        .or(newest_stable.declared.channels.first())
-        .map(String::as_str)
+    named.or(newest_stable.declared.channels.first()).map(String::as_str)
 }

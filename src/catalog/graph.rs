@@ -24,10 +24,7 @@ pub struct Node<'a> {
 
 /// The entries that none replaces or skips. A valid channel has one.
 pub fn heads(entries: &[Entry]) -> Vec<&str> {
-    let succeeded: BTreeSet<&str> = entries
-        .iter()
-        .flat_map(|entry| entry.edges.named())
-        .collect();
+    let succeeded: BTreeSet<&str> = entries.iter().flat_map(|entry| entry.edges.named()).collect();
     let names = entries.iter().map(|entry| entry.name.as_str());
     names.filter(|name| !succeeded.contains(name)).collect()
 }
@@ -46,9 +43,7 @@ impl<'a> Graph<'a> {
         let mut nodes: Vec<Node<'a>> = channel.entries.iter().filter_map(node).collect();
         nodes.sort_by_cached_key(|node| node.listing.order());
         let heads = heads(&channel.entries);
-        let head = nodes
-            .iter()
-            .rposition(|node| heads.contains(&node.listing.name.as_str()));
+        let head = nodes.iter().rposition(|node| heads.contains(&node.listing.name.as_str()));
         let head = head.or(nodes.len().checked_sub(1));
         Some(Self { nodes, head })
     }
@@ -84,15 +79,14 @@ impl<'a> Graph<'a> {
     /// The bundles from which no path leads to the head.
     pub fn dead_ends(&self) -> Vec<&'a Listing> {
         let mut cut_off: Vec<&Node<'a>> = self.nodes.iter().collect();
-        let mut reaching: Vec<&Node<'a>> = self
-            .head
-            .map(|head| cut_off.remove(head))
-            .into_iter()
-            .collect();
+        let mut reaching: Vec<&Node<'a>> =
+            self.head.map(|head| cut_off.remove(head)).into_iter().collect();
         while let Some(next) = reaching.pop() {
-            reaching.extend(cut_off.extract_if(.., |node| {
-                next.succeeds(&node.listing.name, &node.listing.version)
-            }));
+            reaching.extend(
+                cut_off.extract_if(.., |node| {
+                    next.succeeds(&node.listing.name, &node.listing.version)
+                }),
+            );
         }
         cut_off.into_iter().map(|node| node.listing).collect()
     }
@@ -106,10 +100,7 @@ impl Node<'_> {
     /// Published ranges such as `>=1.0.0` also cover later versions. That is never a way down.
     pub fn skips_by_range(&self, version: &Version) -> bool {
         *version < self.listing.version
-            && self
-                .skip_range
-                .as_ref()
-                .is_some_and(|range| range.contains(version))
+            && self.skip_range.as_ref().is_some_and(|range| range.contains(version))
     }
 
     /// Whether coming from `version` would cross a major by an edge that the author never stated.

@@ -77,10 +77,7 @@ impl Index {
     }
 
     pub fn bundle_count(&self) -> usize {
-        self.packages
-            .values()
-            .map(|package| package.bundles.len())
-            .sum()
+        self.packages.values().map(|package| package.bundles.len()).sum()
     }
 }
 
@@ -105,19 +102,12 @@ impl Listing {
             format!("{:?} is not a semantic version ({error})", identity.version)
         })?;
         let listed = property::of_kind(&blob.properties, property::CSV_METADATA).next();
-        let csv = if listed.is_none() {
-            blob.csv().unwrap_or_default()
-        } else {
-            Value::Null
-        };
+        let csv = if listed.is_none() { blob.csv().unwrap_or_default() } else { Value::Null };
         let (spec, annotations) = match listed {
             Some(metadata) => (&metadata.value, &metadata.value["annotations"]),
             None => (&csv["spec"], &csv["metadata"]["annotations"]),
         };
-        let summary = json::text(&annotations["description"])
-            .lines()
-            .next()
-            .unwrap_or_default();
+        let summary = json::text(&annotations["description"]).lines().next().unwrap_or_default();
         Ok(Self {
             name: blob.name.clone(),
             version,
@@ -133,9 +123,7 @@ impl Listing {
 
     /// By version, then release (none first), then build metadata.
     pub fn order(&self) -> impl Ord + use<> {
-        let release = Prerelease::new(&self.release)
-            .ok()
-            .filter(|release| !release.is_empty());
+        let release = Prerelease::new(&self.release).ok().filter(|release| !release.is_empty());
         (
             version::core(&self.version),
             self.version.pre.clone(),
@@ -160,17 +148,14 @@ pub struct Builder {
 impl Builder {
     pub fn add(&mut self, place: Place, blob: Blob) {
         match blob {
-            Blob::Package(PackageBlob {
-                name,
-                default_channel,
-                ..
-            }) => self.packages.push((place, name, default_channel)),
+            Blob::Package(PackageBlob { name, default_channel, .. }) => {
+                self.packages.push((place, name, default_channel))
+            }
             Blob::Channel(channel) => self.channels.push((place, channel)),
             Blob::Bundle(bundle) => match Listing::of(&bundle) {
                 Ok(listing) => self.bundles.push((place, bundle.package, listing)),
                 Err(cause) => {
-                    self.problems
-                        .push(place.problem(format!("bundle {}: {cause}", bundle.name)));
+                    self.problems.push(place.problem(format!("bundle {}: {cause}", bundle.name)));
                     self.unlisted.insert(bundle.name);
                 }
             },
@@ -192,10 +177,7 @@ impl Builder {
                 ..Package::default()
             };
             if packages.insert(name.clone(), package).is_some() {
-                report(
-                    place,
-                    format!("package {name} is defined twice; remove one"),
-                );
+                report(place, format!("package {name} is defined twice; remove one"));
             }
         }
         for (place, package, listing) in self.bundles {
@@ -205,23 +187,13 @@ impl Builder {
                 .map(|package| package.bundles.insert(name.clone(), listing))
             {
                 None => report(&place, format!("bundle {name}: {}", undeclared(&package))),
-                Some(Some(_)) => report(
-                    &place,
-                    format!("bundle {name} is defined twice; remove one"),
-                ),
+                Some(Some(_)) => {
+                    report(&place, format!("bundle {name} is defined twice; remove one"))
+                }
                 Some(None) => {}
             }
         }
-        for (
-            place,
-            ChannelBlob {
-                name,
-                package,
-                entries,
-                properties,
-            },
-        ) in self.channels
-        {
+        for (place, ChannelBlob { name, package, entries, properties }) in self.channels {
             let Some(package) = packages.get_mut(&package) else {
                 report(&place, format!("channel {name}: {}", undeclared(&package)));
                 continue;
@@ -239,25 +211,19 @@ impl Builder {
             }
             let channel = Channel {
                 entries,
-                major_steps: property::values(&properties, MAJOR_STEPS)
-                    .pop()
-                    .unwrap_or_default(),
+                major_steps: property::values(&properties, MAJOR_STEPS).pop().unwrap_or_default(),
                 deprecation: None,
             };
             if package.channels.insert(name.clone(), channel).is_some() {
                 report(
                     &place,
-                    format!(
-                        "channel {name} of {} is defined twice; remove one",
-                        package.name
-                    ),
+                    format!("channel {name} of {} is defined twice; remove one", package.name),
                 );
             }
         }
         for (place, name, default) in &self.packages {
-            if let Some(package) = packages
-                .get(name)
-                .filter(|package| !package.channels.contains_key(default))
+            if let Some(package) =
+                packages.get(name).filter(|package| !package.channels.contains_key(default))
             {
                 let channels = text::some_of(package.channels.keys());
                 report(
@@ -282,14 +248,8 @@ fn deprecate(package: &mut Package, deprecations: DeprecationsBlob) {
         let name = &entry.reference.name;
         let notice = match entry.reference.schema.as_str() {
             "olm.package" => Some(&mut package.deprecation),
-            "olm.channel" => package
-                .channels
-                .get_mut(name)
-                .map(|channel| &mut channel.deprecation),
-            "olm.bundle" => package
-                .bundles
-                .get_mut(name)
-                .map(|bundle| &mut bundle.deprecation),
+            "olm.channel" => package.channels.get_mut(name).map(|channel| &mut channel.deprecation),
+            "olm.bundle" => package.bundles.get_mut(name).map(|bundle| &mut bundle.deprecation),
             _ => None,
         };
         if let Some(notice) = notice {

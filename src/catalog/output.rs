@@ -16,11 +16,7 @@ pub enum Format {
 impl Format {
     /// The format that a file is in. An empty one becomes YAML.
     pub fn of(text: &str) -> Self {
-        if document::is_json(text) {
-            Self::Json
-        } else {
-            Self::Yaml
-        }
+        if document::is_json(text) { Self::Json } else { Self::Yaml }
     }
 
     pub fn extension(self) -> &'static str {
@@ -39,9 +35,7 @@ impl Format {
         for document in documents {
             let mut serializer =
                 Serializer::with_formatter(&mut bytes, PrettyFormatter::with_indent(b"    "));
-            document
-                .serialize(&mut serializer)
-                .expect("maps have string keys");
+            document.serialize(&mut serializer).expect("maps have string keys");
             bytes.push(b'\n');
         }
         String::from_utf8_lossy(&bytes).into_owned()
@@ -59,11 +53,6 @@ pub fn sort(blobs: &mut [Blob]) {
             Blob::Deprecations(_) => (4, ""),
         };
         let package = blob.package();
-        (
-            package.is_empty(),
-            package.to_owned(),
-            rank,
-            name.to_owned(),
-        )
+        (package.is_empty(), package.to_owned(), rank, name.to_owned())
     });
 }

@@ -57,9 +57,8 @@ pub async fn poll(
     let Some(image) = &spec.image else {
         return poll_repositories(&spec.repositories, client, known).await;
     };
-    let reference: Reference = image
-        .parse()
-        .map_err(|error| Error::Spec(format!("spec.image: {error}")))?;
+    let reference: Reference =
+        image.parse().map_err(|error| Error::Spec(format!("spec.image: {error}")))?;
     let digest = client.digest(&reference).await?;
     if known == Some(&digest) {
         return Ok(None);
@@ -71,11 +70,7 @@ pub async fn poll(
     if index.packages.is_empty() && faults.is_empty() {
         faults.push(format!("{reference} has no packages"));
     }
-    Ok(Some(Snapshot {
-        digest,
-        index,
-        faults,
-    }))
+    Ok(Some(Snapshot { digest, index, faults }))
 }
 
 struct Tagged {
@@ -93,10 +88,8 @@ async fn poll_repositories(
     for name in names {
         repositories.push(semver_tags(name, client).await?);
     }
-    let listing = repositories
-        .iter()
-        .flatten()
-        .map(|tag| format!("{} {}", tag.reference, tag.digest));
+    let listing =
+        repositories.iter().flatten().map(|tag| format!("{} {}", tag.reference, tag.digest));
     let digest = Digest::of(listing.collect::<Vec<_>>().join("\n"));
     if known == Some(&digest) {
         return Ok(None);
@@ -104,9 +97,7 @@ async fn poll_repositories(
     let (mut blobs, mut faults) = (Vec::new(), Vec::new());
     for (name, tags) in names.iter().zip(repositories) {
         if tags.is_empty() {
-            faults.push(format!(
-                "{name} has no tag that is a version, such as 1.2.3 or v1.2.3"
-            ));
+            faults.push(format!("{name} has no tag that is a version, such as 1.2.3 or v1.2.3"));
         }
         let pulls: Vec<_> = tags.iter().map(|tag| pull_entry(tag, client)).collect();
         let pulled: Vec<_> = stream::iter(pulls).buffered(PARALLEL_PULLS).collect().await;
@@ -120,25 +111,16 @@ async fn poll_repositories(
                 }
             }
         }
-        let stand_ins: Vec<_> = broken
-            .iter()
-            .filter_map(|tag| stand_in(tag, &entries))
-            .collect();
+        let stand_ins: Vec<_> = broken.iter().filter_map(|tag| stand_in(tag, &entries)).collect();
         for entry in entries.into_iter().map(|(_, entry)| entry).chain(stand_ins) {
             faults.extend(
-                add::to_blobs(&mut blobs, entry)
-                    .err()
-                    .map(|error| format!("{name}: {error}")),
+                add::to_blobs(&mut blobs, entry).err().map(|error| format!("{name}: {error}")),
             );
         }
     }
     let (index, problems) = Index::of_blobs(blobs, "spec.repositories");
     faults.extend(problems.iter().map(ToString::to_string));
-    Ok(Some(Snapshot {
-        digest,
-        index,
-        faults,
-    }))
+    Ok(Some(Snapshot { digest, index, faults }))
 }
 
 /// By ascending version. Of two tags for one image, such as `1.0.0` and `v1.0.0`, one is kept.
@@ -146,44 +128,23 @@ async fn semver_tags(name: &str, client: &Client) -> Result<Vec<Tagged>, Error> 
     let invalid =
         |cause: &dyn std::fmt::Display| Error::Spec(format!("spec.repositories: {cause}"));
     let repository: Reference = name.parse().map_err(|error| invalid(&error))?;
-    if name
-        .rsplit('/')
-        .next()
-        .is_some_and(|last| last.contains([':', '@']))
-    {
-        return Err(invalid(&format!(
-            "{name} names one image; leave out the tag or digest"
-        )));
+    if name.rsplit('/').next().is_some_and(|last| last.contains([':', '@'])) {
+        return Err(invalid(&format!("{name} names one image; leave out the tag or digest")));
     }
     let tags = client.tags(&repository).await?;
     let versions: BTreeMap<_, _> = tags
         .iter()
-        .filter_map(|tag| {
-            Some((
-                (version::from_tag(tag)?, tag),
-                repository.with_tag(tag).ok()?,
-            ))
-        })
+        .filter_map(|tag| Some(((version::from_tag(tag)?, tag), repository.with_tag(tag).ok()?)))
         .collect();
-    let lookups = versions
-        .into_iter()
-        .map(|((version, _), reference)| async move {
-            let digest = client.digest(&reference).await?;
-            Ok(Tagged {
-                version,
-                reference,
-                digest,
-            })
-        });
+    let lookups = versions.into_iter().map(|((version, _), reference)| async move {
+        let digest = client.digest(&reference).await?;
+        Ok(Tagged { version, reference, digest })
+    });
     let lookups: Vec<_> = lookups.collect();
-    let found: Vec<Result<Tagged, registry::Error>> = stream::iter(lookups)
-        .buffered(PARALLEL_PULLS)
-        .collect()
-        .await;
+    let found: Vec<Result<Tagged, registry::Error>> =
+        stream::iter(lookups).buffered(PARALLEL_PULLS).collect().await;
     // Some registries go on listing a tag whose image was deleted.
-    let found = found
-        .into_iter()
-        .filter(|tag| !matches!(tag, Err(registry::Error::NotFound(_))));
+    let found = found.into_iter().filter(|tag| !matches!(tag, Err(registry::Error::NotFound(_))));
     let mut tags = found.collect::<Result<Vec<_>, _>>()?;
     let mut seen = BTreeSet::new();
     tags.retain(|tag| seen.insert(tag.digest.clone()));
@@ -211,15 +172,12 @@ async fn pull_entry(
 /// by version would lead past that minor; with it, an upgrade stops there and says why.
 fn stand_in(tag: &Tagged, sound: &[(Version, BundleBlob)]) -> Option<BundleBlob> {
     let minor = |version: &Version| (version.major, version.minor);
-    let (version, next) = sound
-        .iter()
-        .find(|(version, _)| minor(version) >= minor(&tag.version))?;
+    let (version, next) =
+        sound.iter().find(|(version, _)| minor(version) >= minor(&tag.version))?;
     if minor(version) == minor(&tag.version) {
         return None;
     }
-    let channels = property::values::<Declared>(&next.properties, DECLARED)
-        .pop()?
-        .channels;
+    let channels = property::values::<Declared>(&next.properties, DECLARED).pop()?.channels;
     let identity = PackageVersion {
         package_name: next.package.clone(),
         version: tag.version.to_string(),
@@ -231,13 +189,7 @@ fn stand_in(tag: &Tagged, sound: &[(Version, BundleBlob)]) -> Option<BundleBlob>
         image: tag.reference.at(&tag.digest).to_string(),
         properties: vec![
             Property::new(property::PACKAGE, &identity),
-            Property::new(
-                DECLARED,
-                &Declared {
-                    channels,
-                    ..Declared::default()
-                },
-            ),
+            Property::new(DECLARED, &Declared { channels, ..Declared::default() }),
         ],
         related_images: Vec::new(),
     })

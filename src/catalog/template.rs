@@ -71,10 +71,7 @@ impl Template {
         match json::text(&value["schema"]) {
             BASIC => {
                 let entries = json::items(&value["entries"]).iter().cloned();
-                entries
-                    .map(basic_entry)
-                    .collect::<Result<_, _>>()
-                    .map(Self::Basic)
+                entries.map(basic_entry).collect::<Result<_, _>>().map(Self::Basic)
             }
             SEMVER => {
                 json::drop_nulls(&mut value);
@@ -90,9 +87,7 @@ impl Template {
                 }
                 json::typed(value).map(Self::Semver)
             }
-            other => Err(format!(
-                "the schema is {other:?}; a template's is {BASIC} or {SEMVER}"
-            )),
+            other => Err(format!("the schema is {other:?}; a template's is {BASIC} or {SEMVER}")),
         }
     }
 
@@ -107,10 +102,7 @@ impl Template {
         match self {
             Self::Basic(blobs) => blobs.iter().filter_map(image_of).collect(),
             Self::Semver(semver) => {
-                let bundles = semver
-                    .tiers()
-                    .into_iter()
-                    .flat_map(|(_, tier)| &tier.bundles);
+                let bundles = semver.tiers().into_iter().flat_map(|(_, tier)| &tier.bundles);
                 bundles.map(|bundle| bundle.image.as_str()).collect()
             }
         }
@@ -138,10 +130,7 @@ fn basic_entry(value: Value) -> Result<Blob, String> {
                     && bundle.properties.is_empty()
                     && bundle.related_images.is_empty()) =>
         {
-            Err(format!(
-                "the olm.bundle {:?} must have an image and nothing else",
-                bundle.image
-            ))
+            Err(format!("the olm.bundle {:?} must have an image and nothing else", bundle.image))
         }
         blob => Ok(blob),
     }
@@ -155,19 +144,13 @@ fn image_of(blob: &Blob) -> Option<&str> {
 }
 
 fn lookup<'a>(rendered: &'a Rendered, image: &str) -> Result<&'a BundleBlob, String> {
-    rendered
-        .get(image)
-        .ok_or_else(|| format!("{image} was not rendered"))
+    rendered.get(image).ok_or_else(|| format!("{image} was not rendered"))
 }
 
 impl Semver {
     /// From the least stable to the most.
     fn tiers(&self) -> [(&'static str, &Tier); 3] {
-        [
-            ("candidate", &self.candidate),
-            ("fast", &self.fast),
-            ("stable", &self.stable),
-        ]
+        [("candidate", &self.candidate), ("fast", &self.fast), ("stable", &self.stable)]
     }
 
     /// The streams to generate; the last is preferred for the default channel.
@@ -195,11 +178,7 @@ impl Semver {
         let mut bundles: BTreeMap<&str, &BundleBlob> = BTreeMap::new();
         for (tier_name, tier) in self.tiers() {
             let members = members(tier, rendered)?;
-            bundles.extend(
-                members
-                    .iter()
-                    .map(|(_, bundle)| (bundle.name.as_str(), *bundle)),
-            );
+            bundles.extend(members.iter().map(|(_, bundle)| (bundle.name.as_str(), *bundle)));
             let mut latest_start = None;
             for stream in self.streams()? {
                 let channel_name = |version: &Version| match stream {
@@ -254,16 +233,11 @@ fn members<'a>(tier: &Tier, rendered: &'a Rendered) -> Result<Vec<Member<'a>>, S
     for TierBundle { image } in &tier.bundles {
         let bundle = lookup(rendered, image)?;
         let version = bundle.identity()?.version.parse::<Version>();
-        members.push((
-            version.map_err(|error| format!("the version of {image}: {error}"))?,
-            bundle,
-        ));
+        members
+            .push((version.map_err(|error| format!("the version of {image}: {error}"))?, bundle));
     }
     members.sort_by(|a, b| a.0.cmp(&b.0));
-    match members
-        .array_windows()
-        .find(|[a, b]| a.0.cmp_precedence(&b.0).is_eq())
-    {
+    match members.array_windows().find(|[a, b]| a.0.cmp_precedence(&b.0).is_eq()) {
         Some([a, b]) => Err(format!(
             "{} and {} have the same version, build metadata aside; remove one",
             a.1.image, b.1.image
@@ -275,21 +249,12 @@ fn members<'a>(tier: &Tier, rendered: &'a Rendered) -> Result<Vec<Member<'a>>, S
 /// Only a minor's newest version has edges: it replaces the previous minor's newest, and skips
 /// every other lower version of its major.
 fn entry((version, bundle): &Member<'_>, tier: &[Member<'_>]) -> Entry {
-    let same_major = tier
-        .iter()
-        .filter(|(other, _)| other.major == version.major);
+    let same_major = tier.iter().filter(|(other, _)| other.major == version.major);
     let mut edges = Edges::default();
-    if !same_major
-        .clone()
-        .any(|(other, _)| other.minor == version.minor && other > version)
-    {
+    if !same_major.clone().any(|(other, _)| other.minor == version.minor && other > version) {
         let lower = same_major.filter(|(other, _)| other < version);
-        let replaced = lower
-            .clone()
-            .rfind(|(other, _)| other.minor < version.minor);
-        edges.replaces = replaced
-            .map(|(_, bundle)| bundle.name.clone())
-            .unwrap_or_default();
+        let replaced = lower.clone().rfind(|(other, _)| other.minor < version.minor);
+        edges.replaces = replaced.map(|(_, bundle)| bundle.name.clone()).unwrap_or_default();
         edges.skips = lower
             .map(|(_, bundle)| bundle.name.clone())
             .filter(|name| *name != edges.replaces)

@@ -1,1 +1,134 @@
+use std::{collections::BTreeMap, fs};
 
+use proptest::prelude::*;
+
+use super::{
+    blob::{Blob, ChannelBlob},
+    edges::{self, Declared, Member},
+    template::{Rendered, Template},
+    *,
+};
+use crate::{
+    document,
+    testing::{files, seeded, shared, yaml},
+    version::Version,
+};
+
+/// The package `p`, whose channel `stable` has these entries. A bundle is named by its version.
+pub fn package(entries: &str) -> Package {
+    let channel =
+        yaml(&format!("{{schema: olm.channel, package: p, name: stable, entries: [{entries}]}}"));
+    let Ok(Blob::Channel(channel)) = Blob::parse(channel) else { panic!("not a channel") };
+    package_of(channel)
+}
+
+fn package_of(channel: ChannelBlob) -> Package {
+    let bundle = |name: &str| {
+        format!(
+            "{{schema: olm.bundle, package: p, name: {name}, properties: [{{type: olm.package, value: {{packageName: p, version: {name}}}}}]}}"
+        )
+    };
+    let texts = channel
+        .entries
+        .iter()
+        .map(|entry| bundle(&entry.name))
+        .chain(["{schema: olm.package, name: p, defaultChannel: stable}".into()]);
+    let mut blobs: Vec<Blob> = texts.map(|text| Blob::parse(yaml(&text)).unwrap()).collect();
+    blobs.push(Blob::Channel(channel));
+    let (mut index, problems) = Index::of_blobs(blobs, "a test");
+    assert_eq!(problems, []);
+    index.packages.remove("p").unwrap()
+}
+
+#[test]
+fn the_corpus_templates_render_to_the_corpus_channels() {
+    let Some(corpus) = shared("corpus") else { return };
+    let templates = ["basic", "semver"]
+        .into_iter()
+        .flat_map(|kind| corpus.join("templates").join(kind).read_dir().unwrap());
+    let templates: Vec<_> = templates.map(|entry| entry.unwrap().path()).collect();
+    assert_eq!(templates.len(), 9);
+    for path in templates {
+        let published = read::all(
+            &read::directory(&corpus.join("catalog").join(path.file_stem().unwrap())).unwrap(),
+        )
+        .unwrap();
+        let published: Vec<Blob> = published.into_iter().map(|located| located.blob).collect();
+        let images = published.iter().filter_map(|blob| match blob {
+            Blob::Bundle(bundle) => Some((bundle.image.clone(), bundle.clone())),
+            _ => None,
+        });
+        let template =
+            Template::parse(document::read(&fs::read(&path).unwrap()).unwrap().remove(0).value)
+                .unwrap();
+        let rendered = template.render(&images.collect::<Rendered>()).unwrap();
+        let packages = |blobs| Index::of_blobs(blobs, "").0.packages;
+        assert_eq!(packages(rendered), packages(published), "{}", path.display());
+    }
+}
+
+/// Field report R7.
+#[test]
+fn a_semver_template_takes_build_metadata_unless_that_is_all_that_differs() {
+    let render = |versions: [&str; 2]| {
+        let rendered = versions.map(|version| {
+            let text = format!("{{schema: olm.bundle, package: p, name: {version}, properties: [{{type: olm.package, value: {{packageName: p, version: {version}}}}}]}}");
+            let Ok(Blob::Bundle(bundle)) = Blob::parse(yaml(&text)) else { panic!("not a bundle") };
+            (version.to_owned(), bundle)
+        });
+        let template = format!(
+            "{{Schema: olm.semver, Stable: {{Bundles: [{{Image: {}}}, {{Image: {}}}]}}}}",
+            versions[0], versions[1]
+        );
+        Template::parse(yaml(&template)).unwrap().render(&rendered.into())
+    };
+    assert_eq!(render(["1.0.0+a", "1.0.1+b"]).unwrap().len(), 4);
+    assert!(render(["1.0.0+a", "1.0.0+b"]).unwrap_err().contains("build metadata aside"));
+}
+
+#[test]
+fn a_fault_in_one_package_leaves_the_others_indexed() {
+    let sound = "{schema: olm.package, name: p, defaultChannel: c}\n---\n{schema: olm.channel, package: p, name: c}";
+    let (index, problems) = Index::of(&files(&[
+        ("p.yaml", sound),
+        ("q.yaml", "schema: ["),
+        ("docs/a.md", "b"),
+        (".indexignore", "docs/"),
+    ]));
+    assert_eq!(index.packages.keys().collect::<Vec<_>>(), ["p"]);
+    assert_eq!(problems.iter().map(|problem| &problem.place.file).collect::<Vec<_>>(), ["q.yaml"]);
+}
+
+fn member(version: Version, channels: &[&str], default: Option<&str>) -> Member {
+    let declared = Declared {
+        channels: channels.iter().map(|name| (*name).into()).collect(),
+        default_channel: default.map(Into::into),
+        ..Declared::default()
+    };
+    Member { name: version.to_string(), version, declared }
+}
+
+#[test]
+fn the_default_channel_must_exist_and_is_not_a_pre_releases() {
+    let stable = member(Version::new(1, 0, 0), &["stable", "fast"], None);
+    let newest = |default| member("2.0.0-rc.1".parse().unwrap(), &["candidate"], Some(default));
+    assert_eq!(edges::default_channel(&[stable.clone(), newest("fast")]), Some("fast"));
+    assert_eq!(edges::default_channel(&[stable, newest("absent")]), Some("stable"));
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn edges_by_version_lead_to_the_newest_through_every_minor(numbers in prop::collection::btree_set((0..3u64, 0..3u64, 0..3u64), 2..12)) {
+        let members: Vec<Member> = numbers.iter().map(|(x, y, z)| member(Version::new(*x, *y, *z), &[], None)).collect();
+        let package = package_of(edges::channel("p", "stable", members.iter().collect()));
+        let graph = Graph::of(&package, "stable").unwrap();
+        let (oldest, newest) = (&members[0], members.last().unwrap());
+        prop_assert!(graph.dead_ends().is_empty());
+        let path = &graph.paths_from((&oldest.name, &oldest.version), |_, _| true)[newest.name.as_str()];
+        let newest_patches: BTreeMap<_, _> = members.iter().map(|m| ((m.version.major, m.version.minor), &m.version)).collect();
+        let expected: Vec<&Version> = newest_patches.into_values().filter(|version| **version != oldest.version).collect();
+        prop_assert_eq!(path.iter().map(|hop| &hop.version).collect::<Vec<_>>(), expected);
+    }
+}

@@ -66,16 +66,14 @@ impl Review {
                 ],
             ),
             Blob::Channel(channel) => {
-                self.channels
-                    .push((place.clone(), channel.package.clone(), channel.name.clone()));
+                self.channels.push((place.clone(), channel.package.clone(), channel.name.clone()));
                 (
                     format!("channel {} of {}", channel.name, channel.package),
                     channel_faults(channel),
                 )
             }
             Blob::Bundle(bundle) => {
-                self.provided
-                    .extend(property::values(&bundle.properties, property::GVK));
+                self.provided.extend(property::values(&bundle.properties, property::GVK));
                 self.bundles.push(BundleNote {
                     place: place.clone(),
                     package: bundle.package.clone(),
@@ -89,9 +87,7 @@ impl Review {
                 (format!("bundle {}", bundle.name), bundle_faults(bundle))
             }
             Blob::Deprecations(deprecations) => {
-                return self
-                    .deprecations
-                    .push((place.clone(), deprecations.clone()));
+                return self.deprecations.push((place.clone(), deprecations.clone()));
             }
             Blob::Package(_) | Blob::Other(_) => return,
         };
@@ -102,10 +98,7 @@ impl Review {
 
     fn finish(mut self, index: &Index) -> Verdict {
         for (place, package, name) in &self.channels {
-            let graph = index
-                .packages
-                .get(package)
-                .and_then(|package| Graph::of(package, name));
+            let graph = index.packages.get(package).and_then(|package| Graph::of(package, name));
             let dead_ends = graph.map(|graph| graph.dead_ends()).unwrap_or_default();
             if !dead_ends.is_empty() {
                 let names = some_of(dead_ends.iter().map(|listing| &listing.name));
@@ -153,10 +146,8 @@ impl Review {
                 faults.push("a package has one olm.deprecations document; merge them".into());
             }
             for fault in faults {
-                self.verdict.error(
-                    place,
-                    format!("deprecations of {:?}: {fault}", deprecations.package),
-                );
+                self.verdict
+                    .error(place, format!("deprecations of {:?}: {fault}", deprecations.package));
             }
         }
         self.verdict
@@ -176,10 +167,9 @@ fn channel_faults(channel: &ChannelBlob) -> Vec<String> {
         if edges.skips.iter().any(String::is_empty) {
             faults.push(format!("{name} has an empty item in skips"));
         }
-        if let (false, Err(error)) = (
-            edges.skip_range.is_empty(),
-            edges.skip_range.parse::<CatalogRange>(),
-        ) {
+        if let (false, Err(error)) =
+            (edges.skip_range.is_empty(), edges.skip_range.parse::<CatalogRange>())
+        {
             faults.push(format!("the skipRange of {name}: {error}"));
         }
     }
@@ -188,9 +178,7 @@ fn channel_faults(channel: &ChannelBlob) -> Vec<String> {
         none if none.is_empty() => {
             Some("it has no head: its replaces and skips form a cycle".into())
         }
-        one if one.len() == 1 => one
-            .first()
-            .and_then(|head| chain_fault(&channel.entries, head)),
+        one if one.len() == 1 => one.first().and_then(|head| chain_fault(&channel.entries, head)),
         several => Some(format!(
             "it has several heads, {}; let one replace or skip the others",
             some_of(several)
@@ -202,15 +190,10 @@ fn channel_faults(channel: &ChannelBlob) -> Vec<String> {
 /// OLM v0 follows `replaces` from the head and stops at a skipped entry. Each entry must be on
 /// that chain or be skipped.
 fn chain_fault(entries: &[Entry], head: &str) -> Option<String> {
-    let skipped: BTreeSet<&str> = entries
-        .iter()
-        .flat_map(|e| &e.edges.skips)
-        .map(String::as_str)
-        .collect();
-    let replaces: BTreeMap<&str, &str> = entries
-        .iter()
-        .map(|e| (&*e.name, &*e.edges.replaces))
-        .collect();
+    let skipped: BTreeSet<&str> =
+        entries.iter().flat_map(|e| &e.edges.skips).map(String::as_str).collect();
+    let replaces: BTreeMap<&str, &str> =
+        entries.iter().map(|e| (&*e.name, &*e.edges.replaces)).collect();
     let mut chain = BTreeSet::new();
     let mut current = head;
     while let Some(next) = replaces.get(current).filter(|_| !skipped.contains(current)) {
@@ -219,48 +202,31 @@ fn chain_fault(entries: &[Entry], head: &str) -> Option<String> {
         }
         current = next;
     }
-    let stranded: Vec<_> = replaces
-        .keys()
-        .filter(|name| !chain.contains(*name) && !skipped.contains(*name))
-        .collect();
+    let stranded: Vec<_> =
+        replaces.keys().filter(|name| !chain.contains(*name) && !skipped.contains(*name)).collect();
     (!stranded.is_empty()).then(|| {
         format!("stranded: {}; each entry must be skipped, or be on the head's chain of replaces before a skipped one", some_of(stranded))
     })
 }
 
 fn bundle_faults(bundle: &BundleBlob) -> Vec<String> {
-    let mut faults: Vec<String> = bundle
-        .properties
-        .iter()
-        .filter_map(|p| property_shape(p).err())
-        .collect();
+    let mut faults: Vec<String> =
+        bundle.properties.iter().filter_map(|p| property_shape(p).err()).collect();
     if bundle.name.is_empty() {
         faults.push("it needs a name".into());
     }
-    let has_objects = property::of_kind(&bundle.properties, property::BUNDLE_OBJECT)
-        .next()
-        .is_some();
+    let has_objects =
+        property::of_kind(&bundle.properties, property::BUNDLE_OBJECT).next().is_some();
     if bundle.image.is_empty() && !has_objects {
         faults.push("it needs an image".into());
     }
-    let images = bundle
-        .related_images
-        .iter()
-        .map(|related| &related.image)
-        .chain([&bundle.image]);
-    for image in images
-        .filter(|image| !image.is_empty())
-        .collect::<BTreeSet<_>>()
-    {
+    let images = bundle.related_images.iter().map(|related| &related.image).chain([&bundle.image]);
+    for image in images.filter(|image| !image.is_empty()).collect::<BTreeSet<_>>() {
         if image.parse::<oci_client::Reference>().is_err() {
             faults.push(format!("{image:?} is not an image reference"));
         }
     }
-    if let Some(identity) = bundle
-        .identity()
-        .ok()
-        .filter(|identity| !identity.release.is_empty())
-    {
+    if let Some(identity) = bundle.identity().ok().filter(|identity| !identity.release.is_empty()) {
         let (version, release) = (&identity.version, &identity.release);
         let expected = format!("{}-v{version}-{release}", bundle.package);
         if release.len() > LONGEST_RELEASE || Prerelease::new(release).is_err() {
@@ -292,30 +258,20 @@ fn property_shape(property: &Property) -> Result<(), String> {
 }
 
 fn unmet_requirements(note: &BundleNote, index: &Index, provided: &BTreeSet<Gvk>) -> Vec<String> {
-    let packages = note.required_packages.iter().filter_map(
-        |PackageRange {
-             package_name,
-             version_range,
-         }| {
+    let packages =
+        note.required_packages.iter().filter_map(|PackageRange { package_name, version_range }| {
             let range = match version_range.parse::<CatalogRange>() {
                 Ok(range) => range,
                 Err(error) => return Some(format!("its dependency on {package_name}: {error}")),
             };
-            let mut candidates = index
-                .packages
-                .get(package_name)
-                .into_iter()
-                .flat_map(|p| p.bundles.values());
+            let mut candidates =
+                index.packages.get(package_name).into_iter().flat_map(|p| p.bundles.values());
             let met = candidates.any(|listing| range.contains(&listing.version));
             (!met).then(|| {
                 format!("it needs {package_name} {version_range}, which this catalog lacks")
             })
-        },
-    );
-    let apis = note
-        .required_apis
-        .iter()
-        .filter(|api| !provided.contains(api));
+        });
+    let apis = note.required_apis.iter().filter(|api| !provided.contains(api));
     packages
         .chain(
             apis.map(|api| {

@@ -20,11 +20,7 @@ pub async fn save(
     path: Option<PathBuf>,
 ) -> Result<()> {
     let path = path.unwrap_or_else(|| {
-        format!(
-            "{subscription}-{}.yaml",
-            Timestamp::now().strftime("%Y%m%dT%H%M%SZ")
-        )
-        .into()
+        format!("{subscription}-{}.yaml", Timestamp::now().strftime("%Y%m%dT%H%M%SZ")).into()
     });
     let mut resources = Vec::new();
     for crd in crds {

@@ -69,12 +69,7 @@ impl<'a> Summary<'a> {
             Some(ChannelSummary {
                 name,
                 head: graph.head().map(|head| &head.version),
-                versions: graph
-                    .nodes
-                    .iter()
-                    .rev()
-                    .map(|node| &node.listing.version)
-                    .collect(),
+                versions: graph.nodes.iter().rev().map(|node| &node.listing.version).collect(),
                 deprecation: channel.deprecation.as_deref(),
             })
         });
@@ -105,22 +100,13 @@ impl Search {
         }
         let mut found = Vec::new();
         for offer in &offers {
-            let packages = offer
-                .content
-                .iter()
-                .flat_map(|content| content.index.packages.values());
-            found.extend(
-                packages
-                    .map(|package| Summary::of(offer, package))
-                    .filter(|summary| {
-                        let searched = [summary.name, summary.display_name, summary.description]
-                            .join(" ")
-                            .to_lowercase();
-                        self.words
-                            .iter()
-                            .all(|word| searched.contains(&word.to_lowercase()))
-                    }),
-            );
+            let packages = offer.content.iter().flat_map(|content| content.index.packages.values());
+            found.extend(packages.map(|package| Summary::of(offer, package)).filter(|summary| {
+                let searched = [summary.name, summary.display_name, summary.description]
+                    .join(" ")
+                    .to_lowercase();
+                self.words.iter().all(|word| searched.contains(&word.to_lowercase()))
+            }));
         }
         found.sort_by_key(|summary| summary.name);
         let row = |s: &Summary<'_>| {
@@ -159,16 +145,8 @@ impl Info {
             .filter(|(_, value)| !value.is_empty())
             .map(|(label, value)| [label.into(), value.into()]);
         let row = |channel: &ChannelSummary<'_>| {
-            let default = if channel.name == summary.default_channel {
-                " (default)"
-            } else {
-                ""
-            };
-            let deprecated = if channel.deprecation.is_some() {
-                " (deprecated)"
-            } else {
-                ""
-            };
+            let default = if channel.name == summary.default_channel { " (default)" } else { "" };
+            let deprecated = if channel.deprecation.is_some() { " (deprecated)" } else { "" };
             [
                 format!("{}{default}{deprecated}", channel.name),
                 console::or_dash(channel.head),
@@ -179,8 +157,6 @@ impl Info {
             ["CHANNEL", "HEAD", "VERSIONS"],
             summary.channels.iter().map(row),
         );
-        self.output.print(&summary, || {
-            format!("{}\n{channels}", console::table(facts))
-        })
+        self.output.print(&summary, || format!("{}\n{channels}", console::table(facts)))
     }
 }

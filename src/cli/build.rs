@@ -109,15 +109,8 @@ impl Args {
                 console::input_name(source)
             );
         }
-        let Gathered {
-            mut recipe,
-            manifests,
-            metadata,
-        } = gathered;
-        ensure!(
-            !recipe.package.is_empty(),
-            "the sources name no package; give --package"
-        );
+        let Gathered { mut recipe, manifests, metadata } = gathered;
+        ensure!(!recipe.package.is_empty(), "the sources name no package; give --package");
         if recipe.channels.is_empty() {
             recipe.channels.push(DEFAULT_CHANNEL.into());
         }
@@ -143,10 +136,8 @@ impl Args {
     fn gather(&self, source: &Path, into: &mut Gathered) -> Result<()> {
         let name = console::input_name(source);
         if helm::is_chart(source) {
-            let release = self
-                .package
-                .as_deref()
-                .context("a Helm chart names no package; give --package")?;
+            let release =
+                self.package.as_deref().context("a Helm chart names no package; give --package")?;
             let rendering = Rendering {
                 namespace: into
                     .recipe
@@ -161,23 +152,15 @@ impl Args {
                 &helm::template(source, &rendering)?,
             )?);
         } else if source == "-" || !source.is_dir() {
-            into.manifests.extend(bundle::read_manifests(
-                &name,
-                &console::read_input(source)?,
-            )?);
+            into.manifests.extend(bundle::read_manifests(&name, &console::read_input(source)?)?);
         } else if bundle::is_directory(source) {
-            into.add_bundle(&bundle::read_directory(source)?)
-                .context(name)?;
+            into.add_bundle(&bundle::read_directory(source)?).context(name)?;
         } else if let Some((root, version_directory)) = package_root(source) {
             let wanted = version_directory
                 .as_deref()
                 .map_or(Wanted::Version(self.version.as_ref()), Wanted::Directory);
             let selection = package_manifest::select(&read_tree(&root)?, wanted).context(name)?;
-            into.default_to(
-                selection.package,
-                selection.channels,
-                selection.default_channel,
-            );
+            into.default_to(selection.package, selection.channels, selection.default_channel);
             into.manifests.extend(selection.manifests);
         } else {
             for (path, content) in read_tree(source)? {
@@ -189,9 +172,9 @@ impl Args {
                     (Some("kustomization" | "Kustomization"), _) => bail!(
                         "{name} is for Kustomize; pipe `kubectl kustomize {name}` to the source `-`"
                     ),
-                    (_, Some("yaml" | "yml" | "json")) => into.manifests.extend(
-                        bundle::read_manifests(&file.display().to_string(), &content)?,
-                    ),
+                    (_, Some("yaml" | "yml" | "json")) => into
+                        .manifests
+                        .extend(bundle::read_manifests(&file.display().to_string(), &content)?),
                     _ => console::warn(format_args!(
                         "{} is left out, as it is not named like YAML or JSON",
                         file.display()
@@ -225,8 +208,7 @@ impl Gathered {
         );
         for (path, content) in files {
             if path.starts_with(bundle::MANIFESTS) {
-                self.manifests
-                    .extend(bundle::read_manifests(path, content)?);
+                self.manifests.extend(bundle::read_manifests(path, content)?);
             } else if *path != metadata.place.file {
                 self.metadata.insert(path.clone(), content.clone());
             }

@@ -88,12 +88,7 @@ impl Command {
                 console::say(format_args!("{bundle} is a valid bundle"));
                 Ok(())
             }
-            Self::Push {
-                bundle: source,
-                image,
-                force,
-                output,
-            } => {
+            Self::Push { bundle: source, image, force, output } => {
                 let image: Reference = image.parse()?;
                 let (bundle, files) = source.bundle(global).await?;
                 console::judge(&source, &bundle::validate(&bundle))
@@ -101,10 +96,7 @@ impl Command {
                     .context("nothing was pushed, as --force is not given")?;
                 let digest = global
                     .registry()?
-                    .push(
-                        &image,
-                        Packed::bundle(&files, &bundle.metadata.annotations)?,
-                    )
+                    .push(&image, Packed::bundle(&files, &bundle.metadata.annotations)?)
                     .await?;
                 console::say(format_args!(
                     "Pushed {} {} as {image}",
@@ -113,11 +105,7 @@ impl Command {
                 ));
                 print_pinned(output, &image, &digest)
             }
-            Self::Pull {
-                image,
-                directory,
-                output,
-            } => {
+            Self::Pull { image, directory, output } => {
                 let (client, reference): (_, Reference) = (global.registry()?, image.parse()?);
                 let image = client.image(&reference).await?;
                 let files = client.files(&image, Content::Bundle).await?;
@@ -131,18 +119,9 @@ impl Command {
                 ));
                 print_pinned(output, &reference, &image.digest)
             }
-            Self::Manifests {
-                bundle,
-                namespace,
-                watch_namespace,
-                output,
-            } => {
+            Self::Manifests { bundle, namespace, watch_namespace, output } => {
                 let (bundle, _) = bundle.bundle(global).await?;
-                bundle
-                    .ignored
-                    .iter()
-                    .chain(&bundle::obstacles(&bundle))
-                    .for_each(console::warn);
+                bundle.ignored.iter().chain(&bundle::obstacles(&bundle)).for_each(console::warn);
                 let setting = Setting {
                     spec: &SubscriptionSpec {
                         watch_namespaces: watch_namespace,
@@ -164,7 +143,5 @@ impl Command {
 
 pub fn print_pinned(output: Output, image: &Reference, digest: &Digest) -> Result<()> {
     let pinned = image.at(digest).to_string();
-    output.print(&json!({"image": pinned, "digest": digest}), || {
-        format!("{pinned}\n")
-    })
+    output.print(&json!({"image": pinned, "digest": digest}), || format!("{pinned}\n"))
 }

@@ -46,22 +46,12 @@ impl Command {
     pub async fn run(self, global: &Global) -> Result<()> {
         match self {
             Self::Add { directory, bundles } => add(global, &directory, &bundles).await,
-            Self::Push {
-                directory,
-                image,
-                output,
-            } => {
+            Self::Push { directory, image, output } => {
                 let image: Reference = image.parse()?;
                 let files = read::directory(&directory)?;
                 let (index, errors) = Index::of(&files);
-                console::judge(
-                    directory.display(),
-                    &Verdict {
-                        errors,
-                        ..Verdict::default()
-                    },
-                )
-                .context("nothing was pushed")?;
+                console::judge(directory.display(), &Verdict { errors, ..Verdict::default() })
+                    .context("nothing was pushed")?;
                 ensure!(
                     !index.packages.is_empty(),
                     "{} has no packages; add some with `oplift catalog add`",
@@ -70,10 +60,8 @@ impl Command {
                 warn_of_faults(&files);
                 let content = read::content_files(&files)
                     .map(|(path, content)| (path.clone(), content.clone()));
-                let digest = global
-                    .registry()?
-                    .push(&image, Packed::catalog(&content.collect())?)
-                    .await?;
+                let digest =
+                    global.registry()?.push(&image, Packed::catalog(&content.collect())?).await?;
                 let (packages, bundles) = (
                     text::count(index.packages.len(), "package"),
                     text::count(index.bundle_count(), "bundle"),
@@ -86,11 +74,7 @@ impl Command {
 }
 
 async fn add(global: &Global, directory: &Path, images: &[String]) -> Result<()> {
-    let mut files = if directory.exists() {
-        read::directory(directory)?
-    } else {
-        Files::new()
-    };
+    let mut files = if directory.exists() { read::directory(directory)? } else { Files::new() };
     let client = global.registry()?;
     let mut entries = Vec::new();
     for image in images {
@@ -98,20 +82,13 @@ async fn add(global: &Global, directory: &Path, images: &[String]) -> Result<()>
         let image = client.image(&reference).await?;
         let bundle = Bundle::parse(&client.files(&image, Content::Bundle).await?)
             .with_context(|| reference.to_string())?;
-        entries.push(add::entry(
-            &bundle,
-            &reference.at(&image.digest).to_string(),
-        ));
+        entries.push(add::entry(&bundle, &reference.at(&image.digest).to_string()));
     }
     let names = text::some_of(entries.iter().map(|entry| &entry.name));
     let changed =
         add::to_files(&files, entries).with_context(|| directory.display().to_string())?;
     files::write(directory, &changed)?;
-    let verb = if changed.is_empty() {
-        "already has"
-    } else {
-        "now has"
-    };
+    let verb = if changed.is_empty() { "already has" } else { "now has" };
     console::say(format_args!("{} {verb} {names}", directory.display()));
     files.extend(changed);
     warn_of_faults(&files);
@@ -122,9 +99,7 @@ async fn add(global: &Global, directory: &Path, images: &[String]) -> Result<()>
 fn warn_of_faults(files: &Files) {
     let verdict = catalog::validate(files);
     verdict.errors.iter().for_each(|error| {
-        console::warn(format_args!(
-            "{error} (`oplift validate` and OLM refuse this)"
-        ))
+        console::warn(format_args!("{error} (`oplift validate` and OLM refuse this)"))
     });
     verdict.warnings.iter().for_each(console::warn);
 }

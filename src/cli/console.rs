@@ -33,10 +33,7 @@ impl Output {
 /// Prints as it is. A reader that has seen enough, such as `head`, is no error.
 pub fn data(text: &str) -> Result<()> {
     let mut stdout = io::stdout().lock();
-    match stdout
-        .write_all(text.as_bytes())
-        .and_then(|()| stdout.flush())
-    {
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
             Err(error).context("cannot write the output")
         }
@@ -60,10 +57,7 @@ pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Str
         let _ = writeln!(table, "{}", cells.join("\t"));
     }
     let aligned = table.into_inner().unwrap_or_default();
-    String::from_utf8_lossy(&aligned)
-        .lines()
-        .flat_map(|line| [line.trim_end(), "\n"])
-        .collect()
+    String::from_utf8_lossy(&aligned).lines().flat_map(|line| [line.trim_end(), "\n"]).collect()
 }
 
 pub fn headed_table<const N: usize>(
@@ -81,18 +75,11 @@ pub fn or_dash(value: Option<impl Display>) -> String {
 pub fn confirm(question: &str) -> Result<()> {
     let _ = write!(io::stderr(), "{} [y/N] ", text::printable(question));
     let mut answer = String::new();
-    if io::stdin()
-        .read_line(&mut answer)
-        .context("cannot read the answer")?
-        == 0
-    {
+    if io::stdin().read_line(&mut answer).context("cannot read the answer")? == 0 {
         say("");
         bail!("there is nobody to ask, so nothing was changed; give --yes to go on");
     }
-    ensure!(
-        ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()),
-        "nothing was changed"
-    );
+    ensure!(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()), "nothing was changed");
     Ok(())
 }
 
@@ -116,20 +103,13 @@ pub fn read_input(path: &Path) -> Result<Vec<u8>> {
 }
 
 pub fn input_name(path: &Path) -> String {
-    if path == "-" {
-        "standard input".into()
-    } else {
-        path.display().to_string()
-    }
+    if path == "-" { "standard input".into() } else { path.display().to_string() }
 }
 
 /// Prints every problem, and fails if one is an error.
 pub fn judge(subject: impl Display, verdict: &Verdict) -> Result<()> {
     verdict.warnings.iter().for_each(warn);
-    verdict
-        .errors
-        .iter()
-        .for_each(|error| say(format_args!("error: {error}")));
+    verdict.errors.iter().for_each(|error| say(format_args!("error: {error}")));
     ensure!(
         verdict.errors.is_empty(),
         "{subject} is not valid: it has {}",

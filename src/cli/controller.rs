@@ -42,16 +42,9 @@ impl Args {
     pub async fn run(self, global: &Global) -> Result<()> {
         let filter = EnvFilter::try_from_env("OPLIFT_LOG")
             .unwrap_or_else(|_| EnvFilter::new("error,oplift=info"));
-        let log = tracing_subscriber::fmt()
-            .with_env_filter(filter)
-            .with_target(false);
-        log.with_ansi(std::io::stderr().is_terminal())
-            .with_writer(std::io::stderr)
-            .init();
-        let namespace = self
-            .namespace
-            .as_ref()
-            .unwrap_or(&global.controller_namespace);
+        let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
+        log.with_ansi(std::io::stderr().is_terminal()).with_writer(std::io::stderr).init();
+        let namespace = self.namespace.as_ref().unwrap_or(&global.controller_namespace);
         // Whoever may create a Catalog must not get at the logins of the machine that this runs on.
         let mut pipeline = Pipeline::new(
             global.cluster().await?,
@@ -73,9 +66,7 @@ impl Args {
 impl Crds {
     pub fn run(self) -> Result<()> {
         let wanted = api::definitions().into_iter().filter(|crd| {
-            self.name
-                .as_ref()
-                .is_none_or(|name| crd["spec"]["names"]["plural"] == *name)
+            self.name.as_ref().is_none_or(|name| crd["spec"]["names"]["plural"] == *name)
         });
         console::data(&document::to_yaml_stream(wanted))
     }

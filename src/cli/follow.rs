@@ -110,11 +110,7 @@ impl Change {
 
     /// Tells how a ready Subscription stands.
     pub fn conclude(&self, subscription: Subscription) -> Result<()> {
-        for condition in subscription
-            .status
-            .iter()
-            .flat_map(|status| &status.conditions)
-        {
+        for condition in subscription.status.iter().flat_map(|status| &status.conditions) {
             match condition.type_.as_str() {
                 READY => console::say(&condition.message),
                 DEPRECATED | SKIPPED => {

@@ -63,20 +63,15 @@ impl Args {
         let name = wanted.name();
         Wish::of(&wanted.spec)?;
         let cluster = global.cluster().await?;
-        let existing = cluster
-            .subscriptions()
-            .await?
-            .into_iter()
-            .find(|existing| existing.name() == name);
+        let existing =
+            cluster.subscriptions().await?.into_iter().find(|existing| existing.name() == name);
         if let Some(existing) = &existing {
             ensure!(
                 !existing.is_deleting(),
                 "Subscription {name} is being deleted; `oplift status {name}` shows what that waits for"
             );
-            let same_package = SubscriptionSpec {
-                package: wanted.spec.package.clone(),
-                ..existing.spec.clone()
-            };
+            let same_package =
+                SubscriptionSpec { package: wanted.spec.package.clone(), ..existing.spec.clone() };
             ensure!(
                 existing.package() == wanted.package() && same_package == wanted.spec,
                 "Conflict: Subscription {name} exists with other settings; change it with `oplift upgrade {name}` or `kubectl edit opsub {name}`"
@@ -90,8 +85,7 @@ impl Args {
             )
             .await;
         }
-        self.change
-            .confirm(&format!("Install {}?", wanted.package()))?;
+        self.change.confirm(&format!("Install {}?", wanted.package()))?;
         let route = Route::one(api::SUBSCRIPTION, None, name);
         let asked: Subscription = match existing {
             Some(_) => {
@@ -102,24 +96,16 @@ impl Args {
                     )
                     .await?
             }
-            None => {
-                cluster
-                    .create(&Route::all(api::SUBSCRIPTION, None), &wanted)
-                    .await?
-            }
+            None => cluster.create(&Route::all(api::SUBSCRIPTION, None), &wanted).await?,
         };
         if self.change.no_wait {
-            console::say(format_args!(
-                "Subscribed; `oplift status {name}` shows the progress"
-            ));
+            console::say(format_args!("Subscribed; `oplift status {name}` shows the progress"));
             return Ok(());
         }
         match self.change.follow(&cluster, &asked).await? {
             Outcome::Ready(subscription) => self.change.conclude(*subscription),
             Outcome::Stopped(subscription, error) if existing.is_none() => {
-                withdraw(&cluster, &route, &subscription)
-                    .await
-                    .and(Err(error))
+                withdraw(&cluster, &route, &subscription).await.and(Err(error))
             }
             Outcome::Stopped(_, error) => Err(error),
             Outcome::Gone => bail!("Subscription {name} was deleted meanwhile"),
@@ -151,9 +137,7 @@ impl Args {
 /// A refused install must not go ahead unnoticed once its obstacle is gone.
 async fn withdraw(cluster: &Cluster, route: &Route, subscription: &Subscription) -> Result<()> {
     if !subscription.holds_package() {
-        cluster
-            .delete(route, subscription.metadata.uid.as_deref())
-            .await?;
+        cluster.delete(route, subscription.metadata.uid.as_deref()).await?;
         console::say("Nothing was installed, and the Subscription is withdrawn");
     }
     Ok(())

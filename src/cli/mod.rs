@@ -81,28 +81,19 @@ enum Command {
 /// Runs the `oplift` command with this process's arguments.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    #[expect(
-        deprecated,
-        reason = "the alternative needs a C toolchain for static builds"
-    )]
+    #[expect(deprecated, reason = "the alternative needs a C toolchain for static builds")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    let outcome = tokio::runtime::Runtime::new()
-        .map_err(Into::into)
-        .and_then(|runtime| {
-            let outcome = runtime.block_on(Box::pin(run(cli)));
-            // A credential helper or a large unpack must not hold up the exit.
-            runtime.shutdown_background();
-            outcome
-        });
+    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(Box::pin(run(cli)));
+        // A credential helper or a large unpack must not hold up the exit.
+        runtime.shutdown_background();
+        outcome
+    });
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             console::say(format_args!("error: {error:#}"));
-            ExitCode::from(if is_unreachable(&error) {
-                UNREACHABLE
-            } else {
-                REFUSED
-            })
+            ExitCode::from(if is_unreachable(&error) { UNREACHABLE } else { REFUSED })
         }
     }
 }
@@ -131,12 +122,8 @@ async fn run(Cli { command, global }: Cli) -> Result<()> {
 
 fn is_unreachable(error: &anyhow::Error) -> bool {
     let by_reason = |why: &Explanation| why.reason.is_unreachable();
-    error
-        .downcast_ref()
-        .is_some_and(registry::Error::is_unreachable)
-        || error
-            .downcast_ref()
-            .is_some_and(cluster::Error::is_unreachable)
+    error.downcast_ref().is_some_and(registry::Error::is_unreachable)
+        || error.downcast_ref().is_some_and(cluster::Error::is_unreachable)
         || error.downcast_ref().is_some_and(by_reason)
         || error.downcast_ref().is_some_and(|error| match error {
             pipeline::Error::Cluster(error) => error.is_unreachable(),

@@ -44,14 +44,9 @@ impl Global {
     pub fn cache(&self) -> Result<Cache> {
         let base = || {
             let chosen = env::var_os("XDG_CACHE_HOME").filter(|path| !path.is_empty());
-            chosen
-                .map(PathBuf::from)
-                .or_else(|| Some(env::home_dir()?.join(".cache")))
+            chosen.map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")))
         };
-        let directory = self
-            .cache_dir
-            .clone()
-            .or_else(|| Some(base()?.join("oplift")));
+        let directory = self.cache_dir.clone().or_else(|| Some(base()?.join("oplift")));
         directory
             .map(Cache::new)
             .context("there is no home directory to keep a cache in; give --cache-dir")
@@ -88,12 +83,9 @@ impl Global {
 pub async fn poll_catalogs(pipeline: &Pipeline, only: Option<&str>) -> Result<()> {
     let mut catalogs = pipeline.cluster.catalogs().await?;
     catalogs.retain(|catalog| only.is_none() || catalog.metadata.name.as_deref() == only);
-    let shelves = futures::future::join_all(
-        catalogs
-            .iter()
-            .map(|catalog| pipeline.library.poll(catalog)),
-    )
-    .await;
+    let shelves =
+        futures::future::join_all(catalogs.iter().map(|catalog| pipeline.library.poll(catalog)))
+            .await;
     for (catalog, shelf) in catalogs.iter().zip(shelves) {
         if let Some(trouble) = shelf.trouble {
             console::warn(format_args!(

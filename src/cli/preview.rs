@@ -33,9 +33,7 @@ pub fn as_text(forecast: &Forecast) -> String {
             .version
             .as_ref()
             .map_or("Steps:".into(), |version| format!("Steps for {version}:"));
-        let rows = steps
-            .iter()
-            .map(|step| [format!("  {}", step.action), step.object.clone()]);
+        let rows = steps.iter().map(|step| [format!("  {}", step.action), step.object.clone()]);
         blocks.push(format!("{heading}\n{}", console::table(rows)));
     }
     if forecast.steps.is_empty() && !forecast.is_blocked() {
@@ -47,10 +45,7 @@ pub fn as_text(forecast: &Forecast) -> String {
             Severity::Warn => "Warning",
             Severity::Unchecked => "Unchecked",
         };
-        format!(
-            "{severity} [{}] {}\n  {}\n",
-            finding.id, finding.object, finding.message
-        )
+        format!("{severity} [{}] {}\n  {}\n", finding.id, finding.object, finding.message)
     }));
     blocks.join("\n")
 }

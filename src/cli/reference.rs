@@ -14,19 +14,12 @@ pub fn markdown(root: &Command) -> String {
         "| Command | Does |\n|---|---|".into(),
     ];
     lines.extend(commands.iter().map(|(name, command)| {
-        format!(
-            "| [`{name}`](#oplift-{}) | {} |",
-            name.replace(' ', "-"),
-            about(command)
-        )
+        format!("| [`{name}`](#oplift-{}) | {} |", name.replace(' ', "-"), about(command))
     }));
     lines.push(format!("\n## Global options\n{}", arguments(root)));
     for (name, command) in &commands {
-        let usage = (*command)
-            .clone()
-            .bin_name(format!("oplift {name}"))
-            .render_usage()
-            .to_string();
+        let usage =
+            (*command).clone().bin_name(format!("oplift {name}")).render_usage().to_string();
         let usage = usage.trim_start_matches("Usage: ");
         lines.push(format!(
             "\n## oplift {name}\n\n{}.\n\n```text\n{usage}\n```\n{}",
@@ -38,10 +31,7 @@ pub fn markdown(root: &Command) -> String {
 }
 
 fn collect<'a>(parent: &'a Command, prefix: &str, found: &mut Vec<(String, &'a Command)>) {
-    for command in parent
-        .get_subcommands()
-        .filter(|command| !command.is_hide_set())
-    {
+    for command in parent.get_subcommands().filter(|command| !command.is_hide_set()) {
         let name = format!("{prefix}{}", command.get_name());
         if command.has_subcommands() {
             collect(command, &format!("{name} "), found);
@@ -57,37 +47,23 @@ fn about(command: &Command) -> String {
 
 fn arguments(command: &Command) -> String {
     let rows = command.get_arguments().map(|argument| {
-        format!(
-            "\n| `{}` | {} |",
-            spelling(argument).replace('|', "\\|"),
-            meaning(argument)
-        )
+        format!("\n| `{}` | {} |", spelling(argument).replace('|', "\\|"), meaning(argument))
     });
-    format!(
-        "\n| Argument | Meaning |\n|---|---|{}",
-        rows.collect::<String>()
-    )
+    format!("\n| Argument | Meaning |\n|---|---|{}", rows.collect::<String>())
 }
 
 fn spelling(argument: &Arg) -> String {
-    let long = argument
-        .get_long()
-        .into_iter()
-        .chain(argument.get_visible_aliases().unwrap_or_default());
+    let long =
+        argument.get_long().into_iter().chain(argument.get_visible_aliases().unwrap_or_default());
     let flags: Vec<String> = argument
         .get_short()
         .map(|short| format!("-{short}"))
         .into_iter()
         .chain(long.map(|long| format!("--{long}")))
         .collect();
-    let named = argument
-        .get_value_names()
-        .and_then(<[_]>::first)
-        .map(ToString::to_string);
+    let named = argument.get_value_names().and_then(<[_]>::first).map(ToString::to_string);
     let value = named.filter(|_| argument.get_action().takes_values());
-    format!("{} {}", flags.join(", "), value.unwrap_or_default())
-        .trim()
-        .into()
+    format!("{} {}", flags.join(", "), value.unwrap_or_default()).trim().into()
 }
 
 fn meaning(argument: &Arg) -> String {
@@ -101,15 +77,8 @@ fn meaning(argument: &Arg) -> String {
         sentences.push(format!("One of {}", choices.join(", ")));
     }
     sentences.extend(
-        argument
-            .get_default_values()
-            .iter()
-            .map(|value| format!("Default: `{}`", value.display())),
+        argument.get_default_values().iter().map(|value| format!("Default: `{}`", value.display())),
     );
-    sentences.extend(
-        argument
-            .get_env()
-            .map(|name| format!("Environment: `{}`", name.display())),
-    );
+    sentences.extend(argument.get_env().map(|name| format!("Environment: `{}`", name.display())));
     sentences.join(". ") + "."
 }

@@ -79,10 +79,9 @@ impl Source {
 
     pub async fn index(&self, global: &Global) -> Result<Index> {
         match Index::of(&self.catalog(global).await?) {
-            (_, problems) if !problems.is_empty() => bail!(
-                "{self}: {}; `oplift validate` lists every fault",
-                problems[0]
-            ),
+            (_, problems) if !problems.is_empty() => {
+                bail!("{self}: {}; `oplift validate` lists every fault", problems[0])
+            }
             (index, _) => Ok(index),
         }
     }

@@ -28,22 +28,11 @@ impl Args {
             let subscription = for_display(options::subscription(&cluster, name).await?);
             return self.output.print(&subscription, || details(&subscription));
         }
-        let all: Vec<Subscription> = cluster
-            .subscriptions()
-            .await?
-            .into_iter()
-            .map(for_display)
-            .collect();
+        let all: Vec<Subscription> =
+            cluster.subscriptions().await?.into_iter().map(for_display).collect();
         self.output.print(&all, || {
             console::headed_table(
-                [
-                    "NAME",
-                    "PACKAGE",
-                    "INSTALLED",
-                    "AVAILABLE",
-                    "READY",
-                    "STATUS",
-                ],
+                ["NAME", "PACKAGE", "INSTALLED", "AVAILABLE", "READY", "STATUS"],
                 all.iter().map(row),
             )
         })
@@ -64,52 +53,25 @@ fn row(subscription: &Subscription) -> [String; 6] {
         or_dash(status.installed.map(|release| release.version)),
         or_dash(status.available),
         ready.map_or("Unknown", |ready| &ready.status).into(),
-        ready
-            .map_or("WaitingForController", |ready| &ready.reason)
-            .into(),
+        ready.map_or("WaitingForController", |ready| &ready.reason).into(),
     ]
 }
 
 fn details(subscription: &Subscription) -> String {
-    let (spec, status) = (
-        &subscription.spec,
-        subscription.status.clone().unwrap_or_default(),
-    );
+    let (spec, status) = (&subscription.spec, subscription.status.clone().unwrap_or_default());
     let facts = [
         ("Subscription", Some(subscription.name().into())),
         ("Package", Some(subscription.package().into())),
         ("Channel", spec.channel.clone()),
         ("Version range", spec.version.clone()),
-        (
-            "Installed",
-            Some(or_dash(
-                status.installed.as_ref().map(|release| &release.version),
-            )),
-        ),
-        (
-            "Moving to",
-            status
-                .target
-                .as_ref()
-                .map(|target| target.release.version.to_string()),
-        ),
-        (
-            "Available",
-            status.available.as_ref().map(ToString::to_string),
-        ),
-        (
-            "Catalog",
-            status.current().map(|release| release.catalog.clone()),
-        ),
-        (
-            "Namespace",
-            status.current().map(|release| release.namespace.clone()),
-        ),
+        ("Installed", Some(or_dash(status.installed.as_ref().map(|release| &release.version)))),
+        ("Moving to", status.target.as_ref().map(|target| target.release.version.to_string())),
+        ("Available", status.available.as_ref().map(ToString::to_string)),
+        ("Catalog", status.current().map(|release| release.catalog.clone())),
+        ("Namespace", status.current().map(|release| release.namespace.clone())),
         (
             "Image",
-            status
-                .current()
-                .map(|release| format!("{}@{}", release.repository, release.digest)),
+            status.current().map(|release| format!("{}@{}", release.repository, release.digest)),
         ),
         ("Objects", Some(status.inventory.len().to_string())),
         ("Last plan", status.plan.clone()),
@@ -120,9 +82,7 @@ fn details(subscription: &Subscription) -> String {
                 .then(|| "the controller has not yet acted on the current spec".into()),
         ),
     ];
-    let facts = facts
-        .into_iter()
-        .filter_map(|(label, value)| Some([format!("{label}:"), value?]));
+    let facts = facts.into_iter().filter_map(|(label, value)| Some([format!("{label}:"), value?]));
     // These two repeat what Ready says.
     let shown = status
         .conditions

@@ -44,18 +44,15 @@ impl Args {
         let pipeline = global.pipeline().await?;
         let (cluster, name) = (&pipeline.cluster, &self.name);
         let subscription = options::subscription(cluster, name).await?;
-        let policy = self
-            .policy
-            .unwrap_or_else(|| subscription.spec.uninstall_policy());
+        let policy = self.policy.unwrap_or_else(|| subscription.spec.uninstall_policy());
         let (remains, forecast) = foresee(&pipeline, &subscription, policy).await?;
         if self.change.dry_run || forecast.is_blocked() {
             return preview::print(&forecast, self.change.output);
         }
         console::say(preview::as_text(&forecast));
-        let deletes_resources = matches!(
-            policy,
-            UninstallPolicy::DeleteAll | UninstallPolicy::DeleteIfUnused
-        ) && !remains.resources.is_empty();
+        let deletes_resources =
+            matches!(policy, UninstallPolicy::DeleteAll | UninstallPolicy::DeleteIfUnused)
+                && !remains.resources.is_empty();
         if !self.change.yes {
             let resources = text::count(remains.resources.len(), "custom resource");
             console::confirm(&if deletes_resources {
@@ -72,13 +69,9 @@ impl Args {
             let patch = json!({"metadata": {"uid": subscription.metadata.uid}, "spec": {"uninstall": {"policy": policy}}});
             cluster.patch::<Subscription>(&route, &patch).await?;
         }
-        cluster
-            .delete(&route, subscription.metadata.uid.as_deref())
-            .await?;
+        cluster.delete(&route, subscription.metadata.uid.as_deref()).await?;
         if self.change.no_wait {
-            console::say(format_args!(
-                "Asked for; `oplift status {name}` shows the progress"
-            ));
+            console::say(format_args!("Asked for; `oplift status {name}` shows the progress"));
         } else if let Outcome::Stopped(_, error) =
             self.change.follow(cluster, &subscription).await?
         {
@@ -99,9 +92,8 @@ async fn foresee(
     if !subscription.holds_package() || policy == UninstallPolicy::Orphan {
         return Ok(Default::default());
     }
-    let mut remains = pipeline
-        .remains(subscription, &pipeline.known_status(subscription).await?)
-        .await?;
+    let mut remains =
+        pipeline.remains(subscription, &pipeline.known_status(subscription).await?).await?;
     let removal = pipeline.removal(&mut remains, policy).await?;
     let mut forecast = Forecast::of(&removal.plan);
     if let Some(why) = uninstall::in_use(subscription.name(), &removal.in_use) {
@@ -114,13 +106,8 @@ async fn foresee(
 /// The Subscription is gone, so its events are the only record. Not everyone may read those.
 async fn tell_what_stays(cluster: &Cluster, subscription: &Subscription) {
     let uid = subscription.metadata.uid.as_deref().unwrap_or_default();
-    let route = Route::all(kinds::EVENT, Some("default")).with(
-        "fieldSelector",
-        format_args!("involvedObject.uid={uid},reason={}", Reason::Kept),
-    );
+    let route = Route::all(kinds::EVENT, Some("default"))
+        .with("fieldSelector", format_args!("involvedObject.uid={uid},reason={}", Reason::Kept));
     let events: Vec<Event> = cluster.list(&route).await.unwrap_or_default();
-    events
-        .into_iter()
-        .filter_map(|event| event.message)
-        .for_each(console::warn);
+    events.into_iter().filter_map(|event| event.message).for_each(console::warn);
 }

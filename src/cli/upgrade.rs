@@ -52,11 +52,7 @@ impl Args {
     pub async fn run(self, global: &Global) -> Result<()> {
         let cluster = global.cluster().await?;
         let before = options::subscription(&cluster, &self.name).await?;
-        ensure!(
-            !before.is_deleting(),
-            "Subscription {} is being deleted",
-            self.name
-        );
+        ensure!(!before.is_deleting(), "Subscription {} is being deleted", self.name);
         let mut wanted = before.clone();
         wanted.spec.channel = self.channel.clone().or(wanted.spec.channel);
         wanted.spec.catalog = self.catalog.clone().or(wanted.spec.catalog);
@@ -76,13 +72,8 @@ impl Args {
         if self.change.dry_run {
             return preview::dry_run(global, &wanted, self.change.output).await;
         }
-        let goal = wanted
-            .spec
-            .version
-            .as_deref()
-            .unwrap_or("the newest version");
-        self.change
-            .confirm(&format!("Upgrade {} to {goal}?", self.name))?;
+        let goal = wanted.spec.version.as_deref().unwrap_or("the newest version");
+        self.change.confirm(&format!("Upgrade {} to {goal}?", self.name))?;
         edit(&cluster, &self.change, &before, &wanted.spec).await
     }
 }
@@ -93,9 +84,7 @@ async fn newest(global: &Global, pinned: &Subscription) -> Result<Option<Version
     poll_catalogs(&pipeline, pinned.catalog()).await?;
     let mut floating = pinned.clone();
     floating.spec.version = None;
-    let choice = pipeline
-        .choose(&floating, &pipeline.known_status(pinned).await?)
-        .await?;
+    let choice = pipeline.choose(&floating, &pipeline.known_status(pinned).await?).await?;
     Ok(choice.hops.last().map(|hop| hop.version.clone()))
 }
 
@@ -109,9 +98,7 @@ async fn edit(
     let name = before.name();
     let asked = set_spec(cluster, before, spec).await?;
     if change.no_wait {
-        console::say(format_args!(
-            "Asked for; `oplift status {name}` shows the progress"
-        ));
+        console::say(format_args!("Asked for; `oplift status {name}` shows the progress"));
         return Ok(());
     }
     let (after, error) = match change.follow(cluster, &asked).await? {
@@ -123,10 +110,7 @@ async fn edit(
         Outcome::Gone => bail!("Subscription {name} was deleted meanwhile"),
     };
     let position = |subscription: &Subscription| {
-        subscription
-            .status
-            .as_ref()
-            .and_then(|status| status.current().cloned())
+        subscription.status.as_ref().and_then(|status| status.current().cloned())
     };
     if position(&after) == position(before) && after.spec == *spec && *spec != before.spec {
         set_spec(cluster, &after, &before.spec).await?;
@@ -153,9 +137,7 @@ async fn set_spec(
         "metadata": {"uid": live.metadata.uid, "annotations": {key: value}},
         "spec": difference(&document::to_value(&live.spec), &document::to_value(spec)),
     });
-    Ok(cluster
-        .patch(&Route::one(api::SUBSCRIPTION, None, live.name()), &patch)
-        .await?)
+    Ok(cluster.patch(&Route::one(api::SUBSCRIPTION, None, live.name()), &patch).await?)
 }
 
 /// The merge patch that turns `old` into `new`.
@@ -163,11 +145,6 @@ fn difference(old: &Value, new: &Value) -> Value {
     let (Value::Object(old_fields), Value::Object(new_fields)) = (old, new) else {
         return new.clone();
     };
-    let changed = old_fields
-        .keys()
-        .chain(new_fields.keys())
-        .filter(|key| old[key] != new[key]);
-    changed
-        .map(|key| (key.clone(), difference(&old[key], &new[key])))
-        .collect()
+    let changed = old_fields.keys().chain(new_fields.keys()).filter(|key| old[key] != new[key]);
+    changed.map(|key| (key.clone(), difference(&old[key], &new[key]))).collect()
 }

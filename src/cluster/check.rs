@@ -41,10 +41,8 @@ impl Cluster {
         for object in plan.writes() {
             finals.insert(object.id(), object);
         }
-        let trials: Vec<_> = finals
-            .into_values()
-            .map(|object| self.try_out(object, &premises))
-            .collect();
+        let trials: Vec<_> =
+            finals.into_values().map(|object| self.try_out(object, &premises)).collect();
         Ok(gather(trials).await?.into_iter().flatten().collect())
     }
 
@@ -62,10 +60,8 @@ impl Cluster {
                 format!("it cannot be tried before {} is applied", crd.id()),
             );
         }
-        let is_moved = id
-            .namespace
-            .as_deref()
-            .is_some_and(|name| premises.new_namespaces.contains(name));
+        let is_moved =
+            id.namespace.as_deref().is_some_and(|name| premises.new_namespaces.contains(name));
         let mut trial = std::borrow::Cow::Borrowed(object);
         if is_moved {
             trial.to_mut().set_namespace(Some(premises.stand_in));
@@ -101,9 +97,6 @@ impl Cluster {
         } else {
             "choose a fixed version, or correct it with spec.config"
         };
-        finding(
-            Severity::Block,
-            format!("the API server refuses it: {message}; {way_out}"),
-        )
+        finding(Severity::Block, format!("the API server refuses it: {message}; {way_out}"))
     }
 }

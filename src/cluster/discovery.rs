@@ -25,14 +25,9 @@ impl Cluster {
         kind: &str,
     ) -> Result<Option<Collection>, Error> {
         let find = |served: &[Collection]| {
-            served
-                .iter()
-                .find(|collection| collection.kind == kind)
-                .cloned()
+            served.iter().find(|collection| collection.kind == kind).cloned()
         };
-        let known = lock(&self.discovered)
-            .get(api_version)
-            .and_then(|served| find(served));
+        let known = lock(&self.discovered).get(api_version).and_then(|served| find(served));
         match known {
             Some(collection) => Ok(Some(collection)),
             None => Ok(find(&self.discover(api_version).await?)),
@@ -52,10 +47,7 @@ impl Cluster {
     }
 
     pub(super) async fn discover(&self, api_version: &str) -> Result<Arc<[Collection]>, Error> {
-        let list: Value = self
-            .get(&Route::api_version(api_version))
-            .await?
-            .unwrap_or_default();
+        let list: Value = self.get(&Route::api_version(api_version)).await?.unwrap_or_default();
         let resources = items(&list["resources"])
             .iter()
             .filter(|resource| !text(&resource["name"]).contains('/'));
@@ -85,18 +77,12 @@ impl Cluster {
 
     /// Every kind that holds objects, once, and the API versions that did not answer.
     pub(super) async fn all_collections(&self) -> Result<(Vec<Collection>, Vec<String>), Error> {
-        let groups: Value = self
-            .get(&Route::raw("/apis", "the list of APIs"))
-            .await?
-            .unwrap_or_default();
+        let groups: Value =
+            self.get(&Route::raw("/apis", "the list of APIs")).await?.unwrap_or_default();
         // A group lists its preferred version first, and a kind may be in a later one only.
-        let versions = items(&groups["groups"])
-            .iter()
-            .flat_map(|group| items(&group["versions"]));
-        let versions: Vec<&str> = versions
-            .map(|version| text(&version["groupVersion"]))
-            .chain(["v1"])
-            .collect();
+        let versions = items(&groups["groups"]).iter().flat_map(|group| items(&group["versions"]));
+        let versions: Vec<&str> =
+            versions.map(|version| text(&version["groupVersion"])).chain(["v1"]).collect();
         let answers =
             futures::future::join_all(versions.iter().map(|version| self.discover(version))).await;
         let (mut collections, mut silent, mut seen) = (Vec::new(), Vec::new(), BTreeSet::new());
@@ -119,10 +105,7 @@ impl Cluster {
     /// The cluster's version, and which of these APIs it lacks.
     pub async fn platform(&self, apis: BTreeSet<Gvk>) -> Result<Platform, Error> {
         let subject = "the version of Kubernetes";
-        let info: Value = self
-            .get(&Route::raw("/version", subject))
-            .await?
-            .unwrap_or_default();
+        let info: Value = self.get(&Route::raw("/version", subject)).await?.unwrap_or_default();
         let kubernetes =
             Platform::version_of(text(&info["gitVersion"])).ok_or_else(|| Error::Malformed {
                 action: format!("read {subject}"),
@@ -130,18 +113,11 @@ impl Cluster {
             })?;
         let mut absent_apis = BTreeSet::new();
         for api in apis {
-            if self
-                .collection(&api.api_version(), &api.kind)
-                .await?
-                .is_none()
-            {
+            if self.collection(&api.api_version(), &api.kind).await?.is_none() {
                 absent_apis.insert(api);
             }
         }
-        Ok(Platform {
-            kubernetes,
-            absent_apis,
-        })
+        Ok(Platform { kubernetes, absent_apis })
     }
 }
 

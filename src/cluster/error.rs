@@ -18,11 +18,7 @@ pub enum Error {
     NoOplift,
 
     #[error("cannot {action}: {message}")]
-    Refused {
-        action: String,
-        code: u16,
-        message: String,
-    },
+    Refused { action: String, code: u16, message: String },
 
     #[error("cannot {action}: the answer is not what oplift expects ({cause})")]
     Malformed { action: String, cause: String },
@@ -53,15 +49,9 @@ impl Error {
     /// A JSON patch whose `test` fails is answered as invalid, though it only lost a race.
     pub fn failed_test_as_conflict(self) -> Self {
         match self {
-            Self::Refused {
-                action,
-                code: 404 | 422,
-                message,
-            } => Self::Refused {
-                action,
-                code: 409,
-                message,
-            },
+            Self::Refused { action, code: 404 | 422, message } => {
+                Self::Refused { action, code: 409, message }
+            }
             other => other,
         }
     }

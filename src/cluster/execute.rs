@@ -78,18 +78,12 @@ impl Cluster {
 
     async fn write(&self, object: &Object, mode: Apply) -> Result<(), Error> {
         let id = object.id();
-        let route = self
-            .route(id)
-            .await?
-            .ok_or_else(|| not_served(&id.api_version, &id.kind))?;
+        let route = self.route(id).await?.ok_or_else(|| not_served(&id.api_version, &id.kind))?;
         self.apply(route, object.body(), mode).await
     }
 
     pub(super) async fn delete_all(&self, doomed: &[Doomed]) -> Result<(), Error> {
-        let deletes: Vec<_> = doomed
-            .iter()
-            .map(|doomed| self.delete_one(doomed))
-            .collect();
+        let deletes: Vec<_> = doomed.iter().map(|doomed| self.delete_one(doomed)).collect();
         gather(deletes).await.map(drop)
     }
 

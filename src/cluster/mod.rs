@@ -65,22 +65,21 @@ impl Cluster {
             || connection.context.is_some()
             || std::env::var_os("KUBECONFIG").is_some();
         let mut config = match loaded {
-            Ok(kubeconfig) => Config::from_custom_kubeconfig(kubeconfig, &options)
-                .await
-                .map_err(Error::from)?,
+            Ok(kubeconfig) => {
+                Config::from_custom_kubeconfig(kubeconfig, &options).await.map_err(Error::from)?
+            }
             Err(error) if is_named => return Err(error.into()),
             Err(error) => Config::incluster().map_err(|_| error)?,
         };
         // kube would also retry a 503, which a broken aggregated API answers for good.
         config.default_retry = false;
-        let server = config.cluster_url.authority().map_or("", |authority| {
-            authority.as_str().rsplit('@').next().unwrap_or_default()
-        });
+        let server = config
+            .cluster_url
+            .authority()
+            .map_or("", |authority| authority.as_str().rsplit('@').next().unwrap_or_default());
         Ok(Self {
             server: server.into(),
-            client: config
-                .try_into()
-                .map_err(|error| Error::Config(text::root_cause(&error)))?,
+            client: config.try_into().map_err(|error| Error::Config(text::root_cause(&error)))?,
             discovered: Arc::default(),
         })
     }

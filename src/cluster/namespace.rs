@@ -56,39 +56,25 @@ impl Cluster {
     async fn occupants(&self, namespace: &str) -> Result<Option<String>, Error> {
         let subscriptions = self.subscriptions().await?;
         let runs_here = |s: &&Subscription| {
-            s.status
-                .as_ref()
-                .and_then(|s| s.current())
-                .is_some_and(|r| r.namespace == namespace)
+            s.status.as_ref().and_then(|s| s.current()).is_some_and(|r| r.namespace == namespace)
         };
-        if let Some(neighbour) = subscriptions
-            .iter()
-            .filter(|other| !other.is_deleting())
-            .find(runs_here)
+        if let Some(neighbour) =
+            subscriptions.iter().filter(|other| !other.is_deleting()).find(runs_here)
         {
-            return Ok(Some(format!(
-                "is used by Subscription {}",
-                neighbour.name()
-            )));
+            return Ok(Some(format!("is used by Subscription {}", neighbour.name())));
         }
         let (collections, silent) = self.all_collections().await?;
-        let namespaced = collections
-            .iter()
-            .filter(|c| c.namespaced && !is_bookkeeping(c));
-        let lists: Vec<_> = namespaced
-            .map(|collection| self.contents(collection, namespace))
-            .collect();
+        let namespaced = collections.iter().filter(|c| c.namespaced && !is_bookkeeping(c));
+        let lists: Vec<_> =
+            namespaced.map(|collection| self.contents(collection, namespace)).collect();
         let contents = match gather(lists).await {
-            Err(Error::Refused {
-                action, message, ..
-            }) => return Ok(Some(format!("may hold more: cannot {action}: {message}"))),
+            Err(Error::Refused { action, message, .. }) => {
+                return Ok(Some(format!("may hold more: cannot {action}: {message}")));
+            }
             other => other?,
         };
-        let cluster_kinds: BTreeSet<&str> = collections
-            .iter()
-            .filter(|c| !c.namespaced)
-            .map(|c| c.kind.as_str())
-            .collect();
+        let cluster_kinds: BTreeSet<&str> =
+            collections.iter().filter(|c| !c.namespaced).map(|c| c.kind.as_str()).collect();
         let occupants: Vec<&ObjectId> = contents
             .iter()
             .flatten()
@@ -97,31 +83,22 @@ impl Cluster {
             .collect();
         Ok(match (&occupants[..], &silent[..]) {
             ([], []) => None,
-            ([], silent) => Some(format!(
-                "may hold objects of {}, which does not answer",
-                some_of(silent)
-            )),
+            ([], silent) => {
+                Some(format!("may hold objects of {}, which does not answer", some_of(silent)))
+            }
             (occupants, _) => Some(format!("holds {}", some_of(occupants))),
         })
     }
 
     async fn contents(&self, collection: &Collection, namespace: &str) -> Result<Live, Error> {
-        self.list_metadata(
-            collection,
-            &collection.route(Some(namespace)),
-            identity_only,
-        )
-        .await
+        self.list_metadata(collection, &collection.route(Some(namespace)), identity_only).await
     }
 }
 
 /// Kinds that only record what other objects did.
 fn is_bookkeeping(collection: &Collection) -> bool {
     matches!(
-        (
-            kinds::group_of(&collection.api_version),
-            collection.kind.as_str()
-        ),
+        (kinds::group_of(&collection.api_version), collection.kind.as_str()),
         ("", "Endpoints" | "Event") | ("events.k8s.io", "Event") | ("coordination.k8s.io", "Lease")
     )
 }
@@ -133,9 +110,7 @@ fn counts(id: &ObjectId, live: &ObjectMeta, cluster_kinds: &BTreeSet<&str>) -> b
         || (id.is(kinds::CONFIG_MAP) && id.name == "kube-root-ca.crt");
     let owners = live.owner_references.as_deref().unwrap_or_default();
     let follows_owner = !owners.is_empty()
-        && owners
-            .iter()
-            .all(|owner| !cluster_kinds.contains(owner.kind.as_str()));
+        && owners.iter().all(|owner| !cluster_kinds.contains(owner.kind.as_str()));
     let is_leaving =
         live.deletion_timestamp.is_some() || (follows_owner && !id.is(kinds::VOLUME_CLAIM));
     !in_every_namespace && !is_leaving

@@ -22,19 +22,12 @@ pub(super) async fn gather<T>(
     requests: impl IntoIterator<Item = impl Future<Output = Result<T, Error>>>,
 ) -> Result<Vec<T>, Error> {
     let requests: Vec<_> = requests.into_iter().collect();
-    stream::iter(requests)
-        .buffered(PARALLEL_REQUESTS)
-        .try_collect()
-        .await
+    stream::iter(requests).buffered(PARALLEL_REQUESTS).try_collect().await
 }
 
 /// Drops the bulk of an object's metadata, for lists that can be long.
 pub(super) fn identity_only(metadata: &mut ObjectMeta) {
-    (
-        metadata.managed_fields,
-        metadata.annotations,
-        metadata.labels,
-    ) = (None, None, None);
+    (metadata.managed_fields, metadata.annotations, metadata.labels) = (None, None, None);
 }
 
 impl Cluster {
@@ -43,10 +36,8 @@ impl Cluster {
         &self,
         ids: &BTreeSet<ObjectId>,
     ) -> Result<HashSet<Collection>, Error> {
-        let kinds: BTreeSet<(&str, &str)> = ids
-            .iter()
-            .map(|id| (id.api_version.as_str(), id.kind.as_str()))
-            .collect();
+        let kinds: BTreeSet<(&str, &str)> =
+            ids.iter().map(|id| (id.api_version.as_str(), id.kind.as_str())).collect();
         let mut collections = HashSet::new();
         for (api_version, kind) in kinds {
             collections.extend(self.collection(api_version, kind).await?);
@@ -57,23 +48,16 @@ impl Cluster {
     /// Which of these objects exist: one list per kind finds the package's, and the rest are asked for by name.
     pub async fn live(&self, package: &str, ids: &BTreeSet<ObjectId>) -> Result<Live, Error> {
         let collections = self.collections_of(ids).await?;
-        let mut live = self
-            .marked(package, &Vec::from_iter(collections.clone()))
-            .await?;
+        let mut live = self.marked(package, &Vec::from_iter(collections.clone())).await?;
         live.retain(|id, _| ids.contains(id));
-        let unmarked = ids
-            .iter()
-            .filter(|id| !live.contains_key(id))
-            .filter_map(|id| {
+        let unmarked =
+            ids.iter().filter(|id| !live.contains_key(id)).filter_map(|id| {
                 let collection = collections
                     .iter()
                     .find(|c| c.api_version == id.api_version && c.kind == id.kind)?;
                 let route = collection.route_to(id);
                 Some(async move {
-                    Ok(self
-                        .metadata(&route)
-                        .await?
-                        .map(|metadata| (id.clone(), metadata)))
+                    Ok(self.metadata(&route).await?.map(|metadata| (id.clone(), metadata)))
                 })
             });
         let unmarked = gather(unmarked.collect::<Vec<_>>()).await?;
@@ -93,12 +77,7 @@ impl Cluster {
     /// Everything that oplift applied for a package, found by its labels alone. The search of
     /// every kind is made only if there is a CRD or a workload to show that it is worth it.
     pub async fn traces(&self, package: &str) -> Result<Live, Error> {
-        let telling = [
-            kinds::CRD,
-            kinds::DEPLOYMENT,
-            kinds::STATEFUL_SET,
-            kinds::DAEMON_SET,
-        ];
+        let telling = [kinds::CRD, kinds::DEPLOYMENT, kinds::STATEFUL_SET, kinds::DAEMON_SET];
         let telling = try_join_all(telling.map(|kind| self.builtin(kind))).await?;
         if self.marked(package, &telling).await?.is_empty() {
             return Ok(Live::new());
@@ -129,19 +108,14 @@ impl Cluster {
         let mut ids: BTreeSet<ObjectId> =
             desired.iter().map(|object| object.id().clone()).collect();
         ids.extend(inventory.iter().cloned());
-        let mut observed = Observed {
-            live: self.live(package, &ids).await?,
-            ..Observed::default()
-        };
+        let mut observed =
+            Observed { live: self.live(package, &ids).await?, ..Observed::default() };
         let needs_body = |object: &&Object| {
-            observed
-                .live
-                .get(object.id())
-                .is_some_and(|live| match object.class() {
-                    Class::Workload | Class::Task | Class::Webhooks => true,
-                    Class::Crd => !drift::is_current(&drift::sealed((*object).clone(), None), live),
-                    _ => false,
-                })
+            observed.live.get(object.id()).is_some_and(|live| match object.class() {
+                Class::Workload | Class::Task | Class::Webhooks => true,
+                Class::Crd => !drift::is_current(&drift::sealed((*object).clone(), None), live),
+                _ => false,
+            })
         };
         let wanted: Vec<&Object> = desired.iter().filter(needs_body).collect();
         let reads: Vec<_> = wanted.iter().map(|object| self.body(object.id())).collect();
@@ -173,15 +147,11 @@ impl Cluster {
         namespace: Option<&str>,
     ) -> Result<Remains, Error> {
         let live = self.live(package, inventory).await?;
-        let (owned, disowned): (Live, Live) = live
-            .into_iter()
-            .partition(|(_, live)| ownership::is_marked(live, package));
+        let (owned, disowned): (Live, Live) =
+            live.into_iter().partition(|(_, live)| ownership::is_marked(live, package));
         let read_crd = async |id: &ObjectId| Ok(self.body(id).await?.map(|body| Crd::read(&body)));
-        let reads: Vec<_> = owned
-            .keys()
-            .filter(|id| id.class() == Class::Crd)
-            .map(read_crd)
-            .collect();
+        let reads: Vec<_> =
+            owned.keys().filter(|id| id.class() == Class::Crd).map(read_crd).collect();
         let crds = gather(reads).await?.into_iter().flatten().collect();
         let all_crds = self
             .list_metadata(
@@ -204,8 +174,7 @@ impl Cluster {
     /// Every resource of a CRD.
     pub async fn resources(&self, crd: &Crd) -> Result<Live, Error> {
         let collection = readable(crd)?;
-        self.list_metadata(&collection, &collection.route(None), identity_only)
-            .await
+        self.list_metadata(&collection, &collection.route(None), identity_only).await
     }
 
     /// Every resource of a CRD, as `kubectl apply` would take it back.

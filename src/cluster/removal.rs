@@ -18,13 +18,9 @@ use crate::{
 impl Cluster {
     pub(super) async fn delete_crd(&self, crd: &Crd, doomed: &Doomed) -> Waiting {
         if let Some(latecomer) = self.resources(crd).await?.keys().next() {
-            return Ok(Some(format!(
-                "{latecomer} has appeared, so its CRD stays for now"
-            )));
+            return Ok(Some(format!("{latecomer} has appeared, so its CRD stays for now")));
         }
-        self.delete_all(std::slice::from_ref(doomed))
-            .await
-            .map(|()| None)
+        self.delete_all(std::slice::from_ref(doomed)).await.map(|()| None)
     }
 
     pub(super) async fn sweep_webhooks(&self, footprint: &Footprint) -> Result<(), Error> {
@@ -33,8 +29,7 @@ impl Cluster {
                 let metadata = &configuration["metadata"];
                 let name = text(&metadata["name"]);
                 if footprint.covers(&ObjectId::of(kind, None, name), &configuration) {
-                    self.delete(&Route::one(kind, None, name), metadata["uid"].as_str())
-                        .await?;
+                    self.delete(&Route::one(kind, None, name), metadata["uid"].as_str()).await?;
                 }
             }
         }
@@ -73,10 +68,7 @@ impl Cluster {
             let collection = Collection::of_crd(crd, readable);
             for id in self.resources(crd).await?.keys() {
                 // An empty patch is stored if the encoding differs.
-                found(
-                    self.patch::<IgnoredAny>(&collection.route_to(id), &json!({}))
-                        .await,
-                )?;
+                found(self.patch::<IgnoredAny>(&collection.route_to(id), &json!({})).await)?;
             }
             self.patch::<IgnoredAny>(
                 &route.clone().status(),

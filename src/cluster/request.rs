@@ -116,38 +116,23 @@ impl Route {
     }
 
     fn collection(api_version: &str, plural: &str, namespace: Option<&str>) -> Self {
-        let scope = namespace
-            .map(|name| format!("/namespaces/{}", escaped(name)))
-            .unwrap_or_default();
-        let path = format!(
-            "{}{scope}/{}",
-            Self::api_version(api_version).path,
-            escaped(plural)
-        );
+        let scope =
+            namespace.map(|name| format!("/namespaces/{}", escaped(name))).unwrap_or_default();
+        let path = format!("{}{scope}/{}", Self::api_version(api_version).path, escaped(plural));
         Self::raw(&path, &format!("{plural} ({api_version})"))
     }
 
     fn named(self, id: &ObjectId) -> Self {
-        Self::raw(
-            &format!("{}/{}", self.path, escaped(&id.name)),
-            &id.to_string(),
-        )
+        Self::raw(&format!("{}/{}", self.path, escaped(&id.name)), &id.to_string())
     }
 
     pub fn status(self) -> Self {
-        Self::raw(
-            &format!("{}/status", self.path),
-            &format!("the status of {}", self.subject),
-        )
+        Self::raw(&format!("{}/status", self.path), &format!("the status of {}", self.subject))
     }
 
     pub fn with(mut self, key: &str, value: impl fmt::Display) -> Self {
         let separator = if self.path.contains('?') { '&' } else { '?' };
-        self.path = format!(
-            "{}{separator}{key}={}",
-            self.path,
-            escaped(&value.to_string())
-        );
+        self.path = format!("{}{separator}{key}={}", self.path, escaped(&value.to_string()));
         self
     }
 
@@ -225,14 +210,8 @@ impl Cluster {
         object: &impl Serialize,
     ) -> Result<T, Error> {
         let route = route.clone().with("fieldManager", FIELD_MANAGER);
-        self.send(
-            "create",
-            Method::POST,
-            &route,
-            JSON,
-            Some((JSON, &document::to_value(object))),
-        )
-        .await
+        self.send("create", Method::POST, &route, JSON, Some((JSON, &document::to_value(object))))
+            .await
     }
 
     /// Answers with a conflict if the object has changed since it was read.
@@ -242,14 +221,8 @@ impl Cluster {
         object: &impl Serialize,
     ) -> Result<T, Error> {
         let route = route.clone().with("fieldManager", FIELD_MANAGER);
-        self.send(
-            "update",
-            Method::PUT,
-            &route,
-            JSON,
-            Some((JSON, &document::to_value(object))),
-        )
-        .await
+        self.send("update", Method::PUT, &route, JSON, Some((JSON, &document::to_value(object))))
+            .await
     }
 
     /// A list is sent as a JSON patch, and anything else as a merge patch.
@@ -264,14 +237,7 @@ impl Cluster {
             "application/merge-patch+json"
         };
         let route = route.clone().with("fieldManager", FIELD_MANAGER);
-        self.send(
-            "update",
-            Method::PATCH,
-            &route,
-            JSON,
-            Some((content_type, patch)),
-        )
-        .await
+        self.send("update", Method::PATCH, &route, JSON, Some((content_type, patch))).await
     }
 
     /// Replaces the whole status of this very object, whatever has happened to its spec.
@@ -290,9 +256,7 @@ impl Cluster {
 
     /// Applies server-side, taking every field of the object from whoever has it.
     pub async fn apply(&self, route: Route, object: &Value, mode: Apply) -> Result<(), Error> {
-        let mut route = route
-            .with("fieldManager", FIELD_MANAGER)
-            .with("force", true);
+        let mut route = route.with("fieldManager", FIELD_MANAGER).with("force", true);
         let mut object = std::borrow::Cow::Borrowed(object);
         match mode {
             // No object has this version, and where there is no object it is ignored.
@@ -301,22 +265,14 @@ impl Cluster {
             Apply::DryRun => route = route.with("dryRun", "All"),
         }
         let body = Some(("application/apply-patch+yaml", &*object));
-        self.send::<IgnoredAny>("apply", Method::PATCH, &route, METADATA, body)
-            .await
-            .map(drop)
+        self.send::<IgnoredAny>("apply", Method::PATCH, &route, METADATA, body).await.map(drop)
     }
 
     /// With a uid, an object of the same name that was made since is left alone.
     pub async fn delete(&self, route: &Route, uid: Option<&str>) -> Result<(), Error> {
         let options = json!({"propagationPolicy": "Background", "preconditions": {"uid": uid}});
         match self
-            .send::<IgnoredAny>(
-                "delete",
-                Method::DELETE,
-                route,
-                JSON,
-                Some((JSON, &options)),
-            )
+            .send::<IgnoredAny>("delete", Method::DELETE, route, JSON, Some((JSON, &options)))
             .await
         {
             Err(error) if !error.is_not_found() && !error.is_conflict() => Err(error),
@@ -337,9 +293,8 @@ impl Cluster {
             action: action(),
             cause: cause.to_string(),
         };
-        let (content_type, content) = body.map_or((JSON, Vec::new()), |(kind, value)| {
-            (kind, value.to_string().into())
-        });
+        let (content_type, content) =
+            body.map_or((JSON, Vec::new()), |(kind, value)| (kind, value.to_string().into()));
         let mut retries = 0;
         loop {
             let request = Request::builder()
@@ -349,9 +304,7 @@ impl Cluster {
                 .header(CONTENT_TYPE, content_type)
                 .header(USER_AGENT, concat!("oplift/", env!("CARGO_PKG_VERSION")))
                 .body(content.clone().into());
-            let (head, answer) = self
-                .exchange(request.map_err(|error| malformed(&error))?)
-                .await?;
+            let (head, answer) = self.exchange(request.map_err(|error| malformed(&error))?).await?;
             if head.status.is_success() {
                 return serde_json::from_slice(&answer).map_err(|error| malformed(&error));
             } else if head.status != 429 || retries == RETRIES_WHEN_BUSY {
@@ -366,10 +319,8 @@ impl Cluster {
                 });
             }
             retries += 1;
-            let asked = head
-                .headers
-                .get(RETRY_AFTER)
-                .and_then(|value| value.to_str().ok()?.parse().ok());
+            let asked =
+                head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
             tokio::time::sleep(Duration::from_secs(asked.unwrap_or(1).min(10))).await;
         }
     }
@@ -387,9 +338,6 @@ impl Cluster {
             Ok(Err(error)) => text::root_cause(&error),
             Err(_) => format!("no answer in {DEADLINE:?}"),
         };
-        Err(Error::Unreachable {
-            server: self.server.to_string(),
-            cause,
-        })
+        Err(Error::Unreachable { server: self.server.to_string(), cause })
     }
 }

@@ -32,9 +32,7 @@ pub(super) struct Linger {
 
 impl Linger {
     pub fn new() -> Self {
-        Self {
-            began: Instant::now(),
-        }
+        Self { began: Instant::now() }
     }
 
     /// Whether to look again.
@@ -52,11 +50,7 @@ impl Cluster {
     pub async fn await_served(&self, crds: &[Crd]) -> Waiting {
         let wanted: Vec<(&Crd, String)> = crds
             .iter()
-            .flat_map(|crd| {
-                crd.served
-                    .iter()
-                    .map(move |v| (crd, format!("{}/{v}", crd.group)))
-            })
+            .flat_map(|crd| crd.served.iter().map(move |v| (crd, format!("{}/{v}", crd.group))))
             .collect();
         for (_, api_version) in &wanted {
             self.forget(api_version);
@@ -89,10 +83,8 @@ impl Cluster {
                 return Ok(Some(format!("waiting for {id}: it does not exist")));
             };
             if let Some(pending) = Rollout::of(&body).pending {
-                let trouble = self
-                    .pod_trouble(id, &body)
-                    .await?
-                    .map(|trouble| format!(" ({trouble})"));
+                let trouble =
+                    self.pod_trouble(id, &body).await?.map(|trouble| format!(" ({trouble})"));
                 return Ok(Some(format!(
                     "waiting for {id}: {pending}{}",
                     trouble.unwrap_or_default()
@@ -106,17 +98,11 @@ impl Cluster {
         let Some(labels) = workload["spec"]["selector"]["matchLabels"].as_object() else {
             return Ok(rollout::pod_trouble(workload));
         };
-        let selector: Vec<String> = labels
-            .iter()
-            .map(|(key, value)| format!("{key}={}", text(value)))
-            .collect();
+        let selector: Vec<String> =
+            labels.iter().map(|(key, value)| format!("{key}={}", text(value))).collect();
         let route = Route::all(kinds::POD, id.namespace.as_deref())
             .with("labelSelector", selector.join(","));
-        Ok(self
-            .list::<Value>(&route)
-            .await?
-            .iter()
-            .find_map(rollout::pod_trouble))
+        Ok(self.list::<Value>(&route).await?.iter().find_map(rollout::pod_trouble))
     }
 
     pub(super) async fn unconverted(&self, crd: &Crd) -> Waiting {
@@ -125,16 +111,13 @@ impl Cluster {
         };
         match self
             .get::<serde::de::IgnoredAny>(
-                &Collection::of_crd(crd, version)
-                    .route(None)
-                    .with("limit", 1),
+                &Collection::of_crd(crd, version).route(None).with("limit", 1),
             )
             .await
         {
-            Err(Error::Refused { message, .. }) => Ok(Some(format!(
-                "waiting for the conversion webhook of {}: {message}",
-                crd.id()
-            ))),
+            Err(Error::Refused { message, .. }) => {
+                Ok(Some(format!("waiting for the conversion webhook of {}: {message}", crd.id())))
+            }
             other => other.map(|_| None),
         }
     }
@@ -158,15 +141,10 @@ impl Cluster {
     pub(super) async fn await_pods_gone(&self, workloads: &[ObjectId]) -> Waiting {
         let pods = self.builtin(kinds::POD).await?;
         let linger = Linger::new();
-        for namespace in workloads
-            .iter()
-            .map(|id| id.namespace.as_deref())
-            .collect::<BTreeSet<_>>()
+        for namespace in workloads.iter().map(|id| id.namespace.as_deref()).collect::<BTreeSet<_>>()
         {
             loop {
-                let live = self
-                    .list_metadata(&pods, &pods.route(namespace), identity_only)
-                    .await?;
+                let live = self.list_metadata(&pods, &pods.route(namespace), identity_only).await?;
                 let Some((pod, _)) = live
                     .iter()
                     .find(|(_, pod)| workloads.iter().any(|workload| runs(workload, pod)))
@@ -187,18 +165,12 @@ fn runs(workload: &ObjectId, pod: &ObjectMeta) -> bool {
     let is_workload = |kind: &str, name: &str| match kind {
         "ReplicaSet" => {
             workload.is(kinds::DEPLOYMENT)
-                && name
-                    .rsplit_once('-')
-                    .is_some_and(|(stem, _)| stem == workload.name)
+                && name.rsplit_once('-').is_some_and(|(stem, _)| stem == workload.name)
         }
         _ => kind == workload.kind && name == workload.name,
     };
     pod.namespace == workload.namespace
-        && pod
-            .owner_references
-            .iter()
-            .flatten()
-            .any(|owner| is_workload(&owner.kind, &owner.name))
+        && pod.owner_references.iter().flatten().any(|owner| is_workload(&owner.kind, &owner.name))
 }
 
 fn held(id: &ObjectId, live: &ObjectMeta) -> String {
@@ -206,11 +178,7 @@ fn held(id: &ObjectId, live: &ObjectMeta) -> String {
     if finalizers.is_empty() || id.class() == Class::Crd {
         return format!("waiting for {id} to be gone");
     }
-    let namespace = id
-        .namespace
-        .as_ref()
-        .map(|name| format!(" -n {name}"))
-        .unwrap_or_default();
+    let namespace = id.namespace.as_ref().map(|name| format!(" -n {name}")).unwrap_or_default();
     let resource = format!("{}.{}", id.kind.to_lowercase(), id.group());
     format!(
         "waiting for {id}, held by the finalizer {}; if that is stuck and its cleanup can be skipped, remove it with `kubectl edit {} {}{namespace}`",

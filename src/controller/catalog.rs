@@ -54,20 +54,18 @@ struct Poll {
 pub async fn control(context: Arc<Context>) {
     let (store, writer) = reflector::store();
     let on_delete = context.clone();
-    let catalogs = watcher(
-        Api::<Catalog>::all(context.cluster().client()),
-        watcher::Config::default(),
-    )
-    .default_backoff()
-    .reflect(writer)
-    .inspect_ok(move |event| {
-        if let Event::Delete(catalog) = event {
-            let uid = catalog.uid().unwrap_or_default();
-            on_delete.pipeline.library.forget(&uid);
-            lock(&on_delete.polls.0).remove(&uid);
-            on_delete.watches.wake(Wake::All);
-        }
-    });
+    let catalogs =
+        watcher(Api::<Catalog>::all(context.cluster().client()), watcher::Config::default())
+            .default_backoff()
+            .reflect(writer)
+            .inspect_ok(move |event| {
+                if let Event::Delete(catalog) = event {
+                    let uid = catalog.uid().unwrap_or_default();
+                    on_delete.pipeline.library.forget(&uid);
+                    lock(&on_delete.polls.0).remove(&uid);
+                    on_delete.watches.wake(Wake::All);
+                }
+            });
     let reconcile = async |catalog: Arc<Catalog>, context: Arc<Context>| {
         let next = poll_if_due(&context, &catalog, None).await?;
         Ok::<_, Error>(Action::requeue(next - Instant::now()))
@@ -77,22 +75,19 @@ pub async fn control(context: Arc<Context>) {
         Action::requeue(Duration::from_secs(5))
     };
     let controller = Controller::for_stream(catalogs.applied_objects(), store);
-    controller
-        .run(reconcile, retry, context)
-        .for_each(async |_| {})
-        .await;
+    controller.run(reconcile, retry, context).for_each(async |_| {}).await;
 }
 
 /// Polls now: the named Catalog, or all. A slow one finishes in the background.
 pub async fn refresh(context: &Arc<Context>, only: Option<&str>) -> Result<(), Error> {
     let asked = Instant::now();
     let catalogs = context.cluster().catalogs().await?.into_iter();
-    let polls = catalogs
-        .filter(|catalog| only.is_none_or(|name| name == catalog.name_any()))
-        .map(|catalog| {
+    let polls = catalogs.filter(|catalog| only.is_none_or(|name| name == catalog.name_any())).map(
+        |catalog| {
             let context = context.clone();
             tokio::spawn(async move { poll_if_due(&context, &catalog, Some(asked)).await })
-        });
+        },
+    );
     let _ = tokio::time::timeout(REFRESH_PATIENCE, futures::future::join_all(polls)).await;
     Ok(())
 }
@@ -103,10 +98,7 @@ async fn poll_if_due(
     seen: &Catalog,
     not_before: Option<Instant>,
 ) -> Result<Instant, Error> {
-    let slot = lock(&context.polls.0)
-        .entry(seen.uid().unwrap_or_default())
-        .or_default()
-        .clone();
+    let slot = lock(&context.polls.0).entry(seen.uid().unwrap_or_default()).or_default().clone();
     let mut last = slot.lock().await;
     let began = Instant::now();
     let request = |catalog: &Catalog| {
@@ -118,17 +110,10 @@ async fn poll_if_due(
     let is_current = |poll: &&Poll| {
         poll.request == request(seen) && began < poll.next && Some(poll.began) >= not_before
     };
-    if let Some(poll) = last
-        .as_ref()
-        .filter(is_current)
-        .filter(|_| seen.status.is_some())
-    {
+    if let Some(poll) = last.as_ref().filter(is_current).filter(|_| seen.status.is_some()) {
         return Ok(poll.next);
     }
-    let (cluster, route) = (
-        context.cluster(),
-        Route::one(api::CATALOG, None, &seen.name_any()),
-    );
+    let (cluster, route) = (context.cluster(), Route::one(api::CATALOG, None, &seen.name_any()));
     let Some(catalog) = cluster.get::<Catalog>(&route).await? else {
         return Ok(began + super::RESYNC);
     };
@@ -139,28 +124,17 @@ async fn poll_if_due(
         context.watches.wake(Wake::All);
     }
     if status != before {
-        cluster
-            .set_status(route, &catalog.metadata, &status)
-            .await?;
-        let tone = if shelf.trouble.is_some() {
-            Tone::Warning
-        } else {
-            Tone::Normal
-        };
+        cluster.set_status(route, &catalog.metadata, &status).await?;
+        let tone = if shelf.trouble.is_some() { Tone::Warning } else { Tone::Normal };
         events::record(cluster, &catalog, tone, health.why()).await;
     }
     let interval = catalog.spec.poll_interval();
     let failing_since =
         conditions::find(&status.conditions, conditions::READY).filter(|_| shelf.trouble.is_some());
     let next = Instant::now()
-        + failing_since.map_or(interval, |ready| {
-            pace::backoff(ready.last_transition_time.0, interval)
-        });
-    *last = Some(Poll {
-        request: request(&catalog),
-        began,
-        next,
-    });
+        + failing_since
+            .map_or(interval, |ready| pace::backoff(ready.last_transition_time.0, interval));
+    *last = Some(Poll { request: request(&catalog), began, next });
     Ok(next)
 }
 
@@ -182,24 +156,15 @@ fn status_of(catalog: &Catalog, shelf: &Shelf, now: Timestamp) -> (CatalogStatus
         None => Health::Ready(serving.clone()),
         Some(why) if counts.is_none() => Health::of_fault(why.clone()),
         Some(why) => Health::of_fault(
-            why.reason
-                .because(format!("{why}. The last good content stays in use")),
+            why.reason.because(format!("{why}. The last good content stays in use")),
         ),
     };
     let mut proposals = health.proposals();
-    proposals.push(Proposal::new(
-        conditions::SERVING,
-        counts.is_some(),
-        &serving,
-    ));
+    proposals.push(Proposal::new(conditions::SERVING, counts.is_some(), &serving));
     let generation = catalog.metadata.generation;
     let status = CatalogStatus {
         // With no content, the old digest is the way back to it once the registry returns.
-        digest: shelf
-            .content
-            .as_ref()
-            .map(|content| content.digest.to_string())
-            .or(before.digest),
+        digest: shelf.content.as_ref().map(|content| content.digest.to_string()).or(before.digest),
         packages: counts.and_then(|(packages, _)| packages.try_into().ok()),
         bundles: counts.and_then(|(_, bundles)| bundles.try_into().ok()),
         conditions: conditions::settle(proposals, &before.conditions, generation, now),

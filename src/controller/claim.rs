@@ -29,10 +29,7 @@ impl Pass<'_> {
         if self.holds_package() {
             return Ok(());
         }
-        self.context
-            .pipeline
-            .check_rivals(&self.subscription, &BTreeSet::new())
-            .await
+        self.context.pipeline.check_rivals(&self.subscription, &BTreeSet::new()).await
     }
 
     /// Takes up what an earlier Subscription left, or what this one's lost status listed.
@@ -40,11 +37,7 @@ impl Pass<'_> {
         if !self.status.inventory.is_empty() {
             return Ok(());
         }
-        let status = self
-            .context
-            .pipeline
-            .known_status(&self.subscription)
-            .await?;
+        let status = self.context.pipeline.known_status(&self.subscription).await?;
         if let Some(conflict) = ownership::misplaced(&self.subscription, &status) {
             return Err(conflict.into());
         }
@@ -59,10 +52,7 @@ impl Pass<'_> {
 
     /// The caller holds `Context::claiming` until it has stored the inventory.
     pub async fn claim(&mut self, inventory: &BTreeSet<ObjectId>) -> Result<(), Error> {
-        self.context
-            .pipeline
-            .check_rivals(&self.subscription, inventory)
-            .await?;
+        self.context.pipeline.check_rivals(&self.subscription, inventory).await?;
         if !self.holds_package() {
             self.take_lease().await?;
             let finalizers = [self.subscription.finalizers(), &[marks::FINALIZER.into()]].concat();
@@ -72,20 +62,12 @@ impl Pass<'_> {
     }
 
     pub async fn release_claim(&mut self) -> Result<(), Error> {
-        if let Some(lease) = self
-            .lease()
-            .await?
-            .filter(|lease| holder(lease) == self.subscription.name())
+        if let Some(lease) =
+            self.lease().await?.filter(|lease| holder(lease) == self.subscription.name())
         {
-            self.cluster()
-                .delete(&self.lease_route(), lease.metadata.uid.as_deref())
-                .await?;
+            self.cluster().delete(&self.lease_route(), lease.metadata.uid.as_deref()).await?;
         }
-        let others = self
-            .subscription
-            .finalizers()
-            .iter()
-            .filter(|name| *name != marks::FINALIZER);
+        let others = self.subscription.finalizers().iter().filter(|name| *name != marks::FINALIZER);
         self.set_finalizers(others.cloned().collect()).await
     }
 
@@ -101,9 +83,7 @@ impl Pass<'_> {
             }) {
                 return Err(ownership::held_by(&rival).into());
             }
-            cluster
-                .delete(&self.lease_route(), lease.metadata.uid.as_deref())
-                .await?;
+            cluster.delete(&self.lease_route(), lease.metadata.uid.as_deref()).await?;
         }
         let lease =
             json!({"metadata": {"name": self.lease_name()}, "spec": {"holderIdentity": name}});
@@ -124,10 +104,7 @@ impl Pass<'_> {
             {"op": "test", "path": "/metadata/finalizers", "value": metadata.finalizers},
             {"op": "add", "path": "/metadata/finalizers", "value": finalizers},
         ]);
-        let patched = self
-            .cluster()
-            .patch::<IgnoredAny>(&self.route(), &patch)
-            .await;
+        let patched = self.cluster().patch::<IgnoredAny>(&self.route(), &patch).await;
         patched.map_err(crate::cluster::Error::failed_test_as_conflict)?;
         self.subscription.metadata.finalizers = Some(finalizers);
         Ok(())
@@ -142,18 +119,10 @@ impl Pass<'_> {
     }
 
     fn lease_route(&self) -> Route {
-        Route::one(
-            kinds::LEASE,
-            Some(&self.context.pipeline.namespace),
-            &self.lease_name(),
-        )
+        Route::one(kinds::LEASE, Some(&self.context.pipeline.namespace), &self.lease_name())
     }
 }
 
 fn holder(lease: &Lease) -> &str {
-    lease
-        .spec
-        .as_ref()
-        .and_then(|spec| spec.holder_identity.as_deref())
-        .unwrap_or("-")
+    lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_deref()).unwrap_or("-")
 }

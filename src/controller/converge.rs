@@ -32,38 +32,35 @@ impl Pass<'_> {
             return self.suspended().await;
         }
         loop {
-            let choice = refusal(
-                self.context
-                    .pipeline
-                    .choose(&self.subscription, &self.status)
-                    .await,
-            )?;
+            let choice =
+                refusal(self.context.pipeline.choose(&self.subscription, &self.status).await)?;
             let begun = match &choice {
                 Ok(choice) => refusal(self.begin(choice).await)?,
                 Err(why) => Err(why.clone()),
             };
             let (begun, obstacle) =
                 begun.map_or_else(|why| (None, Some(why)), |begun| (begun, None));
-            let mut report = match (
-                self.status.target.clone(),
-                self.status.installed.clone(),
-                &obstacle,
-            ) {
-                (Some(target), ..) => match self.advance(&target, begun).await? {
-                    Some(report) => report,
-                    None => continue,
-                },
-                (None, Some(installed), _) => {
-                    self.maintain(installed, choice.as_ref().ok(), obstacle.as_ref())
-                        .await?
-                }
-                (None, None, Some(why)) => return Err(why.clone().into()),
-                (None, None, None) => {
-                    return Err(Reason::UnknownVersion
-                        .because("the channel has nothing to install")
-                        .into());
-                }
-            };
+            // An edit may be the fix for a failed move, so it gets the whole timeout again.
+            let has_new_spec = self.has_new_spec();
+            if let Some(target) = self.status.target.as_mut().filter(|_| has_new_spec) {
+                target.started_at = Time(Timestamp::now());
+            }
+            let mut report =
+                match (self.status.target.clone(), self.status.installed.clone(), &obstacle) {
+                    (Some(target), ..) => match self.advance(&target, begun).await? {
+                        Some(report) => report,
+                        None => continue,
+                    },
+                    (None, Some(installed), _) => {
+                        self.maintain(installed, choice.as_ref().ok(), obstacle.as_ref()).await?
+                    }
+                    (None, None, Some(why)) => return Err(why.clone().into()),
+                    (None, None, None) => {
+                        return Err(Reason::UnknownVersion
+                            .because("the channel has nothing to install")
+                            .into());
+                    }
+                };
             if self.status.installed.is_some() {
                 report.outlook = outlook(choice.as_ref(), obstacle, self.status.target.as_ref());
             }
@@ -77,42 +74,32 @@ impl Pass<'_> {
         let pipeline = &self.context.pipeline;
         let release = match (&choice.next, &self.status.installed) {
             (Move::Begin(listing), _) => {
-                pipeline
-                    .release(&self.subscription, &self.status, &choice.catalog, listing)
-                    .await?
+                pipeline.release(&self.subscription, &self.status, &choice.catalog, listing).await?
             }
             (Move::GoBack, Some(installed)) => installed.clone(),
             _ => return Ok(None),
         };
         match (&self.status.target, &self.status.installed) {
             (Some(target), _) if target.release == release => return Ok(None),
-            (None, Some(installed)) => pipeline
-                .operator_objection(installed)
-                .await?
-                .map_or(Ok(()), Err)?,
+            (None, Some(installed)) => {
+                pipeline.operator_objection(installed).await?.map_or(Ok(()), Err)?
+            }
             _ => {}
         }
-        let prepared = pipeline
-            .prepare(&self.subscription, &self.status, &release, Occasion::Begin)
-            .await?;
+        let prepared =
+            pipeline.prepare(&self.subscription, &self.status, &release, Occasion::Begin).await?;
         if let Some(block) = prepared.block(&release) {
-            self.record_plan(&release, &prepared.plan, Phase::Blocked)
-                .await?;
+            self.record_plan(&release, &prepared.plan, Phase::Blocked).await?;
             return Err(block.into());
         }
         let _claiming = self.context.claiming.lock().await;
         self.claim(&prepared.plan.inventory).await?;
         self.set_phase(Phase::Superseded).await?;
-        self.record_plan(&release, &prepared.plan, Phase::Running)
-            .await?;
+        self.record_plan(&release, &prepared.plan, Phase::Running).await?;
         let why = self.moving_to(&release);
         self.status.inventory.clone_from(&prepared.plan.inventory);
-        self.status.target = Some(Target {
-            release,
-            started_at: Time(Timestamp::now()),
-        });
-        self.publish(&Report::of(Health::Reconciling(why.clone())))
-            .await?;
+        self.status.target = Some(Target { release, started_at: Time(Timestamp::now()) });
+        self.publish(&Report::of(Health::Reconciling(why.clone()))).await?;
         self.announce(Tone::Normal, &why).await;
         Ok(Some(prepared))
     }
@@ -137,11 +124,7 @@ impl Pass<'_> {
                 self.set_phase(Phase::Complete).await?;
                 (self.status.installed, self.status.target) = (Some(release.clone()), None);
                 self.store_status().await?;
-                self.announce(
-                    Tone::Normal,
-                    &installed(self.subscription.package(), release),
-                )
-                .await;
+                self.announce(Tone::Normal, &installed(self.subscription.package(), release)).await;
                 return Ok(None);
             }
             Ok(Some(waiting)) => {
@@ -165,9 +148,7 @@ impl Pass<'_> {
             self.subscription.spec.timeout(),
             health.why()
         );
-        Ok(Some(Report::of(Health::Stalled(
-            Reason::TimedOut.because(message),
-        ))))
+        Ok(Some(Report::of(Health::Stalled(Reason::TimedOut.because(message)))))
     }
 
     /// Repairs the installed release, and judges whether it is what the spec asks for.
@@ -181,10 +162,8 @@ impl Pass<'_> {
             release.catalog.clone_from(&choice.catalog);
             self.status.installed = Some(release.clone());
         }
-        let mut report = Report::of(Health::Ready(installed(
-            self.subscription.package(),
-            &release,
-        )));
+        let mut report =
+            Report::of(Health::Ready(installed(self.subscription.package(), &release)));
         let pending = match refusal(self.prepare(&release, Occasion::Repair).await)? {
             Ok(prepared) => {
                 let progress = self.cluster().execute(&prepared.plan, Guard::None).await?;
@@ -195,12 +174,9 @@ impl Pass<'_> {
                         "applied {}, to match the bundle and the spec",
                         text::some_of(repaired)
                     );
-                    self.announce(Tone::Normal, &Reason::Repaired.because(message))
-                        .await;
-                    report.rest = self
-                        .context
-                        .pace
-                        .after_repair(self.subscription.name(), Instant::now());
+                    self.announce(Tone::Normal, &Reason::Repaired.because(message)).await;
+                    report.rest =
+                        self.context.pace.after_repair(self.subscription.name(), Instant::now());
                 }
                 report.skipped = prepared.skipped;
                 progress.pending()
@@ -257,36 +233,22 @@ impl Pass<'_> {
         };
         let health = match self.unready_workload().await? {
             Some(waiting) => Health::Stalled(why.reason.because(format!("{waiting}; {why}"))),
-            None => Health::Ready(why.reason.because(format!(
-                "{}; {why}",
-                installed(self.subscription.package(), release)
-            ))),
+            None => Health::Ready(
+                why.reason
+                    .because(format!("{}; {why}", installed(self.subscription.package(), release))),
+            ),
         };
-        let outlook = match refusal(
-            self.context
-                .pipeline
-                .choose(&self.subscription, &self.status)
-                .await,
-        )? {
-            Ok(choice) => outlook(Ok(&choice), Some(why), None),
-            Err(unknown) => Outlook::Unknown(unknown),
-        };
-        Ok(Report {
-            outlook,
-            ..Report::of(health)
-        })
+        let outlook =
+            match refusal(self.context.pipeline.choose(&self.subscription, &self.status).await)? {
+                Ok(choice) => outlook(Ok(&choice), Some(why), None),
+                Err(unknown) => Outlook::Unknown(unknown),
+            };
+        Ok(Report { outlook, ..Report::of(health) })
     }
 
     pub async fn unready_workload(&self) -> Result<Option<String>, Error> {
-        let workloads = self
-            .status
-            .inventory
-            .iter()
-            .filter(|id| id.class() == Class::Workload);
-        Ok(self
-            .cluster()
-            .unready(&workloads.cloned().collect::<Vec<_>>())
-            .await?)
+        let workloads = self.status.inventory.iter().filter(|id| id.class() == Class::Workload);
+        Ok(self.cluster().unready(&workloads.cloned().collect::<Vec<_>>()).await?)
     }
 
     fn unavailable(&self, waiting: &str) -> Health {
@@ -326,10 +288,8 @@ impl Pass<'_> {
     fn moving_to(&self, release: &Release) -> Explanation {
         match &self.status.installed {
             None => Reason::Installing.because(format!("installing {}", release.version)),
-            Some(from) if from.version < release.version => Reason::Upgrading.because(format!(
-                "upgrading from {} to {}",
-                from.version, release.version
-            )),
+            Some(from) if from.version < release.version => Reason::Upgrading
+                .because(format!("upgrading from {} to {}", from.version, release.version)),
             Some(_) => Reason::Upgrading.because(format!("going back to {}", release.version)),
         }
     }
@@ -344,10 +304,8 @@ pub fn refusal<T>(result: Result<T, Error>) -> Result<Result<T, Explanation>, Er
 }
 
 fn installed(package: &str, release: &Release) -> Explanation {
-    Reason::Installed.because(format!(
-        "{package} {} is installed in {}",
-        release.version, release.namespace
-    ))
+    Reason::Installed
+        .because(format!("{package} {} is installed in {}", release.version, release.namespace))
 }
 
 fn outlook(
@@ -359,11 +317,8 @@ fn outlook(
         Ok(choice) => choice,
         Err(why) => return Outlook::Unknown(why.clone()),
     };
-    let end = choice
-        .hops
-        .last()
-        .map(|hop| &hop.version)
-        .or(target.map(|target| &target.release.version));
+    let end =
+        choice.hops.last().map(|hop| &hop.version).or(target.map(|target| &target.release.version));
     match (end, &choice.held_back) {
         (Some(end), _) => Outlook::Available(
             end.clone(),

@@ -28,14 +28,9 @@ pub async fn record(
     why: &Explanation,
 ) {
     let reference = object.object_ref(&());
-    let (kind, name) = (
-        reference.kind.clone().unwrap_or_default(),
-        reference.name.clone().unwrap_or_default(),
-    );
-    let (reason, message) = (
-        why.reason.to_string(),
-        text::clip(&why.message, MESSAGE_BYTES),
-    );
+    let (kind, name) =
+        (reference.kind.clone().unwrap_or_default(), reference.name.clone().unwrap_or_default());
+    let (reason, message) = (why.reason.to_string(), text::clip(&why.message, MESSAGE_BYTES));
     let line = text::printable(&message).replace('\n', " ");
     match tone {
         Tone::Normal => tracing::info!("{kind} {name}: {reason}: {line}"),
@@ -54,9 +49,8 @@ pub async fn record(
         "lastTimestamp": now,
     });
     // That is where the events of cluster-scoped objects go.
-    if let Err(error) = cluster
-        .create::<IgnoredAny>(&Route::all(kinds::EVENT, Some("default")), &event)
-        .await
+    if let Err(error) =
+        cluster.create::<IgnoredAny>(&Route::all(kinds::EVENT, Some("default")), &event).await
     {
         tracing::warn!(%error, "cannot record an event");
     }

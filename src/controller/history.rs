@@ -41,33 +41,21 @@ impl Pass<'_> {
                 .as_ref()
                 .is_none_or(|status| matches!(status.phase, Phase::Blocked | Phase::Running))
         };
-        let record = if let Some(open) = plans
-            .last()
-            .filter(is_open)
-            .filter(|plan| plan.spec == spec)
-        {
-            open.clone()
-        } else {
-            for old in plans.iter().rev().skip(PLANS_KEPT - 1) {
-                self.delete_plan(old).await?;
-            }
-            let number = plans
-                .last()
-                .map_or(0, InstallPlan::number)
-                .saturating_add(1);
-            let mut record = InstallPlan::new(&format!("{name}-{number}"), spec);
-            record.labels_mut().insert(marks::SUBSCRIPTION.into(), name);
-            record
-                .owner_references_mut()
-                .extend(self.subscription.owner_ref(&()));
-            self.cluster()
-                .create(&Route::all(api::INSTALL_PLAN, None), &record)
-                .await?
-        };
+        let record =
+            if let Some(open) = plans.last().filter(is_open).filter(|plan| plan.spec == spec) {
+                open.clone()
+            } else {
+                for old in plans.iter().rev().skip(PLANS_KEPT - 1) {
+                    self.delete_plan(old).await?;
+                }
+                let number = plans.last().map_or(0, InstallPlan::number).saturating_add(1);
+                let mut record = InstallPlan::new(&format!("{name}-{number}"), spec);
+                record.labels_mut().insert(marks::SUBSCRIPTION.into(), name);
+                record.owner_references_mut().extend(self.subscription.owner_ref(&()));
+                self.cluster().create(&Route::all(api::INSTALL_PLAN, None), &record).await?
+            };
         if record.status.as_ref() != Some(&status) {
-            self.cluster()
-                .set_status(route(&record), &record.metadata, &status)
-                .await?;
+            self.cluster().set_status(route(&record), &record.metadata, &status).await?;
         }
         self.status.plan = record.metadata.name;
         Ok(())
@@ -80,16 +68,8 @@ impl Pass<'_> {
         }
         let is_under_way =
             |now: Phase| matches!(now, Phase::Running | Phase::Failed) && now != phase;
-        for plan in self
-            .cluster()
-            .install_plans(self.subscription.name())
-            .await?
-        {
-            if plan
-                .status
-                .as_ref()
-                .is_some_and(|status| is_under_way(status.phase))
-            {
+        for plan in self.cluster().install_plans(self.subscription.name()).await? {
+            if plan.status.as_ref().is_some_and(|status| is_under_way(status.phase)) {
                 found(
                     self.cluster()
                         .patch::<IgnoredAny>(
@@ -105,20 +85,14 @@ impl Pass<'_> {
 
     /// Garbage collection would do this too, but later, and not where no controller manager runs.
     pub async fn delete_plans(&self) -> Result<(), Error> {
-        for plan in self
-            .cluster()
-            .install_plans(self.subscription.name())
-            .await?
-        {
+        for plan in self.cluster().install_plans(self.subscription.name()).await? {
             self.delete_plan(&plan).await?;
         }
         Ok(())
     }
 
     async fn delete_plan(&self, plan: &InstallPlan) -> Result<(), Error> {
-        self.cluster()
-            .delete(&route(plan), plan.metadata.uid.as_deref())
-            .await
+        self.cluster().delete(&route(plan), plan.metadata.uid.as_deref()).await
     }
 }
 

@@ -48,9 +48,8 @@ impl Leadership {
         loop {
             let attempt = async {
                 let lease = self.read().await?;
-                let version = lease
-                    .as_ref()
-                    .and_then(|lease| lease.metadata.resource_version.clone());
+                let version =
+                    lease.as_ref().and_then(|lease| lease.metadata.resource_version.clone());
                 if version != last_change.0 {
                     last_change = (version, Instant::now());
                 }
@@ -119,10 +118,7 @@ impl Leadership {
         let exists = read.is_some();
         let lease = Lease {
             metadata: read.map_or_else(
-                || ObjectMeta {
-                    name: Some(NAME.into()),
-                    ..ObjectMeta::default()
-                },
+                || ObjectMeta { name: Some(NAME.into()), ..ObjectMeta::default() },
                 |lease| lease.metadata,
             ),
             spec: Some(LeaseSpec {
@@ -135,19 +131,12 @@ impl Leadership {
         let _: Lease = if exists {
             self.cluster.replace(&self.route(), &lease).await?
         } else {
-            self.cluster
-                .create(&Route::all(kinds::LEASE, Some(&self.namespace)), &lease)
-                .await?
+            self.cluster.create(&Route::all(kinds::LEASE, Some(&self.namespace)), &lease).await?
         };
         Ok(())
     }
 }
 
 fn holder(lease: Option<&Lease>) -> Option<&str> {
-    lease?
-        .spec
-        .as_ref()?
-        .holder_identity
-        .as_deref()
-        .filter(|name| !name.is_empty())
+    lease?.spec.as_ref()?.holder_identity.as_deref().filter(|name| !name.is_empty())
 }

@@ -96,11 +96,8 @@ async fn serve_health(address: SocketAddr) -> Result<()> {
         .with_context(|| format!("cannot listen on {address}; choose another --health-address"))?;
     let ok = || get(async || "ok\n");
     tokio::spawn(
-        axum::serve(
-            listener,
-            Router::new().route("/healthz", ok()).route("/readyz", ok()),
-        )
-        .into_future(),
+        axum::serve(listener, Router::new().route("/healthz", ok()).route("/readyz", ok()))
+            .into_future(),
     );
     Ok(())
 }
@@ -108,10 +105,8 @@ async fn serve_health(address: SocketAddr) -> Result<()> {
 #[cfg(unix)]
 fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     use tokio::signal::unix::{SignalKind, signal};
-    let (mut terminate, mut interrupt) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-    );
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}

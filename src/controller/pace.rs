@@ -31,9 +31,7 @@ impl Pace {
         streaks.retain(|_, (_, last)| now - *last < CALM);
         let (count, last) = streaks.entry(subscription.into()).or_insert((0, now));
         (*count, *last) = (count.saturating_add(1), now);
-        LONGEST_PAUSE.min(Duration::from_secs(
-            count.saturating_sub(FREE_REPAIRS).into(),
-        ))
+        LONGEST_PAUSE.min(Duration::from_secs(count.saturating_sub(FREE_REPAIRS).into()))
     }
 }
 
@@ -44,9 +42,7 @@ mod tests {
     #[test]
     fn only_a_fight_is_slowed_down() {
         let (pace, start) = (Pace::default(), Instant::now());
-        let pauses: Vec<u64> = (0..20)
-            .map(|_| pace.after_repair("a", start).as_secs())
-            .collect();
+        let pauses: Vec<u64> = (0..20).map(|_| pace.after_repair("a", start).as_secs()).collect();
         assert_eq!((pauses[4], pauses[5], pauses[19]), (0, 1, 10));
         assert!(pace.after_repair("b", start).is_zero());
         assert!(pace.after_repair("a", start + CALM).is_zero());

@@ -56,10 +56,7 @@ impl Report {
     /// The condition that describes something worth trying again, if there is any such thing.
     pub fn unsettled_condition(&self) -> Option<&'static str> {
         let awaits_user = |why: &Explanation| {
-            matches!(
-                why.reason,
-                Reason::OutOfRange | Reason::NoUpgradePath | Reason::Suspended
-            )
+            matches!(why.reason, Reason::OutOfRange | Reason::NoUpgradePath | Reason::Suspended)
         };
         match (&self.health, &self.outlook) {
             (Health::Reconciling(_) | Health::Stalled(_), _) => Some(READY),
@@ -122,11 +119,7 @@ impl Report {
                 "left out until the cluster serves their API: {}",
                 text::some_of(&self.skipped)
             );
-            proposals.push(Proposal::new(
-                SKIPPED,
-                true,
-                &Reason::ApiMissing.because(message),
-            ));
+            proposals.push(Proposal::new(SKIPPED, true, &Reason::ApiMissing.because(message)));
         }
         proposals
     }

@@ -12,10 +12,7 @@ use crate::{
 
 pub async fn check_crds(cluster: &Cluster) -> Result<()> {
     let crds = api::definitions().map(|crd| Crd::read(&crd));
-    ensure!(
-        cluster.await_served(&crds).await?.is_none(),
-        cluster::Error::NoOplift
-    );
+    ensure!(cluster.await_served(&crds).await?.is_none(), cluster::Error::NoOplift);
     Ok(())
 }
 
@@ -50,10 +47,7 @@ pub async fn provide_operator_conditions(cluster: &Cluster) -> Result<(), cluste
     let name = format!("{}.{group}", kind.plural);
     create_if_absent(cluster, kinds::CRD, &name, json!({"spec": spec})).await?;
     let live: Option<Value> = cluster.get(&Route::one(kinds::CRD, None, &name)).await?;
-    cluster
-        .await_served(live.as_ref().map(Crd::read).as_slice())
-        .await
-        .map(drop)
+    cluster.await_served(live.as_ref().map(Crd::read).as_slice()).await.map(drop)
 }
 
 async fn create_if_absent(
@@ -62,21 +56,14 @@ async fn create_if_absent(
     name: &str,
     mut body: Value,
 ) -> Result<(), cluster::Error> {
-    if cluster
-        .metadata(&Route::one(kind, None, name))
-        .await?
-        .is_some()
-    {
+    if cluster.metadata(&Route::one(kind, None, name)).await?.is_some() {
         return Ok(());
     }
     json_patch::merge(
         &mut body,
         &json!({"metadata": {"name": name, "labels": {"app.kubernetes.io/name": "oplift"}}}),
     );
-    match cluster
-        .create::<IgnoredAny>(&Route::all(kind, None), &body)
-        .await
-    {
+    match cluster.create::<IgnoredAny>(&Route::all(kind, None), &body).await {
         Err(error) if !error.is_conflict() => Err(error),
         _ => Ok(()),
     }

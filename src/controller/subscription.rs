@@ -52,22 +52,18 @@ pub struct Pass<'a> {
 pub async fn control(context: Arc<Context>, wakes: impl Stream<Item = Wake> + Send + 'static) {
     let (store, writer) = reflector::store();
     let on_delete = context.clone();
-    let subscriptions = watcher(
-        Api::<Watched>::all(context.cluster().client()),
-        watcher::Config::default(),
-    )
-    .default_backoff()
-    .modify(|subscription| subscription.managed_fields_mut().clear())
-    .reflect(writer)
-    .inspect_ok(move |event| {
-        if let Event::Delete(subscription) = event {
-            on_delete
-                .watches
-                .set(&subscription.name_any(), HashSet::new(), false);
-            // Another may have been waiting for its package or its objects.
-            on_delete.watches.wake(Wake::All);
-        }
-    });
+    let subscriptions =
+        watcher(Api::<Watched>::all(context.cluster().client()), watcher::Config::default())
+            .default_backoff()
+            .modify(|subscription| subscription.managed_fields_mut().clear())
+            .reflect(writer)
+            .inspect_ok(move |event| {
+                if let Event::Delete(subscription) = event {
+                    on_delete.watches.set(&subscription.name_any(), HashSet::new(), false);
+                    // Another may have been waiting for its package or its objects.
+                    on_delete.watches.wake(Wake::All);
+                }
+            });
     let all = store.clone();
     let woken = wakes.flat_map(move |wake| {
         stream::iter(match wake {
@@ -86,10 +82,7 @@ pub async fn control(context: Arc<Context>, wakes: impl Stream<Item = Wake> + Se
     let controller = Controller::for_stream(subscriptions.applied_objects(), store)
         .with_config(controller::Config::default().debounce(DEBOUNCE))
         .reconcile_on(woken);
-    controller
-        .run(reconcile, retry, context)
-        .for_each(async |_| {})
-        .await;
+    controller.run(reconcile, retry, context).for_each(async |_| {}).await;
 }
 
 async fn reconcile(seen: Arc<Watched>, context: Arc<Context>) -> Result<Action, Error> {
@@ -119,13 +112,8 @@ async fn reconcile(seen: Arc<Watched>, context: Arc<Context>) -> Result<Action, 
     };
     pass.status.refreshed = refresh;
     pass.publish(&report).await?;
-    let collections = context
-        .cluster()
-        .collections_of(&pass.status.inventory)
-        .await?;
-    context
-        .watches
-        .set(pass.subscription.name(), collections, !report.is_settled());
+    let collections = context.cluster().collections_of(&pass.status.inventory).await?;
+    context.watches.set(pass.subscription.name(), collections, !report.is_settled());
     tokio::time::sleep(report.rest).await;
     Ok(Action::requeue(pass.next_look(&report)))
 }

@@ -30,8 +30,7 @@ impl Pass<'_> {
                 Err(health) => return Ok(Some(Report::of(health))),
             },
         };
-        self.announce(Tone::Normal, &Reason::Uninstalled.because(outcome))
-            .await;
+        self.announce(Tone::Normal, &Reason::Uninstalled.because(outcome)).await;
         self.delete_plans().await?;
         self.release_claim().await?;
         Ok(None)
@@ -55,11 +54,7 @@ impl Pass<'_> {
         if let Some(why) = uninstall::in_use(self.subscription.name(), &removal.in_use) {
             return Ok(Err(Health::Stalled(self.revived(why).await?)));
         }
-        let why = match self
-            .cluster()
-            .execute(&removal.plan, Guard::OwnCrdStays)
-            .await?
-        {
+        let why = match self.cluster().execute(&removal.plan, Guard::OwnCrdStays).await? {
             Progress::Abandoned => {
                 return Ok(Ok(
                     "oplift's CRD is being deleted, so what is left of the operator stays",
@@ -67,8 +62,7 @@ impl Pass<'_> {
             }
             Progress::Done(noticed) => {
                 for finding in removal.plan.findings.iter().chain(&noticed) {
-                    self.announce(Tone::Warning, &Reason::Kept.because(finding))
-                        .await;
+                    self.announce(Tone::Warning, &Reason::Kept.because(finding)).await;
                 }
                 return Ok(Ok(match policy {
                     UninstallPolicy::KeepData => {
@@ -84,29 +78,19 @@ impl Pass<'_> {
         };
         let deleted = self.subscription.metadata.deletion_timestamp.as_ref();
         let is_overdue = deleted.is_some_and(|deleted| self.is_overdue(deleted.0));
-        Ok(Err(if is_overdue {
-            Health::Stalled(why)
-        } else {
-            Health::Reconciling(why)
-        }))
+        Ok(Err(if is_overdue { Health::Stalled(why) } else { Health::Reconciling(why) }))
     }
 
     /// Keeps the operator running while the uninstall needs it, and adds to `why` if it is not.
     async fn revived(&mut self, why: Explanation) -> Result<Explanation, Error> {
-        let release = self
-            .status
-            .current()
-            .filter(|_| self.subscription.spec.suspend != Some(true));
+        let release =
+            self.status.current().filter(|_| self.subscription.spec.suspend != Some(true));
         let Some(release) = release.cloned() else {
             return Ok(why);
         };
         let repair = async {
             let prepared = self.prepare(&release, Occasion::Revive).await?;
-            Ok(self
-                .cluster()
-                .execute(&prepared.plan, Guard::None)
-                .await?
-                .pending())
+            Ok(self.cluster().execute(&prepared.plan, Guard::None).await?.pending())
         };
         let pending = match refusal(repair.await)? {
             Ok(pending) => pending,
@@ -116,9 +100,9 @@ impl Pass<'_> {
                 .map(|waiting| format!("{waiting}; it cannot be repaired: {obstacle}")),
         };
         Ok(match pending {
-            Some(waiting) => why
-                .reason
-                .because(format!("{why}. The operator is not running: {waiting}")),
+            Some(waiting) => {
+                why.reason.because(format!("{why}. The operator is not running: {waiting}"))
+            }
             None => why,
         })
     }

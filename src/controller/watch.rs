@@ -50,12 +50,7 @@ struct Kinds {
 impl Watches {
     pub fn new(cluster: Cluster) -> (Self, UnboundedReceiver<Wake>) {
         let (wakes, received) = mpsc::unbounded();
-        let watches = Self {
-            cluster,
-            wakes,
-            kinds: Mutex::default(),
-            expectant: Mutex::default(),
-        };
+        let watches = Self { cluster, wakes, kinds: Mutex::default(), expectant: Mutex::default() };
         (watches, received)
     }
 
@@ -78,20 +73,14 @@ impl Watches {
             .extract_if(|collection, _| !needed.contains(collection))
             .for_each(|(_, task)| task.abort());
         for collection in needed {
-            running
-                .entry(collection.clone())
-                .or_insert_with(|| self.follow(collection));
+            running.entry(collection.clone()).or_insert_with(|| self.follow(collection));
         }
     }
 
     fn follow(&self, collection: &Collection) -> AbortHandle {
         let labelled = watcher::Config::default().labels(marks::SUBSCRIPTION);
-        let events = self.events(
-            &collection.api_version,
-            &collection.kind,
-            &collection.plural,
-            labelled,
-        );
+        let events =
+            self.events(&collection.api_version, &collection.kind, &collection.plural, labelled);
         let wakes = events.scan(false, |has_listed, event| {
             let wake = match event {
                 Event::Apply(object) | Event::InitApply(object) | Event::Delete(object) => {
@@ -110,20 +99,13 @@ impl Watches {
     /// Follows CRDs, whose coming and going changes what can be installed.
     pub async fn follow_apis(&self) {
         let crd = kinds::CRD;
-        let mut events = pin!(self.events(
-            crd.api_version,
-            crd.name,
-            crd.plural,
-            watcher::Config::default()
-        ));
+        let mut events =
+            pin!(self.events(crd.api_version, crd.name, crd.plural, watcher::Config::default()));
         while let Some(event) = events.next().await {
             if let Event::Apply(crd) | Event::Delete(crd) = event {
                 let name = crd.metadata.name.unwrap_or_default();
-                self.cluster
-                    .forget_group(name.split_once('.').map_or("", |(_, group)| group));
-                lock(&self.expectant)
-                    .iter()
-                    .for_each(|name| self.wake(Wake::One(name.clone())));
+                self.cluster.forget_group(name.split_once('.').map_or("", |(_, group)| group));
+                lock(&self.expectant).iter().for_each(|name| self.wake(Wake::One(name.clone())));
             }
         }
     }

@@ -29,9 +29,7 @@ impl Crd {
         let spec = &body["spec"];
         let named = |keep: fn(&Value) -> bool| -> Vec<String> {
             let versions = items(&spec["versions"]).iter().filter(|v| keep(v));
-            versions
-                .map(|version| text(&version["name"]).into())
-                .collect()
+            versions.map(|version| text(&version["name"]).into()).collect()
         };
         let mut versions = named(|_| true);
         if versions.is_empty() {
@@ -47,9 +45,7 @@ impl Crd {
             versions,
             served: named(|version| version["served"] == true),
             storage: named(|version| version["storage"] == true).pop(),
-            stored: strings(&body["status"]["storedVersions"])
-                .map(Into::into)
-                .collect(),
+            stored: strings(&body["status"]["storedVersions"]).map(Into::into).collect(),
             converts_by_webhook: spec["conversion"]["strategy"] == "Webhook",
         }
     }
@@ -64,10 +60,7 @@ impl Crd {
 
     /// The version to read resources in: that of storage if it is served, as it needs no conversion.
     pub fn readable_version(&self) -> Option<&str> {
-        let storage = self
-            .storage
-            .as_ref()
-            .filter(|name| self.served.contains(name));
+        let storage = self.storage.as_ref().filter(|name| self.served.contains(name));
         storage.or(self.served.first()).map(String::as_str)
     }
 }

@@ -59,12 +59,7 @@ impl ObjectId {
     }
 
     fn key(&self) -> (&str, &str, Option<&str>, &str) {
-        (
-            &self.kind,
-            self.group(),
-            self.namespace.as_deref(),
-            &self.name,
-        )
+        (&self.kind, self.group(), self.namespace.as_deref(), &self.name)
     }
 }
 

@@ -32,9 +32,7 @@ impl Edit for Value {
 
     fn unset(&mut self, path: &[&str]) -> Option<Value> {
         let (last, parents) = path.split_last()?;
-        let parent = parents
-            .iter()
-            .try_fold(self, |value, key| value.get_mut(key))?;
+        let parent = parents.iter().try_fold(self, |value, key| value.get_mut(key))?;
         parent.as_object_mut()?.remove(*last)
     }
 
@@ -92,10 +90,7 @@ pub fn respell_keys(value: &mut Value, names: &[&str]) {
     };
     for name in names {
         if !fields.contains_key(*name)
-            && let Some(key) = fields
-                .keys()
-                .find(|key| key.eq_ignore_ascii_case(name))
-                .cloned()
+            && let Some(key) = fields.keys().find(|key| key.eq_ignore_ascii_case(name)).cloned()
             && let Some(field) = fields.remove(&key)
         {
             fields.insert((*name).into(), field);

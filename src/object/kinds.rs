@@ -9,11 +9,7 @@ pub struct Kind {
 }
 
 const fn kind(api_version: &'static str, name: &'static str, plural: &'static str) -> Kind {
-    Kind {
-        api_version,
-        name,
-        plural,
-    }
+    Kind { api_version, name, plural }
 }
 
 const ADMISSION: &str = "admissionregistration.k8s.io/v1";
@@ -24,26 +20,17 @@ pub const API_SERVICE: Kind = kind("apiregistration.k8s.io/v1", "APIService", "a
 pub const CLUSTER_ROLE: Kind = kind(RBAC, "ClusterRole", "clusterroles");
 pub const CLUSTER_ROLE_BINDING: Kind = kind(RBAC, "ClusterRoleBinding", "clusterrolebindings");
 pub const CONFIG_MAP: Kind = kind("v1", "ConfigMap", "configmaps");
-pub const CRD: Kind = kind(
-    "apiextensions.k8s.io/v1",
-    "CustomResourceDefinition",
-    "customresourcedefinitions",
-);
+pub const CRD: Kind =
+    kind("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
 pub const DAEMON_SET: Kind = kind("apps/v1", "DaemonSet", "daemonsets");
 pub const DEPLOYMENT: Kind = kind("apps/v1", "Deployment", "deployments");
 pub const EVENT: Kind = kind("v1", "Event", "events");
 pub const LEASE: Kind = kind("coordination.k8s.io/v1", "Lease", "leases");
-pub const MUTATING_WEBHOOKS: Kind = kind(
-    ADMISSION,
-    "MutatingWebhookConfiguration",
-    "mutatingwebhookconfigurations",
-);
+pub const MUTATING_WEBHOOKS: Kind =
+    kind(ADMISSION, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations");
 pub const NAMESPACE: Kind = kind("v1", "Namespace", "namespaces");
-pub const OPERATOR_CONDITION: Kind = kind(
-    "operators.coreos.com/v2",
-    "OperatorCondition",
-    "operatorconditions",
-);
+pub const OPERATOR_CONDITION: Kind =
+    kind("operators.coreos.com/v2", "OperatorCondition", "operatorconditions");
 pub const POD: Kind = kind("v1", "Pod", "pods");
 pub const ROLE: Kind = kind(RBAC, "Role", "roles");
 pub const ROLE_BINDING: Kind = kind(RBAC, "RoleBinding", "rolebindings");
@@ -51,11 +38,8 @@ pub const SECRET: Kind = kind("v1", "Secret", "secrets");
 pub const SERVICE: Kind = kind("v1", "Service", "services");
 pub const SERVICE_ACCOUNT: Kind = kind("v1", "ServiceAccount", "serviceaccounts");
 pub const STATEFUL_SET: Kind = kind("apps/v1", "StatefulSet", "statefulsets");
-pub const VALIDATING_WEBHOOKS: Kind = kind(
-    ADMISSION,
-    "ValidatingWebhookConfiguration",
-    "validatingwebhookconfigurations",
-);
+pub const VALIDATING_WEBHOOKS: Kind =
+    kind(ADMISSION, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations");
 pub const VOLUME_CLAIM: Kind = kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims");
 
 /// The part that an object plays in the order of an install.
@@ -112,10 +96,7 @@ pub fn is_cluster_scoped(group: &str, kind: &str) -> bool {
 
 /// Whether objects of this group only feed an add-on, so that an operator runs without them.
 pub fn is_optional(group: &str) -> bool {
-    matches!(
-        group,
-        "monitoring.coreos.com" | "console.openshift.io" | "autoscaling.k8s.io"
-    )
+    matches!(group, "monitoring.coreos.com" | "console.openshift.io" | "autoscaling.k8s.io")
 }
 
 /// The API version of a kind that registry+v1 allows. OLM goes by kind, so bundles can omit it.

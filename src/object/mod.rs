@@ -69,10 +69,7 @@ impl Object {
 
     /// A stored object without what the server added. Its nulls stay: here they are data.
     pub fn restorable(body: Value) -> Self {
-        let mut object = Self {
-            id: ObjectId::of_stored(&body),
-            body,
-        };
+        let mut object = Self { id: ObjectId::of_stored(&body), body };
         object.drop_server_fields();
         object
     }
@@ -142,9 +139,7 @@ impl Serialize for Object {
 
 /// A document's objects: itself, or the items of a `List` or of a JSON array.
 pub fn expand_lists(mut value: Value) -> Vec<Value> {
-    let is_list = value["kind"]
-        .as_str()
-        .is_some_and(|kind| kind.ends_with("List"));
+    let is_list = value["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
     if is_list && value["items"].is_array() {
         value = value["items"].take();
     }
@@ -162,26 +157,16 @@ mod tests {
     #[test]
     fn a_name_cannot_leave_its_place_in_a_url() {
         for name in ["..", "a/b", "a%2Fb"] {
-            let body = yaml(&format!(
-                "{{apiVersion: v1, kind: Secret, metadata: {{name: '{name}'}}}}"
-            ));
-            assert_eq!(
-                Object::new(body),
-                Err(Malformed::Invalid("metadata.name", name.into()))
-            );
+            let body =
+                yaml(&format!("{{apiVersion: v1, kind: Secret, metadata: {{name: '{name}'}}}}"));
+            assert_eq!(Object::new(body), Err(Malformed::Invalid("metadata.name", name.into())));
         }
     }
 
     #[test]
     fn other_documents_are_not_objects() {
-        assert_eq!(
-            Object::new(yaml("just text")),
-            Err(Malformed::Missing("kind"))
-        );
+        assert_eq!(Object::new(yaml("just text")), Err(Malformed::Missing("kind")));
         let nameless = yaml("{apiVersion: v1, kind: Pod, metadata: 3}");
-        assert_eq!(
-            Object::new(nameless),
-            Err(Malformed::Missing("metadata.name"))
-        );
+        assert_eq!(Object::new(nameless), Err(Malformed::Missing("metadata.name")));
     }
 }

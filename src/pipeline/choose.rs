@@ -39,22 +39,15 @@ impl Pipeline {
     ) -> Result<Choice, Error> {
         let wish = Wish::of(&subscription.spec)?;
         let offers = self.library.offers().await?;
-        let named = subscription
-            .catalog()
-            .or(status.current().map(|release| release.catalog.as_str()));
+        let named =
+            subscription.catalog().or(status.current().map(|release| release.catalog.as_str()));
         let (offer, package) = resolve::source(&offers, subscription.package(), named)?;
-        let apis = package
-            .bundles
-            .values()
-            .flat_map(|listing| listing.native_apis.iter().cloned());
+        let apis = package.bundles.values().flat_map(|listing| listing.native_apis.iter().cloned());
         let platform = self.cluster.platform(apis.collect()).await?;
         let failed = status.has_failed();
-        let (next, route) = resolve::next(status, failed, |from| {
-            resolve::route(package, &wish, &platform, from)
-        })?;
-        let current = status
-            .current()
-            .and_then(|release| package.bundles.get(&release.bundle));
+        let (next, route) =
+            resolve::next(status, failed, |from| resolve::route(package, &wish, &platform, from))?;
+        let current = status.current().and_then(|release| package.bundles.get(&release.bundle));
         Ok(Choice {
             catalog: offer.catalog.clone(),
             next: match (next, current) {
@@ -66,9 +59,7 @@ impl Pipeline {
             },
             deprecations: deprecations(package, wish.channel_in(package), current),
             hops: route.hops.into_iter().cloned().collect(),
-            held_back: route
-                .held_back
-                .map(|(listing, why)| (listing.version.clone(), why)),
+            held_back: route.held_back.map(|(listing, why)| (listing.version.clone(), why)),
         })
     }
 
@@ -84,10 +75,8 @@ impl Pipeline {
             Reason::InvalidContent
                 .because(format!("{} in Catalog {catalog}: {cause}", listing.name))
         };
-        let image: Reference = listing
-            .image
-            .parse()
-            .map_err(|error| invalid(format!("{error}")))?;
+        let image: Reference =
+            listing.image.parse().map_err(|error| invalid(format!("{error}")))?;
         let digest = self.library.digest(catalog, &image).await?;
         let bundle = self.library.bundle(catalog, &image, &digest).await?;
         if bundle.package() != subscription.package()
@@ -109,9 +98,7 @@ impl Pipeline {
             bundle: listing.name.clone(),
             repository: image.repository(),
             catalog: catalog.into(),
-            namespace: namespace
-                .cloned()
-                .unwrap_or_else(|| bundle.default_namespace()),
+            namespace: namespace.cloned().unwrap_or_else(|| bundle.default_namespace()),
             digest,
         })
     }
@@ -121,33 +108,20 @@ impl Pipeline {
         &self,
         installed: &Release,
     ) -> Result<Option<Explanation>, Error> {
-        let route = Route::one(
-            kinds::OPERATOR_CONDITION,
-            Some(&installed.namespace),
-            &installed.bundle,
-        );
+        let route =
+            Route::one(kinds::OPERATOR_CONDITION, Some(&installed.namespace), &installed.bundle);
         let condition: Option<Value> = self.cluster.get(&route).await?;
         Ok(condition.and_then(|condition| gate::operator_objection(&condition)))
     }
 }
 
 fn deprecations(package: &Package, channel: &str, bundle: Option<&Listing>) -> Vec<String> {
-    let of_channel = package
-        .channels
-        .get(channel)
-        .and_then(|channel| channel.deprecation.as_ref());
+    let of_channel = package.channels.get(channel).and_then(|channel| channel.deprecation.as_ref());
     let notices = [
-        package
-            .deprecation
-            .as_ref()
-            .map(|notice| format!("package {}: {notice}", package.name)),
+        package.deprecation.as_ref().map(|notice| format!("package {}: {notice}", package.name)),
         of_channel.map(|notice| format!("channel {channel}: {notice}")),
         bundle.and_then(|bundle| {
-            Some(format!(
-                "version {}: {}",
-                bundle.version,
-                bundle.deprecation.as_ref()?
-            ))
+            Some(format!("version {}: {}", bundle.version, bundle.deprecation.as_ref()?))
         }),
     ];
     notices.into_iter().flatten().collect()

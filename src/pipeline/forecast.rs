@@ -24,24 +24,15 @@ pub struct Forecast {
 
 impl Forecast {
     pub fn of(plan: &Plan) -> Self {
-        Self {
-            path: Vec::new(),
-            steps: plan.summary(),
-            findings: plan.findings.clone(),
-        }
+        Self { path: Vec::new(), steps: plan.summary(), findings: plan.findings.clone() }
     }
 
     pub fn is_blocked(&self) -> bool {
-        self.findings
-            .iter()
-            .any(|finding| finding.severity == Severity::Block)
+        self.findings.iter().any(|finding| finding.severity == Severity::Block)
     }
 
     pub fn refuse(&mut self, subscription: &Subscription, why: &Explanation) {
-        self.findings.insert(
-            0,
-            Finding::of_refusal(Severity::Block, subscription.name(), why),
-        );
+        self.findings.insert(0, Finding::of_refusal(Severity::Block, subscription.name(), why));
     }
 }
 
@@ -79,32 +70,22 @@ impl Pipeline {
         }
         for hop in &choice.hops {
             moves.push((
-                self.release(subscription, &status, &choice.catalog, hop)
-                    .await?,
+                self.release(subscription, &status, &choice.catalog, hop).await?,
                 Occasion::Begin,
             ));
         }
-        let versions = moves
-            .iter()
-            .filter(|(_, occasion)| *occasion != Occasion::Repair);
-        forecast.path = versions
-            .map(|(release, _)| release.version.clone())
-            .collect();
+        let versions = moves.iter().filter(|(_, occasion)| *occasion != Occasion::Repair);
+        forecast.path = versions.map(|(release, _)| release.version.clone()).collect();
         let notices = choice
             .held_back
             .iter()
             .map(|(_, why)| Finding::of_refusal(Severity::Warn, subscription.name(), why));
         forecast.findings.extend(notices);
         for (release, occasion) in moves {
-            let plan = self
-                .prepare(subscription, &status, &release, occasion)
-                .await?
-                .plan;
+            let plan = self.prepare(subscription, &status, &release, occasion).await?.plan;
             self.check_rivals(subscription, &plan.inventory).await?;
             forecast.steps.extend(
-                plan.summary()
-                    .into_iter()
-                    .map(|step| step.on_the_way_to(&release.version)),
+                plan.summary().into_iter().map(|step| step.on_the_way_to(&release.version)),
             );
             forecast.findings.extend(plan.findings);
             status = SubscriptionStatus {

@@ -43,10 +43,7 @@ impl Pipeline {
         status: &SubscriptionStatus,
     ) -> Result<Remains, Error> {
         let namespace = status.current().map(|release| release.namespace.as_str());
-        Ok(self
-            .cluster
-            .remains(subscription.package(), &status.inventory, namespace)
-            .await?)
+        Ok(self.cluster.remains(subscription.package(), &status.inventory, namespace).await?)
     }
 
     /// Adds the custom resources to `remains`, and plans their end.
@@ -62,9 +59,7 @@ impl Pipeline {
                 .iter()
                 .filter(|crd| policy != UninstallPolicy::KeepData || !crd.served.is_empty());
             for crd in listed.cloned().collect::<Vec<_>>() {
-                remains
-                    .resources
-                    .extend(self.cluster.resources(&crd).await?);
+                remains.resources.extend(self.cluster.resources(&crd).await?);
             }
             remains.storage = self.cluster.storage_near(&remains.resources).await?;
         }

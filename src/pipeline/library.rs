@@ -79,9 +79,7 @@ impl Library {
             None => Shelf::holding(self.recall(catalog).await),
         };
         let before = shelf.content.clone();
-        let polled = self
-            .fetch(catalog, &catalog.spec, shelf.known(&catalog.spec))
-            .await;
+        let polled = self.fetch(catalog, &catalog.spec, shelf.known(&catalog.spec)).await;
         shelf.take(&catalog.spec, polled);
         if let Some(content) = shelf.content.as_ref().filter(|_| shelf.content != before) {
             let record = document::to_value(&**content).to_string();
@@ -106,10 +104,8 @@ impl Library {
         }
         let digest = catalog.status.as_ref()?.digest.as_ref()?.parse().ok()?;
         let image: Reference = catalog.spec.image.as_ref()?.parse().ok()?;
-        let pinned = CatalogSpec {
-            image: Some(image.at(&digest).to_string()),
-            ..catalog.spec.clone()
-        };
+        let pinned =
+            CatalogSpec { image: Some(image.at(&digest).to_string()), ..catalog.spec.clone() };
         self.fetch(catalog, &pinned, None).await.ok()?
     }
 
@@ -153,10 +149,7 @@ impl Library {
     }
 
     async fn client_for(&self, name: &str) -> Result<Client, Error> {
-        let catalog = self
-            .cluster
-            .get(&Route::one(api::CATALOG, None, name))
-            .await?;
+        let catalog = self.cluster.get(&Route::one(api::CATALOG, None, name)).await?;
         let gone = || {
             Reason::CatalogUnavailable.because(format!(
                 "there is no Catalog {name} to pull the bundle through; create it again"
@@ -177,10 +170,7 @@ impl Library {
             },
         };
         let mut clients = lock(&self.clients);
-        if let Some(client) = clients
-            .get(uid(catalog))
-            .filter(|client| client.has(&access))
-        {
+        if let Some(client) = clients.get(uid(catalog)).filter(|client| client.has(&access)) {
             return Ok(client.clone());
         }
         let client = Client::new(access, self.cache.clone())
@@ -196,17 +186,14 @@ impl Library {
                 "the pull Secret {namespace}/{name}: {cause}; make it with `kubectl create secret docker-registry {name} -n {namespace}`"
             ))
         };
-        let secret: Secret = match self
-            .cluster
-            .get(&Route::one(kinds::SECRET, Some(namespace), name))
-            .await
-        {
-            // Someone who may not read the Secret can still have a login of their own.
-            Err(error) if error.code() == Some(403) && self.fallback == Credentials::User => {
-                return Ok(Credentials::User);
-            }
-            found => found?.ok_or_else(|| invalid("it does not exist"))?,
-        };
+        let secret: Secret =
+            match self.cluster.get(&Route::one(kinds::SECRET, Some(namespace), name)).await {
+                // Someone who may not read the Secret can still have a login of their own.
+                Err(error) if error.code() == Some(403) && self.fallback == Credentials::User => {
+                    return Ok(Credentials::User);
+                }
+                found => found?.ok_or_else(|| invalid("it does not exist"))?,
+            };
         let data = secret.data.unwrap_or_default();
         let content = data
             .get(DOCKER_CONFIG_KEY)

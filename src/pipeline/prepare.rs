@@ -71,10 +71,7 @@ impl Pipeline {
         for object in &mut objects {
             render::mark(object, subscription.name(), package, release);
         }
-        let observed = self
-            .cluster
-            .observe(package, &objects, &status.inventory)
-            .await?;
+        let observed = self.cluster.observe(package, &objects, &status.inventory).await?;
         let goal = Goal {
             package,
             release,
@@ -107,13 +104,9 @@ impl Pipeline {
     }
 
     async fn bundle(&self, release: &Release) -> Result<Arc<Bundle>, Error> {
-        let repository: Reference = release
-            .repository
-            .parse()
-            .map_err(|error| Reason::InvalidContent.because(error))?;
-        self.library
-            .bundle(&release.catalog, &repository, &release.digest)
-            .await
+        let repository: Reference =
+            release.repository.parse().map_err(|error| Reason::InvalidContent.because(error))?;
+        self.library.bundle(&release.catalog, &repository, &release.digest).await
     }
 
     /// Refuses a bundle that cannot run anywhere, or not on this cluster.
@@ -125,15 +118,11 @@ impl Pipeline {
                 .into());
         }
         if let Some(csv) = &bundle.csv {
-            let platform = self
-                .cluster
-                .platform(csv.spec.native_apis.iter().cloned().collect())
-                .await?;
+            let platform =
+                self.cluster.platform(csv.spec.native_apis.iter().cloned().collect()).await?;
             let minimum = version::parse_tolerant(&csv.spec.min_kube_version).ok();
             if let Some(objection) = platform.objection(minimum.as_ref(), &csv.spec.native_apis) {
-                return Err(Reason::Blocked
-                    .because(format!("{name} {objection}"))
-                    .into());
+                return Err(Reason::Blocked.because(format!("{name} {objection}")).into());
             }
         }
         let unmet = requirements::unmet(
@@ -155,17 +144,10 @@ impl Pipeline {
         namespace: &str,
     ) -> Result<BTreeMap<String, Certificate>, Error> {
         let mut certificates = BTreeMap::new();
-        for endpoint in bundle
-            .csv
-            .as_ref()
-            .map(|csv| render::endpoints(csv, namespace))
-            .unwrap_or_default()
+        for endpoint in
+            bundle.csv.as_ref().map(|csv| render::endpoints(csv, namespace)).unwrap_or_default()
         {
-            let live = self
-                .cluster
-                .body(&endpoint.secret)
-                .await?
-                .unwrap_or_default();
+            let live = self.cluster.body(&endpoint.secret).await?.unwrap_or_default();
             let current = certificate::current(
                 &live,
                 &endpoint.dns_names(),

@@ -21,10 +21,7 @@ pub struct Shelf {
 
 impl Shelf {
     pub fn holding(content: Option<Snapshot>) -> Self {
-        Self {
-            content: content.map(Arc::new),
-            ..Self::default()
-        }
+        Self { content: content.map(Arc::new), ..Self::default() }
     }
 
     /// The digest at which a poll has nothing new to tell.
@@ -32,11 +29,7 @@ impl Shelf {
         let passed_over = self.passed_over.as_ref().map(|(digest, _)| digest);
         // A bundle that could not be read may be repaired under the same digest.
         let is_final = |content: &&Snapshot| spec.image.is_some() || content.faults.is_empty();
-        passed_over.or(self
-            .content
-            .as_deref()
-            .filter(is_final)
-            .map(|content| &content.digest))
+        passed_over.or(self.content.as_deref().filter(is_final).map(|content| &content.digest))
     }
 
     /// Takes in a poll's result, where `None` means unchanged.
@@ -49,10 +42,7 @@ impl Shelf {
             Ok(None) => {}
             Ok(Some(new)) => {
                 let is_empty = new.index.packages.is_empty();
-                let has_sound = self
-                    .content
-                    .as_ref()
-                    .is_some_and(|old| old.faults.is_empty());
+                let has_sound = self.content.as_ref().is_some_and(|old| old.faults.is_empty());
                 match faults_of(&new) {
                     Some(why) if spec.image.is_none() && is_empty => {
                         return self.trouble = Some(why);

@@ -29,9 +29,8 @@ pub fn is_current(sealed: &Object, live: &ObjectMeta) -> bool {
         entry.manager.as_deref() == Some(marks::FIELD_MANAGER)
             && entry.operation.as_deref() == Some("Apply")
     });
-    let Some(Value::Object(owned)) = ours
-        .and_then(|entry| entry.fields_v1.as_ref())
-        .map(|fields| &fields.0)
+    let Some(Value::Object(owned)) =
+        ours.and_then(|entry| entry.fields_v1.as_ref()).map(|fields| &fields.0)
     else {
         return false;
     };
@@ -47,12 +46,7 @@ pub fn is_current(sealed: &Object, live: &ObjectMeta) -> bool {
         _ => owns_field(owned, key, value),
     };
     marks::annotation(live, marks::APPLIED) == sealed.annotation(marks::APPLIED)
-        && sealed
-            .body()
-            .as_object()
-            .into_iter()
-            .flatten()
-            .all(is_owned)
+        && sealed.body().as_object().into_iter().flatten().all(is_owned)
 }
 
 /// Bundles ship Secrets with blank values for their operator to fill in.
@@ -75,10 +69,7 @@ fn leave_filled_blanks(secret: &mut Object, live: &ObjectMeta) {
 fn owns_field(owned: &Map<String, Value>, key: &str, value: &Value) -> bool {
     let is_empty =
         value.as_object().is_some_and(Map::is_empty) || value.as_array().is_some_and(Vec::is_empty);
-    is_empty
-        || owned
-            .get(&format!("f:{key}"))
-            .is_some_and(|owned| owns(owned, value))
+    is_empty || owned.get(&format!("f:{key}")).is_some_and(|owned| owns(owned, value))
 }
 
 fn owns(owned: &Value, value: &Value) -> bool {
@@ -87,14 +78,10 @@ fn owns(owned: &Value, value: &Value) -> bool {
         return true;
     };
     match value {
-        Value::Object(fields) => fields
+        Value::Object(fields) => fields.iter().all(|(key, value)| owns_field(owned, key, value)),
+        Value::Array(items) => items
             .iter()
-            .all(|(key, value)| owns_field(owned, key, value)),
-        Value::Array(items) => items.iter().all(|item| {
-            owned
-                .iter()
-                .any(|(key, owned)| selects(key, item) && owns(owned, item))
-        }),
+            .all(|item| owned.iter().any(|(key, owned)| selects(key, item) && owns(owned, item))),
         _ => true,
     }
 }
@@ -103,9 +90,9 @@ fn owns(owned: &Value, value: &Value) -> bool {
 fn selects(key: &str, item: &Value) -> bool {
     let parsed = |text| serde_json::from_str::<Value>(text).unwrap_or_default();
     match key.split_once(':').map(|(tag, text)| (tag, parsed(text))) {
-        Some(("k", Value::Object(fields))) => fields
-            .iter()
-            .all(|(name, value)| item.get(name).is_none_or(|own| own == value)),
+        Some(("k", Value::Object(fields))) => {
+            fields.iter().all(|(name, value)| item.get(name).is_none_or(|own| own == value))
+        }
         Some(("v", value)) => value == *item,
         _ => false,
     }

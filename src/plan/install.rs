@@ -52,11 +52,7 @@ pub fn plan(
     observed: &Observed,
     goal: Goal<'_>,
 ) -> Result<Plan, Explanation> {
-    let mut planner = Planner {
-        observed,
-        goal,
-        plan: Plan::default(),
-    };
+    let mut planner = Planner { observed, goal, plan: Plan::default() };
     let desired = planner.claim(desired)?;
     let (own_crds, stages) = Stages::of(desired);
     planner.lay_out(stages, &own_crds);
@@ -78,30 +74,12 @@ struct Stages {
 
 /// Sorts objects as an install applies them.
 pub fn in_order(objects: Vec<Object>) -> Vec<Object> {
-    let (
-        _,
-        Stages {
-            namespaces,
-            crds,
-            support,
-            webhooks,
-            workloads,
-            api_services,
-            resources,
-        },
-    ) = Stages::of(objects);
-    [
-        namespaces,
-        crds,
-        support,
-        webhooks,
-        workloads,
-        api_services,
-        resources,
-    ]
-    .into_iter()
-    .flatten()
-    .collect()
+    let (_, Stages { namespaces, crds, support, webhooks, workloads, api_services, resources }) =
+        Stages::of(objects);
+    [namespaces, crds, support, webhooks, workloads, api_services, resources]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 impl Stages {
@@ -157,16 +135,12 @@ impl Planner<'_> {
             .filter_map(existing)
             .filter(|(_, live)| live.deletion_timestamp.is_some());
         if let (Occasion::Begin, Some((id, _))) = (self.goal.occasion, terminating.next()) {
-            return Err(Reason::Terminating.because(format!(
-                "waiting for {id}, which is being deleted, to be gone"
-            )));
+            return Err(Reason::Terminating
+                .because(format!("waiting for {id}, which is being deleted, to be gone")));
         }
         let is_foreign = |id: &ObjectId| live.contains_key(id) && !self.is_ours(id);
         desired.retain(|object| !(ownership::is_shared(object.id()) && is_foreign(object.id())));
-        let taken = desired
-            .iter()
-            .filter_map(existing)
-            .filter(|(id, _)| is_foreign(id));
+        let taken = desired.iter().filter_map(existing).filter(|(id, _)| is_foreign(id));
         if let Some(conflict) = ownership::conflict(taken.collect()) {
             return Err(conflict);
         }
@@ -177,47 +151,30 @@ impl Planner<'_> {
     fn lay_out(&mut self, mut stages: Stages, own_crds: &[Crd]) {
         if !self.is_moving() {
             // A finished job that was cleaned up must not run again.
-            stages
-                .workloads
-                .retain(|object| object.class() != Class::Task);
+            stages.workloads.retain(|object| object.class() != Class::Task);
         }
         stages.crds.retain(|crd| !self.keeps_newer(crd));
-        let workloads: Vec<ObjectId> = stages
-            .workloads
-            .iter()
-            .map(|object| object.id().clone())
-            .collect();
-        let workload_steps: Vec<Step> = stages
-            .workloads
-            .into_iter()
-            .filter_map(|object| self.step(object))
-            .collect();
+        let workloads: Vec<ObjectId> =
+            stages.workloads.iter().map(|object| object.id().clone()).collect();
+        let workload_steps: Vec<Step> =
+            stages.workloads.into_iter().filter_map(|object| self.step(object)).collect();
         let rollout = |id| self.observed.rollouts.get(id);
         let settled = workload_steps.is_empty()
-            && workloads
-                .iter()
-                .all(|id| rollout(id).is_some_and(|r| r.pending.is_none()));
+            && workloads.iter().all(|id| rollout(id).is_some_and(|r| r.pending.is_none()));
         // A crashed operator's webhooks stay as their author meant them: failing closed.
         let is_starting = self.is_moving() || !workload_steps.is_empty();
         let arming = Arming {
             own_groups: own_crds.iter().map(|crd| crd.group.as_str()).collect(),
             armed: &self.observed.armed,
             is_upgrade: self.is_moving() && self.goal.is_installed,
-            serving: workloads
-                .iter()
-                .all(|id| rollout(id).is_some_and(|r| r.serving)),
+            serving: workloads.iter().all(|id| rollout(id).is_some_and(|r| r.serving)),
         };
         // A renewed certificate is handed to pods only once everything that calls them trusts it.
         let exists = |object: &Object| self.observed.live.contains_key(object.id());
-        let (renewed, support): (Vec<_>, Vec<_>) = stages
-            .support
-            .into_iter()
-            .partition(|o| certificate::is_secret(o) && exists(o));
-        let api_services: Vec<ObjectId> = stages
-            .api_services
-            .iter()
-            .map(|object| object.id().clone())
-            .collect();
+        let (renewed, support): (Vec<_>, Vec<_>) =
+            stages.support.into_iter().partition(|o| certificate::is_secret(o) && exists(o));
+        let api_services: Vec<ObjectId> =
+            stages.api_services.iter().map(|object| object.id().clone()).collect();
         let (registered, unregistered): (Vec<_>, Vec<_>) =
             stages.api_services.into_iter().partition(exists);
 
@@ -245,9 +202,7 @@ impl Planner<'_> {
             .iter()
             .map(|crd| Crd::read(crd.body()))
             .filter(|crd| crd.converts_by_webhook);
-        self.plan
-            .steps
-            .extend(converting.map(Step::AwaitConversion));
+        self.plan.steps.extend(converting.map(Step::AwaitConversion));
         self.finish(storage_moves);
         if self.goal.occasion != Occasion::Revive {
             self.write(stages.resources);
@@ -278,12 +233,8 @@ impl Planner<'_> {
     /// A CRD is never taken back to an older release's: that would erase the newer fields.
     fn keeps_newer(&mut self, crd: &Object) -> bool {
         let (id, ours) = (crd.id(), &self.goal.release.version);
-        let Some(newer) = self
-            .observed
-            .live
-            .get(id)
-            .and_then(marks::release)
-            .filter(|live| live.version > *ours)
+        let Some(newer) =
+            self.observed.live.get(id).and_then(marks::release).filter(|live| live.version > *ours)
         else {
             return false;
         };
@@ -327,11 +278,9 @@ impl Planner<'_> {
 
     /// Gives objects their final form, after this plan has written an interim one.
     fn finish(&mut self, objects: Vec<Object>) {
-        self.plan.steps.extend(
-            objects
-                .into_iter()
-                .map(|object| Step::Update(drift::sealed(object, None))),
-        );
+        self.plan
+            .steps
+            .extend(objects.into_iter().map(|object| Step::Update(drift::sealed(object, None))));
     }
 
     /// What someone is deleting can be made again only once it is gone. The rest is repaired
@@ -348,23 +297,14 @@ impl Planner<'_> {
     /// What the release no longer has is deleted, unless it may hold data. Either way it stays
     /// in the inventory for as long as it exists.
     fn prune(&mut self, own_crds: &[Crd]) {
-        let former = self
-            .goal
-            .inventory
-            .difference(&self.plan.inventory)
-            .filter(|id| self.is_ours(id));
-        let former: Vec<_> = former
-            .filter_map(|id| self.observed.live.get_key_value(id))
-            .collect();
+        let former =
+            self.goal.inventory.difference(&self.plan.inventory).filter(|id| self.is_ours(id));
+        let former: Vec<_> = former.filter_map(|id| self.observed.live.get_key_value(id)).collect();
         let former_crds = former.iter().filter(|(id, _)| id.class() == Class::Crd);
-        let former_groups = former_crds
-            .filter_map(|(id, _)| id.name.split_once('.'))
-            .map(|(_, group)| group);
-        let own_groups: BTreeSet<&str> = own_crds
-            .iter()
-            .map(|crd| crd.group.as_str())
-            .chain(former_groups)
-            .collect();
+        let former_groups =
+            former_crds.filter_map(|(id, _)| id.name.split_once('.')).map(|(_, group)| group);
+        let own_groups: BTreeSet<&str> =
+            own_crds.iter().map(|crd| crd.group.as_str()).chain(former_groups).collect();
         let mut doomed = Vec::new();
         for (id, live) in former {
             self.plan.inventory.insert(id.clone());
@@ -373,9 +313,7 @@ impl Planner<'_> {
                 || own_groups.contains(id.group())
             {
                 let kept = "this version no longer has it; it may hold data, so it stays until the operator is uninstalled";
-                self.plan
-                    .findings
-                    .push(Finding::new(Severity::Warn, "prune", id, kept));
+                self.plan.findings.push(Finding::new(Severity::Warn, "prune", id, kept));
             } else if live.deletion_timestamp.is_none() && self.goal.occasion != Occasion::Revive {
                 doomed.push(Doomed::of((id, live)));
             }

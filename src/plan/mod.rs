@@ -75,18 +75,13 @@ pub struct Doomed {
 
 impl Doomed {
     pub fn of((id, metadata): (&ObjectId, &ObjectMeta)) -> Self {
-        Self {
-            id: id.clone(),
-            uid: metadata.uid.clone(),
-        }
+        Self { id: id.clone(), uid: metadata.uid.clone() }
     }
 }
 
 impl Plan {
     pub fn blocks(&self) -> impl Iterator<Item = &Finding> {
-        self.findings
-            .iter()
-            .filter(|finding| finding.severity == Severity::Block)
+        self.findings.iter().filter(|finding| finding.severity == Severity::Block)
     }
 
     pub fn writes(&self) -> impl Iterator<Item = &Object> {
@@ -129,10 +124,9 @@ impl Step {
             Self::AwaitServed(crds) => ("wait", crds.iter().map(Crd::id).collect()),
             Self::AwaitReady(ids) => ("wait", ids.clone()),
             Self::AwaitConversion(crd) => ("wait", vec![crd.id()]),
-            Self::Delete(doomed) => (
-                "delete",
-                doomed.iter().map(|doomed| doomed.id.clone()).collect(),
-            ),
+            Self::Delete(doomed) => {
+                ("delete", doomed.iter().map(|doomed| doomed.id.clone()).collect())
+            }
             Self::Disown { object, .. } => ("keep", vec![object.clone()]),
             Self::EndConversion(crd) => ("end-conversion", vec![crd.id()]),
             Self::DeleteCrd(crd, _) => ("delete", vec![crd.id()]),

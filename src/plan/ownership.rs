@@ -37,9 +37,7 @@ pub fn declared_holder(metadata: &ObjectMeta) -> Option<String> {
             .iter()
             .flatten()
             .find_map(|(key, _)| key.strip_prefix("operators.coreos.com/"));
-        label(metadata, "olm.owner")
-            .or(component)
-            .map(|name| format!("OLM ({name})"))
+        label(metadata, "olm.owner").or(component).map(|name| format!("OLM ({name})"))
     };
     let helm = || {
         let namespace = annotation(metadata, "meta.helm.sh/release-namespace").unwrap_or_default();
@@ -51,14 +49,10 @@ pub fn declared_holder(metadata: &ObjectMeta) -> Option<String> {
 
 /// The best available name for whoever installed an object.
 fn holder(metadata: &ObjectMeta) -> String {
-    let writers = metadata
-        .managed_fields
-        .iter()
-        .flatten()
-        .filter(|entry| entry.subresource.is_none());
-    let first = writers
-        .min_by_key(|entry| entry.time.clone())
-        .and_then(|entry| entry.manager.as_deref());
+    let writers =
+        metadata.managed_fields.iter().flatten().filter(|entry| entry.subresource.is_none());
+    let first =
+        writers.min_by_key(|entry| entry.time.clone()).and_then(|entry| entry.manager.as_deref());
     declared_holder(metadata).unwrap_or_else(|| match first {
         Some("helm") => "Helm".into(),
         Some(manager) if manager.starts_with("kubectl") => "kubectl".into(),
@@ -76,10 +70,7 @@ pub fn conflict(mut taken: Vec<(&ObjectId, &ObjectMeta)>) -> Option<Explanation>
     holders.dedup();
     let others = match taken.len() - 1 {
         0 => String::new(),
-        more => format!(
-            ", like {} of this bundle,",
-            text::count(more, "more object")
-        ),
+        more => format!(", like {} of this bundle,", text::count(more, "more object")),
     };
     let way_out = if label(metadata, marks::PACKAGE).is_some() {
         "uninstall that package first"
@@ -103,13 +94,9 @@ pub fn rivalry(
     wanted: &BTreeSet<ObjectId>,
     all: &[Subscription],
 ) -> Option<Explanation> {
-    let mut rivals = all
-        .iter()
-        .filter(|other| other.name() != subscription.name() && other.holds_package());
-    if let Some(rival) = rivals
-        .clone()
-        .find(|rival| rival.package() == subscription.package())
-    {
+    let mut rivals =
+        all.iter().filter(|other| other.name() != subscription.name() && other.holds_package());
+    if let Some(rival) = rivals.clone().find(|rival| rival.package() == subscription.package()) {
         return Some(held_by(rival));
     }
     rivals.find_map(|rival| {
@@ -133,10 +120,7 @@ pub fn held_by(rival: &Subscription) -> Explanation {
 
 /// Explains that the operator was left running in another namespace than the spec names.
 pub fn misplaced(subscription: &Subscription, found: &SubscriptionStatus) -> Option<Explanation> {
-    let (wanted, actual) = (
-        subscription.spec.namespace.as_ref()?,
-        &found.current()?.namespace,
-    );
+    let (wanted, actual) = (subscription.spec.namespace.as_ref()?, &found.current()?.namespace);
     (wanted != actual).then(|| {
         Reason::Conflict.because(format!(
             "an earlier Subscription left {} running in {actual}, not in {wanted}; to take it over, create this one with that namespace",

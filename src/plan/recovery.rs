@@ -25,9 +25,6 @@ pub fn complete(status: &mut SubscriptionStatus, traces: &Live, now: Timestamp) 
     let newest = releases(|class| class != Class::Crd).max_by(|a, b| a.version.cmp(&b.version));
     status.target = newest
         .filter(|newest| newest.version > installed.version)
-        .map(|release| Target {
-            release,
-            started_at: Time(now),
-        });
+        .map(|release| Target { release, started_at: Time(now) });
     status.installed = Some(installed);
 }

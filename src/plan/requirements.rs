@@ -18,14 +18,12 @@ pub fn unmet(bundle: &Bundle, external: &Dependencies) -> Vec<String> {
         own_apis: property::values(&properties, property::GVK),
         external,
     };
-    let unmet = properties
-        .iter()
-        .filter_map(|property| match property.kind.as_str() {
-            property::PACKAGE_REQUIRED => supply.package(&property.value),
-            property::GVK_REQUIRED => supply.api(&property.value),
-            property::CONSTRAINT => supply.constraint(&property.value),
-            _ => None,
-        });
+    let unmet = properties.iter().filter_map(|property| match property.kind.as_str() {
+        property::PACKAGE_REQUIRED => supply.package(&property.value),
+        property::GVK_REQUIRED => supply.api(&property.value),
+        property::CONSTRAINT => supply.constraint(&property.value),
+        _ => None,
+    });
     unmet.collect()
 }
 
@@ -39,11 +37,7 @@ impl Supply<'_> {
     fn package(&self, need: &Value) -> Option<String> {
         let name = text(&need["packageName"]);
         let met = name == self.own_package
-            || self
-                .external
-                .external_packages
-                .iter()
-                .any(|known| known == name);
+            || self.external.external_packages.iter().any(|known| known == name);
         (!met).then(|| {
             format!(
                 "the package {name} {} (externalPackages: [{name}])",
@@ -60,11 +54,8 @@ impl Supply<'_> {
     }
 
     fn constraint(&self, need: &Value) -> Option<String> {
-        let parts = |key: &str| {
-            items(&need[key]["constraints"])
-                .iter()
-                .map(|part| self.constraint(part))
-        };
+        let parts =
+            |key: &str| items(&need[key]["constraints"]).iter().map(|part| self.constraint(part));
         if !need["gvk"].is_null() {
             self.api(&need["gvk"])
         } else if !need["package"].is_null() {
@@ -72,17 +63,12 @@ impl Supply<'_> {
         } else if !need["all"].is_null() {
             parts("all").flatten().next()
         } else if !need["any"].is_null() {
-            parts("any")
-                .collect::<Option<Vec<_>>>()
-                .map(|options| options.join(" or "))
+            parts("any").collect::<Option<Vec<_>>>().map(|options| options.join(" or "))
         } else if !need["not"].is_null() {
             // In OLM any other bundle meets this, so it forbids nothing.
             None
         } else {
-            Some(format!(
-                "the CEL rule {}, which oplift does not evaluate",
-                need["cel"]["rule"]
-            ))
+            Some(format!("the CEL rule {}, which oplift does not evaluate", need["cel"]["rule"]))
         }
     }
 }

@@ -41,21 +41,11 @@ impl Rollout {
             }
             "DaemonSet" => {
                 let wanted = number("desiredNumberScheduled");
-                (
-                    wanted,
-                    number("updatedNumberScheduled"),
-                    number("numberAvailable"),
-                    wanted,
-                )
+                (wanted, number("updatedNumberScheduled"), number("numberAvailable"), wanted)
             }
             _ => {
                 let wanted = object["spec"]["replicas"].as_i64().unwrap_or(1);
-                (
-                    wanted,
-                    number("updatedReplicas"),
-                    number("availableReplicas"),
-                    number("replicas"),
-                )
+                (wanted, number("updatedReplicas"), number("availableReplicas"), number("replicas"))
             }
         };
         // With this strategy nothing replaces old pods, so waiting for that would never end.
@@ -78,10 +68,7 @@ impl Rollout {
         } else {
             (ready < wanted).then(|| format!("{ready} of {wanted} pods are available"))
         };
-        Self {
-            pending,
-            serving: ready > 0,
-        }
+        Self { pending, serving: ready > 0 }
     }
 
     fn once(done: bool, why: impl FnOnce() -> Option<String>) -> Self {
@@ -95,18 +82,14 @@ impl Rollout {
 /// What keeps a pod from running, in Kubernetes' own words.
 pub fn pod_trouble(pod: &Value) -> Option<String> {
     let status = &pod["status"];
-    let containers = items(&status["initContainerStatuses"])
-        .iter()
-        .chain(items(&status["containerStatuses"]));
+    let containers =
+        items(&status["initContainerStatuses"]).iter().chain(items(&status["containerStatuses"]));
     let waiting = containers.map(|container| &container["state"]["waiting"]);
     let unscheduled = items(&status["conditions"])
         .iter()
         .filter(|c| c["type"] == "PodScheduled" && c["status"] == "False");
     let is_trouble = |state: &&Value| {
-        !matches!(
-            text(&state["reason"]),
-            "" | "ContainerCreating" | "PodInitializing"
-        )
+        !matches!(text(&state["reason"]), "" | "ContainerCreating" | "PodInitializing")
     };
     let state = waiting.chain(unscheduled).find(is_trouble)?;
     let trouble = format!(
@@ -151,15 +134,8 @@ mod tests {
     #[test]
     fn only_this_generation_in_full_is_ready() {
         let healthy = "replicas: 1, updatedReplicas: 1, availableReplicas: 1";
-        assert_eq!(
-            deployment(1, &format!("observedGeneration: 2, {healthy}")).pending,
-            None
-        );
-        assert!(
-            deployment(1, &format!("observedGeneration: 1, {healthy}"))
-                .pending
-                .is_some()
-        );
+        assert_eq!(deployment(1, &format!("observedGeneration: 2, {healthy}")).pending, None);
+        assert!(deployment(1, &format!("observedGeneration: 1, {healthy}")).pending.is_some());
         assert!(deployment(0, "observedGeneration: 2").pending.is_some());
     }
 

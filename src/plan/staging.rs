@@ -43,9 +43,8 @@ pub fn webhooks(full: &Object, arming: &Arming<'_>) -> Object {
 
 /// The names of a live configuration's entries that have rules.
 pub fn armed_entries(configuration: &Value) -> impl Iterator<Item = String> {
-    let armed = items(&configuration["webhooks"])
-        .iter()
-        .filter(|entry| !items(&entry["rules"]).is_empty());
+    let armed =
+        items(&configuration["webhooks"]).iter().filter(|entry| !items(&entry["rules"]).is_empty());
     armed.map(|entry| text(&entry["name"]).into())
 }
 

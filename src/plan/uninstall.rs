@@ -68,21 +68,14 @@ pub fn plan(remains: &Remains, policy: UninstallPolicy) -> Removal {
     let doomed_of = |classes: &[Class]| -> Vec<(&ObjectId, &ObjectMeta)> {
         let wanted =
             |id: &ObjectId| classes.contains(&id.class()) && !remains.resources.contains_key(id);
-        doomed
-            .iter()
-            .copied()
-            .filter(|(id, _)| wanted(id))
-            .collect()
+        doomed.iter().copied().filter(|(id, _)| wanted(id)).collect()
     };
 
     if policy == UninstallPolicy::KeepData {
         keep_resources(
             plan,
             remains,
-            &doomed
-                .iter()
-                .filter_map(|(_, live)| live.uid.clone())
-                .collect(),
+            &doomed.iter().filter_map(|(_, live)| live.uid.clone()).collect(),
         );
     } else {
         let operators = descendants(&remains.owned, &remains.resources);
@@ -91,9 +84,7 @@ pub fn plan(remains: &Remains, policy: UninstallPolicy) -> Removal {
             .iter()
             .partition(|(id, _)| remains.owned.contains_key(id) || operators.contains(id));
         if policy == UninstallPolicy::DeleteIfUnused {
-            let present = users
-                .iter()
-                .filter(|(_, live)| live.deletion_timestamp.is_none());
+            let present = users.iter().filter(|(_, live)| live.deletion_timestamp.is_none());
             removal.in_use = present.map(|(id, _)| (*id).clone()).collect();
         }
         // Finalizing a user's resource may need the operator's own, such as its configuration.
@@ -101,16 +92,8 @@ pub fn plan(remains: &Remains, policy: UninstallPolicy) -> Removal {
         delete(plan, &own, Step::AwaitFinalizers);
         plan.findings.extend(lost_volumes(remains));
     }
-    delete(
-        plan,
-        &doomed_of(&[Class::Webhooks, Class::ApiService]),
-        Step::AwaitGone,
-    );
-    delete(
-        plan,
-        &doomed_of(&[Class::Workload, Class::Task]),
-        Step::AwaitGone,
-    );
+    delete(plan, &doomed_of(&[Class::Webhooks, Class::ApiService]), Step::AwaitGone);
+    delete(plan, &doomed_of(&[Class::Workload, Class::Task]), Step::AwaitGone);
     plan.push_for(
         Step::AwaitPodsGone,
         remains
@@ -131,49 +114,34 @@ pub fn plan(remains: &Remains, policy: UninstallPolicy) -> Removal {
     let crds = doomed_of(&[Class::Crd]);
     for live in &crds {
         let crd = remains.crds.iter().find(|crd| crd.name == live.0.name);
-        plan.steps
-            .extend(crd.map(|crd| Step::DeleteCrd(crd.clone(), Doomed::of(*live))));
+        plan.steps.extend(crd.map(|crd| Step::DeleteCrd(crd.clone(), Doomed::of(*live))));
     }
     plan.push_for(Step::AwaitGone, crds.into_iter().map(Doomed::of));
     delete(plan, &doomed_of(&[Class::Other]), Step::AwaitGone);
-    let home = remains
-        .namespace
-        .iter()
-        .map(|name| ObjectId::of(kinds::NAMESPACE, None, name));
-    let made = doomed_of(&[Class::Namespace])
-        .into_iter()
-        .map(|(id, _)| id.clone());
-    plan.steps.extend(
-        home.chain(made)
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .map(Step::DeleteNamespace),
-    );
+    let home = remains.namespace.iter().map(|name| ObjectId::of(kinds::NAMESPACE, None, name));
+    let made = doomed_of(&[Class::Namespace]).into_iter().map(|(id, _)| id.clone());
+    plan.steps
+        .extend(home.chain(made).collect::<BTreeSet<_>>().into_iter().map(Step::DeleteNamespace));
 
-    let mut warn = |id: &ObjectId, message: &str| {
-        plan.findings
-            .push(Finding::new(Severity::Warn, "kept", id, message))
-    };
-    for (id, _) in kept.iter().filter(|(id, _)| id.is(kinds::VOLUME_CLAIM)) {
-        warn(
-            id,
-            "it holds data, so it stays; only the policy DeleteAll deletes it",
-        );
-    }
-    for id in remains
+    plan.findings.extend(left_behind(remains, kept.into_iter().map(|(id, _)| id)));
+    removal
+}
+
+fn left_behind<'a>(remains: &Remains, kept: impl Iterator<Item = &'a ObjectId>) -> Vec<Finding> {
+    let warn = |id: &ObjectId, message: &str| Finding::new(Severity::Warn, "kept", id, message);
+    let claims = kept.filter(|id| id.is(kinds::VOLUME_CLAIM));
+    let disowned = remains
         .disowned
         .iter()
-        .filter(|id| !matches!(id.class(), Class::Webhooks | Class::Namespace))
-    {
-        warn(id, "it no longer has oplift's labels, so it stays");
-    }
-    for name in runtime_crds(remains) {
-        warn(
-            &ObjectId::of(kinds::CRD, None, name),
-            "it is in one of the operator's groups but not in its bundle, so it stays",
-        );
-    }
-    removal
+        .filter(|id| !matches!(id.class(), Class::Webhooks | Class::Namespace));
+    let made_at_run_time = runtime_crds(remains).map(|name| ObjectId::of(kinds::CRD, None, name));
+    claims
+        .map(|id| warn(id, "it holds data, so it stays; only the policy DeleteAll deletes it"))
+        .chain(disowned.map(|id| warn(id, "it no longer has oplift's labels, so it stays")))
+        .chain(made_at_run_time.map(|id| {
+            warn(&id, "it is in one of the operator's groups but not in its bundle, so it stays")
+        }))
+        .collect()
 }
 
 /// Explains that these resources keep the policy DeleteIfUnused waiting.
@@ -187,10 +155,7 @@ pub fn in_use(subscription: &str, resources: &[ObjectId]) -> Option<Explanation>
 }
 
 fn delete(plan: &mut Plan, objects: &[(&ObjectId, &ObjectMeta)], wait: fn(Vec<Doomed>) -> Step) {
-    let untouched = objects
-        .iter()
-        .copied()
-        .filter(|(_, live)| live.deletion_timestamp.is_none());
+    let untouched = objects.iter().copied().filter(|(_, live)| live.deletion_timestamp.is_none());
     plan.push_for(Step::Delete, untouched.map(Doomed::of));
     plan.push_for(wait, objects.iter().copied().map(Doomed::of));
 }
@@ -198,35 +163,24 @@ fn delete(plan: &mut Plan, objects: &[(&ObjectId, &ObjectMeta)], wait: fn(Vec<Do
 /// Kept resources must not follow a deleted owner, nor need a deleted webhook.
 fn keep_resources(plan: &mut Plan, remains: &Remains, doomed_uids: &BTreeSet<String>) {
     for (id, live) in remains.resources.iter().chain(&remains.storage) {
-        let owners: BTreeSet<String> = owner_uids(live)
-            .filter(|uid| doomed_uids.contains(*uid))
-            .cloned()
-            .collect();
+        let owners: BTreeSet<String> =
+            owner_uids(live).filter(|uid| doomed_uids.contains(*uid)).cloned().collect();
         if !owners.is_empty() {
-            plan.steps.push(Step::Disown {
-                object: id.clone(),
-                owners,
-            });
+            plan.steps.push(Step::Disown { object: id.clone(), owners });
         }
     }
     let converting = remains.crds.iter().filter(|crd| crd.converts_by_webhook);
-    plan.steps
-        .extend(converting.cloned().map(Step::EndConversion));
+    plan.steps.extend(converting.cloned().map(Step::EndConversion));
 }
 
 fn owner_uids(live: &ObjectMeta) -> impl Iterator<Item = &String> {
-    live.owner_references
-        .iter()
-        .flatten()
-        .map(|owner| &owner.uid)
+    live.owner_references.iter().flatten().map(|owner| &owner.uid)
 }
 
 /// The candidates that the roots own, at any remove. A CRD or a namespace says nothing about who
 /// made what it owns.
 fn descendants<'a>(roots: &Live, candidates: &'a Live) -> BTreeSet<&'a ObjectId> {
-    let roots = roots
-        .iter()
-        .filter(|(id, _)| !matches!(id.class(), Class::Crd | Class::Namespace));
+    let roots = roots.iter().filter(|(id, _)| !matches!(id.class(), Class::Crd | Class::Namespace));
     let mut generation: BTreeSet<&String> =
         roots.filter_map(|(_, live)| live.uid.as_ref()).collect();
     let mut found = BTreeSet::new();
@@ -254,24 +208,13 @@ fn crd_group(name: &str) -> &str {
 }
 
 fn crd_groups(inventory: &BTreeSet<ObjectId>) -> BTreeSet<&str> {
-    inventory
-        .iter()
-        .filter(|id| id.class() == Class::Crd)
-        .map(|id| crd_group(&id.name))
-        .collect()
+    inventory.iter().filter(|id| id.class() == Class::Crd).map(|id| crd_group(&id.name)).collect()
 }
 
 fn runtime_crds(remains: &Remains) -> impl Iterator<Item = &String> {
     let groups = crd_groups(&remains.inventory);
-    let is_listed = |name: &str| {
-        remains
-            .inventory
-            .contains(&ObjectId::of(kinds::CRD, None, name))
-    };
-    remains
-        .all_crds
-        .iter()
-        .filter(move |name| groups.contains(crd_group(name)) && !is_listed(name))
+    let is_listed = |name: &str| remains.inventory.contains(&ObjectId::of(kinds::CRD, None, name));
+    remains.all_crds.iter().filter(move |name| groups.contains(crd_group(name)) && !is_listed(name))
 }
 
 impl Footprint {

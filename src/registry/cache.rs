@@ -47,9 +47,7 @@ impl Cache {
     }
 
     pub(super) fn read(&self, digest: &Digest) -> Option<Vec<u8>> {
-        fs::read(self.blob_path(digest))
-            .ok()
-            .filter(|bytes| Digest::of(bytes) == *digest)
+        fs::read(self.blob_path(digest)).ok().filter(|bytes| Digest::of(bytes) == *digest)
     }
 
     pub(super) fn write(&self, bytes: &[u8]) -> Result<(), files::Error> {
@@ -59,10 +57,7 @@ impl Cache {
     pub(super) fn draft(&self) -> Result<Draft, files::Error> {
         let directory = self.root.join("blobs");
         let file = fs::create_dir_all(&directory).and_then(|()| NamedTempFile::new_in(&directory));
-        Ok(Draft {
-            file: file.map_err(failed_to("write in", &directory))?,
-            hasher: Sha256::new(),
-        })
+        Ok(Draft { file: file.map_err(failed_to("write in", &directory))?, hasher: Sha256::new() })
     }
 
     /// Makes a draft an entry, and opens it from the start.
@@ -91,9 +86,7 @@ impl Cache {
 impl Draft {
     pub fn append(&mut self, bytes: &[u8]) -> Result<(), files::Error> {
         self.hasher.update(bytes);
-        self.file
-            .write_all(bytes)
-            .map_err(failed_to("write", self.file.path()))
+        self.file.write_all(bytes).map_err(failed_to("write", self.file.path()))
     }
 
     pub fn digest(&self) -> Digest {
@@ -108,8 +101,7 @@ impl Draft {
 }
 
 fn rewound(file: io::Result<File>, path: &Path) -> Result<File, files::Error> {
-    file.and_then(|mut file| file.rewind().map(|()| file))
-        .map_err(failed_to("write", path))
+    file.and_then(|mut file| file.rewind().map(|()| file)).map_err(failed_to("write", path))
 }
 
 #[cfg(test)]
@@ -127,12 +119,7 @@ mod tests {
         assert_eq!(cache.read_record("index").unwrap(), b"record");
 
         for path in [cache.blob_path(&digest), cache.record_path("index")] {
-            File::options()
-                .append(true)
-                .open(path)
-                .unwrap()
-                .write_all(b"!")
-                .unwrap();
+            File::options().append(true).open(path).unwrap().write_all(b"!").unwrap();
         }
         assert!(cache.open(&digest).is_none() && cache.read(&digest).is_none());
         assert!(cache.read_record("index").is_none());

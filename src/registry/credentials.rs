@@ -71,10 +71,7 @@ impl Credentials {
             login: Some(login),
             tried: format!("with the login from {source}"),
         };
-        let none = |why: String| Lookup {
-            login: None,
-            tried: format!("without a login ({why})"),
-        };
+        let none = |why: String| Lookup { login: None, tried: format!("without a login ({why})") };
         match self {
             Self::Anonymous => Ok(none("the Catalog has no spec.pullSecretRef".into())),
             Self::Secret { name, config } => Ok(match config.stored(reference) {
@@ -110,50 +107,31 @@ impl DockerConfig {
         let repository = format!("{}/", reference.repository());
         let covering = self.auths.iter().filter_map(|(key, entry)| {
             let scope = scope_of(key);
-            repository
-                .starts_with(&format!("{scope}/"))
-                .then_some((scope.len(), entry.login()?))
+            repository.starts_with(&format!("{scope}/")).then_some((scope.len(), entry.login()?))
         });
-        covering
-            .max_by_key(|(length, _)| *length)
-            .map(|(_, login)| login)
+        covering.max_by_key(|(length, _)| *length).map(|(_, login)| login)
     }
 
     fn helper(&self, registry: &str) -> Option<&str> {
-        let named = self
-            .cred_helpers
-            .iter()
-            .find(|(key, _)| scope_of(key) == registry);
-        Some(
-            named
-                .map_or(&self.creds_store, |(_, helper)| helper)
-                .as_str(),
-        )
-        .filter(|name| !name.is_empty())
+        let named = self.cred_helpers.iter().find(|(key, _)| scope_of(key) == registry);
+        Some(named.map_or(&self.creds_store, |(_, helper)| helper).as_str())
+            .filter(|name| !name.is_empty())
     }
 }
 
 impl Entry {
     fn login(&self) -> Option<Login> {
-        let decoded = BASE64_STANDARD_NO_PAD
-            .decode(self.auth.trim().trim_end_matches('='))
-            .ok();
-        let decoded = decoded
-            .and_then(|bytes| String::from_utf8(bytes).ok())
-            .unwrap_or_default();
-        match decoded
-            .split_once(':')
-            .unwrap_or((&self.username, &self.password))
-        {
+        let decoded = BASE64_STANDARD_NO_PAD.decode(self.auth.trim().trim_end_matches('=')).ok();
+        let decoded = decoded.and_then(|bytes| String::from_utf8(bytes).ok()).unwrap_or_default();
+        match decoded.split_once(':').unwrap_or((&self.username, &self.password)) {
             _ if !self.identitytoken.is_empty() => {
                 Some(Login::IdentityToken(self.identitytoken.clone()))
             }
             (_, "") => None,
             ("<token>", token) => Some(Login::IdentityToken(token.into())),
-            (username, password) => Some(Login::Password {
-                username: username.into(),
-                password: password.into(),
-            }),
+            (username, password) => {
+                Some(Login::Password { username: username.into(), password: password.into() })
+            }
         }
     }
 }
@@ -171,11 +149,7 @@ fn scope_of(key: &str) -> &str {
 }
 
 fn user_files() -> Vec<PathBuf> {
-    let variable = |name| {
-        env::var_os(name)
-            .filter(|value| !value.is_empty())
-            .map(PathBuf::from)
-    };
+    let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let docker = variable("DOCKER_CONFIG").or_else(|| Some(env::home_dir()?.join(".docker")));
     let files = [
         variable("REGISTRY_AUTH_FILE"),
@@ -201,22 +175,13 @@ fn from_user_file(path: &Path, reference: &Reference) -> Result<Option<(Login, S
             return Ok(Some((login, source)));
         }
     }
-    Ok(config
-        .stored(reference)
-        .map(|login| (login, file.to_string())))
+    Ok(config.stored(reference).map(|login| (login, file.to_string())))
 }
 
 fn ask_helper(helper: &str, registry: &str) -> Result<Option<Login>, String> {
-    let server = if registry == "docker.io" {
-        "https://index.docker.io/v1/"
-    } else {
-        registry
-    };
+    let server = if registry == "docker.io" { "https://index.docker.io/v1/" } else { registry };
     let mut command = Command::new(format!("docker-credential-{helper}"));
-    command
-        .arg("get")
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped());
+    command.arg("get").stdin(Stdio::piped()).stdout(Stdio::piped());
     let output = command.spawn().and_then(|mut child| {
         if let Some(mut input) = child.stdin.take() {
             // A helper with one fixed login may exit without reading.

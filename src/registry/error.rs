@@ -9,11 +9,7 @@ pub enum Error {
     Setup(String),
 
     #[error("cannot reach the registry for {subject}: {cause}; {hint}")]
-    Unreachable {
-        subject: String,
-        cause: String,
-        hint: &'static str,
-    },
+    Unreachable { subject: String, cause: String, hint: &'static str },
 
     #[error(
         "the registry denied access to {subject}, {tried}; check the name, and the login's rights"
@@ -32,21 +28,12 @@ pub enum Error {
     #[error(
         "{subject} is corrupt: content that should have the digest {expected} has {actual}; push it again"
     )]
-    Corrupt {
-        subject: String,
-        expected: Digest,
-        actual: Digest,
-    },
+    Corrupt { subject: String, expected: Digest, actual: Digest },
 
     #[error(
         "{subject} is truncated: {digest} ended after {received} of {expected} bytes; push it again if this lasts"
     )]
-    Truncated {
-        subject: String,
-        digest: Digest,
-        received: u64,
-        expected: u64,
-    },
+    Truncated { subject: String, digest: Digest, received: u64, expected: u64 },
 
     #[error("{subject} is over the limit of {limit}")]
     TooLarge { subject: String, limit: String },
@@ -55,10 +42,7 @@ pub enum Error {
     Unusable { subject: String, cause: String },
 
     #[error("a layer of {subject} is not usable: {cause}")]
-    Layer {
-        subject: String,
-        cause: layers::Error,
-    },
+    Layer { subject: String, cause: layers::Error },
 
     #[error("the cache failed: {0}; choose another with --cache-dir")]
     Cache(#[from] files::Error),
@@ -83,9 +67,6 @@ impl Error {
     }
 
     pub(super) fn unusable(reference: &Reference, cause: impl std::fmt::Display) -> Self {
-        Self::Unusable {
-            subject: reference.to_string(),
-            cause: cause.to_string(),
-        }
+        Self::Unusable { subject: reference.to_string(), cause: cause.to_string() }
     }
 }

@@ -40,24 +40,15 @@ pub fn unpack(
     let root = normalized(root)?;
     let prefix = if root.is_empty() { root } else { root + "/" };
     let is_content = |path: &str| {
-        let top = path
-            .strip_prefix(&prefix)
-            .and_then(|rest| rest.split('/').next());
-        top.is_some_and(&wanted)
+        let top = path.strip_prefix(&prefix).and_then(|rest| rest.split('/').next());
+        top.is_some_and(|top| !top.is_empty() && wanted(top))
     };
-    let mut tree = Tree {
-        files: Files::new(),
-        limit,
-        entries: 0,
-        bytes: 0,
-    };
+    let mut tree = Tree { files: Files::new(), limit, entries: 0, bytes: 0 };
     for layer in layers {
         tree.apply(layer, &is_content)?;
     }
     let files = tree.files.into_iter();
-    Ok(files
-        .map(|(path, content)| (path[prefix.len()..].to_owned(), content))
-        .collect())
+    Ok(files.map(|(path, content)| (path[prefix.len()..].to_owned(), content)).collect())
 }
 
 struct Tree {
@@ -118,9 +109,7 @@ impl Tree {
                         &entry.link_name_bytes().unwrap_or_default(),
                     ))?;
                     let content = added.get(&target).or(self.files.get(&target));
-                    let content = content
-                        .ok_or_else(|| Error::NotRegular(path.clone()))?
-                        .clone();
+                    let content = content.ok_or_else(|| Error::NotRegular(path.clone()))?.clone();
                     self.count(0, content.len() as u64)?;
                     content
                 }
@@ -141,14 +130,9 @@ impl Tree {
     }
 
     fn remove_below(&mut self, directory: &str) {
-        let from = self
-            .files
-            .range(directory.to_owned()..)
-            .map(|(path, _)| path);
-        let below: Vec<String> = from
-            .take_while(|path| path.starts_with(directory))
-            .cloned()
-            .collect();
+        let from = self.files.range(directory.to_owned()..).map(|(path, _)| path);
+        let below: Vec<String> =
+            from.take_while(|path| path.starts_with(directory)).cloned().collect();
         for path in below {
             self.files.remove(&path);
         }
@@ -166,20 +150,14 @@ impl Tree {
     }
 
     fn too_many_bytes(&self) -> Error {
-        Error::TooLarge(format!(
-            "{} unpacked",
-            limits::in_mib(self.limit.unpacked_bytes)
-        ))
+        Error::TooLarge(format!("{} unpacked", limits::in_mib(self.limit.unpacked_bytes)))
     }
 }
 
 /// A path from the image's root, with no empty or `.` parts.
 fn normalized(path: &str) -> Result<String, Error> {
     const LONGEST_PATH: usize = 4096;
-    let parts: Vec<&str> = path
-        .split('/')
-        .filter(|part| !matches!(*part, "" | "."))
-        .collect();
+    let parts: Vec<&str> = path.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
     if path.len() > LONGEST_PATH {
         Err(Error::TooLarge(format!("{LONGEST_PATH} bytes in a path")))
     } else if parts.contains(&"..") || (cfg!(windows) && path.contains(['\\', ':'])) {
@@ -195,10 +173,7 @@ fn decompressed<'a>(layer: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
     Ok(match source.fill_buf()? {
         [0x1F, 0x8B, ..] => Box::new(MultiGzDecoder::new(source)),
         [0x28, 0xB5, 0x2F, 0xFD, ..] | [0x50..=0x5F, 0x2A, 0x4D, 0x18, ..] => {
-            Box::new(ZstdFrames {
-                source,
-                frame: FrameDecoder::new(),
-            })
+            Box::new(ZstdFrames { source, frame: FrameDecoder::new() })
         }
         _ => Box::new(source),
     })
@@ -227,10 +202,7 @@ impl<R: BufRead> Read for ZstdFrames<R> {
                     length,
                     ..
                 })) => {
-                    io::copy(
-                        &mut self.source.by_ref().take(length.into()),
-                        &mut io::sink(),
-                    )?;
+                    io::copy(&mut self.source.by_ref().take(length.into()), &mut io::sink())?;
                 }
                 other => other.map_err(io::Error::other)?,
             }

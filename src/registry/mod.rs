@@ -50,21 +50,14 @@ impl Client {
 
     /// A client that has only the cache.
     pub fn offline(cache: Cache) -> Self {
-        Self {
-            transport: None,
-            cache,
-        }
+        Self { transport: None, cache }
     }
 
     pub fn has(&self, access: &Access) -> bool {
-        self.transport
-            .as_ref()
-            .is_some_and(|transport| transport.access == *access)
+        self.transport.as_ref().is_some_and(|transport| transport.access == *access)
     }
 
     fn transport(&self) -> Result<&Transport, Error> {
-        self.transport
-            .as_deref()
-            .ok_or_else(|| Error::Setup("it is offline".into()))
+        self.transport.as_deref().ok_or_else(|| Error::Setup("it is offline".into()))
     }
 }

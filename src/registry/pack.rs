@@ -32,11 +32,7 @@ impl Packed {
     }
 
     pub fn catalog(files: &Files) -> io::Result<Self> {
-        Self::new(
-            files,
-            "configs/",
-            &[(CATALOG_ROOT_LABEL.into(), "/configs".into())].into(),
-        )
+        Self::new(files, "configs/", &[(CATALOG_ROOT_LABEL.into(), "/configs".into())].into())
     }
 
     fn new(files: &Files, prefix: &str, labels: &BTreeMap<String, String>) -> io::Result<Self> {
@@ -57,11 +53,7 @@ impl Packed {
             "config": descriptor(IMAGE_CONFIG_MEDIA_TYPE, &config),
             "layers": [descriptor(IMAGE_LAYER_GZIP_MEDIA_TYPE, &layer)],
         }))?;
-        Ok(Self {
-            manifest,
-            config,
-            layer,
-        })
+        Ok(Self { manifest, config, layer })
     }
 }
 

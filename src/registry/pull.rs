@@ -40,11 +40,7 @@ pub enum Content {
 
 impl Image {
     pub fn content(&self) -> Content {
-        if self.labels[CATALOG_ROOT_LABEL].is_string() {
-            Content::Catalog
-        } else {
-            Content::Bundle
-        }
+        if self.labels[CATALOG_ROOT_LABEL].is_string() { Content::Catalog } else { Content::Bundle }
     }
 }
 
@@ -75,13 +71,8 @@ impl Client {
         let mut tags = BTreeSet::new();
         let mut next = Some(self.transport()?.url(repository, "tags/list")?);
         while let Some(url) = next {
-            let response = self
-                .transport()?
-                .send(errand, &url, reqwest::Client::get)
-                .await?;
-            next = header(&response, LINK)
-                .and_then(next_link)
-                .and_then(|link| url.join(link).ok());
+            let response = self.transport()?.send(errand, &url, reqwest::Client::get).await?;
+            next = header(&response, LINK).and_then(next_link).and_then(|link| url.join(link).ok());
             let page: Page = serde_json::from_slice(
                 &self.transport()?.read(errand, response).await?,
             )
@@ -119,15 +110,11 @@ impl Client {
                 }
             }
         }
-        Err(Error::unusable(
-            reference,
-            "its indexes are nested too deeply",
-        ))
+        Err(Error::unusable(reference, "its indexes are nested too deeply"))
     }
 
     pub async fn bundle(&self, reference: &Reference) -> Result<Files, Error> {
-        self.files(&self.image(reference).await?, Content::Bundle)
-            .await
+        self.files(&self.image(reference).await?, Content::Bundle).await
     }
 
     /// The files of a bundle or a catalog, with paths from its root.
@@ -146,34 +133,22 @@ impl Client {
                 return Err(Error::unusable(reference, cause));
             }
         };
-        let too_large = |limit| Error::TooLarge {
-            subject: reference.to_string(),
-            limit,
-        };
+        let too_large = |limit| Error::TooLarge { subject: reference.to_string(), limit };
         if image.layers.len() > limits::LAYERS {
             return Err(too_large(format!("{} layers", limits::LAYERS)));
         }
         if image.layers.iter().map(size).fold(0, u64::saturating_add) > limit.download_bytes {
-            return Err(too_large(format!(
-                "{} to download",
-                limits::in_mib(limit.download_bytes)
-            )));
+            return Err(too_large(format!("{} to download", limits::in_mib(limit.download_bytes))));
         }
         let mut downloads = Vec::new();
         for layer in &image.layers {
             // Catalogs are large and change often; their index is cached instead.
-            downloads.push(
-                self.blob(reference, layer, content == Content::Bundle)
-                    .await?,
-            );
+            downloads.push(self.blob(reference, layer, content == Content::Bundle).await?);
         }
         let root = root.to_owned();
         let wanted = move |top: &str| content == Content::Catalog || bundle::is_content(top);
         let unpacked = blocking(move || layers::unpack(downloads, &root, wanted, limit)).await;
-        unpacked.map_err(|cause| Error::Layer {
-            subject: reference.to_string(),
-            cause,
-        })
+        unpacked.map_err(|cause| Error::Layer { subject: reference.to_string(), cause })
     }
 
     async fn configured(
@@ -190,8 +165,7 @@ impl Client {
         }
         let mut bytes = Vec::new();
         let mut file = self.blob(reference, &manifest.config, true).await?;
-        file.read_to_end(&mut bytes)
-            .map_err(|error| Error::unusable(reference, error))?;
+        file.read_to_end(&mut bytes).map_err(|error| Error::unusable(reference, error))?;
         let config: Value = serde_json::from_slice(&bytes).unwrap_or_default();
         Ok(Image {
             reference: reference.clone(),
@@ -202,26 +176,16 @@ impl Client {
     }
 
     async fn manifest(&self, reference: &Reference) -> Result<Vec<u8>, Error> {
-        if let Some(cached) = reference
-            .digest()
-            .and_then(|digest| self.cache.read(&digest))
-        {
+        if let Some(cached) = reference.digest().and_then(|digest| self.cache.read(&digest)) {
             return Ok(cached);
         }
         let subject = reference.to_string();
         let response = self.request_manifest(Method::GET, reference).await?;
         let expected = reference.digest().or_else(|| declared_digest(&response));
-        let bytes = self
-            .transport()?
-            .read(pulling(reference, &subject), response)
-            .await?;
+        let bytes = self.transport()?.read(pulling(reference, &subject), response).await?;
         let actual = Digest::of(&bytes);
         if let Some(expected) = expected.filter(|expected| *expected != actual) {
-            return Err(Error::Corrupt {
-                subject,
-                expected,
-                actual,
-            });
+            return Err(Error::Corrupt { subject, expected, actual });
         }
         self.cache.write(&bytes)?;
         Ok(bytes)
@@ -239,16 +203,12 @@ impl Client {
             IMAGE_MANIFEST_LIST_MEDIA_TYPE,
         ];
         let subject = format!("image {reference}");
-        let url = self
-            .transport()?
-            .url(reference, &format!("manifests/{}", reference.selector()))?;
+        let url =
+            self.transport()?.url(reference, &format!("manifests/{}", reference.selector()))?;
         let request = |http: &reqwest::Client, url| {
-            http.request(method.clone(), url)
-                .header(ACCEPT, accepted.join(", "))
+            http.request(method.clone(), url).header(ACCEPT, accepted.join(", "))
         };
-        self.transport()?
-            .send(pulling(reference, &subject), &url, request)
-            .await
+        self.transport()?.send(pulling(reference, &subject), &url, request).await
     }
 
     /// A verified blob. A descriptor's `urls` are never followed.
@@ -258,22 +218,15 @@ impl Client {
         descriptor: &OciDescriptor,
         keep: bool,
     ) -> Result<File, Error> {
-        let digest: Digest = descriptor
-            .digest
-            .parse()
-            .map_err(|error| Error::unusable(reference, error))?;
+        let digest: Digest =
+            descriptor.digest.parse().map_err(|error| Error::unusable(reference, error))?;
         if let Some(cached) = self.cache.open(&digest) {
             return Ok(cached);
         }
         let subject = format!("layer {digest} of {reference}");
         let errand = pulling(reference, &subject);
-        let url = self
-            .transport()?
-            .url(reference, &format!("blobs/{digest}"))?;
-        let mut response = self
-            .transport()?
-            .send(errand, &url, reqwest::Client::get)
-            .await?;
+        let url = self.transport()?.url(reference, &format!("blobs/{digest}"))?;
+        let mut response = self.transport()?.send(errand, &url, reqwest::Client::get).await?;
         let mut draft = self.cache.draft()?;
         let (expected, mut received) = (size(descriptor), 0);
         while received <= expected
@@ -284,34 +237,17 @@ impl Client {
         }
         let (subject, actual) = (reference.to_string(), draft.digest());
         if actual == digest {
-            Ok(if keep {
-                self.cache.keep(draft)?
-            } else {
-                draft.into_temporary()?
-            })
+            Ok(if keep { self.cache.keep(draft)? } else { draft.into_temporary()? })
         } else if received < expected {
-            Err(Error::Truncated {
-                subject,
-                digest,
-                received,
-                expected,
-            })
+            Err(Error::Truncated { subject, digest, received, expected })
         } else {
-            Err(Error::Corrupt {
-                subject,
-                expected: digest,
-                actual,
-            })
+            Err(Error::Corrupt { subject, expected: digest, actual })
         }
     }
 }
 
 fn pulling<'a>(reference: &'a Reference, subject: &'a str) -> Errand<'a> {
-    Errand {
-        reference,
-        intent: Intent::Pull,
-        subject,
-    }
+    Errand { reference, intent: Intent::Pull, subject }
 }
 
 fn size(descriptor: &OciDescriptor) -> u64 {
@@ -334,10 +270,7 @@ fn next_link(header: &str) -> Option<&str> {
 /// and avoid attestations, whose platform is `unknown`.
 fn any_platform(index: &OciImageIndex) -> Option<Digest> {
     let best = index.manifests.iter().min_by_key(|entry| {
-        let platform = entry
-            .platform
-            .as_ref()
-            .map(|p| format!("{}/{}", p.os, p.architecture));
+        let platform = entry.platform.as_ref().map(|p| format!("{}/{}", p.os, p.architecture));
         match platform.as_deref() {
             Some("linux/amd64") => 0,
             Some(other) if other.starts_with("linux/") => 1,

@@ -57,16 +57,12 @@ impl Transport {
         if let Some(pem) = &access.ca_bundle {
             let roots = reqwest::Certificate::from_pem_bundle(pem.as_bytes()).unwrap_or_default();
             if roots.is_empty() {
-                return Err(Error::Setup(
-                    "the CA bundle holds no PEM certificate".into(),
-                ));
+                return Err(Error::Setup("the CA bundle holds no PEM certificate".into()));
             }
             builder = builder.tls_certs_merge(roots);
         }
         Ok(Self {
-            http: builder
-                .build()
-                .map_err(|error| Error::Setup(text::root_cause(&error)))?,
+            http: builder.build().map_err(|error| Error::Setup(text::root_cause(&error)))?,
             passes: Mutex::default(),
             access,
         })
@@ -74,15 +70,10 @@ impl Transport {
 
     /// The URL of `path` below a repository.
     pub fn url(&self, reference: &Reference, path: &str) -> Result<Url, Error> {
-        let scheme = if self.access.plain_http {
-            "http"
-        } else {
-            "https"
-        };
+        let scheme = if self.access.plain_http { "http" } else { "https" };
         let (host, repository) = (reference.0.resolve_registry(), reference.0.repository());
         let url = format!("{scheme}://{host}/v2/{repository}/{path}");
-        url.parse()
-            .map_err(|error| Error::unusable(reference, error))
+        url.parse().map_err(|error| Error::unusable(reference, error))
     }
 
     /// Sends a request and returns a successful response. A refusal leads to one fresh login:
@@ -122,9 +113,7 @@ impl Transport {
             status => {
                 let body = self.read(errand, response).await.unwrap_or_default();
                 let body: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
-                let detail = body["errors"][0]["message"]
-                    .as_str()
-                    .unwrap_or("no reason given");
+                let detail = body["errors"][0]["message"].as_str().unwrap_or("no reason given");
                 Err(Error::Refused {
                     subject: errand.subject.into(),
                     cause: format!("{status}: {}", text::clip(detail, 200)),
@@ -151,11 +140,7 @@ impl Transport {
             let pause = header(&response, RETRY_AFTER).and_then(pause_until);
             let pause = pause.unwrap_or(FIRST_PAUSE * (1 << retries));
             if retries == RETRIES || pause > LONGEST_PAUSE {
-                return Err(unreachable(
-                    errand,
-                    format!("it answers {status}"),
-                    "try again later",
-                ));
+                return Err(unreachable(errand, format!("it answers {status}"), "try again later"));
             }
             retries += 1;
             tokio::time::sleep(pause).await;
@@ -176,19 +161,12 @@ impl Transport {
         }
         let (credentials, reference) = (self.access.credentials.clone(), errand.reference.clone());
         let lookup = crate::sync::blocking(move || credentials.lookup(&reference)).await;
-        let lookup = lookup.map_err(|cause| Error::Credentials {
-            subject: errand.subject.into(),
-            cause,
-        })?;
-        let pass = match (
-            challenge.as_deref().and_then(bearer_challenge),
-            lookup.login,
-        ) {
+        let lookup =
+            lookup.map_err(|cause| Error::Credentials { subject: errand.subject.into(), cause })?;
+        let pass = match (challenge.as_deref().and_then(bearer_challenge), lookup.login) {
             (Some(challenge), login) => {
                 let token = self.token(errand, challenge, login).await?;
-                Some(Pass::Bearer(
-                    token.ok_or_else(|| denied(errand, lookup.tried.clone()))?,
-                ))
+                Some(Pass::Bearer(token.ok_or_else(|| denied(errand, lookup.tried.clone()))?))
             }
             (None, Some(Login::Password { username, password })) => {
                 Some(Pass::Basic { username, password })
@@ -215,11 +193,7 @@ impl Transport {
                 "its registry asks for a login over plain HTTP",
             ));
         }
-        let actions = if errand.intent == Intent::Push {
-            "pull,push"
-        } else {
-            "pull"
-        };
+        let actions = if errand.intent == Intent::Push { "pull,push" } else { "pull" };
         let scope = format!("repository:{}:{actions}", errand.reference.0.repository());
         let asked = [("service", service.as_str()), ("scope", &scope)];
         let get = || self.http.get(realm.clone()).query(&asked);
@@ -234,9 +208,7 @@ impl Transport {
                     ("refresh_token", token),
                     ("client_id", "oplift"),
                 ];
-                self.http
-                    .post(realm.clone())
-                    .form(&[&asked[..], &grant].concat())
+                self.http.post(realm.clone()).form(&[&asked[..], &grant].concat())
             }
         });
         let grant =
@@ -293,44 +265,26 @@ pub fn header(response: &Response, name: HeaderName) -> Option<&str> {
 }
 
 fn is_refusal(response: &Response) -> bool {
-    matches!(
-        response.status(),
-        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN
-    )
+    matches!(response.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
 }
 
 /// `Retry-After` is a number of seconds or a date.
 fn pause_until(retry_after: &str) -> Option<Duration> {
-    retry_after
-        .parse()
-        .map(Duration::from_secs)
-        .ok()
-        .or_else(|| {
-            let date = jiff::fmt::rfc2822::parse(retry_after).ok()?;
-            date.timestamp()
-                .duration_since(jiff::Timestamp::now())
-                .try_into()
-                .ok()
-        })
+    retry_after.parse().map(Duration::from_secs).ok().or_else(|| {
+        let date = jiff::fmt::rfc2822::parse(retry_after).ok()?;
+        date.timestamp().duration_since(jiff::Timestamp::now()).try_into().ok()
+    })
 }
 
 /// The token service's URL, and the name that the registry has there.
 fn bearer_challenge(header: &str) -> Option<(Url, String)> {
     let challenges = http_auth::parse_challenges(header).ok()?;
-    let bearer = challenges
-        .iter()
-        .find(|c| c.scheme.eq_ignore_ascii_case("bearer"))?;
+    let bearer = challenges.iter().find(|c| c.scheme.eq_ignore_ascii_case("bearer"))?;
     let parameter = |name: &str| {
-        let found = bearer
-            .params
-            .iter()
-            .find(|(key, _)| key.eq_ignore_ascii_case(name));
+        let found = bearer.params.iter().find(|(key, _)| key.eq_ignore_ascii_case(name));
         found.map(|(_, value)| value.to_unescaped())
     };
-    Some((
-        parameter("realm")?.parse().ok()?,
-        parameter("service").unwrap_or_default(),
-    ))
+    Some((parameter("realm")?.parse().ok()?, parameter("service").unwrap_or_default()))
 }
 
 fn denied(errand: Errand<'_>, tried: String) -> Error {
@@ -340,9 +294,5 @@ fn denied(errand: Errand<'_>, tried: String) -> Error {
 
 fn unreachable(errand: Errand<'_>, cause: String, hint: &'static str) -> Error {
     let subject = errand.subject.into();
-    Error::Unreachable {
-        subject,
-        cause,
-        hint,
-    }
+    Error::Unreachable { subject, cause, hint }
 }

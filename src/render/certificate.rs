@@ -63,9 +63,7 @@ pub fn current(
     now: Timestamp,
 ) -> Result<Certificate, Error> {
     let field = |key: &str| {
-        let bytes = BASE64_STANDARD
-            .decode(text(&live_secret["data"][key]))
-            .unwrap_or_default();
+        let bytes = BASE64_STANDARD.decode(text(&live_secret["data"][key])).unwrap_or_default();
         String::from_utf8(bytes).unwrap_or_default()
     };
     let outlasts = |pem: &str, span: Duration| {
@@ -73,14 +71,10 @@ pub fn current(
         inspect(pem, |x509| x509.validity().not_after.timestamp() > needed)
     };
     let (mut leaf, mut key, stored) = (field("tls.crt"), field("tls.key"), field(AUTHORITIES_KEY));
-    let unexpired = stored
-        .split_inclusive(PEM_END)
-        .filter(|pem| outlasts(pem, Duration::ZERO));
+    let unexpired = stored.split_inclusive(PEM_END).filter(|pem| outlasts(pem, Duration::ZERO));
     let mut authorities: Vec<String> = unexpired.map(Into::into).collect();
 
-    let is_trusted = authorities
-        .iter()
-        .any(|authority| is_issued_by(&leaf, authority));
+    let is_trusted = authorities.iter().any(|authority| is_issued_by(&leaf, authority));
     let is_sound = is_trusted && outlasts(&leaf, Duration::ZERO) && serves(&leaf, &key, names);
     if !is_sound {
         // What pods serve is then unknown, so there is nothing to overlap with.
@@ -93,9 +87,7 @@ pub fn current(
     }
     let oldest_tolerable = authorities.iter().rfind(|pem| outlasts(pem, lifetime / 4));
     Ok(Certificate {
-        restart_mark: oldest_tolerable
-            .map(|pem| Digest::of(pem).short())
-            .unwrap_or_default(),
+        restart_mark: oldest_tolerable.map(|pem| Digest::of(pem).short()).unwrap_or_default(),
         authorities: authorities.concat(),
         leaf,
         key,
@@ -104,17 +96,13 @@ pub fn current(
 
 /// False for anything that does not parse.
 fn inspect(pem: &str, test: impl FnOnce(&X509Certificate<'_>) -> bool) -> bool {
-    let block = Pem::iter_from_buffer(pem.as_bytes())
-        .next()
-        .and_then(Result::ok);
+    let block = Pem::iter_from_buffer(pem.as_bytes()).next().and_then(Result::ok);
     block.is_some_and(|block| block.parse_x509().is_ok_and(|x509| test(&x509)))
 }
 
 fn is_issued_by(leaf: &str, authority: &str) -> bool {
     inspect(authority, |authority| {
-        inspect(leaf, |leaf| {
-            leaf.verify_signature(Some(authority.public_key())).is_ok()
-        })
+        inspect(leaf, |leaf| leaf.verify_signature(Some(authority.public_key())).is_ok())
     })
 }
 
@@ -141,18 +129,14 @@ fn issue(
     let now = rcgen::date_time_ymd(1970, 1, 1) + now.as_duration().unsigned_abs();
     let parameters = |names: &[String], common_name: &str| {
         let mut parameters = CertificateParams::new(names)?;
-        parameters
-            .distinguished_name
-            .push(DnType::CommonName, common_name);
+        parameters.distinguished_name.push(DnType::CommonName, common_name);
         (parameters.not_before, parameters.not_after) = (now - BACKDATE, now + lifetime);
         Ok::<_, rcgen::Error>(parameters)
     };
     let authority_key = KeyPair::generate()?;
     // Authorities that are trusted together need different names.
-    let mut authority = parameters(
-        &[],
-        &format!("oplift {}", Digest::of(authority_key.der_bytes()).short()),
-    )?;
+    let mut authority =
+        parameters(&[], &format!("oplift {}", Digest::of(authority_key.der_bytes()).short()))?;
     authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
     let authority = CertifiedIssuer::self_signed(authority, authority_key)?;
@@ -162,11 +146,7 @@ fn issue(
     leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     leaf.use_authority_key_identifier_extension = true;
     let key = KeyPair::generate()?;
-    Ok((
-        authority.pem(),
-        leaf.signed_by(&key, &authority)?.pem(),
-        key.serialize_pem(),
-    ))
+    Ok((authority.pem(), leaf.signed_by(&key, &authority)?.pem(), key.serialize_pem()))
 }
 
 #[cfg(test)]
@@ -176,13 +156,7 @@ mod tests {
     fn on_day(day: i64, previous: &Certificate) -> Certificate {
         let live = secret(ObjectId::of(kinds::SECRET, Some("n"), "s"), previous);
         let now = Timestamp::from_second(1_800_000_000 + day * 86_400).unwrap();
-        current(
-            live.body(),
-            &["a.b.svc".into()],
-            Duration::from_hours(100 * 24),
-            now,
-        )
-        .unwrap()
+        current(live.body(), &["a.b.svc".into()], Duration::from_hours(100 * 24), now).unwrap()
     }
 
     #[test]
@@ -196,10 +170,7 @@ mod tests {
         assert_eq!(second.restart_mark, first.restart_mark);
 
         let restarted = on_day(76, &second);
-        assert_eq!(
-            (&restarted.leaf, &restarted.authorities),
-            (&second.leaf, &second.authorities)
-        );
+        assert_eq!((&restarted.leaf, &restarted.authorities), (&second.leaf, &second.authorities));
         assert_ne!(restarted.restart_mark, first.restart_mark);
 
         let later = on_day(100, &restarted);
@@ -209,24 +180,13 @@ mod tests {
 
     #[test]
     fn an_unsound_certificate_is_replaced_at_once_and_the_result_is_stable() {
-        let (good, other) = (
-            on_day(0, &Certificate::default()),
-            on_day(-200, &Certificate::default()),
-        );
+        let (good, other) =
+            (on_day(0, &Certificate::default()), on_day(-200, &Certificate::default()));
         for damaged in [
             other.clone(),
-            Certificate {
-                leaf: other.leaf,
-                ..good.clone()
-            },
-            Certificate {
-                key: other.key,
-                ..good.clone()
-            },
-            Certificate {
-                authorities: "junk".into(),
-                ..good.clone()
-            },
+            Certificate { leaf: other.leaf, ..good.clone() },
+            Certificate { key: other.key, ..good.clone() },
+            Certificate { authorities: "junk".into(), ..good.clone() },
         ] {
             let replaced = on_day(1, &damaged);
             assert_ne!(replaced.leaf, damaged.leaf);

@@ -14,10 +14,8 @@ use crate::{
 };
 
 pub fn apply(config: &Config, objects: &mut [Object]) -> Result<(), Error> {
-    let mut deployments: Vec<&mut Object> = objects
-        .iter_mut()
-        .filter(|o| o.id().is(kinds::DEPLOYMENT))
-        .collect();
+    let mut deployments: Vec<&mut Object> =
+        objects.iter_mut().filter(|o| o.id().is(kinds::DEPLOYMENT)).collect();
     for deployment in &mut deployments {
         configure_deployment(config, deployment.body_mut());
     }
@@ -33,10 +31,7 @@ pub fn apply(config: &Config, objects: &mut [Object]) -> Result<(), Error> {
 
 /// Replaces the item of the same `name` in place, or appends.
 pub fn replace_or_add(list: &mut Vec<Value>, item: Value) {
-    match list
-        .iter_mut()
-        .find(|existing| existing["name"] == item["name"])
-    {
+    match list.iter_mut().find(|existing| existing["name"] == item["name"]) {
         Some(existing) => *existing = item,
         None => list.push(item),
     }
@@ -62,9 +57,7 @@ fn configure_deployment(config: &Config, deployment: &mut Value) {
     }
     for (key, value) in &config.annotations {
         for owner in [&[][..], &["spec", "template"]] {
-            let annotation = deployment
-                .entry(owner)
-                .entry(&["metadata", "annotations", key]);
+            let annotation = deployment.entry(owner).entry(&["metadata", "annotations", key]);
             if annotation.is_null() {
                 *annotation = value.as_str().into();
             }
@@ -99,19 +92,14 @@ fn configure_deployment(config: &Config, deployment: &mut Value) {
 
 /// kubectl's default container; else the one that scaffolding calls `manager`; else the first.
 fn main_container(template: &Value) -> Value {
-    let names: Vec<&Value> = items(&template["spec"]["containers"])
-        .iter()
-        .map(|c| &c["name"])
-        .collect();
+    let names: Vec<&Value> =
+        items(&template["spec"]["containers"]).iter().map(|c| &c["name"]).collect();
     let preferred = [
         &template["metadata"]["annotations"]["kubectl.kubernetes.io/default-container"],
         &json!("manager"),
     ];
     let found = preferred.into_iter().find(|name| names.contains(name));
-    found
-        .or(names.first().copied())
-        .cloned()
-        .unwrap_or_default()
+    found.or(names.first().copied()).cloned().unwrap_or_default()
 }
 
 fn configure_container(settings: &ContainerSettings, container: &mut Value) {
@@ -128,15 +116,9 @@ fn add_arguments(arguments: &[String], container: &mut Value) {
         return;
     }
     let flag = |argument: &str| {
-        argument
-            .split_once('=')
-            .map(|(flag, _)| flag.to_owned())
-            .filter(|f| f.starts_with('-'))
+        argument.split_once('=').map(|(flag, _)| flag.to_owned()).filter(|f| f.starts_with('-'))
     };
-    let replaced: Vec<String> = arguments
-        .iter()
-        .filter_map(|argument| flag(argument))
-        .collect();
+    let replaced: Vec<String> = arguments.iter().filter_map(|argument| flag(argument)).collect();
     let list = container.list(&["args"]);
     list.retain(|existing| flag(text(existing)).is_none_or(|flag| !replaced.contains(&flag)));
     list.extend(arguments.iter().map(|argument| argument.as_str().into()));
@@ -148,10 +130,7 @@ fn configure_named(wanted: &ContainerConfig, deployments: &mut [&mut Object]) ->
     for deployment in deployments {
         let name = deployment.id().name.clone();
         for kind in ["containers", "initContainers"] {
-            for container in deployment
-                .body_mut()
-                .each(&["spec", "template", "spec", kind, "*"])
-            {
+            for container in deployment.body_mut().each(&["spec", "template", "spec", kind, "*"]) {
                 known.push(format!("{name}/{}", text(&container["name"])));
                 if container["name"] == wanted.name
                     && wanted.deployment.as_ref().is_none_or(|only| *only == name)
@@ -182,10 +161,7 @@ fn apply_patch(Patch { target, patch }: &Patch, objects: &mut [Object]) -> Resul
     };
     let is_target = |object: &&mut Object| {
         object.id().kind == target.kind
-            && target
-                .name
-                .as_ref()
-                .is_none_or(|name| *name == object.id().name)
+            && target.name.as_ref().is_none_or(|name| *name == object.id().name)
     };
     let mut targets = objects.iter_mut().filter(is_target).peekable();
     if targets.peek().is_none() {
@@ -203,14 +179,9 @@ fn apply_patch(Patch { target, patch }: &Patch, objects: &mut [Object]) -> Resul
         } else {
             json_patch::merge(&mut body, &document.value);
         }
-        let patched = Object::new(body)
-            .ok()
-            .filter(|patched| patched.id() == object.id());
+        let patched = Object::new(body).ok().filter(|patched| patched.id() == object.id());
         *object = patched.ok_or_else(|| {
-            format!(
-                "it may not change the kind, name or namespace of {}",
-                object.id()
-            )
+            format!("it may not change the kind, name or namespace of {}", object.id())
         })?;
     }
     Ok(())

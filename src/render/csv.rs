@@ -51,11 +51,7 @@ pub fn objects(
     objects.append(&mut shipped);
     objects.extend(rbac::grants(&instance));
     objects.extend(rbac::user_roles(&instance));
-    objects.extend(
-        csv.deployments()
-            .iter()
-            .map(|entry| deployment(&instance, entry)),
-    );
+    objects.extend(csv.deployments().iter().map(|entry| deployment(&instance, entry)));
     objects.extend(operator_condition(&instance));
     serving::add(&instance, setting.certificates, &mut objects);
     objects.iter_mut().for_each(tidy::as_olm_decodes);
@@ -64,12 +60,8 @@ pub fn objects(
 
 fn watched<'a>(csv: &Csv, setting: Setting<'a>) -> Result<BTreeSet<&'a str>, Error> {
     let own = setting.namespace;
-    let mut watched: BTreeSet<&str> = setting
-        .spec
-        .watch_namespaces
-        .iter()
-        .map(String::as_str)
-        .collect();
+    let mut watched: BTreeSet<&str> =
+        setting.spec.watch_namespaces.iter().map(String::as_str).collect();
     if watched.is_empty() && !csv.supports("AllNamespaces") {
         watched.insert(own);
     }
@@ -98,22 +90,14 @@ fn deployment(instance: &Instance<'_>, entry: &Deployment) -> Object {
     let mut spec = entry.spec.clone();
     spec.set(&["revisionHistoryLimit"], 1);
     // Operators read these through the downward API.
-    let targets = instance
-        .watched
-        .iter()
-        .copied()
-        .collect::<Vec<_>>()
-        .join(",");
+    let targets = instance.watched.iter().copied().collect::<Vec<_>>().join(",");
     let conventional = [
         ("olm.operatorGroup", instance.package),
         ("olm.operatorNamespace", instance.namespace),
         ("olm.targetNamespaces", &targets),
     ];
-    let inherited = instance
-        .csv
-        .annotations
-        .iter()
-        .map(|(key, value)| (key.as_str(), value.as_str()));
+    let inherited =
+        instance.csv.annotations.iter().map(|(key, value)| (key.as_str(), value.as_str()));
     for (key, value) in inherited.chain(conventional) {
         spec.set(&["template", "metadata", "annotations", key], value);
     }
@@ -133,10 +117,7 @@ fn operator_condition(instance: &Instance<'_>) -> Vec<Object> {
     }
     let name = &instance.csv.name;
     let accounts: BTreeSet<&str> = deployments.iter().map(Deployment::account).collect();
-    let names: Vec<&String> = deployments
-        .iter()
-        .map(|deployment| &deployment.name)
-        .collect();
+    let names: Vec<&String> = deployments.iter().map(|deployment| &deployment.name).collect();
     let body = json!({"spec": {"deployments": names, "serviceAccounts": accounts}});
     let rules: [Value; 1] = [json!({
         "apiGroups": ["operators.coreos.com"],
@@ -144,16 +125,8 @@ fn operator_condition(instance: &Instance<'_>) -> Vec<Object> {
         "resourceNames": [name],
         "verbs": ["get", "update", "patch"],
     })];
-    let mut objects = Vec::from(rbac::grant(
-        instance,
-        Some(instance.namespace),
-        name,
-        &accounts,
-        &rules,
-    ));
-    objects.push(Object::generated(
-        instance.id(kinds::OPERATOR_CONDITION, name),
-        body,
-    ));
+    let mut objects =
+        Vec::from(rbac::grant(instance, Some(instance.namespace), name, &accounts, &rules));
+    objects.push(Object::generated(instance.id(kinds::OPERATOR_CONDITION, name), body));
     objects
 }

@@ -39,30 +39,17 @@ pub struct Error(String);
 
 pub fn render(bundle: &Bundle, setting: Setting<'_>) -> Result<Vec<Object>, Error> {
     let crds = bundle.crds();
-    let shipped = bundle
-        .objects()
-        .map(|object| scoped(object.clone(), &crds, setting.namespace));
+    let shipped = bundle.objects().map(|object| scoped(object.clone(), &crds, setting.namespace));
     let (template, objects) = match &bundle.csv {
-        Some(csv) => (
-            csv.namespace_template(),
-            csv::objects(bundle, csv, shipped.collect(), setting)?,
-        ),
-        None => (
-            Value::Null,
-            plain::objects(bundle, shipped.collect(), setting)?,
-        ),
+        Some(csv) => {
+            (csv.namespace_template(), csv::objects(bundle, csv, shipped.collect(), setting)?)
+        }
+        None => (Value::Null, plain::objects(bundle, shipped.collect(), setting)?),
     };
-    let mut objects = last_of_each(
-        [namespace(setting.namespace, &template)]
-            .into_iter()
-            .chain(objects),
-    );
-    let external = setting
-        .spec
-        .dependencies
-        .iter()
-        .flat_map(|d| &d.external_api_groups)
-        .collect::<Vec<_>>();
+    let mut objects =
+        last_of_each([namespace(setting.namespace, &template)].into_iter().chain(objects));
+    let external =
+        setting.spec.dependencies.iter().flat_map(|d| &d.external_api_groups).collect::<Vec<_>>();
     objects.retain(|object| {
         object.class() != Class::Crd || !external.contains(&&Crd::read(object.body()).group)
     });
@@ -80,10 +67,7 @@ pub fn mark(object: &mut Object, subscription: &str, package: &str, release: &Re
     object.set_annotation(marks::RELEASE, &document::to_value(release).to_string());
     if object.class() == Class::Crd {
         // A label in the bundle can make Argo CD take the CRD for its own, and prune it with its data.
-        object.set_annotation(
-            "argocd.argoproj.io/sync-options",
-            "Prune=false,Delete=false",
-        );
+        object.set_annotation("argocd.argoproj.io/sync-options", "Prune=false,Delete=false");
         object.set_annotation("argocd.argoproj.io/compare-options", "IgnoreExtraneous");
     }
 }
@@ -97,10 +81,7 @@ pub fn set_scope(object: &mut Object, namespaced: bool, default: &str) {
 
 fn scoped(mut object: Object, crds: &[Crd], namespace: &str) -> Object {
     let id = object.id();
-    let defined = crds
-        .iter()
-        .find(|crd| crd.defines(id))
-        .map(|crd| crd.namespaced);
+    let defined = crds.iter().find(|crd| crd.defines(id)).map(|crd| crd.namespaced);
     let namespaced = defined.unwrap_or_else(|| !kinds::is_cluster_scoped(id.group(), &id.kind));
     set_scope(&mut object, namespaced, namespace);
     object

@@ -16,23 +16,14 @@ use crate::{
 const NAMESPACE_FIELDS: [&[&str]; 5] = [
     &["subjects", "*", "namespace"],
     &["webhooks", "*", "clientConfig", "service", "namespace"],
-    &[
-        "spec",
-        "conversion",
-        "webhook",
-        "clientConfig",
-        "service",
-        "namespace",
-    ],
+    &["spec", "conversion", "webhook", "clientConfig", "service", "namespace"],
     &["spec", "service", "namespace"],
     &["spec", "namespaceSelector", "matchNames", "*"],
 ];
 
 /// cert-manager's annotations whose value is `namespace/name`.
-const INJECTION_ANNOTATIONS: [&str; 2] = [
-    "cert-manager.io/inject-ca-from",
-    "cert-manager.io/inject-ca-from-secret",
-];
+const INJECTION_ANNOTATIONS: [&str; 2] =
+    ["cert-manager.io/inject-ca-from", "cert-manager.io/inject-ca-from-secret"];
 
 pub fn objects(
     bundle: &Bundle,
@@ -45,18 +36,12 @@ pub fn objects(
             bundle.name
         )));
     }
-    Ok(
-        match bundle
-            .home_namespace()
-            .filter(|home| *home != setting.namespace)
-        {
-            Some(home) => shipped
-                .into_iter()
-                .map(|object| relocated(object, home, setting.namespace))
-                .collect(),
-            None => shipped,
-        },
-    )
+    Ok(match bundle.home_namespace().filter(|home| *home != setting.namespace) {
+        Some(home) => {
+            shipped.into_iter().map(|object| relocated(object, home, setting.namespace)).collect()
+        }
+        None => shipped,
+    })
 }
 
 fn relocated(mut object: Object, from: &str, to: &str) -> Object {
@@ -69,19 +54,13 @@ fn relocated(mut object: Object, from: &str, to: &str) -> Object {
         object.set_namespace(Some(to));
     }
     for path in NAMESPACE_FIELDS {
-        for field in object
-            .body_mut()
-            .each(path)
-            .into_iter()
-            .filter(|field| **field == from)
-        {
+        for field in object.body_mut().each(path).into_iter().filter(|field| **field == from) {
             *field = to.into();
         }
     }
     for key in INJECTION_ANNOTATIONS {
-        if let Some(name) = object
-            .annotation(key)
-            .and_then(|value| value.strip_prefix(&format!("{from}/")))
+        if let Some(name) =
+            object.annotation(key).and_then(|value| value.strip_prefix(&format!("{from}/")))
         {
             object.set_annotation(key, &format!("{to}/{name}"));
         }

@@ -25,16 +25,8 @@ const CERTIFICATE_ANNOTATION: &str = "oplift.dev/certificate";
 
 /// Where OLM mounts the certificate: the volume, the directory, and the files' stem.
 const MOUNTS: [(&str, &str, &str); 2] = [
-    (
-        "webhook-cert",
-        "/tmp/k8s-webhook-server/serving-certs",
-        "tls",
-    ),
-    (
-        "apiservice-cert",
-        "/apiserver.local.config/certificates",
-        "apiserver",
-    ),
+    ("webhook-cert", "/tmp/k8s-webhook-server/serving-certs", "tls"),
+    ("apiservice-cert", "/apiserver.local.config/certificates", "apiserver"),
 ];
 
 const WEBHOOK_SETTINGS: [&str; 7] = [
@@ -59,12 +51,8 @@ pub struct Endpoint<'a> {
 
 pub fn endpoints<'a>(csv: &'a Csv, namespace: &'a str) -> Vec<Endpoint<'a>> {
     let endpoint = |deployment: &'a Deployment| {
-        let stem: String = deployment
-            .name
-            .replace('.', "-")
-            .chars()
-            .take(63 - "-service".len())
-            .collect();
+        let stem: String =
+            deployment.name.replace('.', "-").chars().take(63 - "-service".len()).collect();
         let service = format!("{stem}-service");
         Endpoint {
             secret: ObjectId::of(kinds::SECRET, Some(namespace), &format!("{service}-cert")),
@@ -87,8 +75,7 @@ pub fn endpoints<'a>(csv: &'a Csv, namespace: &'a str) -> Vec<Endpoint<'a>> {
         }
     };
     let all = csv.deployments().iter().map(endpoint);
-    all.filter(|endpoint| !endpoint.webhooks.is_empty() || !endpoint.apis.is_empty())
-        .collect()
+    all.filter(|endpoint| !endpoint.webhooks.is_empty() || !endpoint.apis.is_empty()).collect()
 }
 
 /// Adds the objects that serving needs, and wires the Deployments and CRDs among `objects` to them.
@@ -99,9 +86,7 @@ pub fn add(
 ) {
     let blank = Certificate::default();
     for endpoint in endpoints(instance.csv, instance.namespace) {
-        let certificate = certificates
-            .get(&endpoint.deployment.name)
-            .unwrap_or(&blank);
+        let certificate = certificates.get(&endpoint.deployment.name).unwrap_or(&blank);
         let ca_bundle = BASE64_STANDARD.encode(&certificate.authorities);
         let deployment = instance.id(kinds::DEPLOYMENT, &endpoint.deployment.name);
         for object in objects.iter_mut() {
@@ -116,12 +101,7 @@ pub fn add(
             certificate::secret(endpoint.secret.clone(), certificate),
         ]);
         objects.extend(endpoint.delegation(instance));
-        objects.extend(
-            endpoint
-                .apis
-                .iter()
-                .map(|api| endpoint.api_service(api, &ca_bundle)),
-        );
+        objects.extend(endpoint.apis.iter().map(|api| endpoint.api_service(api, &ca_bundle)));
         objects.extend(
             endpoint
                 .webhooks
@@ -134,24 +114,17 @@ pub fn add(
 impl Endpoint<'_> {
     pub fn dns_names(&self) -> Vec<String> {
         let host = format!("{}.{}", self.service, self.namespace);
-        vec![
-            format!("{host}.svc"),
-            format!("{host}.svc.cluster.local"),
-            host,
-        ]
+        vec![format!("{host}.svc"), format!("{host}.svc.cluster.local"), host]
     }
 
     fn service(&self) -> Object {
         let for_apis = self.apis.iter().map(|api| (api.port(), None));
-        let for_webhooks = self
-            .webhooks
-            .iter()
-            .map(|webhook| (webhook.port(), webhook.target_port.clone()));
+        let for_webhooks =
+            self.webhooks.iter().map(|webhook| (webhook.port(), webhook.target_port.clone()));
         let targets: BTreeMap<u16, Option<Value>> = for_apis.chain(for_webhooks).collect();
         let port = |(port, target): (u16, Option<Value>)| {
-            let target = target
-                .filter(|target| *target != 0 && *target != "")
-                .unwrap_or(port.into());
+            let target =
+                target.filter(|target| *target != 0 && *target != "").unwrap_or(port.into());
             json!({"name": port.to_string(), "port": port, "targetPort": target, "protocol": "TCP"})
         };
         let spec = json!({
@@ -177,9 +150,7 @@ impl Endpoint<'_> {
                     text(&mount["mountPath"]).trim_end_matches('/') == directory
                 };
                 displaced.extend(
-                    mounts
-                        .extract_if(.., is_there)
-                        .map(|mount| text(&mount["name"]).to_owned()),
+                    mounts.extract_if(.., is_there).map(|mount| text(&mount["name"]).to_owned()),
                 );
                 mounts.push(json!({"name": name, "mountPath": directory, "readOnly": true}));
             }
@@ -201,11 +172,7 @@ impl Endpoint<'_> {
     }
 
     fn client_config(&self, webhook: &Webhook, ca_bundle: &str) -> Value {
-        let path = webhook
-            .path
-            .as_deref()
-            .filter(|path| !path.is_empty())
-            .unwrap_or("/");
+        let path = webhook.path.as_deref().filter(|path| !path.is_empty()).unwrap_or("/");
         let service = json!({"name": self.service, "namespace": self.namespace, "port": webhook.port(), "path": path});
         json!({"service": service, "caBundle": ca_bundle})
     }
@@ -245,10 +212,7 @@ impl Endpoint<'_> {
                 json!({"key": "kubernetes.io/metadata.name", "operator": "In", "values": watched});
             entry.set(&["namespaceSelector"], json!({"matchExpressions": [among]}));
         }
-        Some(Object::generated(
-            ObjectId::of(kind, None, name),
-            json!({"webhooks": [entry]}),
-        ))
+        Some(Object::generated(ObjectId::of(kind, None, name), json!({"webhooks": [entry]})))
     }
 
     fn api_service(&self, api: &Api, ca_bundle: &str) -> Object {
@@ -260,11 +224,7 @@ impl Endpoint<'_> {
             "caBundle": ca_bundle,
             "service": {"name": self.service, "namespace": self.namespace, "port": api.port()},
         });
-        let id = ObjectId::of(
-            kinds::API_SERVICE,
-            None,
-            &format!("{}.{}", api.version, api.group),
-        );
+        let id = ObjectId::of(kinds::API_SERVICE, None, &format!("{}.{}", api.version, api.group));
         Object::generated(id, json!({"spec": spec}))
     }
 
@@ -283,12 +243,7 @@ impl Endpoint<'_> {
             )
         };
         [
-            bind(
-                None,
-                "auth-delegator",
-                kinds::CLUSTER_ROLE,
-                "system:auth-delegator",
-            ),
+            bind(None, "auth-delegator", kinds::CLUSTER_ROLE, "system:auth-delegator"),
             bind(
                 Some("kube-system"),
                 "auth-reader",

@@ -30,10 +30,7 @@ pub fn for_apply(object: &mut Object) {
     let body = object.body_mut();
     body.unset(&["status"]);
     for key in ["labels", "annotations"] {
-        for path in [
-            &["metadata", key][..],
-            &["spec", "template", "metadata", key],
-        ] {
+        for path in [&["metadata", key][..], &["spec", "template", "metadata", key]] {
             for value in body
                 .each(path)
                 .into_iter()
@@ -93,20 +90,16 @@ fn keep_common(value: &mut Value, known: &Value) {
             keep_common(field, &known[key]);
             !known[key].is_null()
         }),
-        Value::Array(list) => list
-            .iter_mut()
-            .zip(items(known))
-            .for_each(|(item, known)| keep_common(item, known)),
+        Value::Array(list) => {
+            list.iter_mut().zip(items(known)).for_each(|(item, known)| keep_common(item, known))
+        }
         _ => {}
     }
 }
 
 fn drop_unknown_crd_fields(crd: &mut Value) {
     let known: [(&[&str], &str); 3] = [
-        (
-            &["spec"],
-            "conversion group names preserveUnknownFields scope versions",
-        ),
+        (&["spec"], "conversion group names preserveUnknownFields scope versions"),
         (
             &["spec", "versions", "*"],
             "additionalPrinterColumns deprecated deprecationWarning name schema selectableFields served storage subresources",
@@ -151,11 +144,7 @@ fn drop_repeats(pod: &mut Value) {
         for container in pod.each(&[kind, "*"]) {
             keep_last(container, "env", |variable| variable["name"].to_string());
             keep_last(container, "ports", |port| {
-                format!(
-                    "{}/{}",
-                    port["containerPort"],
-                    port["protocol"].as_str().unwrap_or("TCP")
-                )
+                format!("{}/{}", port["containerPort"], port["protocol"].as_str().unwrap_or("TCP"))
             });
         }
     }

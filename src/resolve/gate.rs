@@ -14,10 +14,8 @@ pub fn operator_objection(object: &Value) -> Option<Explanation> {
         &object["spec"]["conditions"],
         &object["status"]["conditions"],
     ];
-    let upgradeable = lists
-        .into_iter()
-        .flat_map(items)
-        .find(|condition| condition["type"] == "Upgradeable")?;
+    let upgradeable =
+        lists.into_iter().flat_map(items).find(|condition| condition["type"] == "Upgradeable")?;
     let metadata = &object["metadata"];
     (upgradeable["status"] == "False").then(|| {
         Reason::Held.because(format!(

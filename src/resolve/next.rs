@@ -28,7 +28,9 @@ pub fn next<'a>(
     let Some(target) = status.target.as_ref().map(|target| &target.release) else {
         return route_from(installed).map(|route| (begin(&route, Next::Stay), route));
     };
-    let Ok(onward) = route_from(Some(target)) else {
+    let leads_on =
+        |route: &Route<'a>| route.hops.first().is_none_or(|hop| hop.version >= target.version);
+    let Some(onward) = route_from(Some(target)).ok().filter(leads_on) else {
         return route_from(installed).map(|route| match begin(&route, Next::GoBack) {
             Next::Begin(hop) if hop.name == target.bundle => (Next::Stay, route),
             next => (next, route),

@@ -31,10 +31,7 @@ impl Platform {
                 self.kubernetes
             ));
         }
-        let absent: Vec<&Gvk> = apis
-            .iter()
-            .filter(|api| self.absent_apis.contains(api))
-            .collect();
+        let absent: Vec<&Gvk> = apis.iter().filter(|api| self.absent_apis.contains(api)).collect();
         (!absent.is_empty()).then(|| {
             format!(
                 "needs {}, which this cluster does not serve; install that API first",

@@ -26,11 +26,7 @@ pub struct Route<'a> {
 
 impl Wish {
     pub fn of(spec: &SubscriptionSpec) -> Result<Self, Explanation> {
-        let range = spec
-            .version
-            .as_deref()
-            .filter(|text| !text.trim().is_empty())
-            .map(str::parse);
+        let range = spec.version.as_deref().filter(|text| !text.trim().is_empty()).map(str::parse);
         let jump_to = spec.ignore_graph_to().map(|text| {
             version::parse_tolerant(text).map_err(|_| {
                 Reason::InvalidSpec.because(format!(
@@ -52,9 +48,7 @@ impl Wish {
     }
 
     pub fn allows(&self, version: &Version) -> bool {
-        self.range
-            .as_ref()
-            .is_none_or(|range| range.allows(version))
+        self.range.as_ref().is_none_or(|range| range.allows(version))
     }
 
     pub fn channel_in<'a>(&'a self, package: &'a Package) -> &'a str {
@@ -76,19 +70,9 @@ pub fn route<'a>(
             text::some_of(package.channels.keys())
         ))
     })?;
-    let search = Search {
-        package,
-        channel,
-        graph,
-        wish,
-        platform,
-    };
+    let search = Search { package, channel, graph, wish, platform };
     let hops = match from {
-        None => vec![
-            search
-                .best(search.usable())
-                .ok_or_else(|| search.nothing_usable())?,
-        ],
+        None => vec![search.best(search.usable()).ok_or_else(|| search.nothing_usable())?],
         Some(from) => search.upgrade(from)?,
     };
     let end = hops.last().map(|hop| (hop.name.as_str(), &hop.version));
@@ -118,18 +102,16 @@ impl<'a> Search<'a, '_> {
     }
 
     fn usable(&self) -> impl Iterator<Item = &'a Listing> {
-        self.allowed()
-            .filter(|listing| self.objection(listing).is_none())
+        self.allowed().filter(|listing| self.objection(listing).is_none())
     }
 
     fn objection(&self, listing: &Listing) -> Option<Explanation> {
-        let objection = self
-            .platform
-            .objection(listing.min_kube_version.as_ref(), &listing.native_apis)?;
-        Some(Reason::Blocked.because(format!(
-            "{} {} {objection}",
-            self.package.name, listing.version
-        )))
+        let objection =
+            self.platform.objection(listing.min_kube_version.as_ref(), &listing.native_apis)?;
+        Some(
+            Reason::Blocked
+                .because(format!("{} {} {objection}", self.package.name, listing.version)),
+        )
     }
 
     fn is_head(&self, name: &str) -> bool {
@@ -139,11 +121,7 @@ impl<'a> Search<'a, '_> {
     /// The head, else the newest; deprecated bundles come last.
     fn best(&self, listings: impl Iterator<Item = &'a Listing>) -> Option<&'a Listing> {
         listings.max_by_key(|listing| {
-            (
-                listing.deprecation.is_none(),
-                self.is_head(&listing.name),
-                listing.order(),
-            )
+            (listing.deprecation.is_none(), self.is_head(&listing.name), listing.order())
         })
     }
 
@@ -202,11 +180,7 @@ impl<'a> Search<'a, '_> {
             return Some((wanted, self.why_unreached(end, wanted)));
         }
         let head = self.graph.head().filter(is_newer)?;
-        let range = self
-            .wish
-            .range
-            .as_ref()
-            .filter(|range| !range.allows(&head.version))?;
+        let range = self.wish.range.as_ref().filter(|range| !range.allows(&head.version))?;
         let message = format!(
             "{} is available, outside spec.version ({range}); change that to upgrade",
             head.version
@@ -216,10 +190,7 @@ impl<'a> Search<'a, '_> {
 
     fn why_unreached(&self, from: Position<'_>, wanted: &Listing) -> Explanation {
         let (start, goal, channel) = (from.1, &wanted.version, self.channel);
-        let unrestricted = self
-            .graph
-            .paths_from(from, |_, _| true)
-            .remove(wanted.name.as_str());
+        let unrestricted = self.graph.paths_from(from, |_, _| true).remove(wanted.name.as_str());
         let on_the_way = unrestricted.iter().flatten().copied().chain([wanted]);
         if let Some(objection) = on_the_way.clone().find_map(|hop| self.objection(hop)) {
             return objection;
@@ -244,31 +215,18 @@ impl<'a> Search<'a, '_> {
     }
 
     fn nothing_usable(&self) -> Explanation {
-        if let Some(objection) = self
-            .best(self.allowed())
-            .and_then(|listing| self.objection(listing))
+        if let Some(objection) =
+            self.best(self.allowed()).and_then(|listing| self.objection(listing))
         {
             return objection;
         }
         let (package, channel) = (self.package, self.channel);
-        let range = self
-            .wish
-            .range
-            .as_ref()
-            .map_or("*".into(), ToString::to_string);
-        let versions = text::some_of(
-            self.graph
-                .nodes
-                .iter()
-                .rev()
-                .map(|node| &node.listing.version),
-        );
+        let range = self.wish.range.as_ref().map_or("*".into(), ToString::to_string);
+        let versions =
+            text::some_of(self.graph.nodes.iter().rev().map(|node| &node.listing.version));
         let has_it = |name: &&String| {
             Graph::of(package, name).is_some_and(|graph| {
-                graph
-                    .nodes
-                    .iter()
-                    .any(|n| self.wish.allows(&n.listing.version))
+                graph.nodes.iter().any(|n| self.wish.allows(&n.listing.version))
             })
         };
         let elsewhere = package

@@ -35,10 +35,8 @@ pub fn source<'a>(
     package: &str,
     named: Option<&str>,
 ) -> Result<(&'a Offer, &'a Package), Explanation> {
-    let eligible: Vec<&Offer> = offers
-        .iter()
-        .filter(|offer| named.is_none_or(|name| name == offer.catalog))
-        .collect();
+    let eligible: Vec<&Offer> =
+        offers.iter().filter(|offer| named.is_none_or(|name| name == offer.catalog)).collect();
     if eligible.is_empty() {
         return Err(Reason::CatalogUnavailable.because(match named {
             Some(name) => {
@@ -50,14 +48,11 @@ pub fn source<'a>(
             None => format!("there is no Catalog; create one that has {package}"),
         }));
     }
-    let having = eligible
-        .iter()
-        .filter_map(|offer| Some((*offer, offer.package(package)?)));
+    let having = eligible.iter().filter_map(|offer| Some((*offer, offer.package(package)?)));
     let top = having.clone().map(|(offer, _)| offer.priority).max();
     // Only a catalog that could still win is worth waiting for.
-    if let Some(loading) = eligible
-        .iter()
-        .find(|offer| offer.is_loading() && Some(offer.priority) > top)
+    if let Some(loading) =
+        eligible.iter().find(|offer| offer.is_loading() && Some(offer.priority) > top)
     {
         return Err(Reason::CatalogLoading
             .because(format!("waiting for Catalog {} to load", loading.catalog)));
@@ -73,35 +68,22 @@ pub fn source<'a>(
 }
 
 fn not_found(searched: &[&Offer], package: &str) -> Explanation {
-    let loaded: Vec<&Offer> = searched
-        .iter()
-        .copied()
-        .filter(|offer| offer.content.is_some())
-        .collect();
+    let loaded: Vec<&Offer> =
+        searched.iter().copied().filter(|offer| offer.content.is_some()).collect();
     let troubles = searched.iter().filter_map(|offer| {
-        Some(format!(
-            "Catalog {} has a problem: {}",
-            offer.catalog,
-            offer.trouble.as_ref()?
-        ))
+        Some(format!("Catalog {} has a problem: {}", offer.catalog, offer.trouble.as_ref()?))
     });
     let troubles: Vec<String> = troubles.take(3).collect();
     if loaded.is_empty() {
         let is_unreachable = |offer: &&Offer| {
-            offer
-                .trouble
-                .as_ref()
-                .is_some_and(|why| why.reason == Reason::RegistryUnreachable)
+            offer.trouble.as_ref().is_some_and(|why| why.reason == Reason::RegistryUnreachable)
         };
         let reason = if searched.iter().all(is_unreachable) {
             Reason::RegistryUnreachable
         } else {
             Reason::CatalogUnavailable
         };
-        return reason.because(format!(
-            "cannot look for {package}. {}",
-            troubles.join(". ")
-        ));
+        return reason.because(format!("cannot look for {package}. {}", troubles.join(". ")));
     }
     let names = loaded
         .iter()
@@ -112,9 +94,7 @@ fn not_found(searched: &[&Offer], package: &str) -> Explanation {
         None => "`oplift search` lists what there is.".into(),
     };
     let catalogs = text::some_of(loaded.iter().map(|offer| &offer.catalog));
-    let message = format!(
-        "no package {package} is in Catalog {catalogs}; {advice} {}",
-        troubles.join(". ")
-    );
+    let message =
+        format!("no package {package} is in Catalog {catalogs}; {advice} {}", troubles.join(". "));
     Reason::UnknownPackage.because(message.trim_end())
 }

@@ -87,9 +87,7 @@ fn wildcard(operator: &str, pattern: &str) -> Result<Vec<Bound>, String> {
     let beyond = match pattern.split('.').collect::<Vec<_>>()[..] {
         [_, "x"] => Ok(Version::new(first.major.saturating_add(1), 0, 0)),
         [_, _, "x"] => Ok(Version::new(first.major, first.minor.saturating_add(1), 0)),
-        _ => Err(format!(
-            "the x in {pattern:?} is read as a misplaced wildcard"
-        )),
+        _ => Err(format!("the x in {pattern:?} is read as a misplaced wildcard")),
     };
     let comparisons = match operator {
         ">=" | "<" => vec![(operator, first)],
@@ -99,10 +97,7 @@ fn wildcard(operator: &str, pattern: &str) -> Result<Vec<Bound>, String> {
         "!" | "!=" => vec![("<", first), (">=", beyond?)],
         _ => vec![("=", first)],
     };
-    comparisons
-        .into_iter()
-        .map(|(operator, version)| bound(operator, version))
-        .collect()
+    comparisons.into_iter().map(|(operator, version)| bound(operator, version)).collect()
 }
 
 fn bound(operator: &str, version: Version) -> Result<Bound, String> {
@@ -120,6 +115,5 @@ fn bound(operator: &str, version: Version) -> Result<Bound, String> {
 }
 
 fn strict(text: &str) -> Result<Version, String> {
-    text.parse()
-        .map_err(|error| format!("{text:?} is not a version ({error})"))
+    text.parse().map_err(|error| format!("{text:?} is not a version ({error})"))
 }

@@ -13,9 +13,7 @@ pub(crate) const STATIC_LINKING: &str = "-Ctarget-feature=+crt-static";
 
 /// The top of the oplift checkout.
 pub fn workspace_root() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR"))
-        .parent()
-        .expect("the testbed is a workspace member")
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the testbed is a workspace member")
 }
 
 /// `cargo`, in the workspace root.
@@ -68,9 +66,7 @@ fn build_command() -> Command {
 }
 
 fn build_with<const N: usize>(cargo: &mut Command, binaries: [&str; N]) -> Result<[PathBuf; N]> {
-    let messages = cargo
-        .args(binaries.map(|name| format!("--bin={name}")))
-        .read()?;
+    let messages = cargo.args(binaries.map(|name| format!("--bin={name}"))).read()?;
     let built: Vec<PathBuf> = messages
         .lines()
         .filter_map(|line| serde_json::from_str::<Value>(line).ok())
@@ -80,8 +76,5 @@ fn build_with<const N: usize>(cargo: &mut Command, binaries: [&str; N]) -> Resul
         .iter()
         .filter_map(|name| built.iter().find(|path| path.ends_with(name)).cloned())
         .collect();
-    paths
-        .try_into()
-        .ok()
-        .with_context(|| format!("cargo built {built:?}, not {binaries:?}"))
+    paths.try_into().ok().with_context(|| format!("cargo built {built:?}, not {binaries:?}"))
 }

@@ -70,13 +70,7 @@ impl Daemon {
             .process_group(watchdog.id().try_into()?)
             .spawn()
             .with_context(|| cannot_start(&command))?;
-        Ok(Self {
-            name: name.to_owned(),
-            log,
-            child,
-            watchdog,
-            _scratch: Arc::clone(scratch),
-        })
+        Ok(Self { name: name.to_owned(), log, child, watchdog, _scratch: Arc::clone(scratch) })
     }
 
     /// The process id.
@@ -101,20 +95,12 @@ impl Daemon {
 
     /// Waits until `probe` succeeds, giving up at once if the program exits.
     pub(crate) fn await_ready<T>(&mut self, mut probe: impl FnMut() -> Result<T>) -> Result<()> {
-        eventually("it to be ready", START_TIMEOUT, || {
-            match self.child.try_wait()? {
-                Some(status) => Ok(Some(Err(anyhow!("it ended with {status}")))),
-                None => probe().map(|_| Some(Ok(()))),
-            }
+        eventually("it to be ready", START_TIMEOUT, || match self.child.try_wait()? {
+            Some(status) => Ok(Some(Err(anyhow!("it ended with {status}")))),
+            None => probe().map(|_| Some(Ok(()))),
         })
         .flatten()
-        .with_context(|| {
-            format!(
-                "{} did not start. Its log ends:\n{}",
-                self.name,
-                self.tail()
-            )
-        })
+        .with_context(|| format!("{} did not start. Its log ends:\n{}", self.name, self.tail()))
     }
 
     fn tail(&self) -> String {

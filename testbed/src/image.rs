@@ -45,14 +45,7 @@ impl Image {
         let path = format!("/{}", name.display());
         let content =
             fs::read(binary).with_context(|| format!("cannot read {}", binary.display()))?;
-        Ok(Self {
-            entrypoint: path.clone(),
-            files: vec![File {
-                path,
-                mode: 0o755,
-                content,
-            }],
-        })
+        Ok(Self { entrypoint: path.clone(), files: vec![File { path, mode: 0o755, content }] })
     }
 
     /// Adds this machine's CA roots.
@@ -61,11 +54,7 @@ impl Image {
             .iter()
             .find_map(|path| fs::read(path).ok())
             .context("this machine has no CA roots; install its ca-certificates package")?;
-        self.files.push(File {
-            path: CA_ROOTS[0].to_owned(),
-            mode: 0o644,
-            content,
-        });
+        self.files.push(File { path: CA_ROOTS[0].to_owned(), mode: 0o644, content });
         Ok(self)
     }
 

@@ -13,6 +13,7 @@ mod programs;
 mod registry;
 mod scratch;
 mod shell;
+mod tls;
 mod wait;
 
 pub use cargo::workspace_root;

@@ -25,10 +25,7 @@ impl Port {
                 let address = (Ipv4Addr::LOCALHOST, number);
                 let lock = UdpSocket::bind(address).ok()?;
                 TcpListener::bind(address).ok()?;
-                Some(Self {
-                    number,
-                    _lock: lock,
-                })
+                Some(Self { number, _lock: lock })
             })
             .with_context(|| format!("no loopback port in {CANDIDATES:?} is free"))
     }

@@ -45,11 +45,7 @@ impl Run for Command {
 
     fn run(&mut self) -> Result<()> {
         let status = self.status().with_context(|| cannot_start(self))?;
-        ensure!(
-            status.success(),
-            "`{}` failed ({status})",
-            command_line(self)
-        );
+        ensure!(status.success(), "`{}` failed ({status})", command_line(self));
         Ok(())
     }
 }
@@ -79,10 +75,7 @@ pub fn quote(word: impl AsRef<OsStr>) -> String {
 }
 
 pub(crate) fn make_executable(path: &Path) -> Result<()> {
-    Ok(fs::set_permissions(
-        path,
-        fs::Permissions::from_mode(0o755),
-    )?)
+    Ok(fs::set_permissions(path, fs::Permissions::from_mode(0o755))?)
 }
 
 pub(crate) fn cannot_start(command: &Command) -> String {
@@ -115,10 +108,7 @@ mod tests {
         let launcher = dir.path().join("launcher");
         let mut command = Command::new("sh");
         command.args(["-c", r#"echo "$SET|${REMOVED-gone}|$0""#]);
-        write_launcher(
-            &launcher,
-            command.env("SET", "it's $x").env_remove("REMOVED"),
-        )?;
+        write_launcher(&launcher, command.env("SET", "it's $x").env_remove("REMOVED"))?;
 
         let mut launch = Command::new("sh");
         launch.arg(launcher).arg("a b").env("REMOVED", "here");

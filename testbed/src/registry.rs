@@ -1,11 +1,11 @@
-//! A throwaway OCI registry, over plain HTTP.
+//! A throwaway OCI registry, open and over plain HTTP unless it is secured.
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::json;
 
 use crate::image::Image;
@@ -13,7 +13,10 @@ use crate::port::Port;
 use crate::process::Run;
 use crate::scratch::Scratch;
 use crate::shell::Shell;
-use crate::{Daemon, Program, programs};
+use crate::{Daemon, Program, programs, tls};
+
+/// The bcrypt hash of [`Registry::PASSWORD`].
+const PASSWORD_HASH: &str = "$2b$04$/h7gfGPK4dMBZFSDIPcrEuuiD.LTPiykprLYjsfa4QWwC1ug.Nn8K";
 
 /// A registry that anyone who can reach it may push to. Dropping it removes it and its content.
 #[derive(Debug)]
@@ -30,6 +33,8 @@ pub struct Registry {
 enum Server {
     /// The reference implementation, which is the stricter of the two.
     Distribution(PathBuf),
+    /// The same, with TLS and a password.
+    Secured(PathBuf),
     Crane,
 }
 
@@ -41,6 +46,29 @@ struct State {
 }
 
 impl Registry {
+    /// The one user of a secured registry.
+    pub const USER: &str = "robot";
+    /// That user's password.
+    pub const PASSWORD: &str = "hunter2";
+
+    /// Explains why this machine cannot run a secured registry, if it cannot.
+    pub fn check_securable() -> Result<()> {
+        Self::distribution().map(drop)
+    }
+
+    /// Starts a registry that demands a password, under the authority `ca.crt` in [`dir`](Self::dir).
+    pub fn start_secured() -> Result<Self> {
+        let scratch = Scratch::new()?;
+        let shell = Shell::new(scratch.path())?;
+        tls::write_certificate(&scratch, "registry", vec![shell.address().to_string()])?;
+        scratch.write("htpasswd", format!("{}:{PASSWORD_HASH}", Self::USER))?;
+        Self::start_as(Server::Secured(Self::distribution()?), &scratch, &shell)
+    }
+
+    fn distribution() -> Result<PathBuf> {
+        programs::find_installed("docker-registry").context("docker-registry is not installed")
+    }
+
     /// Starts a registry on a free loopback port.
     pub fn start() -> Result<Self> {
         let scratch = Scratch::new()?;
@@ -48,11 +76,15 @@ impl Registry {
     }
 
     pub(crate) fn start_in(scratch: &Arc<Scratch>, shell: &Shell) -> Result<Self> {
+        let server = Self::distribution().map_or(Server::Crane, Server::Distribution);
+        Self::start_as(server, scratch, shell)
+    }
+
+    fn start_as(server: Server, scratch: &Arc<Scratch>, shell: &Shell) -> Result<Self> {
         let port = Port::reserve()?;
         let registry = Self {
             state: Mutex::default(),
-            server: programs::find_installed("docker-registry")
-                .map_or(Server::Crane, Server::Distribution),
+            server,
             host: format!("{}:{port}", shell.address()),
             shell: shell.clone(),
             scratch: Arc::clone(scratch),
@@ -101,14 +133,13 @@ impl Registry {
         let mut daemon = Daemon::spawn(&self.scratch, "registry", self.serve()?)?;
         let mut probe = self.crane()?;
         probe.args(["catalog", &self.host]);
-        daemon.await_ready(|| probe.read())?;
+        daemon.await_ready(|| match probe.read() {
+            Err(refusal) if refusal.to_string().contains("UNAUTHORIZED") => Ok(String::new()),
+            answer => answer,
+        })?;
         state.daemon = Some(daemon);
         for (reference, layout) in state.parked.drain(..) {
-            self.crane()?
-                .arg("push")
-                .arg(&layout)
-                .arg(reference)
-                .read()?;
+            self.crane()?.arg("push").arg(&layout).arg(reference).read()?;
             std::fs::remove_dir_all(layout)?;
         }
         Ok(())
@@ -118,7 +149,7 @@ impl Registry {
     pub fn blob_path(&self, digest: &str) -> PathBuf {
         let hash = digest.trim_start_matches("sha256:");
         self.storage().join(match self.server {
-            Server::Distribution(_) => {
+            Server::Distribution(_) | Server::Secured(_) => {
                 format!("docker/registry/v2/blobs/sha256/{hash:.2}/{hash}/data")
             }
             Server::Crane => format!("sha256/{hash}"),
@@ -127,8 +158,8 @@ impl Registry {
 
     fn serve(&self) -> Result<Command> {
         match &self.server {
-            Server::Distribution(program) => {
-                let config = json!({
+            Server::Distribution(program) | Server::Secured(program) => {
+                let mut config = json!({
                     "version": "0.1",
                     "http": {"addr": self.host},
                     "storage": {
@@ -136,6 +167,13 @@ impl Registry {
                         "delete": {"enabled": true},
                     },
                 });
+                if matches!(self.server, Server::Secured(_)) {
+                    let file = |name| self.dir().join(name);
+                    config["http"]["tls"] =
+                        json!({"certificate": file("registry.crt"), "key": file("registry.key")});
+                    config["auth"] =
+                        json!({"htpasswd": {"realm": "testbed", "path": file("htpasswd")}});
+                }
                 let config = self.scratch.write("registry.json", config.to_string())?;
                 let mut command = self.command(program);
                 command.arg("serve").arg(config);

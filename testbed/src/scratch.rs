@@ -49,11 +49,7 @@ impl Scratch {
             .process_group(0)
             .spawn()
             .context("cannot start sh")?;
-        Ok(Arc::new(Self {
-            path: dir.keep(),
-            lease,
-            _janitor: Janitor(janitor),
-        }))
+        Ok(Arc::new(Self { path: dir.keep(), lease, _janitor: Janitor(janitor) }))
     }
 
     pub fn path(&self) -> &Path {

@@ -49,11 +49,7 @@ impl Shell {
 
     /// The same, inside the network namespace of process `pid`, where servers use `address`.
     pub fn in_network_of(self, pid: u32, address: Ipv4Addr) -> Self {
-        Self {
-            address,
-            network_of: Some(pid),
-            ..self
-        }
+        Self { address, network_of: Some(pid), ..self }
     }
 
     /// Where servers listen so that every client, pods included, can reach them.

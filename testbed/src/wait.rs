@@ -53,9 +53,6 @@ mod tests {
     #[test]
     fn a_timeout_names_the_condition_and_the_last_error() {
         let error = eventually::<()>("rain", Duration::ZERO, || bail!("no clouds")).unwrap_err();
-        assert_eq!(
-            format!("{error:#}"),
-            "gave up after 0ns waiting for rain: no clouds"
-        );
+        assert_eq!(format!("{error:#}"), "gave up after 0ns waiting for rain: no clouds");
     }
 }

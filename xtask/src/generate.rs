@@ -30,11 +30,7 @@ struct File {
 
 pub fn run(args: &Args) -> Result<()> {
     let files = generate(&cargo::build("oplift")?)?;
-    if args.check {
-        check(workspace_root(), &files)
-    } else {
-        write(workspace_root(), &files)
-    }
+    if args.check { check(workspace_root(), &files) } else { write(workspace_root(), &files) }
 }
 
 fn generate(oplift: &Path) -> Result<Vec<File>> {
@@ -44,10 +40,7 @@ fn generate(oplift: &Path) -> Result<Vec<File>> {
     };
     let mut files = vec![printed_by(&["reference"], "docs/commands.md".into())?];
     for name in CRDS {
-        files.push(printed_by(
-            &["crds", name],
-            format!("crds/{name}.oplift.dev.yaml"),
-        )?);
+        files.push(printed_by(&["crds", name], format!("crds/{name}.oplift.dev.yaml"))?);
     }
     let resources = CRDS.map(|name| format!("  - {name}.oplift.dev.yaml\n"));
     files.push(File {
@@ -91,18 +84,13 @@ mod tests {
     fn check_names_missing_and_changed_files_until_they_are_written() -> Result<()> {
         let root = tempfile::tempdir()?;
         let root = root.path();
-        let files = ["current", "changed", "new/missing"].map(|path| File {
-            path: path.into(),
-            content: "generated".into(),
-        });
+        let files = ["current", "changed", "new/missing"]
+            .map(|path| File { path: path.into(), content: "generated".into() });
         fs::write(root.join("current"), "generated")?;
         fs::write(root.join("changed"), "edited")?;
 
         let error = check(root, &files).unwrap_err().to_string();
-        assert!(
-            error.starts_with("out of date: changed, new/missing;"),
-            "{error}"
-        );
+        assert!(error.starts_with("out of date: changed, new/missing;"), "{error}");
         write(root, &files)?;
         check(root, &files)
     }

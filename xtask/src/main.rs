@@ -1,5 +1,6 @@
 //! `cargo xtask`: oplift's demo and development tasks.
 
+mod conformance;
 mod demo;
 mod generate;
 mod image;
@@ -17,6 +18,8 @@ enum Task {
     Demo(demo::Args),
     /// Run every test, those that need a cluster included
     Test(test::Args),
+    /// Install and uninstall the public corpus of operators on a throwaway cluster
+    Conformance(conformance::Args),
     /// Build the controller's image and push it, without a container engine
     Image(image::Args),
     /// Write the CRDs and the command reference from the code
@@ -27,6 +30,7 @@ fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Demo(args) => demo::run(&args),
         Task::Test(args) => test::run(&args),
+        Task::Conformance(args) => conformance::run(&args),
         Task::Image(args) => image::run(&args),
         Task::Generate(args) => generate::run(&args),
     };

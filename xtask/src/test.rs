@@ -20,5 +20,9 @@ pub fn run(Args { args }: &Args) -> Result<()> {
     cargo::command()
         .args(["test", "--workspace", "--locked", "--", "--include-ignored"])
         .args(args)
-        .run()
+        .run()?;
+    if args.is_empty() {
+        crate::conformance::run_sample()?;
+    }
+    Ok(())
 }

@@ -84,30 +84,19 @@ impl List {
     pub async fn run(self, global: &Global) -> Result<()> {
         let index = self.catalog.index(global).await?;
         check_package(&index, self.package.as_deref())?;
-        let packages = index.packages.values().filter(|package| {
-            self.package
-                .as_ref()
-                .is_none_or(|name| *name == package.name)
-        });
+        let packages = index
+            .packages
+            .values()
+            .filter(|package| self.package.as_ref().is_none_or(|name| *name == package.name));
         match self.what {
-            Listed::Packages => self.print(
-                ["name", "displayName", "defaultChannel"],
-                packages.map(package_row),
-            ),
-            Listed::Channels => self.print(
-                ["package", "channel", "head"],
-                packages.flat_map(channel_rows),
-            ),
+            Listed::Packages => {
+                self.print(["name", "displayName", "defaultChannel"], packages.map(package_row))
+            }
+            Listed::Channels => {
+                self.print(["package", "channel", "head"], packages.flat_map(channel_rows))
+            }
             Listed::Bundles => self.print(
-                [
-                    "package",
-                    "channel",
-                    "bundle",
-                    "replaces",
-                    "skips",
-                    "skipRange",
-                    "image",
-                ],
+                ["package", "channel", "bundle", "replaces", "skips", "skipRange", "image"],
                 packages.flat_map(bundle_rows),
             ),
         }
@@ -120,37 +109,23 @@ impl List {
     ) -> Result<()> {
         let rows: Vec<[String; N]> = rows.collect();
         let record = |row: &[String; N]| -> Map<String, Value> {
-            fields
-                .iter()
-                .zip(row)
-                .map(|(field, cell)| ((*field).into(), json!(cell)))
-                .collect()
+            fields.iter().zip(row).map(|(field, cell)| ((*field).into(), json!(cell))).collect()
         };
         let heading = |field: &str| {
             field
                 .chars()
-                .flat_map(|c| {
-                    c.is_uppercase()
-                        .then_some(' ')
-                        .into_iter()
-                        .chain(c.to_uppercase())
-                })
+                .flat_map(|c| c.is_uppercase().then_some(' ').into_iter().chain(c.to_uppercase()))
                 .collect()
         };
         let records: Vec<_> = rows.iter().map(record).collect();
-        self.output.print(&records, || {
-            console::table([fields.map(heading)].into_iter().chain(rows))
-        })
+        self.output
+            .print(&records, || console::table([fields.map(heading)].into_iter().chain(rows)))
     }
 }
 
 fn package_row(package: &Package) -> [String; 3] {
     let display_name = package.head().map(|head| head.display_name.clone());
-    [
-        package.name.clone(),
-        display_name.unwrap_or_default(),
-        package.default_channel.clone(),
-    ]
+    [package.name.clone(), display_name.unwrap_or_default(), package.default_channel.clone()]
 }
 
 fn channel_rows(package: &Package) -> impl Iterator<Item = [String; 3]> {
@@ -168,10 +143,7 @@ fn bundle_rows(package: &Package) -> Vec<[String; 7]> {
     let mut rows = Vec::new();
     for (name, channel) in &package.channels {
         rows.extend(channel.entries.iter().map(|entry| {
-            let image = package
-                .bundles
-                .get(&entry.name)
-                .map_or("", |listing| &listing.image);
+            let image = package.bundles.get(&entry.name).map_or("", |listing| &listing.image);
             let edges = &entry.edges;
             [
                 &package.name,
@@ -194,25 +166,17 @@ impl Draw {
         let index = self.catalog.index(global).await?;
         check_package(&index, self.package_name.as_deref())?;
         if let Some(bundle) = &self.minimum_edge {
-            let exists = index
-                .packages
-                .values()
-                .any(|package| package.bundles.contains_key(bundle));
-            ensure!(
-                exists,
-                "the catalog has no bundle {bundle}; `oplift list bundles` names them"
-            );
+            let exists =
+                index.packages.values().any(|package| package.bundles.contains_key(bundle));
+            ensure!(exists, "the catalog has no bundle {bundle}; `oplift list bundles` names them");
         }
         let selection = Selection {
             package: self.package_name.as_deref(),
             minimum: self.minimum_edge.as_deref(),
             mark_skipped: self.mark_skipped,
         };
-        let fitting = if std::io::stdout().is_terminal() {
-            Drawing::Text
-        } else {
-            Drawing::Mermaid
-        };
+        let fitting =
+            if std::io::stdout().is_terminal() { Drawing::Text } else { Drawing::Mermaid };
         console::data(&text::printable(&match self.output.unwrap_or(fitting) {
             Drawing::Text => draw::text(&index, &selection),
             Drawing::Mermaid => draw::mermaid(&index, &selection),

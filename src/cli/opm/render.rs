@@ -38,11 +38,7 @@ pub struct Render {
     #[command(flatten)]
     migration: Migration,
     /// The image of a bundle directory, made from {{.Package}}, {{.Name}} and {{.Version}}
-    #[arg(
-        long,
-        value_name = "TEMPLATE",
-        visible_alias = "alpha-image-ref-template"
-    )]
+    #[arg(long, value_name = "TEMPLATE", visible_alias = "alpha-image-ref-template")]
     image_ref_template: Option<String>,
 }
 
@@ -99,11 +95,7 @@ enum TemplateFormat {
 impl Migration {
     fn detail(self) -> Detail {
         let migrates = self.migrate || self.migrate_level == Some(Level::BundleObjectToCsvMetadata);
-        if migrates {
-            Detail::CsvMetadata
-        } else {
-            Detail::Objects
-        }
+        if migrates { Detail::CsvMetadata } else { Detail::Objects }
     }
 
     /// Migrated, and in opm's order.
@@ -152,26 +144,21 @@ impl RenderTemplate {
         let render = async |image: &str| {
             let bundle = Bundle::parse(&client.bundle(&image.parse::<Reference>()?).await?)
                 .with_context(|| image.to_owned())?;
-            anyhow::Ok((
-                image.to_owned(),
-                describe::entry(&bundle, image, Detail::Objects),
-            ))
+            anyhow::Ok((image.to_owned(), describe::entry(&bundle, image, Detail::Objects)))
         };
         let rendered: Rendered = stream::iter(template.images())
             .map(render)
             .buffered(PARALLEL_PULLS)
             .try_collect()
             .await?;
-        let blobs = self
-            .migration
-            .finish(template.render(&rendered).map_err(|cause| anyhow!(cause))?);
+        let blobs =
+            self.migration.finish(template.render(&rendered).map_err(|cause| anyhow!(cause))?);
         console::data(&match self.output {
             TemplateFormat::Json => Format::Json.write(blobs),
             TemplateFormat::Yaml => Format::Yaml.write(blobs),
-            TemplateFormat::Mermaid => draw::mermaid(
-                &Index::of_blobs(blobs, "the template").0,
-                &Selection::default(),
-            ),
+            TemplateFormat::Mermaid => {
+                draw::mermaid(&Index::of_blobs(blobs, "the template").0, &Selection::default())
+            }
         })
     }
 
@@ -210,25 +197,17 @@ impl RenderTemplate {
 
 impl Migrate {
     pub async fn run(self, global: &Global) -> Result<()> {
-        let blobs = self.migration.finish(blobs_of(
-            &self.catalog,
-            &self.catalog.catalog(global).await?,
-        )?);
+        let blobs =
+            self.migration.finish(blobs_of(&self.catalog, &self.catalog.catalog(global).await?)?);
         let mut files = Files::new();
         for blobs in blobs.chunk_by(|a, b| a.package() == b.package()) {
-            let (package, file) = (
-                blobs[0].package(),
-                format!("catalog.{}", self.output.extension()),
-            );
+            let (package, file) =
+                (blobs[0].package(), format!("catalog.{}", self.output.extension()));
             ensure!(
                 package.is_empty() || text::is_dns_label(package),
                 "{package:?} cannot be a package's name, nor a directory's; rename it"
             );
-            let path = if package.is_empty() {
-                file
-            } else {
-                format!("{package}/{file}")
-            };
+            let path = if package.is_empty() { file } else { format!("{package}/{file}") };
             files.insert(path, self.output.write(blobs).into());
         }
         files::write_new(&self.directory, &files)?;

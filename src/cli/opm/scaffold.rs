@@ -70,10 +70,7 @@ impl Init {
         if let Some(path) = &self.icon {
             let image = console::read_input(path)?;
             let mediatype = media_type(&image).with_context(|| {
-                format!(
-                    "{} is not a PNG, JPEG, GIF, WebP or SVG image",
-                    path.display()
-                )
+                format!("{} is not a PNG, JPEG, GIF, WebP or SVG image", path.display())
             })?;
             package.icon = Some(Icon {
                 base64data: BASE64_STANDARD.encode(&image),
@@ -89,36 +86,14 @@ fn media_type(image: &[u8]) -> Option<&'static str> {
         [0x89, b'P', b'N', b'G', ..] => Some("image/png"),
         [0xFF, 0xD8, 0xFF, ..] => Some("image/jpeg"),
         [b'G', b'I', b'F', b'8', ..] => Some("image/gif"),
-        [
-            b'R',
-            b'I',
-            b'F',
-            b'F',
-            _,
-            _,
-            _,
-            _,
-            b'W',
-            b'E',
-            b'B',
-            b'P',
-            ..,
-        ] => Some("image/webp"),
-        _ => document::decode(image)
-            .ok()?
-            .contains("<svg")
-            .then_some("image/svg+xml"),
+        [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => Some("image/webp"),
+        _ => document::decode(image).ok()?.contains("<svg").then_some("image/svg+xml"),
     }
 }
 
 impl Generate {
     pub fn run(self) -> Result<()> {
-        let Self::Dockerfile {
-            directory,
-            base_image,
-            builder_image,
-            extra_labels,
-        } = self;
+        let Self::Dockerfile { directory, base_image, builder_image, extra_labels } = self;
         for image in [&base_image, &builder_image] {
             image.parse::<Reference>()?;
         }
@@ -126,37 +101,22 @@ impl Generate {
             builder_image != "scratch",
             "the builder image must hold opm, so it cannot be scratch"
         );
-        ensure!(
-            directory.is_dir(),
-            "there is no directory {}",
-            directory.display()
-        );
+        ensure!(directory.is_dir(), "there is no directory {}", directory.display());
         let directory = std::path::absolute(&directory)?;
-        let name = directory
-            .file_name()
-            .context("name the catalog's directory itself")?
-            .to_string_lossy();
+        let name =
+            directory.file_name().context("name the catalog's directory itself")?.to_string_lossy();
         let mut lines = vec![
             format!("FROM {builder_image} AS builder"),
             format!("COPY {}", json!([name, "/configs"])),
             format!(
                 "RUN {}",
-                json!([
-                    "/bin/opm",
-                    "serve",
-                    "/configs",
-                    "--cache-dir=/tmp/cache",
-                    "--cache-only"
-                ])
+                json!(["/bin/opm", "serve", "/configs", "--cache-dir=/tmp/cache", "--cache-only"])
             ),
             format!("\nFROM {base_image}"),
         ];
         if base_image != "scratch" {
             lines.push(format!("ENTRYPOINT {}", json!(["/bin/opm"])));
-            lines.push(format!(
-                "CMD {}",
-                json!(["serve", "/configs", "--cache-dir=/tmp/cache"])
-            ));
+            lines.push(format!("CMD {}", json!(["serve", "/configs", "--cache-dir=/tmp/cache"])));
         }
         lines.extend(
             ["/configs", "/tmp/cache"].map(|path| format!("COPY --from=builder {path} {path}")),
@@ -178,9 +138,7 @@ impl Generate {
 }
 
 fn label(text: &str) -> Result<(String, String), &'static str> {
-    let (key, value) = text
-        .split_once('=')
-        .filter(|(key, _)| !key.is_empty())
-        .ok_or("write it as key=value")?;
+    let (key, value) =
+        text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("write it as key=value")?;
     Ok((key.into(), value.into()))
 }

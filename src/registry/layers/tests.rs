@@ -26,20 +26,13 @@ fn layer_of(entries: &[(&str, EntryType, &str)]) -> Vec<u8> {
 }
 
 fn layer(entries: &[(&str, &str)]) -> Vec<u8> {
-    let regular: Vec<_> = entries
-        .iter()
-        .map(|(path, text)| (*path, EntryType::Regular, *text))
-        .collect();
+    let regular: Vec<_> =
+        entries.iter().map(|(path, text)| (*path, EntryType::Regular, *text)).collect();
     layer_of(&regular)
 }
 
 fn apply(layers: &[Vec<u8>], root: &str) -> Result<Files, Error> {
-    unpack(
-        layers.iter().map(Vec::as_slice),
-        root,
-        |_| true,
-        limits::BUNDLE,
-    )
+    unpack(layers.iter().map(Vec::as_slice), root, |_| true, limits::BUNDLE)
 }
 
 #[test]
@@ -60,12 +53,7 @@ fn later_layers_replace_and_hide() {
         ("b/.wh..wh..opq", ""),
         ("c/d", "2"),
     ]);
-    let expected = files(&[
-        ("a/keep", "2"),
-        ("a/dirt", "1"),
-        ("b/new", "2"),
-        ("c/d", "2"),
-    ]);
+    let expected = files(&[("a/keep", "2"), ("a/dirt", "1"), ("b/new", "2"), ("c/d", "2")]);
     assert_eq!(apply(&[lower, upper], "").unwrap(), expected);
 }
 
@@ -77,10 +65,7 @@ fn only_the_root_is_kept_and_it_can_be_hidden_whole() {
     ]);
     let old = layer(&[("configs/old", "1")]);
     let new = layer(&[(".wh.configs", ""), ("configs/new", "2")]);
-    assert_eq!(
-        apply(&[base, old, new], "/configs/").unwrap(),
-        files(&[("new", "2")])
-    );
+    assert_eq!(apply(&[base, old, new], "/configs/").unwrap(), files(&[("new", "2")]));
 }
 
 #[test]
@@ -96,39 +81,23 @@ fn nothing_reaches_outside() {
 #[test]
 fn a_hard_link_is_a_copy() {
     let linked = layer_of(&[("a", EntryType::Regular, "1"), ("b", EntryType::Link, "a")]);
-    assert_eq!(
-        apply(&[linked], "").unwrap(),
-        files(&[("a", "1"), ("b", "1")])
-    );
+    assert_eq!(apply(&[linked], "").unwrap(), files(&[("a", "1"), ("b", "1")]));
 }
 
 #[test]
 fn zstd_may_come_in_several_frames() {
     let archive = layer(&[("a", "1"), ("b", "2")]);
     let skippable = [0x50, 0x2A, 0x4D, 0x18, 2, 0, 0, 0, 7, 7];
-    let frames = archive
-        .chunks(700)
-        .map(|part| compress_to_vec(part, CompressionLevel::Fastest));
-    let stream = frames
-        .flat_map(|frame| [frame, skippable.into()].concat())
-        .collect();
-    assert_eq!(
-        apply(&[stream], "").unwrap(),
-        files(&[("a", "1"), ("b", "2")])
-    );
+    let frames = archive.chunks(700).map(|part| compress_to_vec(part, CompressionLevel::Fastest));
+    let stream = frames.flat_map(|frame| [frame, skippable.into()].concat()).collect();
+    assert_eq!(apply(&[stream], "").unwrap(), files(&[("a", "1"), ("b", "2")]));
 }
 
 #[test]
 fn limits_hold_across_layers_and_for_unwanted_files() {
-    let limit = Size {
-        download_bytes: 0,
-        unpacked_bytes: 4096,
-        files: 3,
-    };
+    let limit = Size { download_bytes: 0, unpacked_bytes: 4096, files: 3 };
     let error = |layer: Vec<u8>| {
-        unpack([&layer[..], &layer[..]], "", |_| false, limit)
-            .unwrap_err()
-            .to_string()
+        unpack([&layer[..], &layer[..]], "", |_| false, limit).unwrap_err().to_string()
     };
     assert!(error(layer(&[("a", ""), ("b", "")])).contains("3 files"));
     assert!(error(layer(&[("a", &"x".repeat(3000))])).contains("unpacked"));

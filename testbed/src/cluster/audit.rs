@@ -34,6 +34,18 @@ pub struct AuditEntry {
     pub code: u16,
 }
 
+impl AuditEntry {
+    /// Whether oplift wrote something here, other than its own records.
+    pub fn changes_an_operator(&self) -> bool {
+        let is_write = !["get", "list", "watch"].contains(&self.verb.as_str())
+            && !self.dry_run
+            && self.code < 300;
+        let is_record =
+            self.group == "oplift.dev" || ["events", "leases"].contains(&self.resource.as_str());
+        self.user_agent.starts_with("oplift/") && is_write && !is_record
+    }
+}
+
 pub(super) fn policy() -> Value {
     json!({
         "apiVersion": "audit.k8s.io/v1",

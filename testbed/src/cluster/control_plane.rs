@@ -12,11 +12,8 @@ use crate::scratch::Scratch;
 use crate::shell::Shell;
 use crate::{Daemon, Program};
 
-pub(super) const PROGRAMS: [Program; 3] = [
-    Program::Etcd,
-    Program::KubeApiserver,
-    Program::KubeControllerManager,
-];
+pub(super) const PROGRAMS: [Program; 3] =
+    [Program::Etcd, Program::KubeApiserver, Program::KubeControllerManager];
 
 const SERVICE_RANGE: &str = "10.79.0.0/16";
 const KUBERNETES_SERVICE: &str = "10.79.0.1";
@@ -42,10 +39,7 @@ impl ControlPlane {
         let mut controllers =
             Daemon::spawn(scratch, "kube-controller-manager", controllers(shell)?)?;
         controllers.await_ready(|| shell.kubectl(&["get", "serviceaccount/default"]))?;
-        Ok(Self {
-            _daemons: [controllers, api_server, etcd],
-            _ports: [api, storage, peers],
-        })
+        Ok(Self { _daemons: [controllers, api_server, etcd], _ports: [api, storage, peers] })
     }
 }
 
@@ -56,9 +50,7 @@ fn etcd(shell: &Shell, clients: &Port, peers: &Port) -> Result<Command> {
         // A lone member elects itself only after this long.
         .args(["--election-timeout=100", "--heartbeat-interval=20"])
         .arg(format!("--listen-client-urls=http://127.0.0.1:{clients}"))
-        .arg(format!(
-            "--advertise-client-urls=http://127.0.0.1:{clients}"
-        ))
+        .arg(format!("--advertise-client-urls=http://127.0.0.1:{clients}"))
         .arg(format!("--listen-peer-urls=http://127.0.0.1:{peers}"))
         // etcd 3.4 runs on Arm only when told to.
         .env("ETCD_UNSUPPORTED_ARCH", GO_ARCH);

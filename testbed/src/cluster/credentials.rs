@@ -4,27 +4,18 @@ use std::fs::File;
 use std::io::Read;
 
 use anyhow::Result;
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rcgen::KeyPair;
 use serde_json::json;
 
 use crate::scratch::Scratch;
+use crate::tls;
 
 /// All are administrators. Their names only tell them apart in the audit log.
 const USERS: [&str; 3] = ["admin", "control-plane", "node"];
 
 /// Writes `ca.crt`, `apiserver.crt` (valid for `names`), `apiserver.key` and `accounts.key`.
 pub(super) fn write_keys(scratch: &Scratch, names: Vec<String>) -> Result<()> {
-    // rustls refuses a server certificate that is its own CA.
-    let mut ca = CertificateParams::default();
-    ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    ca.distinguished_name.push(DnType::CommonName, "testbed CA");
-    let ca = CertifiedIssuer::self_signed(ca, KeyPair::generate()?)?;
-
-    let key = KeyPair::generate()?;
-    let certificate = CertificateParams::new(names)?.signed_by(&key, &ca)?;
-    scratch.write("ca.crt", ca.pem())?;
-    scratch.write("apiserver.crt", certificate.pem())?;
-    scratch.write("apiserver.key", key.serialize_pem())?;
+    tls::write_certificate(scratch, "apiserver", names)?;
 
     // The API server finds no public key inside a PKCS#8 private one, so the file holds both.
     let key = KeyPair::generate()?;

@@ -77,8 +77,14 @@ impl Cluster {
             })
     }
 
-    /// Waits until the API server serves the kinds in `crds/`, which must have been applied.
-    pub fn await_oplift_crds(&self) -> Result<()> {
+    /// Applies `crds/` alone, for a controller that runs beside the cluster.
+    pub fn apply_oplift_crds(&self) -> Result<()> {
+        let crds = workspace_root().join("crds");
+        self.kubectl(&["apply", "--server-side", "-k", &crds.to_string_lossy()])?;
+        self.await_oplift_crds()
+    }
+
+    fn await_oplift_crds(&self) -> Result<()> {
         let crds = workspace_root().join("crds");
         let crds = crds.to_string_lossy();
         let names = self.kubectl(&["get", "--output=name", "--kustomize", &crds])?;

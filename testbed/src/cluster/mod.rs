@@ -1,6 +1,7 @@
 //! A throwaway Kubernetes cluster, with a registry beside it.
 
 mod audit;
+mod census;
 mod control_plane;
 mod credentials;
 mod deploy;

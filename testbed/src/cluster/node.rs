@@ -54,11 +54,7 @@ impl Node {
         containerd.await_ready(|| Ok(socket.metadata()?))?;
         let scheduler = spawn(
             Program::KubeScheduler,
-            &[
-                "--kubeconfig=control-plane.kubeconfig",
-                "--leader-elect=false",
-                "--secure-port=0",
-            ],
+            &["--kubeconfig=control-plane.kubeconfig", "--leader-elect=false", "--secure-port=0"],
         )?;
 
         let node_ip = format!("--node-ip={}", shell.address());
@@ -87,9 +83,7 @@ impl Node {
             Ok(())
         })?;
 
-        Ok(Self {
-            _daemons: [proxy, kubelet, scheduler, containerd],
-        })
+        Ok(Self { _daemons: [proxy, kubelet, scheduler, containerd] })
     }
 }
 

@@ -16,14 +16,7 @@ use crate::shell::Shell;
 use crate::{Daemon, Program};
 
 const ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 77, 0, 1);
-const UNSHARE: [&str; 6] = [
-    "--net",
-    "--mount",
-    "--pid",
-    "--fork",
-    "--kill-child",
-    "--mount-proc",
-];
+const UNSHARE: [&str; 6] = ["--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"];
 
 #[derive(Debug)]
 pub(super) struct Sandbox {
@@ -35,9 +28,7 @@ impl Sandbox {
     pub fn check_possible() -> Result<()> {
         ensure!(cfg!(target_os = "linux"), "real pods need Linux");
         let probe = Command::new("unshare").args(UNSHARE).arg("true").read();
-        probe
-            .map(drop)
-            .context("real pods need root, with the right to create namespaces")
+        probe.map(drop).context("real pods need root, with the right to create namespaces")
     }
 
     pub fn create(scratch: &Arc<Scratch>) -> Result<Self> {
@@ -49,10 +40,7 @@ impl Sandbox {
 
         let mut unshare = Daemon::spawn(scratch, "sandbox", command)?;
         unshare.await_ready(|| Ok(fs::metadata(scratch.path().join("sandbox-ready"))?))?;
-        Ok(Self {
-            shell: shell.in_network_of(unshare.id(), ADDRESS),
-            unshare,
-        })
+        Ok(Self { shell: shell.in_network_of(unshare.id(), ADDRESS), unshare })
     }
 
     /// For commands that share the sandbox's network but see the machine's own files.

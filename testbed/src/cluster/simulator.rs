@@ -33,9 +33,7 @@ impl Simulator {
         let (watch, pods) = Daemon::spawn_piped(scratch, "pod-watch", command)?;
         let shell = shell.clone();
         let thread = thread::spawn(move || start_pods(&shell, pods));
-        Ok(Self {
-            running: Some((watch, thread)),
-        })
+        Ok(Self { running: Some((watch, thread)) })
     }
 }
 
@@ -88,11 +86,7 @@ fn status(pod: &Value) -> Value {
         .find(|image| image.contains(UNPULLABLE));
 
     let (phase, ready, state) = match unpullable {
-        None => (
-            "Running",
-            "True",
-            json!({"running": {"startedAt": LONG_AGO}}),
-        ),
+        None => ("Running", "True", json!({"running": {"startedAt": LONG_AGO}})),
         Some(image) => {
             let message = format!("Back-off pulling image {image:?}");
             let waiting = json!({"reason": "ImagePullBackOff", "message": message});

@@ -37,13 +37,7 @@ Debug::NoLocking "true";
         downloads = downloads.path().display(),
     );
     fs::write(&config, settings)?;
-    let apt = |args: &[&str]| {
-        Command::new(&apt_get)
-            .arg("-c")
-            .arg(&config)
-            .args(args)
-            .read()
-    };
+    let apt = |args: &[&str]| Command::new(&apt_get).arg("-c").arg(&config).args(args).read();
     apt(&["update"])?;
     apt(&[
         "install",

@@ -26,13 +26,8 @@ pub(crate) use pins::GO_ARCH;
 pub use pins::Program;
 
 /// Searched after PATH, which often lacks the first two and never has the CNI plugins.
-const SYSTEM_DIRS: [&str; 5] = [
-    "/usr/sbin",
-    "/sbin",
-    "/usr/lib/cni",
-    "/usr/libexec/cni",
-    "/opt/cni/bin",
-];
+const SYSTEM_DIRS: [&str; 5] =
+    ["/usr/sbin", "/sbin", "/usr/lib/cni", "/usr/libexec/cni", "/opt/cni/bin"];
 
 /// Programs that are released and fetched together.
 struct Package {
@@ -80,9 +75,8 @@ pub fn cache_dir() -> Result<PathBuf> {
 /// A PATH on which every program, fetched already or later, is the copy that `path` gives.
 pub(crate) fn search_path() -> Result<OsString> {
     let cache = cache_dir()?;
-    let mut fetched = Program::ALL
-        .map(|program| program.package().home(&cache).join("bin"))
-        .to_vec();
+    let mut fetched =
+        Program::ALL.map(|program| program.package().home(&cache).join("bin")).to_vec();
     fetched.dedup();
     Ok(env::join_paths(fetched.into_iter().chain(system_dirs()))?)
 }
@@ -99,9 +93,7 @@ fn system_dirs() -> Vec<PathBuf> {
 }
 
 fn find_in(dirs: impl IntoIterator<Item = PathBuf>, name: &str) -> Option<PathBuf> {
-    dirs.into_iter()
-        .map(|dir| dir.join(name))
-        .find(|path| path.is_file())
+    dirs.into_iter().map(|dir| dir.join(name)).find(|path| path.is_file())
 }
 
 impl Package {

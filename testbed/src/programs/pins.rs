@@ -95,23 +95,17 @@ impl Program {
             Self::Containerd => containerd(),
             Self::Runc => runc(),
             Self::CniPlugins => cni_plugins(),
-            Self::Iptables => debian_only(
-                "iptables",
-                &["iptables", "iptables-save", "iptables-restore"],
-            ),
+            Self::Iptables => {
+                debian_only("iptables", &["iptables", "iptables-save", "iptables-restore"])
+            }
             Self::Ip => debian_only("iproute2", &["ip"]),
         }
     }
 }
 
 fn kubernetes_server() -> Package {
-    const PROGRAMS: &[&str] = &[
-        "kube-apiserver",
-        "kube-controller-manager",
-        "kube-scheduler",
-        "kubelet",
-        "kube-proxy",
-    ];
+    const PROGRAMS: &[&str] =
+        &["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kube-proxy"];
     // The last three run a node, which takes Linux.
     let programs = if MAC { &PROGRAMS[..2] } else { PROGRAMS };
     kubernetes("kubernetes-server", programs, &["--version"])
@@ -132,10 +126,7 @@ fn kubernetes(
         version: KUBERNETES,
         programs,
         version_args: Some(version_args),
-        sources: vec![
-            Source::Conda,
-            Source::Maker(programs.iter().map(download).collect()),
-        ],
+        sources: vec![Source::Conda, Source::Maker(programs.iter().map(download).collect())],
     }
 }
 
@@ -174,10 +165,7 @@ fn helm() -> Package {
         version: HELM,
         programs: &["helm"],
         version_args: Some(&["version"]),
-        sources: vec![
-            Source::Conda,
-            Source::Maker(vec![Download { url, checksums }]),
-        ],
+        sources: vec![Source::Conda, Source::Maker(vec![Download { url, checksums }])],
     }
 }
 

@@ -20,13 +20,7 @@ fn publish(site: &TempDir, file: &str, content: &[u8], checksums: &str) -> Resul
 }
 
 fn package(sources: Vec<Source>) -> Package {
-    Package {
-        name: "tool",
-        version: "1.2.3",
-        programs: &[TOOL],
-        version_args: None,
-        sources,
-    }
+    Package { name: "tool", version: "1.2.3", programs: &[TOOL], version_args: None, sources }
 }
 
 #[test]
@@ -64,10 +58,7 @@ fn an_archive_is_checked_against_its_own_line_and_gives_up_its_program() -> Resu
 fn a_wrong_or_missing_checksum_installs_nothing() -> Result<()> {
     let unrelated = format!("{}  another-file", sha256(CONTENT));
     for (checksums, complaint) in [
-        (
-            sha256(b"what the maker released"),
-            "but its maker published",
-        ),
+        (sha256(b"what the maker released"), "but its maker published"),
         (unrelated, "has no checksum for"),
     ] {
         let (site, cache) = (tempdir()?, tempdir()?);

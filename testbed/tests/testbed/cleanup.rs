@@ -86,11 +86,7 @@ fn traces(temp: &Path, container: &str) -> Result<Vec<PathBuf>> {
         fs::read(file).is_ok_and(|bytes| String::from_utf8_lossy(&bytes).contains(text))
     };
     let cgroup = format!("k8s.io/{container}");
-    let hierarchies = [
-        vec!["/sys/fs/cgroup".into()],
-        entries("/sys/fs/cgroup".as_ref())?,
-    ]
-    .concat();
+    let hierarchies = [vec!["/sys/fs/cgroup".into()], entries("/sys/fs/cgroup".as_ref())?].concat();
     let cgroups = hierarchies.iter().map(|dir| dir.join(&cgroup));
     let processes = entries("/proc".as_ref())?.into_iter().filter(|process| {
         mentions(process.join("environ"), &temp.to_string_lossy())

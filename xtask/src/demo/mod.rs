@@ -42,11 +42,7 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 fn perform(args: &Args) -> Result<Stage> {
-    let pods = if args.simulate {
-        Pods::Simulated
-    } else {
-        Pods::best_available()
-    };
+    let pods = if args.simulate { Pods::Simulated } else { Pods::best_available() };
     let stage = Stage::set(pods)?;
     story::tell(&stage)?;
     Ok(stage)

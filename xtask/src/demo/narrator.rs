@@ -67,10 +67,7 @@ impl Narrator {
 
 impl Output {
     pub fn shows(&self, text: &str) -> Result<()> {
-        ensure!(
-            self.0.contains(text),
-            "the command above should have printed {text:?}"
-        );
+        ensure!(self.0.contains(text), "the command above should have printed {text:?}");
         Ok(())
     }
 }
@@ -86,9 +83,7 @@ mod tests {
         std::fs::write(&environment, "WHY=Conflict")?;
         let narrator = Narrator::new(environment, dir.path().to_owned());
 
-        narrator
-            .refused("echo $WHY >&2; exit 1")?
-            .shows("Conflict")?;
+        narrator.refused("echo $WHY >&2; exit 1")?.shows("Conflict")?;
         assert!(narrator.run("echo fine")?.shows("Conflict").is_err());
         assert!(narrator.run("exit 1").is_err());
         assert!(narrator.refused("exit 0").is_err());

@@ -62,9 +62,7 @@ impl Stage {
 }
 
 fn start_local_controller(cluster: &Cluster, oplift: &Path) -> Result<Daemon> {
-    let crds = workspace_root().join("crds");
-    cluster.kubectl(&["apply", "--server-side", "-k", &crds.to_string_lossy()])?;
-    cluster.await_oplift_crds()?;
+    cluster.apply_oplift_crds()?;
     let mut command = cluster.command(oplift);
     command.arg("controller");
     cluster.spawn("oplift", command)

@@ -40,9 +40,8 @@ fn publish(narrator: &Narrator) -> Result<()> {
     let mut bundles = Vec::new();
     for version in ["1.0.0", "1.0.1", "1.1.0"] {
         let bundle = format!("$REGISTRY/cache:{version}");
-        narrator.run(&format!(
-            "oplift bundle push catalog/cache/{version} {bundle} --plain-http"
-        ))?;
+        narrator
+            .run(&format!("oplift bundle push catalog/cache/{version} {bundle} --plain-http"))?;
         bundles.push(bundle);
     }
 
@@ -74,10 +73,7 @@ fn install(narrator: &Narrator, pods: Pods) -> Result<()> {
 }
 
 fn upgrade(narrator: &Narrator, pods: Pods) -> Result<()> {
-    chapter(
-        "Upgrade",
-        "Release 1.0.0 knows nothing of eviction policies.",
-    );
+    chapter("Upgrade", "Release 1.0.0 knows nothing of eviction policies.");
     narrator.run(SET_EVICTION)?.shows("unknown field")?;
     say("Release 1.1.0 does. oplift goes there by way of 1.0.1, and upgrades the CRD too.");
     narrator.run("oplift upgrade cache --to 1.1.0 --yes")?;
@@ -96,25 +92,16 @@ fn install_again(narrator: &Narrator) -> Result<()> {
         "One version per cluster",
         "A CRD is shared by the whole cluster, so a second copy of the operator is refused.",
     );
-    narrator
-        .refused("oplift install cache --name second --yes")?
-        .shows("Conflict")
+    narrator.refused("oplift install cache --name second --yes")?.shows("Conflict")
 }
 
 fn uninstall(narrator: &Narrator) -> Result<()> {
-    chapter(
-        "Uninstall",
-        "Removing the CRD would take our Cache with it, so oplift stops.",
-    );
-    narrator
-        .refused("oplift uninstall cache --yes")?
-        .shows("pages")?;
+    chapter("Uninstall", "Removing the CRD would take our Cache with it, so oplift stops.");
+    narrator.refused("oplift uninstall cache --yes")?.shows("pages")?;
     say("Asked for exactly that, it saves the Cache to a file and then removes everything.");
     narrator.run("oplift uninstall cache --policy DeleteAll --yes --backup caches.yaml")?;
     narrator.run("cat caches.yaml")?.shows("pages")?;
-    narrator
-        .refused("kubectl get crd caches.example.oplift.dev")?
-        .shows("NotFound")
+    narrator.refused("kubectl get crd caches.example.oplift.dev")?.shows("NotFound")
 }
 
 fn show_order(audit: &[AuditEntry], pods: Pods) -> Result<()> {
@@ -141,9 +128,7 @@ fn show_order(audit: &[AuditEntry], pods: Pods) -> Result<()> {
     }
     let mut remaining = deleted.iter();
     ensure!(
-        promised
-            .iter()
-            .all(|next| remaining.any(|kind| kind == next)),
+        promised.iter().all(|next| remaining.any(|kind| kind == next)),
         "the deletions above should have come in the order {promised:?}"
     );
     Ok(())

@@ -1,0 +1,10 @@
+//! Tests that need no cluster.
+
+mod building;
+mod catalogs;
+mod interop;
+mod logins;
+mod opm;
+mod quirks;
+mod usage;
+mod validation;

@@ -1,0 +1,175 @@
+//! Registries and images as they really are, played by a stand-in.
+
+use std::io::Write;
+
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::support::{
+    Desk, Place, Run, Widget, children,
+    stand_in::{StandIn, reply},
+};
+
+const PULL: &str = "bundle pull $R/widget:1.0.0 out --plain-http";
+const PUSH: &str = "bundle push widget-1.0.0 $R/other:1.0.0 --plain-http";
+
+fn published() -> (StandIn, Desk) {
+    let registry = StandIn::start();
+    let desk = Desk::beside(&registry.host);
+    desk.publish(&Widget::new("1.0.0"));
+    (registry, desk)
+}
+
+fn archive(entries: &[(&str, &[u8])]) -> Vec<u8> {
+    let mut builder = tar::Builder::new(Vec::new());
+    for (path, content) in entries {
+        let mut header = tar::Header::new_old();
+        // The builder itself would refuse a path that leaves the archive.
+        header.as_old_mut().name[..path.len()].copy_from_slice(path.as_bytes());
+        header.set_size(content.len() as u64);
+        header.set_cksum();
+        builder.append(&header, *content).unwrap();
+    }
+    builder.into_inner().unwrap()
+}
+
+fn add_layer(registry: &StandIn, layer: Vec<u8>) {
+    let mut store = registry.store();
+    let mut manifest = store.manifest("widget:1.0.0");
+    manifest["layers"]
+        .as_array_mut()
+        .unwrap()
+        .push(store.add("application/vnd.oci.image.layer.v1.tar", layer));
+    store.tag("widget:1.0.0", &manifest);
+}
+
+#[test]
+fn layers_apply_in_order_from_an_index_of_several_platforms() {
+    let (registry, desk) = published();
+    let changes = archive(&[
+        ("manifests/.wh.service_widget.yaml", b""),
+        ("metadata/note", b"new"),
+        ("etc/passwd", b""),
+    ]);
+    add_layer(
+        &registry,
+        ruzstd::encoding::compress_to_vec(
+            &changes[..],
+            ruzstd::encoding::CompressionLevel::Fastest,
+        ),
+    );
+    let mut store = registry.store();
+    let manifest = store.manifest("widget:1.0.0");
+    let (mut image, mut attestation) = (
+        store.tag("widget:arm", &manifest),
+        store.add("application/vnd.oci.image.manifest.v1+json", "{}"),
+    );
+    image["platform"] = json!({"os": "linux", "architecture": "arm64"});
+    attestation["platform"] = json!({"os": "unknown", "architecture": "unknown"});
+    store.tag("widget:1.0.0", &json!({"schemaVersion": 2, "mediaType": "application/vnd.oci.image.index.v1+json", "manifests": [attestation, image]}));
+    drop(store);
+    desk.oplift(PULL).ok();
+    assert_eq!(desk.read("out/metadata/note"), "new");
+    assert_eq!(
+        (
+            children(&desk.dir().join("out")).len(),
+            children(&desk.dir().join("out/manifests")).len()
+        ),
+        (2, 6)
+    );
+}
+
+#[test]
+fn a_layer_that_escapes_or_explodes_is_refused_and_nothing_is_written() {
+    let mut bomb = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    bomb.write_all(&archive(&[("manifests/zeros", &vec![0; 65 << 20])])).unwrap();
+    for (layer, phrase) in [
+        (archive(&[("manifests/../../x", b"")]), "leaves the image"),
+        (bomb.finish().unwrap(), "limit of 64 MiB"),
+    ] {
+        let (registry, desk) = published();
+        add_layer(&registry, layer);
+        desk.oplift(PULL).refused(&[phrase]);
+        assert!(!desk.dir().join("out").exists() && !desk.dir().join("x").exists());
+    }
+}
+
+#[test]
+fn an_oversized_layer_is_refused_without_being_downloaded() {
+    let (registry, desk) = published();
+    let mut manifest = registry.store().manifest("widget:1.0.0");
+    manifest["layers"][0]["size"] = (1_u64 << 40).into();
+    registry.store().tag("widget:1.0.0", &manifest);
+    desk.oplift(PULL).refused(&["64 MiB to download"]);
+    let layer = manifest["layers"][0]["digest"].as_str().unwrap();
+    assert!(!registry.store().requests.iter().any(|request| request.is("GET", layer)));
+}
+
+#[test]
+fn every_kind_of_content_is_checked_against_its_digest() {
+    let parts: [fn(&Value) -> &Value; 2] =
+        [|manifest| &manifest["config"], |manifest| &manifest["layers"][0]];
+    for part in parts.map(Some).into_iter().chain([None]) {
+        let (registry, desk) = published();
+        let mut store = registry.store();
+        let manifest = store.manifest("widget:1.0.0");
+        let digest = part.map_or(store.tags["widget:1.0.0"].clone(), |part| {
+            part(&manifest)["digest"].as_str().unwrap().into()
+        });
+        let tampered = [&store.content[&digest][..], b" "].concat();
+        store.content.insert(digest.clone(), tampered.into());
+        drop(store);
+        desk.oplift(PULL).refused(&["is corrupt", &digest]);
+    }
+}
+
+#[test]
+fn a_busy_registry_is_asked_again_unless_it_asks_for_too_long() {
+    let (registry, desk) = published();
+    let mut refusals = vec![reply(503, &[], ""), reply(429, &[("retry-after", "1")], "")];
+    registry.set_quirk(move |_, _| refusals.pop());
+    desk.oplift(PULL).ok();
+    registry.store().requests.clear();
+    registry.set_quirk(|_, _| Some(reply(429, &[("retry-after", "3600")], "")));
+    desk.oplift(PULL).exits(3, &["429", "try again later"]);
+    assert_eq!(registry.store().requests.len(), 1);
+}
+
+#[test]
+fn a_proxy_is_used() {
+    let (proxy, desk) = published();
+    // Nothing listens on port 1, so only the proxy can answer.
+    let mut pull = desk.command("bundle pull 127.0.0.1:1/widget:1.0.0 out --plain-http");
+    Run::of(pull.env("HTTP_PROXY", format!("http://{}", proxy.host)), "").ok();
+    Run::of(pull.env("NO_PROXY", "127.0.0.1"), "").exits(3, &["cannot reach"]);
+}
+
+/// Field report R14.
+#[test]
+fn a_large_push_survives_the_ways_of_cloud_registries() {
+    let (registry, desk) = published();
+    let noise: Vec<u8> =
+        (0..(10_u32 << 20) / 32).flat_map(|n| Sha256::digest(n.to_le_bytes())).collect();
+    desk.write("widget-1.0.0/metadata/noise", &noise);
+    registry.set_quirk(|request, store| match request.method.as_str() {
+        "POST" => Some(reply(202, &[("location", "/artifacts-uploads/1")], "")),
+        "PATCH" if request.body.len() > 4 << 20 => Some(reply(416, &[], "")),
+        "PATCH" => Some(reply(201, &[], "")),
+        "PUT" if request.uri.path() == "/artifacts-uploads/1" => {
+            Some(reply(201, &[], store.add("", request.body.clone()).to_string()))
+        }
+        _ => None,
+    });
+    desk.oplift(PUSH).ok();
+    desk.oplift("bundle pull $R/other:1.0.0 out --plain-http").ok();
+    assert!(std::fs::read(desk.dir().join("out/metadata/noise")).unwrap() == noise);
+}
+
+#[test]
+fn an_upload_that_is_accepted_and_dropped_does_not_move_the_tag() {
+    let (registry, desk) = published();
+    desk.write("widget-1.0.0/metadata/note", "new");
+    registry.set_quirk(|request, _| request.is("PUT", "/uploads/").then(|| reply(201, &[], "")));
+    desk.oplift(PUSH).refused(&["did not store it whole"]);
+    assert!(!registry.store().tags.contains_key("other:1.0.0"));
+}

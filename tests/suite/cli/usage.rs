@@ -1,0 +1,36 @@
+//! Exit codes, streams and completions.
+
+use crate::support::{Desk, Place, Widget};
+
+#[test]
+fn exit_codes_tell_usage_from_refusal_from_outage() {
+    let desk = Desk::new();
+    desk.oplift("instal x").exits(2, &["install"]);
+    desk.oplift("install Not_A_Name").exits(2, &["lower-case"]);
+    desk.oplift("bundle validate typo").refused(&["no directory typo"]);
+    desk.oplift("install x --version '>=1<2'").refused(&["not a version range"]);
+    desk.oplift("bundle pull $R/x:1 out --plain-http").exits(3, &["cannot reach the registry"]);
+    desk.oplift("status").exits(3, &["kubeconfig"]);
+    let kubeconfig = "{current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: 'http://127.0.0.1:1'}}]}";
+    desk.write("kubeconfig", kubeconfig);
+    desk.oplift("status").exits(3, &["cannot reach the cluster at 127.0.0.1:1"]);
+}
+
+#[test]
+fn text_from_a_bundle_cannot_drive_the_terminal() {
+    let desk = Desk::new();
+    desk.build(&Widget::new("1.0.0"));
+    desk.write("widget-1.0.0/manifests/\x1b[2J.yaml", "kind: [");
+    let run = desk.oplift("bundle validate widget-1.0.0");
+    assert!(!run.stderr.contains('\x1b'));
+    run.refused(&["\\u{1b}[2J.yaml"]);
+}
+
+#[test]
+fn completions_know_the_commands() {
+    for shell in ["bash", "zsh", "fish"] {
+        Desk::new()
+            .oplift(&format!("completions {shell}"))
+            .exits(0, &["render-template", "uninstall"]);
+    }
+}

@@ -1,0 +1,70 @@
+//! What the tests share.
+
+mod desk;
+mod run;
+pub mod stand_in;
+mod widget;
+mod world;
+
+use std::{
+    io::Write,
+    path::{Path, PathBuf},
+};
+
+use serde_json::Value;
+
+pub use self::{
+    desk::{Desk, Place},
+    run::Run,
+    widget::Widget,
+    world::{World, condition, position, wait},
+};
+
+/// Whether a test can run. Where it cannot, that is shown, and in CI it is a failure.
+pub fn possible(prerequisite: anyhow::Result<()>) -> bool {
+    let Err(reason) = prerequisite else {
+        return true;
+    };
+    assert!(std::env::var_os("CI").is_none(), "{reason:#}");
+    // The test harness captures `eprintln!` but not the handle.
+    let _ = writeln!(std::io::stderr(), "SKIPPED: {reason:#}");
+    false
+}
+
+/// The public test corpus, which lies beside the checkout.
+pub fn corpus() -> Option<PathBuf> {
+    let path = testbed::workspace_root().join("../shared/corpus");
+    let found = path
+        .try_exists()
+        .unwrap()
+        .then_some(())
+        .ok_or_else(|| anyhow::anyhow!("{} is missing", path.display()));
+    possible(found).then_some(path)
+}
+
+/// The directory of a release of the example operator.
+pub fn example(version: &str) -> String {
+    testbed::workspace_root().join("catalog/cache").join(version).display().to_string()
+}
+
+pub fn children(directory: &Path) -> Vec<PathBuf> {
+    let mut children: Vec<_> =
+        directory.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+    children.sort();
+    children
+}
+
+pub fn yaml(text: &str) -> Value {
+    serde_saphyr::from_str(text).unwrap()
+}
+
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+#[track_caller]
+pub fn assert_mentions(text: &str, phrases: &[&str]) {
+    for phrase in phrases {
+        assert!(text.contains(phrase), "{phrase:?} is missing from:\n{text}");
+    }
+}

@@ -1,0 +1,278 @@
+//! A throwaway cluster and registry, with oplift's controller running.
+
+use std::{collections::BTreeSet, path::Path, process::Command, time::Duration};
+
+use serde_json::{Value, json};
+use testbed::{AuditEntry, Cluster, Daemon, Pods, eventually};
+
+use super::{Place, Widget, assert_mentions, desk::OPLIFT, items, yaml};
+
+/// Generous, since several clusters share few cores. A passing test never waits this long.
+const PATIENCE: Duration = Duration::from_mins(3);
+
+pub struct World {
+    controller: Option<Daemon>,
+    pub cluster: Cluster,
+}
+
+impl World {
+    /// Pods are simulated, and the controller runs beside the cluster.
+    pub fn simulated() -> Self {
+        let mut world = Self::without_controller();
+        world.start_controller("");
+        world
+    }
+
+    pub fn without_controller() -> Self {
+        let cluster = Cluster::start(Pods::Simulated).unwrap();
+        cluster.apply_oplift_crds().unwrap();
+        Self { controller: None, cluster }
+    }
+
+    /// Pods are real, and the controller is one of them, from `deploy/`.
+    pub fn real() -> Option<Self> {
+        super::possible(Pods::Real.prepare()).then(|| {
+            let cluster = Cluster::start(Pods::Real).unwrap();
+            cluster.deploy_oplift(&cluster.push_images().unwrap()).unwrap();
+            Self { controller: None, cluster }
+        })
+    }
+
+    /// A simulated world whose Catalog `main` has these widgets.
+    pub fn offering(widgets: &[Widget]) -> Self {
+        let world = Self::simulated();
+        for widget in widgets {
+            world.publish(widget);
+        }
+        let packages: BTreeSet<&str> =
+            widgets.iter().map(|widget| widget.package.as_str()).collect();
+        world.catalog_of(&Vec::from_iter(packages));
+        world
+    }
+
+    pub fn start_controller(&mut self, options: &str) {
+        self.controller = Some(self.spawn_controller("oplift", options));
+        wait("the controller", || {
+            self.find("crd operatorconditions.operators.coreos.com").is_object()
+        });
+    }
+
+    pub fn spawn_controller(&self, log: &str, options: &str) -> Daemon {
+        self.cluster.spawn(log, self.command(&format!("controller {options}"))).unwrap()
+    }
+
+    pub fn stop_controller(&mut self) {
+        self.controller.take().unwrap().terminate().unwrap();
+    }
+
+    /// Without warning, as a crash would. Its Lease is cleared, to spare the next one the wait.
+    pub fn kill_controller(&mut self) {
+        self.controller = None;
+        self.kubectl("delete lease oplift-leader -n oplift-system");
+    }
+
+    pub fn controller_log(&self) -> String {
+        match &self.controller {
+            Some(daemon) => daemon.log(),
+            None => self
+                .cluster
+                .kubectl(&["logs", "-n", "oplift-system", "deployment/oplift"])
+                .unwrap_or_default(),
+        }
+    }
+
+    #[track_caller]
+    pub fn kubectl(&self, line: &str) -> String {
+        self.try_kubectl(line).unwrap()
+    }
+
+    pub fn try_kubectl(&self, line: &str) -> anyhow::Result<String> {
+        self.cluster.kubectl(&line.split_whitespace().collect::<Vec<_>>())
+    }
+
+    /// Null if it does not exist.
+    #[track_caller]
+    pub fn find(&self, what: &str) -> Value {
+        let words: Vec<&str> = what.split_whitespace().chain(["--ignore-not-found"]).collect();
+        self.cluster.get(&words).unwrap()
+    }
+
+    #[track_caller]
+    pub fn apply(&self, manifest: &str) {
+        self.try_apply(manifest).unwrap();
+    }
+
+    pub fn try_apply(&self, manifest: &str) -> anyhow::Result<String> {
+        // kubectl takes whatever starts with a brace for JSON.
+        self.cluster.apply(&format!("---\n{}", manifest.replace("$R", self.host())))
+    }
+
+    /// A merge patch, written as YAML.
+    #[track_caller]
+    pub fn patch(&self, what: &str, patch: &str) {
+        self.try_patch(what, patch).unwrap();
+    }
+
+    pub fn try_patch(&self, what: &str, patch: &str) -> anyhow::Result<String> {
+        let patch = format!("--patch={}", yaml(&patch.replace("$R", self.host())));
+        let words: Vec<&str> =
+            ["patch", "--type=merge", &patch].into_iter().chain(what.split_whitespace()).collect();
+        self.cluster.kubectl(&words)
+    }
+
+    /// Makes the Catalog `main`, of these repositories.
+    pub fn catalog_of(&self, repositories: &[&str]) {
+        let repositories: Vec<String> =
+            repositories.iter().map(|name| format!("$R/{name}")).collect();
+        self.catalog("main", &format!("repositories: {}", json!(repositories)));
+        self.await_reason("opcat main", "Loaded");
+    }
+
+    pub fn catalog(&self, name: &str, spec: &str) {
+        self.apply(&format!("{{apiVersion: oplift.dev/v1alpha1, kind: Catalog, metadata: {{name: {name}}}, spec: {{plainHTTP: true, pollInterval: 1s, {spec}}}}}"));
+    }
+
+    pub fn subscribe(&self, name: &str, spec: &str) {
+        self.apply(&Self::subscription(name, spec));
+    }
+
+    pub fn subscription(name: &str, spec: &str) -> String {
+        format!(
+            "{{apiVersion: oplift.dev/v1alpha1, kind: Subscription, metadata: {{name: {name}}}, spec: {{{spec}}}}}"
+        )
+    }
+
+    /// Waits until an object passes a test, and returns it.
+    #[track_caller]
+    pub fn await_object(&self, what: &str, test: impl Fn(&Value) -> bool) -> Value {
+        let awaited = eventually(what, PATIENCE, || {
+            let object = self.find(what);
+            anyhow::ensure!(
+                test(&object),
+                "its status is {:#}",
+                json!([object["status"]["installed"]["version"], object["status"]["conditions"]])
+            );
+            Ok(Some(object))
+        });
+        awaited.unwrap()
+    }
+
+    /// Waits until a condition of the current spec has this reason, and returns its message.
+    #[track_caller]
+    pub fn await_condition(&self, what: &str, kind: &str, reason: &str) -> String {
+        let object = self.await_object(what, |object| condition(object, kind)["reason"] == reason);
+        condition(&object, kind)["message"].as_str().unwrap().into()
+    }
+
+    #[track_caller]
+    pub fn await_reason(&self, what: &str, reason: &str) -> String {
+        self.await_condition(what, "Ready", reason)
+    }
+
+    /// Waits until a Subscription is refused for this reason, and checks the message.
+    #[track_caller]
+    pub fn await_refusal(&self, name: &str, reason: &str, phrases: &[&str]) {
+        assert_mentions(&self.await_reason(&format!("opsub {name}"), reason), phrases);
+        assert_eq!(condition(&self.find(&format!("opsub {name}")), "Ready")["status"], "False");
+    }
+
+    #[track_caller]
+    pub fn await_installed(&self, name: &str, version: &str) -> Value {
+        self.await_object(&format!("opsub {name}"), |object| {
+            object["status"]["installed"]["version"] == version
+                && condition(object, "Ready")["status"] == "True"
+        })
+    }
+
+    /// Waits until the cluster holds exactly these objects again.
+    #[track_caller]
+    pub fn await_only(&self, before: &BTreeSet<String>) {
+        self.cluster.await_objects(before, PATIENCE).unwrap();
+    }
+
+    pub fn objects(&self) -> BTreeSet<String> {
+        self.cluster.objects().unwrap()
+    }
+
+    /// Each move of a Subscription, as `to phase`.
+    pub fn history(&self, name: &str) -> Vec<String> {
+        let plans = self.find(&format!("opplan -l oplift.dev/subscription={name}"));
+        let line = |plan: &Value| {
+            format!(
+                "{} {}",
+                plan["spec"]["to"].as_str().unwrap(),
+                plan["status"]["phase"].as_str().unwrap_or("-")
+            )
+        };
+        items(&plans["items"]).iter().map(line).collect()
+    }
+
+    /// Where the audit log ends now.
+    pub fn mark(&self) -> usize {
+        self.cluster.audit().unwrap().len()
+    }
+
+    pub fn requests_since(&self, mark: usize) -> Vec<AuditEntry> {
+        self.cluster.audit().unwrap().split_off(mark)
+    }
+
+    /// What oplift has changed since a mark, leaving out its own records.
+    pub fn writes_since(&self, mark: usize) -> Vec<AuditEntry> {
+        let mut writes = self.requests_since(mark);
+        writes.retain(AuditEntry::changes_an_operator);
+        writes
+    }
+
+    #[track_caller]
+    pub fn assert_no_writes_since(&self, mark: usize) {
+        let writes = self.writes_since(mark);
+        assert!(writes.is_empty(), "{writes:#?}");
+    }
+}
+
+impl Place for World {
+    fn dir(&self) -> &Path {
+        self.cluster.dir()
+    }
+
+    fn host(&self) -> &str {
+        self.cluster.registry().host()
+    }
+
+    fn bare_command(&self) -> Command {
+        self.cluster.command(OPLIFT)
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let log = self.controller_log();
+            let lines: Vec<&str> = log.lines().collect();
+            eprintln!(
+                "The controller's log ends:\n{}",
+                lines[lines.len().saturating_sub(25)..].join("\n")
+            );
+        }
+    }
+}
+
+/// An object's condition; null if it is absent or describes an earlier spec.
+pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
+    let conditions = items(&object["status"]["conditions"]).iter();
+    let mut current = conditions
+        .filter(|condition| condition["observedGeneration"] == object["metadata"]["generation"]);
+    current.find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
+}
+
+/// Where the first request with this verb for this resource is.
+#[track_caller]
+pub fn position(requests: &[AuditEntry], verb: &str, resource: &str) -> usize {
+    let found = requests.iter().position(|entry| entry.verb == verb && entry.resource == resource);
+    found.unwrap_or_else(|| panic!("there was no {verb} of {resource}"))
+}
+
+#[track_caller]
+pub fn wait(what: &str, mut holds: impl FnMut() -> bool) {
+    eventually(what, PATIENCE, || Ok(holds().then_some(()))).unwrap();
+}

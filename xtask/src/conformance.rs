@@ -1,0 +1,262 @@
+//! Installs and uninstalls the newest bundle of each package in the public corpus.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, json};
+use testbed::process::Run;
+use testbed::{Cluster, Pods, cargo, workspace_root};
+
+const REPORT: &str = "docs/conformance.md";
+const SETTLING: Duration = Duration::from_mins(1);
+
+/// Well-known operators, and one of each rare shape: dependencies, an absent monitoring API,
+/// several deployments, no CRD, no AllNamespaces, kinds named like built-in ones.
+const SAMPLE: [&str; 15] = [
+    "ack-iam-controller",
+    "argocd-operator",
+    "cert-manager",
+    "cluster-aas-operator",
+    "deployment-validation-operator",
+    "external-secrets-operator",
+    "gitops-primer",
+    "keda",
+    "kepler-operator",
+    "microcks",
+    "oadp-operator",
+    "prometheus",
+    "sailoperator",
+    "strimzi-kafka-operator",
+    "universal-crossplane",
+];
+
+#[derive(clap::Args, Default)]
+pub struct Args {
+    /// Only these packages. Without any, all are run and docs/conformance.md is rewritten
+    packages: Vec<String>,
+    /// Only a varied sample, each of which must install
+    #[arg(long, conflicts_with = "packages")]
+    sample: bool,
+}
+
+struct Candidate {
+    package: String,
+    version: String,
+    directory: PathBuf,
+}
+
+enum Verdict {
+    Installed(String),
+    Refused(String),
+}
+
+struct Bench {
+    cluster: Cluster,
+    oplift: PathBuf,
+}
+
+pub fn run_sample() -> Result<()> {
+    if !corpus().exists() && std::env::var_os("CI").is_none() {
+        eprintln!("SKIPPED: conformance, as {} is missing", corpus().display());
+        return Ok(());
+    }
+    run(&Args { sample: true, ..Args::default() })
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let wanted: Vec<&str> = if args.sample {
+        SAMPLE.into()
+    } else {
+        args.packages.iter().map(String::as_str).collect()
+    };
+    let mut candidates = candidates()?;
+    candidates
+        .retain(|candidate| wanted.is_empty() || wanted.contains(&candidate.package.as_str()));
+    let unknown: Vec<_> =
+        wanted.iter().filter(|name| candidates.iter().all(|c| c.package != **name)).collect();
+    ensure!(unknown.is_empty(), "the corpus has no {unknown:?}");
+
+    let bench =
+        Bench { cluster: Cluster::start(Pods::Simulated)?, oplift: cargo::build("oplift")? };
+    bench.cluster.apply_oplift_crds()?;
+    let _controller = bench.cluster.spawn("oplift", bench.command(&["controller"]))?;
+    let (mut verdicts, mut failures) = (Vec::new(), 0);
+    for candidate in &candidates {
+        let verdict = bench.try_out(candidate);
+        let (is_failure, line) = match &verdict {
+            Ok(Verdict::Installed(notes)) => (false, format!("installed. {notes}")),
+            Ok(Verdict::Refused(reason)) => (args.sample, format!("refused: {reason}")),
+            Err(error) => (true, format!("FAILED: {error:#}")),
+        };
+        eprintln!("{} {}: {line}", candidate.package, candidate.version);
+        failures += usize::from(is_failure);
+        verdicts.extend(verdict.ok().map(|verdict| (candidate, verdict)));
+    }
+    ensure!(failures == 0, "{failures} of {} did not pass", candidates.len());
+    if wanted.is_empty() {
+        let server: Value =
+            serde_json::from_str(&bench.cluster.kubectl(&["get", "--raw=/version"])?)?;
+        write_report(&verdicts, server["gitVersion"].as_str().unwrap_or_default())?;
+    }
+    Ok(())
+}
+
+fn corpus() -> PathBuf {
+    workspace_root().join("../shared/corpus")
+}
+
+/// The highest version of each package, and its newest stable one where the corpus marks another.
+fn candidates() -> Result<Vec<Candidate>> {
+    let path = corpus().join("packages.tsv");
+    let table =
+        fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
+    let rows = table.lines().map(|row| row.split('\t').collect::<Vec<_>>());
+    let newest = rows.filter_map(|cells| match cells[..] {
+        [package, version, _, role, ..]
+            if role.contains("latest") || role.contains("newest-stable") =>
+        {
+            Some(Candidate {
+                package: package.into(),
+                version: version.into(),
+                directory: corpus().join("bundles").join(package).join(version),
+            })
+        }
+        _ => None,
+    });
+    Ok(newest.collect())
+}
+
+impl Bench {
+    fn command(&self, args: &[&str]) -> Command {
+        let mut command = self.cluster.command(&self.oplift);
+        command.args(args).arg("--plain-http").current_dir(self.cluster.dir());
+        command
+    }
+
+    fn try_out(&self, candidate: &Candidate) -> Result<Verdict> {
+        let entry = self.publish(&candidate.directory)?;
+        let package = entry["package"].as_str().context("the bundle names no package")?;
+        let (before, mark) = (self.cluster.objects()?, self.cluster.audit()?.len());
+        let external = external_options(&entry);
+        let Output { status, stderr, .. } =
+            self.command(&["install", package, "--timeout=2m"]).args(&external).output()?;
+        let said = String::from_utf8_lossy(&stderr);
+        let verdict = if status.success() {
+            let skipped =
+                said.contains("warning: Skipped").then_some("Monitoring objects skipped.");
+            let declared = (!external.is_empty()).then_some("Dependencies declared external.");
+            Verdict::Installed(skipped.into_iter().chain(declared).collect::<Vec<_>>().join(" "))
+        } else if let (Some(1), Some((_, reason))) =
+            (status.code(), said.split_once("withdrawn\nerror: "))
+        {
+            let writes = self.cluster.audit()?.split_off(mark);
+            ensure!(
+                !writes.iter().any(testbed::AuditEntry::changes_an_operator),
+                "it was refused after a write: {said}"
+            );
+            Verdict::Refused(reason.trim().into())
+        } else {
+            self.command(&["uninstall", package, "--policy=DeleteAll", "--yes"]).output()?;
+            bail!("{said}");
+        };
+        if status.success() {
+            self.command(&["uninstall", package, "--yes", "--timeout=2m"]).read()?;
+        }
+        self.cluster.await_objects(&before, SETTLING)?;
+        Ok(verdict)
+    }
+
+    /// Makes a bundle the whole content of the cluster's one Catalog, and returns its entry.
+    fn publish(&self, bundle: &Path) -> Result<Value> {
+        let (registry, index) = (self.cluster.registry().host(), tempfile::tempdir()?);
+        let image = self
+            .command(&["bundle", "push", "--force"])
+            .arg(bundle)
+            .arg(format!("{registry}/bundle"))
+            .read()?;
+        self.command(&["catalog", "add"]).arg(index.path()).arg(image.trim()).read()?;
+        let catalog = self
+            .command(&["catalog", "push"])
+            .arg(index.path())
+            .arg(format!("{registry}/index"))
+            .read()?;
+        let spec = json!({"image": catalog.trim(), "plainHTTP": true});
+        self.cluster.apply(&json!({"apiVersion": "oplift.dev/v1alpha1", "kind": "Catalog", "metadata": {"name": "corpus"}, "spec": spec}).to_string())?;
+        self.cluster.kubectl(&["wait", "opcat/corpus", "--for=condition=Ready", "--timeout=1m"])?;
+        Ok(serde_json::from_str(&self.command(&["render", "--migrate", image.trim()]).read()?)?)
+    }
+}
+
+/// Declares every package and API that a catalog entry requires of others as provided.
+fn external_options(entry: &Value) -> BTreeSet<String> {
+    fn collect(value: &Value, own: &[&Value], options: &mut BTreeSet<String>) {
+        match value {
+            Value::Object(_) if own.contains(&value) => {}
+            Value::Object(fields) => {
+                options.extend(
+                    value["packageName"].as_str().map(|name| format!("--external-package={name}")),
+                );
+                options.extend(
+                    value["group"].as_str().map(|name| format!("--external-api-group={name}")),
+                );
+                fields.values().for_each(|field| collect(field, own, options));
+            }
+            Value::Array(items) => items.iter().for_each(|item| collect(item, own, options)),
+            _ => {}
+        }
+    }
+    let of_types = |types: &[&str]| -> Vec<&Value> {
+        let properties = entry["properties"].as_array().into_iter().flatten();
+        properties
+            .filter(|property| types.iter().any(|kind| property["type"] == *kind))
+            .map(|property| &property["value"])
+            .collect()
+    };
+    let mut options = BTreeSet::new();
+    for need in of_types(&["olm.package.required", "olm.gvk.required", "olm.constraint"]) {
+        collect(need, &of_types(&["olm.gvk"]), &mut options);
+    }
+    options
+}
+
+fn write_report(verdicts: &[(&Candidate, Verdict)], kubernetes: &str) -> Result<()> {
+    let packages = |keep: fn(&Verdict) -> bool| {
+        verdicts
+            .iter()
+            .filter(|(_, verdict)| keep(verdict))
+            .map(|(c, _)| &c.package)
+            .collect::<BTreeSet<_>>()
+            .len()
+    };
+    let (all, refused) =
+        (packages(|_| true), packages(|verdict| matches!(verdict, Verdict::Refused(_))));
+    let mut file = fs::File::create(workspace_root().join(REPORT))?;
+    writeln!(
+        file,
+        "# Conformance\n\n<!-- Written by `cargo xtask conformance`. -->\n\n\
+         Of {all} packages from OperatorHub, {} install and uninstall without a trace, and {refused} are refused before any write.\n\n\
+         `cargo xtask conformance` publishes each bundle unchanged, installs it on Kubernetes {kubernetes}, uninstalls it,\n\
+         and compares every object in the cluster with what was there before. The API server is real. **Pods are\n\
+         simulated**, so this shows nothing of what an operator does once it runs. `cargo xtask test` runs a sample.\n\n\
+         The bundles are the highest versions in redhat-openshift-ecosystem/community-operators-prod@699495f2f (Apache-2.0).\n\n\
+         | Package | Version | Result | Notes |\n|---|---|---|---|",
+        all - refused
+    )?;
+    for (Candidate { package, version, .. }, verdict) in verdicts {
+        let (result, notes) = match verdict {
+            Verdict::Installed(notes) => ("installed", notes),
+            Verdict::Refused(reason) => ("refused", reason),
+        };
+        writeln!(
+            file,
+            "| {package} | {version} | {result} | {} |",
+            notes.replace('|', "\\|").replace('\n', " ")
+        )?;
+    }
+    Ok(())
+}
