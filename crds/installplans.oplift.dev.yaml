@@ -65,18 +65,45 @@ spec:
                 description: The first 50 findings, the gravest first.
                 items:
                   properties:
+                    accepted:
+                      description: Whether it would block, but for spec.upgrade.accept.
+                      type: boolean
                     check:
                       description: The check that found it.
                       type: string
                     id:
-                      description: Stays the same for one problem.
+                      description: Stays the same for one problem in one version. spec.upgrade.accept takes it.
                       type: string
                     message:
                       description: The cause and the way out.
                       type: string
                     object:
-                      description: The object concerned.
+                      description: The object concerned, or the first few of them.
                       type: string
+                    resources:
+                      description: The custom resources concerned. An InstallPlan lists the first 20.
+                      items:
+                        description: An object in the cluster.
+                        properties:
+                          apiVersion:
+                            description: The group and version that the object is reached by.
+                            type: string
+                          kind:
+                            description: The object's kind.
+                            type: string
+                          name:
+                            description: The object's name.
+                            type: string
+                          namespace:
+                            description: The object's namespace; absent if it is cluster-scoped.
+                            nullable: true
+                            type: string
+                        required:
+                        - apiVersion
+                        - kind
+                        - name
+                        type: object
+                      type: array
                     severity:
                       description: >-
                         Only block stops the move. Unchecked means that it could not be judged in
@@ -85,6 +112,10 @@ spec:
                       - block
                       - warn
                       - unchecked
+                      type: string
+                    version:
+                      description: The version that it was found for.
+                      nullable: true
                       type: string
                   required:
                   - check
@@ -95,8 +126,9 @@ spec:
                   type: object
                 type: array
               phase:
-                description: "Blocked: nothing was changed. Running. Failed: not healthy in time, and still awaited. Complete. Superseded: given up for another version."
+                description: "Pending: checked, and waiting for its approval or its time. Blocked: nothing was changed. Running. Failed: not healthy in time, and still awaited. Complete. Superseded: given up."
                 enum:
+                - Pending
                 - Blocked
                 - Running
                 - Failed

@@ -288,12 +288,39 @@ spec:
                 description: How the operator moves between versions.
                 nullable: true
                 properties:
+                  accept:
+                    description: >-
+                      The ids of blocking findings to go on in spite of. Resources that would be
+                      harmed are saved first; `oplift backups` gives them back.
+                    items:
+                      type: string
+                    type: array
+                  approval:
+                    description: >-
+                      Automatic, the default, takes every upgrade that spec.version allows. Manual
+                      goes no further than approvedVersion or an exact pin.
+                    enum:
+                    - Automatic
+                    - Manual
+                    - null
+                    nullable: true
+                    type: string
+                  approvedVersion:
+                    description: With Manual approval, the highest version to go to.
+                    maxLength: 256
+                    nullable: true
+                    type: string
                   ignoreGraphTo:
                     description: >-
                       Allows one jump or downgrade, to this version, where the channel has no edge.
                       Every other check still runs, and CRDs are never downgraded.
                     maxLength: 256
                     nullable: true
+                    type: string
+                  minInterval:
+                    description: "The least rest between two hops: each may restart every database that the operator runs."
+                    nullable: true
+                    pattern: ^([0-9]{1,5}(\.[0-9]{1,3})?(ms|s|m|h)){1,4}$
                     type: string
                   timeout:
                     description: >-
@@ -302,6 +329,39 @@ spec:
                     nullable: true
                     pattern: ^([0-9]{1,5}(\.[0-9]{1,3})?(ms|s|m|h)){1,4}$
                     type: string
+                  window:
+                    description: When a hop may begin. One that has begun is finished.
+                    nullable: true
+                    properties:
+                      days:
+                        description: The days on which it opens. The default is every day.
+                        items:
+                          enum:
+                          - Mon
+                          - Tue
+                          - Wed
+                          - Thu
+                          - Fri
+                          - Sat
+                          - Sun
+                          type: string
+                        type: array
+                      duration:
+                        description: How long it stays open, past midnight if need be.
+                        pattern: ^([0-9]{1,5}(\.[0-9]{1,3})?(ms|s|m|h)){1,4}$
+                        type: string
+                      start:
+                        description: The time of day at which it opens, such as "02:00".
+                        pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
+                        type: string
+                      timeZone:
+                        description: An IANA time zone, such as Asia/Seoul. The default is UTC.
+                        nullable: true
+                        type: string
+                    required:
+                    - duration
+                    - start
+                    type: object
                 type: object
               version:
                 description: >-
@@ -337,8 +397,8 @@ spec:
             properties:
               available:
                 description: >-
-                  The channel's newest version, if it is not the installed one. UpgradeAvailable
-                  says why it waits.
+                  The version that an upgrade would lead to, or else a newer one that is held
+                  back. UpgradeAvailable says why it waits.
                 nullable: true
                 type: string
               conditions:
@@ -497,6 +557,11 @@ spec:
                 - startedAt
                 - version
                 type: object
+              upgradedAt:
+                description: When the last hop was completed. A first install is none.
+                format: date-time
+                nullable: true
+                type: string
             type: object
         title: Subscription
         type: object

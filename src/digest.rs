@@ -1,6 +1,10 @@
 //! Content digests.
 
-use std::{fmt, str::FromStr};
+use std::{
+    fmt,
+    hash::{BuildHasher, RandomState},
+    str::FromStr,
+};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
@@ -17,6 +21,11 @@ pub struct MalformedDigest(String);
 impl Digest {
     pub fn of(bytes: impl AsRef<[u8]>) -> Self {
         Sha256::new_with_prefix(bytes).into()
+    }
+
+    /// One that no other call, here or elsewhere, will give.
+    pub fn unique() -> Self {
+        Self::of(RandomState::new().hash_one(jiff::Timestamp::now()).to_le_bytes())
     }
 
     pub fn hex(&self) -> String {

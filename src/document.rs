@@ -240,11 +240,15 @@ mod tests {
     #[test]
     fn bombs_are_refused() {
         let deep = format!("a: {}{}", "[".repeat(200), "]".repeat(200));
-        assert!(read(deep.as_bytes()).is_err());
         let laughs = (1..30).fold("a0: &a0 [x, x]\n".to_owned(), |text, n| {
             format!("{text}a{n}: &a{n} [*a{0}, *a{0}, *a{0}]\n", n - 1)
         });
-        assert!(read(laughs.as_bytes()).is_err());
+        for bomb in [deep, laughs] {
+            let reader = std::thread::Builder::new()
+                .stack_size(limits::STACK_BYTES)
+                .spawn(move || read(bomb.as_bytes()));
+            assert!(reader.unwrap().join().unwrap().is_err());
+        }
     }
 
     proptest! {

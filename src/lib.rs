@@ -20,6 +20,7 @@ mod property;
 mod registry;
 mod render;
 mod resolve;
+mod safety;
 mod sync;
 #[cfg(test)]
 mod testing;

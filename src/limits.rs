@@ -12,6 +12,9 @@ pub const YAML_ALIASES: usize = 10_000;
 /// Nodes in one YAML document, counting those that aliases repeat.
 pub const YAML_NODES: usize = 2_000_000;
 
+/// Every thread has room to read YAML of the greatest depth, in a debug build too.
+pub const STACK_BYTES: usize = 8 << 20;
+
 /// How large a bundle or a catalog may be.
 #[derive(Debug, Clone, Copy)]
 pub struct Size {

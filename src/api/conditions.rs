@@ -22,9 +22,10 @@ const MESSAGE_BYTES: usize = 4096;
 /// The one word for a state, in conditions and events alike. `docs/api.md` explains each.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Reason {
+    AmbiguousCatalog,
     ApiError,
     ApiMissing,
-    AmbiguousCatalog,
+    AwaitingApproval,
     Blocked,
     CatalogLoading,
     CatalogUnavailable,
@@ -41,9 +42,12 @@ pub enum Reason {
     Loaded,
     NoUpgradePath,
     OutOfRange,
+    OutsideWindow,
     RegistryError,
     RegistryUnreachable,
     Repaired,
+    Resting,
+    Saved,
     Suspended,
     Terminating,
     TimedOut,
@@ -72,6 +76,9 @@ pub struct Explanation {
 }
 
 impl Reason {
+    /// An upgrade that waits for one of these goes ahead by itself.
+    pub const OF_WAITING: [Self; 3] = [Self::Held, Self::OutsideWindow, Self::Resting];
+
     pub fn is_reason_of(self, condition: &Condition) -> bool {
         condition.reason == self.to_string()
     }
@@ -120,6 +127,7 @@ impl Health {
             | Reason::CatalogLoading
             | Reason::RegistryUnreachable
             | Reason::Terminating => Self::Reconciling(why),
+            reason if Reason::OF_WAITING.contains(&reason) => Self::Reconciling(why),
             _ => Self::Stalled(why),
         }
     }

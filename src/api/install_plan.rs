@@ -4,7 +4,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::conditions::Explanation;
+use super::Finding;
 use crate::{digest::Digest, version::Version};
 
 /// Which move this records.
@@ -44,8 +44,8 @@ pub struct InstallPlanSpec {
 /// What was planned, and how it went.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct InstallPlanStatus {
-    /// Blocked: nothing was changed. Running. Failed: not healthy in time, and still awaited.
-    /// Complete. Superseded: given up for another version.
+    /// Pending: checked, and waiting for its approval or its time. Blocked: nothing was changed.
+    /// Running. Failed: not healthy in time, and still awaited. Complete. Superseded: given up.
     pub phase: Phase,
 
     /// The first 200 steps, in order.
@@ -59,6 +59,7 @@ pub struct InstallPlanStatus {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Phase {
+    Pending,
     Blocked,
     Running,
     Failed,
@@ -72,34 +73,6 @@ pub struct StepSummary {
     pub action: String,
     /// The object that it is done to.
     pub object: String,
-    /// In a dry run over several hops, the version that the step is for.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(skip)]
-    pub version: Option<Version>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Finding {
-    /// Stays the same for one problem.
-    pub id: String,
-    /// The check that found it.
-    pub check: String,
-    /// Only block stops the move. Unchecked means that it could not be judged in advance.
-    pub severity: Severity,
-    /// The object concerned.
-    pub object: String,
-    /// The cause and the way out.
-    pub message: String,
-}
-
-#[derive(
-    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
-)]
-#[serde(rename_all = "lowercase")]
-pub enum Severity {
-    Block,
-    Warn,
-    Unchecked,
 }
 
 impl InstallPlan {
@@ -107,45 +80,5 @@ impl InstallPlan {
     pub fn number(&self) -> u64 {
         let name = self.metadata.name.as_deref().unwrap_or_default();
         name.rsplit('-').next().and_then(|digits| digits.parse().ok()).unwrap_or(0)
-    }
-}
-
-impl StepSummary {
-    pub fn on_the_way_to(self, version: &Version) -> Self {
-        Self { version: Some(version.clone()), ..self }
-    }
-}
-
-impl Finding {
-    /// A reason that concerns the Subscription as a whole.
-    pub fn of_refusal(severity: Severity, subscription: &str, why: &Explanation) -> Self {
-        Self::new(
-            severity,
-            &why.reason.to_string(),
-            &format!("Subscription {subscription}"),
-            &why.message,
-        )
-    }
-
-    pub fn new(
-        severity: Severity,
-        check: &str,
-        object: &impl std::fmt::Display,
-        message: impl Into<String>,
-    ) -> Self {
-        let object = object.to_string();
-        Self {
-            id: format!("{check}-{}", &Digest::of(&object).short()[..8]),
-            check: check.into(),
-            severity,
-            object,
-            message: message.into(),
-        }
-    }
-}
-
-impl std::fmt::Display for Finding {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}: {}", self.object, self.message)
     }
 }

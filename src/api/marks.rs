@@ -24,6 +24,15 @@ pub const APPLIED: &str = "oplift.dev/applied";
 /// Annotation, set by users on a Catalog or a Subscription: a new value asks for a poll now.
 pub const REFRESH: &str = "oplift.dev/refresh";
 
+/// Label: a CRD that exists only for the moment of a check.
+pub const SCRATCH: &str = "oplift.dev/scratch";
+
+/// Label: the Subscription whose resources a Secret holds a backup of.
+pub const BACKUP_OF: &str = "oplift.dev/backup-of";
+
+/// Annotation: the version that was about to be installed when a backup was made.
+pub const BACKUP_BEFORE: &str = "oplift.dev/backup-before";
+
 pub fn label<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {
     metadata.labels.as_ref()?.get(key).map(String::as_str)
 }

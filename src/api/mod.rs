@@ -4,23 +4,25 @@
 mod catalog;
 pub mod conditions;
 mod config;
+mod finding;
 mod install_plan;
 mod interval;
 pub mod marks;
 mod subscription;
+mod upgrade;
 
 pub use catalog::{Catalog, CatalogSpec, CatalogStatus};
 pub use conditions::Reason;
 pub use config::{Config, ContainerConfig, ContainerSettings, Fragment, Patch};
-pub use install_plan::{
-    Finding, InstallPlan, InstallPlanSpec, InstallPlanStatus, Phase, Severity, StepSummary,
-};
+pub use finding::{Check, Finding, Severity};
+pub use install_plan::{InstallPlan, InstallPlanSpec, InstallPlanStatus, Phase, StepSummary};
 pub use interval::Interval;
 use serde_json::{Value, json};
 pub use subscription::{
     Dependencies, Release, Subscription, SubscriptionSpec, SubscriptionStatus, Target,
     UninstallPolicy,
 };
+pub use upgrade::{Approval, Upgrade, Window};
 
 use crate::{
     document,

@@ -7,7 +7,7 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Config, DNS_LABEL, Interval, Reason, conditions, marks};
+use super::{Config, DNS_LABEL, Interval, Reason, Upgrade, conditions, marks};
 use crate::{digest::Digest, object::ObjectId, version::Version};
 
 /// Which operator to run, and how to upgrade and remove it. Every field is optional.
@@ -103,20 +103,6 @@ pub struct Dependencies {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Upgrade {
-    /// Allows one jump or downgrade, to this version, where the channel has no edge. Every other
-    /// check still runs, and CRDs are never downgraded.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 256))]
-    pub ignore_graph_to: Option<String>,
-
-    /// How long a version may take to become healthy before it counts as failed. The default is 10m.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub timeout: Option<Interval>,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Uninstall {
     /// DeleteIfUnused, the default, removes everything unless users' custom resources exist, and
     /// waits while they do. DeleteAll removes those too. KeepData removes the operator and keeps
@@ -145,11 +131,15 @@ pub struct SubscriptionStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub installed: Option<Release>,
 
+    /// When the last hop was completed. A first install is none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub upgraded_at: Option<Time>,
+
     /// The release that is being installed now.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub target: Option<Target>,
 
-    /// The channel's newest version, if it is not the installed one. UpgradeAvailable says why it waits.
+    /// The version that an upgrade would lead to, or else a newer one that is held back. UpgradeAvailable says why it waits.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub available: Option<Version>,
@@ -251,8 +241,8 @@ impl SubscriptionSpec {
         chosen.unwrap_or_else(|| Interval::minutes(10))
     }
 
-    pub fn ignore_graph_to(&self) -> Option<&str> {
-        self.upgrade.as_ref()?.ignore_graph_to.as_deref()
+    pub fn upgrade(&self) -> Upgrade {
+        self.upgrade.clone().unwrap_or_default()
     }
 }
 

@@ -3,7 +3,7 @@ use std::{collections::BTreeMap, fs};
 use proptest::prelude::*;
 
 use super::{
-    blob::{Blob, ChannelBlob},
+    blob::{Blob, ChannelBlob, Entry},
     edges::{self, Declared, Member},
     template::{Rendered, Template},
     *,
@@ -62,8 +62,17 @@ fn the_corpus_templates_render_to_the_corpus_channels() {
             Template::parse(document::read(&fs::read(&path).unwrap()).unwrap().remove(0).value)
                 .unwrap();
         let rendered = template.render(&images.collect::<Rendered>()).unwrap();
-        let packages = |blobs| Index::of_blobs(blobs, "").0.packages;
-        assert_eq!(packages(rendered), packages(published), "{}", path.display());
+        let (rendered, mut published) =
+            (Index::of_blobs(rendered, "").0, Index::of_blobs(published, "").0);
+        if template.schema() == template::SEMVER {
+            // Some were published with an older opm, which also skipped what it replaced.
+            let channels =
+                published.packages.values_mut().flat_map(|package| package.channels.values_mut());
+            for Entry { edges, .. } in channels.flat_map(|channel| &mut channel.entries) {
+                edges.skips.retain(|skipped| *skipped != edges.replaces);
+            }
+        }
+        assert_eq!(rendered, published, "{}", path.display());
     }
 }
 

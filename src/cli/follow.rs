@@ -7,10 +7,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use tokio::time::{Instant, sleep};
 
-use super::{
-    console::{self, Output},
-    status::for_display,
-};
+use super::{console, preview::Preview, status::for_display};
 use crate::{
     api::{
         Interval, Reason, Subscription,
@@ -44,12 +41,14 @@ pub struct Change {
     timeout: Interval,
 
     #[command(flatten)]
-    pub output: Output,
+    pub preview: Preview,
 }
 
 /// Where following a Subscription ended.
 pub enum Outcome {
     Ready(Box<Subscription>),
+    /// The change stands, and goes ahead when its time comes.
+    Waiting(Box<Subscription>),
     Stopped(Box<Subscription>, anyhow::Error),
     Gone,
 }
@@ -90,6 +89,12 @@ impl Change {
                 {
                     return Ok(Outcome::Stopped(live.into(), failure(ready)));
                 }
+                Some(ready)
+                    if live.has_refreshed()
+                        && Reason::OF_WAITING.iter().any(|reason| reason.is_reason_of(ready)) =>
+                {
+                    return Ok(Outcome::Waiting(live.into()));
+                }
                 Some(ready) if ready.status != "True" => Some(ready.message.clone()),
                 _ => (began.elapsed() > SILENCE)
                     .then(|| "waiting for the controller; check that it runs, and its log".into()),
@@ -112,7 +117,7 @@ impl Change {
     pub fn conclude(&self, subscription: Subscription) -> Result<()> {
         for condition in subscription.status.iter().flat_map(|status| &status.conditions) {
             match condition.type_.as_str() {
-                READY => console::say(&condition.message),
+                READY if condition.status == "True" => console::say(&condition.message),
                 DEPRECATED | SKIPPED => {
                     console::warn(format_args!("{}: {}", condition.type_, condition.message))
                 }
@@ -122,7 +127,7 @@ impl Change {
                 _ => {}
             }
         }
-        self.output.print(&for_display(subscription), String::new)
+        self.preview.output().print(&for_display(subscription), String::new)
     }
 }
 

@@ -7,10 +7,9 @@ use super::{
     Global, console,
     follow::{Change, Outcome, refresh_request},
     options::{dns_label, object_name},
-    preview,
 };
 use crate::{
-    api::{self, Dependencies, Subscription, SubscriptionSpec},
+    api::{self, Approval, Dependencies, Subscription, SubscriptionSpec, Upgrade},
     cluster::{Cluster, Route},
     resolve::Wish,
 };
@@ -45,6 +44,10 @@ pub struct Args {
     #[arg(long, value_name = "NS", value_delimiter = ',', value_parser = dns_label)]
     watch_namespace: Vec<String>,
 
+    /// Whether later upgrades wait for `oplift approve`
+    #[arg(long, ignore_case = true)]
+    approval: Option<Approval>,
+
     /// A required package that is provided by other means
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     external_package: Vec<String>,
@@ -78,12 +81,7 @@ impl Args {
             );
         }
         if self.change.dry_run {
-            return preview::dry_run(
-                global,
-                existing.as_ref().unwrap_or(&wanted),
-                self.change.output,
-            )
-            .await;
+            return self.change.preview.dry_run(global, existing.as_ref().unwrap_or(&wanted)).await;
         }
         self.change.confirm(&format!("Install {}?", wanted.package()))?;
         let route = Route::one(api::SUBSCRIPTION, None, name);
@@ -103,7 +101,9 @@ impl Args {
             return Ok(());
         }
         match self.change.follow(&cluster, &asked).await? {
-            Outcome::Ready(subscription) => self.change.conclude(*subscription),
+            Outcome::Ready(subscription) | Outcome::Waiting(subscription) => {
+                self.change.conclude(*subscription)
+            }
             Outcome::Stopped(subscription, error) if existing.is_none() => {
                 withdraw(&cluster, &route, &subscription).await.and(Err(error))
             }
@@ -126,6 +126,9 @@ impl Args {
             namespace: self.namespace.clone(),
             watch_namespaces: self.watch_namespace.clone(),
             dependencies: Some(dependencies).filter(|stated| *stated != Dependencies::default()),
+            upgrade: self
+                .approval
+                .map(|approval| Upgrade { approval: Some(approval), ..Upgrade::default() }),
             ..SubscriptionSpec::default()
         };
         let mut subscription = Subscription::new(name, spec);

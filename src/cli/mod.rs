@@ -7,10 +7,13 @@ mod bundle;
 mod catalog;
 mod console;
 mod controller;
+mod edit;
 mod follow;
+mod history;
 mod install;
 mod opm;
 mod options;
+mod plan;
 mod preview;
 mod reference;
 mod source;
@@ -24,7 +27,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::options::Global;
-use crate::{api::conditions::Explanation, cluster, pipeline, registry};
+use crate::{api::conditions::Explanation, cluster, limits, pipeline, registry};
 
 const REFUSED: u8 = 1;
 const UNREACHABLE: u8 = 3;
@@ -47,11 +50,21 @@ enum Command {
     /// Subscribe to a package, and follow its install
     Install(install::Args),
     /// Move an operator to a newer version, and follow the upgrade
-    Upgrade(upgrade::Args),
+    Upgrade(upgrade::Upgrade),
+    /// Approve an upgrade that waits for it, and follow it
+    Approve(upgrade::Approve),
+    /// Go back to the previous version, and pin it
+    Rollback(upgrade::Rollback),
+    /// Show what an install, an upgrade or an edit would do, as judged by the API server
+    Plan(plan::Args),
     /// Remove an operator in order: resources, webhooks, workloads, CRDs
     Uninstall(uninstall::Args),
     /// Show what is installed, and what is available
     Status(status::Args),
+    /// Show a Subscription's last moves
+    History(history::History),
+    /// List or print the resources that were saved before an accepted loss
+    Backups(history::Backups),
     /// Find packages in the cluster's catalogs
     Search(browse::Search),
     /// Show a package's channels and versions
@@ -83,12 +96,17 @@ pub fn main() -> ExitCode {
     let cli = Cli::parse();
     #[expect(deprecated, reason = "the alternative needs a C toolchain for static builds")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
-        let outcome = runtime.block_on(Box::pin(run(cli)));
-        // A credential helper or a large unpack must not hold up the exit.
-        runtime.shutdown_background();
-        outcome
-    });
+    let outcome = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .thread_stack_size(limits::STACK_BYTES)
+        .build()
+        .map_err(Into::into)
+        .and_then(|runtime| {
+            let outcome = runtime.block_on(Box::pin(run(cli)));
+            // A credential helper or a large unpack must not hold up the exit.
+            runtime.shutdown_background();
+            outcome
+        });
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -102,6 +120,11 @@ async fn run(Cli { command, global }: Cli) -> Result<()> {
     match command {
         Command::Install(args) => args.run(&global).await,
         Command::Upgrade(args) => args.run(&global).await,
+        Command::Approve(args) => args.run(&global).await,
+        Command::Rollback(args) => args.run(&global).await,
+        Command::Plan(args) => args.run(&global).await,
+        Command::History(args) => args.run(&global).await,
+        Command::Backups(args) => args.run(&global).await,
         Command::Uninstall(args) => args.run(&global).await,
         Command::Status(args) => args.run(&global).await,
         Command::Search(args) => args.run(&global).await,

@@ -1,51 +1,204 @@
-//! Showing what a change would do.
+//! Showing what a change would do: in a terminal, as data, or as Markdown for a pull request.
+
+use std::fmt::Write;
 
 use anyhow::{Result, ensure};
+use serde_json::Value;
 
-use super::{
-    Global,
-    console::{self, Output},
-    options::poll_catalogs,
-};
+use super::{Global, console::Output, options::poll_catalogs};
 use crate::{
-    api::{Severity, Subscription},
-    pipeline::Forecast,
+    api::{Finding, Severity, Subscription},
+    catalog::output::Format,
+    cluster::Scrutiny,
+    pipeline::{Forecast, ForecastStep},
+    plan::{Action, diff::FieldChange},
+    text,
 };
 
-/// Runs the pipeline for a Subscription as it would be, and prints the result.
-pub async fn dry_run(global: &Global, subscription: &Subscription, output: Output) -> Result<()> {
-    let pipeline = global.pipeline().await?;
-    poll_catalogs(&pipeline, subscription.catalog()).await?;
-    print(&pipeline.forecast(subscription).await?, output)
+const VALUE_BYTES: usize = 160;
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct Preview {
+    /// In a dry run, show each field that changes. A Secret's values are masked
+    #[arg(long)]
+    diff: bool,
+
+    /// In a dry run, make no scratch CRD: erased fields are still found, and validity is unchecked
+    #[arg(long)]
+    read_only: bool,
+
+    /// Print data, or a dry run as Markdown, instead of text
+    #[arg(short = 'o', long = "output", value_name = "FORMAT")]
+    style: Option<Style>,
 }
 
-/// Fails if a finding blocks.
-pub fn print(forecast: &Forecast, output: Output) -> Result<()> {
-    output.print(forecast, || as_text(forecast))?;
-    ensure!(!forecast.is_blocked(), "the change is blocked");
-    Ok(())
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Style {
+    Json,
+    Yaml,
+    #[value(alias = "md")]
+    Markdown,
 }
 
-pub fn as_text(forecast: &Forecast) -> String {
-    let mut blocks = Vec::new();
+impl Preview {
+    pub fn output(self) -> Output {
+        let format = self.style.and_then(|style| match style {
+            Style::Json => Some(Format::Json),
+            Style::Yaml => Some(Format::Yaml),
+            Style::Markdown => None,
+        });
+        Output { format }
+    }
+
+    /// Runs the pipeline for a Subscription as it would be, and prints the result.
+    pub async fn dry_run(self, global: &Global, subscription: &Subscription) -> Result<()> {
+        let mut pipeline = global.pipeline().await?;
+        pipeline.scrutiny = if self.read_only { Scrutiny::ReadOnly } else { Scrutiny::Previewing };
+        poll_catalogs(&pipeline, subscription.catalog()).await?;
+        self.print(subscription.name(), pipeline.forecast(subscription).await?)
+    }
+
+    /// Fails if a finding blocks.
+    pub fn print(self, name: &str, mut forecast: Forecast) -> Result<()> {
+        if !self.diff {
+            forecast.steps.iter_mut().for_each(|step| step.changes.clear());
+        }
+        let render = if self.style == Some(Style::Markdown) { as_markdown } else { as_text };
+        self.output().print(&forecast, || render(name, &forecast))?;
+        ensure!(!forecast.is_blocked(), "the change is blocked");
+        Ok(())
+    }
+}
+
+pub fn as_text(name: &str, forecast: &Forecast) -> String {
+    let mut blocks = vec![format!("{}\n", title(name, forecast))];
     for steps in forecast.steps.chunk_by(|a, b| a.version == b.version) {
-        let heading = steps[0]
-            .version
-            .as_ref()
-            .map_or("Steps:".into(), |version| format!("Steps for {version}:"));
-        let rows = steps.iter().map(|step| [format!("  {}", step.action), step.object.clone()]);
-        blocks.push(format!("{heading}\n{}", console::table(rows)));
+        let mut lines = vec![format!("{}:", heading(steps))];
+        for step in shown(steps) {
+            lines.push(format!("  {:<15} {}", step.action, step.object));
+            lines.extend(
+                step.changes.iter().flat_map(change_lines).map(|line| format!("      {line}")),
+            );
+        }
+        lines.extend(relabelled(steps).map(|note| format!("  {note}")));
+        blocks.push(lines.join("\n") + "\n");
     }
-    if forecast.steps.is_empty() && !forecast.is_blocked() {
-        blocks.push("There is nothing to do.\n".into());
-    }
-    blocks.extend(forecast.findings.iter().map(|finding| {
-        let severity = match finding.severity {
-            Severity::Block => "BLOCK",
-            Severity::Warn => "Warning",
-            Severity::Unchecked => "Unchecked",
-        };
-        format!("{severity} [{}] {}\n  {}\n", finding.id, finding.object, finding.message)
+    // The gravest come last, where a terminal leaves them in sight.
+    blocks.extend(forecast.findings.iter().rev().map(|f| {
+        format!("{} {}{}\n  {}\n  {}\n", label(f), f.id, in_version(f), f.object, f.message)
     }));
+    blocks.push(format!("{}\n", verdict(forecast)));
     blocks.join("\n")
+}
+
+fn as_markdown(name: &str, forecast: &Forecast) -> String {
+    let mut page =
+        format!("### {}\n\n**{}**\n", escaped(&title(name, forecast)), verdict(forecast));
+    if !forecast.findings.is_empty() {
+        page += "\n| Severity | Id | Object | Finding |\n|---|---|---|---|\n";
+    }
+    for f in &forecast.findings {
+        let _ = writeln!(
+            page,
+            "| {}{} | `{}` | {} | {} |",
+            label(f),
+            in_version(f),
+            f.id,
+            escaped(&f.object),
+            escaped(&f.message)
+        );
+    }
+    for steps in forecast.steps.chunk_by(|a, b| a.version == b.version) {
+        let _ = writeln!(page, "\n<details><summary>{}</summary>\n", heading(steps));
+        for step in shown(steps) {
+            let _ = writeln!(page, "- {} {}", step.action, escaped(&step.object.to_string()));
+            if !step.changes.is_empty() {
+                let lines: Vec<String> = step.changes.iter().flat_map(change_lines).collect();
+                let _ = writeln!(page, "  ```diff\n  {}\n  ```", lines.join("\n  "));
+            }
+        }
+        page.extend(relabelled(steps).map(|note| format!("- {note}\n")));
+        page += "\n</details>\n";
+    }
+    page
+}
+
+fn title(name: &str, forecast: &Forecast) -> String {
+    let versions: Vec<String> =
+        forecast.from.iter().chain(&forecast.path).map(ToString::to_string).collect();
+    format!(
+        "Plan for {name}{}{}",
+        if versions.is_empty() { "" } else { ": " },
+        versions.join(" → ")
+    )
+}
+
+fn heading(steps: &[ForecastStep]) -> String {
+    steps
+        .first()
+        .and_then(|step| step.version.as_ref())
+        .map_or("Steps".into(), |version| format!("Steps for {version}"))
+}
+
+fn shown(steps: &[ForecastStep]) -> impl Iterator<Item = &ForecastStep> {
+    steps.iter().filter(|step| !matches!(step.action, Action::Relabel | Action::Wait))
+}
+
+fn relabelled(steps: &[ForecastStep]) -> Option<String> {
+    let count = steps.iter().filter(|step| step.action == Action::Relabel).count();
+    (count > 0).then(|| {
+        format!("{} unchanged, but for oplift's own annotations", text::count(count, "object"))
+    })
+}
+
+fn change_lines(FieldChange { field, from, to }: &FieldChange) -> impl Iterator<Item = String> {
+    let line = move |(sign, value): (char, &Value)| {
+        format!(
+            "{sign} {}: {}",
+            field.replace('\n', " "),
+            text::clip(&value.to_string(), VALUE_BYTES)
+        )
+    };
+    [('-', from), ('+', to)].into_iter().filter(|(_, value)| !value.is_null()).map(line)
+}
+
+fn label(finding: &Finding) -> &'static str {
+    match finding.severity {
+        Severity::Block => "BLOCK",
+        Severity::Warn if finding.accepted => "Accepted",
+        Severity::Warn => "Warning",
+        Severity::Unchecked => "Unchecked",
+    }
+}
+
+fn in_version(finding: &Finding) -> String {
+    finding.version.as_ref().map(|version| format!(" in {version}")).unwrap_or_default()
+}
+
+fn verdict(forecast: &Forecast) -> String {
+    let count =
+        |severity| forecast.findings.iter().filter(|finding| finding.severity == severity).count();
+    let outcome = match count(Severity::Block) {
+        0 if forecast.steps.is_empty() => "Nothing to do".into(),
+        0 => "Nothing blocks".into(),
+        blocks => format!("Blocked by {}", text::count(blocks, "finding")),
+    };
+    format!(
+        "{outcome}; {}, {} unchecked.",
+        text::count(count(Severity::Warn), "warning"),
+        count(Severity::Unchecked)
+    )
+}
+
+/// Keeps a bundle's text from becoming a link, a mention, a tag or a table's end.
+fn escaped(text: &str) -> String {
+    let escape = |c: char| match c {
+        '\n' => " ".into(),
+        '@' => "@\u{200b}".into(),
+        '\\' | '`' | '*' | '_' | '[' | ']' | '<' | '>' | '|' | '&' | '~' | '#' | '!' => {
+            format!("\\{c}")
+        }
+        _ => c.to_string(),
+    };
+    text.chars().map(escape).collect()
 }

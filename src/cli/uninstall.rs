@@ -47,9 +47,9 @@ impl Args {
         let policy = self.policy.unwrap_or_else(|| subscription.spec.uninstall_policy());
         let (remains, forecast) = foresee(&pipeline, &subscription, policy).await?;
         if self.change.dry_run || forecast.is_blocked() {
-            return preview::print(&forecast, self.change.output);
+            return self.change.preview.print(name, forecast);
         }
-        console::say(preview::as_text(&forecast));
+        console::say(preview::as_text(name, &forecast));
         let deletes_resources =
             matches!(policy, UninstallPolicy::DeleteAll | UninstallPolicy::DeleteIfUnused)
                 && !remains.resources.is_empty();
@@ -80,7 +80,7 @@ impl Args {
             tell_what_stays(cluster, &subscription).await;
             console::say(format_args!("Uninstalled {name}"));
         }
-        self.change.output.print(&forecast, String::new)
+        self.change.preview.output().print(&forecast, String::new)
     }
 }
 

@@ -1,29 +1,22 @@
-//! `oplift upgrade`.
+//! `upgrade`, `approve` and `rollback`: each is an edit that could be made in Git instead.
 
-use anyhow::{Result, bail, ensure};
-use serde_json::{Value, json};
+use anyhow::{Context, Result, anyhow, ensure};
 
 use super::{
     Global,
     build::parse_version,
-    console,
-    follow::{Change, Outcome, failure, refresh_request},
-    options::{self, object_name, poll_catalogs},
-    preview,
+    edit::Edit,
+    follow::Change,
+    options::{object_name, poll_catalogs},
 };
 use crate::{
-    api::{
-        self, Reason, Subscription, SubscriptionSpec,
-        conditions::{self, UPGRADE_AVAILABLE},
-    },
-    cluster::{Cluster, Route},
-    document,
+    api::{Approval, Phase, Subscription},
     resolve::Wish,
     version::Version,
 };
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct Upgrade {
     /// The Subscription
     #[arg(value_parser = object_name)]
     name: String,
@@ -44,107 +37,145 @@ pub struct Args {
     #[arg(long, requires = "to")]
     ignore_graph: bool,
 
+    /// The id of a blocking finding to go on in spite of; repeat it for several
+    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    accept: Vec<String>,
+
     #[command(flatten)]
     change: Change,
 }
 
-impl Args {
+#[derive(clap::Args)]
+pub struct Approve {
+    /// The Subscription
+    #[arg(value_parser = object_name)]
+    name: String,
+
+    /// The highest version to go to. The default is the one that status shows as available
+    #[arg(long, value_name = "VERSION", visible_alias = "version", value_parser = parse_version)]
+    to: Option<Version>,
+
+    #[command(flatten)]
+    change: Change,
+}
+
+#[derive(clap::Args)]
+pub struct Rollback {
+    /// The Subscription
+    #[arg(value_parser = object_name)]
+    name: String,
+
+    /// The version to go back to. The default is the last one that was installed before this
+    #[arg(long, value_name = "VERSION", value_parser = parse_version)]
+    to: Option<Version>,
+
+    #[command(flatten)]
+    change: Change,
+}
+
+impl Upgrade {
     pub async fn run(self, global: &Global) -> Result<()> {
-        let cluster = global.cluster().await?;
-        let before = options::subscription(&cluster, &self.name).await?;
-        ensure!(!before.is_deleting(), "Subscription {} is being deleted", self.name);
-        let mut wanted = before.clone();
-        wanted.spec.channel = self.channel.clone().or(wanted.spec.channel);
-        wanted.spec.catalog = self.catalog.clone().or(wanted.spec.catalog);
-        wanted.spec.version = self.to.clone().or(wanted.spec.version);
+        let mut edit = Edit::of(global, &self.name).await?;
+        let spec = &mut edit.wanted.spec;
+        spec.channel = self.channel.or(spec.channel.take());
+        spec.catalog = self.catalog.or(spec.catalog.take());
+        spec.version = self.to.clone().or(spec.version.take());
         if let Some(to) = self.to.as_ref().filter(|_| self.ignore_graph) {
-            let version = parse_version(to).map_err(|advice| {
-                anyhow::anyhow!("--ignore-graph needs one version in --to; {advice}")
-            })?;
-            wanted.spec.upgrade.get_or_insert_default().ignore_graph_to = Some(version.to_string());
+            let version = parse_version(to)
+                .map_err(|advice| anyhow!("--ignore-graph needs one version in --to; {advice}"))?;
+            spec.upgrade.get_or_insert_default().ignore_graph_to = Some(version.to_string());
         }
-        if Wish::of(&wanted.spec)?.is_pin() && self.to.is_none() {
-            wanted.spec.version = newest(global, &wanted)
-                .await?
-                .map(|version| version.to_string())
-                .or(wanted.spec.version);
+        for id in self.accept {
+            let accepted = &mut spec.upgrade.get_or_insert_default().accept;
+            accepted.retain(|known| *known != id);
+            accepted.push(id);
         }
-        if self.change.dry_run {
-            return preview::dry_run(global, &wanted, self.change.output).await;
+        let (is_pin, is_manual) =
+            (Wish::of(spec)?.is_pin(), spec.upgrade().approval == Some(Approval::Manual));
+        if (is_pin && self.to.is_none()) || (!is_pin && is_manual) {
+            let newest =
+                newest(global, &edit.wanted, is_pin).await?.map(|version| version.to_string());
+            let spec = &mut edit.wanted.spec;
+            let field = if is_pin {
+                &mut spec.version
+            } else {
+                &mut spec.upgrade.get_or_insert_default().approved_version
+            };
+            *field = newest.or(field.take());
         }
-        let goal = wanted.spec.version.as_deref().unwrap_or("the newest version");
-        self.change.confirm(&format!("Upgrade {} to {goal}?", self.name))?;
-        edit(&cluster, &self.change, &before, &wanted.spec).await
+        let question = format!(
+            "Upgrade {} to {}?",
+            self.name,
+            edit.wanted.spec.version.as_deref().unwrap_or("the newest version")
+        );
+        edit.carry_out(global, &self.change, &question).await
     }
 }
 
-/// The newest version that the channel leads to.
-async fn newest(global: &Global, pinned: &Subscription) -> Result<Option<Version>> {
+/// The newest version that the channel leads to, with no approval needed.
+async fn newest(
+    global: &Global,
+    subscription: &Subscription,
+    ignore_range: bool,
+) -> Result<Option<Version>> {
     let pipeline = global.pipeline().await?;
-    poll_catalogs(&pipeline, pinned.catalog()).await?;
-    let mut floating = pinned.clone();
-    floating.spec.version = None;
-    let choice = pipeline.choose(&floating, &pipeline.known_status(pinned).await?).await?;
+    poll_catalogs(&pipeline, subscription.catalog()).await?;
+    let mut free = subscription.clone();
+    free.spec.upgrade.get_or_insert_default().approval = None;
+    free.spec.version = free.spec.version.filter(|_| !ignore_range);
+    let choice = pipeline.choose(&free, &pipeline.known_status(subscription).await?).await?;
     Ok(choice.hops.last().map(|hop| hop.version.clone()))
 }
 
-/// Sets the spec and follows the move. A spec that is refused outright is taken back.
-async fn edit(
-    cluster: &Cluster,
-    change: &Change,
-    before: &Subscription,
-    spec: &SubscriptionSpec,
-) -> Result<()> {
-    let name = before.name();
-    let asked = set_spec(cluster, before, spec).await?;
-    if change.no_wait {
-        console::say(format_args!("Asked for; `oplift status {name}` shows the progress"));
-        return Ok(());
+impl Approve {
+    pub async fn run(self, global: &Global) -> Result<()> {
+        let (mut edit, name) = (Edit::of(global, &self.name).await?, &self.name);
+        let spec = &mut edit.wanted.spec;
+        ensure!(
+            spec.upgrade().approval == Some(Approval::Manual),
+            "{name} needs no approval, as spec.upgrade.approval is not Manual"
+        );
+        let available = edit.wanted.status.as_ref().and_then(|status| status.available.clone());
+        let version = self.to.or(available).with_context(|| {
+            format!("no upgrade of {name} is waiting; to approve one ahead of time, give --to")
+        })?;
+        ensure!(
+            Wish::of(spec)?.allows(&version),
+            "{version} is outside spec.version; change that with `oplift upgrade {name} --to {version}`"
+        );
+        spec.upgrade.get_or_insert_default().approved_version = Some(version.to_string());
+        edit.carry_out(global, &self.change, &format!("Approve {name} up to {version}?")).await
     }
-    let (after, error) = match change.follow(cluster, &asked).await? {
-        Outcome::Ready(after) => match hindrance(&after) {
-            Some(error) => (after, error),
-            None => return change.conclude(*after),
-        },
-        Outcome::Stopped(after, error) => (after, error),
-        Outcome::Gone => bail!("Subscription {name} was deleted meanwhile"),
-    };
-    let position = |subscription: &Subscription| {
-        subscription.status.as_ref().and_then(|status| status.current().cloned())
-    };
-    if position(&after) == position(before) && after.spec == *spec && *spec != before.spec {
-        set_spec(cluster, &after, &before.spec).await?;
-        console::say("Nothing was upgraded, and the Subscription is as it was");
+}
+
+impl Rollback {
+    pub async fn run(self, global: &Global) -> Result<()> {
+        let (mut edit, name) = (Edit::of(global, &self.name).await?, &self.name);
+        let status = edit.wanted.status.clone().unwrap_or_default();
+        let installed = status.installed.with_context(|| format!("no version of {name} was ever installed; choose another with `oplift upgrade {name} --to`"))?.version;
+        let plans = edit.cluster.install_plans(name).await?;
+        let completed = plans.iter().filter(|plan| {
+            plan.status.as_ref().is_some_and(|status| status.phase == Phase::Complete)
+        });
+        let earlier = completed
+            .flat_map(|plan| plan.spec.from.iter().chain([&plan.spec.to]))
+            .rfind(|version| **version < installed);
+        let last_good = if status.target.is_some() { Some(&installed) } else { earlier };
+        let version = self.to.as_ref().or(last_good).with_context(|| {
+            format!("the history of {name} has no version before {installed}; name one with --to")
+        })?;
+        ensure!(*version <= installed, "{version} is later than {installed}; use `oplift upgrade`");
+        // Without the pin, the channel would lead straight up again.
+        edit.wanted.spec.version = Some(version.to_string());
+        if *version != installed {
+            edit.wanted.spec.upgrade.get_or_insert_default().ignore_graph_to =
+                Some(version.to_string());
+        }
+        edit.carry_out(
+            global,
+            &self.change,
+            &format!("Pin {name} to {version}, and go back to it? Its CRDs stay as they are."),
+        )
+        .await
     }
-    Err(error)
-}
-
-/// Why a ready Subscription is not at the version that it was asked to go to.
-fn hindrance(subscription: &Subscription) -> Option<anyhow::Error> {
-    let available = conditions::find(&subscription.status.as_ref()?.conditions, UPGRADE_AVAILABLE)?;
-    (available.status != "False" && !Reason::OutOfRange.is_reason_of(available))
-        .then(|| failure(available))
-}
-
-/// Patches only what differs, so that fields of a newer oplift are kept.
-async fn set_spec(
-    cluster: &Cluster,
-    live: &Subscription,
-    spec: &SubscriptionSpec,
-) -> Result<Subscription> {
-    let (key, value) = refresh_request();
-    let patch = json!({
-        "metadata": {"uid": live.metadata.uid, "annotations": {key: value}},
-        "spec": difference(&document::to_value(&live.spec), &document::to_value(spec)),
-    });
-    Ok(cluster.patch(&Route::one(api::SUBSCRIPTION, None, live.name()), &patch).await?)
-}
-
-/// The merge patch that turns `old` into `new`.
-fn difference(old: &Value, new: &Value) -> Value {
-    let (Value::Object(old_fields), Value::Object(new_fields)) = (old, new) else {
-        return new.clone();
-    };
-    let changed = old_fields.keys().chain(new_fields.keys()).filter(|key| old[key] != new[key]);
-    changed.map(|key| (key.clone(), difference(&old[key], &new[key]))).collect()
 }

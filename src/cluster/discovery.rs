@@ -10,10 +10,11 @@ use crate::{
     object::{
         ObjectId,
         json::{items, strings, text},
-        kinds::Kind,
+        kinds::{Kind, group_of},
     },
     property::Gvk,
     resolve::Platform,
+    safety::apis::Served,
     sync::lock,
 };
 
@@ -56,6 +57,7 @@ impl Cluster {
                 api_version: api_version.into(),
                 kind: text(&resource["kind"]).into(),
                 plural: text(&resource["name"]).into(),
+                short_names: strings(&resource["shortNames"]).map(Into::into).collect(),
                 namespaced: resource["namespaced"] == true,
                 holds_objects: ["list", "delete"]
                     .iter()
@@ -71,8 +73,7 @@ impl Cluster {
     }
 
     pub fn forget_group(&self, group: &str) {
-        lock(&self.discovered)
-            .retain(|api_version, _| crate::object::kinds::group_of(api_version) != group);
+        lock(&self.discovered).retain(|api_version, _| group_of(api_version) != group);
     }
 
     /// Every kind that holds objects, once, and the API versions that did not answer.
@@ -83,11 +84,15 @@ impl Cluster {
         let versions = items(&groups["groups"]).iter().flat_map(|group| items(&group["versions"]));
         let versions: Vec<&str> =
             versions.map(|version| text(&version["groupVersion"])).chain(["v1"]).collect();
+        let versions: Vec<&str> = versions
+            .into_iter()
+            .filter(|version| !group_of(version).ends_with(super::scratch::GROUP_SUFFIX))
+            .collect();
         let answers =
             futures::future::join_all(versions.iter().map(|version| self.discover(version))).await;
         let (mut collections, mut silent, mut seen) = (Vec::new(), Vec::new(), BTreeSet::new());
         for (version, answer) in versions.into_iter().zip(answers) {
-            let group = crate::object::kinds::group_of(version);
+            let group = group_of(version);
             match answer {
                 Ok(served) => collections.extend(
                     served
@@ -100,6 +105,16 @@ impl Cluster {
             }
         }
         Ok((collections, silent))
+    }
+
+    pub async fn served_apis(&self) -> Result<Vec<Served>, Error> {
+        let served = |Collection { api_version, kind, plural, short_names, .. }| Served {
+            group: group_of(&api_version).into(),
+            kind,
+            plural,
+            short_names,
+        };
+        Ok(self.all_collections().await?.0.into_iter().map(served).collect())
     }
 
     /// The cluster's version, and which of these APIs it lacks.

@@ -1,10 +1,15 @@
 //! The one executor. It runs a plan's steps until one has to wait, and never waits for long: the
 //! caller plans again when something has changed.
 
-use super::{Apply, Cluster, Error, discovery::not_served, observe::gather};
+use serde::de::IgnoredAny;
+
+use super::{
+    Apply, Cluster, Error, Route, check::spec_replacement, discovery::not_served, observe::gather,
+    waits::Waiting,
+};
 use crate::{
     api::Finding,
-    object::Object,
+    object::{Object, kinds},
     plan::{Doomed, Plan, Step},
 };
 
@@ -49,6 +54,10 @@ impl Cluster {
             let waiting = match step {
                 Step::Create(object) => self.write(object, Apply::Create).await.map(|()| None),
                 Step::Update(object) => self.write(object, Apply::Update).await.map(|()| None),
+                Step::Recreate(object, doomed) => self.recreate(object, doomed).await,
+                Step::ReplaceSpec(crd) => self.replace_spec(crd).await.map(|()| None),
+                Step::Migrate(migrations) => self.migrate(migrations).await,
+                Step::Recheck => Ok(Some("checking the stored resources again".into())),
                 Step::AwaitServed(crds) => self.await_served(crds).await,
                 Step::AwaitReady(ids) => self.unready(ids).await,
                 Step::AwaitConversion(crd) => self.unconverted(crd).await,
@@ -58,7 +67,7 @@ impl Cluster {
                 }
                 Step::AwaitPodsGone(workloads) => self.await_pods_gone(workloads).await,
                 Step::Disown { object, owners } => self.disown(object, owners).await.map(|()| None),
-                Step::EndConversion(crd) => self.end_conversion(crd).await.map(|()| None),
+                Step::EndConversion(crd) => self.end_conversion(crd).await,
                 Step::SweepWebhooks(footprint) => {
                     self.sweep_webhooks(footprint).await.map(|()| None)
                 }
@@ -66,7 +75,7 @@ impl Cluster {
                 Step::DeleteNamespace(id) => self.delete_namespace(id, &mut findings).await,
             };
             match (waiting?, step) {
-                (Some(why), Step::AwaitFinalizers(_)) => {
+                (Some(why), Step::AwaitFinalizers(_) | Step::EndConversion(_)) => {
                     return Ok(Progress::WaitingForOperator(why));
                 }
                 (Some(why), _) => return Ok(Progress::Waiting(why)),
@@ -79,7 +88,20 @@ impl Cluster {
     async fn write(&self, object: &Object, mode: Apply) -> Result<(), Error> {
         let id = object.id();
         let route = self.route(id).await?.ok_or_else(|| not_served(&id.api_version, &id.kind))?;
-        self.apply(route, object.body(), mode).await
+        self.apply(&route, object.body(), mode).await
+    }
+
+    async fn recreate(&self, object: &Object, doomed: &Doomed) -> Waiting {
+        self.delete_one(doomed).await?;
+        match self.await_gone(std::slice::from_ref(doomed)).await? {
+            None => self.write(object, Apply::Create).await.map(|()| None),
+            waiting => Ok(waiting),
+        }
+    }
+
+    async fn replace_spec(&self, crd: &Object) -> Result<(), Error> {
+        let route = Route::one(kinds::CRD, None, &crd.id().name);
+        self.patch::<IgnoredAny>(&route, &spec_replacement(crd)).await.map(drop)
     }
 
     pub(super) async fn delete_all(&self, doomed: &[Doomed]) -> Result<(), Error> {

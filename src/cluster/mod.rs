@@ -1,14 +1,20 @@
 //! The Kubernetes API: observing what a plan needs to know, and carrying out its steps.
 
+mod backup;
 mod check;
 mod discovery;
 mod error;
 mod execute;
+mod migrate;
 mod namespace;
 mod observe;
 mod own;
+mod pages;
 mod removal;
 mod request;
+mod route;
+mod scratch;
+mod trial;
 mod waits;
 
 use std::{
@@ -23,10 +29,12 @@ use kube::{
 };
 
 pub use self::{
+    check::Scrutiny,
     error::{Error, found},
     execute::{Guard, Progress},
-    request::{Apply, Collection, Route},
+    route::{Collection, Route},
 };
+use self::{pages::Pages, request::Apply};
 use crate::text;
 
 /// A connection to one cluster. Clones share it.

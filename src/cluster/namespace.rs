@@ -11,7 +11,7 @@ use super::{
     waits::Waiting,
 };
 use crate::{
-    api::{Finding, Severity, Subscription, marks},
+    api::{Check, Finding, Subscription, marks},
     object::{ObjectId, kinds},
     plan::Live,
     text::some_of,
@@ -44,7 +44,7 @@ impl Cluster {
                 .map(|occupants| format!("it stays, as it {occupants}")),
         };
         if let Some(message) = obstacle {
-            findings.push(Finding::new(Severity::Warn, "kept", id, message));
+            findings.push(Check::Kept.warn(id, message));
             return Ok(None);
         } else if live.deletion_timestamp.is_none() {
             self.delete(&route, live.uid.as_deref()).await?;

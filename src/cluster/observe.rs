@@ -124,7 +124,7 @@ impl Cluster {
                 continue;
             };
             match id.class() {
-                Class::Crd => observed.crds.extend([(id.name.clone(), Crd::read(&body))]),
+                Class::Crd => observed.crds.extend([(id.clone(), body)]),
                 Class::Webhooks => observed.armed.extend(staging::armed_entries(&body)),
                 _ => observed.rollouts.extend([(id.clone(), Rollout::of(&body))]),
             }
@@ -137,6 +137,12 @@ impl Cluster {
             Some(route) => self.get(&route).await,
             None => Ok(None),
         }
+    }
+
+    /// Those of these objects that exist.
+    pub async fn bodies(&self, ids: &BTreeSet<ObjectId>) -> Result<Vec<Value>, Error> {
+        let reads: Vec<_> = ids.iter().map(|id| self.body(id)).collect();
+        Ok(gather(reads).await?.into_iter().flatten().collect())
     }
 
     /// What there is of an operator, short of its custom resources.

@@ -5,14 +5,10 @@ use std::collections::BTreeSet;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::{Cluster, Collection, Error, Route, error::found, waits::Waiting};
+use super::{Cluster, Error, Route, error::found, waits::Waiting};
 use crate::{
-    object::{
-        Crd, ObjectId,
-        json::{Edit, text},
-        kinds,
-    },
-    plan::{Doomed, uninstall::Footprint},
+    object::{Crd, ObjectId, json::text, kinds},
+    plan::{Doomed, crds::Migration, uninstall::Footprint},
 };
 
 impl Cluster {
@@ -59,30 +55,19 @@ impl Cluster {
 
     /// Without the webhook the server would only relabel other versions, which corrupts them. So
     /// every resource is rewritten while it still answers, and no other version is served after.
-    pub(super) async fn end_conversion(&self, crd: &Crd) -> Result<(), Error> {
-        let (Some(storage), Some(readable)) = (&crd.storage, crd.readable_version()) else {
-            return Ok(());
+    pub(super) async fn end_conversion(&self, crd: &Crd) -> Waiting {
+        let Some(storage) = crd.storage.clone() else {
+            return Ok(None);
         };
-        let route = Route::one(kinds::CRD, None, &crd.name);
-        if crd.stored.iter().any(|version| version != storage) {
-            let collection = Collection::of_crd(crd, readable);
-            for id in self.resources(crd).await?.keys() {
-                // An empty patch is stored if the encoding differs.
-                found(self.patch::<IgnoredAny>(&collection.route_to(id), &json!({})).await)?;
-            }
-            self.patch::<IgnoredAny>(
-                &route.clone().status(),
-                &json!({"status": {"storedVersions": [storage]}}),
-            )
-            .await?;
+        let retired = crd.versions.iter().filter(|version| **version != storage).cloned().collect();
+        if let Some(waiting) =
+            self.migrate(&[Migration { crd: crd.clone(), to: storage, retired }]).await?
+        {
+            return Ok(Some(waiting));
         }
-        let Some(mut live) = self.get::<Value>(&route).await? else {
-            return Ok(());
-        };
-        live.set(&["spec", "conversion"], json!({"strategy": "None"}));
-        for version in live.each(&["spec", "versions", "*"]) {
-            version.set(&["served"], version["name"] == **storage);
-        }
-        self.replace::<IgnoredAny>(&route, &live).await.map(drop)
+        let patch = json!({"spec": {"conversion": {"strategy": "None", "webhook": null}}});
+        self.patch::<IgnoredAny>(&Route::one(kinds::CRD, None, &crd.name), &patch)
+            .await
+            .map(|_| None)
     }
 }

@@ -1,207 +1,125 @@
-//! The verbs of the API, for any kind. Every request has a deadline, and every name is escaped.
+//! The verbs of the API, for any kind. Every request has a deadline.
 
-use std::{fmt, time::Duration};
+use std::{borrow::Cow, fmt, time::Duration};
 
+use bytes::Bytes;
 use http::{
     Method, Request,
-    header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER, USER_AGENT},
+    header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER, USER_AGENT, WARNING},
+    response::Parts,
 };
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ListMeta, ObjectMeta};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize, de::DeserializeOwned, de::IgnoredAny};
 use serde_json::{Value, json};
 
-use super::{Cluster, Error, error::found};
-use crate::{
-    api::marks::FIELD_MANAGER,
-    document,
-    object::{Crd, ObjectId, json::Edit, kinds::Kind},
-    plan::Live,
-    text,
-};
+use super::{Cluster, Error, Route, found};
+use crate::{api::marks::FIELD_MANAGER, document, object::json::Edit, text};
 
 /// Just over the API server's own limit for a request.
 const DEADLINE: Duration = Duration::from_secs(65);
 const RETRIES_WHEN_BUSY: u32 = 8;
-const PAGE_SIZE: usize = 500;
 
-const JSON: &str = "application/json";
+pub(super) const JSON: &str = "application/json";
 const METADATA: &str =
     "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
-const METADATA_LIST: &str =
-    "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
-
-/// The objects of one kind at one version.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct Collection {
-    pub api_version: String,
-    pub kind: String,
-    pub plural: String,
-    pub namespaced: bool,
-    /// Whether it can be listed and deleted from, unlike a review or a metric.
-    pub holds_objects: bool,
-}
-
-/// The place of an object, a subresource or a collection.
-#[derive(Debug, Clone)]
-pub struct Route {
-    path: String,
-    /// What errors call it.
-    subject: String,
-}
+const APPLY: &str = "application/apply-patch+yaml";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Apply {
     /// Answers with a conflict if the object exists.
     Create,
     Update,
-    DryRun,
 }
 
 #[derive(Deserialize)]
-struct MetadataOnly {
-    metadata: ObjectMeta,
+pub(super) struct MetadataOnly {
+    pub metadata: ObjectMeta,
 }
 
-impl Collection {
-    pub fn of_crd(crd: &Crd, version: &str) -> Self {
-        Self {
-            api_version: format!("{}/{version}", crd.group),
-            kind: crd.kind.clone(),
-            plural: crd.plural.clone(),
-            namespaced: crd.namespaced,
-            holds_objects: true,
-        }
-    }
-
-    /// Across all namespaces, or in one.
-    pub fn route(&self, namespace: Option<&str>) -> Route {
-        Route::collection(&self.api_version, &self.plural, namespace)
-    }
-
-    pub fn route_to(&self, id: &ObjectId) -> Route {
-        self.route(id.namespace.as_deref()).named(id)
-    }
-
-    fn id_of(&self, metadata: &ObjectMeta) -> ObjectId {
-        ObjectId {
-            api_version: self.api_version.clone(),
-            kind: self.kind.clone(),
-            namespace: metadata.namespace.clone(),
-            name: metadata.name.clone().unwrap_or_default(),
-        }
-    }
+/// All that the server says to a dry run.
+pub struct Reply {
+    /// The object as it would be, or the `Status` of a refusal.
+    pub body: Value,
+    pub warnings: Vec<String>,
+    pub refusal: Option<Error>,
 }
 
-impl Route {
-    pub fn all(kind: Kind, namespace: Option<&str>) -> Self {
-        Self::collection(kind.api_version, kind.plural, namespace)
+struct Call<'a> {
+    /// As errors say it.
+    verb: &'a str,
+    method: Method,
+    route: Route,
+    accept: &'a str,
+    content: Option<(&'a str, &'a Value)>,
+}
+
+impl<'a> Call<'a> {
+    fn write(
+        verb: &'a str,
+        method: Method,
+        route: &Route,
+        content_type: &'a str,
+        body: &'a Value,
+    ) -> Self {
+        let route = route.clone().with("fieldManager", FIELD_MANAGER);
+        Self { verb, method, route, accept: JSON, content: Some((content_type, body)) }
     }
 
-    pub fn one(kind: Kind, namespace: Option<&str>, name: &str) -> Self {
-        Self::all(kind, namespace).named(&ObjectId::of(kind, namespace, name))
-    }
-
-    pub(super) fn raw(path: &str, subject: &str) -> Self {
-        let (path, subject) = (path.into(), subject.into());
-        Self { path, subject }
-    }
-
-    pub(super) fn api_version(api_version: &str) -> Self {
-        let path = match api_version.split_once('/') {
-            Some((group, version)) => format!("/apis/{}/{}", escaped(group), escaped(version)),
-            None => format!("/api/{}", escaped(api_version)),
+    /// A list is sent as a JSON patch, and anything else as a merge patch.
+    fn patch(route: &Route, patch: &'a Value) -> Self {
+        let content_type = if patch.is_array() {
+            "application/json-patch+json"
+        } else {
+            "application/merge-patch+json"
         };
-        Self::raw(&path, &format!("the API {api_version}"))
+        Self::write("update", Method::PATCH, route, content_type, patch)
     }
 
-    fn collection(api_version: &str, plural: &str, namespace: Option<&str>) -> Self {
-        let scope =
-            namespace.map(|name| format!("/namespaces/{}", escaped(name))).unwrap_or_default();
-        let path = format!("{}{scope}/{}", Self::api_version(api_version).path, escaped(plural));
-        Self::raw(&path, &format!("{plural} ({api_version})"))
+    /// Takes every field of the object from whoever has it.
+    fn apply(route: &Route, object: &'a Value, accept: &'a str) -> Self {
+        Self {
+            accept,
+            ..Self::write("apply", Method::PATCH, &route.clone().with("force", true), APPLY, object)
+        }
     }
 
-    fn named(self, id: &ObjectId) -> Self {
-        Self::raw(&format!("{}/{}", self.path, escaped(&id.name)), &id.to_string())
+    fn action(&self) -> String {
+        format!("{} {}", self.verb, self.route.subject)
     }
 
-    pub fn status(self) -> Self {
-        Self::raw(&format!("{}/status", self.path), &format!("the status of {}", self.subject))
+    fn malformed(&self, cause: impl fmt::Display) -> Error {
+        Error::Malformed { action: self.action(), cause: cause.to_string() }
     }
 
-    pub fn with(mut self, key: &str, value: impl fmt::Display) -> Self {
-        let separator = if self.path.contains('?') { '&' } else { '?' };
-        self.path = format!("{}{separator}{key}={}", self.path, escaped(&value.to_string()));
-        self
+    fn refusal(&self, head: &Parts, answer: &[u8]) -> Option<Error> {
+        (!head.status.is_success()).then(|| {
+            let status: Value = serde_json::from_slice(answer).unwrap_or_default();
+            let message = status["message"]
+                .as_str()
+                .map_or_else(|| head.status.to_string(), |text| text::clip(text, 1500));
+            Error::Refused { action: self.action(), code: head.status.as_u16(), message }
+        })
     }
-
-    pub fn labelled(self, key: &str, value: &str) -> Self {
-        self.with("labelSelector", format_args!("{key}={value}"))
-    }
-}
-
-fn escaped(text: &str) -> PercentEncode<'_> {
-    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
-    utf8_percent_encode(text, RESERVED)
 }
 
 impl Cluster {
     pub async fn get<T: DeserializeOwned>(&self, route: &Route) -> Result<Option<T>, Error> {
-        found(self.send("read", Method::GET, route, JSON, None).await)
+        found(self.read("read", route, JSON).await)
     }
 
     pub async fn metadata(&self, route: &Route) -> Result<Option<ObjectMeta>, Error> {
-        let object: Option<MetadataOnly> =
-            found(self.send("read", Method::GET, route, METADATA, None).await)?;
+        let object: Option<MetadataOnly> = found(self.read("read", route, METADATA).await)?;
         Ok(object.map(|object| object.metadata))
     }
 
-    pub async fn list<T: DeserializeOwned>(&self, route: &Route) -> Result<Vec<T>, Error> {
-        let mut all = Vec::new();
-        self.pages(route, JSON, |item| all.push(item)).await?;
-        Ok(all)
-    }
-
-    /// `trim` sees each object's metadata before it is kept. An API that is not served has no objects.
-    pub async fn list_metadata(
+    pub(super) async fn read<T: DeserializeOwned>(
         &self,
-        collection: &Collection,
-        route: &Route,
-        trim: fn(&mut ObjectMeta),
-    ) -> Result<Live, Error> {
-        let mut live = Live::new();
-        let keep = |MetadataOnly { mut metadata }| {
-            trim(&mut metadata);
-            live.insert(collection.id_of(&metadata), metadata);
-        };
-        if found(self.pages(route, METADATA_LIST, keep).await)?.is_none() {
-            self.forget(&collection.api_version);
-        }
-        Ok(live)
-    }
-
-    async fn pages<T: DeserializeOwned>(
-        &self,
+        verb: &str,
         route: &Route,
         accept: &str,
-        mut visit: impl FnMut(T),
-    ) -> Result<(), Error> {
-        #[derive(Deserialize)]
-        struct Page<T> {
-            #[serde(default)]
-            metadata: ListMeta,
-            items: Option<Vec<T>>,
-        }
-        let first = route.clone().with("limit", PAGE_SIZE);
-        let mut next = Some(first.clone());
-        while let Some(route) = next {
-            let page: Page<T> = self.send("list", Method::GET, &route, accept, None).await?;
-            page.items.into_iter().flatten().for_each(&mut visit);
-            let token = page.metadata.continue_.filter(|token| !token.is_empty());
-            next = token.map(|token| first.clone().with("continue", token));
-        }
-        Ok(())
+    ) -> Result<T, Error> {
+        self.send(Call { verb, method: Method::GET, route: route.clone(), accept, content: None })
+            .await
     }
 
     pub async fn create<T: DeserializeOwned>(
@@ -209,8 +127,7 @@ impl Cluster {
         route: &Route,
         object: &impl Serialize,
     ) -> Result<T, Error> {
-        let route = route.clone().with("fieldManager", FIELD_MANAGER);
-        self.send("create", Method::POST, &route, JSON, Some((JSON, &document::to_value(object))))
+        self.send(Call::write("create", Method::POST, route, JSON, &document::to_value(object)))
             .await
     }
 
@@ -220,24 +137,16 @@ impl Cluster {
         route: &Route,
         object: &impl Serialize,
     ) -> Result<T, Error> {
-        let route = route.clone().with("fieldManager", FIELD_MANAGER);
-        self.send("update", Method::PUT, &route, JSON, Some((JSON, &document::to_value(object))))
+        self.send(Call::write("update", Method::PUT, route, JSON, &document::to_value(object)))
             .await
     }
 
-    /// A list is sent as a JSON patch, and anything else as a merge patch.
     pub async fn patch<T: DeserializeOwned>(
         &self,
         route: &Route,
         patch: &Value,
     ) -> Result<T, Error> {
-        let content_type = if patch.is_array() {
-            "application/json-patch+json"
-        } else {
-            "application/merge-patch+json"
-        };
-        let route = route.clone().with("fieldManager", FIELD_MANAGER);
-        self.send("update", Method::PATCH, &route, JSON, Some((content_type, patch))).await
+        self.send(Call::patch(route, patch)).await
     }
 
     /// Replaces the whole status of this very object, whatever has happened to its spec.
@@ -251,72 +160,100 @@ impl Cluster {
             {"op": "test", "path": "/metadata/uid", "value": metadata.uid},
             {"op": "add", "path": "/status", "value": status},
         ]);
-        found(self.patch::<IgnoredAny>(&route.status(), &patch).await).map(drop)
+        self.patch::<IgnoredAny>(&route.status(), &patch).await.map(drop).map_err(|error| {
+            if error.is_not_found() { error.failed_test_as_conflict() } else { error }
+        })
     }
 
-    /// Applies server-side, taking every field of the object from whoever has it.
-    pub async fn apply(&self, route: Route, object: &Value, mode: Apply) -> Result<(), Error> {
-        let mut route = route.with("fieldManager", FIELD_MANAGER).with("force", true);
-        let mut object = std::borrow::Cow::Borrowed(object);
-        match mode {
+    pub async fn apply(&self, route: &Route, object: &Value, mode: Apply) -> Result<(), Error> {
+        let mut object = Cow::Borrowed(object);
+        if mode == Apply::Create {
             // No object has this version, and where there is no object it is ignored.
-            Apply::Create => object.to_mut().set(&["metadata", "resourceVersion"], "1"),
-            Apply::Update => {}
-            Apply::DryRun => route = route.with("dryRun", "All"),
+            object.to_mut().set(&["metadata", "resourceVersion"], "1");
         }
-        let body = Some(("application/apply-patch+yaml", &*object));
-        self.send::<IgnoredAny>("apply", Method::PATCH, &route, METADATA, body).await.map(drop)
+        self.send::<IgnoredAny>(Call::apply(route, &object, METADATA)).await.map(drop)
     }
 
     /// With a uid, an object of the same name that was made since is left alone.
     pub async fn delete(&self, route: &Route, uid: Option<&str>) -> Result<(), Error> {
         let options = json!({"propagationPolicy": "Background", "preconditions": {"uid": uid}});
-        match self
-            .send::<IgnoredAny>("delete", Method::DELETE, route, JSON, Some((JSON, &options)))
-            .await
-        {
+        let call = Call {
+            verb: "delete",
+            method: Method::DELETE,
+            route: route.clone(),
+            accept: JSON,
+            content: Some((JSON, &options)),
+        };
+        match self.send::<IgnoredAny>(call).await {
             Err(error) if !error.is_not_found() && !error.is_conflict() => Err(error),
             _ => Ok(()),
         }
     }
 
-    async fn send<T: DeserializeOwned>(
+    pub async fn try_apply(
         &self,
-        verb: &str,
-        method: Method,
         route: &Route,
-        accept: &str,
-        body: Option<(&str, &Value)>,
-    ) -> Result<T, Error> {
-        let action = || format!("{verb} {}", route.subject);
-        let malformed = |cause: &dyn fmt::Display| Error::Malformed {
-            action: action(),
-            cause: cause.to_string(),
-        };
-        let (content_type, content) =
-            body.map_or((JSON, Vec::new()), |(kind, value)| (kind, value.to_string().into()));
+        object: &Value,
+        wants_result: bool,
+    ) -> Result<Reply, Error> {
+        self.dry_run(Call::apply(route, object, if wants_result { JSON } else { METADATA })).await
+    }
+
+    pub(super) async fn try_create(&self, route: &Route, object: &Value) -> Result<Reply, Error> {
+        self.dry_run(Call {
+            accept: METADATA,
+            ..Call::write("create", Method::POST, route, JSON, object)
+        })
+        .await
+    }
+
+    pub(super) async fn try_patch(&self, route: &Route, patch: &Value) -> Result<Reply, Error> {
+        self.dry_run(Call::patch(route, patch)).await
+    }
+
+    async fn dry_run(&self, mut call: Call<'_>) -> Result<Reply, Error> {
+        call.route = call.route.with("dryRun", "All");
+        let (head, answer) = self.persist(&call).await?;
+        // A warning reads `299 - "text"`.
+        let warnings = head.headers.get_all(WARNING).iter().filter_map(|header| {
+            let header = String::from_utf8_lossy(header.as_bytes());
+            serde_json::from_str(header.splitn(3, ' ').nth(2)?).ok()
+        });
+        match call.refusal(&head, &answer) {
+            // The server had no time to judge, which is no judgement.
+            Some(error) if matches!(error.code(), Some(429 | 502..=504)) => Err(error),
+            refusal => Ok(Reply {
+                body: serde_json::from_slice(&answer).unwrap_or_default(),
+                warnings: warnings.collect(),
+                refusal,
+            }),
+        }
+    }
+
+    async fn send<T: DeserializeOwned>(&self, call: Call<'_>) -> Result<T, Error> {
+        let (head, answer) = self.persist(&call).await?;
+        call.refusal(&head, &answer).map_or(Ok(()), Err)?;
+        serde_json::from_slice(&answer).map_err(|error| call.malformed(error))
+    }
+
+    /// Repeats a request while the server is busy.
+    async fn persist(&self, call: &Call<'_>) -> Result<(Parts, Bytes), Error> {
+        let (content_type, content) = call
+            .content
+            .map_or((JSON, Bytes::new()), |(kind, value)| (kind, value.to_string().into()));
         let mut retries = 0;
         loop {
             let request = Request::builder()
-                .method(&method)
-                .uri(&route.path)
-                .header(ACCEPT, accept)
+                .method(&call.method)
+                .uri(&call.route.path)
+                .header(ACCEPT, call.accept)
                 .header(CONTENT_TYPE, content_type)
                 .header(USER_AGENT, concat!("oplift/", env!("CARGO_PKG_VERSION")))
                 .body(content.clone().into());
-            let (head, answer) = self.exchange(request.map_err(|error| malformed(&error))?).await?;
-            if head.status.is_success() {
-                return serde_json::from_slice(&answer).map_err(|error| malformed(&error));
-            } else if head.status != 429 || retries == RETRIES_WHEN_BUSY {
-                let status: Value = serde_json::from_slice(&answer).unwrap_or_default();
-                let message = status["message"]
-                    .as_str()
-                    .map_or_else(|| head.status.to_string(), |text| text::clip(text, 1500));
-                return Err(Error::Refused {
-                    action: action(),
-                    code: head.status.as_u16(),
-                    message,
-                });
+            let (head, answer) =
+                self.exchange(request.map_err(|error| call.malformed(error))?).await?;
+            if head.status != 429 || retries == RETRIES_WHEN_BUSY {
+                return Ok((head, answer));
             }
             retries += 1;
             let asked =
@@ -328,7 +265,7 @@ impl Cluster {
     async fn exchange(
         &self,
         request: Request<kube::client::Body>,
-    ) -> Result<(http::response::Parts, bytes::Bytes), Error> {
+    ) -> Result<(Parts, Bytes), Error> {
         let exchange = async {
             let (head, body) = self.client.send(request).await?.into_parts();
             Ok::<_, kube::Error>((head, body.collect_bytes().await?))

@@ -5,6 +5,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use tokio::time::Instant;
 
 use super::{
+    begin::Start,
     events::Tone,
     report::{Outlook, Report},
     subscription::Pass,
@@ -16,9 +17,9 @@ use crate::{
     },
     cluster::{Guard, Progress},
     object::{Class, Object, ObjectId},
-    pipeline::{Choice, Error, Move, Prepared},
+    pipeline::{Choice, Error, Prepared},
     plan::install::Occasion,
-    resolve::Wish,
+    resolve::{Wish, gate::Hold},
     text,
 };
 
@@ -34,12 +35,16 @@ impl Pass<'_> {
         loop {
             let choice =
                 refusal(self.context.pipeline.choose(&self.subscription, &self.status).await)?;
-            let begun = match &choice {
+            let start = match &choice {
                 Ok(choice) => refusal(self.begin(choice).await)?,
                 Err(why) => Err(why.clone()),
             };
-            let (begun, obstacle) =
-                begun.map_or_else(|why| (None, Some(why)), |begun| (begun, None));
+            let (begun, obstacle, look_again) =
+                match start.unwrap_or_else(|why| Start::Hindered(why.into())) {
+                    Start::Nothing => (None, None, None),
+                    Start::Begun(prepared) => (Some(*prepared), None, None),
+                    Start::Hindered(Hold { why, until }) => (None, Some(why), until),
+                };
             // An edit may be the fix for a failed move, so it gets the whole timeout again.
             let has_new_spec = self.has_new_spec();
             if let Some(target) = self.status.target.as_mut().filter(|_| has_new_spec) {
@@ -54,7 +59,7 @@ impl Pass<'_> {
                     (None, Some(installed), _) => {
                         self.maintain(installed, choice.as_ref().ok(), obstacle.as_ref()).await?
                     }
-                    (None, None, Some(why)) => return Err(why.clone().into()),
+                    (None, None, Some(why)) => Report::of_fault(why.clone()),
                     (None, None, None) => {
                         return Err(Reason::UnknownVersion
                             .because("the channel has nothing to install")
@@ -65,43 +70,9 @@ impl Pass<'_> {
                 report.outlook = outlook(choice.as_ref(), obstacle, self.status.target.as_ref());
             }
             report.deprecations = choice.map(|choice| choice.deprecations).unwrap_or_default();
+            report.look_again = look_again;
             return Ok(report);
         }
-    }
-
-    /// Checks the chosen move and puts it on record. Nothing of the operator is written yet.
-    async fn begin(&mut self, choice: &Choice) -> Result<Option<Prepared>, Error> {
-        let pipeline = &self.context.pipeline;
-        let release = match (&choice.next, &self.status.installed) {
-            (Move::Begin(listing), _) => {
-                pipeline.release(&self.subscription, &self.status, &choice.catalog, listing).await?
-            }
-            (Move::GoBack, Some(installed)) => installed.clone(),
-            _ => return Ok(None),
-        };
-        match (&self.status.target, &self.status.installed) {
-            (Some(target), _) if target.release == release => return Ok(None),
-            (None, Some(installed)) => {
-                pipeline.operator_objection(installed).await?.map_or(Ok(()), Err)?
-            }
-            _ => {}
-        }
-        let prepared =
-            pipeline.prepare(&self.subscription, &self.status, &release, Occasion::Begin).await?;
-        if let Some(block) = prepared.block(&release) {
-            self.record_plan(&release, &prepared.plan, Phase::Blocked).await?;
-            return Err(block.into());
-        }
-        let _claiming = self.context.claiming.lock().await;
-        self.claim(&prepared.plan.inventory).await?;
-        self.set_phase(Phase::Superseded).await?;
-        self.record_plan(&release, &prepared.plan, Phase::Running).await?;
-        let why = self.moving_to(&release);
-        self.status.inventory.clone_from(&prepared.plan.inventory);
-        self.status.target = Some(Target { release, started_at: Time(Timestamp::now()) });
-        self.publish(&Report::of(Health::Reconciling(why.clone()))).await?;
-        self.announce(Tone::Normal, &why).await;
-        Ok(Some(prepared))
     }
 
     /// Carries on with the move under way. `None` means that it is complete.
@@ -122,6 +93,8 @@ impl Pass<'_> {
         let health = match refusal(attempt.await)?.map(Progress::pending) {
             Ok(None) => {
                 self.set_phase(Phase::Complete).await?;
+                self.status.upgraded_at =
+                    self.status.installed.as_ref().map(|_| Time(Timestamp::now()));
                 (self.status.installed, self.status.target) = (Some(release.clone()), None);
                 self.store_status().await?;
                 self.announce(Tone::Normal, &installed(self.subscription.package(), release)).await;
@@ -138,7 +111,8 @@ impl Pass<'_> {
         self.set_phase(Phase::Failed).await?;
         let way_out = match &self.status.installed {
             Some(installed) => format!(
-                "publish a later version, or go back by setting spec.version to {}",
+                "publish a later version, or go back with `oplift rollback {}`, which sets spec.version to {}",
+                self.subscription.name(),
                 installed.version
             ),
             None => "or choose another version".into(),
@@ -210,11 +184,12 @@ impl Pass<'_> {
         let prepared = self
             .context
             .pipeline
-            .prepare(&self.subscription, &self.status, release, occasion)
+            .prepare(&self.subscription, &self.status, release, occasion, None)
             .await?;
         if let Some(block) = prepared.block(release) {
             return Err(block.into());
         }
+        self.save_harmed(&prepared.plan, release).await?;
         if !prepared.plan.inventory.is_subset(&self.status.inventory) || !self.holds_package() {
             let _claiming = self.context.claiming.lock().await;
             self.claim(&prepared.plan.inventory).await?;
@@ -285,7 +260,7 @@ impl Pass<'_> {
             > self.subscription.spec.timeout().duration()
     }
 
-    fn moving_to(&self, release: &Release) -> Explanation {
+    pub fn moving_to(&self, release: &Release) -> Explanation {
         match &self.status.installed {
             None => Reason::Installing.because(format!("installing {}", release.version)),
             Some(from) if from.version < release.version => Reason::Upgrading

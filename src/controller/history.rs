@@ -6,7 +6,10 @@ use serde_json::json;
 
 use super::subscription::Pass;
 use crate::{
-    api::{self, InstallPlan, InstallPlanSpec, InstallPlanStatus, Phase, Release, marks},
+    api::{
+        self, Finding, InstallPlan, InstallPlanSpec, InstallPlanStatus, Phase, Release,
+        StepSummary, marks,
+    },
     cluster::{Error, Route, found},
     plan::Plan,
 };
@@ -14,6 +17,7 @@ use crate::{
 const PLANS_KEPT: usize = 10;
 const STEPS_KEPT: usize = 200;
 const FINDINGS_KEPT: usize = 50;
+const RESOURCES_KEPT: usize = 20;
 
 impl Pass<'_> {
     /// Records a move. A repeated attempt at one that has not ended updates its record.
@@ -26,20 +30,34 @@ impl Pass<'_> {
         let name = self.subscription.name().to_owned();
         let spec = InstallPlanSpec {
             subscription: name.clone(),
-            from: self.status.current().map(|from| from.version.clone()),
+            from: self
+                .status
+                .installed
+                .as_ref()
+                .filter(|from| *from != release)
+                .or(self.status.current())
+                .map(|from| from.version.clone()),
             to: release.version.clone(),
             digest: release.digest.clone(),
         };
         let status = InstallPlanStatus {
             phase,
-            steps: plan.summary().into_iter().take(STEPS_KEPT).collect(),
-            findings: plan.findings.iter().take(FINDINGS_KEPT).cloned().collect(),
+            steps: plan
+                .actions()
+                .into_iter()
+                .take(STEPS_KEPT)
+                .map(|(action, id)| StepSummary {
+                    action: action.to_string(),
+                    object: id.to_string(),
+                })
+                .collect(),
+            findings: plan.findings.iter().take(FINDINGS_KEPT).map(abridged).collect(),
         };
         let plans = self.cluster().install_plans(&name).await?;
         let is_open = |plan: &&InstallPlan| {
-            plan.status
-                .as_ref()
-                .is_none_or(|status| matches!(status.phase, Phase::Blocked | Phase::Running))
+            plan.status.as_ref().is_none_or(|status| {
+                matches!(status.phase, Phase::Pending | Phase::Blocked | Phase::Running)
+            })
         };
         let record =
             if let Some(open) = plans.last().filter(is_open).filter(|plan| plan.spec == spec) {
@@ -54,6 +72,16 @@ impl Pass<'_> {
                 record.owner_references_mut().extend(self.subscription.owner_ref(&()));
                 self.cluster().create(&Route::all(api::INSTALL_PLAN, None), &record).await?
             };
+        let is_overtaken = |old: Phase| {
+            matches!(old, Phase::Pending | Phase::Blocked)
+                || (phase == Phase::Running && is_under_way(old))
+        };
+        self.mark_plans(
+            plans.iter().filter(|plan| plan.metadata.name != record.metadata.name),
+            is_overtaken,
+            Phase::Superseded,
+        )
+        .await?;
         if record.status.as_ref() != Some(&status) {
             self.cluster().set_status(route(&record), &record.metadata, &status).await?;
         }
@@ -63,17 +91,22 @@ impl Pass<'_> {
 
     /// Sets the phase of the move under way.
     pub async fn set_phase(&self, phase: Phase) -> Result<(), Error> {
-        if self.status.target.is_none() {
-            return Ok(());
-        }
-        let is_under_way =
-            |now: Phase| matches!(now, Phase::Running | Phase::Failed) && now != phase;
-        for plan in self.cluster().install_plans(self.subscription.name()).await? {
-            if plan.status.as_ref().is_some_and(|status| is_under_way(status.phase)) {
+        let plans = self.cluster().install_plans(self.subscription.name()).await?;
+        self.mark_plans(plans.iter(), |old| is_under_way(old) && old != phase, phase).await
+    }
+
+    async fn mark_plans(
+        &self,
+        plans: impl Iterator<Item = &InstallPlan>,
+        is_meant: impl Fn(Phase) -> bool,
+        phase: Phase,
+    ) -> Result<(), Error> {
+        for plan in plans {
+            if plan.status.as_ref().is_some_and(|status| is_meant(status.phase)) {
                 found(
                     self.cluster()
                         .patch::<IgnoredAny>(
-                            &route(&plan).status(),
+                            &route(plan).status(),
                             &json!({"status": {"phase": phase}}),
                         )
                         .await,
@@ -98,4 +131,14 @@ impl Pass<'_> {
 
 fn route(plan: &InstallPlan) -> Route {
     Route::one(api::INSTALL_PLAN, None, &plan.name_any())
+}
+
+fn is_under_way(phase: Phase) -> bool {
+    matches!(phase, Phase::Running | Phase::Failed)
+}
+
+fn abridged(finding: &Finding) -> Finding {
+    let mut finding = finding.clone();
+    finding.resources.truncate(RESOURCES_KEPT);
+    finding
 }

@@ -35,11 +35,10 @@ pub struct Leadership {
 impl Leadership {
     pub fn new(cluster: Cluster, namespace: &str) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "oplift".into());
-        let unique = Digest::of(format!("{} {}", std::process::id(), Timestamp::now()));
         Self {
             cluster,
             namespace: namespace.into(),
-            identity: format!("{host}_{}", unique.short()),
+            identity: format!("{host}_{}", Digest::unique().short()),
         }
     }
 

@@ -1,5 +1,6 @@
 //! The controllers: one process, one leader, all state in the Kubernetes API.
 
+mod begin;
 mod catalog;
 mod claim;
 mod converge;
@@ -19,7 +20,12 @@ use anyhow::{Context as _, Result, bail};
 use axum::{Router, routing::get};
 use tokio::net::TcpListener;
 
-use self::{catalog::Polls, leader::Leadership, pace::Pace, watch::Watches};
+use self::{
+    catalog::Polls,
+    leader::Leadership,
+    pace::{Pace, Verdicts},
+    watch::Watches,
+};
 use crate::{cluster::Cluster, pipeline::Pipeline};
 
 /// How often an object is looked at again although nothing has happened to it.
@@ -31,6 +37,7 @@ struct Context {
     watches: Watches,
     polls: Polls,
     pace: Pace,
+    verdicts: Verdicts,
     /// Held from checking what other Subscriptions have, to recording what this one takes.
     claiming: tokio::sync::Mutex<()>,
 }
@@ -79,6 +86,7 @@ async fn control(pipeline: Pipeline) -> Result<Infallible> {
         watches,
         polls: Polls::default(),
         pace: Pace::default(),
+        verdicts: Verdicts::default(),
         claiming: tokio::sync::Mutex::default(),
     });
     tokio::select! {

@@ -25,6 +25,8 @@ pub struct Report {
     pub skipped: Vec<ObjectId>,
     /// How long to keep the next pass off, whatever happens.
     pub rest: Duration,
+    /// When something that is waited for will have changed, though no event says so.
+    pub look_again: Option<Timestamp>,
 }
 
 /// What lies beyond the installed version.
@@ -46,6 +48,7 @@ impl Report {
             deprecations: Vec::new(),
             skipped: Vec::new(),
             rest: Duration::ZERO,
+            look_again: None,
         }
     }
 
@@ -55,12 +58,18 @@ impl Report {
 
     /// The condition that describes something worth trying again, if there is any such thing.
     pub fn unsettled_condition(&self) -> Option<&'static str> {
-        let awaits_user = |why: &Explanation| {
-            matches!(why.reason, Reason::OutOfRange | Reason::NoUpgradePath | Reason::Suspended)
+        let needs_no_retry = |why: &Explanation| {
+            matches!(
+                why.reason,
+                Reason::AwaitingApproval
+                    | Reason::OutOfRange
+                    | Reason::NoUpgradePath
+                    | Reason::Suspended
+            ) || Reason::OF_WAITING.contains(&why.reason)
         };
         match (&self.health, &self.outlook) {
             (Health::Reconciling(_) | Health::Stalled(_), _) => Some(READY),
-            (_, Outlook::Available(_, why) | Outlook::Unknown(why)) if !awaits_user(why) => {
+            (_, Outlook::Available(_, why) | Outlook::Unknown(why)) if !needs_no_retry(why) => {
                 Some(UPGRADE_AVAILABLE)
             }
             _ => None,

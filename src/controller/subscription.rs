@@ -60,6 +60,7 @@ pub async fn control(context: Arc<Context>, wakes: impl Stream<Item = Wake> + Se
             .inspect_ok(move |event| {
                 if let Event::Delete(subscription) = event {
                     on_delete.watches.set(&subscription.name_any(), HashSet::new(), false);
+                    on_delete.verdicts.forget(&subscription.uid().unwrap_or_default());
                     // Another may have been waiting for its package or its objects.
                     on_delete.watches.wake(Wake::All);
                 }
@@ -161,8 +162,12 @@ impl Pass<'_> {
         let waiting = report
             .unsettled_condition()
             .and_then(|kind| conditions::find(&self.status.conditions, kind));
-        waiting.map_or(resync, |condition| {
+        let retry = waiting.map_or(resync, |condition| {
             pace::backoff(condition.last_transition_time.0, LONGEST_PAUSE.min(resync))
-        })
+        });
+        let due = report
+            .look_again
+            .map(|time| time.duration_since(Timestamp::now()).try_into().unwrap_or_default());
+        due.map_or(retry, |due| retry.min(due))
     }
 }

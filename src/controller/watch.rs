@@ -5,6 +5,7 @@ use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     pin::pin,
     sync::Mutex,
+    time::Duration,
 };
 
 use futures::{
@@ -101,11 +102,26 @@ impl Watches {
         let crd = kinds::CRD;
         let mut events =
             pin!(self.events(crd.api_version, crd.name, crd.plural, watcher::Config::default()));
+        let mut sweep: Option<AbortHandle> = None;
         while let Some(event) = events.next().await {
-            if let Event::Apply(crd) | Event::Delete(crd) = event {
-                let name = crd.metadata.name.unwrap_or_default();
-                self.cluster.forget_group(name.split_once('.').map_or("", |(_, group)| group));
-                lock(&self.expectant).iter().for_each(|name| self.wake(Wake::One(name.clone())));
+            match event {
+                Event::Apply(crd) | Event::InitApply(crd) | Event::Delete(crd)
+                    if marks::label(&crd.metadata, marks::SCRATCH).is_some() =>
+                {
+                    if sweep.as_ref().is_none_or(AbortHandle::is_finished) {
+                        sweep = Some(
+                            tokio::spawn(sweep_until_clean(self.cluster.clone())).abort_handle(),
+                        );
+                    }
+                }
+                Event::Apply(crd) | Event::Delete(crd) => {
+                    let name = crd.metadata.name.unwrap_or_default();
+                    self.cluster.forget_group(name.split_once('.').map_or("", |(_, group)| group));
+                    lock(&self.expectant)
+                        .iter()
+                        .for_each(|name| self.wake(Wake::One(name.clone())));
+                }
+                _ => {}
             }
         }
     }
@@ -130,5 +146,12 @@ impl Watches {
             let event = event.inspect_err(|error| tracing::warn!(%error, kind = resource.kind, "a watch failed, and is retried"));
             std::future::ready(event.ok())
         })
+    }
+}
+
+/// A check that was killed, here or on someone's laptop, leaves its scratch CRD behind.
+async fn sweep_until_clean(cluster: Cluster) {
+    while !cluster.sweep_scratch().await.is_ok_and(|left| left == 0) {
+        tokio::time::sleep(Duration::from_secs(10)).await;
     }
 }

@@ -14,6 +14,7 @@ pub struct Crd {
     pub group: String,
     pub kind: String,
     pub plural: String,
+    pub short_names: Vec<String>,
     pub namespaced: bool,
     pub versions: Vec<String>,
     pub served: Vec<String>,
@@ -41,6 +42,7 @@ impl Crd {
             group: text(&spec["group"]).into(),
             kind: text(&spec["names"]["kind"]).into(),
             plural: text(&spec["names"]["plural"]).into(),
+            short_names: strings(&spec["names"]["shortNames"]).map(Into::into).collect(),
             namespaced: spec["scope"] != "Cluster",
             versions,
             served: named(|version| version["served"] == true),
@@ -48,6 +50,19 @@ impl Crd {
             stored: strings(&body["status"]["storedVersions"]).map(Into::into).collect(),
             converts_by_webhook: spec["conversion"]["strategy"] == "Webhook",
         }
+    }
+
+    /// An entry of `spec.versions`; null if there is none of that name.
+    pub fn version_entry<'a>(body: &'a Value, name: &str) -> &'a Value {
+        items(&body["spec"]["versions"])
+            .iter()
+            .find(|entry| entry["name"] == name)
+            .unwrap_or(&Value::Null)
+    }
+
+    /// What kubectl finds it by.
+    pub fn names(&self) -> impl Iterator<Item = &String> {
+        [&self.plural].into_iter().chain(&self.short_names)
     }
 
     pub fn id(&self) -> ObjectId {

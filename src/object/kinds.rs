@@ -16,6 +16,8 @@ const ADMISSION: &str = "admissionregistration.k8s.io/v1";
 const MONITORING: &str = "monitoring.coreos.com/v1";
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
 
+pub const ACCESS_REVIEW: Kind =
+    kind("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews");
 pub const API_SERVICE: Kind = kind("apiregistration.k8s.io/v1", "APIService", "apiservices");
 pub const CLUSTER_ROLE: Kind = kind(RBAC, "ClusterRole", "clusterroles");
 pub const CLUSTER_ROLE_BINDING: Kind = kind(RBAC, "ClusterRoleBinding", "clusterrolebindings");

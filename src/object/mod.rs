@@ -74,6 +74,12 @@ impl Object {
         object
     }
 
+    /// An item of a list of a built-in kind, which does not say its kind itself.
+    pub fn of_kind(kind: kinds::Kind, body: Value) -> Self {
+        let ObjectId { namespace, name, .. } = ObjectId::of_stored(&body);
+        Self::generated(ObjectId::of(kind, namespace.as_deref(), &name), body)
+    }
+
     pub fn id(&self) -> &ObjectId {
         &self.id
     }

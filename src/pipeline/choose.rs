@@ -9,7 +9,10 @@ use crate::{
     cluster::Route,
     object::kinds,
     registry::Reference,
-    resolve::{self, Next, Wish, gate},
+    resolve::{
+        self, Next, Wish,
+        gate::{self, Hold},
+    },
     version::Version,
 };
 
@@ -17,6 +20,8 @@ use crate::{
 pub struct Choice {
     pub catalog: String,
     pub next: Move,
+    /// Whether the next move needs an approval that it does not have.
+    pub awaits_approval: bool,
     /// Every hop that is left, the next included.
     pub hops: Vec<Listing>,
     /// A newer version that the hops do not lead to, and why not.
@@ -45,8 +50,18 @@ impl Pipeline {
         let apis = package.bundles.values().flat_map(|listing| listing.native_apis.iter().cloned());
         let platform = self.cluster.platform(apis.collect()).await?;
         let failed = status.has_failed();
-        let (next, route) =
-            resolve::next(status, failed, |from| resolve::route(package, &wish, &platform, from))?;
+        let step = |wish: &Wish| {
+            resolve::next(status, failed, |from| resolve::route(package, wish, &platform, from))
+        };
+        let (mut next, mut route) = step(&wish)?;
+        let mut awaits_approval = false;
+        let installed = status.installed.as_ref().map(|release| &release.version);
+        if let (Next::Begin(_), Some(approved)) = (next, wish.as_approved(installed)) {
+            match step(&approved) {
+                Ok((first @ Next::Begin(_), within)) => (next, route.hops) = (first, within.hops),
+                _ => awaits_approval = true,
+            }
+        }
         let current = status.current().and_then(|release| package.bundles.get(&release.bundle));
         Ok(Choice {
             catalog: offer.catalog.clone(),
@@ -57,6 +72,7 @@ impl Pipeline {
                 (Next::Stay, _) => Move::Stay,
                 (Next::GoBack, _) => Move::GoBack,
             },
+            awaits_approval,
             deprecations: deprecations(package, wish.channel_in(package), current),
             hops: route.hops.into_iter().cloned().collect(),
             held_back: route.held_back.map(|(listing, why)| (listing.version.clone(), why)),
@@ -103,15 +119,39 @@ impl Pipeline {
         })
     }
 
-    /// Why the installed operator must not be upgraded now, if it says so itself.
-    pub async fn operator_objection(
+    /// What keeps the chosen move waiting. Only approval holds back the way out of a failed hop,
+    /// and going back is never held.
+    pub async fn hold(
         &self,
-        installed: &Release,
-    ) -> Result<Option<Explanation>, Error> {
+        subscription: &Subscription,
+        status: &SubscriptionStatus,
+        choice: &Choice,
+        to: &Release,
+    ) -> Result<Option<Hold>, Error> {
+        let end = choice.hops.last().map_or(&to.version, |hop| &hop.version);
+        if choice.awaits_approval {
+            return Ok(Some(gate::awaiting_approval(subscription.name(), end).into()));
+        }
+        let Some(installed) = status
+            .installed
+            .as_ref()
+            .filter(|from| status.target.is_none() && from.version < to.version)
+        else {
+            return Ok(None);
+        };
+        let last_hop = status.upgraded_at.as_ref().map(|time| time.0);
+        if let Some(hold) = gate::schedule(
+            &subscription.spec.upgrade(),
+            last_hop,
+            &to.version,
+            jiff::Timestamp::now(),
+        )? {
+            return Ok(Some(hold));
+        }
         let route =
             Route::one(kinds::OPERATOR_CONDITION, Some(&installed.namespace), &installed.bundle);
         let condition: Option<Value> = self.cluster.get(&route).await?;
-        Ok(condition.and_then(|condition| gate::operator_objection(&condition)))
+        Ok(condition.and_then(|condition| gate::operator_objection(&condition)).map(Hold::from))
     }
 }
 

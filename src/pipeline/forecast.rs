@@ -1,30 +1,60 @@
 //! The dry run: what the controller would do for a Subscription, hop by hop, with nothing done.
+//!
+//! Every hop is tried against the cluster as it is today, so a later one is judged as a jump from
+//! here. Its steps are then retold as what it adds to the hop before.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::{Error, Move, Pipeline};
+use super::{Error, Move, Pipeline, Prepared};
 use crate::{
-    api::{
-        Finding, Release, Severity, StepSummary, Subscription, SubscriptionStatus,
-        conditions::Explanation,
+    api::{Check, Finding, Release, Severity, Subscription, conditions::Explanation},
+    object::{Object, ObjectId},
+    plan::{
+        Action, Plan,
+        diff::{self, FieldChange},
+        install::Occasion,
+        ownership,
     },
-    plan::{Plan, install::Occasion, ownership},
     version::Version,
 };
 
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct Forecast {
+    /// The version that is installed now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from: Option<Version>,
     /// The versions that are moved to, in order.
     pub path: Vec<Version>,
-    pub steps: Vec<StepSummary>,
+    pub steps: Vec<ForecastStep>,
     pub findings: Vec<Finding>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct ForecastStep {
+    pub action: Action,
+    #[serde(serialize_with = "as_text")]
+    pub object: ObjectId,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<Version>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<FieldChange>,
+}
+
+fn as_text<S: serde::Serializer>(id: &ObjectId, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(id)
 }
 
 impl Forecast {
     pub fn of(plan: &Plan) -> Self {
-        Self { path: Vec::new(), steps: plan.summary(), findings: plan.findings.clone() }
+        let step =
+            |(action, object)| ForecastStep { action, object, version: None, changes: Vec::new() };
+        Self {
+            steps: plan.actions().into_iter().map(step).collect(),
+            findings: plan.findings.clone(),
+            ..Self::default()
+        }
     }
 
     pub fn is_blocked(&self) -> bool {
@@ -32,8 +62,67 @@ impl Forecast {
     }
 
     pub fn refuse(&mut self, subscription: &Subscription, why: &Explanation) {
-        self.findings.insert(0, Finding::of_refusal(Severity::Block, subscription.name(), why));
+        self.findings.insert(0, Finding::of_reason(Severity::Block, subscription.name(), why));
     }
+
+    /// Adds a hop. `earlier` is what the hop before it applies.
+    fn extend(&mut self, version: &Version, prepared: &Prepared, earlier: Option<&[Object]>) {
+        let by_id = |objects: &'_ [Object]| -> BTreeMap<ObjectId, Object> {
+            objects.iter().map(|object| (object.id().clone(), object.clone())).collect()
+        };
+        let (earlier_objects, objects) =
+            (by_id(earlier.unwrap_or_default()), by_id(&prepared.objects));
+        let done: BTreeSet<(Action, ObjectId)> =
+            self.steps.iter().map(|step| (step.action, step.object.clone())).collect();
+        let mut actions = prepared.plan.actions();
+        let pruned = earlier_objects.keys().filter(|id| {
+            !objects.contains_key(id) && done.contains(&(Action::Create, (*id).clone()))
+        });
+        actions.extend(
+            pruned
+                .filter(|id| !crate::plan::install::may_hold_data(id))
+                .map(|id| (Action::Delete, id.clone())),
+        );
+        for (action, object) in actions {
+            let changes = match earlier_objects.get(&object).zip(objects.get(&object)) {
+                Some((old, new)) => Some(diff::between(old, new)),
+                None => prepared.changes.get(&object).cloned(),
+            };
+            let is_repeat = done.contains(&(action, object.clone()));
+            let action = match action {
+                Action::Delete | Action::Migrate | Action::SetConversion if is_repeat => continue,
+                Action::Create | Action::Recreate if !is_repeat => action,
+                Action::Create | Action::Recreate | Action::Update
+                    if changes.as_ref().is_some_and(Vec::is_empty) =>
+                {
+                    Action::Relabel
+                }
+                Action::Create | Action::Recreate => Action::Update,
+                other => other,
+            };
+            let changes = changes
+                .filter(|_| matches!(action, Action::Update | Action::Recreate))
+                .unwrap_or_default();
+            self.steps.push(ForecastStep {
+                action,
+                object,
+                version: Some(version.clone()),
+                changes,
+            });
+        }
+        let is_known = |new: &&Finding| self.findings.iter().any(|old| is_same_problem(old, new));
+        let news: Vec<Finding> =
+            prepared.plan.findings.iter().filter(|finding| !is_known(finding)).cloned().collect();
+        self.findings.extend(news);
+    }
+}
+
+/// A field that an earlier hop erases is not there for a later one to erase.
+fn is_same_problem(old: &Finding, new: &Finding) -> bool {
+    let cause = |finding: &Finding| finding.message.split(", or add ").next().map(String::from);
+    old.version != new.version
+        && !new.is(Check::Takeover)
+        && (&old.check, &old.object, cause(old)) == (&new.check, &new.object, cause(new))
 }
 
 impl Pipeline {
@@ -56,7 +145,7 @@ impl Pipeline {
         forecast: &mut Forecast,
     ) -> Result<(), Error> {
         self.check_rivals(subscription, &BTreeSet::new()).await?;
-        let mut status = self.known_status(subscription).await?;
+        let status = self.known_status(subscription).await?;
         ownership::misplaced(subscription, &status).map_or(Ok(()), Err)?;
         let choice = self.choose(subscription, &status).await?;
         let mut moves: Vec<(Release, Occasion)> = Vec::new();
@@ -66,6 +155,10 @@ impl Pipeline {
             (Move::Stay, None, Some(installed)) => {
                 moves.push((installed.clone(), Occasion::Repair))
             }
+            (Move::Begin(again), ..) if choice.hops.is_empty() => moves.push((
+                self.release(subscription, &status, &choice.catalog, again).await?,
+                Occasion::Resume,
+            )),
             _ => {}
         }
         for hop in &choice.hops {
@@ -74,26 +167,29 @@ impl Pipeline {
                 Occasion::Begin,
             ));
         }
-        let versions = moves.iter().filter(|(_, occasion)| *occasion != Occasion::Repair);
-        forecast.path = versions.map(|(release, _)| release.version.clone()).collect();
-        let notices = choice
-            .held_back
+        forecast.from = status.installed.as_ref().map(|release| release.version.clone());
+        forecast.path = moves
             .iter()
-            .map(|(_, why)| Finding::of_refusal(Severity::Warn, subscription.name(), why));
-        forecast.findings.extend(notices);
+            .filter(|(_, occasion)| *occasion != Occasion::Repair)
+            .map(|(release, _)| release.version.clone())
+            .collect();
+        let hold = match moves.first() {
+            Some((release, Occasion::Begin)) => {
+                self.hold(subscription, &status, &choice, release).await?.map(|hold| hold.why)
+            }
+            _ => None,
+        };
+        let notices = hold.iter().chain(choice.held_back.iter().map(|(_, why)| why));
+        forecast.findings.extend(
+            notices.map(|why| Finding::of_reason(Severity::Warn, subscription.name(), why)),
+        );
+        let mut earlier: Option<Vec<Object>> = None;
         for (release, occasion) in moves {
-            let plan = self.prepare(subscription, &status, &release, occasion).await?.plan;
-            self.check_rivals(subscription, &plan.inventory).await?;
-            forecast.steps.extend(
-                plan.summary().into_iter().map(|step| step.on_the_way_to(&release.version)),
-            );
-            forecast.findings.extend(plan.findings);
-            status = SubscriptionStatus {
-                installed: Some(release),
-                target: None,
-                inventory: plan.inventory,
-                ..status
-            };
+            let prepared =
+                self.prepare(subscription, &status, &release, occasion, earlier.as_deref()).await?;
+            self.check_rivals(subscription, &prepared.plan.inventory).await?;
+            forecast.extend(&release.version, &prepared, earlier.as_deref());
+            earlier = Some(prepared.objects);
         }
         Ok(())
     }

@@ -7,6 +7,7 @@
 //! Nothing here changes an operator. Decisions are made in `resolve`, `render` and `plan`.
 
 mod choose;
+mod examine;
 mod forecast;
 mod holdings;
 mod library;
@@ -18,14 +19,14 @@ use std::time::Duration;
 
 pub use self::{
     choose::{Choice, Move},
-    forecast::Forecast,
+    forecast::{Forecast, ForecastStep},
     library::Library,
     prepare::Prepared,
     shelf::Shelf,
 };
 use crate::{
     api::{Reason, conditions::Explanation},
-    cluster::{self, Cluster},
+    cluster::{self, Cluster, Scrutiny},
     registry::{self, Cache, Credentials},
     render::certificate,
 };
@@ -36,6 +37,7 @@ pub struct Pipeline {
     /// The controller's namespace.
     pub namespace: String,
     pub certificate_lifetime: Duration,
+    pub scrutiny: Scrutiny,
 }
 
 #[derive(Debug, Clone, thiserror::Error)]
@@ -53,6 +55,7 @@ impl Pipeline {
             library: Library::new(cluster.clone(), namespace, cache, fallback),
             namespace: namespace.into(),
             certificate_lifetime: certificate::DEFAULT_LIFETIME,
+            scrutiny: Scrutiny::Acting,
             cluster,
         }
     }

@@ -1,19 +1,20 @@
 //! From a release to a checked plan.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 
 use super::{Error, Pipeline};
 use crate::{
     api::{
-        Finding, Reason, Release, Severity, Subscription, SubscriptionStatus,
-        conditions::Explanation,
+        Check, Finding, Reason, Release, Subscription, SubscriptionStatus, conditions::Explanation,
     },
     bundle::{self, Bundle},
+    cluster::Scrutiny,
     object::{Class, Crd, Object, ObjectId, kinds},
     plan::{
         self, Plan,
+        diff::FieldChange,
         install::{Goal, Occasion},
         requirements,
     },
@@ -23,6 +24,7 @@ use crate::{
         self, Setting,
         certificate::{self, Certificate},
     },
+    safety::{self, rights::Holder},
     text, version,
 };
 
@@ -31,6 +33,9 @@ pub struct Prepared {
     pub plan: Plan,
     /// Optional objects that are left out, as the cluster lacks their API.
     pub skipped: Vec<ObjectId>,
+    /// In a preview: the release's objects, and what the server would change in the live ones.
+    pub objects: Vec<Object>,
+    pub changes: BTreeMap<ObjectId, Vec<FieldChange>>,
 }
 
 impl Prepared {
@@ -47,60 +52,103 @@ impl Prepared {
 }
 
 impl Pipeline {
-    /// What is left to do for the cluster to match a release. Writes that are new get a dry run.
+    /// What is left to do for the cluster to match a release, with every check that is due.
+    /// `earlier` stands in for the live objects when a hop is foreseen after another.
     pub async fn prepare(
         &self,
         subscription: &Subscription,
         status: &SubscriptionStatus,
         release: &Release,
         occasion: Occasion,
+        earlier: Option<&[Object]>,
     ) -> Result<Prepared, Error> {
-        let package = subscription.package();
+        let (package, is_preview) = (subscription.package(), self.scrutiny != Scrutiny::Acting);
         let bundle = self.bundle(release).await?;
         if occasion == Occasion::Begin {
             self.admit(&bundle, subscription).await?;
         }
-        let setting = Setting {
-            spec: &subscription.spec,
-            namespace: &release.namespace,
-            certificates: &self.certificates(&bundle, &release.namespace).await?,
+        let sees_secrets =
+            !is_preview || self.cluster.may("list", "", kinds::SECRET.plural, None).await?;
+        let is_visible = |id: &ObjectId| sees_secrets || !id.is(kinds::SECRET);
+        let certificates = if sees_secrets {
+            self.certificates(&bundle, &release.namespace).await?
+        } else {
+            BTreeMap::new()
         };
-        let objects =
-            render::render(&bundle, setting).map_err(|error| Reason::InvalidSpec.because(error))?;
-        let (mut objects, skipped) = self.fit_to_cluster(objects, release).await?;
-        for object in &mut objects {
-            render::mark(object, subscription.name(), package, release);
+        let (mut objects, skipped) =
+            self.desired(subscription, &bundle, release, &certificates).await?;
+        let unseen = objects.extract_if(.., |object| !is_visible(object.id()));
+        let mut findings: Vec<Finding> = unseen
+            .map(|secret| {
+                Check::DryRun.unchecked(secret.id(), "you lack the right to read Secrets")
+            })
+            .collect();
+        if occasion == Occasion::Begin || is_preview {
+            let before = match earlier {
+                Some(objects) => Cow::Borrowed(objects),
+                None => self.live_rbac(&status.inventory).await?.into(),
+            };
+            let crds = bundle.crds();
+            let holder = Holder {
+                name: package,
+                namespace: &release.namespace,
+                own_groups: crds.iter().map(|crd| crd.group.as_str()).collect(),
+                is_upgrade: occasion == Occasion::Begin
+                    && status.installed.as_ref().is_some_and(|from| from.version < release.version),
+            };
+            findings.extend(self.examine_rights(&before, &objects, &holder).await?);
         }
-        let observed = self.cluster.observe(package, &objects, &status.inventory).await?;
+
+        let inventory = status.inventory.iter().filter(|id| is_visible(id)).cloned().collect();
         let goal = Goal {
             package,
             release,
             occasion,
             is_installed: status.installed.is_some(),
-            inventory: &status.inventory,
+            inventory: &inventory,
         };
-        let mut plan = plan::install::plan(objects, &observed, goal)?;
-        // A resumed move was checked when it began, unless the spec has changed since.
-        if occasion != Occasion::Resume
-            || status.observed_generation != subscription.metadata.generation
-        {
-            let findings = self.cluster.check(&plan, &self.namespace).await?;
-            plan.findings.extend(findings);
+        let mut observed = self.cluster.observe(package, &objects, &inventory).await?;
+        let mut plan = plan::install::plan(objects.clone(), &observed, goal)?;
+        let checked = self.cluster.check(&plan, &observed, &self.namespace, self.scrutiny).await?;
+        if !checked.immutable.is_empty() {
+            observed.immutable = checked.immutable;
+            plan = plan::install::plan(objects.clone(), &observed, goal)?;
         }
-        let skip = |id| {
-            Finding::new(
-                Severity::Warn,
-                "skipped",
-                id,
-                "the cluster lacks its API; it is applied once that appears",
-            )
-        };
-        plan.findings.extend(skipped.iter().map(skip));
-        plan.findings.extend(bundle.ignored.iter().map(|problem| {
-            Finding::new(Severity::Warn, "ignored", &problem.place, &problem.message)
+        if plan.writes_crd_now() || is_preview {
+            findings.extend(self.examine_crds(&plan, &observed.crds).await?);
+        }
+        findings.extend(checked.findings.into_iter().chain(plan.findings));
+        findings.extend(skipped.iter().map(|id| {
+            Check::Skipped.warn(id, "the cluster lacks its API; it is applied once that appears")
         }));
-        plan.findings.sort_by_key(|finding| finding.severity);
-        Ok(Prepared { plan, skipped })
+        findings.extend(
+            bundle
+                .ignored
+                .iter()
+                .map(|problem| Check::Ignored.warn(&problem.place, &problem.message)),
+        );
+        plan.findings =
+            safety::decide(findings, &release.version, &subscription.spec.upgrade().accept);
+        Ok(Prepared { plan, skipped, objects, changes: checked.changes })
+    }
+
+    /// The release's objects as this cluster can have them, and the optional ones that it cannot.
+    async fn desired(
+        &self,
+        subscription: &Subscription,
+        bundle: &Bundle,
+        release: &Release,
+        certificates: &BTreeMap<String, Certificate>,
+    ) -> Result<(Vec<Object>, Vec<ObjectId>), Error> {
+        let setting =
+            Setting { spec: &subscription.spec, namespace: &release.namespace, certificates };
+        let objects =
+            render::render(bundle, setting).map_err(|error| Reason::InvalidSpec.because(error))?;
+        let (mut objects, skipped) = self.fit_to_cluster(objects, release).await?;
+        for object in &mut objects {
+            render::mark(object, subscription.name(), subscription.package(), release);
+        }
+        Ok((objects, skipped))
     }
 
     async fn bundle(&self, release: &Release) -> Result<Arc<Bundle>, Error> {

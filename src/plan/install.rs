@@ -3,13 +3,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde_json::Value;
+
 use super::{
-    Doomed, Live, Plan, Step, drift, ownership,
+    Doomed, Live, Plan, Step,
+    crds::{self, Migration, Transition},
+    drift, ownership,
     rollout::Rollout,
     staging::{self, Arming},
 };
 use crate::{
-    api::{Finding, Reason, Release, Severity, conditions::Explanation, marks},
+    api::{Check, Reason, Release, conditions::Explanation, marks},
     object::{Class, Crd, Object, ObjectId, kinds},
     render::certificate,
 };
@@ -18,8 +22,10 @@ use crate::{
 #[derive(Debug, Clone, Default)]
 pub struct Observed {
     pub live: Live,
-    /// The live CRDs that differ from the release's, by name.
-    pub crds: BTreeMap<String, Crd>,
+    /// The live CRDs that differ from the release's.
+    pub crds: BTreeMap<ObjectId, Value>,
+    /// What a dry run has shown cannot be changed in place.
+    pub immutable: BTreeSet<ObjectId>,
     /// The names of the webhook entries that have rules.
     pub armed: BTreeSet<String>,
     pub rollouts: BTreeMap<ObjectId, Rollout>,
@@ -153,7 +159,6 @@ impl Planner<'_> {
             // A finished job that was cleaned up must not run again.
             stages.workloads.retain(|object| object.class() != Class::Task);
         }
-        stages.crds.retain(|crd| !self.keeps_newer(crd));
         let workloads: Vec<ObjectId> =
             stages.workloads.iter().map(|object| object.id().clone()).collect();
         let workload_steps: Vec<Step> =
@@ -167,7 +172,8 @@ impl Planner<'_> {
             own_groups: own_crds.iter().map(|crd| crd.group.as_str()).collect(),
             armed: &self.observed.armed,
             is_upgrade: self.is_moving() && self.goal.is_installed,
-            serving: workloads.iter().all(|id| rollout(id).is_some_and(|r| r.serving)),
+            serving: self.observed.immutable.is_empty()
+                && workloads.iter().all(|id| rollout(id).is_some_and(|r| r.serving)),
         };
         // A renewed certificate is handed to pods only once everything that calls them trusts it.
         let exists = |object: &Object| self.observed.live.contains_key(object.id());
@@ -179,7 +185,7 @@ impl Planner<'_> {
             stages.api_services.into_iter().partition(exists);
 
         self.write(stages.namespaces);
-        let storage_moves = self.write_crds(stages.crds);
+        let (unfinished, migrations) = self.write_crds(stages.crds);
         self.write(support);
         let mut disarmed = Vec::new();
         for full in stages.webhooks {
@@ -198,63 +204,62 @@ impl Planner<'_> {
         self.finish(disarmed);
         self.write(unregistered);
         self.plan.push_for(Step::AwaitReady, api_services);
-        let converting = storage_moves
+        self.plan.steps.extend((!settled && !unfinished.is_empty()).then_some(Step::Recheck));
+        let converting = unfinished
             .iter()
             .map(|crd| Crd::read(crd.body()))
             .filter(|crd| crd.converts_by_webhook);
         self.plan.steps.extend(converting.map(Step::AwaitConversion));
-        self.finish(storage_moves);
+        self.plan.push_for(Step::Migrate, migrations);
+        self.finish(unfinished);
         if self.goal.occasion != Occasion::Revive {
             self.write(stages.resources);
         }
         self.await_terminating();
     }
 
-    /// Writes the CRDs, and returns those whose storage version is still to be moved.
-    fn write_crds(&mut self, crds: Vec<Object>) -> Vec<Object> {
-        let definitions: Vec<Crd> = crds.iter().map(|crd| Crd::read(crd.body())).collect();
+    /// Returns the CRDs that are left in an interim form, and the migrations that they still need.
+    fn write_crds(&mut self, mut crds: Vec<Object>) -> (Vec<Object>, Vec<Migration>) {
         let steps_before = self.plan.steps.len();
-        let mut storage_moves = Vec::new();
-        for crd in crds {
-            let staged = self
-                .observed
-                .crds
-                .get(&crd.id().name)
-                .and_then(|live| staging::old_storage(&crd, live));
-            storage_moves.extend(staged.is_some().then(|| crd.clone()));
-            self.write([staged.unwrap_or(crd)]);
+        crds.retain(|crd| !self.keeps_newer(crd));
+        let definitions: Vec<Crd> = crds.iter().map(|crd| Crd::read(crd.body())).collect();
+        let live = |crd: &Object| self.observed.crds.get(crd.id());
+        let transitions: Vec<Transition> = crds
+            .iter()
+            .map(|crd| live(crd).map(|live| crds::transition(live, crd)).unwrap_or_default())
+            .collect();
+        self.plan.push_for(
+            Step::Migrate,
+            transitions.iter().filter_map(|transition| transition.early.clone()),
+        );
+        let (mut unfinished, mut migrations) = (Vec::new(), Vec::new());
+        for (crd, Transition { interim, late, .. }) in crds.into_iter().zip(transitions) {
+            let ends_conversion = live(&crd).is_some_and(|live| {
+                crds::ends_conversion(&Crd::read(live), &Crd::read(crd.body()))
+            });
+            migrations.extend(late);
+            unfinished.extend(interim.is_some().then(|| crd.clone()));
+            let form = interim.unwrap_or(crd);
+            self.plan.steps.extend(ends_conversion.then(|| Step::ReplaceSpec(form.clone())));
+            self.write([form]);
         }
         if self.is_moving() || self.plan.steps.len() > steps_before {
             self.plan.push_for(Step::AwaitServed, definitions);
         }
-        storage_moves
+        (unfinished, migrations)
     }
 
-    /// A CRD is never taken back to an older release's: that would erase the newer fields.
+    /// A CRD is never taken back to an older release's.
     fn keeps_newer(&mut self, crd: &Object) -> bool {
         let (id, ours) = (crd.id(), &self.goal.release.version);
-        let Some(newer) =
-            self.observed.live.get(id).and_then(marks::release).filter(|live| live.version > *ours)
-        else {
+        let newer =
+            self.observed.live.get(id).and_then(marks::release).filter(|live| live.version > *ours);
+        let Some((newer, live)) = newer.zip(self.observed.crds.get(id)) else {
             return false;
         };
-        let storage = |crd: &Crd| crd.storage.clone().unwrap_or_default();
-        let wanted = Crd::read(crd.body());
-        let moved = self
-            .observed
-            .crds
-            .get(&id.name)
-            .map(storage)
-            .filter(|live| !wanted.versions.contains(live));
-        let newer = newer.version;
-        self.plan.findings.push(match moved {
-            Some(live) => Finding::new(Severity::Block, "downgrade", id, format!(
-                "{newer} has moved storage to {live}, which {ours} does not know; choose {newer} or later"
-            )),
-            None => Finding::new(Severity::Warn, "downgrade", id, format!(
-                "it stays as {newer} left it, since the schema of {ours} could erase fields"
-            )),
-        });
+        let (finding, step) = crds::going_back(live, &newer.version, crd, ours);
+        self.plan.findings.push(finding);
+        self.plan.steps.extend(step);
         true
     }
 
@@ -265,6 +270,10 @@ impl Planner<'_> {
             None => Some(Step::Create(object)),
             Some(live) if live.deletion_timestamp.is_some() || drift::is_current(&object, live) => {
                 None
+            }
+            Some(live) if self.observed.immutable.contains(object.id()) => {
+                let doomed = Doomed::of((object.id(), live));
+                Some(Step::Recreate(object, doomed))
             }
             Some(_) => Some(Step::Update(object)),
         }
@@ -308,16 +317,30 @@ impl Planner<'_> {
         let mut doomed = Vec::new();
         for (id, live) in former {
             self.plan.inventory.insert(id.clone());
-            if matches!(id.class(), Class::Crd | Class::Namespace)
-                || id.is(kinds::VOLUME_CLAIM)
-                || own_groups.contains(id.group())
-            {
+            if may_hold_data(id) || own_groups.contains(id.group()) {
                 let kept = "this version no longer has it; it may hold data, so it stays until the operator is uninstalled";
-                self.plan.findings.push(Finding::new(Severity::Warn, "prune", id, kept));
+                self.plan.findings.push(Check::Prune.warn(id, kept));
             } else if live.deletion_timestamp.is_none() && self.goal.occasion != Occasion::Revive {
                 doomed.push(Doomed::of((id, live)));
             }
         }
         self.plan.push_for(Step::Delete, doomed);
     }
+}
+
+/// What pruning never deletes, beside the operator's own resources.
+pub fn may_hold_data(id: &ObjectId) -> bool {
+    matches!(id.class(), Class::Crd | Class::Namespace) || id.is(kinds::VOLUME_CLAIM)
+}
+
+/// The kinds that are known to hold nothing but what the bundle says. A StatefulSet may own its volumes.
+pub fn may_recreate(id: &ObjectId) -> bool {
+    let stateless = [
+        kinds::DEPLOYMENT,
+        kinds::DAEMON_SET,
+        kinds::SERVICE,
+        kinds::ROLE_BINDING,
+        kinds::CLUSTER_ROLE_BINDING,
+    ];
+    id.class() == Class::Task || stateless.into_iter().any(|kind| id.is(kind))
 }

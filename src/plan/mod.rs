@@ -3,6 +3,8 @@
 //! A plan is made afresh on every pass from what is observed, and holds only what is left to do.
 //! So no progress is stored, and a crash after any step resumes by planning again.
 
+pub mod crds;
+pub mod diff;
 pub mod drift;
 pub mod install;
 pub mod ownership;
@@ -14,13 +16,17 @@ pub mod staging;
 mod tests;
 pub mod uninstall;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Serialize;
 
 use crate::{
-    api::{Finding, Severity, StepSummary},
-    object::{Crd, Object, ObjectId},
+    api::{Finding, Severity},
+    object::{Class, Crd, Object, ObjectId},
 };
 
 /// The metadata of objects that exist.
@@ -39,6 +45,13 @@ pub enum Step {
     /// Fails if the object has appeared meanwhile, so that nothing of another's is overwritten.
     Create(Object),
     Update(Object),
+    /// For a change that the server does not allow in place.
+    Recreate(Object, Doomed),
+    /// Sets a CRD's whole spec in one write, whoever owns its fields.
+    ReplaceSpec(Object),
+    Migrate(Vec<crds::Migration>),
+    /// Ends the pass: resources may have changed during the wait, and are judged again first.
+    Recheck,
     /// Until the CRDs are established and in discovery.
     AwaitServed(Vec<Crd>),
     /// Until this generation of each workload runs, each job is done, each APIService answers.
@@ -66,6 +79,29 @@ pub enum Step {
     DeleteNamespace(ObjectId),
 }
 
+/// What a step does to an object, as reports say it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Action {
+    Create,
+    Update,
+    /// An update of nothing but oplift's own annotations.
+    Relabel,
+    Recreate,
+    SetConversion,
+    Migrate,
+    Wait,
+    Delete,
+    DeleteIfEmpty,
+    Keep,
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
 /// One incarnation of an object. A later one of the same name is not meant.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Doomed {
@@ -86,14 +122,34 @@ impl Plan {
 
     pub fn writes(&self) -> impl Iterator<Item = &Object> {
         self.steps.iter().filter_map(|step| match step {
-            Step::Create(object) | Step::Update(object) => Some(object),
+            Step::Create(object) | Step::Update(object) | Step::Recreate(object, _) => Some(object),
             _ => None,
         })
     }
 
-    /// One line for each thing done to each object.
-    pub fn summary(&self) -> Vec<StepSummary> {
-        self.steps.iter().flat_map(Step::summary).collect()
+    /// The last form of each object that is written.
+    pub fn final_forms(&self) -> Vec<&Object> {
+        let mut finals = BTreeMap::new();
+        for object in self.writes() {
+            finals.insert(object.id(), object);
+        }
+        finals.into_values().collect()
+    }
+
+    /// Whether running it now, as far as it can run, writes a CRD.
+    pub fn writes_crd_now(&self) -> bool {
+        let mut now = self.steps.iter().take_while(|step| **step != Step::Recheck);
+        now.any(|step| matches!(step, Step::Create(object) | Step::Update(object) if object.class() == Class::Crd))
+    }
+
+    /// Each thing done to each object, once. Giving a staged object its final form is not told apart.
+    pub fn actions(&self) -> Vec<(Action, ObjectId)> {
+        let (mut seen, mut written) = (BTreeSet::new(), BTreeSet::new());
+        let is_news = |(action, id): &(Action, ObjectId)| match action {
+            Action::Create | Action::Update | Action::Recreate => written.insert(id.clone()),
+            _ => seen.insert((*action, id.clone())),
+        };
+        self.steps.iter().flat_map(Step::actions).filter(is_news).collect()
     }
 
     /// Adds a step over some objects, unless there are none.
@@ -117,30 +173,31 @@ impl Step {
         )
     }
 
-    fn summary(&self) -> Vec<StepSummary> {
-        let (action, objects): (&str, Vec<ObjectId>) = match self {
-            Self::Create(object) => ("create", vec![object.id().clone()]),
-            Self::Update(object) => ("update", vec![object.id().clone()]),
-            Self::AwaitServed(crds) => ("wait", crds.iter().map(Crd::id).collect()),
-            Self::AwaitReady(ids) => ("wait", ids.clone()),
-            Self::AwaitConversion(crd) => ("wait", vec![crd.id()]),
-            Self::Delete(doomed) => {
-                ("delete", doomed.iter().map(|doomed| doomed.id.clone()).collect())
+    fn actions(&self) -> Vec<(Action, ObjectId)> {
+        let (action, objects) = match self {
+            Self::Create(object) => (Action::Create, vec![object.id().clone()]),
+            Self::Update(object) => (Action::Update, vec![object.id().clone()]),
+            Self::Recreate(object, _) => (Action::Recreate, vec![object.id().clone()]),
+            Self::ReplaceSpec(crd) => (Action::SetConversion, vec![crd.id().clone()]),
+            Self::EndConversion(crd) => (Action::SetConversion, vec![crd.id()]),
+            Self::Migrate(migrations) => {
+                (Action::Migrate, migrations.iter().map(|migration| migration.crd.id()).collect())
             }
-            Self::Disown { object, .. } => ("keep", vec![object.clone()]),
-            Self::EndConversion(crd) => ("end-conversion", vec![crd.id()]),
-            Self::DeleteCrd(crd, _) => ("delete", vec![crd.id()]),
-            Self::DeleteNamespace(id) => ("delete-if-empty", vec![id.clone()]),
-            Self::AwaitFinalizers(_)
+            Self::AwaitServed(crds) => (Action::Wait, crds.iter().map(Crd::id).collect()),
+            Self::AwaitReady(ids) => (Action::Wait, ids.clone()),
+            Self::AwaitConversion(crd) => (Action::Wait, vec![crd.id()]),
+            Self::Delete(doomed) => {
+                (Action::Delete, doomed.iter().map(|doomed| doomed.id.clone()).collect())
+            }
+            Self::DeleteCrd(crd, _) => (Action::Delete, vec![crd.id()]),
+            Self::DeleteNamespace(id) => (Action::DeleteIfEmpty, vec![id.clone()]),
+            Self::Disown { object, .. } => (Action::Keep, vec![object.clone()]),
+            Self::Recheck
+            | Self::AwaitFinalizers(_)
             | Self::AwaitGone(_)
             | Self::AwaitPodsGone(_)
             | Self::SweepWebhooks(_) => return Vec::new(),
         };
-        let line = |id: ObjectId| StepSummary {
-            action: action.into(),
-            object: id.to_string(),
-            version: None,
-        };
-        objects.into_iter().map(line).collect()
+        objects.into_iter().map(|id| (action, id)).collect()
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use crate::object::{
-    Crd, Object,
+    Object,
     json::{Edit, items, strings, text},
 };
 
@@ -46,17 +46,4 @@ pub fn armed_entries(configuration: &Value) -> impl Iterator<Item = String> {
     let armed =
         items(&configuration["webhooks"]).iter().filter(|entry| !items(&entry["rules"]).is_empty());
     armed.map(|entry| text(&entry["name"]).into())
-}
-
-/// The new CRD with the old storage version, if it changes storage.
-pub fn old_storage(new: &Object, live: &Crd) -> Option<Object> {
-    let (wanted, old) = (Crd::read(new.body()), live.storage.as_ref()?);
-    if wanted.storage.as_ref() == Some(old) || !wanted.versions.contains(old) {
-        return None;
-    }
-    let mut staged = new.clone();
-    for version in staged.body_mut().each(&["spec", "versions", "*"]) {
-        version.set(&["storage"], version["name"] == **old);
-    }
-    Some(staged)
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{Doomed, Live, Plan, Step};
 use crate::{
-    api::{Finding, Reason, Severity, UninstallPolicy, conditions::Explanation},
+    api::{Check, Finding, Reason, UninstallPolicy, conditions::Explanation},
     object::{
         Class, Crd, ObjectId,
         json::{items, strings, text},
@@ -128,7 +128,7 @@ pub fn plan(remains: &Remains, policy: UninstallPolicy) -> Removal {
 }
 
 fn left_behind<'a>(remains: &Remains, kept: impl Iterator<Item = &'a ObjectId>) -> Vec<Finding> {
-    let warn = |id: &ObjectId, message: &str| Finding::new(Severity::Warn, "kept", id, message);
+    let warn = |id: &ObjectId, message: &str| Check::Kept.warn(id, message);
     let claims = kept.filter(|id| id.is(kinds::VOLUME_CLAIM));
     let disowned = remains
         .disowned
@@ -199,7 +199,7 @@ fn lost_volumes(remains: &Remains) -> impl Iterator<Item = Finding> {
         .filter(|id| id.is(kinds::VOLUME_CLAIM));
     claims.map(|id| {
         let message = "it belongs to a resource that is deleted, so garbage collection will delete it and its data";
-        Finding::new(Severity::Warn, "volume", id, message)
+        Check::Volume.warn(id, message)
     })
 }
 

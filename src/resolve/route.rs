@@ -1,8 +1,8 @@
 //! From the installed version to the best one that a Subscription allows.
 
-use super::Platform;
+use super::{Platform, gate};
 use crate::{
-    api::{Reason, Release, SubscriptionSpec, conditions::Explanation},
+    api::{Approval, Reason, Release, SubscriptionSpec, conditions::Explanation},
     catalog::{Graph, Listing, Node, Package},
     text,
     version::{self, Constraint, Version},
@@ -14,6 +14,9 @@ pub struct Wish {
     pub channel: Option<String>,
     pub range: Option<Constraint>,
     pub jump_to: Option<Version>,
+    needs_approval: bool,
+    approved: Option<Version>,
+    ceiling: Option<Version>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -26,21 +29,45 @@ pub struct Route<'a> {
 
 impl Wish {
     pub fn of(spec: &SubscriptionSpec) -> Result<Self, Explanation> {
+        let upgrade = spec.upgrade();
         let range = spec.version.as_deref().filter(|text| !text.trim().is_empty()).map(str::parse);
-        let jump_to = spec.ignore_graph_to().map(|text| {
-            version::parse_tolerant(text).map_err(|_| {
+        let one_version = |field: &str, text: Option<String>| {
+            let invalid = |text| {
                 Reason::InvalidSpec.because(format!(
-                    "spec.upgrade.ignoreGraphTo is {text:?}; set it to one version, such as 1.2.3"
+                    "spec.upgrade.{field} is {text:?}; set it to one version, such as 1.2.3"
                 ))
-            })
-        });
+            };
+            text.filter(|text| !text.is_empty())
+                .map(|text| version::parse_tolerant(&text).map_err(|_| invalid(text)))
+                .transpose()
+        };
+        // A faulty window should show now, not when an upgrade first meets it.
+        upgrade
+            .window
+            .as_ref()
+            .map(|window| gate::next_opening(window, jiff::Timestamp::UNIX_EPOCH))
+            .transpose()?;
         Ok(Self {
             channel: spec.channel.clone().filter(|name| !name.is_empty()),
             range: range
                 .transpose()
                 .map_err(|error| Reason::InvalidSpec.because(format!("spec.version: {error}")))?,
-            jump_to: jump_to.transpose()?,
+            jump_to: one_version("ignoreGraphTo", upgrade.ignore_graph_to)?,
+            needs_approval: upgrade.approval == Some(Approval::Manual),
+            approved: one_version("approvedVersion", upgrade.approved_version)?,
+            ceiling: None,
         })
+    }
+
+    /// The same wish as far as it is approved, if approval limits it. A pin is its own approval,
+    /// and so is a first install that names no approved version.
+    pub fn as_approved(&self, installed: Option<&Version>) -> Option<Self> {
+        let ceiling = self
+            .approved
+            .as_ref()
+            .max(installed)
+            .filter(|_| self.needs_approval && !self.is_pin())?;
+        Some(Self { ceiling: Some(ceiling.clone()), ..self.clone() })
     }
 
     pub fn is_pin(&self) -> bool {
@@ -73,7 +100,7 @@ pub fn route<'a>(
     let search = Search { package, channel, graph, wish, platform };
     let hops = match from {
         None => vec![search.best(search.usable()).ok_or_else(|| search.nothing_usable())?],
-        Some(from) => search.upgrade(from)?,
+        Some(from) => search.upgrade(position(from))?,
     };
     let end = hops.last().map(|hop| (hop.name.as_str(), &hop.version));
     let end = end.or(from.map(position));
@@ -98,7 +125,11 @@ struct Search<'a, 'b> {
 impl<'a> Search<'a, '_> {
     fn allowed(&self) -> impl Iterator<Item = &'a Listing> {
         let listings = self.graph.nodes.iter().map(|node| node.listing);
-        listings.filter(|listing| self.wish.allows(&listing.version))
+        let is_approved =
+            |version| self.wish.ceiling.as_ref().is_none_or(|ceiling| version <= ceiling);
+        listings.filter(move |listing| {
+            self.wish.allows(&listing.version) && is_approved(&listing.version)
+        })
     }
 
     fn usable(&self) -> impl Iterator<Item = &'a Listing> {
@@ -125,15 +156,19 @@ impl<'a> Search<'a, '_> {
         })
     }
 
-    fn upgrade(&self, from: &Release) -> Result<Vec<&'a Listing>, Explanation> {
-        if let Some(jump) = self.jump(&from.version) {
-            return Ok(vec![jump]);
+    fn upgrade(
+        &self,
+        from @ (name, version): Position<'_>,
+    ) -> Result<Vec<&'a Listing>, Explanation> {
+        if let Some(jump) = self.jump(version) {
+            let onward = self.upgrade((&jump.name, &jump.version)).unwrap_or_default();
+            return Ok([vec![jump], onward].concat());
         }
-        let satisfied = self.wish.allows(&from.version);
-        if satisfied && self.is_head(&from.bundle) {
+        let satisfied = self.wish.allows(version);
+        if satisfied && self.is_head(name) {
             return Ok(Vec::new());
         }
-        let mut paths = self.graph.paths_from(position(from), |start, node| {
+        let mut paths = self.graph.paths_from(from, |start, node| {
             // From inside a range, a version outside it lies on the way only if it was excluded on purpose.
             let version = &node.listing.version;
             let excluded = satisfied
@@ -142,7 +177,7 @@ impl<'a> Search<'a, '_> {
             !excluded && self.objection(node.listing).is_none() && !self.needs_asking(start, node)
         });
         let is_ahead = |listing: &Listing| {
-            !satisfied || listing.version >= from.version || self.is_head(&listing.name)
+            !satisfied || listing.version >= *version || self.is_head(&listing.name)
         };
         let reachable = self
             .usable()
@@ -150,7 +185,7 @@ impl<'a> Search<'a, '_> {
         match (self.best(reachable), self.best(self.usable())) {
             (Some(end), _) => Ok(paths.remove(end.name.as_str()).unwrap_or_default()),
             (None, _) if satisfied => Ok(Vec::new()),
-            (None, Some(wanted)) => Err(self.why_unreached(position(from), wanted)),
+            (None, Some(wanted)) => Err(self.why_unreached(from, wanted)),
             (None, None) => Err(self.nothing_usable()),
         }
     }

@@ -46,12 +46,7 @@ fn routes_follow_the_edges_within_the_range() {
         (CHAIN, "version: 1.2.0", Some("1.0.0"), Ok("1.1.0 1.2.0")),
         (CHAIN, "version: '!=1.1.0'", Some("1.0.0"), Ok("(1.2.0 NoUpgradePath)")),
         (CHAIN, "", Some("0.5.0"), Ok("(1.2.0 NoUpgradePath)")),
-        (
-            CHAIN,
-            "upgrade: {ignoreGraphTo: 1.0.0}",
-            Some("0.5.0"),
-            Ok("1.0.0 (1.2.0 NoUpgradePath)"),
-        ),
+        (CHAIN, "upgrade: {ignoreGraphTo: 1.0.0}", Some("0.5.0"), Ok("1.0.0 1.1.0 1.2.0")),
         (CHAIN, "upgrade: {ignoreGraphTo: 1.0.0}", Some("1.1.0"), Ok("1.2.0")),
         (CHAIN, "version: 1.0.0", Some("1.2.0"), Err(Reason::NoUpgradePath)),
         (
@@ -128,11 +123,18 @@ fn a_move_is_finished_unless_it_has_failed_or_is_ruled_out() {
 }
 
 #[test]
-fn an_override_overrules_the_operator() {
-    let no = "conditions: [{type: Upgradeable, status: 'False'}]";
-    let objects =
-        |spec: String| gate::operator_objection(&yaml(&format!("spec: {{{spec}}}"))).is_some();
-    assert!(objects(no.into()));
-    assert!(!objects(format!("{no}, overrides: [{{type: Upgradeable, status: 'True'}}]")));
-    assert!(!objects(String::new()));
+fn approval_sets_a_ceiling_that_a_skip_does_not_pass() {
+    let package = package(
+        "{name: 1.0.0}, {name: 1.1.0, replaces: 1.0.0}, {name: 1.2.0, replaces: 1.1.0, skipRange: '<1.2.0'}",
+    );
+    let approved = wish("upgrade: {approval: Manual, approvedVersion: 1.1.0}")
+        .as_approved(Some(&v("1.0.0")))
+        .unwrap();
+    let hops = route(&package, &approved, &platform(), Some(&release("1.0.0"))).unwrap().hops;
+    assert_eq!(hops, [&package.bundles["1.1.0"]]);
+    assert!(
+        wish("version: 1.2.0, upgrade: {approval: Manual}")
+            .as_approved(Some(&v("1.0.0")))
+            .is_none()
+    );
 }

@@ -36,6 +36,11 @@ pub fn build(binary: &str) -> Result<PathBuf> {
     build_with(&mut build_command(), [binary]).map(|[path]| path)
 }
 
+/// The same, optimised.
+pub fn build_release(binary: &str) -> Result<PathBuf> {
+    build_with(build_command().arg("--release"), [binary]).map(|[path]| path)
+}
+
 /// Builds statically linked binaries, which run in an otherwise empty image.
 pub fn build_static<const N: usize>(binaries: [&str; N], profile: &str) -> Result<[PathBuf; N]> {
     ensure!(

@@ -1,5 +1,6 @@
 //! `cargo xtask`: oplift's demo and development tasks.
 
+mod bench;
 mod conformance;
 mod demo;
 mod generate;
@@ -20,6 +21,8 @@ enum Task {
     Test(test::Args),
     /// Install and uninstall the public corpus of operators on a throwaway cluster
     Conformance(conformance::Args),
+    /// Measure the time and memory that a plan takes
+    Bench(bench::Args),
     /// Build the controller's image and push it, without a container engine
     Image(image::Args),
     /// Write the CRDs and the command reference from the code
@@ -31,6 +34,7 @@ fn main() -> ExitCode {
         Task::Demo(args) => demo::run(&args),
         Task::Test(args) => test::run(&args),
         Task::Conformance(args) => conformance::run(&args),
+        Task::Bench(args) => bench::run(&args),
         Task::Image(args) => image::run(&args),
         Task::Generate(args) => generate::run(&args),
     };

@@ -1,10 +1,16 @@
 //! oplift in a pod, from `deploy/`, managing the example operator in pods.
 
+use std::{
+    collections::BTreeMap,
+    sync::atomic::{AtomicBool, Ordering},
+    thread,
+};
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use testbed::AuditEntry;
 
-use crate::support::{Place, World, assert_mentions, example, position, wait};
+use crate::support::{Place, Run, World, assert_mentions, example, items, position, wait, yaml};
 
 const CONTROLLER: &str = "system:serviceaccount:oplift-system:oplift";
 
@@ -134,4 +140,69 @@ fn webhooks_and_an_aggregated_api_answer_throughout_a_certificate_rotation() {
     assert_eq!(world.find("caches.v1alpha1.example.oplift.dev pages")["spec"]["sizeMiB"], 64);
     world.oplift("uninstall cache --policy DeleteAll --yes").ok();
     world.await_only(&before);
+}
+
+/// With field reports R20 and R21.
+#[test]
+#[ignore = "needs a cluster"]
+fn no_acknowledged_write_is_lost_while_conversion_is_added_and_storage_moves() {
+    let Some(world) = offering(&["1.1.0", "1.2.0"]) else { return };
+    // A release that drops the first version, and with it the webhook.
+    world.oplift(&format!("bundle build '{}' --out last", example("1.2.0"))).ok();
+    let edit = |file: &str, change: fn(&mut Value)| {
+        let mut object = yaml(&world.read(file));
+        change(&mut object);
+        world.write(file, object.to_string());
+    };
+    edit("last/manifests/customresourcedefinition_caches.example.oplift.dev.yaml", |crd| {
+        drop(crd["spec"]["versions"].as_array_mut().unwrap().remove(0))
+    });
+    edit("last/manifests/clusterserviceversion_cache.v1.2.0.yaml", |csv| {
+        json_patch::merge(
+            csv,
+            &yaml(
+                "{metadata: {name: cache.v1.3.0}, spec: {version: 1.3.0, replaces: cache.v1.2.0, webhookdefinitions: []}}",
+            ),
+        );
+    });
+    world.push("last", "cache:1.3.0");
+    world.oplift("install cache --version 1.1.0").ok();
+    world.apply(&cache("untouched", "{sizeMiB: 4}"));
+
+    let upgrading = AtomicBool::new(true);
+    let acknowledged = thread::scope(|scope| {
+        let writer = scope.spawn(|| {
+            let mut acknowledged = BTreeMap::new();
+            for round in (0_u32..).take_while(|_| upgrading.load(Ordering::Relaxed)) {
+                // New resources, and updates of earlier ones.
+                let (name, size) = (
+                    format!("c{}", if round % 2 == 0 { round } else { round % 5 }),
+                    1 << (round % 11),
+                );
+                if world.try_apply(&cache(&name, &format!("{{sizeMiB: {size}}}"))).is_ok() {
+                    acknowledged.insert(name, size);
+                }
+            }
+            acknowledged
+        });
+        let upgrades = ["1.2.0", "1.3.0"]
+            .map(|version| world.oplift(&format!("upgrade cache --to {version} --timeout 3m")));
+        upgrading.store(false, Ordering::Relaxed);
+        let _ = upgrades.map(Run::ok);
+        writer.join().unwrap()
+    });
+    assert!(acknowledged.len() > 5);
+    let crd = world.find("crd caches.example.oplift.dev");
+    assert_eq!(
+        json!([crd["status"]["storedVersions"], crd["spec"]["conversion"]]),
+        json!([["v1beta1"], {"strategy": "None"}])
+    );
+    let all = world.find("caches.v1beta1.example.oplift.dev");
+    let stored: BTreeMap<&str, &Value> = items(&all["items"])
+        .iter()
+        .map(|c| (c["metadata"]["name"].as_str().unwrap(), &c["spec"]["capacity"]["mebibytes"]))
+        .collect();
+    for (name, size) in acknowledged.iter().chain([(&"untouched".to_owned(), &4)]) {
+        assert_eq!(stored.get(name.as_str()), Some(&&json!(size)), "{name}");
+    }
 }

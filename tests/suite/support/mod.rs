@@ -68,3 +68,11 @@ pub fn assert_mentions(text: &str, phrases: &[&str]) {
         assert!(text.contains(phrase), "{phrase:?} is missing from:\n{text}");
     }
 }
+
+/// A plan's findings, each as `severity check object`.
+pub fn findings(plan: &Value) -> Vec<String> {
+    let line = |finding: &Value| {
+        ["severity", "check", "object"].map(|field| finding[field].as_str().unwrap()).join(" ")
+    };
+    items(&plan["findings"]).iter().map(line).collect()
+}

@@ -25,6 +25,7 @@ pub fn tell(stage: &Stage) -> Result<()> {
     publish(narrator)?;
     install(narrator, pods)?;
     upgrade(narrator, pods)?;
+    blocked_upgrade(narrator)?;
     install_again(narrator)?;
     let earlier = stage.cluster.audit()?.len();
     uninstall(narrator)?;
@@ -34,7 +35,7 @@ pub fn tell(stage: &Stage) -> Result<()> {
 fn publish(narrator: &Narrator) -> Result<()> {
     chapter(
         "Publish",
-        "catalog/cache holds three releases of an example operator. Each is pushed as a bundle.",
+        "catalog/cache holds the releases of an example operator. Three are pushed as bundles.",
     );
     narrator.run("oplift bundle validate catalog/cache/1.0.0")?;
     let mut bundles = Vec::new();
@@ -85,6 +86,26 @@ fn upgrade(narrator: &Narrator, pods: Pods) -> Result<()> {
     }
     narrator.run("kubectl get caches")?.shows("LFU")?;
     narrator.run("oplift status cache")?.shows("1.1.0")
+}
+
+fn blocked_upgrade(narrator: &Narrator) -> Result<()> {
+    chapter(
+        "An upgrade that would lose data",
+        "Suppose that a careless release renames evictionPolicy. Kubernetes would erase our LFU.",
+    );
+    narrator.run(
+        "awk 'FNR == 1 {print \"---\"} 1' catalog/cache/1.1.0/manifests/*.yaml |\n  sed 's/1[.]1[.]0/1.1.1/; s/v1[.]0[.]1/v1.1.0/; s/evictionPolicy:/eviction:/' |\n  oplift bundle build - --package cache --out careless",
+    )?;
+    narrator.run("oplift bundle push careless $REGISTRY/cache:1.1.1 --plain-http")?;
+    narrator.run("oplift catalog add index $REGISTRY/cache:1.1.1 --plain-http")?;
+    narrator.run("oplift catalog push index $REGISTRY/catalog:latest --plain-http")?;
+    say("The API server judges each stored Cache by the new schema, before anything is changed.");
+    narrator
+        .refused("oplift plan cache --to 1.1.1")?
+        .shows("spec.evictionPolicy would be erased")?;
+    say("The controller makes the same check, so asking anyway changes nothing.");
+    narrator.refused("oplift upgrade cache --to 1.1.1 --yes")?.shows("Blocked")?;
+    narrator.run("kubectl get caches")?.shows("LFU")
 }
 
 fn install_again(narrator: &Narrator) -> Result<()> {

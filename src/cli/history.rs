@@ -1,0 +1,88 @@
+//! `history` and `backups`.
+
+use anyhow::{Context, Result};
+use kube::ResourceExt;
+
+use super::{
+    Global,
+    console::{self, Output, or_dash},
+    options::{self, object_name},
+};
+use crate::{
+    api::{InstallPlan, Severity},
+    text,
+};
+
+#[derive(clap::Args)]
+pub struct History {
+    /// The Subscription
+    #[arg(value_parser = object_name)]
+    name: String,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(clap::Args)]
+pub struct Backups {
+    /// The Subscription, which need not exist any more
+    #[arg(value_parser = object_name)]
+    name: String,
+    /// A backup to print, as YAML that kubectl applies. Without one, all are listed
+    backup: Option<String>,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl History {
+    pub async fn run(self, global: &Global) -> Result<()> {
+        let cluster = global.cluster().await?;
+        options::subscription(&cluster, &self.name).await?;
+        let mut plans = cluster.install_plans(&self.name).await?;
+        plans.iter_mut().for_each(|plan| plan.metadata.managed_fields = None);
+        self.output.print(&plans, || {
+            console::headed_table(
+                ["PLAN", "CREATED", "FROM", "TO", "PHASE", "FINDINGS"],
+                plans.iter().map(row),
+            )
+        })
+    }
+}
+
+fn row(plan: &InstallPlan) -> [String; 6] {
+    let findings = plan.status.iter().flat_map(|status| &status.findings);
+    let grave = findings.filter(|finding| finding.severity == Severity::Block || finding.accepted);
+    [
+        plan.name_any(),
+        or_dash(plan.creation_timestamp().map(|time| time.0)),
+        or_dash(plan.spec.from.as_ref()),
+        plan.spec.to.to_string(),
+        or_dash(plan.status.as_ref().map(|status| format!("{:?}", status.phase))),
+        text::some_of(grave.map(|finding| {
+            format!("{}{}", finding.id, if finding.accepted { " (accepted)" } else { "" })
+        })),
+    ]
+}
+
+impl Backups {
+    pub async fn run(self, global: &Global) -> Result<()> {
+        let backups =
+            global.cluster().await?.backups(&global.controller_namespace, &self.name).await?;
+        let Some(wanted) = &self.backup else {
+            let rows = backups.iter().map(|backup| {
+                [backup.name.clone(), or_dash(backup.created), backup.before.clone()]
+            });
+            return self
+                .output
+                .print(&backups, || console::headed_table(["BACKUP", "CREATED", "BEFORE"], rows));
+        };
+        let known = || {
+            format!(
+                "{} has no backup {wanted}; it has: {}",
+                self.name,
+                text::some_of(backups.iter().map(|backup| &backup.name))
+            )
+        };
+        let backup = backups.iter().find(|backup| backup.name == *wanted).with_context(known)?;
+        console::data(&String::from_utf8_lossy(&backup.content))
+    }
+}

@@ -1,0 +1,192 @@
+//! Moving a CRD's resources into one storage version, while others go on writing them.
+//!
+//! No resource's content is ever sent: an empty patch makes the server store it anew if its
+//! encoding differs, and does nothing otherwise. So a repeat is cheap and loses no one's write.
+
+use std::{collections::HashSet, time::Duration};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::{
+    Cluster, Collection, Error, Pages, Route, found,
+    observe::gather,
+    request::MetadataOnly,
+    waits::{Linger, Waiting},
+};
+use crate::{
+    object::{
+        Crd, ObjectId,
+        json::{Edit, items, text},
+        kinds,
+    },
+    plan::crds::Migration,
+};
+
+/// For the server's handlers, and its peers, to follow a switch that discovery already shows.
+const SETTLING: Duration = Duration::from_secs(2);
+const ATTEMPTS_PER_RESOURCE: usize = 10;
+
+impl Cluster {
+    pub(super) async fn migrate(&self, migrations: &[Migration]) -> Waiting {
+        let mut switched = Vec::new();
+        for migration in migrations {
+            switched.extend(self.switch_storage(migration).await?.map(|crd| (migration, crd)));
+        }
+        for (migration, crd) in &switched {
+            if !self.await_storage(crd, &migration.to).await? {
+                return Ok(Some(format!(
+                    "waiting for {} to be stored in {}",
+                    crd.id(),
+                    migration.to
+                )));
+            }
+        }
+        if switched.iter().any(|(migration, crd)| crd.stored != [migration.to.as_str()]) {
+            tokio::time::sleep(SETTLING).await;
+        }
+        for (migration, crd) in &switched {
+            match self.rewrite_all(migration, crd).await {
+                Err(error) if !error.is_passing() => {
+                    return Ok(Some(format!(
+                        "migrating {} to {}: {error}",
+                        crd.id(),
+                        migration.to
+                    )));
+                }
+                other => other?,
+            }
+        }
+        Ok(None)
+    }
+
+    /// A retired version stops being served, so that no write can name it again.
+    async fn switch_storage(
+        &self,
+        Migration { crd, to, retired }: &Migration,
+    ) -> Result<Option<Crd>, Error> {
+        let route = Route::one(kinds::CRD, None, &crd.name);
+        let Some(live) = self.get::<Value>(&route).await? else {
+            return Ok(None);
+        };
+        let mut patch = Vec::new();
+        for (position, version) in items(&live["spec"]["versions"]).iter().enumerate() {
+            let name = text(&version["name"]);
+            let served = name == to
+                || (version["served"] == true && !retired.iter().any(|retired| retired == name));
+            let path = |field: &str| format!("/spec/versions/{position}/{field}");
+            for (field, value) in [("storage", name == to), ("served", served)]
+                .into_iter()
+                .filter(|(field, value)| version[field] != *value)
+            {
+                patch.extend([
+                    json!({"op": "test", "path": path("name"), "value": name}),
+                    json!({"op": "add", "path": path(field), "value": value}),
+                ]);
+            }
+        }
+        let live = if patch.is_empty() {
+            live
+        } else {
+            self.patch(&route, &patch.into()).await.map_err(Error::failed_test_as_conflict)?
+        };
+        self.forget_group(&crd.group);
+        Ok(Some(Crd::read(&live)))
+    }
+
+    /// Discovery gives a hash of the storage version, for just this purpose.
+    async fn await_storage(&self, crd: &Crd, version: &str) -> Result<bool, Error> {
+        let api_version = format!("{}/{version}", crd.group);
+        let hash =
+            BASE64_STANDARD.encode(&Sha256::digest(format!("{api_version}/{}", crd.kind))[..8]);
+        let linger = Linger::new();
+        loop {
+            let served: Value =
+                self.get(&Route::api_version(&api_version)).await?.unwrap_or_default();
+            if items(&served["resources"]).iter().any(|resource| {
+                resource["name"] == crd.plural && resource["storageVersionHash"] == hash
+            }) {
+                return Ok(true);
+            } else if !linger.again().await {
+                return Ok(false);
+            }
+        }
+    }
+
+    async fn rewrite_all(&self, migration: &Migration, crd: &Crd) -> Result<(), Error> {
+        let collection = Collection::of_crd(crd, &migration.to);
+        let is_stored_elsewhere = crd.stored != [migration.to.as_str()];
+        let mut rewritten = HashSet::new();
+        // The second round catches a write that began before the switch and landed after the first.
+        for _ in 0..2 {
+            let mut pages = Pages::of_metadata(&collection.route(None));
+            while let Some(page) = pages.next::<MetadataOnly>(self).await? {
+                let listed = page
+                    .into_iter()
+                    .map(|item| item.metadata)
+                    .filter(|live| !rewritten.contains(&live.resource_version));
+                let due = listed
+                    .filter(|live| is_stored_elsewhere || relabelled(live, migration).is_some());
+                let rewrites: Vec<_> =
+                    due.map(|live| self.rewrite(&collection, live, migration)).collect();
+                rewritten.extend(gather(rewrites).await?);
+            }
+        }
+        let position =
+            crd.versions.iter().position(|name| *name == migration.to).unwrap_or_default();
+        let trim = json!([
+            {"op": "test", "path": format!("/spec/versions/{position}/name"), "value": migration.to},
+            {"op": "test", "path": format!("/spec/versions/{position}/storage"), "value": true},
+            {"op": "add", "path": "/status/storedVersions", "value": [migration.to]},
+        ]);
+        self.patch::<IgnoredAny>(&Route::one(kinds::CRD, None, &crd.name).status(), &trim)
+            .await
+            .map(drop)
+            .map_err(Error::failed_test_as_conflict)
+    }
+
+    /// Returns the resource version that is known to be migrated.
+    async fn rewrite(
+        &self,
+        collection: &Collection,
+        mut live: ObjectMeta,
+        migration: &Migration,
+    ) -> Result<Option<String>, Error> {
+        let id: ObjectId = collection.id_of(&live);
+        let route = collection.route_to(&id);
+        let mut attempts = 0;
+        loop {
+            let patch = relabelled(&live, migration).unwrap_or_else(|| json!({}));
+            attempts += 1;
+            match found(self.patch::<MetadataOnly>(&route, &patch).await) {
+                Err(error) if error.is_conflict() && attempts < ATTEMPTS_PER_RESOURCE => {
+                    live = self.metadata(&route).await?.unwrap_or_default()
+                }
+                patched => {
+                    return Ok(patched?.and_then(|patched| patched.metadata.resource_version));
+                }
+            }
+        }
+    }
+}
+
+/// A patch for the `managedFields` that name a retired version. Left alone, they would make every
+/// later apply fail.
+fn relabelled(live: &ObjectMeta, Migration { crd, to, retired }: &Migration) -> Option<Value> {
+    let mut entries = json!(live.managed_fields);
+    let is_retired = |api_version: &&mut Value| {
+        retired.iter().any(|version| **api_version == format!("{}/{version}", crd.group))
+    };
+    let stale: Vec<&mut Value> =
+        entries.each(&["*", "apiVersion"]).into_iter().filter(is_retired).collect();
+    if stale.is_empty() {
+        return None;
+    }
+    for api_version in stale {
+        *api_version = format!("{}/{to}", crd.group).into();
+    }
+    Some(json!({"metadata": {"resourceVersion": live.resource_version, "managedFields": entries}}))
+}

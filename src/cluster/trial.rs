@@ -1,0 +1,119 @@
+//! Judging every stored resource of a CRD by a new schema, a page at a time.
+
+use serde_json::Value;
+
+use super::{Cluster, Collection, Error, Pages, Scrutiny, observe::gather, scratch::Scratch};
+use crate::{
+    api::Finding,
+    object::ObjectId,
+    safety::{
+        resources::{Judgement, Tally, Trial},
+        schema,
+    },
+};
+
+/// One schema on the server, from when a resource first needs it.
+struct Bench<'a> {
+    cluster: &'a Cluster,
+    schema: &'a Value,
+    scratch: Option<Scratch>,
+    /// Why there can be no scratch CRD.
+    obstacle: Option<String>,
+}
+
+impl Cluster {
+    pub async fn run_trial(
+        &self,
+        trial: &Trial,
+        scrutiny: Scrutiny,
+    ) -> Result<Vec<Finding>, Error> {
+        let bench = |schema| Bench {
+            cluster: self,
+            schema,
+            scratch: None,
+            obstacle: (scrutiny == Scrutiny::ReadOnly)
+                .then(|| "that takes a scratch CRD, which --read-only rules out".into()),
+        };
+        let (mut new, mut old) = (bench(&trial.new_schema), bench(&trial.old_schema));
+        let tally = self.tally(trial, &mut new, &mut old).await;
+        new.close().await;
+        old.close().await;
+        match tally {
+            Ok(tally) => Ok(tally.findings(trial)),
+            Err(error) if error.is_passing() => Err(error),
+            Err(error) if error.code() == Some(403) && scrutiny != Scrutiny::Acting => {
+                Ok(vec![Trial { is_essential: false, ..trial.clone() }.unreadable(&error)])
+            }
+            Err(error) => Ok(vec![trial.unreadable(&error)]),
+        }
+    }
+
+    async fn tally(
+        &self,
+        trial: &Trial,
+        new: &mut Bench<'_>,
+        old: &mut Bench<'_>,
+    ) -> Result<Tally, Error> {
+        let mut tally = Tally::default();
+        let mut pages =
+            Pages::of_bodies(&Collection::of_crd(&trial.crd, &trial.read_as).route(None));
+        while let Some(resources) = pages.next::<Value>(self).await? {
+            let judgements = new.judge(resources.iter().collect()).await?;
+            let invalid = resources
+                .iter()
+                .zip(&judgements)
+                .filter(|(_, judgement)| !judgement.violations.is_empty());
+            let mut before =
+                old.judge(invalid.map(|(resource, _)| resource).collect()).await?.into_iter();
+            for (resource, mut judgement) in resources.iter().zip(judgements) {
+                let baseline = if judgement.violations.is_empty() { None } else { before.next() };
+                // The server's warnings are cut off after a few kilobytes.
+                judgement.erased.extend(schema::erased(resource, &trial.new_schema));
+                tally.add(&ObjectId::of_stored(resource), judgement, &baseline.unwrap_or_default());
+            }
+        }
+        Ok(tally)
+    }
+}
+
+impl Bench<'_> {
+    async fn judge(&mut self, resources: Vec<&Value>) -> Result<Vec<Judgement>, Error> {
+        if !resources.is_empty()
+            && self.obstacle.is_none()
+            && self.scratch.as_ref().is_none_or(Scratch::is_due)
+        {
+            self.close().await;
+            match self.cluster.create_scratch(self.schema).await {
+                Ok(scratch) => self.scratch = Some(scratch),
+                Err(error) if error.is_passing() => return Err(error),
+                Err(error) => {
+                    self.obstacle = Some(format!(
+                        "no scratch CRD can be made (the answer is {})",
+                        error.code().unwrap_or_default()
+                    ))
+                }
+            }
+        }
+        match &self.scratch {
+            Some(scratch) => {
+                gather(
+                    resources
+                        .into_iter()
+                        .map(|resource| self.cluster.judge(scratch, resource))
+                        .collect::<Vec<_>>(),
+                )
+                .await
+            }
+            None => Ok(vec![
+                Judgement { unjudged: self.obstacle.clone(), ..Judgement::default() };
+                resources.len()
+            ]),
+        }
+    }
+
+    async fn close(&mut self) {
+        if let Some(scratch) = self.scratch.take() {
+            self.cluster.delete_scratch(scratch).await;
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Beginning a move: its checks, its gates, and putting it on record before anything is written.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+use super::{events::Tone, pace::Question, report::Report, subscription::Pass};
+use crate::{
+    api::{Phase, Reason, Release, Target, conditions::Health},
+    pipeline::{Choice, Error, Move, Prepared},
+    plan::{Plan, install::Occasion},
+    resolve::gate::Hold,
+    text,
+};
+
+pub enum Start {
+    /// There is no new move to make.
+    Nothing,
+    Begun(Box<Prepared>),
+    Hindered(Hold),
+}
+
+impl Pass<'_> {
+    pub async fn begin(&mut self, choice: &Choice) -> Result<Start, Error> {
+        let (pipeline, verdicts) = (&self.context.pipeline, &self.context.verdicts);
+        let release = match (&choice.next, &self.status.installed) {
+            (Move::Begin(listing), _) => {
+                pipeline.release(&self.subscription, &self.status, &choice.catalog, listing).await?
+            }
+            (Move::GoBack, Some(installed)) => installed.clone(),
+            _ => return Ok(Start::Nothing),
+        };
+        if self.status.target.as_ref().is_some_and(|target| target.release == release) {
+            return Ok(Start::Nothing);
+        }
+        let hold = pipeline.hold(&self.subscription, &self.status, choice, &release).await?;
+        let question = Question::of(&self.subscription, &release, hold.as_ref());
+        if let Some(hindrance) = verdicts.recall(&question, Timestamp::now()) {
+            return Ok(Start::Hindered(hindrance));
+        }
+        // An upgrade that has to wait is checked too, so that its damage is known before its time comes.
+        let prepared = pipeline
+            .prepare(&self.subscription, &self.status, &release, Occasion::Begin, None)
+            .await?;
+        let hindrance = match (prepared.block(&release), hold) {
+            (Some(block), _) => Some((Phase::Blocked, Hold::from(block), Duration::ZERO)),
+            (None, hold) => hold.map(|hold| (Phase::Pending, hold, self.context.resync())),
+        };
+        if let Some((phase, hindrance, valid_for)) = hindrance {
+            self.record_plan(&release, &prepared.plan, phase).await?;
+            return Ok(Start::Hindered(verdicts.remember(
+                question,
+                hindrance,
+                valid_for,
+                Timestamp::now(),
+            )));
+        }
+        self.save_harmed(&prepared.plan, &release).await?;
+
+        let _claiming = self.context.claiming.lock().await;
+        self.claim(&prepared.plan.inventory).await?;
+        self.record_plan(&release, &prepared.plan, Phase::Running).await?;
+        let why = self.moving_to(&release);
+        self.status.inventory.clone_from(&prepared.plan.inventory);
+        self.status.target = Some(Target { release, started_at: Time(Timestamp::now()) });
+        self.publish(&Report::of(Health::Reconciling(why.clone()))).await?;
+        self.announce(Tone::Normal, &why).await;
+        Ok(Start::Begun(prepared.into()))
+    }
+
+    /// Saves the resources of accepted findings. If that fails, the plan does not run.
+    pub async fn save_harmed(&self, plan: &Plan, release: &Release) -> Result<(), Error> {
+        let accepted = plan.findings.iter().filter(|finding| finding.accepted);
+        let harmed = Vec::from_iter(
+            accepted.flat_map(|finding| &finding.resources).collect::<BTreeSet<_>>(),
+        );
+        if !harmed.is_empty() {
+            let name = self.subscription.name();
+            let backup = self
+                .cluster()
+                .save_backup(&self.context.pipeline.namespace, name, &release.version, &harmed)
+                .await?;
+            let message = format!(
+                "saved {} before an accepted loss; `oplift backups {name} {backup}` prints them",
+                text::count(harmed.len(), "resource")
+            );
+            self.announce(Tone::Warning, &Reason::Saved.because(message)).await;
+        }
+        Ok(())
+    }
+}

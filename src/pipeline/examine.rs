@@ -1,0 +1,102 @@
+//! The checks that a dry run of the objects cannot make: stored resources, names and rights.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::Value;
+
+use super::{Error, Pipeline};
+use crate::{
+    api::Finding,
+    cluster::{Route, Scrutiny},
+    object::{Class, Crd, Object, ObjectId, kinds},
+    plan::Plan,
+    safety::{
+        apis, resources,
+        rights::{self, Holder, Rights},
+    },
+};
+
+/// Each may hold a scratch CRD, which the server has to compile and publish.
+const PARALLEL_TRIALS: usize = 4;
+
+impl Pipeline {
+    /// What the plan's CRDs would do to stored resources and to other APIs.
+    pub(super) async fn examine_crds(
+        &self,
+        plan: &Plan,
+        live: &BTreeMap<ObjectId, Value>,
+    ) -> Result<Vec<Finding>, Error> {
+        let written: Vec<&Object> =
+            plan.final_forms().into_iter().filter(|object| object.class() == Class::Crd).collect();
+        let definitions: Vec<Crd> = written.iter().map(|crd| Crd::read(crd.body())).collect();
+        let (mut findings, mut trials, mut served) = (Vec::new(), Vec::new(), None);
+        for (object, new) in written.iter().zip(&definitions) {
+            let live = live.get(object.id());
+            let old = live.map(Crd::read);
+            if old.as_ref().is_none_or(|old| !old.names().eq(new.names())) {
+                if served.is_none() {
+                    served = Some(self.cluster.served_apis().await?);
+                }
+                findings.extend(apis::collisions(
+                    old.as_ref(),
+                    new,
+                    served.as_deref().unwrap_or_default(),
+                    &definitions,
+                ));
+            }
+            if let Some((live, old)) = live.zip(old) {
+                let (needed, gap) = resources::trials(live, object.body());
+                trials.extend(needed);
+                findings.extend(apis::changes(&old, new).into_iter().chain(gap));
+            }
+        }
+        if !trials.is_empty() && self.scrutiny != Scrutiny::ReadOnly {
+            // Someone without the right to sweep has made nothing to be swept.
+            let _ = self.cluster.sweep_scratch().await;
+        }
+        let runs: Vec<_> =
+            trials.iter().map(|trial| self.cluster.run_trial(trial, self.scrutiny)).collect();
+        let judged: Vec<Vec<Finding>> =
+            stream::iter(runs).buffered(PARALLEL_TRIALS).try_collect().await?;
+        Ok(findings.into_iter().chain(judged.into_iter().flatten()).collect())
+    }
+
+    /// The roles and bindings of an inventory, as they are now.
+    pub(super) async fn live_rbac(
+        &self,
+        inventory: &BTreeSet<ObjectId>,
+    ) -> Result<Vec<Object>, Error> {
+        self.existing(inventory.iter().filter(|id| rights::is_rbac(id)).cloned().collect()).await
+    }
+
+    pub(super) async fn examine_rights(
+        &self,
+        before: &[Object],
+        after: &[Object],
+        holder: &Holder<'_>,
+    ) -> Result<Vec<Finding>, Error> {
+        let unshipped = |objects: &[Object]| -> BTreeSet<ObjectId> {
+            objects
+                .iter()
+                .filter_map(rights::bound_role)
+                .filter(|role| objects.iter().all(|object| object.id() != role))
+                .collect()
+        };
+        let mut others = self.existing(&unshipped(before) | &unshipped(after)).await?;
+        if before.iter().chain(after).any(|role| role.body()["aggregationRule"].is_object()) {
+            others.extend(
+                self.cluster
+                    .list(&Route::all(kinds::CLUSTER_ROLE, None))
+                    .await?
+                    .into_iter()
+                    .map(|body| Object::of_kind(kinds::CLUSTER_ROLE, body)),
+            );
+        }
+        Ok(rights::changes(&Rights::of(before, &others), &Rights::of(after, &others), holder))
+    }
+
+    async fn existing(&self, ids: BTreeSet<ObjectId>) -> Result<Vec<Object>, Error> {
+        Ok(self.cluster.bodies(&ids).await?.into_iter().map(Object::restorable).collect())
+    }
+}

@@ -1,0 +1,116 @@
+//! Measures `oplift plan` for an upgrade of CloudNativePG, with more and more stored resources.
+
+use std::fs;
+use std::process::{Command, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+use testbed::process::Run;
+use testbed::{Cluster, Pods, Program, cargo, workspace_root};
+
+const FROM: &str = "1.29.1";
+const TO: &str = "1.30.0";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The numbers of stored resources to measure at, in rising order
+    #[arg(default_values_t = [100, 1000, 10_000])]
+    resources: Vec<usize>,
+    /// How often to measure at each
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
+    runs: u8,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let binary = cargo::build_release("oplift")?;
+    let cluster = Cluster::start(Pods::Simulated)?;
+    let oplift = |line: &str| {
+        let mut command = cluster.command(&binary);
+        command
+            .args(line.replace("$R", cluster.registry().host()).split(' '))
+            .current_dir(cluster.dir());
+        command
+    };
+    cluster.apply_oplift_crds()?;
+    let _controller = cluster.spawn("oplift", oplift("controller"))?;
+    for version in [FROM, TO] {
+        let release =
+            workspace_root().join(format!("../shared/corpus/releases/cnpg-{version}.yaml"));
+        oplift(&format!("bundle build --package cnpg --version {version} --out {version}"))
+            .arg(release)
+            .read()?;
+        oplift(&format!("bundle push {version} $R/cnpg:{version} --plain-http")).read()?;
+    }
+    let spec =
+        json!({"repositories": [format!("{}/cnpg", cluster.registry().host())], "plainHTTP": true});
+    cluster.apply(&json!({"apiVersion": "oplift.dev/v1alpha1", "kind": "Catalog", "metadata": {"name": "main"}, "spec": spec}).to_string())?;
+    oplift(&format!("install cnpg --version {FROM}")).read()?;
+
+    println!("| Stored resources | Wall time, s | Peak memory, MiB |\n|--:|--:|--:|");
+    let mut stored = 0;
+    for &count in &args.resources {
+        store_clusters(&cluster, stored..count)?;
+        stored = count;
+        let mut runs = Vec::new();
+        for _ in 0..args.runs {
+            let judged = || {
+                Ok::<_, anyhow::Error>(
+                    cluster
+                        .audit()?
+                        .iter()
+                        .filter(|entry| {
+                            entry.resource == "oplifttrials" && entry.dry_run && entry.code == 201
+                        })
+                        .count(),
+                )
+            };
+            let before = judged()?;
+            runs.push(measure(&mut oplift(&format!("plan cnpg --to {TO}")))?);
+            ensure!(judged()? - before == count, "the server did not judge each resource once");
+        }
+        runs.sort();
+        let peak = runs.iter().map(|(_, kibibytes)| kibibytes).max().unwrap_or(&0);
+        println!(
+            "| {count} | {:.1} | {} |",
+            runs[runs.len() / 2].0.as_secs_f64(),
+            peak.div_ceil(1024)
+        );
+    }
+    Ok(())
+}
+
+fn store_clusters(cluster: &Cluster, numbers: std::ops::Range<usize>) -> Result<()> {
+    let database = |number: usize| {
+        let spec = json!({
+            "instances": 1 + number % 3,
+            "storage": {"size": format!("{}Gi", 1 + number)},
+            "postgresql": {"parameters": {"max_connections": "200"}},
+            "bootstrap": {"initdb": {"database": "app", "owner": format!("team{number}")}},
+            "resources": {"requests": {"cpu": "1", "memory": "2Gi"}},
+        });
+        json!({"apiVersion": "postgresql.cnpg.io/v1", "kind": "Cluster", "metadata": {"name": format!("db-{number}")}, "spec": spec}).to_string()
+    };
+    let mut kubectl = cluster.command(Program::Kubectl.path()?);
+    kubectl
+        .args(["create", "--filename=-", "--validate=false"])
+        .read_with_input(&numbers.map(database).collect::<String>())
+        .map(drop)
+}
+
+/// The wall time of a command, and its peak resident memory in KiB as Linux last reported it.
+fn measure(command: &mut Command) -> Result<(Duration, u64)> {
+    let began = Instant::now();
+    let mut child = command.stdout(Stdio::null()).spawn()?;
+    let mut peak = 0;
+    while child.try_wait()?.is_none() {
+        let status = fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
+        peak =
+            line.and_then(|line| line.trim_end_matches("kB").trim().parse().ok()).unwrap_or(peak);
+        sleep(Duration::from_millis(10));
+    }
+    ensure!(child.wait()?.success(), "the plan failed or was blocked");
+    Ok((began.elapsed(), peak))
+}
