@@ -395,6 +395,11 @@ spec:
             description: What is installed, and what is happening to it.
             nullable: true
             properties:
+              appliedGeneration:
+                description: The last generation of the spec that the operator's objects were made to match.
+                format: int64
+                nullable: true
+                type: integer
               available:
                 description: >-
                   The version that an upgrade would lead to, or else a newer one that is held

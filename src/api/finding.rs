@@ -1,6 +1,9 @@
 //! What a check has to say about a change.
 
-use std::fmt::{self, Display};
+use std::{
+    collections::BTreeSet,
+    fmt::{self, Display},
+};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -131,8 +134,8 @@ impl Finding {
     }
 
     /// Names the resources. The id stays that of the problem, whichever resources have it.
-    pub fn of_resources(self, resources: Vec<ObjectId>) -> Self {
-        Self { object: text::some_of(&resources), resources, ..self }
+    pub fn of_resources(self, resources: BTreeSet<ObjectId>) -> Self {
+        Self { object: text::some_of(&resources), resources: Vec::from_iter(resources), ..self }
     }
 
     /// Binds the id to a version, so that an acceptance never carries over to another.

@@ -40,7 +40,7 @@ impl Edit {
         let (name, spec) = (self.before.name(), &self.wanted.spec);
         Wish::of(spec)?;
         if change.dry_run {
-            return change.preview.dry_run(global, &self.wanted).await;
+            return Box::pin(change.preview.dry_run(global, &self.wanted)).await;
         }
         change.confirm(question)?;
         let asked = self.set_spec(&self.before, spec).await?;

@@ -38,7 +38,9 @@ impl History {
         let cluster = global.cluster().await?;
         options::subscription(&cluster, &self.name).await?;
         let mut plans = cluster.install_plans(&self.name).await?;
-        plans.iter_mut().for_each(|plan| plan.metadata.managed_fields = None);
+        for plan in &mut plans {
+            plan.metadata.managed_fields = None;
+        }
         self.output.print(&plans, || {
             console::headed_table(
                 ["PLAN", "CREATED", "FROM", "TO", "PHASE", "FINDINGS"],

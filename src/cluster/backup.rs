@@ -7,10 +7,10 @@ use std::collections::BTreeMap;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
-use serde::{Serialize, de::IgnoredAny};
+use serde::Serialize;
 use serde_json::json;
 
-use super::{Cluster, Error, Route, observe::gather};
+use super::{Apply, Cluster, Error, Route, observe::gather};
 use crate::{
     api::marks,
     digest::Digest,
@@ -34,42 +34,47 @@ pub struct Backup {
 }
 
 impl Cluster {
-    /// Returns the backup's name. That follows from its content, so a repeat overwrites nothing.
+    /// Returns the name of a new backup, or `None` if these generations of the resources are saved already.
     pub async fn save_backup(
         &self,
         namespace: &str,
         subscription: &str,
         before: &Version,
         resources: &[&ObjectId],
-    ) -> Result<String, Error> {
+    ) -> Result<Option<String>, Error> {
         let read = async |id: &ObjectId| {
             let body = self.body(id).await?;
-            Ok(body
-                .map(|body| document::to_yaml_stream([Object::restorable(body)]))
-                .unwrap_or_default())
+            Ok(body.map(|body| {
+                let identity =
+                    format!("{} {}", body["metadata"]["uid"], body["metadata"]["generation"]);
+                (identity, document::to_yaml_stream([Object::restorable(body)]))
+            }))
         };
-        let content =
-            gather(resources.iter().map(|id| read(id)).collect::<Vec<_>>()).await?.concat();
-        let name = format!("oplift-backup-{subscription}-{}", &Digest::of(&content).short()[..10]);
-        for (number, part) in content.as_bytes().chunks(PART_BYTES).enumerate() {
-            let secret = json!({
-                "metadata": {
-                    "name": format!("{name}-{number:04}"),
-                    "labels": {marks::BACKUP_OF: subscription},
-                    "annotations": {marks::BACKUP_BEFORE: before},
-                },
-                "immutable": true,
-                "data": {KEY: BASE64_STANDARD.encode(part)},
-            });
-            match self
-                .create::<IgnoredAny>(&Route::all(kinds::SECRET, Some(namespace)), &secret)
-                .await
-            {
-                Err(error) if !error.is_conflict() => return Err(error),
-                _ => {}
-            }
+        let documents = gather(resources.iter().map(|id| read(id)).collect::<Vec<_>>()).await?;
+        let (identities, content): (String, String) = documents.into_iter().flatten().unzip();
+        let name = format!(
+            "oplift-backup-{subscription}-{}",
+            &Digest::of(format!("{before} {identities}")).short()[..10]
+        );
+        let part = |number: usize| {
+            ObjectId::of(kinds::SECRET, Some(namespace), &format!("{name}-{number:04}"))
+        };
+        let route = |id: &ObjectId| Route::one(kinds::SECRET, Some(namespace), &id.name);
+        if content.is_empty() || self.metadata(&route(&part(0))).await?.is_some() {
+            return Ok(None);
         }
-        Ok(name)
+        // The first part is written last, and so shows that the backup is whole.
+        let parts: Vec<&[u8]> = content.as_bytes().chunks(PART_BYTES).collect();
+        self.delete(&route(&part(parts.len())), None).await?;
+        for (number, bytes) in parts.into_iter().enumerate().rev() {
+            let metadata = json!({"labels": {marks::BACKUP_OF: subscription}, "annotations": {marks::BACKUP_BEFORE: before}});
+            let secret = Object::generated(
+                part(number),
+                json!({"metadata": metadata, "data": {KEY: BASE64_STANDARD.encode(bytes)}}),
+            );
+            self.apply(&route(secret.id()), secret.body(), Apply::Update).await?;
+        }
+        Ok(Some(name))
     }
 
     /// A Subscription's backups, from the oldest to the newest.
@@ -81,6 +86,10 @@ impl Cluster {
             )
             .await?;
         parts.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
+        let whole: Vec<String> = parts
+            .iter()
+            .filter_map(|part| part.metadata.name.as_ref()?.strip_suffix("-0000").map(Into::into))
+            .collect();
         let mut backups: BTreeMap<String, Backup> = BTreeMap::new();
         for Secret { metadata, data, .. } in parts {
             let name = metadata
@@ -98,7 +107,8 @@ impl Cluster {
             });
             backup.content.extend(data.unwrap_or_default().remove(KEY).unwrap_or_default().0);
         }
-        let mut backups: Vec<Backup> = backups.into_values().collect();
+        let mut backups: Vec<Backup> =
+            backups.into_values().filter(|backup| whole.contains(&backup.name)).collect();
         backups.sort_by_key(|backup| backup.created);
         Ok(backups)
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::{Cluster, Error, Route, observe::gather, request::Reply};
+use super::{Cluster, Collection, Error, Route, observe::gather, request::Reply};
 use crate::{
     api::{Check, Finding},
     object::{Class, Crd, Object, ObjectId, json::Edit, kinds},
@@ -38,7 +38,7 @@ pub struct Checked {
 /// What the plan itself changes before an object is written, which a dry run cannot see.
 struct Premises<'a> {
     new_namespaces: BTreeSet<&'a str>,
-    changed_crds: Vec<Crd>,
+    changed_crds: Vec<&'a Crd>,
     observed: &'a Observed,
     /// A namespace that exists, to try objects in whose own does not yet.
     stand_in: &'a str,
@@ -60,14 +60,14 @@ impl Cluster {
             }
             _ => None,
         });
+        let awaited = plan.steps.iter().flat_map(|step| match step {
+            Step::AwaitServed(crds) => crds.as_slice(),
+            _ => &[],
+        });
         let finals = plan.final_forms();
         let premises = Premises {
             new_namespaces: created.collect(),
-            changed_crds: finals
-                .iter()
-                .filter(|o| o.class() == Class::Crd)
-                .map(|crd| Crd::read(crd.body()))
-                .collect(),
+            changed_crds: awaited.collect(),
             observed,
             stand_in,
             scrutiny,
@@ -87,10 +87,10 @@ impl Cluster {
         let id = object.id();
         let only = |finding| Ok(Checked { findings: vec![finding], ..Checked::default() });
         if let Some(crd) = premises.changed_crds.iter().find(|crd| crd.defines(id)) {
-            return only(
-                Check::DryRun
-                    .unchecked(id, format!("it cannot be tried before {} is applied", crd.id())),
-            );
+            return only(Check::DryRun.unchecked(
+                id,
+                format!("it cannot be tried before {} is applied and the operator runs", crd.id()),
+            ));
         }
         let live_crd = premises.observed.crds.get(id);
         let mut trial =
@@ -136,9 +136,34 @@ impl Cluster {
             }) => (code, message),
             Some(other) => return Err(other),
         };
+        let finding = self.explain(id, &trial, &collection, (code, &message), premises).await?;
+        checked.immutable.extend(finding.is(Check::Recreate).then(|| id.clone()));
+        checked.findings.push(finding);
+        Ok(checked)
+    }
+
+    /// What a refusal of `trial`, which stands in for the object `id`, means for the plan.
+    async fn explain(
+        &self,
+        id: &ObjectId,
+        trial: &Object,
+        collection: &Collection,
+        (code, message): (u16, &str),
+        premises: &Premises<'_>,
+    ) -> Result<Finding, Error> {
+        let (is_moved, exists) = (trial.id() != id, premises.observed.live.contains_key(id));
+        let route = collection.route_to(trial.id());
+        // The plan itself disarms such a webhook, or brings back the pods that answer it.
+        let is_unanswered = |name: &&String| {
+            code == 500 && message.contains(&format!("failed calling webhook {name:?}"))
+        };
+        if let Some(name) = premises.observed.armed.iter().find(is_unanswered) {
+            return Ok(Check::DryRun
+                .unchecked(id, format!("the operator's own webhook {name} does not answer")));
+        }
         // The stand-in's policies and objects are not those that the object will meet.
         if is_moved && (matches!(code, 403 | 404) || self.metadata(&route).await?.is_some()) {
-            return only(Check::DryRun.unchecked(
+            return Ok(Check::DryRun.unchecked(
                 id,
                 format!(
                     "its namespace does not exist yet, and in {}: {message}",
@@ -150,7 +175,7 @@ impl Cluster {
             && premises.scrutiny != Scrutiny::Acting
             && !self.may_apply(trial.id(), &collection.plural).await?
         {
-            return only(Check::DryRun.unchecked(
+            return Ok(Check::DryRun.unchecked(
                 id,
                 "you lack the right to try it; the controller does so before it writes",
             ));
@@ -167,26 +192,24 @@ impl Cluster {
         {
             if !install::may_recreate(id) {
                 let way_out = "oplift never recreates what may hold data; keep the old value with spec.config, or recreate it yourself";
-                return only(Check::DryRun.block(
+                return Ok(Check::DryRun.block(
                     id,
                     format!("the API server refuses the change: {message}; {way_out}"),
                 ));
             }
-            checked.immutable.insert(id.clone());
-            checked.findings.push(Check::Recreate.warn(
+            return Ok(Check::Recreate.warn(
                 id,
                 format!(
                     "it is deleted and made again, as it cannot be changed in place: {message}"
                 ),
             ));
-            return Ok(checked);
         }
         let way_out = if code == 404 {
             "create that first"
         } else {
             "choose a fixed version, or correct it with spec.config"
         };
-        only(Check::DryRun.block(id, format!("the API server refuses it: {message}; {way_out}")))
+        Ok(Check::DryRun.block(id, format!("the API server refuses it: {message}; {way_out}")))
     }
 
     async fn changes(

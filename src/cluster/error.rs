@@ -56,6 +56,18 @@ impl Error {
         }
     }
 
+    /// For a refusal of a user's resource, whose reasons can quote a password.
+    pub fn without_values(mut self) -> Self {
+        if let Self::Refused { message, .. } = &mut self {
+            let ends = ["denied the request", "denied request", "is invalid"]
+                .map(|marker| Some(message.find(marker)? + marker.len()));
+            if let Some(end) = ends.into_iter().flatten().min() {
+                *message = format!("{} (an edit with --dry-run=server shows why)", &message[..end]);
+            }
+        }
+        self
+    }
+
     pub fn is_unreachable(&self) -> bool {
         matches!(self, Self::Config(_) | Self::Unreachable { .. })
     }

@@ -67,6 +67,7 @@ impl Cluster {
                 }
                 Step::AwaitPodsGone(workloads) => self.await_pods_gone(workloads).await,
                 Step::Disown { object, owners } => self.disown(object, owners).await.map(|()| None),
+                Step::Spare { crds, owners } => self.spare(crds, owners).await.map(|()| None),
                 Step::EndConversion(crd) => self.end_conversion(crd).await,
                 Step::SweepWebhooks(footprint) => {
                     self.sweep_webhooks(footprint).await.map(|()| None)

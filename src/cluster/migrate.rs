@@ -52,9 +52,10 @@ impl Cluster {
             match self.rewrite_all(migration, crd).await {
                 Err(error) if !error.is_passing() => {
                     return Ok(Some(format!(
-                        "migrating {} to {}: {error}",
+                        "migrating {} to {}: {}",
                         crd.id(),
-                        migration.to
+                        migration.to,
+                        error.without_values()
                     )));
                 }
                 other => other?,
@@ -122,7 +123,8 @@ impl Cluster {
         let mut rewritten = HashSet::new();
         // The second round catches a write that began before the switch and landed after the first.
         for _ in 0..2 {
-            let mut pages = Pages::of_metadata(&collection.route(None));
+            let (mut pages, mut invalid) =
+                (Pages::of_metadata(&collection.route(None)), Vec::new());
             while let Some(page) = pages.next::<MetadataOnly>(self).await? {
                 let listed = page
                     .into_iter()
@@ -130,9 +132,22 @@ impl Cluster {
                     .filter(|live| !rewritten.contains(&live.resource_version));
                 let due = listed
                     .filter(|live| is_stored_elsewhere || relabelled(live, migration).is_some());
-                let rewrites: Vec<_> =
-                    due.map(|live| self.rewrite(&collection, live, migration)).collect();
-                rewritten.extend(gather(rewrites).await?);
+                let rewrite = async |live: ObjectMeta| match self
+                    .rewrite(&collection, live.clone(), migration)
+                    .await
+                {
+                    Err(error) if breaks_schema(&error) => Ok(Err(live)),
+                    other => other.map(Ok),
+                };
+                for outcome in gather(due.map(rewrite).collect::<Vec<_>>()).await? {
+                    match outcome {
+                        Ok(version) => drop(rewritten.insert(version)),
+                        Err(live) => invalid.push(live),
+                    }
+                }
+            }
+            if !invalid.is_empty() {
+                rewritten.extend(self.rewrite_unvalidated(&collection, invalid, migration).await?);
             }
         }
         let position =
@@ -146,6 +161,47 @@ impl Cluster {
             .await
             .map(drop)
             .map_err(Error::failed_test_as_conflict)
+    }
+
+    /// The server stores no resource that its schema refuses, though the user has accepted that
+    /// these are invalid. So the schema is lifted for just this long; after a crash the next apply restores it.
+    async fn rewrite_unvalidated(
+        &self,
+        collection: &Collection,
+        invalid: Vec<ObjectMeta>,
+        migration: &Migration,
+    ) -> Result<Vec<Option<String>>, Error> {
+        let route = Route::one(kinds::CRD, None, &migration.crd.name);
+        let live: Value = self.get(&route).await?.unwrap_or_default();
+        let strict = Crd::version_entry(&live, &migration.to);
+        let position = items(&live["spec"]["versions"])
+            .iter()
+            .position(|entry| entry == strict)
+            .unwrap_or_default();
+        let mut lenient = strict.clone();
+        lenient.set(
+            &["schema", "openAPIV3Schema"],
+            json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true}),
+        );
+        lenient.unset(&["selectableFields"]);
+        let put = async |entry: &Value| {
+            let path = format!("/spec/versions/{position}");
+            let patch = json!([{"op": "test", "path": format!("{path}/name"), "value": migration.to}, {"op": "replace", "path": path, "value": entry}]);
+            self.patch::<IgnoredAny>(&route, &patch).await.map_err(Error::failed_test_as_conflict)
+        };
+        put(&lenient).await?;
+        let linger = Linger::new();
+        let rewritten = loop {
+            let rewrites: Vec<_> = invalid
+                .iter()
+                .map(|live| self.rewrite(collection, live.clone(), migration))
+                .collect();
+            match gather(rewrites).await {
+                Err(error) if breaks_schema(&error) && linger.again().await => {}
+                outcome => break outcome,
+            }
+        };
+        put(strict).await.and(rewritten)
     }
 
     /// Returns the resource version that is known to be migrated.
@@ -189,4 +245,9 @@ fn relabelled(live: &ObjectMeta, Migration { crd, to, retired }: &Migration) -> 
         *api_version = format!("{}/{to}", crd.group).into();
     }
     Some(json!({"metadata": {"resourceVersion": live.resource_version, "managedFields": entries}}))
+}
+
+/// An admission webhook can answer with the same code, and no change of schema would satisfy it.
+fn breaks_schema(error: &Error) -> bool {
+    matches!(error, Error::Refused { code: 422, message, .. } if !message.starts_with("admission webhook"))
 }

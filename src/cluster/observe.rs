@@ -1,6 +1,9 @@
 //! Reading what planning needs. Nothing is cached, so a plan never acts on a stale view.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet},
+    time::Duration,
+};
 
 use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -16,6 +19,7 @@ use crate::{
 };
 
 pub(super) const PARALLEL_REQUESTS: usize = 8;
+const CUSTOM_LIST_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Runs requests a few at a time, and keeps their order.
 pub(super) async fn gather<T>(
@@ -48,18 +52,27 @@ impl Cluster {
     /// Which of these objects exist: one list per kind finds the package's, and the rest are asked for by name.
     pub async fn live(&self, package: &str, ids: &BTreeSet<ObjectId>) -> Result<Live, Error> {
         let collections = self.collections_of(ids).await?;
-        let mut live = self.marked(package, &Vec::from_iter(collections.clone())).await?;
+        // A list of a custom kind hangs while its conversion webhook is down.
+        let listable = collections
+            .iter()
+            .filter(|collection| kinds::is_built_in(kinds::group_of(&collection.api_version)));
+        let mut live = self.marked(package, &listable.cloned().collect::<Vec<_>>()).await?;
         live.retain(|id, _| ids.contains(id));
-        let unmarked =
-            ids.iter().filter(|id| !live.contains_key(id)).filter_map(|id| {
-                let collection = collections
-                    .iter()
-                    .find(|c| c.api_version == id.api_version && c.kind == id.kind)?;
-                let route = collection.route_to(id);
-                Some(async move {
-                    Ok(self.metadata(&route).await?.map(|metadata| (id.clone(), metadata)))
-                })
-            });
+        let unmarked = ids.iter().filter(|id| !live.contains_key(id)).filter_map(|id| {
+            let collection = collections
+                .iter()
+                .find(|c| c.api_version == id.api_version && c.kind == id.kind)?;
+            let route = collection.route_to(id);
+            Some(async move {
+                match self.metadata(&route).await {
+                    // That webhook is repaired first, and a create never overwrites.
+                    Err(error) if error.code() == Some(500) && !kinds::is_built_in(id.group()) => {
+                        Ok(None)
+                    }
+                    found => Ok(found?.map(|metadata| (id.clone(), metadata))),
+                }
+            })
+        });
         let unmarked = gather(unmarked.collect::<Vec<_>>()).await?;
         live.extend(unmarked.into_iter().flatten());
         Ok(live)
@@ -82,15 +95,21 @@ impl Cluster {
         if self.marked(package, &telling).await?.is_empty() {
             return Ok(Live::new());
         }
-        let mut traces = Live::new();
-        for collection in self.all_collections().await?.0 {
-            match self.marked(package, &[collection]).await {
-                Ok(found) => traces.extend(found),
-                // Another operator's broken conversion webhook must not hold this one up.
-                Err(error) if error.code() == Some(500) => {}
-                Err(error) => return Err(error),
+        let search = async |collection: Collection| {
+            let is_built_in = kinds::is_built_in(kinds::group_of(&collection.api_version));
+            let collections = [collection];
+            let found = self.marked(package, &collections);
+            if is_built_in {
+                return found.await;
             }
-        }
+            // Another operator's broken conversion webhook must not hold this one up.
+            match tokio::time::timeout(CUSTOM_LIST_PATIENCE, found).await {
+                Ok(Err(error)) if error.is_unreachable() => Err(error),
+                answer => Ok(answer.ok().and_then(Result::ok).unwrap_or_default()),
+            }
+        };
+        let searches: Vec<_> = self.all_collections().await?.0.into_iter().map(search).collect();
+        let mut traces: Live = gather(searches).await?.into_iter().flatten().collect();
         // Controllers copy labels and annotations to the objects that they own.
         traces.retain(|_, live| {
             marks::release(live).is_some()

@@ -1,11 +1,11 @@
-//! The steps that only an uninstall has.
+//! The steps around a deletion.
 
 use std::collections::BTreeSet;
 
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::{Cluster, Error, Route, error::found, waits::Waiting};
+use super::{Cluster, Error, Route, error::found, observe::identity_only, waits::Waiting};
 use crate::{
     object::{Crd, ObjectId, json::text, kinds},
     plan::{Doomed, crds::Migration, uninstall::Footprint},
@@ -28,6 +28,25 @@ impl Cluster {
                     self.delete(&Route::one(kind, None, name), metadata["uid"].as_str()).await?;
                 }
             }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn spare(&self, crds: &[Crd], owners: &BTreeSet<String>) -> Result<(), Error> {
+        let claims = self.builtin(kinds::VOLUME_CLAIM).await?;
+        let mut data = self.list_metadata(&claims, &claims.route(None), identity_only).await?;
+        // The release's own storage version may need a webhook that does not run yet.
+        for live in self.bodies(&crds.iter().map(Crd::id).collect()).await? {
+            let crd = Crd::read(&live);
+            if !crd.served.is_empty() {
+                data.extend(self.resources(&crd).await?);
+            }
+        }
+        data.retain(|_, live| {
+            live.owner_references.iter().flatten().any(|owner| owners.contains(&owner.uid))
+        });
+        for id in data.keys() {
+            self.disown(id, owners).await?;
         }
         Ok(())
     }

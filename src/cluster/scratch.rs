@@ -10,7 +10,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{Cluster, Collection, Error, Route, observe::identity_only};
+use super::{Cluster, Collection, Error, Route, observe::identity_only, waits::Linger};
 use crate::{
     api::marks,
     digest::Digest,
@@ -116,16 +116,18 @@ impl Cluster {
         body.set(&["metadata"], json!({"name": resource["metadata"]["name"]}));
         body.set(&["apiVersion"], collection.api_version.as_str());
         body.set(&["kind"], collection.kind.as_str());
-        let reply =
-            self.try_create(&collection.route(None).with("fieldValidation", "Warn"), &body).await?;
-        let mut judgement = Judgement::of(&reply.warnings, items(&reply.body["details"]["causes"]));
-        if let Some(refusal) = reply.refusal.filter(|_| judgement.violations.is_empty()) {
-            judgement.unjudged = Some(format!(
-                "the dry run was answered with {}",
-                refusal.code().unwrap_or_default()
-            ));
+        let (route, linger) =
+            (collection.route(None).with("fieldValidation", "Warn"), Linger::new());
+        loop {
+            let reply = self.try_create(&route, &body).await?;
+            let judgement = Judgement::of(&reply.warnings, items(&reply.body["details"]["causes"]));
+            match reply.refusal.filter(|_| judgement.violations.is_empty()) {
+                None => return Ok(judgement),
+                // One of several API servers may not know the CRD yet.
+                Some(refusal) if refusal.is_not_found() && linger.again().await => {}
+                Some(refusal) => return Err(refusal),
+            }
         }
-        Ok(judgement)
     }
 }
 

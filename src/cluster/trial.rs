@@ -1,6 +1,9 @@
 //! Judging every stored resource of a CRD by a new schema, a page at a time.
 
+use std::time::Duration;
+
 use serde_json::Value;
+use tokio::time::Instant;
 
 use super::{Cluster, Collection, Error, Pages, Scrutiny, observe::gather, scratch::Scratch};
 use crate::{
@@ -12,10 +15,14 @@ use crate::{
     },
 };
 
+/// After a longer trial, the first resources may have changed. A quick second look finds erasures.
+const STALE_AFTER: Duration = Duration::from_secs(3);
+
 /// One schema on the server, from when a resource first needs it.
 struct Bench<'a> {
     cluster: &'a Cluster,
     schema: &'a Value,
+    scrutiny: Scrutiny,
     scratch: Option<Scratch>,
     /// Why there can be no scratch CRD.
     obstacle: Option<String>,
@@ -30,6 +37,7 @@ impl Cluster {
         let bench = |schema| Bench {
             cluster: self,
             schema,
+            scrutiny,
             scratch: None,
             obstacle: (scrutiny == Scrutiny::ReadOnly)
                 .then(|| "that takes a scratch CRD, which --read-only rules out".into()),
@@ -55,8 +63,9 @@ impl Cluster {
         old: &mut Bench<'_>,
     ) -> Result<Tally, Error> {
         let mut tally = Tally::default();
-        let mut pages =
-            Pages::of_bodies(&Collection::of_crd(&trial.crd, &trial.read_as).route(None));
+        let (route, began) =
+            (Collection::of_crd(&trial.crd, &trial.read_as).route(None), Instant::now());
+        let mut pages = Pages::of_bodies(&route);
         while let Some(resources) = pages.next::<Value>(self).await? {
             let judgements = new.judge(resources.iter().collect()).await?;
             let invalid = resources
@@ -72,6 +81,17 @@ impl Cluster {
                 tally.add(&ObjectId::of_stored(resource), judgement, &baseline.unwrap_or_default());
             }
         }
+        if new.scrutiny == Scrutiny::Acting && began.elapsed() > STALE_AFTER {
+            let mut pages = Pages::of_bodies(&route);
+            while let Some(resources) = pages.next::<Value>(self).await? {
+                for resource in &resources {
+                    tally.add_erased(
+                        &ObjectId::of_stored(resource),
+                        &schema::erased(resource, &trial.new_schema),
+                    );
+                }
+            }
+        }
         Ok(tally)
     }
 }
@@ -85,29 +105,25 @@ impl Bench<'_> {
             self.close().await;
             match self.cluster.create_scratch(self.schema).await {
                 Ok(scratch) => self.scratch = Some(scratch),
-                Err(error) if error.is_passing() => return Err(error),
-                Err(error) => {
-                    self.obstacle = Some(format!(
-                        "no scratch CRD can be made (the answer is {})",
-                        error.code().unwrap_or_default()
-                    ))
-                }
+                Err(error) => self.obstacle = Some(self.excuse("creating a scratch CRD", error)?),
             }
         }
-        match &self.scratch {
-            Some(scratch) => {
-                gather(
-                    resources
-                        .into_iter()
-                        .map(|resource| self.cluster.judge(scratch, resource))
-                        .collect::<Vec<_>>(),
-                )
-                .await
-            }
-            None => Ok(vec![
-                Judgement { unjudged: self.obstacle.clone(), ..Judgement::default() };
-                resources.len()
-            ]),
+        let unjudged = |why| Judgement { unjudged: why, ..Judgement::default() };
+        let Some(scratch) = &self.scratch else {
+            return Ok(vec![unjudged(self.obstacle.clone()); resources.len()]);
+        };
+        let judge = async |resource| match self.cluster.judge(scratch, resource).await {
+            Err(error) => Ok(unjudged(Some(self.excuse("the dry run", error)?))),
+            judged => judged,
+        };
+        gather(resources.into_iter().map(judge).collect::<Vec<_>>()).await
+    }
+
+    /// A preview goes on without the server's word. The controller must not.
+    fn excuse(&self, what: &str, error: Error) -> Result<String, Error> {
+        match error.code().filter(|_| !error.is_passing() && self.scrutiny != Scrutiny::Acting) {
+            Some(code) => Ok(format!("{what} was answered with {code}")),
+            None => Err(error.without_values()),
         }
     }
 

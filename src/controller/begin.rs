@@ -75,12 +75,10 @@ impl Pass<'_> {
         let harmed = Vec::from_iter(
             accepted.flat_map(|finding| &finding.resources).collect::<BTreeSet<_>>(),
         );
-        if !harmed.is_empty() {
-            let name = self.subscription.name();
-            let backup = self
-                .cluster()
-                .save_backup(&self.context.pipeline.namespace, name, &release.version, &harmed)
-                .await?;
+        let (name, namespace) = (self.subscription.name(), &self.context.pipeline.namespace);
+        if let Some(backup) =
+            self.cluster().save_backup(namespace, name, &release.version, &harmed).await?
+        {
             let message = format!(
                 "saved {} before an accepted loss; `oplift backups {name} {backup}` prints them",
                 text::count(harmed.len(), "resource")

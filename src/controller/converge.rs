@@ -152,11 +152,15 @@ impl Pass<'_> {
                     report.rest =
                         self.context.pace.after_repair(self.subscription.name(), Instant::now());
                 }
+                self.status.applied_generation = self.subscription.metadata.generation;
                 report.skipped = prepared.skipped;
                 progress.pending()
             }
             // Without its bundle an operator cannot be repaired, but it may well be running.
-            Err(why) if why.reason.is_about_source() && !self.has_new_spec() => {
+            Err(why)
+                if why.reason.is_about_source()
+                    && self.status.applied_generation == self.subscription.metadata.generation =>
+            {
                 report.health = Health::Ready(why.reason.because(format!(
                     "{}; drift cannot be repaired for now: {why}",
                     report.health.why()
@@ -208,6 +212,10 @@ impl Pass<'_> {
         };
         let health = match self.unready_workload().await? {
             Some(waiting) => Health::Stalled(why.reason.because(format!("{waiting}; {why}"))),
+            None if !self.is_satisfied_by(release, &why) => Health::Stalled(
+                why.reason
+                    .because(format!("{} is not what the spec asks for; {why}", release.version)),
+            ),
             None => Health::Ready(
                 why.reason
                     .because(format!("{}; {why}", installed(self.subscription.package(), release))),

@@ -94,7 +94,8 @@ impl Report {
             let is_same = before.is_some_and(|before| proposal.why.reason.is_reason_of(before));
             (!is_same).then(|| (tone, proposal.why.clone()))
         });
-        let news = news.collect();
+        let mut news: Vec<_> = news.collect();
+        news.dedup_by(|a, b| a.1 == b.1);
         status.conditions = conditions::settle(proposals, &status.conditions, generation, now);
         status.observed_generation = generation;
         status.available = match &self.outlook {

@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     api::{
-        self, Subscription, SubscriptionStatus,
+        self, Reason, Subscription, SubscriptionStatus,
         conditions::{self, Explanation},
         marks,
     },
@@ -104,11 +104,18 @@ async fn reconcile(seen: Arc<Watched>, context: Arc<Context>) -> Result<Action, 
         }
         pass.converge().await.map(Some)
     };
+    let is_hop_overdue =
+        pass.status.target.as_ref().is_some_and(|target| pass.is_overdue(target.started_at.0));
     let report = match outcome {
         Ok(Some(report)) => report,
         Ok(None) => return Ok(Action::await_change()),
-        // A hiccup of the API server says nothing about the operator.
-        Err(pipeline::Error::Cluster(error)) if error.is_passing() => return Err(error),
+        // A hiccup of the API server says nothing about the operator, unless it outlasts a whole hop.
+        Err(pipeline::Error::Cluster(error)) if error.is_passing() && !is_hop_overdue => {
+            return Err(error);
+        }
+        Err(error) if is_hop_overdue && !pass.subscription.is_deleting() => {
+            Report::of_fault(Reason::TimedOut.because(error))
+        }
         Err(error) => Report::of_fault(error.into()),
     };
     pass.status.refreshed = refresh;

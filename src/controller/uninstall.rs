@@ -7,8 +7,9 @@ use crate::{
         conditions::{Explanation, Health},
     },
     cluster::{Guard, Progress},
+    object::Class,
     pipeline::Error,
-    plan::{install::Occasion, uninstall},
+    plan::{Step, install::Occasion, uninstall},
 };
 
 impl Pass<'_> {
@@ -54,7 +55,16 @@ impl Pass<'_> {
         if let Some(why) = uninstall::in_use(self.subscription.name(), &removal.in_use) {
             return Ok(Err(Health::Stalled(self.revived(why).await?)));
         }
-        let why = match self.cluster().execute(&removal.plan, Guard::OwnCrdStays).await? {
+        let executed = self.cluster().execute(&removal.plan, Guard::OwnCrdStays).await;
+        let progress = match refusal(executed.map_err(|error| error.without_values().into()))? {
+            Ok(progress) => progress,
+            // The operator's admission webhook may have a say in what happens to its resources.
+            Err(why) if !remains.resources.is_empty() => {
+                return Ok(Err(Health::of_fault(self.revived(why).await?)));
+            }
+            Err(why) => return Err(why.into()),
+        };
+        let why = match progress {
             Progress::Abandoned => {
                 return Ok(Ok(
                     "oplift's CRD is being deleted, so what is left of the operator stays",
@@ -89,7 +99,14 @@ impl Pass<'_> {
             return Ok(why);
         };
         let repair = async {
-            let prepared = self.prepare(&release, Occasion::Revive).await?;
+            let mut prepared = self.prepare(&release, Occasion::Revive).await?;
+            if self.subscription.spec.uninstall_policy() == UninstallPolicy::KeepData {
+                // That policy changes the CRDs on purpose.
+                prepared.plan.steps.retain(|step| {
+                    !matches!(step, Step::Update(object) if object.class() == Class::Crd)
+                        && !matches!(step, Step::AwaitServed(_))
+                });
+            }
             Ok(self.cluster().execute(&prepared.plan, Guard::None).await?.pending())
         };
         let pending = match refusal(repair.await)? {

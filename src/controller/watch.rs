@@ -108,11 +108,10 @@ impl Watches {
                 Event::Apply(crd) | Event::InitApply(crd) | Event::Delete(crd)
                     if marks::label(&crd.metadata, marks::SCRATCH).is_some() =>
                 {
-                    if sweep.as_ref().is_none_or(AbortHandle::is_finished) {
-                        sweep = Some(
-                            tokio::spawn(sweep_until_clean(self.cluster.clone())).abort_handle(),
-                        );
-                    }
+                    sweep.take_if(|running| running.is_finished());
+                    sweep.get_or_insert_with(|| {
+                        tokio::spawn(sweep_until_clean(self.cluster.clone())).abort_handle()
+                    });
                 }
                 Event::Apply(crd) | Event::Delete(crd) => {
                     let name = crd.metadata.name.unwrap_or_default();

@@ -42,6 +42,7 @@ pub const SERVICE_ACCOUNT: Kind = kind("v1", "ServiceAccount", "serviceaccounts"
 pub const STATEFUL_SET: Kind = kind("apps/v1", "StatefulSet", "statefulsets");
 pub const VALIDATING_WEBHOOKS: Kind =
     kind(ADMISSION, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations");
+pub const VOLUME: Kind = kind("v1", "PersistentVolume", "persistentvolumes");
 pub const VOLUME_CLAIM: Kind = kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims");
 
 /// The part that an object plays in the order of an install.
@@ -77,6 +78,11 @@ impl Class {
 
 pub fn group_of(api_version: &str) -> &str {
     api_version.split_once('/').map_or("", |(group, _)| group)
+}
+
+/// Whether a group is Kubernetes' own, and so never needs an operator in order to be read.
+pub fn is_built_in(group: &str) -> bool {
+    !group.contains('.') || group.ends_with(".k8s.io")
 }
 
 /// A first guess at the scope of a kind. A cluster's discovery has the last word.

@@ -1,13 +1,10 @@
 //! From a Subscription to the release that it should move to.
 
-use serde_json::Value;
-
 use super::{Error, Pipeline};
 use crate::{
     api::{Reason, Release, Subscription, SubscriptionStatus, conditions::Explanation},
     catalog::{Listing, Package},
-    cluster::Route,
-    object::kinds,
+    object::{ObjectId, kinds},
     registry::Reference,
     resolve::{
         self, Next, Wish,
@@ -148,9 +145,10 @@ impl Pipeline {
         )? {
             return Ok(Some(hold));
         }
-        let route =
-            Route::one(kinds::OPERATOR_CONDITION, Some(&installed.namespace), &installed.bundle);
-        let condition: Option<Value> = self.cluster.get(&route).await?;
+        let id =
+            ObjectId::of(kinds::OPERATOR_CONDITION, Some(&installed.namespace), &installed.bundle);
+        let condition =
+            if status.inventory.contains(&id) { self.cluster.body(&id).await? } else { None };
         Ok(condition.and_then(|condition| gate::operator_objection(&condition)).map(Hold::from))
     }
 }

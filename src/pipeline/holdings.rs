@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{Error, Pipeline};
 use crate::{
     api::{Subscription, SubscriptionStatus, UninstallPolicy},
-    object::ObjectId,
+    object::{ObjectId, kinds},
     plan::{
         self,
         uninstall::{Remains, Removal},
@@ -43,7 +43,17 @@ impl Pipeline {
         status: &SubscriptionStatus,
     ) -> Result<Remains, Error> {
         let namespace = status.current().map(|release| release.namespace.as_str());
-        Ok(self.cluster.remains(subscription.package(), &status.inventory, namespace).await?)
+        let external =
+            subscription.spec.dependencies.clone().unwrap_or_default().external_api_groups;
+        let is_handed_over = |id: &&ObjectId| {
+            id.is(kinds::CRD)
+                && id
+                    .name
+                    .split_once('.')
+                    .is_some_and(|(_, group)| external.iter().any(|name| name == group))
+        };
+        let inventory = status.inventory.iter().filter(|id| !is_handed_over(id)).cloned().collect();
+        Ok(self.cluster.remains(subscription.package(), &inventory, namespace).await?)
     }
 
     /// Adds the custom resources to `remains`, and plans their end.

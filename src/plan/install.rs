@@ -61,8 +61,14 @@ pub fn plan(
     let mut planner = Planner { observed, goal, plan: Plan::default() };
     let desired = planner.claim(desired)?;
     let (own_crds, stages) = Stages::of(desired);
-    planner.lay_out(stages, &own_crds);
-    planner.prune(&own_crds);
+    // A webhook that the new pods no longer answer would refuse the writes that follow the rollout.
+    let (old_webhooks, pruned) = planner
+        .prune(&own_crds)
+        .into_iter()
+        .partition(|doomed| doomed.id.class() == Class::Webhooks);
+    planner.lay_out(stages, &own_crds, old_webhooks);
+    planner.plan.push_for(Step::Delete, pruned);
+    planner.spare_dependents(&own_crds);
     Ok(planner.plan)
 }
 
@@ -154,7 +160,7 @@ impl Planner<'_> {
         Ok(desired)
     }
 
-    fn lay_out(&mut self, mut stages: Stages, own_crds: &[Crd]) {
+    fn lay_out(&mut self, mut stages: Stages, own_crds: &[Crd], old_webhooks: Vec<Doomed>) {
         if !self.is_moving() {
             // A finished job that was cleaned up must not run again.
             stages.workloads.retain(|object| object.class() != Class::Task);
@@ -202,6 +208,7 @@ impl Planner<'_> {
             self.plan.push_for(Step::AwaitReady, workloads);
         }
         self.finish(disarmed);
+        self.plan.push_for(Step::Delete, old_webhooks);
         self.write(unregistered);
         self.plan.push_for(Step::AwaitReady, api_services);
         self.plan.steps.extend((!settled && !unfinished.is_empty()).then_some(Step::Recheck));
@@ -303,9 +310,9 @@ impl Planner<'_> {
         self.plan.push_for(Step::AwaitGone, terminating);
     }
 
-    /// What the release no longer has is deleted, unless it may hold data. Either way it stays
-    /// in the inventory for as long as it exists.
-    fn prune(&mut self, own_crds: &[Crd]) {
+    /// What the release no longer has, unless it may hold data. Either way it stays in the
+    /// inventory for as long as it exists.
+    fn prune(&mut self, own_crds: &[Crd]) -> Vec<Doomed> {
         let former =
             self.goal.inventory.difference(&self.plan.inventory).filter(|id| self.is_ours(id));
         let former: Vec<_> = former.filter_map(|id| self.observed.live.get_key_value(id)).collect();
@@ -324,13 +331,40 @@ impl Planner<'_> {
                 doomed.push(Doomed::of((id, live)));
             }
         }
-        self.plan.push_for(Step::Delete, doomed);
+        doomed
+    }
+
+    /// Operators make their own Deployment the owner of what they create, and garbage collection
+    /// would follow that. Every registry+v1 upgrade prunes a role and a condition, which own nothing.
+    fn spare_dependents(&mut self, own_crds: &[Crd]) {
+        let is_routine = |id: &ObjectId| {
+            [kinds::OPERATOR_CONDITION, kinds::ROLE, kinds::ROLE_BINDING]
+                .into_iter()
+                .any(|kind| id.is(kind))
+        };
+        for step in std::mem::take(&mut self.plan.steps) {
+            let doomed = match &step {
+                Step::Delete(doomed) => doomed.as_slice(),
+                Step::Recreate(_, doomed) => std::slice::from_ref(doomed),
+                _ => &[],
+            };
+            let owners: BTreeSet<String> = doomed
+                .iter()
+                .filter(|doomed| !is_routine(&doomed.id))
+                .filter_map(|doomed| doomed.uid.clone())
+                .collect();
+            let spare =
+                (!owners.is_empty()).then(|| Step::Spare { crds: own_crds.to_vec(), owners });
+            self.plan.steps.extend(spare.into_iter().chain([step]));
+        }
     }
 }
 
 /// What pruning never deletes, beside the operator's own resources.
 pub fn may_hold_data(id: &ObjectId) -> bool {
-    matches!(id.class(), Class::Crd | Class::Namespace) || id.is(kinds::VOLUME_CLAIM)
+    matches!(id.class(), Class::Crd | Class::Namespace)
+        || id.is(kinds::VOLUME_CLAIM)
+        || id.is(kinds::VOLUME)
 }
 
 /// The kinds that are known to hold nothing but what the bundle says. A StatefulSet may own its volumes.

@@ -69,6 +69,11 @@ pub enum Step {
         object: ObjectId,
         owners: BTreeSet<String>,
     },
+    /// Does that for every resource of these CRDs, and every volume claim, that has one of these owners.
+    Spare {
+        crds: Vec<Crd>,
+        owners: BTreeSet<String>,
+    },
     /// Leaves a CRD readable without its webhook: all resources in the storage version, no other served.
     EndConversion(Crd),
     /// Deletes the webhook configurations that the operator made or made again.
@@ -193,6 +198,7 @@ impl Step {
             Self::DeleteNamespace(id) => (Action::DeleteIfEmpty, vec![id.clone()]),
             Self::Disown { object, .. } => (Action::Keep, vec![object.clone()]),
             Self::Recheck
+            | Self::Spare { .. }
             | Self::AwaitFinalizers(_)
             | Self::AwaitGone(_)
             | Self::AwaitPodsGone(_)

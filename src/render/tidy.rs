@@ -44,6 +44,8 @@ pub fn for_apply(object: &mut Object) {
     match class {
         Class::Crd | Class::Webhooks | Class::ApiService => drop_placeholder_ca_bundles(body),
         Class::Workload => drop_repeats(body.entry(&["spec", "template", "spec"])),
+        // A finished Job must stay, or the next pass would run it again.
+        Class::Task => drop(body.unset(&["spec", "ttlSecondsAfterFinished"])),
         _ if id.is(kinds::SECRET) => encode_string_data(body),
         // The aggregation controller owns the rules.
         _ if id.is(kinds::CLUSTER_ROLE) && body["aggregationRule"].is_object() => {

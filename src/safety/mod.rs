@@ -19,7 +19,7 @@ pub fn decide(findings: Vec<Finding>, version: &Version, accepted: &[String]) ->
             Some(known) if !finding.resources.is_empty() => {
                 let resources: BTreeSet<_> =
                     known.resources.iter().cloned().chain(finding.resources).collect();
-                *known = known.clone().of_resources(resources.into_iter().collect());
+                *known = known.clone().of_resources(resources);
             }
             Some(known) if known.message == finding.message => {}
             _ => merged.push(finding),

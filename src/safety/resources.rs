@@ -67,6 +67,13 @@ pub fn trials(live: &Value, new: &Value) -> (Vec<Trial>, Option<Finding>) {
                 .map(|source| ((source, target.as_str()), true)),
         );
     }
+    // The server prunes a resource by the schema of the version that it is stored in, on every read.
+    for kept in old.stored.iter().filter(|name| next.versions.contains(name)) {
+        let view = if old.served.contains(kept) { Some(kept.as_str()) } else { source };
+        if let Some(view) = view.filter(|_| schema_of(live, kept) != schema_of(new, kept)) {
+            pairs.entry((view, kept)).or_insert(!old.converts_by_webhook);
+        }
+    }
     let mut gap = None;
     if next.converts_by_webhook && destination != settle_in {
         if old.converts_by_webhook && old.served.contains(&destination) {
@@ -145,24 +152,16 @@ impl Violation {
 #[derive(Debug, Default)]
 pub struct Tally {
     judged: usize,
-    erased: BTreeMap<String, Vec<ObjectId>>,
-    newly_invalid: BTreeMap<Violation, Vec<ObjectId>>,
-    invalid_before: BTreeMap<Violation, Vec<ObjectId>>,
-    unjudged: BTreeMap<String, Vec<ObjectId>>,
+    erased: BTreeMap<String, BTreeSet<ObjectId>>,
+    newly_invalid: BTreeMap<Violation, BTreeSet<ObjectId>>,
+    invalid_before: BTreeMap<Violation, BTreeSet<ObjectId>>,
+    unjudged: BTreeMap<String, BTreeSet<ObjectId>>,
 }
 
 impl Tally {
     pub fn add(&mut self, id: &ObjectId, new: Judgement, old: &Judgement) {
-        fn note<K: Ord>(tally: &mut BTreeMap<K, Vec<ObjectId>>, key: K, id: &ObjectId) {
-            let ids = tally.entry(key).or_default();
-            if ids.last() != Some(id) {
-                ids.push(id.clone());
-            }
-        }
         self.judged += 1;
-        for field in &new.erased {
-            note(&mut self.erased, schema::generalized(field), id);
-        }
+        self.add_erased(id, &new.erased);
         if let Some(why) = new.unjudged.filter(|_| new.violations.is_subset(&old.violations)) {
             note(&mut self.unjudged, why, id);
         }
@@ -177,6 +176,12 @@ impl Tally {
                 Violation { field: schema::generalized(&violation.field), ..violation },
                 id,
             );
+        }
+    }
+
+    pub fn add_erased(&mut self, id: &ObjectId, fields: &BTreeSet<String>) {
+        for field in fields {
+            note(&mut self.erased, schema::generalized(field), id);
         }
     }
 
@@ -235,12 +240,16 @@ impl Tally {
     }
 }
 
+fn note<K: Ord>(tally: &mut BTreeMap<K, BTreeSet<ObjectId>>, key: K, id: &ObjectId) {
+    tally.entry(key).or_default().insert(id.clone());
+}
+
 impl Trial {
     /// Resources that cannot be read cannot be said to be safe.
     pub fn unreadable(&self, cause: &impl std::fmt::Display) -> Finding {
         let (check, message) = (
             Check::StoredResources,
-            format!("its resources cannot be checked: {cause}; make them readable"),
+            format!("its resources cannot be checked: {cause}; remove that obstacle"),
         );
         if self.is_essential {
             check.block(&self.crd.id(), message)

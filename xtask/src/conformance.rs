@@ -81,8 +81,10 @@ pub fn run(args: &Args) -> Result<()> {
         wanted.iter().filter(|name| candidates.iter().all(|c| c.package != **name)).collect();
     ensure!(unknown.is_empty(), "the corpus has no {unknown:?}");
 
-    let bench =
-        Bench { cluster: Cluster::start(Pods::Simulated)?, oplift: cargo::build("oplift")? };
+    let (built, cluster) = (cargo::build("oplift")?, Cluster::start(Pods::Simulated)?);
+    // A run is long, and a rebuild meanwhile must not change what is tested.
+    let bench = Bench { oplift: cluster.dir().join("oplift"), cluster };
+    fs::copy(built, &bench.oplift)?;
     bench.cluster.apply_oplift_crds()?;
     let _controller = bench.cluster.spawn("oplift", bench.command(&["controller"]))?;
     let (mut verdicts, mut failures) = (Vec::new(), 0);

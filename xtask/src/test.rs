@@ -17,7 +17,10 @@ pub fn run(Args { args }: &Args) -> Result<()> {
     Pods::best_available();
     Program::Helm.path()?;
     Program::Skopeo.path()?;
+    // Cluster tests spend much of their time waiting.
+    let threads = std::thread::available_parallelism()?.saturating_add(1).to_string();
     cargo::command()
+        .env("RUST_TEST_THREADS", std::env::var("RUST_TEST_THREADS").unwrap_or(threads))
         .args(["test", "--workspace", "--locked", "--", "--include-ignored"])
         .args(args)
         .run()?;

@@ -79,4 +79,12 @@ fn repair_needs_no_registry() {
     world.start_controller("--cache-dir empty");
     world.await_reason("opsub widget", "RegistryUnreachable");
     world.await_installed("widget", "1.0.0");
+
+    world.patch("opsub widget", "spec: {config: {replicas: 2}}");
+    world.await_refusal("widget", "RegistryUnreachable", &[]);
+    world.patch("opsub widget", "metadata: {annotations: {oplift.dev/refresh: again}}");
+    world.await_object("opsub widget", |subscription| {
+        subscription["status"]["refreshed"] == "again"
+    });
+    world.await_refusal("widget", "RegistryUnreachable", &[]);
 }

@@ -194,11 +194,18 @@ fn an_immutable_field_leads_to_a_recreate_but_never_of_data() {
             "warn recreate Service widget-system/widget",
         ]
     );
+    let owner = world.find("deployment widget -n widget-system")["metadata"]["uid"].clone();
+    let owned = format!(
+        "namespace: widget-system, ownerReferences: [{{apiVersion: apps/v1, kind: Deployment, name: widget, uid: {owner}}}]"
+    );
+    world.apply(&Widget::resource("owned", "{}").replace("namespace: default", &owned));
     let frozen = world.find("configmap frozen -n widget-system")["metadata"]["uid"].clone();
     world.patch("opsub widget", "spec: {version: null}");
     world.await_condition("opsub widget", "UpgradeAvailable", "Blocked");
     world.publish(&reshaped("1.1.1", "a"));
     world.await_installed("widget", "1.1.1");
+    let spared = world.find("widget owned -n widget-system");
+    assert!(spared.is_object() && items(&spared["metadata"]["ownerReferences"]).is_empty());
     assert_eq!(
         world.find("deployment widget -n widget-system")["spec"]["selector"]["matchLabels"]["tier"],
         "new"

@@ -62,6 +62,16 @@ fn the_example_operator_lives_its_whole_life() {
     world.apply(&cache("pages", "{sizeMiB: 64}"));
     world.await_object("configmap pages-cache", Value::is_object);
 
+    // A webhook that nothing answers must not keep its own operator from being brought back.
+    let rule = "[{op: add, path: /webhooks/0/rules/-, value: {apiGroups: [apps], apiVersions: [v1], resources: [deployments], operations: [CREATE]}}]";
+    world.patch("opsub cache", &format!("spec: {{config: {{patches: [{{target: {{kind: ValidatingWebhookConfiguration}}, patch: '{rule}'}}]}}}}"));
+    world.await_installed("cache", "1.0.0");
+    world.patch("opsub cache", "spec: {suspend: true}");
+    world.await_reason("opsub cache", "Suspended");
+    world.kubectl("delete deployment cache-operator -n cache-system --cascade=foreground");
+    world.patch("opsub cache", "spec: {suspend: null}");
+    world.await_installed("cache", "1.0.0");
+
     world.oplift("upgrade cache --to 1.1.0").ok();
     world.apply(&cache("pages", "{sizeMiB: 64, evictionPolicy: LFU}"));
     world.await_object("configmap pages-cache", |settings| {

@@ -74,7 +74,7 @@ fn blocks_in(
         ))
         .ok();
     let resources = store_examples(&world, package, versions[0], converted);
-    eprintln!("STORED {} {stored}", resources.len());
+    assert_eq!(resources.len(), stored, "{resources:?}");
     let uids = || -> Vec<Value> {
         resources
             .iter()
@@ -91,7 +91,7 @@ fn blocks_in(
     let mut blocks = Vec::new();
     for version in &versions[1..] {
         let upgrade = format!(
-            "upgrade {package} --to {version} --channel {} --ignore-graph --timeout 3m",
+            "upgrade {package} --to {version} --channel {} --ignore-graph --timeout 1m",
             channel(version)
         );
         let attempt = world.oplift(&upgrade);
@@ -131,17 +131,17 @@ macro_rules! series {
 }
 
 series! {
-    argocd: "argocd-operator" ["0.5.0", "0.7.0", "0.8.0"], converted ["ArgoCD"], stores 0, blocks [];
-    authorino: "authorino-operator" ["0.11.1", "0.12.0", "0.13.0", "0.13.1", "0.14.0"], converted ["AuthConfig"], stores 0, blocks [];
-    cert_manager: "cert-manager" ["1.15.0", "1.15.2", "1.16.0-beta.0", "1.16.1", "1.16.5"], converted [], stores 0, blocks [];
+    argocd: "argocd-operator" ["0.5.0", "0.7.0", "0.8.0"], converted ["ArgoCD"], stores 1, blocks [];
+    authorino: "authorino-operator" ["0.11.1", "0.12.0", "0.13.0", "0.13.1", "0.14.0"], converted ["AuthConfig"], stores 1, blocks [];
+    cert_manager: "cert-manager" ["1.15.0", "1.15.2", "1.16.0-beta.0", "1.16.1", "1.16.5"], converted [], stores 3, blocks [];
     dynatrace: "dynatrace-operator" ["1.7.3", "1.8.0", "1.8.1", "1.9.0"], converted ["DynaKube", "EdgeConnect"], stores 0, blocks [];
-    external_secrets: "external-secrets-operator" ["0.4.3", "0.4.4", "0.5.0"], converted ["ClusterSecretStore", "ExternalSecret", "SecretStore"], stores 0, blocks [];
-    global_hub: "multicluster-global-hub-operator" ["0.5.0", "0.6.0", "0.7.0", "1.0.0"], converted [], stores 0, blocks [];
-    keda: "keda" ["2.4.0", "2.5.0", "2.6.0", "2.6.1", "2.7.1"], converted [], stores 0, blocks [];
-    oadp: "oadp-operator" ["0.4.2", "0.5.0", "0.5.1", "0.5.2"], converted [], stores 0, blocks [];
-    opentelemetry: "opentelemetry-operator" ["0.97.1", "0.98.0", "0.99.0"], converted ["OpenTelemetryCollector"], stores 0, blocks [];
-    prometheus: "prometheus" ["0.37.0", "0.47.0", "0.56.3"], converted [], stores 0, blocks [];
-    strimzi: "strimzi-kafka-operator" ["0.51.0", "1.0.0", "1.0.1", "1.1.0", "1.2.0"], converted [], stores 0, blocks [];
+    external_secrets: "external-secrets-operator" ["0.4.3", "0.4.4", "0.5.0"], converted ["ClusterSecretStore", "ExternalSecret", "SecretStore"], stores 1, blocks ["0.5.0 takeover"];
+    global_hub: "multicluster-global-hub-operator" ["0.5.0", "0.6.0", "0.7.0", "1.0.0"], converted [], stores 1, blocks [];
+    keda: "keda" ["2.4.0", "2.5.0", "2.6.0", "2.6.1", "2.7.1"], converted [], stores 4, blocks [];
+    oadp: "oadp-operator" ["0.4.2", "0.5.0", "0.5.1", "0.5.2"], converted [], stores 2, blocks [];
+    opentelemetry: "opentelemetry-operator" ["0.97.1", "0.98.0", "0.99.0"], converted ["OpenTelemetryCollector"], stores 2, blocks [];
+    prometheus: "prometheus" ["0.37.0", "0.47.0", "0.56.3"], converted [], stores 5, blocks [];
+    strimzi: "strimzi-kafka-operator" ["0.51.0", "1.0.0", "1.0.1", "1.1.0", "1.2.0"], converted [], stores 10, blocks [];
 }
 
 #[test]

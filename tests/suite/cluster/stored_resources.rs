@@ -20,7 +20,9 @@ fn before_upgrade(old: Widget, new: Widget, resources: &[(&str, &str)]) -> World
 
 fn plan(world: &World, options: &str, code: i32) -> Value {
     serde_json::from_str(
-        &world.oplift(&format!("plan widget --to 1.1.0 -o json {options}")).exits(code, &[]),
+        &world
+            .oplift(&format!("plan widget --to 1.1.0 -o json {options}"))
+            .exits(code, &["findings"]),
     )
     .unwrap()
 }
@@ -191,4 +193,23 @@ fn the_scratch_crd_of_a_killed_plan_is_swept() {
         scratch_crds(&world) > 0
     });
     wait("the sweep", || scratch_crds(&world) == 0);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_version_that_still_holds_data_is_judged_though_storage_has_moved_on() {
+    let both = |version: &str, old_fields: &str| {
+        Widget::new(version).versions([
+            Widget::api_version("v1", false, old_fields),
+            Widget::api_version("v2", true, "{colour: {type: string}}"),
+        ])
+    };
+    let world = before_upgrade(
+        Widget::new("1.0.0"),
+        both("1.0.1", "{colour: {type: string}}"),
+        &[("red", "{colour: red}")],
+    );
+    world.oplift("upgrade widget --to 1.0.1").ok();
+    world.publish(&both("1.1.0", "{}"));
+    assert_eq!(findings(&plan(&world, "", 1)), ["block erased-field Widget default/red"]);
 }

@@ -171,3 +171,14 @@ fn a_namespace_that_was_there_before_stays() {
     world.oplift("uninstall widget --yes").ok();
     world.await_only(&before);
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_crd_that_was_handed_to_another_owner_stays() {
+    let world = World::offering(&[Widget::new("1.0.0")]);
+    world.oplift("install widget").ok();
+    world.apply(&Widget::resource("theirs", "{}"));
+    world.patch("opsub widget", "spec: {dependencies: {externalAPIGroups: [widget.example]}}");
+    world.oplift("uninstall widget --policy DeleteAll --yes").ok();
+    assert!(world.find("widget theirs").is_object() && world.find(DEPLOYMENT).is_null());
+}

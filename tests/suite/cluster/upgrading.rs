@@ -156,6 +156,8 @@ fn suspending_stops_upgrades_and_says_what_waits() {
     let mark = world.mark();
     world.publish(&Widget::new("1.1.0"));
     world.await_condition("opsub widget", "UpgradeAvailable", "Suspended");
+    world.patch("opsub widget", "spec: {version: 1.1.0}");
+    world.await_refusal("widget", "Suspended", &["1.0.0 is not what the spec asks for"]);
     world.assert_no_writes_since(mark);
     world.patch("opsub widget", "spec: {suspend: false}");
     world.await_installed("widget", "1.1.0");
