@@ -244,6 +244,12 @@ spec:
                     items:
                       type: string
                     type: array
+                  install:
+                    description: >-
+                      Whether to subscribe to missing providers, or only to report them. The default
+                      is true.
+                    nullable: true
+                    type: boolean
                 type: object
               namespace:
                 description: >-
@@ -406,10 +412,15 @@ spec:
                   back. UpgradeAvailable says why it waits.
                 nullable: true
                 type: string
+              awaited:
+                description: The packages that the next move waits for.
+                items:
+                  type: string
+                type: array
               conditions:
                 description: >-
-                  Ready, and where they apply Reconciling, Stalled, UpgradeAvailable, Deprecated
-                  and Skipped.
+                  Ready, and where they apply Reconciling, Stalled, UpgradeAvailable, Deprecated,
+                  Skipped and Unneeded.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -456,6 +467,24 @@ spec:
                   - type
                   type: object
                 type: array
+              contract:
+                description: >-
+                  What the operator provides and needs, so that others can go by it with no
+                  catalog.
+                properties:
+                  needs:
+                    description: What other operators must be there for it.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  provides:
+                    description: Its APIs, each as group, version and kind.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                type: object
               installed:
                 description: The last release that was installed completely.
                 nullable: true
@@ -511,6 +540,11 @@ spec:
                   - kind
                   - name
                   type: object
+                type: array
+              neededBy:
+                description: The Subscriptions that need this operator.
+                items:
+                  type: string
                 type: array
               observedGeneration:
                 description: The generation of the spec that this status describes.

@@ -14,6 +14,8 @@ pub const UPGRADE_AVAILABLE: &str = "UpgradeAvailable";
 pub const DEPRECATED: &str = "Deprecated";
 /// Part of the bundle is left out, because the cluster lacks its API.
 pub const SKIPPED: &str = "Skipped";
+/// It was subscribed to for another, and none needs it any more.
+pub const UNNEEDED: &str = "Unneeded";
 /// A Catalog has content in use, which may be the last good content.
 pub const SERVING: &str = "Serving";
 
@@ -26,6 +28,7 @@ pub enum Reason {
     ApiError,
     ApiMissing,
     AwaitingApproval,
+    AwaitingProviders,
     Blocked,
     CatalogLoading,
     CatalogUnavailable,
@@ -57,6 +60,7 @@ pub enum Reason {
     UnknownChannel,
     UnknownPackage,
     UnknownVersion,
+    Unneeded,
     UpToDate,
     Upgrading,
 }
@@ -124,6 +128,8 @@ impl Health {
     pub fn of_fault(why: Explanation) -> Self {
         match why.reason {
             Reason::ApiError
+            | Reason::AwaitingProviders
+            | Reason::Uninstalling
             | Reason::CatalogLoading
             | Reason::RegistryUnreachable
             | Reason::Terminating => Self::Reconciling(why),

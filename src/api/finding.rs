@@ -51,6 +51,7 @@ pub enum Severity {
 pub enum Check {
     ChangedDefault,
     Conversion,
+    Dependency,
     Downgrade,
     DryRun,
     ErasedField,

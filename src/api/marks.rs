@@ -24,6 +24,12 @@ pub const APPLIED: &str = "oplift.dev/applied";
 /// Annotation, set by users on a Catalog or a Subscription: a new value asks for a poll now.
 pub const REFRESH: &str = "oplift.dev/refresh";
 
+/// Label on a Subscription: the one that it was made for.
+pub const INSTALLED_FOR: &str = "oplift.dev/installed-for";
+
+/// Annotation on such a Subscription: the version that it keeps to while the other waits for it.
+pub const FIRST_VERSION: &str = "oplift.dev/first-version";
+
 /// Label: a CRD that exists only for the moment of a check.
 pub const SCRATCH: &str = "oplift.dev/scratch";
 

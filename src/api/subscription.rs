@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Config, DNS_LABEL, Interval, Reason, Upgrade, conditions, marks};
-use crate::{digest::Digest, object::ObjectId, version::Version};
+use crate::{dependency::Contract, digest::Digest, object::ObjectId, version::Version};
 
 /// Which operator to run, and how to upgrade and remove it. Every field is optional.
 #[derive(Debug, Clone, Default, PartialEq, CustomResource, KubeSchema, Serialize, Deserialize)]
@@ -92,6 +92,10 @@ pub struct SubscriptionSpec {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Dependencies {
+    /// Whether to subscribe to missing providers, or only to report them. The default is true.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub install: Option<bool>,
+
     /// Required packages that are provided by other means.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub external_packages: Vec<String>,
@@ -153,11 +157,24 @@ pub struct SubscriptionStatus {
     #[schemars(with = "Vec<ObjectId>")]
     pub inventory: BTreeSet<ObjectId>,
 
+    /// What the operator provides and needs, so that others can go by it with no catalog.
+    #[serde(default, skip_serializing_if = "Contract::is_empty")]
+    pub contract: Contract,
+
+    /// The packages that the next move waits for.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    #[schemars(with = "Vec<String>")]
+    pub awaited: BTreeSet<String>,
+
+    /// The Subscriptions that need this operator.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub needed_by: Vec<String>,
+
     /// The last value of the annotation oplift.dev/refresh that the catalogs were polled for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub refreshed: Option<String>,
 
-    /// Ready, and where they apply Reconciling, Stalled, UpgradeAvailable, Deprecated and Skipped.
+    /// Ready, and where they apply Reconciling, Stalled, UpgradeAvailable, Deprecated, Skipped and Unneeded.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 
@@ -224,6 +241,19 @@ impl Subscription {
             .is_some_and(|status| status.observed_generation == self.metadata.generation)
     }
 
+    pub fn is_ready(&self) -> bool {
+        self.is_observed()
+            && self
+                .status
+                .as_ref()
+                .is_some_and(|status| conditions::is_true(&status.conditions, conditions::READY))
+    }
+
+    pub fn awaited(&self) -> &BTreeSet<String> {
+        static NONE: BTreeSet<String> = BTreeSet::new();
+        self.status.as_ref().map_or(&NONE, |status| &status.awaited)
+    }
+
     /// Whether no request for a poll is waiting.
     pub fn has_refreshed(&self) -> bool {
         let answered = self.status.as_ref().and_then(|status| status.refreshed.as_deref());
@@ -243,6 +273,10 @@ impl SubscriptionSpec {
     pub fn timeout(&self) -> Interval {
         let chosen = self.upgrade.as_ref().and_then(|upgrade| upgrade.timeout);
         chosen.unwrap_or_else(|| Interval::minutes(10))
+    }
+
+    pub fn installs_dependencies(&self) -> bool {
+        self.dependencies.as_ref().is_none_or(|declared| declared.install != Some(false))
     }
 
     pub fn upgrade(&self) -> Upgrade {

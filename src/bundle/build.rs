@@ -29,6 +29,7 @@ pub struct Recipe {
     pub default_channel: Option<String>,
     /// The namespace that the manifests were written for.
     pub namespace: Option<String>,
+    pub watch_variable: Option<String>,
     pub edges: Edges,
 }
 
@@ -76,8 +77,12 @@ fn annotations(
                 format!("this is version {}, not {version}; leave out --version", csv.version);
             return Err(csv.place.problem(differs));
         }
-        (Some(csv), _) if recipe.edges != Edges::default() || recipe.namespace.is_some() => {
-            let own = "a ClusterServiceVersion states its own upgrade edges and namespace; set them there";
+        (Some(csv), _)
+            if recipe.edges != Edges::default()
+                || recipe.namespace.is_some()
+                || recipe.watch_variable.is_some() =>
+        {
+            let own = "a ClusterServiceVersion states its own upgrade edges and namespaces; set them there";
             return Err(csv.place.problem(own));
         }
         (Some(_), _) => annotations.extend([(keys::MEDIA_TYPE_KEY, keys::REGISTRY_V1.into())]),
@@ -85,6 +90,7 @@ fn annotations(
             (keys::MEDIA_TYPE_KEY, keys::PLAIN_V0.into()),
             (keys::VERSION_KEY, version.to_string()),
             (keys::NAMESPACE_KEY, recipe.namespace.clone().unwrap_or_default()),
+            (keys::WATCH_VARIABLE_KEY, recipe.watch_variable.clone().unwrap_or_default()),
             (keys::REPLACES_KEY, recipe.edges.replaces.clone()),
             (keys::SKIPS_KEY, recipe.edges.skips.join(",")),
             (keys::SKIP_RANGE_KEY, recipe.edges.skip_range.clone()),

@@ -24,6 +24,7 @@ pub const DEFAULT_CHANNEL_KEY: &str = "operators.operatorframework.io.bundle.cha
 // What a plain bundle says here, for want of a ClusterServiceVersion.
 pub const VERSION_KEY: &str = "oplift.dev/version";
 pub const NAMESPACE_KEY: &str = "oplift.dev/namespace";
+pub const WATCH_VARIABLE_KEY: &str = "oplift.dev/watch-variable";
 pub const REPLACES_KEY: &str = "oplift.dev/replaces";
 pub const SKIPS_KEY: &str = "oplift.dev/skips";
 pub const SKIP_RANGE_KEY: &str = "oplift.dev/skip-range";
@@ -112,6 +113,11 @@ impl Metadata {
             skips: self.list(SKIPS_KEY),
             skip_range: self.get(SKIP_RANGE_KEY).unwrap_or_default().into(),
         }
+    }
+
+    /// What a plain bundle's operator reads the namespaces to watch from.
+    pub fn watch_variable(&self) -> Option<&str> {
+        self.get(WATCH_VARIABLE_KEY)
     }
 
     pub(super) fn plain_namespace(&self) -> Option<&str> {

@@ -26,10 +26,11 @@ pub use self::{
     validate::{obstacles, validate},
 };
 use crate::{
+    dependency::Contract,
     document,
     files::{self, Files},
     limits,
-    object::{self, Class, Crd, Object, json::Edit, kinds},
+    object::{self, Class, Crd, Object, ObjectId, json::Edit, kinds},
     problem::{Place, Problem},
     version::Version,
 };
@@ -148,6 +149,19 @@ impl Bundle {
     pub fn crds(&self) -> Vec<Crd> {
         let crds = self.objects().filter(|object| object.class() == Class::Crd);
         crds.map(|object| Crd::read(object.body())).collect()
+    }
+
+    pub fn contract(&self) -> Contract {
+        Contract::of(self.package(), &self.version, &describe::properties(self))
+    }
+
+    /// Whether an object is a sample of one of the operator's own kinds, which got into a registry+v1
+    /// bundle by being named like a built-in one. OLM goes by the kind's name, and never creates it.
+    pub fn is_stray_sample(&self, id: &ObjectId) -> bool {
+        let is_namesake = self.csv.is_some()
+            && kinds::usual_api_version(&id.kind)
+                .is_some_and(|usual| kinds::group_of(usual) != id.group());
+        is_namesake && self.crds().iter().any(|crd| crd.defines(id))
     }
 
     /// The namespace that a plain bundle's manifests were written for.

@@ -32,15 +32,10 @@ fn dependencies_are_found_by_content() {
         "metadata/needs",
         "dependencies: [{type: olm.package, value: {packageName: q, version: '>1.0.0'}}]",
     );
-    let unmet = |external: &[&str]| {
-        let external_packages = external.iter().map(|name| (*name).into()).collect();
-        crate::plan::requirements::unmet(
-            &bundle,
-            &crate::api::Dependencies { external_packages, ..Default::default() },
-        )
-    };
-    assert_eq!(unmet(&[]), ["the package q >1.0.0 (externalPackages: [q])"]);
-    assert_eq!(unmet(&["q"]), [""; 0]);
+    assert_eq!(
+        bundle.contract().needs.iter().map(ToString::to_string).collect::<Vec<_>>(),
+        ["q >1.0.0"]
+    );
 }
 
 #[test]

@@ -13,6 +13,7 @@ use super::{
     read,
 };
 use crate::{
+    dependency::Contract,
     files::Files,
     object::json,
     problem::{Place, Problem},
@@ -55,6 +56,7 @@ pub struct Listing {
     pub summary: String,
     pub min_kube_version: Option<Version>,
     pub native_apis: Vec<Gvk>,
+    pub contract: Contract,
     pub deprecation: Option<String>,
 }
 
@@ -110,6 +112,7 @@ impl Listing {
         let summary = json::text(&annotations["description"]).lines().next().unwrap_or_default();
         Ok(Self {
             name: blob.name.clone(),
+            contract: Contract::of(&blob.package, &version, &blob.properties),
             version,
             release: identity.release,
             image: blob.image.clone(),

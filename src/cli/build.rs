@@ -61,6 +61,10 @@ pub struct Args {
     #[arg(short, long, value_name = "NS", value_parser = dns_label)]
     namespace: Option<String>,
 
+    /// The variable that the operator reads its namespaces from, which lets a Subscription narrow it
+    #[arg(long, value_name = "NAME")]
+    watch_variable: Option<String>,
+
     /// A values file for a Helm chart
     #[arg(short = 'f', long, value_name = "FILE")]
     values: Vec<PathBuf>,
@@ -95,6 +99,7 @@ impl Args {
                 channels: self.channel.clone(),
                 default_channel: self.default_channel.clone(),
                 namespace: self.namespace.clone(),
+                watch_variable: self.watch_variable.clone(),
                 edges: Edges::default(),
             },
             manifests: Vec::new(),

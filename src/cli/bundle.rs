@@ -34,7 +34,7 @@ pub enum Command {
         #[command(flatten)]
         output: Output,
     },
-    /// Check a bundle and publish it. The same files always give the same digest
+    /// Publish a bundle, and warn of what `validate` would find. The same files always give the same digest
     Push {
         /// The bundle's directory
         #[arg(value_name = "DIR")]
@@ -42,9 +42,6 @@ pub enum Command {
         /// The image to publish it as
         #[arg(value_name = "REF")]
         image: String,
-        /// Publish it even if it has errors
-        #[arg(long)]
-        force: bool,
         #[command(flatten)]
         output: Output,
     },
@@ -88,12 +85,12 @@ impl Command {
                 console::say(format_args!("{bundle} is a valid bundle"));
                 Ok(())
             }
-            Self::Push { bundle: source, image, force, output } => {
+            Self::Push { bundle: source, image, output } => {
                 let image: Reference = image.parse()?;
                 let (bundle, files) = source.bundle(global).await?;
-                console::judge(&source, &bundle::validate(&bundle))
-                    .or_else(|error| if force { Ok(()) } else { Err(error) })
-                    .context("nothing was pushed, as --force is not given")?;
+                // Published bundles break these rules too, and run on OLM or on older clusters.
+                let Verdict { errors, warnings } = bundle::validate(&bundle);
+                errors.iter().chain(&warnings).for_each(console::warn);
                 let digest = global
                     .registry()?
                     .push(&image, Packed::bundle(&files, &bundle.metadata.annotations)?)

@@ -79,7 +79,11 @@ impl Change {
             let line = match conditions::find(&status.conditions, READY)
                 .filter(|_| live.is_observed())
             {
-                Some(ready) if ready.status == "True" && live.has_refreshed() => {
+                Some(ready)
+                    if ready.status == "True"
+                        && live.has_refreshed()
+                        && !awaits_providers(&live) =>
+                {
                     return Ok(Outcome::Ready(live.into()));
                 }
                 Some(ready)
@@ -96,6 +100,9 @@ impl Change {
                     return Ok(Outcome::Waiting(live.into()));
                 }
                 Some(ready) if ready.status != "True" => Some(ready.message.clone()),
+                Some(_) if awaits_providers(&live) => {
+                    Some(format!("waiting for {}", crate::text::some_of(live.awaited())))
+                }
                 _ => (began.elapsed() > SILENCE)
                     .then(|| "waiting for the controller; check that it runs, and its log".into()),
             };
@@ -148,4 +155,13 @@ pub fn failure(condition: &Condition) -> anyhow::Error {
 
 fn is_unreachable(condition: &Condition) -> bool {
     Reason::RegistryUnreachable.is_reason_of(condition)
+}
+
+/// An upgrade that waits for its providers leaves the operator ready, and is still under way.
+fn awaits_providers(subscription: &Subscription) -> bool {
+    subscription
+        .status
+        .iter()
+        .flat_map(|status| &status.conditions)
+        .any(|condition| Reason::AwaitingProviders.is_reason_of(condition))
 }

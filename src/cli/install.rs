@@ -115,6 +115,7 @@ impl Args {
     fn subscription(&self) -> Subscription {
         let name = self.name.as_ref().unwrap_or(&self.package);
         let dependencies = Dependencies {
+            install: None,
             external_packages: self.external_package.clone(),
             external_api_groups: self.external_api_group.clone(),
         };
@@ -139,7 +140,7 @@ impl Args {
 
 /// A refused install must not go ahead unnoticed once its obstacle is gone.
 async fn withdraw(cluster: &Cluster, route: &Route, subscription: &Subscription) -> Result<()> {
-    if !subscription.holds_package() {
+    if !subscription.holds_package() && subscription.awaited().is_empty() {
         cluster.delete(route, subscription.metadata.uid.as_deref()).await?;
         console::say("Nothing was installed, and the Subscription is withdrawn");
     }

@@ -1,5 +1,6 @@
 //! The command line. Data goes to standard output, and everything else to standard error.
 
+mod audit;
 mod backup;
 mod browse;
 mod build;
@@ -65,6 +66,8 @@ enum Command {
     History(history::History),
     /// List or print the resources that were saved before an accepted loss
     Backups(history::Backups),
+    /// Show what an operator can do, before or after it is installed
+    Audit(audit::Args),
     /// Find packages in the cluster's catalogs
     Search(browse::Search),
     /// Show a package's channels and versions
@@ -121,12 +124,13 @@ async fn run(Cli { command, global }: Cli) -> Result<()> {
         Command::Install(args) => args.run(&global).await,
         Command::Upgrade(args) => args.run(&global).await,
         Command::Approve(args) => args.run(&global).await,
-        Command::Rollback(args) => args.run(&global).await,
+        Command::Rollback(args) => Box::pin(args.run(&global)).await,
         Command::Plan(args) => args.run(&global).await,
         Command::History(args) => args.run(&global).await,
         Command::Backups(args) => args.run(&global).await,
         Command::Uninstall(args) => args.run(&global).await,
         Command::Status(args) => args.run(&global).await,
+        Command::Audit(args) => args.run(&global).await,
         Command::Search(args) => args.run(&global).await,
         Command::Info(args) => args.run(&global).await,
         Command::Bundle(command) => command.run(&global).await,

@@ -10,6 +10,7 @@ use crate::{
     api::{Finding, Severity, Subscription},
     catalog::output::Format,
     cluster::Scrutiny,
+    dependency::Provider,
     pipeline::{Forecast, ForecastStep},
     plan::{Action, diff::FieldChange},
     text,
@@ -72,6 +73,9 @@ impl Preview {
 
 pub fn as_text(name: &str, forecast: &Forecast) -> String {
     let mut blocks = vec![format!("{}\n", title(name, forecast))];
+    if !forecast.dependencies.is_empty() {
+        blocks.push(dependency_tree(forecast, ""));
+    }
     for steps in forecast.steps.chunk_by(|a, b| a.version == b.version) {
         let mut lines = vec![format!("{}:", heading(steps))];
         for step in shown(steps) {
@@ -94,6 +98,9 @@ pub fn as_text(name: &str, forecast: &Forecast) -> String {
 fn as_markdown(name: &str, forecast: &Forecast) -> String {
     let mut page =
         format!("### {}\n\n**{}**\n", escaped(&title(name, forecast)), verdict(forecast));
+    if !forecast.dependencies.is_empty() {
+        let _ = write!(page, "\n{}", dependency_tree(forecast, "- "));
+    }
     if !forecast.findings.is_empty() {
         page += "\n| Severity | Id | Object | Finding |\n|---|---|---|---|\n";
     }
@@ -121,6 +128,22 @@ fn as_markdown(name: &str, forecast: &Forecast) -> String {
         page += "\n</details>\n";
     }
     page
+}
+
+fn dependency_tree(forecast: &Forecast, bullet: &str) -> String {
+    let line = |provider: &Provider| {
+        let state = match (&provider.subscription, provider.ready) {
+            (None, _) => "to be installed",
+            (Some(_), false) => "not ready yet",
+            (Some(_), true) => "installed",
+        };
+        format!(
+            "{}{bullet}{} needs {provider} ({state})\n",
+            "  ".repeat(provider.depth - 1),
+            provider.needed_by
+        )
+    };
+    forecast.dependencies.iter().map(line).collect()
 }
 
 fn title(name: &str, forecast: &Forecast) -> String {

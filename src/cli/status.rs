@@ -73,6 +73,7 @@ fn details(subscription: &Subscription) -> String {
             "Image",
             status.current().map(|release| format!("{}@{}", release.repository, release.digest)),
         ),
+        ("Needed by", (!status.needed_by.is_empty()).then(|| status.needed_by.join(", "))),
         ("Objects", Some(status.inventory.len().to_string())),
         ("Last plan", status.plan.clone()),
         ("On delete", Some(format!("{:?}", spec.uninstall_policy()))),

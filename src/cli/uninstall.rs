@@ -15,6 +15,7 @@ use super::{
 use crate::{
     api::{self, Reason, Subscription, UninstallPolicy},
     cluster::{Cluster, Route},
+    dependency::neighbours,
     object::kinds,
     pipeline::{Forecast, Pipeline},
     plan::uninstall::{self, Remains},
@@ -96,7 +97,9 @@ async fn foresee(
         pipeline.remains(subscription, &pipeline.known_status(subscription).await?).await?;
     let removal = pipeline.removal(&mut remains, policy).await?;
     let mut forecast = Forecast::of(&removal.plan);
-    if let Some(why) = uninstall::in_use(subscription.name(), &removal.in_use) {
+    let needed = neighbours::in_use(subscription, &pipeline.cluster.subscriptions().await?)
+        .filter(|why| why.reason == Reason::InUse);
+    if let Some(why) = needed.or_else(|| uninstall::in_use(subscription.name(), &removal.in_use)) {
         forecast = Forecast::default();
         forecast.refuse(subscription, &why);
     }

@@ -1,7 +1,10 @@
 //! What the cluster serves. One API version is asked at a time, so that a broken aggregated API
 //! troubles only those who need it.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde_json::Value;
 
@@ -132,7 +135,7 @@ impl Cluster {
                 absent_apis.insert(api);
             }
         }
-        Ok(Platform { kubernetes, absent_apis })
+        Ok(Platform { kubernetes, absent_apis, vetoes: BTreeMap::new() })
     }
 }
 

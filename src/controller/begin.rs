@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use super::{events::Tone, pace::Question, report::Report, subscription::Pass};
+use super::{Context, events::Tone, pace::Question, report::Report, subscription::Pass};
 use crate::{
     api::{Phase, Reason, Release, Target, conditions::Health},
     pipeline::{Choice, Error, Move, Prepared},
@@ -23,7 +23,7 @@ pub enum Start {
 
 impl Pass<'_> {
     pub async fn begin(&mut self, choice: &Choice) -> Result<Start, Error> {
-        let (pipeline, verdicts) = (&self.context.pipeline, &self.context.verdicts);
+        let Context { pipeline, verdicts, .. } = self.context;
         let release = match (&choice.next, &self.status.installed) {
             (Move::Begin(listing), _) => {
                 pipeline.release(&self.subscription, &self.status, &choice.catalog, listing).await?
@@ -35,6 +35,11 @@ impl Pass<'_> {
             return Ok(Start::Nothing);
         }
         let hold = pipeline.hold(&self.subscription, &self.status, choice, &release).await?;
+        if hold.is_none()
+            && let Some(why) = self.provide(&release, &choice.providers).await?
+        {
+            return Ok(Start::Hindered(why.into()));
+        }
         let question = Question::of(&self.subscription, &release, hold.as_ref());
         if let Some(hindrance) = verdicts.recall(&question, Timestamp::now()) {
             return Ok(Start::Hindered(hindrance));
@@ -63,6 +68,8 @@ impl Pass<'_> {
         self.record_plan(&release, &prepared.plan, Phase::Running).await?;
         let why = self.moving_to(&release);
         self.status.inventory.clone_from(&prepared.plan.inventory);
+        self.status.contract.clone_from(&prepared.contract);
+        self.status.awaited.clear();
         self.status.target = Some(Target { release, started_at: Time(Timestamp::now()) });
         self.publish(&Report::of(Health::Reconciling(why.clone()))).await?;
         self.announce(Tone::Normal, &why).await;

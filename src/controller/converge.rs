@@ -35,6 +35,8 @@ impl Pass<'_> {
         loop {
             let choice =
                 refusal(self.context.pipeline.choose(&self.subscription, &self.status).await)?;
+            let choice_needs_nothing =
+                choice.as_ref().is_ok_and(|choice| choice.providers.is_empty());
             let start = match &choice {
                 Ok(choice) => refusal(self.begin(choice).await)?,
                 Err(why) => Err(why.clone()),
@@ -71,6 +73,10 @@ impl Pass<'_> {
             }
             report.deprecations = choice.map(|choice| choice.deprecations).unwrap_or_default();
             report.look_again = look_again;
+            if choice_needs_nothing {
+                self.status.awaited.clear();
+            }
+            report.unneeded = self.note_dependents().await?;
             return Ok(report);
         }
     }
@@ -194,6 +200,7 @@ impl Pass<'_> {
             return Err(block.into());
         }
         self.save_harmed(&prepared.plan, release).await?;
+        self.status.contract.clone_from(&prepared.contract);
         if !prepared.plan.inventory.is_subset(&self.status.inventory) || !self.holds_package() {
             let _claiming = self.context.claiming.lock().await;
             self.claim(&prepared.plan.inventory).await?;

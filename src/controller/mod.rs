@@ -8,6 +8,7 @@ mod events;
 mod history;
 mod leader;
 mod pace;
+mod providers;
 mod report;
 mod setup;
 mod subscription;

@@ -23,6 +23,7 @@ pub struct Report {
     pub outlook: Outlook,
     pub deprecations: Vec<String>,
     pub skipped: Vec<ObjectId>,
+    pub unneeded: Option<Explanation>,
     /// How long to keep the next pass off, whatever happens.
     pub rest: Duration,
     /// When something that is waited for will have changed, though no event says so.
@@ -47,6 +48,7 @@ impl Report {
             outlook: Outlook::None,
             deprecations: Vec::new(),
             skipped: Vec::new(),
+            unneeded: None,
             rest: Duration::ZERO,
             look_again: None,
         }
@@ -124,6 +126,8 @@ impl Report {
                 &Reason::Deprecated.because(self.deprecations.join("\n")),
             ));
         }
+        proposals
+            .extend(self.unneeded.iter().map(|why| Proposal::new(conditions::UNNEEDED, true, why)));
         if !self.skipped.is_empty() {
             let message = format!(
                 "left out until the cluster serves their API: {}",

@@ -155,9 +155,23 @@ impl Pass<'_> {
             self.cluster()
                 .set_status(self.route(), &self.subscription.metadata, &self.status)
                 .await?;
-            self.subscription.status = Some(self.status.clone());
+            let before = self.subscription.status.replace(self.status.clone()).unwrap_or_default();
+            self.wake_neighbours(&before);
         }
         Ok(())
+    }
+
+    /// A provider must hear of a change in what is needed, and a dependent of its provider's readiness.
+    fn wake_neighbours(&self, before: &SubscriptionStatus) {
+        let (now, watches) = (&self.status, &self.context.watches);
+        let standing = |status: &SubscriptionStatus| {
+            (conditions::is_true(&status.conditions, conditions::READY), status.current().cloned())
+        };
+        if before.contract.needs != now.contract.needs || before.awaited != now.awaited {
+            watches.wake(Wake::All);
+        } else if standing(before) != standing(now) {
+            watches.wake_expectant();
+        }
     }
 
     /// Events bring most passes. This is for what sends none: a timeout, a registry, a certificate.

@@ -7,6 +7,7 @@ use crate::{
         conditions::{Explanation, Health},
     },
     cluster::{Guard, Progress},
+    dependency::neighbours,
     object::Class,
     pipeline::Error,
     plan::{Step, install::Occasion, uninstall},
@@ -46,6 +47,11 @@ impl Pass<'_> {
         self.status = pipeline.known_status(&self.subscription).await?;
         // Labels are found only while a CRD or a workload is left, so what they told must be kept.
         self.store_status().await?;
+        if let Some(why) =
+            neighbours::in_use(&self.subscription, &self.cluster().subscriptions().await?)
+        {
+            return Ok(Err(Health::of_fault(self.revived(why).await?)));
+        }
         let mut remains = pipeline.remains(&self.subscription, &self.status).await?;
         let removal = match refusal(pipeline.removal(&mut remains, policy).await)? {
             Ok(removal) => removal,

@@ -38,7 +38,7 @@ pub struct Watches {
     cluster: Cluster,
     wakes: UnboundedSender<Wake>,
     kinds: Mutex<Kinds>,
-    /// The Subscriptions that a new or removed API may help on.
+    /// The Subscriptions that a change in the APIs or in another operator may help on.
     expectant: Mutex<BTreeSet<String>>,
 }
 
@@ -58,6 +58,10 @@ impl Watches {
     pub fn wake(&self, wake: Wake) {
         // The receiver is gone only when the process is ending.
         let _ = self.wakes.unbounded_send(wake);
+    }
+
+    pub fn wake_expectant(&self) {
+        lock(&self.expectant).iter().for_each(|name| self.wake(Wake::One(name.clone())));
     }
 
     /// Watches exactly the kinds that some Subscription has objects of.
@@ -116,9 +120,7 @@ impl Watches {
                 Event::Apply(crd) | Event::Delete(crd) => {
                     let name = crd.metadata.name.unwrap_or_default();
                     self.cluster.forget_group(name.split_once('.').map_or("", |(_, group)| group));
-                    lock(&self.expectant)
-                        .iter()
-                        .for_each(|name| self.wake(Wake::One(name.clone())));
+                    self.wake_expectant();
                 }
                 _ => {}
             }

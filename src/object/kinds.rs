@@ -80,6 +80,33 @@ pub fn group_of(api_version: &str) -> &str {
     api_version.split_once('/').map_or("", |(group, _)| group)
 }
 
+/// Kubernetes' own cluster-scoped resources, by group.
+pub const CLUSTER_SCOPED_PLURALS: [(&str, &str); 14] = [
+    ("", "componentstatuses namespaces nodes persistentvolumes"),
+    (
+        "admissionregistration.k8s.io",
+        "mutatingwebhookconfigurations validatingadmissionpolicies validatingadmissionpolicybindings validatingwebhookconfigurations",
+    ),
+    ("apiextensions.k8s.io", "customresourcedefinitions"),
+    ("apiregistration.k8s.io", "apiservices"),
+    ("authentication.k8s.io", "selfsubjectreviews tokenreviews"),
+    (
+        "authorization.k8s.io",
+        "selfsubjectaccessreviews selfsubjectrulesreviews subjectaccessreviews",
+    ),
+    ("certificates.k8s.io", "certificatesigningrequests signers"),
+    ("flowcontrol.apiserver.k8s.io", "flowschemas prioritylevelconfigurations"),
+    ("networking.k8s.io", "ingressclasses ipaddresses servicecidrs"),
+    ("node.k8s.io", "runtimeclasses"),
+    ("rbac.authorization.k8s.io", "clusterrolebindings clusterroles"),
+    ("scheduling.k8s.io", "priorityclasses"),
+    ("snapshot.storage.k8s.io", "volumesnapshotclasses volumesnapshotcontents"),
+    (
+        "storage.k8s.io",
+        "csidrivers csinodes storageclasses volumeattachments volumeattributesclasses",
+    ),
+];
+
 /// Whether a group is Kubernetes' own, and so never needs an operator in order to be read.
 pub fn is_built_in(group: &str) -> bool {
     !group.contains('.') || group.ends_with(".k8s.io")

@@ -2,8 +2,9 @@
 
 use super::{Error, Pipeline};
 use crate::{
-    api::{Reason, Release, Subscription, SubscriptionStatus, conditions::Explanation},
+    api::{Reason, Release, Subscription, SubscriptionStatus, conditions::Explanation, marks},
     catalog::{Listing, Package},
+    dependency::{Market, Provider, neighbours},
     object::{ObjectId, kinds},
     registry::Reference,
     resolve::{
@@ -24,6 +25,8 @@ pub struct Choice {
     /// A newer version that the hops do not lead to, and why not.
     pub held_back: Option<(Version, Explanation)>,
     pub deprecations: Vec<String>,
+    /// What the next move needs of other operators.
+    pub providers: Vec<Provider>,
 }
 
 #[derive(Debug, Clone)]
@@ -39,13 +42,37 @@ impl Pipeline {
         subscription: &Subscription,
         status: &SubscriptionStatus,
     ) -> Result<Choice, Error> {
-        let wish = Wish::of(&subscription.spec)?;
+        let mut others = self.cluster.subscriptions().await?;
+        others.retain(|other| other.name() != subscription.name());
+        let wish =
+            Wish::of(&subscription.spec)?.up_to(chosen_by_dependent(subscription, status, &others));
         let offers = self.library.offers().await?;
         let named =
             subscription.catalog().or(status.current().map(|release| release.catalog.as_str()));
         let (offer, package) = resolve::source(&offers, subscription.package(), named)?;
         let apis = package.bundles.values().flat_map(|listing| listing.native_apis.iter().cloned());
-        let platform = self.cluster.platform(apis.collect()).await?;
+        let mut platform = self.cluster.platform(apis.collect()).await?;
+        let (declared, kubernetes) = (
+            subscription.spec.dependencies.clone().unwrap_or_default(),
+            platform.kubernetes.clone(),
+        );
+        let market = Market {
+            offers: &offers,
+            others: &others,
+            catalog: &offer.catalog,
+            declared: &declared,
+            kubernetes: &kubernetes,
+        };
+        let breaks_dependent = neighbours::vetoes(subscription, &others);
+        let veto = |listing| {
+            breaks_dependent(listing).or_else(|| market.supply(&package.name, listing).err())
+        };
+        let is_current = |listing: &&Listing| {
+            status.current().is_some_and(|release| release.bundle == listing.name)
+        };
+        let candidates = package.bundles.values().filter(|listing| !is_current(listing));
+        platform.vetoes =
+            candidates.filter_map(|listing| Some((listing.name.clone(), veto(listing)?))).collect();
         let failed = status.has_failed();
         let step = |wish: &Wish| {
             resolve::next(status, failed, |from| resolve::route(package, wish, &platform, from))
@@ -70,6 +97,10 @@ impl Pipeline {
                 (Next::GoBack, _) => Move::GoBack,
             },
             awaits_approval,
+            providers: match next {
+                Next::Begin(listing) => market.supply(&package.name, listing).unwrap_or_default(),
+                Next::Stay | Next::GoBack => Vec::new(),
+            },
             deprecations: deprecations(package, wish.channel_in(package), current),
             hops: route.hops.into_iter().cloned().collect(),
             held_back: route.held_back.map(|(listing, why)| (listing.version.clone(), why)),
@@ -163,4 +194,17 @@ fn deprecations(package: &Package, channel: &str, bundle: Option<&Listing>) -> V
         }),
     ];
     notices.into_iter().flatten().collect()
+}
+
+/// A provider starts at the version that fits its dependent's other providers, and floats once that has begun.
+fn chosen_by_dependent(
+    subscription: &Subscription,
+    status: &SubscriptionStatus,
+    others: &[Subscription],
+) -> Option<Version> {
+    let is_awaited = status.installed.is_none()
+        || others.iter().any(|other| other.awaited().contains(subscription.package()));
+    let version = marks::annotation(&subscription.metadata, marks::FIRST_VERSION)
+        .filter(|_| is_awaited && subscription.spec.version.is_none());
+    version?.parse().ok()
 }

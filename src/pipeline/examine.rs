@@ -1,13 +1,17 @@
 //! The checks that a dry run of the objects cannot make: stored resources, names and rights.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
 use super::{Error, Pipeline};
 use crate::{
-    api::Finding,
+    api::{Finding, Reason, Subscription},
+    bundle::Bundle,
     cluster::{Route, Scrutiny},
     object::{Class, Crd, Object, ObjectId, kinds},
     plan::Plan,
@@ -76,24 +80,48 @@ impl Pipeline {
         after: &[Object],
         holder: &Holder<'_>,
     ) -> Result<Vec<Finding>, Error> {
-        let unshipped = |objects: &[Object]| -> BTreeSet<ObjectId> {
-            objects
-                .iter()
-                .filter_map(rights::bound_role)
-                .filter(|role| objects.iter().all(|object| object.id() != role))
-                .collect()
+        let rights = async |objects| {
+            Ok::<_, Error>(Rights::of(objects, &self.foreign_roles(objects).await?))
         };
-        let mut others = self.existing(&unshipped(before) | &unshipped(after)).await?;
-        if before.iter().chain(after).any(|role| role.body()["aggregationRule"].is_object()) {
-            others.extend(
-                self.cluster
-                    .list(&Route::all(kinds::CLUSTER_ROLE, None))
-                    .await?
-                    .into_iter()
-                    .map(|body| Object::of_kind(kinds::CLUSTER_ROLE, body)),
-            );
+        Ok(rights::changes(&rights(before).await?, &rights(after).await?, holder))
+    }
+
+    /// The cluster's roles that these objects bind or aggregate, without having them.
+    pub async fn foreign_roles(&self, objects: &[Object]) -> Result<Vec<Object>, Error> {
+        let bound = objects.iter().filter_map(rights::bound_role);
+        let mut roles = self
+            .existing(
+                bound.filter(|role| objects.iter().all(|object| object.id() != role)).collect(),
+            )
+            .await?;
+        if objects.iter().any(|role| role.body()["aggregationRule"].is_object()) {
+            let all = self.cluster.list(&Route::all(kinds::CLUSTER_ROLE, None)).await?;
+            roles.extend(all.into_iter().map(|body| Object::of_kind(kinds::CLUSTER_ROLE, body)));
         }
-        Ok(rights::changes(&Rights::of(before, &others), &Rights::of(after, &others), holder))
+        Ok(roles)
+    }
+
+    /// An installed operator's bundle and namespace, and the live objects that say what it can do.
+    pub async fn live_operator(
+        &self,
+        subscription: &Subscription,
+    ) -> Result<(Arc<Bundle>, String, Vec<Object>), Error> {
+        let status = self.known_status(subscription).await?;
+        let absent = || {
+            Reason::Unavailable.because(format!(
+                "{} has nothing installed; audit its bundle instead",
+                subscription.name()
+            ))
+        };
+        let release = status.current().ok_or_else(absent)?;
+        let telling = status.inventory.iter().filter(|id| {
+            rights::is_rbac(id) || matches!(id.class(), Class::Webhooks | Class::Workload)
+        });
+        Ok((
+            self.bundle(release).await?,
+            release.namespace.clone(),
+            self.existing(telling.cloned().collect()).await?,
+        ))
     }
 
     async fn existing(&self, ids: BTreeSet<ObjectId>) -> Result<Vec<Object>, Error> {

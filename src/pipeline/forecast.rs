@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::{Error, Move, Pipeline, Prepared};
 use crate::{
     api::{Check, Finding, Release, Severity, Subscription, conditions::Explanation},
+    dependency::{self, Provider},
     object::{Object, ObjectId},
     plan::{
         Action, Plan,
@@ -27,6 +28,9 @@ pub struct Forecast {
     pub from: Option<Version>,
     /// The versions that are moved to, in order.
     pub path: Vec<Version>,
+    /// What the first hop needs of other operators, as a tree in depth-first order.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub dependencies: Vec<Provider>,
     pub steps: Vec<ForecastStep>,
     pub findings: Vec<Finding>,
 }
@@ -183,6 +187,15 @@ impl Pipeline {
         forecast.findings.extend(
             notices.map(|why| Finding::of_reason(Severity::Warn, subscription.name(), why)),
         );
+        forecast.dependencies.clone_from(&choice.providers);
+        if let Some((release, _)) = moves.first() {
+            dependency::unasked(subscription, &release.version, &choice.providers)
+                .map_or(Ok(()), Err)?;
+        }
+        let unready = choice.providers.iter().filter(|provider| provider.subscription.is_none());
+        forecast.findings.extend(unready.map(|provider| {
+            Check::Dependency.unchecked(provider, "it is installed first, with checks of its own")
+        }));
         let mut earlier: Option<Vec<Object>> = None;
         for (release, occasion) in moves {
             let prepared =

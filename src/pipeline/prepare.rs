@@ -11,12 +11,12 @@ use crate::{
     },
     bundle::{self, Bundle},
     cluster::Scrutiny,
+    dependency::Contract,
     object::{Class, Crd, Object, ObjectId, kinds},
     plan::{
         self, Plan,
         diff::FieldChange,
         install::{Goal, Occasion},
-        requirements,
     },
     property::Gvk,
     registry::Reference,
@@ -33,8 +33,9 @@ pub struct Prepared {
     pub plan: Plan,
     /// Optional objects that are left out, as the cluster lacks their API.
     pub skipped: Vec<ObjectId>,
-    /// In a preview: the release's objects, and what the server would change in the live ones.
+    pub contract: Contract,
     pub objects: Vec<Object>,
+    /// In a preview, what the server would change in the live objects.
     pub changes: BTreeMap<ObjectId, Vec<FieldChange>>,
 }
 
@@ -65,7 +66,7 @@ impl Pipeline {
         let (package, is_preview) = (subscription.package(), self.scrutiny != Scrutiny::Acting);
         let bundle = self.bundle(release).await?;
         if occasion == Occasion::Begin {
-            self.admit(&bundle, subscription).await?;
+            self.admit(&bundle).await?;
         }
         let sees_secrets =
             !is_preview || self.cluster.may("list", "", kinds::SECRET.plural, None).await?;
@@ -89,13 +90,9 @@ impl Pipeline {
                 None => self.live_rbac(&status.inventory).await?.into(),
             };
             let crds = bundle.crds();
-            let holder = Holder {
-                name: package,
-                namespace: &release.namespace,
-                own_groups: crds.iter().map(|crd| crd.group.as_str()).collect(),
-                is_upgrade: occasion == Occasion::Begin
-                    && status.installed.as_ref().is_some_and(|from| from.version < release.version),
-            };
+            let is_upgrade = occasion == Occasion::Begin
+                && status.installed.as_ref().is_some_and(|from| from.version < release.version);
+            let holder = Holder::new(package, &release.namespace, &crds, is_upgrade);
             findings.extend(self.examine_rights(&before, &objects, &holder).await?);
         }
 
@@ -127,9 +124,22 @@ impl Pipeline {
                 .iter()
                 .map(|problem| Check::Ignored.warn(&problem.place, &problem.message)),
         );
+        let samples = bundle.objects().map(Object::id).filter(|id| bundle.is_stray_sample(id));
+        findings.extend(samples.map(|id| {
+            Check::Ignored.warn(
+                id,
+                format!("it is a sample of {}, which OLM does not create either", id.api_version),
+            )
+        }));
         plan.findings =
             safety::decide(findings, &release.version, &subscription.spec.upgrade().accept);
-        Ok(Prepared { plan, skipped, objects, changes: checked.changes })
+        Ok(Prepared {
+            plan,
+            skipped,
+            contract: bundle.contract(),
+            objects,
+            changes: checked.changes,
+        })
     }
 
     /// The release's objects as this cluster can have them, and the optional ones that it cannot.
@@ -151,14 +161,14 @@ impl Pipeline {
         Ok((objects, skipped))
     }
 
-    async fn bundle(&self, release: &Release) -> Result<Arc<Bundle>, Error> {
+    pub(super) async fn bundle(&self, release: &Release) -> Result<Arc<Bundle>, Error> {
         let repository: Reference =
             release.repository.parse().map_err(|error| Reason::InvalidContent.because(error))?;
         self.library.bundle(&release.catalog, &repository, &release.digest).await
     }
 
     /// Refuses a bundle that cannot run anywhere, or not on this cluster.
-    async fn admit(&self, bundle: &Bundle, subscription: &Subscription) -> Result<(), Error> {
+    async fn admit(&self, bundle: &Bundle) -> Result<(), Error> {
         let name = &bundle.name;
         if let Some(obstacle) = bundle::obstacles(bundle).first() {
             return Err(Reason::InvalidContent
@@ -173,17 +183,7 @@ impl Pipeline {
                 return Err(Reason::Blocked.because(format!("{name} {objection}")).into());
             }
         }
-        let unmet = requirements::unmet(
-            bundle,
-            &subscription.spec.dependencies.clone().unwrap_or_default(),
-        );
-        if unmet.is_empty() {
-            return Ok(());
-        }
-        let advice = "install each, then declare it in spec.dependencies as shown";
-        Err(Reason::Blocked
-            .because(format!("{name} needs {}; {advice}", text::some_of(unmet)))
-            .into())
+        Ok(())
     }
 
     async fn certificates(

@@ -9,7 +9,6 @@ pub mod drift;
 pub mod install;
 pub mod ownership;
 pub mod recovery;
-pub mod requirements;
 pub mod rollout;
 pub mod staging;
 #[cfg(test)]

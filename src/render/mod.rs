@@ -3,6 +3,7 @@
 pub mod certificate;
 mod config;
 mod csv;
+mod narrow;
 mod plain;
 mod rbac;
 mod serving;
@@ -39,7 +40,10 @@ pub struct Error(String);
 
 pub fn render(bundle: &Bundle, setting: Setting<'_>) -> Result<Vec<Object>, Error> {
     let crds = bundle.crds();
-    let shipped = bundle.objects().map(|object| scoped(object.clone(), &crds, setting.namespace));
+    let shipped = bundle
+        .objects()
+        .filter(|object| !bundle.is_stray_sample(object.id()))
+        .map(|object| scoped(object.clone(), &crds, setting.namespace));
     let (template, objects) = match &bundle.csv {
         Some(csv) => {
             (csv.namespace_template(), csv::objects(bundle, csv, shipped.collect(), setting)?)

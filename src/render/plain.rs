@@ -2,7 +2,10 @@
 
 use serde_json::Value;
 
-use super::{Error, Setting};
+use super::{
+    Error, Setting,
+    narrow::{self, Scope},
+};
 use crate::{
     bundle::Bundle,
     object::{
@@ -30,18 +33,23 @@ pub fn objects(
     shipped: Vec<Object>,
     setting: Setting<'_>,
 ) -> Result<Vec<Object>, Error> {
-    if !setting.spec.watch_namespaces.is_empty() {
-        return Err(Error(format!(
-            "{} is a plain bundle, so oplift cannot tell its operator what to watch; remove spec.watchNamespaces",
-            bundle.name
-        )));
-    }
-    Ok(match bundle.home_namespace().filter(|home| *home != setting.namespace) {
+    let objects = match bundle.home_namespace().filter(|home| *home != setting.namespace) {
         Some(home) => {
             shipped.into_iter().map(|object| relocated(object, home, setting.namespace)).collect()
         }
         None => shipped,
-    })
+    };
+    if setting.spec.watch_namespaces.is_empty() {
+        return Ok(objects);
+    }
+    let variable = bundle.metadata.watch_variable().ok_or_else(|| {
+        Error(format!("{} does not say how to tell its operator what to watch; build it with --watch-variable, or leave out spec.watchNamespaces", bundle.name))
+    })?;
+    let watched = setting.spec.watch_namespaces.iter().map(String::as_str).collect();
+    narrow::narrowed(
+        &objects,
+        &Scope { variable, home: setting.namespace, watched, crds: &bundle.crds() },
+    )
 }
 
 fn relocated(mut object: Object, from: &str, to: &str) -> Object {

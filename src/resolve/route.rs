@@ -67,7 +67,12 @@ impl Wish {
             .as_ref()
             .max(installed)
             .filter(|_| self.needs_approval && !self.is_pin())?;
-        Some(Self { ceiling: Some(ceiling.clone()), ..self.clone() })
+        Some(self.up_to(Some(ceiling.clone())))
+    }
+
+    /// The same wish, going no higher than `ceiling`.
+    pub fn up_to(&self, ceiling: Option<Version>) -> Self {
+        Self { ceiling: self.ceiling.clone().into_iter().chain(ceiling).min(), ..self.clone() }
     }
 
     pub fn is_pin(&self) -> bool {
@@ -137,8 +142,10 @@ impl<'a> Search<'a, '_> {
     }
 
     fn objection(&self, listing: &Listing) -> Option<Explanation> {
-        let objection =
-            self.platform.objection(listing.min_kube_version.as_ref(), &listing.native_apis)?;
+        let objection = self
+            .platform
+            .objection(listing.min_kube_version.as_ref(), &listing.native_apis)
+            .or_else(|| self.platform.vetoes.get(&listing.name).cloned())?;
         Some(
             Reason::Blocked
                 .because(format!("{} {} {objection}", self.package.name, listing.version)),
@@ -203,7 +210,7 @@ impl<'a> Search<'a, '_> {
             .iter()
             .map(|node| node.listing)
             .rfind(|listing| listing.version == *to)?;
-        let destination = self.best(self.usable())?;
+        let destination = self.best(self.usable()).filter(|_| self.objection(listing).is_none())?;
         let on_the_way = from < to && *to <= destination.version;
         (on_the_way || (from != to && destination.version == *to && !self.wish.allows(from)))
             .then_some(listing)

@@ -19,6 +19,7 @@ fn platform() -> Platform {
     Platform {
         kubernetes: Platform::version_of("v1.30.4-eks-a737599").unwrap(),
         absent_apis: [Gvk::default()].into(),
+        vetoes: [].into(),
     }
 }
 

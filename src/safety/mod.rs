@@ -3,6 +3,7 @@
 //! These are the decisions. Reading the cluster and asking its API server is done in `cluster`.
 
 pub mod apis;
+pub mod audit;
 pub mod resources;
 pub mod rights;
 pub mod schema;

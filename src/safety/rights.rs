@@ -1,13 +1,14 @@
 //! What an operator's roles allow, and which of that amounts to taking over the cluster.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
+use serde::Serialize;
 use serde_json::Value;
 
 use crate::{
     api::{Check, Finding},
     object::{
-        Object, ObjectId,
+        Crd, Object, ObjectId,
         json::{items, strings, text},
         kinds,
     },
@@ -37,6 +38,7 @@ pub struct Rights(BTreeSet<Grant>);
 /// A way to more rights than were granted.
 struct Power {
     what: &'static str,
+    why: &'static str,
     groups: &'static [&'static str],
     resources: &'static [&'static str],
     verbs: &'static [&'static str],
@@ -44,6 +46,7 @@ struct Power {
 
 const SECRETS: Power = Power {
     what: "read Secrets outside its namespace",
+    why: "they hold other accounts' tokens and keys",
     groups: &[""],
     resources: &["secrets"],
     verbs: &["get", "list", "watch"],
@@ -53,36 +56,42 @@ const POWERS: [Power; 7] = [
     SECRETS,
     Power {
         what: "run commands in pods (pods/exec)",
+        why: "that gives it those pods' accounts and data",
         groups: &[""],
         resources: &["pods/exec", "pods/attach"],
         verbs: &["create", "get"],
     },
     Power {
         what: "write RBAC",
+        why: "it can hand its own rights to any account, and take rights from others",
         groups: &[RBAC],
         resources: &["roles", "clusterroles", "rolebindings", "clusterrolebindings"],
         verbs: WRITE,
     },
     Power {
         what: "write webhook configurations",
+        why: "a webhook sees every request that it matches, Secrets included, and can change or refuse it",
         groups: &["admissionregistration.k8s.io"],
         resources: &["mutatingwebhookconfigurations", "validatingwebhookconfigurations"],
         verbs: WRITE,
     },
     Power {
         what: "escalate roles",
+        why: "it can write a role with any right",
         groups: &[RBAC],
         resources: &["roles", "clusterroles"],
         verbs: &["escalate"],
     },
     Power {
         what: "bind roles that it does not hold",
+        why: "it can bind itself to cluster-admin",
         groups: &[RBAC],
         resources: &["roles", "clusterroles"],
         verbs: &["bind"],
     },
     Power {
         what: "impersonate others",
+        why: "it can act as an administrator",
         groups: &["", "authentication.k8s.io"],
         resources: &["users", "groups", "serviceaccounts", "uids"],
         verbs: &["impersonate"],
@@ -141,38 +150,97 @@ pub struct Holder<'a> {
     pub is_upgrade: bool,
 }
 
+impl<'a> Holder<'a> {
+    pub fn new(name: &'a str, namespace: &'a str, crds: &'a [Crd], is_upgrade: bool) -> Self {
+        Self {
+            name,
+            namespace,
+            own_groups: crds.iter().map(|crd| crd.group.as_str()).collect(),
+            is_upgrade,
+        }
+    }
+}
+
+/// The verbs on one resource in one place.
+#[derive(Debug, Clone, Serialize)]
+pub struct Permission {
+    /// Absent for the whole cluster.
+    pub namespace: Option<String>,
+    pub resource: String,
+    pub verbs: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Takeover {
+    pub what: &'static str,
+    pub why: &'static str,
+    /// The rights that it rests on.
+    pub rights: String,
+}
+
+impl Rights {
+    pub fn permissions(&self) -> Vec<Permission> {
+        permissions(&Vec::from_iter(&self.0))
+    }
+
+    pub fn takeovers(&self, holder: &Holder<'_>) -> Vec<Takeover> {
+        self.takeovers_beyond(&Self::default(), holder)
+    }
+
+    /// Whether it reaches into namespaces in general, as far as the core kinds tell.
+    pub fn spans_namespaces(&self) -> bool {
+        self.0.iter().any(|grant| {
+            grant.namespace.is_none()
+                && ["configmaps", "pods", "secrets"]
+                    .iter()
+                    .any(|core| includes(&grant.resource, core))
+        })
+    }
+
+    fn takeovers_beyond(&self, before: &Self, holder: &Holder<'_>) -> Vec<Takeover> {
+        let gained = self.beyond(before);
+        let takeover = |what, why, grants: Vec<&Grant>| {
+            (!grants.is_empty()).then(|| Takeover { what, why, rights: listed(&grants) })
+        };
+        let of_power = |power: &Power| {
+            let gives = |grant: &&Grant| power.is_in(grant, holder.namespace);
+            let is_held = |grant: &&Grant| {
+                before.0.iter().filter(gives).any(|held| held.reaches_as_far_as(grant))
+            };
+            takeover(
+                power.what,
+                power.why,
+                gained.iter().copied().filter(gives).filter(|grant| !is_held(grant)).collect(),
+            )
+        };
+        let is_wildcard = |grant: &&Grant| {
+            grant.group == ANY
+                || (grant.resource == ANY && !holder.own_groups.contains(grant.group.as_str()))
+        };
+        let wildcards = takeover(
+            "use wildcards",
+            "they cover kinds that do not exist yet",
+            gained.iter().copied().filter(is_wildcard).collect(),
+        );
+        POWERS.iter().filter_map(of_power).chain(wildcards).collect()
+    }
+}
+
 pub fn changes(before: &Rights, after: &Rights, holder: &Holder<'_>) -> Vec<Finding> {
     let subject = format!("The rights of {}", holder.name);
-    let gained = after.beyond(before);
-    let takeover = |what: &str, grants: Vec<&Grant>| {
-        let message = format!(
-            "it gains a way to take over the cluster, as it may {what}: {}",
-            listed(&grants)
-        );
+    let finding = |Takeover { what, rights, .. }| {
+        let message =
+            format!("it gains a way to take over the cluster, as it may {what}: {rights}");
         let finding = if holder.is_upgrade {
             Check::Takeover.block(&subject, format!("{message}. Stay on this version"))
         } else {
             Check::Takeover.warn(&subject, message)
         };
-        (!grants.is_empty()).then(|| finding.about(what))
+        finding.about(what)
     };
-    let mut findings = Vec::new();
-    for power in &POWERS {
-        let gives = |grant: &&Grant| power.is_in(grant, holder.namespace);
-        let is_held = |grant: &&Grant| {
-            before.0.iter().filter(gives).any(|held| held.reaches_as_far_as(grant))
-        };
-        findings.extend(takeover(
-            power.what,
-            gained.iter().copied().filter(gives).filter(|grant| !is_held(grant)).collect(),
-        ));
-    }
-    let is_wildcard = |grant: &&Grant| {
-        grant.group == ANY
-            || (grant.resource == ANY && !holder.own_groups.contains(grant.group.as_str()))
-    };
-    findings
-        .extend(takeover("use wildcards", gained.iter().copied().filter(is_wildcard).collect()));
+    let mut findings: Vec<Finding> =
+        after.takeovers_beyond(before, holder).into_iter().map(finding).collect();
+    let gained = after.beyond(before);
     for (verb, grants) in [("gains", gained), ("loses", before.beyond(after))] {
         if !grants.is_empty() && !before.0.is_empty() {
             findings.push(
@@ -271,20 +339,35 @@ fn expand(rule: &Value, namespace: Option<&String>) -> Vec<Grant> {
     grants
 }
 
+fn permissions(grants: &[&Grant]) -> Vec<Permission> {
+    let permission = |same: &[&Grant]| {
+        let Grant { namespace, group, resource, name, .. } = same[0];
+        let (whole, part) = resource.split_at(resource.find('/').unwrap_or(resource.len()));
+        let name = name.as_ref().map(|name| format!(" named {name}")).unwrap_or_default();
+        Permission {
+            namespace: namespace.clone(),
+            resource: format!("{}{part}{name}", format!("{whole}.{group}").trim_end_matches('.')),
+            verbs: same.iter().map(|grant| grant.verb.clone()).collect(),
+        }
+    };
+    grants
+        .chunk_by(|a, b| {
+            (&a.namespace, &a.group, &a.resource, &a.name)
+                == (&b.namespace, &b.group, &b.resource, &b.name)
+        })
+        .map(permission)
+        .collect()
+}
+
 /// Like `get/list on deployments.apps in team`.
 fn listed(grants: &[&Grant]) -> String {
-    let mut verbs: BTreeMap<String, Vec<&str>> = BTreeMap::new();
-    for Grant { namespace, group, resource, name, verb } in grants {
-        let resource = format!("{resource}.{group}");
-        let name = name.as_ref().map(|name| format!(" named {name}")).unwrap_or_default();
-        let place =
-            namespace.as_ref().map_or("cluster-wide".into(), |namespace| format!("in {namespace}"));
-        verbs
-            .entry(format!("{}{name} {place}", resource.trim_end_matches('.')))
-            .or_default()
-            .push(verb);
-    }
-    some_of(verbs.iter().map(|(what, verbs)| format!("{} on {what}", verbs.join("/"))))
+    some_of(permissions(grants).into_iter().map(|Permission { namespace, resource, verbs }| {
+        format!(
+            "{} on {resource} {}",
+            verbs.join("/"),
+            namespace.map_or("cluster-wide".into(), |name| format!("in {name}"))
+        )
+    }))
 }
 
 #[cfg(test)]

@@ -5,14 +5,17 @@ use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
+use std::sync::{Mutex, PoisonError};
+use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::{Value, json};
 use testbed::process::Run;
-use testbed::{Cluster, Pods, cargo, workspace_root};
+use testbed::{Cluster, Daemon, Pods, Program, cargo, workspace_root};
 
 const REPORT: &str = "docs/conformance.md";
+const MOST_CLUSTERS: usize = 4;
 const SETTLING: Duration = Duration::from_mins(1);
 
 /// Well-known operators, and one of each rare shape: dependencies, an absent monitoring API,
@@ -56,8 +59,11 @@ enum Verdict {
 }
 
 struct Bench {
+    controller: Option<Daemon>,
     cluster: Cluster,
     oplift: PathBuf,
+    /// What the cluster holds between two packages.
+    at_rest: BTreeSet<String>,
 }
 
 pub fn run_sample() -> Result<()> {
@@ -81,29 +87,45 @@ pub fn run(args: &Args) -> Result<()> {
         wanted.iter().filter(|name| candidates.iter().all(|c| c.package != **name)).collect();
     ensure!(unknown.is_empty(), "the corpus has no {unknown:?}");
 
-    let (built, cluster) = (cargo::build("oplift")?, Cluster::start(Pods::Simulated)?);
-    // A run is long, and a rebuild meanwhile must not change what is tested.
-    let bench = Bench { oplift: cluster.dir().join("oplift"), cluster };
-    fs::copy(built, &bench.oplift)?;
-    bench.cluster.apply_oplift_crds()?;
-    let _controller = bench.cluster.spawn("oplift", bench.command(&["controller"]))?;
-    let (mut verdicts, mut failures) = (Vec::new(), 0);
-    for candidate in &candidates {
-        let verdict = bench.try_out(candidate);
-        let (is_failure, line) = match &verdict {
-            Ok(Verdict::Installed(notes)) => (false, format!("installed. {notes}")),
-            Ok(Verdict::Refused(reason)) => (args.sample, format!("refused: {reason}")),
-            Err(error) => (true, format!("FAILED: {error:#}")),
-        };
-        eprintln!("{} {}: {line}", candidate.package, candidate.version);
-        failures += usize::from(is_failure);
-        verdicts.extend(verdict.ok().map(|verdict| (candidate, verdict)));
-    }
-    ensure!(failures == 0, "{failures} of {} did not pass", candidates.len());
+    let (oplift, queue) = (cargo::build("oplift")?, Mutex::new(candidates.iter()));
+    let work = || -> Result<Vec<(&Candidate, Result<Verdict>)>> {
+        let mut bench = Bench::start(&oplift)?;
+        let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
+        Ok(std::iter::from_fn(next)
+            .map(|candidate| (candidate, bench.report_on(candidate)))
+            .collect())
+    };
+    // Much of the time goes into waiting for namespaces to be deleted.
+    let benches = thread::available_parallelism()?
+        .get()
+        .saturating_add(1)
+        .min(candidates.len())
+        .min(MOST_CLUSTERS);
+    let outcomes: Result<Vec<_>> = thread::scope(|scope| {
+        let workers: Vec<_> = (0..benches).map(|_| scope.spawn(work)).collect();
+        workers
+            .into_iter()
+            .map(|worker| worker.join().map_err(|_| anyhow!("a worker panicked"))?)
+            .collect()
+    });
+    let mut verdicts: Vec<_> = outcomes?
+        .into_iter()
+        .flatten()
+        .filter_map(|(candidate, verdict)| Some((candidate, verdict.ok()?)))
+        .collect();
+    verdicts.retain(|(_, verdict)| !args.sample || matches!(verdict, Verdict::Installed(_)));
+    ensure!(
+        verdicts.len() == candidates.len(),
+        "only {} of {} passed",
+        verdicts.len(),
+        candidates.len()
+    );
     if wanted.is_empty() {
-        let server: Value =
-            serde_json::from_str(&bench.cluster.kubectl(&["get", "--raw=/version"])?)?;
-        write_report(&verdicts, server["gitVersion"].as_str().unwrap_or_default())?;
+        verdicts.sort_by_key(|(candidate, _)| &candidate.directory);
+        write_report(
+            &verdicts,
+            Command::new(Program::KubeApiserver.path()?).arg("--version").read()?.trim(),
+        )?;
     }
     Ok(())
 }
@@ -134,16 +156,43 @@ fn candidates() -> Result<Vec<Candidate>> {
 }
 
 impl Bench {
+    fn start(built: &Path) -> Result<Self> {
+        let cluster = Cluster::start(Pods::Simulated)?;
+        cluster.apply_oplift_crds()?;
+        // A run is long, and a rebuild meanwhile must not change what is tested.
+        let oplift = cluster.dir().join("oplift");
+        cluster.command("cp").arg(built).arg(&oplift).read()?;
+        let mut bench = Self { controller: None, cluster, oplift, at_rest: BTreeSet::new() };
+        bench.controller = Some(bench.cluster.spawn("oplift", bench.command(&["controller"]))?);
+        Ok(bench)
+    }
+
+    fn report_on(&mut self, candidate: &Candidate) -> Result<Verdict> {
+        let verdict = self.try_out(candidate);
+        let line = match &verdict {
+            Ok(Verdict::Installed(notes)) => format!("installed. {notes}"),
+            Ok(Verdict::Refused(reason)) => format!("refused: {reason}"),
+            Err(error) => {
+                self.at_rest.clear();
+                format!("FAILED: {error:#}")
+            }
+        };
+        eprintln!("{} {}: {line}", candidate.package, candidate.version);
+        verdict
+    }
+
     fn command(&self, args: &[&str]) -> Command {
         let mut command = self.cluster.command(&self.oplift);
         command.args(args).arg("--plain-http").current_dir(self.cluster.dir());
         command
     }
 
-    fn try_out(&self, candidate: &Candidate) -> Result<Verdict> {
+    fn try_out(&mut self, candidate: &Candidate) -> Result<Verdict> {
         let entry = self.publish(&candidate.directory)?;
         let package = entry["package"].as_str().context("the bundle names no package")?;
-        let (before, mark) = (self.cluster.objects()?, self.cluster.audit()?.len());
+        if self.at_rest.is_empty() {
+            self.at_rest = self.cluster.objects()?;
+        }
         let external = external_options(&entry);
         let Output { status, stderr, .. } =
             self.command(&["install", package, "--timeout=2m"]).args(&external).output()?;
@@ -156,7 +205,11 @@ impl Bench {
         } else if let (Some(1), Some((_, reason))) =
             (status.code(), said.split_once("withdrawn\nerror: "))
         {
-            let writes = self.cluster.audit()?.split_off(mark);
+            let mut writes = self.cluster.audit()?;
+            let subscribed = writes
+                .iter()
+                .rposition(|entry| entry.verb == "create" && entry.resource == "subscriptions");
+            writes.drain(..subscribed.unwrap_or(0));
             ensure!(
                 !writes.iter().any(testbed::AuditEntry::changes_an_operator),
                 "it was refused after a write: {said}"
@@ -169,7 +222,7 @@ impl Bench {
         if status.success() {
             self.command(&["uninstall", package, "--yes", "--timeout=2m"]).read()?;
         }
-        self.cluster.await_objects(&before, SETTLING)?;
+        self.cluster.await_objects(&self.at_rest, SETTLING)?;
         Ok(verdict)
     }
 
@@ -177,7 +230,7 @@ impl Bench {
     fn publish(&self, bundle: &Path) -> Result<Value> {
         let (registry, index) = (self.cluster.registry().host(), tempfile::tempdir()?);
         let image = self
-            .command(&["bundle", "push", "--force"])
+            .command(&["bundle", "push"])
             .arg(bundle)
             .arg(format!("{registry}/bundle"))
             .read()?;
@@ -242,7 +295,7 @@ fn write_report(verdicts: &[(&Candidate, Verdict)], kubernetes: &str) -> Result<
         file,
         "# Conformance\n\n<!-- Written by `cargo xtask conformance`. -->\n\n\
          Of {all} packages from OperatorHub, {} install and uninstall without a trace, and {refused} are refused before any write.\n\n\
-         `cargo xtask conformance` publishes each bundle unchanged, installs it on Kubernetes {kubernetes}, uninstalls it,\n\
+         `cargo xtask conformance` publishes each bundle unchanged, installs it on {kubernetes}, uninstalls it,\n\
          and compares every object in the cluster with what was there before. The API server is real. **Pods are\n\
          simulated**, so this shows nothing of what an operator does once it runs. `cargo xtask test` runs a sample.\n\n\
          The bundles are the highest versions in redhat-openshift-ecosystem/community-operators-prod@699495f2f (Apache-2.0).\n\n\

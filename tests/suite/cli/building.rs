@@ -75,7 +75,7 @@ fn bad_sources_are_named_and_nothing_is_written() {
 }
 
 #[test]
-fn validate_reports_every_fault_and_push_refuses_them() {
+fn validate_reports_every_fault_and_push_warns_of_them() {
     let desk = Desk::new();
     for version in children(example("").as_ref()) {
         assert_eq!(
@@ -98,7 +98,8 @@ fn validate_reports_every_fault_and_push_refuses_them() {
         "caches.example.oplift.dev is named here",
         "2 errors",
     ]);
-    desk.oplift("bundle push cache $R/cache:1 --plain-http").refused(&["nothing was pushed"]);
+    desk.oplift("bundle push cache $R/cache:1 --plain-http")
+        .exits(3, &["warning: manifests/", "\"typo\""]);
 }
 
 #[test]

@@ -1,10 +1,12 @@
 //! Tests against a real API server. Pods are simulated, except in `real_pods`.
 
+mod audit;
 mod bad_input;
 mod catalogs;
 mod commands;
 mod conflicts;
 mod control;
+mod dependencies;
 mod drift;
 mod installing;
 mod migration;

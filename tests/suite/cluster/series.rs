@@ -101,9 +101,6 @@ fn blocks_in(
             let found = items(&items(&plans).last().unwrap()["status"]["findings"])
                 .iter()
                 .filter(|finding| finding["severity"] == "block");
-            for f in found.clone() {
-                eprintln!("BLOCK {version} {} {}", f["object"], f["message"]);
-            }
             let ids: Vec<&str> =
                 found.clone().map(|finding| finding["id"].as_str().unwrap()).collect();
             blocks.extend(
@@ -136,7 +133,7 @@ series! {
     cert_manager: "cert-manager" ["1.15.0", "1.15.2", "1.16.0-beta.0", "1.16.1", "1.16.5"], converted [], stores 3, blocks [];
     dynatrace: "dynatrace-operator" ["1.7.3", "1.8.0", "1.8.1", "1.9.0"], converted ["DynaKube", "EdgeConnect"], stores 0, blocks [];
     external_secrets: "external-secrets-operator" ["0.4.3", "0.4.4", "0.5.0"], converted ["ClusterSecretStore", "ExternalSecret", "SecretStore"], stores 1, blocks ["0.5.0 takeover"];
-    global_hub: "multicluster-global-hub-operator" ["0.5.0", "0.6.0", "0.7.0", "1.0.0"], converted [], stores 1, blocks [];
+    global_hub: "multicluster-global-hub-operator" ["0.5.0", "0.6.0", "0.7.0", "1.0.0"], converted [], stores 1, blocks ["0.6.0 takeover", "0.6.0 erased-field", "0.6.0 invalid-resource", "0.7.0 erased-field"];
     keda: "keda" ["2.4.0", "2.5.0", "2.6.0", "2.6.1", "2.7.1"], converted [], stores 4, blocks [];
     oadp: "oadp-operator" ["0.4.2", "0.5.0", "0.5.1", "0.5.2"], converted [], stores 2, blocks [];
     opentelemetry: "opentelemetry-operator" ["0.97.1", "0.98.0", "0.99.0"], converted ["OpenTelemetryCollector"], stores 2, blocks [];

@@ -56,10 +56,7 @@ pub trait Place {
 
     /// Pushes a bundle's directory as `$R/<name>`, and returns its reference by digest.
     fn push(&self, directory: impl AsRef<Path>, name: &str) -> String {
-        let line = format!(
-            "bundle push '{}' $R/{name} --plain-http --force",
-            directory.as_ref().display()
-        );
+        let line = format!("bundle push '{}' $R/{name} --plain-http", directory.as_ref().display());
         self.oplift(&line).ok().trim().into()
     }
 

@@ -1,0 +1,166 @@
+//! `oplift audit`.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::json;
+
+use super::{
+    Global,
+    console::{self, Output},
+    options::{self, dns_label, object_name},
+    source::Source,
+};
+use crate::{
+    api::SubscriptionSpec,
+    bundle::Bundle,
+    object::{Object, ObjectId, kinds},
+    render::{self, Setting},
+    safety::{
+        audit::{self, Audit},
+        rights::Holder,
+    },
+    text,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A Subscription, or a bundle's directory or image
+    #[arg(value_name = "NAME|DIR|REF")]
+    subject: Source,
+    /// For a bundle: where the operator would run
+    #[arg(short, long, value_name = "NS", value_parser = dns_label)]
+    namespace: Option<String>,
+    /// For a bundle: a namespace that it would watch; repeat it for several
+    #[arg(long, value_name = "NS", value_delimiter = ',', value_parser = dns_label)]
+    watch_namespace: Vec<String>,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Serialize)]
+struct Report {
+    package: String,
+    namespace: String,
+    #[serde(flatten)]
+    audit: Audit,
+    /// The same bundle, narrowed to its own namespace. Absent if it is narrowed already, or cannot be.
+    narrowed: Option<Audit>,
+}
+
+impl Args {
+    pub async fn run(self, global: &Global) -> Result<()> {
+        let name = self.subject.to_string();
+        let report = if object_name(&name).is_ok() && !std::path::Path::new(&name).exists() {
+            let pipeline = global.pipeline().await?;
+            let subscription = options::subscription(&pipeline.cluster, &name).await?;
+            let (bundle, namespace, objects) = pipeline.live_operator(&subscription).await?;
+            let others = pipeline.foreign_roles(&objects).await?;
+            Report::of(&bundle, &subscription.spec, &namespace, &objects, &others)
+        } else {
+            let (bundle, _) = self.subject.bundle(global).await?;
+            let spec = SubscriptionSpec {
+                watch_namespaces: self.watch_namespace,
+                ..SubscriptionSpec::default()
+            };
+            let namespace = self.namespace.unwrap_or_else(|| bundle.default_namespace());
+            Report::of(
+                &bundle,
+                &spec,
+                &namespace,
+                &rendered(&bundle, &spec, &namespace)?,
+                &[cluster_admin()],
+            )
+        };
+        self.output.print(&report, || report.as_text())
+    }
+}
+
+fn rendered(
+    bundle: &Bundle,
+    spec: &SubscriptionSpec,
+    namespace: &str,
+) -> Result<Vec<Object>, render::Error> {
+    render::render(bundle, Setting { spec, namespace, certificates: &BTreeMap::new() })
+}
+
+/// The one role whose rules are the same in every cluster.
+fn cluster_admin() -> Object {
+    let rules = json!({"rules": [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]});
+    Object::generated(ObjectId::of(kinds::CLUSTER_ROLE, None, "cluster-admin"), rules)
+}
+
+impl Report {
+    fn of(
+        bundle: &Bundle,
+        spec: &SubscriptionSpec,
+        namespace: &str,
+        objects: &[Object],
+        others: &[Object],
+    ) -> Self {
+        let crds = bundle.crds();
+        let holder = Holder::new(bundle.package(), namespace, &crds, false);
+        let mut audit = audit::audit(objects, others, &holder);
+        let narrow = SubscriptionSpec { watch_namespaces: vec![namespace.into()], ..spec.clone() };
+        let narrowed =
+            match spec.watch_namespaces.is_empty().then(|| rendered(bundle, &narrow, namespace)) {
+                Some(Ok(objects)) => Some(audit::audit(&objects, others, &holder)),
+                Some(Err(why)) => {
+                    audit.notes.push(format!(
+                    "It cannot be narrowed: {why}. A watch variable alone would narrow no rights."
+                ));
+                    None
+                }
+                None => None,
+            };
+        Self { package: bundle.package().into(), namespace: namespace.into(), audit, narrowed }
+    }
+
+    fn as_text(&self) -> String {
+        let Audit { rights, takeovers, failing_closed, notes } = &self.audit;
+        let mut blocks =
+            vec![format!("What {} can do, running in {}\n", self.package, self.namespace)];
+        let rows = rights.iter().map(|right| {
+            [
+                right.namespace.clone().unwrap_or("(cluster-wide)".into()),
+                right.resource.clone(),
+                right.verbs.join(", "),
+            ]
+        });
+        blocks.push(console::headed_table(["NAMESPACE", "RESOURCE", "VERBS"], rows));
+        blocks.extend(takeovers.iter().map(|takeover| {
+            format!("It may {}: {}.\n  {}\n", takeover.what, takeover.why, takeover.rights)
+        }));
+        if takeovers.is_empty() {
+            blocks.push("None of these is a known way to cluster-admin.\n".into());
+        }
+        if !failing_closed.is_empty() {
+            let rows = failing_closed.iter().map(|hook| {
+                [
+                    hook.name.clone(),
+                    hook.requests.join("; "),
+                    if hook.all_namespaces { "all" } else { "selected" }.into(),
+                ]
+            });
+            blocks.push(console::headed_table(
+                ["WEBHOOK THAT FAILS CLOSED", "REFUSES WHILE THE OPERATOR IS DOWN", "NAMESPACES"],
+                rows,
+            ));
+        }
+        blocks.extend(self.narrowed.iter().map(|narrowed| {
+            let wide = |audit: &Audit| audit.rights.iter().filter(|right| right.namespace.is_none()).count();
+            let (kept, lost): (Vec<_>, Vec<_>) = takeovers.iter().map(|t| t.what).partition(|what| narrowed.takeovers.iter().any(|t| t.what == *what));
+            format!(
+                "With spec.watchNamespaces: [{}], its {} cluster-wide resources become {}.\n  It could no longer: {}.\n  It could still, if only there: {}.\n",
+                self.namespace,
+                wide(&self.audit),
+                wide(narrowed),
+                text::some_of(lost),
+                text::some_of(kept)
+            )
+        }));
+        blocks.extend(notes.iter().map(|note| format!("{note}\n")));
+        blocks.join("\n")
+    }
+}

@@ -1,0 +1,106 @@
+//! Subscribing to the operators that a release needs, and keeping track of who needs whom.
+
+use kube::ResourceExt;
+use serde::de::IgnoredAny;
+
+use super::{events::Tone, subscription::Pass};
+use crate::{
+    api::{
+        self, Dependencies, Reason, Release, Subscription, SubscriptionSpec, Upgrade,
+        conditions::Explanation, marks,
+    },
+    cluster::Route,
+    dependency::{self, Provider, neighbours},
+    pipeline::Error,
+    text::some_of,
+};
+
+impl Pass<'_> {
+    /// Why the release cannot begin yet, if one of its providers is not there.
+    pub async fn provide(
+        &mut self,
+        release: &Release,
+        providers: &[Provider],
+    ) -> Result<Option<Explanation>, Error> {
+        if let Some(why) = dependency::unasked(&self.subscription, &release.version, providers) {
+            return Ok(Some(why));
+        }
+        let unready: Vec<&Provider> = providers.iter().filter(|provider| !provider.ready).collect();
+        if !unready.is_empty() {
+            // On record first: it keeps each new provider at the version that was chosen for it.
+            self.status.awaited =
+                providers.iter().map(|provider| provider.package.clone()).collect();
+            self.store_status().await?;
+        }
+        for provider in providers.iter().filter(|provider| provider.subscription.is_none()) {
+            match self
+                .cluster()
+                .create::<IgnoredAny>(
+                    &Route::all(api::SUBSCRIPTION, None),
+                    &self.subscription_for(provider),
+                )
+                .await
+            {
+                Ok(_) => {
+                    self.announce(
+                        Tone::Normal,
+                        &Reason::AwaitingProviders.because(format!("subscribed to {provider}")),
+                    )
+                    .await
+                }
+                Err(error) if error.is_conflict() => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        let awaited: Vec<&Provider> =
+            unready.into_iter().filter(|provider| !provider.is_mutual).collect();
+        let message = || {
+            format!(
+                "{} waits for {} to be ready; `oplift status` shows how that goes",
+                release.version,
+                some_of(&awaited)
+            )
+        };
+        Ok((!awaited.is_empty()).then(|| Reason::AwaitingProviders.because(message())))
+    }
+
+    /// Notes who needs this operator, and says so if it was installed for a need that is gone.
+    pub async fn note_dependents(&mut self) -> Result<Option<Explanation>, Error> {
+        let all = self.cluster().subscriptions().await?;
+        self.status.needed_by =
+            neighbours::dependents(&self.subscription, &all).into_iter().map(Into::into).collect();
+        let name = self.subscription.name();
+        let was_for = marks::label(&self.subscription.metadata, marks::INSTALLED_FOR)
+            .filter(|_| self.status.needed_by.is_empty() && self.status.installed.is_some());
+        Ok(was_for.map(|dependent| {
+            Reason::Unneeded.because(format!("it was installed for {dependent}, and nothing needs it now; run `oplift uninstall {name}`, or remove the label {} to keep it", marks::INSTALLED_FOR))
+        }))
+    }
+
+    /// It is as cautious about upgrades as the Subscription that it is for.
+    fn subscription_for(&self, provider: &Provider) -> Subscription {
+        let (catalog, channel) = provider.listed.clone().unzip();
+        let Upgrade { approval, window, min_interval, .. } = self.subscription.spec.upgrade();
+        let spec = SubscriptionSpec {
+            catalog,
+            channel,
+            dependencies: self
+                .subscription
+                .spec
+                .dependencies
+                .clone()
+                .filter(|declared| *declared != Dependencies::default()),
+            upgrade: Some(Upgrade { approval, window, min_interval, ..Upgrade::default() })
+                .filter(|upgrade| *upgrade != Upgrade::default()),
+            ..SubscriptionSpec::default()
+        };
+        let mut subscription = Subscription::new(&provider.package, spec);
+        subscription
+            .labels_mut()
+            .insert(marks::INSTALLED_FOR.into(), self.subscription.name().into());
+        subscription
+            .annotations_mut()
+            .insert(marks::FIRST_VERSION.into(), provider.version.to_string());
+        subscription
+    }
+}

@@ -1,0 +1,118 @@
+//! Who among the installed operators depends on whom. It is told from their statuses alone, so it
+//! needs no catalog.
+
+use std::collections::BTreeSet;
+
+use super::Need;
+use crate::{
+    api::{Reason, Subscription, conditions::Explanation},
+    catalog::Listing,
+    text::some_of,
+};
+
+/// The needs that `provider` meets, and no other operator that is staying.
+fn relying<'a>(
+    provider: &Subscription,
+    all: &'a [Subscription],
+) -> Vec<(&'a Subscription, &'a Need)> {
+    let others = || all.iter().filter(|other| other.name() != provider.name());
+    let needs =
+        others().flat_map(|dependent| needs_of(dependent).map(move |need| (dependent, need)));
+    needs
+        .filter(|(_, need)| {
+            meets(provider, need)
+                && !others().any(|other| !other.is_deleting() && meets(other, need))
+        })
+        .collect()
+}
+
+fn needs_of(subscription: &Subscription) -> impl Iterator<Item = &Need> {
+    let declared = subscription.spec.dependencies.clone().unwrap_or_default();
+    subscription
+        .status
+        .iter()
+        .flat_map(|status| &status.contract.needs)
+        .filter(move |need| !need.is_external(&declared))
+}
+
+fn meets(subscription: &Subscription, need: &Need) -> bool {
+    let status = subscription.status.as_ref();
+    status.is_some_and(|status| {
+        status.current().is_some_and(|release| {
+            need.is_met_by(subscription.package(), &release.version, &status.contract.provides)
+        })
+    })
+}
+
+/// The Subscriptions that need this one, or are waiting for it.
+pub fn dependents<'a>(provider: &Subscription, all: &'a [Subscription]) -> BTreeSet<&'a str> {
+    let waiting = all.iter().filter(|other| other.awaited().contains(provider.package()));
+    relying(provider, all)
+        .into_iter()
+        .map(|(dependent, _)| dependent)
+        .chain(waiting)
+        .map(Subscription::name)
+        .collect()
+}
+
+/// The Subscriptions that this one needs.
+pub fn providers<'a>(
+    dependent: &Subscription,
+    all: &'a [Subscription],
+) -> impl Iterator<Item = &'a Subscription> {
+    all.iter().filter(|other| {
+        other.name() != dependent.name() && needs_of(dependent).any(|need| meets(other, need))
+    })
+}
+
+/// For each version of a provider, why it must not be moved to. The text goes on from that version.
+pub fn vetoes<'a>(
+    provider: &'a Subscription,
+    all: &'a [Subscription],
+) -> impl Fn(&Listing) -> Option<String> {
+    let relying = relying(provider, all);
+    move |listing| {
+        let (dependent, need) = relying.iter().find(|(_, need)| {
+            !need.is_met_by(provider.package(), &listing.version, &listing.contract.provides)
+        })?;
+        Some(format!(
+            "would break Subscription {}, which needs {need}; upgrade or uninstall that first",
+            dependent.name()
+        ))
+    }
+}
+
+/// Why a provider may not go yet. Of a cycle that is deleted whole, none waits for another.
+pub fn in_use(provider: &Subscription, all: &[Subscription]) -> Option<Explanation> {
+    let mut upstream: Vec<&Subscription> = vec![provider];
+    let mut visited = 0;
+    while let Some(next) = upstream.get(visited).copied() {
+        let new: Vec<_> = providers(next, all)
+            .filter(|found| upstream.iter().all(|known| known.name() != found.name()))
+            .collect();
+        upstream.extend(new);
+        visited += 1;
+    }
+    let is_in_cycle =
+        |dependent: &Subscription| upstream.iter().any(|other| other.name() == dependent.name());
+    let dependents = relying(provider, all).into_iter().map(|(dependent, _)| dependent);
+    let (leaving, staying): (Vec<_>, Vec<_>) = dependents
+        .filter(|d| !(d.is_deleting() && is_in_cycle(d)))
+        .partition(|dependent| dependent.is_deleting());
+    let names = |dependents: Vec<&Subscription>| {
+        some_of(dependents.into_iter().map(Subscription::name).collect::<BTreeSet<_>>())
+    };
+    if staying.is_empty() {
+        return (!leaving.is_empty()).then(|| {
+            Reason::Uninstalling.because(format!(
+                "waiting for Subscription {}, which needs it, to be gone",
+                names(leaving)
+            ))
+        });
+    }
+    Some(Reason::InUse.because(format!(
+        "the operator is needed by Subscription {}. Delete that too, or declare {} external in its spec.dependencies",
+        names(staying),
+        provider.package()
+    )))
+}
