@@ -271,6 +271,15 @@ spec:
                   uninstalls.
                 nullable: true
                 type: boolean
+              tenants:
+                description: >-
+                  Runs one instance in each of these namespaces, serving that one alone, and all
+                  at one version. Taking one off the list uninstalls it there, by uninstall.policy.
+                items:
+                  pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
+                  type: string
+                minItems: 1
+                type: array
               uninstall:
                 description: What deleting the Subscription does.
                 nullable: true
@@ -397,6 +406,12 @@ spec:
               rule: >-
                 has(self.__namespace__) == has(oldSelf.__namespace__) &&
                 (!has(self.__namespace__) || self.__namespace__ == oldSelf.__namespace__)
+            - message: spec.tenants stands in for spec.namespace and spec.watchNamespaces; remove those
+              rule: "!has(self.tenants) || (!has(self.__namespace__) && !has(self.watchNamespaces))"
+            - message: >-
+                spec.tenants cannot be added or removed as a whole; uninstall with the policy
+                KeepData, and install again
+              rule: has(self.tenants) == has(oldSelf.tenants)
           status:
             description: What is installed, and what is happening to it.
             nullable: true
@@ -420,7 +435,7 @@ spec:
               conditions:
                 description: >-
                   Ready, and where they apply Reconciling, Stalled, UpgradeAvailable, Deprecated,
-                  Skipped and Unneeded.
+                  Skipped, Unneeded and TenantLeaving.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -596,6 +611,25 @@ spec:
                 - startedAt
                 - version
                 type: object
+              tenants:
+                description: How each tenant's instance is doing.
+                items:
+                  properties:
+                    message:
+                      description: What it is waiting for, if anything.
+                      nullable: true
+                      type: string
+                    namespace:
+                      description: The tenant's namespace.
+                      type: string
+                    ready:
+                      description: Whether its pods run as they should.
+                      type: boolean
+                  required:
+                  - namespace
+                  - ready
+                  type: object
+                type: array
               upgradedAt:
                 description: When the last hop was completed. A first install is none.
                 format: date-time

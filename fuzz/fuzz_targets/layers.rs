@@ -4,16 +4,14 @@
 
 #[path = "../../src/files.rs"]
 mod files;
+#[rustfmt::skip]
 #[path = "../../src/registry/layers.rs"]
 mod layers;
 #[path = "../../src/limits.rs"]
 mod limits;
 
-const LIMIT: limits::Size = limits::Size {
-    download_bytes: 1 << 16,
-    unpacked_bytes: 1 << 16,
-    files: 64,
-};
+const LIMIT: limits::Size =
+    limits::Size { download_bytes: 1 << 16, unpacked_bytes: 1 << 16, files: 64 };
 
 libfuzzer_sys::fuzz_target!(|layer: &[u8]| {
     // Twice, so that whiteouts and links meet a lower layer.

@@ -16,6 +16,8 @@ pub const DEPRECATED: &str = "Deprecated";
 pub const SKIPPED: &str = "Skipped";
 /// It was subscribed to for another, and none needs it any more.
 pub const UNNEEDED: &str = "Unneeded";
+/// A tenant that was taken off the list cannot be removed yet.
+pub const TENANT_LEAVING: &str = "TenantLeaving";
 /// A Catalog has content in use, which may be the last good content.
 pub const SERVING: &str = "Serving";
 

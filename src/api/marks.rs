@@ -24,6 +24,9 @@ pub const APPLIED: &str = "oplift.dev/applied";
 /// Annotation, set by users on a Catalog or a Subscription: a new value asks for a poll now.
 pub const REFRESH: &str = "oplift.dev/refresh";
 
+/// Label: the tenant that alone has the object.
+pub const TENANT: &str = "oplift.dev/tenant";
+
 /// Label on a Subscription: the one that it was made for.
 pub const INSTALLED_FOR: &str = "oplift.dev/installed-for";
 

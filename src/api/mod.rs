@@ -20,7 +20,7 @@ pub use interval::Interval;
 use serde_json::{Value, json};
 pub use subscription::{
     Dependencies, Release, Subscription, SubscriptionSpec, SubscriptionStatus, Target,
-    UninstallPolicy,
+    TenantStatus, UninstallPolicy,
 };
 pub use upgrade::{Approval, Upgrade, Window};
 

@@ -8,7 +8,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Config, DNS_LABEL, Interval, Reason, Upgrade, conditions, marks};
-use crate::{dependency::Contract, digest::Digest, object::ObjectId, version::Version};
+use crate::{
+    dependency::Contract,
+    digest::Digest,
+    object::{Class, ObjectId},
+    version::Version,
+};
 
 /// Which operator to run, and how to upgrade and remove it. Every field is optional.
 #[derive(Debug, Clone, Default, PartialEq, CustomResource, KubeSchema, Serialize, Deserialize)]
@@ -33,7 +38,11 @@ use crate::{dependency::Contract, digest::Digest, object::ObjectId, version::Ver
     validation = Rule::new("has(self.__package__) == has(oldSelf.__package__) && (!has(self.__package__) || self.__package__ == oldSelf.__package__)")
         .message("spec.package is immutable; delete this Subscription and create another"),
     validation = Rule::new("has(self.__namespace__) == has(oldSelf.__namespace__) && (!has(self.__namespace__) || self.__namespace__ == oldSelf.__namespace__)")
-        .message("spec.namespace is immutable; to move the operator, uninstall it with the policy KeepData and install it again")
+        .message("spec.namespace is immutable; to move the operator, uninstall it with the policy KeepData and install it again"),
+    validation = Rule::new("!has(self.tenants) || (!has(self.__namespace__) && !has(self.watchNamespaces))")
+        .message("spec.tenants stands in for spec.namespace and spec.watchNamespaces; remove those"),
+    validation = Rule::new("has(self.tenants) == has(oldSelf.tenants)")
+        .message("spec.tenants cannot be added or removed as a whole; uninstall with the policy KeepData, and install again")
 )]
 #[serde(rename_all = "camelCase")]
 pub struct SubscriptionSpec {
@@ -67,6 +76,12 @@ pub struct SubscriptionSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(inner(regex(pattern = DNS_LABEL)))]
     pub watch_namespaces: Vec<String>,
+
+    /// Runs one instance in each of these namespaces, serving that one alone, and all at one version.
+    /// Taking one off the list uninstalls it there, by uninstall.policy.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(min = 1), inner(regex(pattern = DNS_LABEL)))]
+    pub tenants: Vec<String>,
 
     /// Changes to the operator's Deployments and other objects.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -157,6 +172,10 @@ pub struct SubscriptionStatus {
     #[schemars(with = "Vec<ObjectId>")]
     pub inventory: BTreeSet<ObjectId>,
 
+    /// How each tenant's instance is doing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tenants: Vec<TenantStatus>,
+
     /// What the operator provides and needs, so that others can go by it with no catalog.
     #[serde(default, skip_serializing_if = "Contract::is_empty")]
     pub contract: Contract,
@@ -174,7 +193,7 @@ pub struct SubscriptionStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub refreshed: Option<String>,
 
-    /// Ready, and where they apply Reconciling, Stalled, UpgradeAvailable, Deprecated, Skipped and Unneeded.
+    /// Ready, and where they apply Reconciling, Stalled, UpgradeAvailable, Deprecated, Skipped, Unneeded and TenantLeaving.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 
@@ -212,6 +231,17 @@ pub struct Target {
     pub release: Release,
     /// When the move to this release began.
     pub started_at: Time,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TenantStatus {
+    /// The tenant's namespace.
+    pub namespace: String,
+    /// Whether its pods run as they should.
+    pub ready: bool,
+    /// What it is waiting for, if anything.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
 }
 
 impl Subscription {
@@ -273,6 +303,18 @@ impl SubscriptionSpec {
     pub fn timeout(&self) -> Interval {
         let chosen = self.upgrade.as_ref().and_then(|upgrade| upgrade.timeout);
         chosen.unwrap_or_else(|| Interval::minutes(10))
+    }
+
+    /// The listed tenants, and those that were and still have an instance.
+    pub fn active_tenants(&self, status: &SubscriptionStatus) -> BTreeSet<String> {
+        let workloads = status
+            .inventory
+            .iter()
+            .filter(|id| !self.tenants.is_empty() && id.class() == Class::Workload);
+        workloads
+            .filter_map(|id| id.namespace.clone())
+            .chain(self.tenants.iter().cloned())
+            .collect()
     }
 
     pub fn installs_dependencies(&self) -> bool {

@@ -100,20 +100,26 @@ impl Report {
         others: &[Object],
     ) -> Self {
         let crds = bundle.crds();
-        let holder = Holder::new(bundle.package(), namespace, &crds, false);
+        let holder = Holder::new(
+            bundle.package(),
+            spec.tenants.iter().map(String::as_str).chain([namespace]),
+            &crds,
+            false,
+        );
         let mut audit = audit::audit(objects, others, &holder);
         let narrow = SubscriptionSpec { watch_namespaces: vec![namespace.into()], ..spec.clone() };
-        let narrowed =
-            match spec.watch_namespaces.is_empty().then(|| rendered(bundle, &narrow, namespace)) {
-                Some(Ok(objects)) => Some(audit::audit(&objects, others, &holder)),
-                Some(Err(why)) => {
-                    audit.notes.push(format!(
+        let narrowed = match (spec.watch_namespaces.is_empty() && spec.tenants.is_empty())
+            .then(|| rendered(bundle, &narrow, namespace))
+        {
+            Some(Ok(objects)) => Some(audit::audit(&objects, others, &holder)),
+            Some(Err(why)) => {
+                audit.notes.push(format!(
                     "It cannot be narrowed: {why}. A watch variable alone would narrow no rights."
                 ));
-                    None
-                }
-                None => None,
-            };
+                None
+            }
+            None => None,
+        };
         Self { package: bundle.package().into(), namespace: namespace.into(), audit, narrowed }
     }
 

@@ -1,9 +1,8 @@
 //! `controller` and `crds`.
 
-use std::{io::IsTerminal, net::SocketAddr, time::Duration};
+use std::{net::SocketAddr, time::Duration};
 
 use anyhow::{Result, ensure};
-use tracing_subscriber::EnvFilter;
 
 use super::{Global, console, options::dns_label};
 use crate::{
@@ -40,10 +39,6 @@ pub struct Crds {
 
 impl Args {
     pub async fn run(self, global: &Global) -> Result<()> {
-        let filter = EnvFilter::try_from_env("OPLIFT_LOG")
-            .unwrap_or_else(|_| EnvFilter::new("error,oplift=info"));
-        let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
-        log.with_ansi(std::io::stderr().is_terminal()).with_writer(std::io::stderr).init();
         let namespace = self.namespace.as_ref().unwrap_or(&global.controller_namespace);
         // Whoever may create a Catalog must not get at the logins of the machine that this runs on.
         let mut pipeline = Pipeline::new(

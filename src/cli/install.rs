@@ -44,6 +44,10 @@ pub struct Args {
     #[arg(long, value_name = "NS", value_delimiter = ',', value_parser = dns_label)]
     watch_namespace: Vec<String>,
 
+    /// A namespace to run an instance in, serving only that one; repeat it for several
+    #[arg(long, value_name = "NS", value_delimiter = ',', value_parser = dns_label, conflicts_with_all = ["namespace", "watch_namespace"])]
+    tenant: Vec<String>,
+
     /// Whether later upgrades wait for `oplift approve`
     #[arg(long, ignore_case = true)]
     approval: Option<Approval>,
@@ -126,6 +130,7 @@ impl Args {
             version: self.version.clone(),
             namespace: self.namespace.clone(),
             watch_namespaces: self.watch_namespace.clone(),
+            tenants: self.tenant.clone(),
             dependencies: Some(dependencies).filter(|stated| *stated != Dependencies::default()),
             upgrade: self
                 .approval

@@ -22,10 +22,11 @@ mod status;
 mod uninstall;
 mod upgrade;
 
-use std::process::ExitCode;
+use std::{io::IsTerminal, process::ExitCode};
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
+use tracing_subscriber::EnvFilter;
 
 use self::options::Global;
 use crate::{api::conditions::Explanation, cluster, limits, pipeline, registry};
@@ -37,7 +38,7 @@ const UNREACHABLE: u8 = 3;
 #[derive(Parser)]
 #[command(name = "oplift", version, disable_help_subcommand = true)]
 #[command(
-    after_help = "Exit codes: 0 done; 1 invalid, blocked or refused; 2 usage; 3 cluster or registry unreachable."
+    after_help = "Exit codes: 0 done; 1 invalid, blocked or refused; 2 usage; 3 cluster or registry unreachable.\nOPLIFT_LOG=oplift=debug shows more of what happens."
 )]
 struct Cli {
     #[command(subcommand)]
@@ -97,6 +98,11 @@ enum Command {
 /// Runs the `oplift` command with this process's arguments.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
+    let usual =
+        if matches!(cli.command, Command::Controller(_)) { "error,oplift=info" } else { "off" };
+    let filter = EnvFilter::try_from_env("OPLIFT_LOG").unwrap_or_else(|_| EnvFilter::new(usual));
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
+    log.with_ansi(std::io::stderr().is_terminal()).with_writer(std::io::stderr).init();
     #[expect(deprecated, reason = "the alternative needs a C toolchain for static builds")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let outcome = tokio::runtime::Builder::new_multi_thread()
@@ -122,8 +128,8 @@ pub fn main() -> ExitCode {
 async fn run(Cli { command, global }: Cli) -> Result<()> {
     match command {
         Command::Install(args) => args.run(&global).await,
-        Command::Upgrade(args) => args.run(&global).await,
-        Command::Approve(args) => args.run(&global).await,
+        Command::Upgrade(args) => Box::pin(args.run(&global)).await,
+        Command::Approve(args) => Box::pin(args.run(&global)).await,
         Command::Rollback(args) => Box::pin(args.run(&global)).await,
         Command::Plan(args) => args.run(&global).await,
         Command::History(args) => args.run(&global).await,

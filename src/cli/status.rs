@@ -90,9 +90,19 @@ fn details(subscription: &Subscription) -> String {
         .iter()
         .filter(|condition| ![RECONCILING, STALLED].contains(&condition.type_.as_str()));
     let rows = shown.map(|c| [&c.type_, &c.status, &c.reason, &c.message].map(String::clone));
-    format!(
-        "{}\n{}",
+    let mut blocks = vec![
         console::table(facts),
-        console::headed_table(["CONDITION", "STATUS", "REASON", "MESSAGE"], rows)
+        console::headed_table(["CONDITION", "STATUS", "REASON", "MESSAGE"], rows),
+    ];
+    if !status.tenants.is_empty() {
+        let rows = status
+            .tenants
+            .iter()
+            .map(|t| [t.namespace.clone(), t.ready.to_string(), or_dash(t.message.as_ref())]);
+        blocks.push(console::headed_table(["TENANT", "READY", "MESSAGE"], rows));
+    }
+    blocks.join(
+        "
+",
     )
 }

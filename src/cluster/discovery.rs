@@ -1,10 +1,7 @@
 //! What the cluster serves. One API version is asked at a time, so that a broken aggregated API
 //! troubles only those who need it.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, sync::Arc};
 
 use serde_json::Value;
 
@@ -135,7 +132,7 @@ impl Cluster {
                 absent_apis.insert(api);
             }
         }
-        Ok(Platform { kubernetes, absent_apis, vetoes: BTreeMap::new() })
+        Ok(Platform { kubernetes, absent_apis })
     }
 }
 

@@ -24,14 +24,28 @@ use crate::{
 };
 
 impl Pass<'_> {
-    /// Goes hop by hop for as long as nothing has to be waited for, so that `Ready` is never true
-    /// at a version that is only on the way.
     pub async fn converge(&mut self) -> Result<Report, Error> {
         self.check_package_is_free().await?;
         self.recover().await?;
         if self.subscription.spec.suspend == Some(true) {
             return self.suspended().await;
         }
+        let lingering = self.dismiss_tenants().await?;
+        // A repair would bring back what is half removed.
+        let mut report = match lingering.iter().find(|leaving| !leaving.needs_operator) {
+            Some(leaving) => Report::of_fault(leaving.why.clone()),
+            None => self.follow_channel().await?,
+        };
+        self.note_tenants(&lingering).await?;
+        report.leaving =
+            lingering.into_iter().find(|leaving| leaving.needs_operator).map(|leaving| leaving.why);
+        report.unneeded = self.note_dependents().await?;
+        Ok(report)
+    }
+
+    /// Goes hop by hop for as long as nothing has to be waited for, so that `Ready` is never true
+    /// at a version that is only on the way.
+    async fn follow_channel(&mut self) -> Result<Report, Error> {
         loop {
             let choice =
                 refusal(self.context.pipeline.choose(&self.subscription, &self.status).await)?;
@@ -76,7 +90,6 @@ impl Pass<'_> {
             if choice_needs_nothing {
                 self.status.awaited.clear();
             }
-            report.unneeded = self.note_dependents().await?;
             return Ok(report);
         }
     }

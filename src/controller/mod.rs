@@ -12,6 +12,7 @@ mod providers;
 mod report;
 mod setup;
 mod subscription;
+mod tenants;
 mod uninstall;
 mod watch;
 

@@ -23,6 +23,7 @@ pub struct Report {
     pub outlook: Outlook,
     pub deprecations: Vec<String>,
     pub skipped: Vec<ObjectId>,
+    pub leaving: Option<Explanation>,
     pub unneeded: Option<Explanation>,
     /// How long to keep the next pass off, whatever happens.
     pub rest: Duration,
@@ -48,6 +49,7 @@ impl Report {
             outlook: Outlook::None,
             deprecations: Vec::new(),
             skipped: Vec::new(),
+            leaving: None,
             unneeded: None,
             rest: Duration::ZERO,
             look_again: None,
@@ -74,7 +76,7 @@ impl Report {
             (_, Outlook::Available(_, why) | Outlook::Unknown(why)) if !needs_no_retry(why) => {
                 Some(UPGRADE_AVAILABLE)
             }
-            _ => None,
+            _ => self.leaving.as_ref().map(|_| conditions::TENANT_LEAVING),
         }
     }
 
@@ -128,6 +130,9 @@ impl Report {
         }
         proposals
             .extend(self.unneeded.iter().map(|why| Proposal::new(conditions::UNNEEDED, true, why)));
+        proposals.extend(
+            self.leaving.iter().map(|why| Proposal::new(conditions::TENANT_LEAVING, true, why)),
+        );
         if !self.skipped.is_empty() {
             let message = format!(
                 "left out until the cluster serves their API: {}",

@@ -1,11 +1,13 @@
 //! From a Subscription to the release that it should move to.
 
+use std::{cell::LazyCell, collections::BTreeMap, time::Instant};
+
 use super::{Error, Pipeline};
 use crate::{
     api::{Reason, Release, Subscription, SubscriptionStatus, conditions::Explanation, marks},
     catalog::{Listing, Package},
     dependency::{Market, Provider, neighbours},
-    object::{ObjectId, kinds},
+    object::kinds,
     registry::Reference,
     resolve::{
         self, Next, Wish,
@@ -51,31 +53,35 @@ impl Pipeline {
             subscription.catalog().or(status.current().map(|release| release.catalog.as_str()));
         let (offer, package) = resolve::source(&offers, subscription.package(), named)?;
         let apis = package.bundles.values().flat_map(|listing| listing.native_apis.iter().cloned());
-        let mut platform = self.cluster.platform(apis.collect()).await?;
-        let (declared, kubernetes) = (
-            subscription.spec.dependencies.clone().unwrap_or_default(),
-            platform.kubernetes.clone(),
-        );
+        let platform = self.cluster.platform(apis.collect()).await?;
+        let (began, declared) =
+            (Instant::now(), subscription.spec.dependencies.clone().unwrap_or_default());
         let market = Market {
             offers: &offers,
             others: &others,
             catalog: &offer.catalog,
             declared: &declared,
-            kubernetes: &kubernetes,
+            kubernetes: &platform.kubernetes,
         };
         let breaks_dependent = neighbours::vetoes(subscription, &others);
-        let veto = |listing| {
-            breaks_dependent(listing).or_else(|| market.supply(&package.name, listing).err())
+        let supplies: BTreeMap<&String, _> = package
+            .bundles
+            .iter()
+            .map(|(name, listing)| (name, LazyCell::new(|| market.supply(&package.name, listing))))
+            .collect();
+        let supply = |listing: &Listing| {
+            supplies.get(&listing.name).map_or(Ok(Vec::new()), |supply| (**supply).clone())
         };
-        let is_current = |listing: &&Listing| {
-            status.current().is_some_and(|release| release.bundle == listing.name)
+        let veto = |listing: &Listing| {
+            let is_current = status.current().is_some_and(|release| release.bundle == listing.name);
+            let of_others = || breaks_dependent(listing).or_else(|| supply(listing).err());
+            platform
+                .objection(listing.min_kube_version.as_ref(), &listing.native_apis)
+                .or_else(|| if is_current { None } else { of_others() })
         };
-        let candidates = package.bundles.values().filter(|listing| !is_current(listing));
-        platform.vetoes =
-            candidates.filter_map(|listing| Some((listing.name.clone(), veto(listing)?))).collect();
         let failed = status.has_failed();
         let step = |wish: &Wish| {
-            resolve::next(status, failed, |from| resolve::route(package, wish, &platform, from))
+            resolve::next(status, failed, |from| resolve::route(package, wish, &veto, from))
         };
         let (mut next, mut route) = step(&wish)?;
         let mut awaits_approval = false;
@@ -86,6 +92,16 @@ impl Pipeline {
                 _ => awaits_approval = true,
             }
         }
+        let providers = match next {
+            Next::Begin(listing) => supply(listing).unwrap_or_default(),
+            Next::Stay | Next::GoBack => Vec::new(),
+        };
+        tracing::debug!(
+            micros = began.elapsed().as_micros(),
+            providers = providers.len(),
+            "resolved {}",
+            package.name
+        );
         let current = status.current().and_then(|release| package.bundles.get(&release.bundle));
         Ok(Choice {
             catalog: offer.catalog.clone(),
@@ -97,10 +113,7 @@ impl Pipeline {
                 (Next::GoBack, _) => Move::GoBack,
             },
             awaits_approval,
-            providers: match next {
-                Next::Begin(listing) => market.supply(&package.name, listing).unwrap_or_default(),
-                Next::Stay | Next::GoBack => Vec::new(),
-            },
+            providers,
             deprecations: deprecations(package, wish.channel_in(package), current),
             hops: route.hops.into_iter().cloned().collect(),
             held_back: route.held_back.map(|(listing, why)| (listing.version.clone(), why)),
@@ -136,7 +149,8 @@ impl Pipeline {
         let namespace = status
             .current()
             .map(|release| &release.namespace)
-            .or(subscription.spec.namespace.as_ref());
+            .or(subscription.spec.namespace.as_ref())
+            .or(subscription.spec.tenants.first());
         Ok(Release {
             version: listing.version.clone(),
             bundle: listing.name.clone(),
@@ -176,11 +190,12 @@ impl Pipeline {
         )? {
             return Ok(Some(hold));
         }
-        let id =
-            ObjectId::of(kinds::OPERATOR_CONDITION, Some(&installed.namespace), &installed.bundle);
-        let condition =
-            if status.inventory.contains(&id) { self.cluster.body(&id).await? } else { None };
-        Ok(condition.and_then(|condition| gate::operator_objection(&condition)).map(Hold::from))
+        let conditions = status
+            .inventory
+            .iter()
+            .filter(|id| id.is(kinds::OPERATOR_CONDITION) && id.name == installed.bundle);
+        let conditions = self.cluster.bodies(&conditions.cloned().collect()).await?;
+        Ok(conditions.iter().find_map(gate::operator_objection).map(Hold::from))
     }
 }
 

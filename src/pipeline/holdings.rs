@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Error, Pipeline};
 use crate::{
-    api::{Subscription, SubscriptionStatus, UninstallPolicy},
+    api::{Subscription, SubscriptionStatus, UninstallPolicy, marks},
     object::{ObjectId, kinds},
     plan::{
         self,
@@ -62,17 +62,51 @@ impl Pipeline {
         remains: &mut Remains,
         policy: UninstallPolicy,
     ) -> Result<Removal, Error> {
-        if policy != UninstallPolicy::Orphan {
-            // With no served version there is nothing to list, which only keeping can accept.
-            let listed = remains
-                .crds
-                .iter()
-                .filter(|crd| policy != UninstallPolicy::KeepData || !crd.served.is_empty());
-            for crd in listed.cloned().collect::<Vec<_>>() {
-                remains.resources.extend(self.cluster.resources(&crd).await?);
-            }
-            remains.storage = self.cluster.storage_near(&remains.resources).await?;
-        }
+        self.add_resources(remains, policy, None).await?;
         Ok(plan::uninstall::plan(remains, policy))
+    }
+
+    /// The same for what is one tenant's alone. The CRDs are not.
+    pub async fn tenant_removal(
+        &self,
+        subscription: &Subscription,
+        status: &SubscriptionStatus,
+        tenant: &str,
+        policy: UninstallPolicy,
+    ) -> Result<(Remains, Removal), Error> {
+        let mut remains = self.remains(subscription, status).await?;
+        remains.owned.retain(|_, live| marks::label(live, marks::TENANT) == Some(tenant));
+        remains
+            .inventory
+            .retain(|id| remains.owned.contains_key(id) || id.namespace.as_deref() == Some(tenant));
+        remains.disowned.retain(|id| remains.inventory.contains(id));
+        remains.namespace = Some(tenant.into());
+        self.add_resources(&mut remains, policy, Some(tenant)).await?;
+        let removal = plan::uninstall::plan(&remains, policy);
+        Ok((remains, removal))
+    }
+
+    async fn add_resources(
+        &self,
+        remains: &mut Remains,
+        policy: UninstallPolicy,
+        only_in: Option<&str>,
+    ) -> Result<(), Error> {
+        if policy == UninstallPolicy::Orphan {
+            return Ok(());
+        }
+        // With no served version there is nothing to list, which only keeping can accept.
+        for crd in remains
+            .crds
+            .iter()
+            .filter(|crd| policy != UninstallPolicy::KeepData || !crd.served.is_empty())
+        {
+            let resources = self.cluster.resources(crd).await?.into_iter();
+            remains.resources.extend(
+                resources.filter(|(id, _)| only_in.is_none() || id.namespace.as_deref() == only_in),
+            );
+        }
+        remains.storage = self.cluster.storage_near(&remains.resources).await?;
+        Ok(())
     }
 }

@@ -1,6 +1,10 @@
 //! From a release to a checked plan.
 
-use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 
@@ -71,13 +75,15 @@ impl Pipeline {
         let sees_secrets =
             !is_preview || self.cluster.may("list", "", kinds::SECRET.plural, None).await?;
         let is_visible = |id: &ObjectId| sees_secrets || !id.is(kinds::SECRET);
-        let certificates = if sees_secrets {
-            self.certificates(&bundle, &release.namespace).await?
-        } else {
-            BTreeMap::new()
-        };
+        let tenants = subscription.spec.active_tenants(status);
+        let homes =
+            if tenants.is_empty() { [release.namespace.clone()].into() } else { tenants.clone() };
+        let mut certificates = BTreeMap::new();
+        for home in homes.iter().filter(|_| sees_secrets) {
+            certificates.extend(self.certificates(&bundle, home).await?);
+        }
         let (mut objects, skipped) =
-            self.desired(subscription, &bundle, release, &certificates).await?;
+            self.desired(subscription, &bundle, release, &tenants, &certificates).await?;
         let unseen = objects.extract_if(.., |object| !is_visible(object.id()));
         let mut findings: Vec<Finding> = unseen
             .map(|secret| {
@@ -92,7 +98,7 @@ impl Pipeline {
             let crds = bundle.crds();
             let is_upgrade = occasion == Occasion::Begin
                 && status.installed.as_ref().is_some_and(|from| from.version < release.version);
-            let holder = Holder::new(package, &release.namespace, &crds, is_upgrade);
+            let holder = Holder::new(package, homes.iter().map(String::as_str), &crds, is_upgrade);
             findings.extend(self.examine_rights(&before, &objects, &holder).await?);
         }
 
@@ -148,12 +154,17 @@ impl Pipeline {
         subscription: &Subscription,
         bundle: &Bundle,
         release: &Release,
-        certificates: &BTreeMap<String, Certificate>,
+        tenants: &BTreeSet<String>,
+        certificates: &BTreeMap<ObjectId, Certificate>,
     ) -> Result<(Vec<Object>, Vec<ObjectId>), Error> {
         let setting =
             Setting { spec: &subscription.spec, namespace: &release.namespace, certificates };
-        let objects =
-            render::render(bundle, setting).map_err(|error| Reason::InvalidSpec.because(error))?;
+        let objects = if tenants.is_empty() {
+            render::render(bundle, setting)
+        } else {
+            render::render_for_each(bundle, setting, tenants)
+        };
+        let objects = objects.map_err(|error| Reason::InvalidSpec.because(error))?;
         let (mut objects, skipped) = self.fit_to_cluster(objects, release).await?;
         for object in &mut objects {
             render::mark(object, subscription.name(), subscription.package(), release);
@@ -190,7 +201,7 @@ impl Pipeline {
         &self,
         bundle: &Bundle,
         namespace: &str,
-    ) -> Result<BTreeMap<String, Certificate>, Error> {
+    ) -> Result<BTreeMap<ObjectId, Certificate>, Error> {
         let mut certificates = BTreeMap::new();
         for endpoint in
             bundle.csv.as_ref().map(|csv| render::endpoints(csv, namespace)).unwrap_or_default()
@@ -203,7 +214,7 @@ impl Pipeline {
                 Timestamp::now(),
             );
             certificates.insert(
-                endpoint.deployment.name.clone(),
+                endpoint.secret.clone(),
                 current.map_err(|error| Reason::InvalidContent.because(error))?,
             );
         }

@@ -172,15 +172,11 @@ impl Planner<'_> {
         let rollout = |id| self.observed.rollouts.get(id);
         let settled = workload_steps.is_empty()
             && workloads.iter().all(|id| rollout(id).is_some_and(|r| r.pending.is_none()));
-        // A crashed operator's webhooks stay as their author meant them: failing closed.
-        let is_starting = self.is_moving() || !workload_steps.is_empty();
-        let arming = Arming {
-            own_groups: own_crds.iter().map(|crd| crd.group.as_str()).collect(),
-            armed: &self.observed.armed,
-            is_upgrade: self.is_moving() && self.goal.is_installed,
-            serving: self.observed.immutable.is_empty()
-                && workloads.iter().all(|id| rollout(id).is_some_and(|r| r.serving)),
-        };
+        let restarting: Vec<ObjectId> = workload_steps
+            .iter()
+            .filter_map(Step::written)
+            .map(|object| object.id().clone())
+            .collect();
         // A renewed certificate is handed to pods only once everything that calls them trusts it.
         let exists = |object: &Object| self.observed.live.contains_key(object.id());
         let (renewed, support): (Vec<_>, Vec<_>) =
@@ -195,10 +191,7 @@ impl Planner<'_> {
         self.write(support);
         let mut disarmed = Vec::new();
         for full in stages.webhooks {
-            let needs_staging = !settled && (is_starting || self.step(full.clone()).is_some());
-            let staged = needs_staging
-                .then(|| staging::webhooks(&full, &arming))
-                .filter(|staged| *staged != full);
+            let staged = self.staged(&full, &workloads, &restarting, own_crds);
             disarmed.extend(staged.is_some().then(|| full.clone()));
             self.write([staged.unwrap_or(full)]);
         }
@@ -223,6 +216,38 @@ impl Planner<'_> {
             self.write(stages.resources);
         }
         self.await_terminating();
+    }
+
+    /// The form that a webhook configuration has until the pods behind it run, if that is another.
+    fn staged(
+        &self,
+        full: &Object,
+        workloads: &[ObjectId],
+        restarting: &[ObjectId],
+        own_crds: &[Crd],
+    ) -> Option<Object> {
+        // One tenant's rollout is nothing to another's webhooks.
+        let tenant = full.body()["metadata"]["labels"][marks::TENANT].as_str();
+        let behind: Vec<&ObjectId> = workloads
+            .iter()
+            .filter(|id| tenant.is_none() || id.namespace.as_deref() == tenant)
+            .collect();
+        let all = |test: fn(&Rollout) -> bool| {
+            behind.iter().all(|id| self.observed.rollouts.get(id).is_some_and(test))
+        };
+        let is_restarting = behind.iter().any(|id| restarting.contains(id));
+        // A crashed operator's webhooks stay as their author meant them: failing closed.
+        let is_starting = !all(|rollout| rollout.pending.is_none())
+            && (self.is_moving() || self.step(full.clone()).is_some());
+        let arming = Arming {
+            own_groups: own_crds.iter().map(|crd| crd.group.as_str()).collect(),
+            armed: &self.observed.armed,
+            is_upgrade: self.is_moving() && self.goal.is_installed,
+            serving: self.observed.immutable.is_empty() && all(|rollout| rollout.serving),
+        };
+        (is_restarting || is_starting)
+            .then(|| staging::webhooks(full, &arming))
+            .filter(|staged| staged != full)
     }
 
     /// Returns the CRDs that are left in an interim form, and the migrations that they still need.

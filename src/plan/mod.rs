@@ -125,10 +125,7 @@ impl Plan {
     }
 
     pub fn writes(&self) -> impl Iterator<Item = &Object> {
-        self.steps.iter().filter_map(|step| match step {
-            Step::Create(object) | Step::Update(object) | Step::Recreate(object, _) => Some(object),
-            _ => None,
-        })
+        self.steps.iter().filter_map(Step::written)
     }
 
     /// The last form of each object that is written.
@@ -166,6 +163,13 @@ impl Plan {
 }
 
 impl Step {
+    fn written(&self) -> Option<&Object> {
+        match self {
+            Self::Create(object) | Self::Update(object) | Self::Recreate(object, _) => Some(object),
+            _ => None,
+        }
+    }
+
     pub fn is_destructive(&self) -> bool {
         matches!(
             self,

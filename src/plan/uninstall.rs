@@ -154,6 +154,12 @@ pub fn in_use(subscription: &str, resources: &[ObjectId]) -> Option<Explanation>
     })
 }
 
+pub fn tenant_in_use(tenant: &str, resources: &[ObjectId]) -> Option<Explanation> {
+    (!resources.is_empty()).then(|| {
+        Reason::InUse.because(format!("the tenant {tenant} is in use by {}. Delete them, or set spec.uninstall.policy to DeleteAll or KeepData", crate::text::some_of(resources)))
+    })
+}
+
 fn delete(plan: &mut Plan, objects: &[(&ObjectId, &ObjectMeta)], wait: fn(Vec<Doomed>) -> Step) {
     let untouched = objects.iter().copied().filter(|(_, live)| live.deletion_timestamp.is_none());
     plan.push_for(Step::Delete, untouched.map(Doomed::of));

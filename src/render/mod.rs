@@ -7,6 +7,7 @@ mod narrow;
 mod plain;
 mod rbac;
 mod serving;
+mod tenants;
 #[cfg(test)]
 mod tests;
 mod tidy;
@@ -16,7 +17,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use self::certificate::Certificate;
-pub use self::serving::endpoints;
+pub use self::{serving::endpoints, tenants::render_for_each};
 use crate::{
     api::{Release, SubscriptionSpec, marks},
     bundle::Bundle,
@@ -29,8 +30,8 @@ use crate::{
 pub struct Setting<'a> {
     pub spec: &'a SubscriptionSpec,
     pub namespace: &'a str,
-    /// By Deployment, for each of [`endpoints`]. Without one, its fields are left empty.
-    pub certificates: &'a BTreeMap<String, Certificate>,
+    /// By Secret, for each of [`endpoints`]. Without one, its fields are left empty.
+    pub certificates: &'a BTreeMap<ObjectId, Certificate>,
 }
 
 /// A setting that this bundle cannot run with.

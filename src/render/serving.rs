@@ -81,12 +81,12 @@ pub fn endpoints<'a>(csv: &'a Csv, namespace: &'a str) -> Vec<Endpoint<'a>> {
 /// Adds the objects that serving needs, and wires the Deployments and CRDs among `objects` to them.
 pub fn add(
     instance: &Instance<'_>,
-    certificates: &BTreeMap<String, Certificate>,
+    certificates: &BTreeMap<ObjectId, Certificate>,
     objects: &mut Vec<Object>,
 ) {
     let blank = Certificate::default();
     for endpoint in endpoints(instance.csv, instance.namespace) {
-        let certificate = certificates.get(&endpoint.deployment.name).unwrap_or(&blank);
+        let certificate = certificates.get(&endpoint.secret).unwrap_or(&blank);
         let ca_bundle = BASE64_STANDARD.encode(&certificate.authorities);
         let deployment = instance.id(kinds::DEPLOYMENT, &endpoint.deployment.name);
         for object in objects.iter_mut() {

@@ -1,6 +1,6 @@
 //! What a bundle may demand of the cluster itself.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use crate::{
     property::Gvk,
@@ -13,8 +13,6 @@ pub struct Platform {
     pub kubernetes: Version,
     /// Of the APIs that were asked about, those that are not served.
     pub absent_apis: BTreeSet<Gvk>,
-    /// The bundles that other operators rule out, or lack for, by name and with the reason.
-    pub vetoes: BTreeMap<String, String>,
 }
 
 impl Platform {

@@ -1,6 +1,6 @@
 //! From the installed version to the best one that a Subscription allows.
 
-use super::{Platform, gate};
+use super::gate;
 use crate::{
     api::{Approval, Reason, Release, SubscriptionSpec, conditions::Explanation},
     catalog::{Graph, Listing, Node, Package},
@@ -91,7 +91,7 @@ impl Wish {
 pub fn route<'a>(
     package: &'a Package,
     wish: &Wish,
-    platform: &Platform,
+    veto: Veto<'_>,
     from: Option<&Release>,
 ) -> Result<Route<'a>, Explanation> {
     let channel = wish.channel_in(package);
@@ -102,9 +102,9 @@ pub fn route<'a>(
             text::some_of(package.channels.keys())
         ))
     })?;
-    let search = Search { package, channel, graph, wish, platform };
+    let search = Search { package, channel, graph, wish, veto };
     let hops = match from {
-        None => vec![search.best(search.usable()).ok_or_else(|| search.nothing_usable())?],
+        None => vec![search.best_usable(|_| true).ok_or_else(|| search.nothing_usable())?],
         Some(from) => search.upgrade(position(from))?,
     };
     let end = hops.last().map(|hop| (hop.name.as_str(), &hop.version));
@@ -112,6 +112,9 @@ pub fn route<'a>(
     let held_back = end.and_then(|end| search.held_back(end));
     Ok(Route { hops, held_back })
 }
+
+/// Why a bundle cannot be had here, in words that go on from its version. Asking may be costly.
+pub type Veto<'a> = &'a dyn Fn(&Listing) -> Option<String>;
 
 type Position<'a> = (&'a str, &'a Version);
 
@@ -124,7 +127,7 @@ struct Search<'a, 'b> {
     channel: &'b str,
     graph: Graph<'a>,
     wish: &'b Wish,
-    platform: &'b Platform,
+    veto: Veto<'b>,
 }
 
 impl<'a> Search<'a, '_> {
@@ -137,15 +140,14 @@ impl<'a> Search<'a, '_> {
         })
     }
 
-    fn usable(&self) -> impl Iterator<Item = &'a Listing> {
-        self.allowed().filter(|listing| self.objection(listing).is_none())
+    fn best_usable(&self, among: impl Fn(&Listing) -> bool) -> Option<&'a Listing> {
+        let mut listings: Vec<&Listing> = self.allowed().filter(|listing| among(listing)).collect();
+        listings.sort_by_cached_key(|listing| self.rank(listing));
+        listings.into_iter().rfind(|listing| self.objection(listing).is_none())
     }
 
     fn objection(&self, listing: &Listing) -> Option<Explanation> {
-        let objection = self
-            .platform
-            .objection(listing.min_kube_version.as_ref(), &listing.native_apis)
-            .or_else(|| self.platform.vetoes.get(&listing.name).cloned())?;
+        let objection = (self.veto)(listing)?;
         Some(
             Reason::Blocked
                 .because(format!("{} {} {objection}", self.package.name, listing.version)),
@@ -156,11 +158,13 @@ impl<'a> Search<'a, '_> {
         self.graph.head().is_some_and(|head| head.name == name)
     }
 
-    /// The head, else the newest; deprecated bundles come last.
     fn best(&self, listings: impl Iterator<Item = &'a Listing>) -> Option<&'a Listing> {
-        listings.max_by_key(|listing| {
-            (listing.deprecation.is_none(), self.is_head(&listing.name), listing.order())
-        })
+        listings.max_by_key(|listing| self.rank(listing))
+    }
+
+    /// The head is best, else the newest; deprecated bundles come last.
+    fn rank(&self, listing: &Listing) -> impl Ord + use<> {
+        (listing.deprecation.is_none(), self.is_head(&listing.name), listing.order())
     }
 
     fn upgrade(
@@ -187,9 +191,8 @@ impl<'a> Search<'a, '_> {
             !satisfied || listing.version >= *version || self.is_head(&listing.name)
         };
         let reachable = self
-            .usable()
-            .filter(|listing| paths.contains_key(listing.name.as_str()) && is_ahead(listing));
-        match (self.best(reachable), self.best(self.usable())) {
+            .best_usable(|listing| paths.contains_key(listing.name.as_str()) && is_ahead(listing));
+        match (reachable, self.best_usable(|_| true)) {
             (Some(end), _) => Ok(paths.remove(end.name.as_str()).unwrap_or_default()),
             (None, _) if satisfied => Ok(Vec::new()),
             (None, Some(wanted)) => Err(self.why_unreached(from, wanted)),
@@ -210,7 +213,8 @@ impl<'a> Search<'a, '_> {
             .iter()
             .map(|node| node.listing)
             .rfind(|listing| listing.version == *to)?;
-        let destination = self.best(self.usable()).filter(|_| self.objection(listing).is_none())?;
+        let destination =
+            self.best_usable(|_| true).filter(|_| self.objection(listing).is_none())?;
         let on_the_way = from < to && *to <= destination.version;
         (on_the_way || (from != to && destination.version == *to && !self.wish.allows(from)))
             .then_some(listing)

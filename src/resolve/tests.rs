@@ -3,7 +3,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use super::*;
 use crate::{
     api::{Reason, Release, SubscriptionStatus, Target, conditions::Explanation},
-    catalog::{Package, tests::package},
+    catalog::{Listing, Package, tests::package},
     object::json,
     property::Gvk,
     testing::{release, v, yaml},
@@ -19,14 +19,17 @@ fn platform() -> Platform {
     Platform {
         kubernetes: Platform::version_of("v1.30.4-eks-a737599").unwrap(),
         absent_apis: [Gvk::default()].into(),
-        vetoes: [].into(),
     }
+}
+
+fn veto(listing: &Listing) -> Option<String> {
+    platform().objection(listing.min_kube_version.as_ref(), &listing.native_apis)
 }
 
 /// The hops, then the version that is held back and the reason.
 fn outcome(package: &Package, spec: &str, from: Option<&str>) -> Result<String, Reason> {
-    let route = route(package, &wish(spec), &platform(), from.map(release).as_ref())
-        .map_err(|why| why.reason)?;
+    let route =
+        route(package, &wish(spec), &veto, from.map(release).as_ref()).map_err(|why| why.reason)?;
     let held =
         route.held_back.map(|(listing, why)| format!("({} {})", listing.version, why.reason));
     Ok(route.hops.iter().map(|hop| hop.name.clone()).chain(held).collect::<Vec<_>>().join(" "))
@@ -108,7 +111,7 @@ fn a_move_is_finished_unless_it_has_failed_or_is_ruled_out() {
             }),
             ..SubscriptionStatus::default()
         };
-        let route_from = |from: Option<&Release>| route(&package, &wish(spec), &platform(), from);
+        let route_from = |from: Option<&Release>| route(&package, &wish(spec), &veto, from);
         Ok(match next(&status, failed, route_from)?.0 {
             Next::Begin(hop) => hop.name.clone(),
             other => format!("{other:?}"),
@@ -131,7 +134,7 @@ fn approval_sets_a_ceiling_that_a_skip_does_not_pass() {
     let approved = wish("upgrade: {approval: Manual, approvedVersion: 1.1.0}")
         .as_approved(Some(&v("1.0.0")))
         .unwrap();
-    let hops = route(&package, &approved, &platform(), Some(&release("1.0.0"))).unwrap().hops;
+    let hops = route(&package, &approved, &veto, Some(&release("1.0.0"))).unwrap().hops;
     assert_eq!(hops, [&package.bundles["1.1.0"]]);
     assert!(
         wish("version: 1.2.0, upgrade: {approval: Manual}")

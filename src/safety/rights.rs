@@ -143,7 +143,8 @@ impl Rights {
 /// The operator as rights are judged for it.
 pub struct Holder<'a> {
     pub name: &'a str,
-    pub namespace: &'a str,
+    /// Where it runs.
+    pub homes: BTreeSet<&'a str>,
     /// The groups of its own CRDs, in which a wildcard gives it nothing of another's.
     pub own_groups: BTreeSet<&'a str>,
     /// Whether a new way to take over blocks. It does not where the user asked for it outright.
@@ -151,10 +152,15 @@ pub struct Holder<'a> {
 }
 
 impl<'a> Holder<'a> {
-    pub fn new(name: &'a str, namespace: &'a str, crds: &'a [Crd], is_upgrade: bool) -> Self {
+    pub fn new(
+        name: &'a str,
+        homes: impl IntoIterator<Item = &'a str>,
+        crds: &'a [Crd],
+        is_upgrade: bool,
+    ) -> Self {
         Self {
             name,
-            namespace,
+            homes: homes.into_iter().collect(),
             own_groups: crds.iter().map(|crd| crd.group.as_str()).collect(),
             is_upgrade,
         }
@@ -203,7 +209,7 @@ impl Rights {
             (!grants.is_empty()).then(|| Takeover { what, why, rights: listed(&grants) })
         };
         let of_power = |power: &Power| {
-            let gives = |grant: &&Grant| power.is_in(grant, holder.namespace);
+            let gives = |grant: &&Grant| power.is_in(grant, &holder.homes);
             let is_held = |grant: &&Grant| {
                 before.0.iter().filter(gives).any(|held| held.reaches_as_far_as(grant))
             };
@@ -252,9 +258,10 @@ pub fn changes(before: &Rights, after: &Rights, holder: &Holder<'_>) -> Vec<Find
 }
 
 impl Power {
-    fn is_in(&self, grant: &Grant, home: &str) -> bool {
+    fn is_in(&self, grant: &Grant, homes: &BTreeSet<&str>) -> bool {
         let is_routine = self.what == SECRETS.what
-            && (grant.name.is_some() || grant.namespace.as_deref() == Some(home));
+            && (grant.name.is_some()
+                || grant.namespace.as_deref().is_some_and(|name| homes.contains(name)));
         // A role in a namespace grants nothing on what has none.
         let applies = |resource: &&&str| {
             grant.namespace.is_none()
@@ -432,7 +439,7 @@ mod tests {
         ] {
             let holder = Holder {
                 name: "p",
-                namespace: "home",
+                homes: ["home"].into(),
                 own_groups: ["own.example"].into(),
                 is_upgrade: true,
             };

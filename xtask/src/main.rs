@@ -21,7 +21,7 @@ enum Task {
     Test(test::Args),
     /// Install and uninstall the public corpus of operators on a throwaway cluster
     Conformance(conformance::Args),
-    /// Measure the time and memory that a plan takes
+    /// Measure what planning and resolving cost
     Bench(bench::Args),
     /// Build the controller's image and push it, without a container engine
     Image(image::Args),

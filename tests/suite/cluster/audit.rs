@@ -1,39 +1,41 @@
 //! `oplift audit`, with each claim put to the API server's own authorizer.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::support::{Place, World, assert_mentions, corpus, items, wait};
 
+const OPERATOR: &str = "system:serviceaccount:cnpg-system:cnpg-manager";
+
 fn can(world: &World, question: &str) -> bool {
-    world
-        .try_kubectl(&format!(
-            "auth can-i {question} --as=system:serviceaccount:cnpg-system:cnpg-manager"
-        ))
-        .is_ok()
+    world.try_kubectl(&format!("auth can-i {question} --as={OPERATOR}")).is_ok()
 }
 
 fn takeovers(audit: &Value) -> Vec<&str> {
     items(&audit["takeovers"]).iter().map(|takeover| takeover["what"].as_str().unwrap()).collect()
 }
 
-/// Asks about the first verb of every right that names no single object.
+/// Puts every verb of every right to the authorizer, as `kubectl auth can-i` does, but all at once.
 fn assert_claims_hold(world: &World, audit: &Value) {
-    for right in items(&audit["rights"])
-        .iter()
-        .filter(|right| !right["resource"].as_str().unwrap().contains(" named "))
-    {
-        let resource = right["resource"].as_str().unwrap();
-        let resource = resource
-            .split_once('/')
-            .map_or(resource.into(), |(whole, part)| format!("{whole} --subresource={part}"));
-        let place = right["namespace"]
-            .as_str()
-            .map_or("--all-namespaces".into(), |name| format!("-n {name}"));
-        assert!(
-            can(world, &format!("{} {resource} {place}", right["verbs"][0].as_str().unwrap())),
-            "{right}"
-        );
+    let mut reviews = Vec::new();
+    for right in items(&audit["rights"]) {
+        let split = |text: &str, at: &str| {
+            text.split_once(at)
+                .map_or((text.to_owned(), String::new()), |(a, b)| (a.into(), b.into()))
+        };
+        let (resource, name) = split(right["resource"].as_str().unwrap(), " named ");
+        let (resource, subresource) = split(&resource, "/");
+        let (resource, group) = split(&resource, ".");
+        reviews.extend(items(&right["verbs"]).iter().map(|verb| {
+            let asked = json!({"namespace": right["namespace"], "group": group, "resource": resource, "subresource": subresource, "name": name, "verb": verb});
+            json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": {"user": OPERATOR, "resourceAttributes": asked}}).to_string()
+        }));
     }
+    let file = world.write("reviews.json", reviews.concat());
+    let answers = world.kubectl(&format!(
+        "create --validate=false -o jsonpath={{.status.allowed}} -f {}",
+        file.display()
+    ));
+    assert!(reviews.len() > 100 && answers == "true".repeat(reviews.len()), "{answers}");
 }
 
 #[test]
@@ -70,15 +72,14 @@ fn cloudnative_pg_is_an_administrator_until_it_is_narrowed() {
     world.catalog_of(&["cnpg"]);
     world.oplift("install cnpg --name db").ok();
     assert_eq!(world.oplift("audit db -o json").json()["rights"], before["rights"]);
+    assert_claims_hold(&world, &before);
     assert!(can(&world, "get secrets -n kube-system"));
 
     world.kubectl("create namespace team");
     world.patch("opsub db", "spec: {watchNamespaces: [team]}");
     world.await_installed("db", "1.30.0");
     wait("the wide rights to go", || !can(&world, "get secrets -n kube-system"));
-    let mut narrowed = world.oplift("audit db -o json").json();
-    narrowed["rights"].as_array_mut().unwrap().retain(|right| right["namespace"] != "cnpg-system");
-    assert_claims_hold(&world, &narrowed);
+    assert_claims_hold(&world, &world.oplift("audit db -o json").json());
     assert!(
         can(&world, "get secrets -n team")
             && can(&world, "list nodes")

@@ -16,5 +16,6 @@ mod real_pods;
 mod releases;
 mod series;
 mod stored_resources;
+mod tenants;
 mod uninstalling;
 mod upgrading;

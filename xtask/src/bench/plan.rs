@@ -8,33 +8,17 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use serde_json::json;
 use testbed::process::Run;
-use testbed::{Cluster, Pods, Program, cargo, workspace_root};
+use testbed::{Cluster, Program, workspace_root};
+
+use super::Rig;
 
 const FROM: &str = "1.29.1";
 const TO: &str = "1.30.0";
+const RESOURCES: [usize; 3] = [100, 1000, 10_000];
+const RUNS: usize = 3;
 
-#[derive(clap::Args)]
-pub struct Args {
-    /// The numbers of stored resources to measure at, in rising order
-    #[arg(default_values_t = [100, 1000, 10_000])]
-    resources: Vec<usize>,
-    /// How often to measure at each
-    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
-    runs: u8,
-}
-
-pub fn run(args: &Args) -> Result<()> {
-    let binary = cargo::build_release("oplift")?;
-    let cluster = Cluster::start(Pods::Simulated)?;
-    let oplift = |line: &str| {
-        let mut command = cluster.command(&binary);
-        command
-            .args(line.replace("$R", cluster.registry().host()).split(' '))
-            .current_dir(cluster.dir());
-        command
-    };
-    cluster.apply_oplift_crds()?;
-    let _controller = cluster.spawn("oplift", oplift("controller"))?;
+pub(super) fn run(rig: &Rig) -> Result<()> {
+    let (cluster, oplift) = (&rig.cluster, |line: &str| rig.oplift(line));
     for version in [FROM, TO] {
         let release =
             workspace_root().join(format!("../shared/corpus/releases/cnpg-{version}.yaml"));
@@ -43,18 +27,16 @@ pub fn run(args: &Args) -> Result<()> {
             .read()?;
         oplift(&format!("bundle push {version} $R/cnpg:{version} --plain-http")).read()?;
     }
-    let spec =
-        json!({"repositories": [format!("{}/cnpg", cluster.registry().host())], "plainHTTP": true});
-    cluster.apply(&json!({"apiVersion": "oplift.dev/v1alpha1", "kind": "Catalog", "metadata": {"name": "main"}, "spec": spec}).to_string())?;
+    rig.apply("Catalog", "main", &json!({"repositories": ["$R/cnpg"], "plainHTTP": true}))?;
     oplift(&format!("install cnpg --version {FROM}")).read()?;
 
     println!("| Stored resources | Wall time, s | Peak memory, MiB |\n|--:|--:|--:|");
     let mut stored = 0;
-    for &count in &args.resources {
-        store_clusters(&cluster, stored..count)?;
+    for count in RESOURCES {
+        store_clusters(cluster, stored..count)?;
         stored = count;
         let mut runs = Vec::new();
-        for _ in 0..args.runs {
+        for _ in 0..RUNS {
             let judged = || {
                 Ok::<_, anyhow::Error>(
                     cluster

@@ -1,8 +1,9 @@
 //! Installs and uninstalls the newest bundle of each package in the public corpus.
 
+mod report;
+
 use std::collections::BTreeSet;
 use std::fs;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::sync::{Mutex, PoisonError};
@@ -12,9 +13,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::{Value, json};
 use testbed::process::Run;
-use testbed::{Cluster, Daemon, Pods, Program, cargo, workspace_root};
+use testbed::{Cluster, Daemon, Pods, cargo, workspace_root};
 
-const REPORT: &str = "docs/conformance.md";
 const MOST_CLUSTERS: usize = 4;
 const SETTLING: Duration = Duration::from_mins(1);
 
@@ -40,7 +40,7 @@ const SAMPLE: [&str; 15] = [
 
 #[derive(clap::Args, Default)]
 pub struct Args {
-    /// Only these packages. Without any, all are run and docs/conformance.md is rewritten
+    /// Only these packages. Either way, the rows of docs/conformance.md are brought up to date
     packages: Vec<String>,
     /// Only a varied sample, each of which must install
     #[arg(long, conflicts_with = "packages")]
@@ -56,6 +56,18 @@ struct Candidate {
 enum Verdict {
     Installed(String),
     Refused(String),
+    Failed(String),
+}
+
+impl Verdict {
+    /// The result in a word, and what there is to add.
+    fn parts(&self) -> (&'static str, &str) {
+        match self {
+            Self::Installed(notes) => ("installed", notes),
+            Self::Refused(reason) => ("refused", reason),
+            Self::Failed(error) => ("FAILED", error),
+        }
+    }
 }
 
 struct Bench {
@@ -88,7 +100,7 @@ pub fn run(args: &Args) -> Result<()> {
     ensure!(unknown.is_empty(), "the corpus has no {unknown:?}");
 
     let (oplift, queue) = (cargo::build("oplift")?, Mutex::new(candidates.iter()));
-    let work = || -> Result<Vec<(&Candidate, Result<Verdict>)>> {
+    let work = || -> Result<Vec<(&Candidate, Verdict)>> {
         let mut bench = Bench::start(&oplift)?;
         let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
         Ok(std::iter::from_fn(next)
@@ -108,25 +120,20 @@ pub fn run(args: &Args) -> Result<()> {
             .map(|worker| worker.join().map_err(|_| anyhow!("a worker panicked"))?)
             .collect()
     });
-    let mut verdicts: Vec<_> = outcomes?
-        .into_iter()
-        .flatten()
-        .filter_map(|(candidate, verdict)| Some((candidate, verdict.ok()?)))
-        .collect();
-    verdicts.retain(|(_, verdict)| !args.sample || matches!(verdict, Verdict::Installed(_)));
-    ensure!(
-        verdicts.len() == candidates.len(),
-        "only {} of {} passed",
-        verdicts.len(),
-        candidates.len()
-    );
-    if wanted.is_empty() {
-        verdicts.sort_by_key(|(candidate, _)| &candidate.directory);
-        write_report(
-            &verdicts,
-            Command::new(Program::KubeApiserver.path()?).arg("--version").read()?.trim(),
-        )?;
+    let verdicts: Vec<_> = outcomes?.into_iter().flatten().collect();
+    if !args.sample {
+        report::update(&verdicts)?;
     }
+    let has_failed = |verdict: &Verdict| {
+        matches!(verdict, Verdict::Failed(_))
+            || (args.sample && matches!(verdict, Verdict::Refused(_)))
+    };
+    let failed: Vec<_> = verdicts
+        .iter()
+        .filter(|(_, verdict)| has_failed(verdict))
+        .map(|(candidate, _)| &candidate.package)
+        .collect();
+    ensure!(failed.is_empty(), "these did not pass: {failed:?}");
     Ok(())
 }
 
@@ -139,10 +146,12 @@ fn candidates() -> Result<Vec<Candidate>> {
     let path = corpus().join("packages.tsv");
     let table =
         fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
-    let rows = table.lines().map(|row| row.split('\t').collect::<Vec<_>>());
-    let newest = rows.filter_map(|cells| match cells[..] {
+    let rows: Vec<Vec<&str>> = table.lines().skip(1).map(|row| row.split('\t').collect()).collect();
+    let is_alone =
+        |package| rows.iter().filter(|cells| cells.first() == Some(&package)).count() == 1;
+    let newest = rows.iter().filter_map(|cells| match cells[..] {
         [package, version, _, role, ..]
-            if role.contains("latest") || role.contains("newest-stable") =>
+            if role.contains("latest") || role.contains("newest-stable") || is_alone(package) =>
         {
             Some(Candidate {
                 package: package.into(),
@@ -167,18 +176,42 @@ impl Bench {
         Ok(bench)
     }
 
-    fn report_on(&mut self, candidate: &Candidate) -> Result<Verdict> {
-        let verdict = self.try_out(candidate);
-        let line = match &verdict {
-            Ok(Verdict::Installed(notes)) => format!("installed. {notes}"),
-            Ok(Verdict::Refused(reason)) => format!("refused: {reason}"),
-            Err(error) => {
-                self.at_rest.clear();
-                format!("FAILED: {error:#}")
-            }
-        };
-        eprintln!("{} {}: {line}", candidate.package, candidate.version);
+    fn report_on(&mut self, candidate: &Candidate) -> Verdict {
+        let verdict = self.try_out(candidate).unwrap_or_else(|error| {
+            self.at_rest.clear();
+            Verdict::Failed(format!("{error:#}"))
+        });
+        let (result, notes) = verdict.parts();
+        eprintln!("{} {}: {result}. {notes}", candidate.package, candidate.version);
         verdict
+    }
+
+    /// Makes the PriorityClasses that a bundle's pods name and the bundle lacks. An operator makes
+    /// those once it runs, which a simulated one never does.
+    fn stand_in_for_operator(&self, bundle: &Path) -> Result<BTreeSet<String>> {
+        let manifests: Value = serde_json::from_str(
+            &self
+                .command(&["bundle", "manifests", "--output=json"])
+                .arg(bundle)
+                .read()
+                .unwrap_or("{}".into()),
+        )?;
+        let objects = || manifests["items"].as_array().into_iter().flatten();
+        let is_shipped = |name: &str| {
+            objects().any(|object| {
+                object["kind"] == "PriorityClass" && object["metadata"]["name"] == name
+            })
+        };
+        let named = objects()
+            .filter_map(|object| object["spec"]["template"]["spec"]["priorityClassName"].as_str());
+        let lacking: BTreeSet<String> = named
+            .filter(|name| !name.is_empty() && !name.starts_with("system-") && !is_shipped(name))
+            .map(Into::into)
+            .collect();
+        for name in &lacking {
+            self.cluster.kubectl(&["create", "priorityclass", name, "--value=1"])?;
+        }
+        Ok(lacking)
     }
 
     fn command(&self, args: &[&str]) -> Command {
@@ -193,7 +226,8 @@ impl Bench {
         if self.at_rest.is_empty() {
             self.at_rest = self.cluster.objects()?;
         }
-        let external = external_options(&entry);
+        let (external, classes) =
+            (external_options(&entry), self.stand_in_for_operator(&candidate.directory)?);
         let Output { status, stderr, .. } =
             self.command(&["install", package, "--timeout=2m"]).args(&external).output()?;
         let said = String::from_utf8_lossy(&stderr);
@@ -201,7 +235,11 @@ impl Bench {
             let skipped =
                 said.contains("warning: Skipped").then_some("Monitoring objects skipped.");
             let declared = (!external.is_empty()).then_some("Dependencies declared external.");
-            Verdict::Installed(skipped.into_iter().chain(declared).collect::<Vec<_>>().join(" "))
+            let made = (!classes.is_empty())
+                .then_some("A PriorityClass that it names but does not ship was made for it.");
+            Verdict::Installed(
+                skipped.into_iter().chain(declared).chain(made).collect::<Vec<_>>().join(" "),
+            )
         } else if let (Some(1), Some((_, reason))) =
             (status.code(), said.split_once("withdrawn\nerror: "))
         {
@@ -221,6 +259,9 @@ impl Bench {
         };
         if status.success() {
             self.command(&["uninstall", package, "--yes", "--timeout=2m"]).read()?;
+        }
+        for name in &classes {
+            self.cluster.kubectl(&["delete", "priorityclass", name])?;
         }
         self.cluster.await_objects(&self.at_rest, SETTLING)?;
         Ok(verdict)
@@ -277,41 +318,4 @@ fn external_options(entry: &Value) -> BTreeSet<String> {
         collect(need, &of_types(&["olm.gvk"]), &mut options);
     }
     options
-}
-
-fn write_report(verdicts: &[(&Candidate, Verdict)], kubernetes: &str) -> Result<()> {
-    let packages = |keep: fn(&Verdict) -> bool| {
-        verdicts
-            .iter()
-            .filter(|(_, verdict)| keep(verdict))
-            .map(|(c, _)| &c.package)
-            .collect::<BTreeSet<_>>()
-            .len()
-    };
-    let (all, refused) =
-        (packages(|_| true), packages(|verdict| matches!(verdict, Verdict::Refused(_))));
-    let mut file = fs::File::create(workspace_root().join(REPORT))?;
-    writeln!(
-        file,
-        "# Conformance\n\n<!-- Written by `cargo xtask conformance`. -->\n\n\
-         Of {all} packages from OperatorHub, {} install and uninstall without a trace, and {refused} are refused before any write.\n\n\
-         `cargo xtask conformance` publishes each bundle unchanged, installs it on {kubernetes}, uninstalls it,\n\
-         and compares every object in the cluster with what was there before. The API server is real. **Pods are\n\
-         simulated**, so this shows nothing of what an operator does once it runs. `cargo xtask test` runs a sample.\n\n\
-         The bundles are the highest versions in redhat-openshift-ecosystem/community-operators-prod@699495f2f (Apache-2.0).\n\n\
-         | Package | Version | Result | Notes |\n|---|---|---|---|",
-        all - refused
-    )?;
-    for (Candidate { package, version, .. }, verdict) in verdicts {
-        let (result, notes) = match verdict {
-            Verdict::Installed(notes) => ("installed", notes),
-            Verdict::Refused(reason) => ("refused", reason),
-        };
-        writeln!(
-            file,
-            "| {package} | {version} | {result} | {} |",
-            notes.replace('|', "\\|").replace('\n', " ")
-        )?;
-    }
-    Ok(())
 }

@@ -1,0 +1,64 @@
+//! Benchmarks, each of a release build against a real API server with simulated pods.
+
+mod plan;
+mod resolve;
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use testbed::{Cluster, Daemon, Pods, cargo};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Which one. Without it, all are run
+    #[arg(value_parser = ["plan", "resolve"])]
+    name: Option<String>,
+}
+
+type Benchmark = fn(&Rig) -> Result<()>;
+
+/// A cluster with oplift's controller running beside it.
+struct Rig {
+    _controller: Daemon,
+    cluster: Cluster,
+    binary: PathBuf,
+}
+
+pub fn run(Args { name }: &Args) -> Result<()> {
+    let binary = cargo::build_release("oplift")?;
+    let benchmarks: [(&str, Benchmark); 2] = [("plan", plan::run), ("resolve", resolve::run)];
+    for (_, benchmark) in
+        benchmarks.into_iter().filter(|(known, _)| name.as_ref().is_none_or(|name| name == known))
+    {
+        let cluster = Cluster::start(Pods::Simulated)?;
+        cluster.apply_oplift_crds()?;
+        let mut controller = cluster.command(&binary);
+        controller.arg("controller");
+        benchmark(&Rig {
+            _controller: cluster.spawn("oplift", controller)?,
+            cluster,
+            binary: binary.clone(),
+        })?;
+    }
+    Ok(())
+}
+
+impl Rig {
+    /// `$R` stands for the registry.
+    fn oplift(&self, line: &str) -> Command {
+        let mut command = self.cluster.command(&self.binary);
+        command
+            .args(line.replace("$R", self.cluster.registry().host()).split(' '))
+            .current_dir(self.cluster.dir());
+        command
+    }
+
+    fn apply(&self, kind: &str, name: &str, spec: &Value) -> Result<()> {
+        let manifest = json!({"apiVersion": "oplift.dev/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec});
+        self.cluster
+            .apply(&manifest.to_string().replace("$R", self.cluster.registry().host()))
+            .map(drop)
+    }
+}
