@@ -327,6 +327,16 @@ impl SubscriptionSpec {
 }
 
 impl SubscriptionStatus {
+    /// During a move the old pods still run, so their needs hold as well.
+    pub fn set_contract(&mut self, mut contract: Contract) {
+        if self.target.is_some() && self.installed.is_some() {
+            contract.needs.append(&mut self.contract.needs);
+            contract.needs.sort();
+            contract.needs.dedup();
+        }
+        self.contract = contract;
+    }
+
     /// Whether the move under way was tried for its whole timeout.
     pub fn has_failed(&self) -> bool {
         let stalled = conditions::find(&self.conditions, conditions::STALLED);

@@ -68,9 +68,9 @@ impl Pass<'_> {
         self.record_plan(&release, &prepared.plan, Phase::Running).await?;
         let why = self.moving_to(&release);
         self.status.inventory.clone_from(&prepared.plan.inventory);
-        self.status.contract.clone_from(&prepared.contract);
         self.status.awaited.clear();
         self.status.target = Some(Target { release, started_at: Time(Timestamp::now()) });
+        self.status.set_contract(prepared.contract.clone());
         self.publish(&Report::of(Health::Reconciling(why.clone()))).await?;
         self.announce(Tone::Normal, &why).await;
         Ok(Start::Begun(prepared.into()))

@@ -39,7 +39,7 @@ impl Pass<'_> {
         self.note_tenants(&lingering).await?;
         report.leaving =
             lingering.into_iter().find(|leaving| leaving.needs_operator).map(|leaving| leaving.why);
-        report.unneeded = self.note_dependents().await?;
+        self.note_neighbours(&mut report).await?;
         Ok(report)
     }
 
@@ -49,8 +49,7 @@ impl Pass<'_> {
         loop {
             let choice =
                 refusal(self.context.pipeline.choose(&self.subscription, &self.status).await)?;
-            let choice_needs_nothing =
-                choice.as_ref().is_ok_and(|choice| choice.providers.is_empty());
+
             let start = match &choice {
                 Ok(choice) => refusal(self.begin(choice).await)?,
                 Err(why) => Err(why.clone()),
@@ -85,11 +84,11 @@ impl Pass<'_> {
             if self.status.installed.is_some() {
                 report.outlook = outlook(choice.as_ref(), obstacle, self.status.target.as_ref());
             }
-            report.deprecations = choice.map(|choice| choice.deprecations).unwrap_or_default();
             report.look_again = look_again;
-            if choice_needs_nothing {
+            if choice.as_ref().ok().is_none_or(|choice| choice.providers.is_empty()) {
                 self.status.awaited.clear();
             }
+            report.deprecations = choice.map(|choice| choice.deprecations).unwrap_or_default();
             return Ok(report);
         }
     }
@@ -213,7 +212,7 @@ impl Pass<'_> {
             return Err(block.into());
         }
         self.save_harmed(&prepared.plan, release).await?;
-        self.status.contract.clone_from(&prepared.contract);
+        self.status.set_contract(prepared.contract.clone());
         if !prepared.plan.inventory.is_subset(&self.status.inventory) || !self.holds_package() {
             let _claiming = self.context.claiming.lock().await;
             self.claim(&prepared.plan.inventory).await?;

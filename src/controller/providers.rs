@@ -3,11 +3,12 @@
 use kube::ResourceExt;
 use serde::de::IgnoredAny;
 
-use super::{events::Tone, subscription::Pass};
+use super::{events::Tone, report::Report, subscription::Pass};
 use crate::{
     api::{
         self, Dependencies, Reason, Release, Subscription, SubscriptionSpec, Upgrade,
-        conditions::Explanation, marks,
+        conditions::{Explanation, Health},
+        marks,
     },
     cluster::Route,
     dependency::{self, Provider, neighbours},
@@ -48,7 +49,21 @@ impl Pass<'_> {
                     )
                     .await
                 }
-                Err(error) if error.is_conflict() => {}
+                Err(error) if error.is_conflict() => {
+                    if let Some(namesake) = self
+                        .cluster()
+                        .subscription(&provider.package)
+                        .await?
+                        .filter(|other| other.package() != provider.package)
+                    {
+                        let message = format!(
+                            "{provider} is needed, but Subscription {} is for {}; subscribe to it under another name",
+                            namesake.name(),
+                            namesake.package()
+                        );
+                        return Ok(Some(Reason::Conflict.because(message)));
+                    }
+                }
                 Err(error) => return Err(error.into()),
             }
         }
@@ -64,17 +79,33 @@ impl Pass<'_> {
         Ok((!awaited.is_empty()).then(|| Reason::AwaitingProviders.because(message())))
     }
 
-    /// Notes who needs this operator, and says so if it was installed for a need that is gone.
-    pub async fn note_dependents(&mut self) -> Result<Option<Explanation>, Error> {
+    /// Notes who needs this operator, and whether one that was to be installed along with it is missing.
+    pub async fn note_neighbours(&mut self, report: &mut Report) -> Result<(), Error> {
         let all = self.cluster().subscriptions().await?;
         self.status.needed_by =
             neighbours::dependents(&self.subscription, &all).into_iter().map(Into::into).collect();
         let name = self.subscription.name();
         let was_for = marks::label(&self.subscription.metadata, marks::INSTALLED_FOR)
             .filter(|_| self.status.needed_by.is_empty() && self.status.installed.is_some());
-        Ok(was_for.map(|dependent| {
+        report.unneeded = was_for.map(|dependent| {
             Reason::Unneeded.because(format!("it was installed for {dependent}, and nothing needs it now; run `oplift uninstall {name}`, or remove the label {} to keep it", marks::INSTALLED_FOR))
-        }))
+        });
+        // Only in a cycle does an operator begin before its provider.
+        let is_missing = |other: &&Subscription| {
+            marks::label(&other.metadata, marks::INSTALLED_FOR) == Some(name)
+                && !other.is_deleting()
+                && !self.status.awaited.contains(other.package())
+                && !other.holds_package()
+        };
+        if let Some(provider) = all.iter().find(is_missing).filter(|_| {
+            matches!(report.health, Health::Ready(_)) && !self.status.contract.needs.is_empty()
+        }) {
+            report.health = Health::of_fault(Reason::AwaitingProviders.because(format!(
+                "it needs Subscription {0}, which has not begun; see `oplift status {0}`",
+                provider.name()
+            )));
+        }
+        Ok(())
     }
 
     /// It is as cautious about upgrades as the Subscription that it is for.

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::{events::Tone, subscription::Pass};
+use super::{converge::refusal, events::Tone, subscription::Pass};
 use crate::{
     api::{Reason, TenantStatus, UninstallPolicy, conditions::Explanation},
-    cluster::{Guard, Progress},
+    cluster::{self, Guard, Progress},
     object::{Class, ObjectId},
     pipeline::Error,
     plan::uninstall,
@@ -44,7 +44,12 @@ impl Pass<'_> {
             .filter(|tenant| !staying.contains(tenant))
         {
             self.store_status().await?;
-            lingering.extend(self.dismiss(tenant).await?);
+            // The instance's own webhook may be what refuses, and the other tenants must not suffer for it.
+            let dismissed = refusal(self.dismiss(tenant.clone()).await)?;
+            lingering.extend(
+                dismissed
+                    .unwrap_or_else(|why| Some(Lingering { tenant, why, needs_operator: true })),
+            );
         }
         Ok(lingering)
     }
@@ -60,7 +65,12 @@ impl Pass<'_> {
         if let Some(why) = uninstall::tenant_in_use(&tenant, &removal.in_use) {
             return linger(why, true);
         }
-        match self.cluster().execute(&removal.plan, Guard::OwnCrdStays).await? {
+        match self
+            .cluster()
+            .execute(&removal.plan, Guard::OwnCrdStays)
+            .await
+            .map_err(cluster::Error::without_values)?
+        {
             Progress::WaitingForOperator(what) => linger(Reason::Finalizing.because(what), true),
             Progress::Waiting(what) => linger(
                 Reason::Uninstalling.because(format!("removing the tenant {tenant}: {what}")),

@@ -47,11 +47,6 @@ impl Pass<'_> {
         self.status = pipeline.known_status(&self.subscription).await?;
         // Labels are found only while a CRD or a workload is left, so what they told must be kept.
         self.store_status().await?;
-        if let Some(why) =
-            neighbours::in_use(&self.subscription, &self.cluster().subscriptions().await?)
-        {
-            return Ok(Err(Health::of_fault(self.revived(why).await?)));
-        }
         let mut remains = pipeline.remains(&self.subscription, &self.status).await?;
         let removal = match refusal(pipeline.removal(&mut remains, policy).await)? {
             Ok(removal) => removal,
@@ -60,6 +55,11 @@ impl Pass<'_> {
         };
         if let Some(why) = uninstall::in_use(self.subscription.name(), &removal.in_use) {
             return Ok(Err(Health::Stalled(self.revived(why).await?)));
+        }
+        if let Some(why) =
+            neighbours::in_use(&self.subscription, &self.cluster().subscriptions().await?)
+        {
+            return Ok(Err(Health::of_fault(self.revived(why).await?)));
         }
         let executed = self.cluster().execute(&removal.plan, Guard::OwnCrdStays).await;
         let progress = match refusal(executed.map_err(|error| error.without_values().into()))? {

@@ -84,7 +84,7 @@ impl Need {
         match range.parse::<CatalogRange>() {
             Ok(_) => Self::Package { name: name.into(), range: range.into() },
             // It stays a need of that package, so that declaring the package external still helps.
-            Err(_) => Self::All(vec![
+            Err(_) => Self::Any(vec![
                 Self::Package { name: name.into(), range: ">=0.0.0".into() },
                 Self::Unsupported(format!("the malformed range {range:?}")),
             ]),
@@ -116,11 +116,11 @@ impl Need {
     /// may have its own provider, and a `not` narrows those. Alone it forbids nothing, as in OLM.
     fn separated(self) -> Vec<Self> {
         match self {
-            need if need.unsupported().is_some() => vec![need],
-            Self::Not(_) => Vec::new(),
+            Self::Not(_) if self.unsupported().is_none() => Vec::new(),
             Self::All(parts) => {
-                let (exclusions, wanted): (Vec<_>, Vec<_>) =
-                    parts.into_iter().partition(|part| matches!(part, Self::Not(_)));
+                let (exclusions, wanted): (Vec<_>, Vec<_>) = parts
+                    .into_iter()
+                    .partition(|part| matches!(part, Self::Not(_)) && part.unsupported().is_none());
                 let narrowed = |need| {
                     if exclusions.is_empty() {
                         need
@@ -165,8 +165,9 @@ impl Need {
         match self {
             Self::Package { name, .. } => declared.external_packages.contains(name),
             Self::Api(api) => declared.external_api_groups.contains(&api.group),
-            Self::All(parts) | Self::Any(parts) => {
-                parts.iter().any(|part| part.is_external(declared))
+            Self::Any(parts) => parts.iter().any(|part| part.is_external(declared)),
+            Self::All(parts) => {
+                parts.iter().all(|part| part.is_external(declared) || matches!(part, Self::Not(_)))
             }
             Self::Not(_) | Self::Unsupported(_) => false,
         }

@@ -76,13 +76,21 @@ pub fn vetoes<'a>(
             !need.is_met_by(provider.package(), &listing.version, &listing.contract.provides)
         })?;
         Some(format!(
-            "would break Subscription {}, which needs {need}; upgrade or uninstall that first",
-            dependent.name()
+            "would break Subscription {}, which needs {need}; upgrade or uninstall that first, or have it declare {} external",
+            dependent.name(),
+            provider.package()
         ))
     }
 }
 
-/// Why a provider may not go yet. Of a cycle that is deleted whole, none waits for another.
+fn is_free_to_go(subscription: &Subscription) -> bool {
+    let mut conditions = subscription.status.iter().flat_map(|status| &status.conditions);
+    subscription.is_deleting()
+        && subscription.is_observed()
+        && !conditions.any(|condition| Reason::InUse.is_reason_of(condition))
+}
+
+/// Why a provider may not go yet. In a cycle it waits only until the other is free to go too.
 pub fn in_use(provider: &Subscription, all: &[Subscription]) -> Option<Explanation> {
     let mut upstream: Vec<&Subscription> = vec![provider];
     let mut visited = 0;
@@ -97,7 +105,7 @@ pub fn in_use(provider: &Subscription, all: &[Subscription]) -> Option<Explanati
         |dependent: &Subscription| upstream.iter().any(|other| other.name() == dependent.name());
     let dependents = relying(provider, all).into_iter().map(|(dependent, _)| dependent);
     let (leaving, staying): (Vec<_>, Vec<_>) = dependents
-        .filter(|d| !(d.is_deleting() && is_in_cycle(d)))
+        .filter(|d| !(is_in_cycle(d) && is_free_to_go(d)))
         .partition(|dependent| dependent.is_deleting());
     let names = |dependents: Vec<&Subscription>| {
         some_of(dependents.into_iter().map(Subscription::name).collect::<BTreeSet<_>>())

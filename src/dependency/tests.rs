@@ -192,3 +192,10 @@ fn an_external_package_covers_its_apis() {
         ">c 1.0.0 main/stable"
     );
 }
+
+#[test]
+fn declaring_a_package_external_does_not_waive_a_cel_rule_beside_it() {
+    let bundle = "a 1.0.0; {all: {constraints: [{package: {packageName: b, versionRange: 1.0.0}}, {cel: {rule: 'true'}}]}}";
+    let declared = Dependencies { external_packages: vec!["b".into()], ..Dependencies::default() };
+    assert!(outcome(&[offer("main", 0, &[bundle])], &[], &declared).contains("the CEL rule"));
+}

@@ -219,7 +219,10 @@ fn chosen_by_dependent(
 ) -> Option<Version> {
     let is_awaited = status.installed.is_none()
         || others.iter().any(|other| other.awaited().contains(subscription.package()));
+    // A later release must be able to supersede a first one that fails.
+    let is_untouched =
+        subscription.spec.version.is_none() && status.upgraded_at.is_none() && !status.has_failed();
     let version = marks::annotation(&subscription.metadata, marks::FIRST_VERSION)
-        .filter(|_| is_awaited && subscription.spec.version.is_none());
+        .filter(|_| is_awaited && is_untouched);
     version?.parse().ok()
 }

@@ -21,6 +21,7 @@ impl Pipeline {
         let mut status = subscription.status.clone().unwrap_or_default();
         if status.inventory.is_empty() {
             let traces = self.cluster.traces(subscription.package()).await?;
+            let traces = plan::recovery::of_tenants(traces, &subscription.spec.tenants)?;
             plan::recovery::complete(&mut status, &traces, jiff::Timestamp::now());
         }
         Ok(status)

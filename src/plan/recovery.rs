@@ -5,9 +5,26 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::Live;
 use crate::{
-    api::{SubscriptionStatus, Target, marks},
+    api::{Reason, SubscriptionStatus, Target, conditions::Explanation, marks},
     object::Class,
 };
+
+/// The traces that a Subscription with these tenants may take up. An instance that was left
+/// running for a tenant not on the list is not its to remove.
+pub fn of_tenants(mut traces: Live, tenants: &[String]) -> Result<Live, Explanation> {
+    let mut workloads = traces.iter().filter(|(id, _)| id.class() == Class::Workload);
+    if let Some((id, _)) = workloads
+        .find(|(_, live)| marks::label(live, marks::TENANT).is_some() == tenants.is_empty())
+    {
+        let way = if tenants.is_empty() { "with" } else { "without" };
+        return Err(Reason::Conflict.because(format!("an earlier Subscription {way} spec.tenants left {id} running; to take it over, create this one {way} them too")));
+    }
+    traces.retain(|_, live| {
+        marks::label(live, marks::TENANT)
+            .is_none_or(|name| tenants.iter().any(|tenant| tenant == name))
+    });
+    Ok(traces)
+}
 
 /// The oldest workload tells what is installed, and any newer object that a move was under way.
 /// CRDs tell neither: they outlast a downgrade and an uninstall.

@@ -96,3 +96,17 @@ fn a_lost_status_resumes_a_move_and_makes_nothing_of_kept_crds() {
     assert_eq!(recovered(&[&old[..2], &new[2..]].concat()), (Some("1.0.0".into()), None));
     assert_eq!(recovered(&old[2..]), (None, None));
 }
+
+#[test]
+fn a_lost_status_takes_up_only_the_listed_tenants() {
+    let instance = |tenant: &str| {
+        let mut deployment = marked("1.0.0").remove(0);
+        deployment.set_namespace(Some(tenant));
+        deployment.set_label(crate::api::marks::TENANT, tenant);
+        deployment
+    };
+    let (tenanted, red) = (live(&[instance("red"), instance("blue")]), ["red".to_owned()]);
+    assert_eq!(recovery::of_tenants(tenanted.clone(), &red), Ok(live(&[instance("red")])));
+    assert!(recovery::of_tenants(tenanted, &[]).is_err());
+    assert!(recovery::of_tenants(live(&marked("1.0.0")), &red).is_err());
+}

@@ -42,6 +42,9 @@ pub fn render_for_each(
                         "{id} has a conversion webhook, which only one instance could serve"
                     )));
                 }
+                Class::Workload if id.namespace.as_ref() != Some(tenant) => {
+                    return Err(refuse(&format!("{id} runs in another namespace")));
+                }
                 Class::ApiService => {
                     return Err(refuse(&format!("only one instance could serve {id}")));
                 }

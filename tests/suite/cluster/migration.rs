@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::{
-    Place, Widget, World, assert_mentions, condition, findings, items, wait, yaml,
+    Place, Widget, World, assert_mentions, condition, example, findings, items, wait, yaml,
 };
 
 const CRD: &str = "crd widgets.widget.example";
@@ -132,6 +132,42 @@ fn a_conversion_webhook_is_removed_though_another_manager_owns_its_ca() {
         .exits(0, &["set-conversion", "- spec.conversion.webhook"]);
     world.oplift("upgrade widget").ok();
     assert_eq!(world.find(CRD)["spec"]["conversion"], json!({"strategy": "None"}));
+}
+
+/// Field report R20. The webhook is declared in the CSV alone, and the upgrade changes its path.
+#[test]
+#[ignore = "needs a cluster"]
+fn a_watch_never_sees_a_crd_without_its_conversion() {
+    let world = World::simulated();
+    for version in ["1.2.0", "1.2.1"] {
+        world.oplift(&format!("bundle build '{}' --out {version}", example("1.2.0"))).ok();
+        let file = format!("{version}/manifests/clusterserviceversion_cache.v1.2.0.yaml");
+        let mut csv = yaml(
+            &world
+                .read(&file)
+                .replace("1.2.0", version)
+                .replace("/convert", &format!("/{version}")),
+        );
+        // An APIService is never available without a real pod.
+        json_patch::merge(&mut csv, &yaml("spec: {replaces: null, apiservicedefinitions: null}"));
+        world.write(&file, csv.to_string());
+        world.push(version, &format!("cache:{version}"));
+    }
+    world.catalog_of(&["cache"]);
+    world.oplift("install cache --version 1.2.0").ok();
+    let mut watch = world.cluster.command("kubectl");
+    watch.args([
+        "get",
+        "crd",
+        "caches.example.oplift.dev",
+        "--watch",
+        "--output=jsonpath=<{.spec.conversion.webhook.clientConfig.service.path}>",
+    ]);
+    let watch = world.cluster.spawn("watch", watch).unwrap();
+    wait("the watch to begin", || watch.log().contains("</1.2.0>"));
+    world.oplift("upgrade cache").ok();
+    wait("the watch to catch up", || watch.log().contains("</1.2.1>"));
+    assert!(!watch.log().contains("<>"), "{}", watch.log());
 }
 
 /// Field report R21: no webhook ever answers here.
