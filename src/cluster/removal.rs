@@ -19,6 +19,19 @@ impl Cluster {
         self.delete_all(std::slice::from_ref(doomed)).await.map(|()| None)
     }
 
+    /// Kubernetes applies an aggregated role's rules when a role that feeds it goes. If both go at
+    /// once, that apply can bring the role back, without our labels.
+    pub(super) async fn end_aggregation(&self, role: &Doomed) -> Result<(), Error> {
+        let route = Route::one(kinds::CLUSTER_ROLE, None, &role.id.name);
+        let live = self.get::<Value>(&route).await?.unwrap_or_default();
+        let uid = live["metadata"]["uid"].as_str();
+        if live["aggregationRule"].is_null() || uid != role.uid.as_deref() {
+            return Ok(());
+        }
+        let patch = json!({"metadata": {"uid": uid}, "aggregationRule": null});
+        found(self.patch::<IgnoredAny>(&route, &patch).await).map(drop)
+    }
+
     pub(super) async fn sweep_webhooks(&self, footprint: &Footprint) -> Result<(), Error> {
         for kind in [kinds::MUTATING_WEBHOOKS, kinds::VALIDATING_WEBHOOKS] {
             for configuration in self.list::<Value>(&Route::all(kind, None)).await? {

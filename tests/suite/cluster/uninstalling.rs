@@ -182,3 +182,26 @@ fn a_crd_that_was_handed_to_another_owner_stays() {
     world.oplift("uninstall widget --policy DeleteAll --yes").ok();
     assert!(world.find("widget theirs").is_object() && world.find(DEPLOYMENT).is_null());
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn aggregated_roles_do_not_come_back() {
+    let kind = "apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole";
+    let source = format!(
+        "{{{kind}, metadata: {{name: part-0, labels: {{feeds: all}}}}, \
+         rules: [{{apiGroups: [''], resources: [configmaps], verbs: [get]}}]}}"
+    );
+    let widget = (1..=8).fold(Widget::new("1.0.0").with(&source), |widget, number| {
+        widget.with(&format!(
+            "{{{kind}, metadata: {{name: part-{number}}}, \
+             aggregationRule: {{clusterRoleSelectors: [{{matchLabels: {{feeds: all}}}}]}}}}"
+        ))
+    });
+    let world = World::offering(&[widget]);
+    let before = world.objects();
+    world.subscribe("widget", "");
+    world.await_installed("widget", "1.0.0");
+    world.await_object("clusterrole part-8", |role| role["rules"].is_array());
+    world.kubectl("delete opsub widget");
+    world.await_only(&before);
+}
