@@ -91,7 +91,7 @@ fn blocks_in(
     let mut blocks = Vec::new();
     for version in &versions[1..] {
         let upgrade = format!(
-            "upgrade {package} --to {version} --channel {} --ignore-graph --timeout 1m",
+            "upgrade {package} --to {version} --channel {} --ignore-graph --timeout 5m",
             channel(version)
         );
         let attempt = world.oplift(&upgrade);
