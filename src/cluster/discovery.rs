@@ -7,6 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use kube::core::discovery::v2::{ACCEPT_AGGREGATED_DISCOVERY_V2, APIGroupDiscoveryList};
 use serde_json::Value;
 
 use super::{Cluster, Collection, Error, Route};
@@ -35,8 +36,7 @@ impl Cluster {
         let find = |served: &[Collection]| {
             served.iter().find(|collection| collection.kind == kind).cloned()
         };
-        let known = lock(&self.discovered).get(api_version).and_then(|served| find(served));
-        match known {
+        match self.known(api_version).and_then(|served| find(&served)) {
             Some(collection) => Ok(Some(collection)),
             None => Ok(find(&self.discover(api_version).await?)),
         }
@@ -66,9 +66,7 @@ impl Cluster {
                 plural: text(&resource["name"]).into(),
                 short_names: strings(&resource["shortNames"]).map(Into::into).collect(),
                 namespaced: resource["namespaced"] == true,
-                holds_objects: ["list", "delete"]
-                    .iter()
-                    .all(|verb| strings(&resource["verbs"]).any(|has| has == *verb)),
+                holds_objects: holds_objects(strings(&resource["verbs"])),
             })
             .collect();
         lock(&self.discovered).insert(api_version.into(), served.clone());
@@ -93,8 +91,7 @@ impl Cluster {
         &self,
         known: impl Fn(&str) -> Option<Arc<[Collection]>>,
     ) -> Result<(Vec<Collection>, Vec<String>), Error> {
-        let groups: Value =
-            self.get(&Route::raw("/apis", "the list of APIs")).await?.unwrap_or_default();
+        let groups: Value = self.get(&Route::api_groups()).await?.unwrap_or_default();
         // A group lists its preferred version first, and a kind may be in a later one only.
         let versions = items(&groups["groups"]).iter().flat_map(|group| items(&group["versions"]));
         let versions: Vec<&str> =
@@ -134,8 +131,36 @@ impl Cluster {
             plural,
             short_names,
         };
-        let known = |version: &str| lock(&self.discovered).get(version).cloned();
-        Ok(self.collections_by(known).await?.0.into_iter().map(served).collect())
+        match self
+            .read::<APIGroupDiscoveryList>(
+                "read",
+                &Route::api_groups(),
+                ACCEPT_AGGREGATED_DISCOVERY_V2,
+            )
+            .await
+        {
+            Ok(all) if !all.items.is_empty() => {
+                let core = match self.known("v1") {
+                    Some(core) => core,
+                    None => self.discover("v1").await?,
+                };
+                let core = core.iter().filter(|collection| collection.holds_objects).cloned();
+                Ok(in_one_answer(all).into_iter().chain(core.map(served)).collect())
+            }
+            Err(error) if error.is_passing() => Err(error),
+            // Before Kubernetes 1.27 each API version has to be asked.
+            _ => Ok(self
+                .collections_by(|version| self.known(version))
+                .await?
+                .0
+                .into_iter()
+                .map(served)
+                .collect()),
+        }
+    }
+
+    fn known(&self, api_version: &str) -> Option<Arc<[Collection]>> {
+        lock(&self.discovered).get(api_version).cloned()
     }
 
     async fn version(&self) -> Result<Version, Error> {
@@ -166,6 +191,35 @@ impl Cluster {
         }
         Ok(Platform { kubernetes, absent_apis })
     }
+}
+
+fn holds_objects<'a>(verbs: impl Iterator<Item = &'a str>) -> bool {
+    verbs.filter(|verb| matches!(*verb, "list" | "delete")).count() == 2
+}
+
+/// Each kind of an aggregated discovery document, once.
+fn in_one_answer(all: APIGroupDiscoveryList) -> Vec<Served> {
+    let mut served = Vec::new();
+    for api in all.items {
+        let (group, mut seen) =
+            (api.metadata.and_then(|it| it.name).unwrap_or_default(), BTreeSet::new());
+        for resource in api.versions.into_iter().flat_map(|version| version.resources) {
+            if let Some((kind, plural)) =
+                resource.response_kind.and_then(|it| it.kind).zip(resource.resource)
+                && holds_objects(resource.verbs.iter().map(String::as_str))
+                && !group.ends_with(super::scratch::GROUP_SUFFIX)
+                && seen.insert(kind.clone())
+            {
+                served.push(Served {
+                    group: group.clone(),
+                    kind,
+                    plural,
+                    short_names: resource.short_names,
+                });
+            }
+        }
+    }
+    served
 }
 
 pub(super) fn not_served(api_version: &str, kind: &str) -> Error {

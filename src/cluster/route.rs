@@ -72,6 +72,10 @@ impl Route {
         Self { path, subject }
     }
 
+    pub(super) fn api_groups() -> Self {
+        Self::raw("/apis", "the list of APIs")
+    }
+
     pub(super) fn api_version(api_version: &str) -> Self {
         let path = match api_version.split_once('/') {
             Some((group, version)) => format!("/apis/{}/{}", escaped(group), escaped(version)),
