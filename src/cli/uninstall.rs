@@ -99,7 +99,7 @@ async fn foresee(
         pipeline.remains(subscription, &pipeline.known_status(subscription).await?).await?;
     let removal = pipeline.removal(&mut remains, policy).await?;
     let mut forecast = Forecast::of(&removal.plan);
-    let needed = neighbours::in_use(subscription, &pipeline.cluster.subscriptions().await?)
+    let needed = neighbours::in_use(subscription, &pipeline.cluster.neighbours().await?)
         .filter(|why| why.reason == Reason::InUse);
     if let Some(why) = needed.or_else(|| uninstall::in_use(subscription.name(), &removal.in_use)) {
         forecast = Forecast::default();

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     api::Finding,
     object::{Object, kinds},
-    plan::{Doomed, Plan, Step},
+    plan::{Doomed, Plan, Step, stamp::Stamps},
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -43,6 +43,16 @@ impl Progress {
 
 impl Cluster {
     pub async fn execute(&self, plan: &Plan, guard: Guard) -> Result<Progress, Error> {
+        self.execute_noting(plan, guard, &mut Stamps::default()).await
+    }
+
+    /// Adds to `stamps` what it applies, and what it sees rolled out.
+    pub async fn execute_noting(
+        &self,
+        plan: &Plan,
+        guard: Guard,
+        stamps: &mut Stamps,
+    ) -> Result<Progress, Error> {
         let mut findings = Vec::new();
         for step in &plan.steps {
             if guard == Guard::OwnCrdStays
@@ -52,15 +62,19 @@ impl Cluster {
                 return Ok(Progress::Abandoned);
             }
             let waiting = match step {
-                Step::Create(object) => self.write(object, Apply::Create).await.map(|()| None),
-                Step::Update(object) => self.write(object, Apply::Update).await.map(|()| None),
-                Step::Recreate(object, doomed) => self.recreate(object, doomed).await,
+                Step::Create(object) => {
+                    self.write(object, Apply::Create, stamps).await.map(|()| None)
+                }
+                Step::Update(object) => {
+                    self.write(object, Apply::Update, stamps).await.map(|()| None)
+                }
+                Step::Recreate(object, doomed) => self.recreate(object, doomed, stamps).await,
                 Step::ReplaceSpec(crd) => self.replace_spec(crd).await.map(|()| None),
                 Step::Migrate(migrations) => self.migrate(migrations).await,
                 Step::Recheck => Ok(Some("checking the stored resources again".into())),
                 Step::AwaitServed(crds) => self.await_served(crds).await,
                 Step::AwaitReady(ids) if plan.writes().any(|object| ids.contains(object.id())) => {
-                    self.await_rollout(ids).await
+                    self.await_rollout(ids, stamps).await
                 }
                 Step::AwaitReady(ids) => self.unready(ids).await,
                 Step::AwaitConversion(crd) => self.unconverted(crd).await,
@@ -92,16 +106,17 @@ impl Cluster {
         Ok(Progress::Done(findings))
     }
 
-    async fn write(&self, object: &Object, mode: Apply) -> Result<(), Error> {
+    async fn write(&self, object: &Object, mode: Apply, stamps: &mut Stamps) -> Result<(), Error> {
         let id = object.id();
         let route = self.route(id).await?.ok_or_else(|| not_served(&id.api_version, &id.kind))?;
-        self.apply(&route, object.body(), mode).await
+        stamps.note(id, &self.apply(&route, object.body(), mode).await?);
+        Ok(())
     }
 
-    async fn recreate(&self, object: &Object, doomed: &Doomed) -> Waiting {
+    async fn recreate(&self, object: &Object, doomed: &Doomed, stamps: &mut Stamps) -> Waiting {
         self.delete_one(doomed).await?;
         match self.await_gone(std::slice::from_ref(doomed)).await? {
-            None => self.write(object, Apply::Create).await.map(|()| None),
+            None => self.write(object, Apply::Create, stamps).await.map(|()| None),
             waiting => Ok(waiting),
         }
     }

@@ -112,8 +112,7 @@ impl Cluster {
         if live.managed_fields.is_none() {
             // The first apply to such an object gives all of its fields to `before-first-apply`.
             let touch = Object::generated(id.clone(), json!({"metadata": {"uid": live.uid}}));
-            self.apply(&route, touch.body(), Apply::Update).await?;
-            live = self.metadata(&route).await?.unwrap_or_default();
+            live = self.apply(&route, touch.body(), Apply::Update).await?;
             managers.extend(fields::writers(&live).map(|(manager, _)| manager.into()));
         }
         self.patch::<IgnoredAny>(&route, &fields::transfer(&live, &id.api_version, &managers))

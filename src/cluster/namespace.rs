@@ -1,6 +1,6 @@
 //! Deleting an operator's namespace, which takes everything in it along.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -54,8 +54,8 @@ impl Cluster {
 
     /// Why a namespace is not known to be empty, if it is not.
     async fn occupants(&self, namespace: &str) -> Result<Option<String>, Error> {
-        let subscriptions = self.subscriptions().await?;
-        let runs_here = |s: &&Subscription| {
+        let subscriptions = self.neighbours().await?;
+        let runs_here = |s: &&Arc<Subscription>| {
             s.status.as_ref().and_then(|s| s.current()).is_some_and(|r| r.namespace == namespace)
         };
         if let Some(neighbour) =

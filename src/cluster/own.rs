@@ -1,6 +1,8 @@
 //! Reading oplift's own kinds.
 
-use kube::runtime::reflector::Store;
+use std::sync::Arc;
+
+use kube::{api::ObjectMeta, runtime::reflector::Store};
 
 use super::{Cluster, Error, Roster, Route, found};
 use crate::{
@@ -17,7 +19,7 @@ impl Cluster {
         self.get(&Route::one(api::CATALOG, None, name)).await
     }
 
-    /// From now on [`Self::subscriptions`] asks no server. The store must be filled before that is called.
+    /// From now on [`Self::neighbours`] asks no server. The store must be filled before that is called.
     pub fn follow_subscriptions(&self, watched: Store<Subscription>) {
         self.roster.get_or_init(|| Roster::new(watched));
     }
@@ -26,19 +28,25 @@ impl Cluster {
         &self,
         of: &Subscription,
         status: &SubscriptionStatus,
-    ) -> Result<(), Error> {
+    ) -> Result<ObjectMeta, Error> {
         let stored =
             self.set_status(Route::one(api::SUBSCRIPTION, None, of.name()), of, status).await?;
+        let metadata = stored.metadata.clone();
         if let Some(roster) = self.roster.get() {
             roster.note(stored);
         }
-        Ok(())
+        Ok(metadata)
+    }
+
+    /// Every Subscription, for a pass that has to know of the others.
+    pub async fn neighbours(&self) -> Result<Vec<Arc<Subscription>>, Error> {
+        match self.roster.get() {
+            Some(roster) => Ok(roster.all()),
+            None => Ok(self.subscriptions().await?.into_iter().map(Arc::new).collect()),
+        }
     }
 
     pub async fn subscriptions(&self) -> Result<Vec<Subscription>, Error> {
-        if let Some(roster) = self.roster.get() {
-            return Ok(roster.all());
-        }
         found(self.list(&Route::all(api::SUBSCRIPTION, None)).await)?.ok_or(Error::NoOplift)
     }
 

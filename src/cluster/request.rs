@@ -176,13 +176,18 @@ impl Cluster {
         })
     }
 
-    pub async fn apply(&self, route: &Route, object: &Value, mode: Apply) -> Result<(), Error> {
+    pub async fn apply(
+        &self,
+        route: &Route,
+        object: &Value,
+        mode: Apply,
+    ) -> Result<ObjectMeta, Error> {
         let mut object = Cow::Borrowed(object);
         if mode == Apply::Create {
             // No object has this version, and where there is no object it is ignored.
             object.to_mut().set(&["metadata", "resourceVersion"], "1");
         }
-        self.send::<IgnoredAny>(Call::apply(route, &object, METADATA)).await.map(drop)
+        Ok(self.send::<MetadataOnly>(Call::apply(route, &object, METADATA)).await?.metadata)
     }
 
     /// With a uid, an object of the same name that was made since is left alone.

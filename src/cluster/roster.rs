@@ -3,16 +3,19 @@
 //! A watch feeds it. Only the leader writes a status, and each is noted here as it is written, so
 //! statuses are never behind. A spec may be, by the moment that the watch takes.
 
-use std::{collections::HashMap, sync::Mutex};
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+};
 
 use kube::{ResourceExt, runtime::reflector::Store};
 
-use crate::{api::Subscription, sync::lock};
+use crate::{api::Subscription, plan::stamp::resource_version, sync::lock};
 
 pub struct Roster {
     watched: Store<Subscription>,
     /// By uid, until the watch has caught up.
-    written: Mutex<HashMap<String, Subscription>>,
+    written: Mutex<HashMap<String, Arc<Subscription>>>,
 }
 
 impl Roster {
@@ -22,23 +25,20 @@ impl Roster {
 
     pub fn note(&self, mut stored: Subscription) {
         stored.managed_fields_mut().clear();
-        lock(&self.written).insert(stored.uid().unwrap_or_default(), stored);
+        lock(&self.written).insert(stored.uid().unwrap_or_default(), stored.into());
     }
 
     /// In the order of their names, as a list has them.
-    pub fn all(&self) -> Vec<Subscription> {
-        let version = |of: &Subscription| of.resource_version()?.parse::<u128>().ok();
+    pub fn all(&self) -> Vec<Arc<Subscription>> {
+        let version = |of: &Subscription| resource_version(&of.metadata);
         let mut written = lock(&self.written);
-        let mut earlier = std::mem::take(&mut *written);
-        let mut newest =
-            |seen: &Subscription| match earlier.remove_entry(&seen.uid().unwrap_or_default()) {
-                Some((uid, ours)) if version(&ours) > version(seen) => {
-                    written.entry(uid).or_insert(ours).clone()
-                }
-                _ => seen.clone(),
-            };
-        let mut all: Vec<Subscription> =
-            self.watched.state().iter().map(|seen| newest(seen)).collect();
+        let (mut earlier, mut all) = (std::mem::take(&mut *written), self.watched.state());
+        for seen in &mut all {
+            let ours = earlier.remove_entry(seen.metadata.uid.as_deref().unwrap_or_default());
+            if let Some((uid, ours)) = ours.filter(|(_, ours)| version(ours) > version(seen)) {
+                *seen = written.entry(uid).or_insert(ours).clone();
+            }
+        }
         all.sort_by(|a, b| a.name().cmp(b.name()));
         all
     }
@@ -61,7 +61,7 @@ mod tests {
         let (store, mut writer) = reflector::store();
         let roster = Roster::new(store);
         let versions =
-            || roster.all().iter().filter_map(ResourceExt::resource_version).collect::<Vec<_>>();
+            || roster.all().iter().filter_map(|it| it.resource_version()).collect::<Vec<_>>();
         writer.apply_watcher_event(&Event::Apply(at("9")));
         roster.note(at("10"));
         assert_eq!([versions(), versions()], [["10"], ["10"]]);

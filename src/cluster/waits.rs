@@ -4,8 +4,10 @@ use std::{collections::BTreeSet, pin::pin, time::Duration};
 
 use futures::StreamExt;
 use http::header::USER_AGENT;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::api::WatchEvent;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 use tokio::time::Instant;
 
@@ -13,12 +15,13 @@ use super::{Cluster, Collection, Error, Route, observe::identity_only, request::
 use crate::{
     object::{
         Class, Crd, ObjectId,
-        json::{items, text},
+        json::{self, items, text},
         kinds,
     },
     plan::{
         Doomed,
         rollout::{self, Rollout},
+        stamp::Stamps,
     },
     text::some_of,
 };
@@ -63,6 +66,7 @@ impl Cluster {
             while self.collection(api_version, &crd.kind).await?.is_none() {
                 if !linger.again().await {
                     let live = self.body(&crd.id()).await?.unwrap_or_default();
+
                     let refusal = items(&live["status"]["conditions"])
                         .iter()
                         .find(|c| c["status"] == "False");
@@ -80,10 +84,10 @@ impl Cluster {
     }
 
     /// For what was written just now. A quick rollout then needs no second pass.
-    pub(super) async fn await_rollout(&self, ids: &[ObjectId]) -> Waiting {
+    pub(super) async fn await_rollout(&self, ids: &[ObjectId], stamps: &mut Stamps) -> Waiting {
         let follow_all = async {
             for id in ids {
-                self.follow_rollout(id).await?;
+                stamps.note_status(&self.follow_rollout(id).await?);
             }
             Some(())
         };
@@ -94,7 +98,7 @@ impl Cluster {
     }
 
     /// `None` if the watch ends first, for whatever reason: a plain read then tells more.
-    async fn follow_rollout(&self, id: &ObjectId) -> Option<()> {
+    async fn follow_rollout(&self, id: &ObjectId) -> Option<ObjectMeta> {
         let collection = self.collection(&id.api_version, &id.kind).await.ok()??;
         let route = collection
             .route(id.namespace.as_deref())
@@ -107,7 +111,7 @@ impl Cluster {
             events.next().await?.ok()?
         {
             if Rollout::of(&body).pending.is_none() {
-                return Some(());
+                return Some(json::metadata(&body));
             }
         }
         None
@@ -147,9 +151,7 @@ impl Cluster {
             return Ok(None);
         };
         match self
-            .get::<serde::de::IgnoredAny>(
-                &Collection::of_crd(crd, version).route(None).with("limit", 1),
-            )
+            .get::<IgnoredAny>(&Collection::of_crd(crd, version).route(None).with("limit", 1))
             .await
         {
             Err(Error::Refused { message, .. }) => {

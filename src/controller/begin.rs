@@ -65,8 +65,7 @@ impl Pass<'_> {
         }
         self.save_harmed(&prepared.plan, &release).await?;
 
-        let claiming = self.context.claiming.lock().await;
-        self.claim(&prepared.plan.inventory).await?;
+        let turn = self.claim(&prepared.plan.inventory).await?;
         self.record_plan(&release, &prepared.plan, Phase::Running).await?;
         if !prepared.legacy.is_empty() {
             self.status.adopted_from.get_or_insert_with(|| prepared.legacy.origin());
@@ -77,7 +76,7 @@ impl Pass<'_> {
         self.status.target = Some(Target { release, started_at: Time(Timestamp::now()) });
         self.status.set_contract(prepared.contract.clone());
         self.publish(&Report::of(Health::Reconciling(why.clone()))).await?;
-        drop(claiming);
+        drop(turn);
         self.announce(Tone::Normal, &why).await;
         Ok(Start::Begun(prepared.into()))
     }

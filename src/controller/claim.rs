@@ -10,7 +10,7 @@ use kube::ResourceExt;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use super::subscription::Pass;
+use super::{subscription::Pass, turns::Turn};
 use crate::{
     api::marks,
     cluster::Route,
@@ -19,7 +19,7 @@ use crate::{
     plan::ownership,
 };
 
-impl Pass<'_> {
+impl<'a> Pass<'a> {
     pub fn holds_package(&self) -> bool {
         self.subscription.holds_package()
     }
@@ -42,23 +42,26 @@ impl Pass<'_> {
             return Err(conflict.into());
         }
         if !status.inventory.is_empty() {
-            let _claiming = self.context.claiming.lock().await;
-            self.claim(&status.inventory).await?;
+            let _turn = self.claim(&status.inventory).await?;
             self.status = status;
             self.store_status().await?;
         }
         Ok(())
     }
 
-    /// The caller holds `Context::claiming` until it has stored the inventory.
-    pub async fn claim(&mut self, inventory: &BTreeSet<ObjectId>) -> Result<(), Error> {
+    /// The caller keeps the turn until it has stored the inventory, where rivals will find it.
+    pub async fn claim(&mut self, inventory: &BTreeSet<ObjectId>) -> Result<Turn<'a>, Error> {
+        let lease =
+            ObjectId::of(kinds::LEASE, Some(&self.context.pipeline.namespace), &self.lease_name());
+        let turn =
+            self.context.turns.take(inventory.iter().cloned().chain([lease]).collect()).await;
         self.context.pipeline.check_rivals(&self.subscription, inventory).await?;
         if !self.holds_package() {
             self.take_lease().await?;
             let finalizers = [self.subscription.finalizers(), &[marks::FINALIZER.into()]].concat();
             self.set_finalizers(finalizers).await?;
         }
-        Ok(())
+        Ok(turn)
     }
 
     pub async fn release_claim(&mut self) -> Result<(), Error> {

@@ -2,7 +2,6 @@
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use tokio::time::Instant;
 
 use super::{
     begin::Start,
@@ -15,13 +14,10 @@ use crate::{
         Phase, Reason, Release, Target,
         conditions::{self, Explanation, Health},
     },
-    cluster::{Guard, Progress},
-    object::{Class, Object, ObjectId},
+    object::Class,
     pipeline::{Choice, Error, Prepared},
     plan::install::Occasion,
-    render::certificate,
     resolve::{Wish, gate::Hold},
-    text,
 };
 
 impl Pass<'_> {
@@ -63,6 +59,8 @@ impl Pass<'_> {
                     Start::Begun(prepared) => (Some(*prepared), None, None),
                     Start::Hindered(Hold { why, until }) => (None, Some(why), until),
                 };
+            // Checks take time, in which the operator may have failed.
+            self.achieved.take_if(|_| obstacle.is_some());
             // An edit may be the fix for a failed move, so it gets the whole timeout again.
             let has_new_spec = self.has_new_spec();
             if let Some(target) = self.status.target.as_mut().filter(|_| has_new_spec) {
@@ -109,9 +107,9 @@ impl Pass<'_> {
                 Some(prepared) => prepared,
                 None => self.prepare(release, Occasion::Resume).await?,
             };
-            Ok(self.cluster().execute(&prepared.plan, Guard::None).await?)
+            self.apply(release, &prepared).await
         };
-        let health = match refusal(attempt.await)?.map(Progress::pending) {
+        let health = match refusal(attempt.await)? {
             Ok(None) => {
                 self.set_phase(Phase::Complete).await?;
                 self.status.upgraded_at =
@@ -159,24 +157,8 @@ impl Pass<'_> {
         }
         let mut report =
             Report::of(Health::Ready(installed(self.subscription.package(), &release)));
-        let pending = match refusal(self.prepare(&release, Occasion::Repair).await)? {
-            Ok(prepared) => {
-                let progress = self.cluster().execute(&prepared.plan, Guard::None).await?;
-                let mut repaired: Vec<&ObjectId> = prepared.plan.writes().map(Object::id).collect();
-                repaired.dedup();
-                if !repaired.is_empty() {
-                    let message = format!(
-                        "applied {}, to match the bundle and the spec",
-                        text::some_of(repaired)
-                    );
-                    self.announce(Tone::Normal, &Reason::Repaired.because(message)).await;
-                    report.rest =
-                        self.context.pace.after_repair(self.subscription.name(), Instant::now());
-                }
-                self.status.applied_generation = self.subscription.metadata.generation;
-                report.skipped = prepared.skipped;
-                progress.pending()
-            }
+        let pending = match refusal(self.repair(&release, &mut report).await)? {
+            Ok(pending) => pending,
             // Without its bundle an operator cannot be repaired, but it may well be running.
             Err(why)
                 if why.reason.is_about_source()
@@ -198,38 +180,6 @@ impl Pass<'_> {
             report.health = self.unavailable(&waiting);
         }
         Ok(report)
-    }
-
-    /// Plans for a release that is on record already, and stores the inventory that the plan needs.
-    pub async fn prepare(
-        &mut self,
-        release: &Release,
-        occasion: Occasion,
-    ) -> Result<Prepared, Error> {
-        let prepared = self
-            .context
-            .pipeline
-            .prepare(&self.subscription, &self.status, release, occasion, None)
-            .await?;
-        if let Some(block) = prepared.block(release) {
-            self.keep_vigil_over_blocks(&prepared.plan).await;
-            return Err(block.into());
-        }
-        self.save_harmed(&prepared.plan, release).await?;
-        self.status.set_contract(prepared.contract.clone());
-        // A renewal counts only once it is in the cluster.
-        if !prepared.plan.writes().any(certificate::is_secret) {
-            self.status.certificate_expires_at =
-                certificate::first_expiry(&prepared.objects).map(Time);
-        }
-        if !prepared.plan.inventory.is_subset(&self.status.inventory) || !self.holds_package() {
-            let _claiming = self.context.claiming.lock().await;
-            self.claim(&prepared.plan.inventory).await?;
-            self.status.inventory.clone_from(&prepared.plan.inventory);
-            self.store_status().await?;
-        }
-        self.status.inventory.clone_from(&prepared.plan.inventory);
-        Ok(prepared)
     }
 
     async fn suspended(&self) -> Result<Report, Error> {

@@ -85,13 +85,19 @@ impl Pass<'_> {
         if record.status.as_ref() != Some(&status) {
             self.cluster().set_status(route(&record), &record, &status).await?;
         }
-        self.status.plan = record.metadata.name;
+        self.status.plan.clone_from(&record.metadata.name);
+        if phase == Phase::Running {
+            self.running = Some(InstallPlan { status: Some(status), ..record });
+        }
         Ok(())
     }
 
     /// Sets the phase of the move under way.
-    pub async fn set_phase(&self, phase: Phase) -> Result<(), Error> {
-        let plans = self.cluster().install_plans(self.subscription.name()).await?;
+    pub async fn set_phase(&mut self, phase: Phase) -> Result<(), Error> {
+        let plans = match self.running.take() {
+            Some(record) => vec![record],
+            None => self.cluster().install_plans(self.subscription.name()).await?,
+        };
         self.mark_plans(plans.iter(), |old| is_under_way(old) && old != phase, phase).await
     }
 

@@ -1,5 +1,6 @@
 //! The controllers: one process, one leader, all state in the Kubernetes API.
 
+mod apply;
 mod begin;
 mod catalog;
 mod claim;
@@ -8,6 +9,7 @@ mod events;
 mod history;
 mod leader;
 mod metrics;
+mod news;
 mod pace;
 mod providers;
 mod report;
@@ -15,6 +17,7 @@ mod server;
 mod setup;
 mod subscription;
 mod tenants;
+mod turns;
 mod uninstall;
 mod vigil;
 mod watch;
@@ -27,7 +30,9 @@ use self::{
     catalog::Polls,
     leader::Leadership,
     metrics::Metrics,
+    news::News,
     pace::{Pace, Stalls, Verdicts},
+    turns::Turns,
     vigil::Vigils,
     watch::Watches,
 };
@@ -46,8 +51,8 @@ struct Context {
     verdicts: Verdicts,
     vigils: Vigils,
     metrics: Arc<Metrics>,
-    /// Held from checking what other Subscriptions have, to recording what this one takes.
-    claiming: tokio::sync::Mutex<()>,
+    news: News,
+    turns: Turns,
 }
 
 impl Context {
@@ -109,7 +114,8 @@ async fn control(pipeline: Pipeline, metrics: Arc<Metrics>) -> Result<Infallible
         verdicts: Verdicts::default(),
         vigils: Vigils::default(),
         metrics,
-        claiming: tokio::sync::Mutex::default(),
+        news: News::default(),
+        turns: Turns::default(),
     });
     tokio::select! {
         () = catalog::control(context.clone()) => {}

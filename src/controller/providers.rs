@@ -105,7 +105,7 @@ impl Pass<'_> {
 
     /// Notes who needs this operator, and whether one that was to be installed along with it is missing.
     pub async fn note_neighbours(&mut self, report: &mut Report) -> Result<(), Error> {
-        let all = self.cluster().subscriptions().await?;
+        let all = self.cluster().neighbours().await?;
         self.status.needed_by =
             neighbours::dependents(&self.subscription, &all).into_iter().map(Into::into).collect();
         let name = self.subscription.name();
@@ -121,7 +121,7 @@ impl Pass<'_> {
                 && !self.status.awaited.contains(other.package())
                 && !other.holds_package()
         };
-        if let Some(provider) = all.iter().find(is_missing).filter(|_| {
+        if let Some(provider) = all.iter().map(AsRef::as_ref).find(is_missing).filter(|_| {
             matches!(report.health, Health::Ready(_)) && !self.status.contract.needs.is_empty()
         }) {
             report.health = Health::of_fault(Reason::AwaitingProviders.because(format!(

@@ -6,17 +6,20 @@ use futures::{Stream, StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use kube::{
     Api, ResourceExt,
+    api::ObjectMeta,
     runtime::{
         Controller, WatchStreamExt,
         controller::{self, Action},
-        reflector::{self, ObjectRef},
+        reflector::{self, ObjectRef, Store},
         watcher::{self, Event, watcher},
     },
 };
 use tokio::time::Instant;
 
 use super::{
-    Context, catalog,
+    Context,
+    apply::Achieved,
+    catalog,
     events::{self, Tone},
     pace,
     report::Report,
@@ -24,11 +27,12 @@ use super::{
 };
 use crate::{
     api::{
-        self, Reason, Subscription, SubscriptionStatus,
+        self, InstallPlan, Reason, Subscription, SubscriptionStatus,
         conditions::{self, Explanation, Health},
         marks,
     },
     cluster::{Cluster, Error, Route, meter},
+    object::ObjectId,
     pipeline,
 };
 
@@ -45,6 +49,10 @@ pub struct Pass<'a> {
     pub subscription: Subscription,
     /// What is to be stored next.
     pub status: SubscriptionStatus,
+    /// The record of a move that this pass began.
+    pub running: Option<InstallPlan>,
+    /// Present while the last plan of this pass has left nothing to do.
+    pub achieved: Option<Achieved>,
 }
 
 pub async fn control(context: Arc<Context>, wakes: impl Stream<Item = Wake> + Send + 'static) {
@@ -61,23 +69,15 @@ pub async fn control(context: Arc<Context>, wakes: impl Stream<Item = Wake> + Se
                 if let Event::Delete(subscription) = event {
                     on_delete.watches.set(&subscription.name_any(), HashSet::new(), false);
                     on_delete.stalls.forget(&subscription.name_any());
+                    on_delete.news.forget(&subscription.name_any());
                     on_delete.vigils.end(&subscription.name_any());
                     on_delete.verdicts.forget(&subscription.uid().unwrap_or_default());
                     // Another may have been waiting for its package or its objects.
                     on_delete.watches.wake(Wake::All);
                 }
             });
-    let all = store.clone();
-    let woken = wakes.flat_map(move |wake| {
-        stream::iter(match wake {
-            Wake::One(name) => vec![ObjectRef::new(&name)],
-            Wake::All => all
-                .state()
-                .iter()
-                .map(|subscription| ObjectRef::from_obj(&**subscription))
-                .collect(),
-        })
-    });
+    let (known, on_wake) = (store.clone(), context.clone());
+    let woken = wakes.flat_map(move |wake| stream::iter(deliver(&wake, &known, &on_wake)));
     let retry = |subscription: Arc<Subscription>, error: &Error, context: Arc<Context>| {
         context.metrics.subscriptions.fail(&subscription.name_any(), error);
         Action::requeue(Duration::from_secs(if error.is_conflict() { 0 } else { 2 }))
@@ -89,7 +89,29 @@ pub async fn control(context: Arc<Context>, wakes: impl Stream<Item = Wake> + Se
     controller.run(reconcile, retry, context).for_each(async |_| {}).await;
 }
 
+/// Tells the Subscriptions that a wake is for, and returns them.
+fn deliver(
+    wake: &Wake,
+    store: &Store<Subscription>,
+    context: &Context,
+) -> Vec<ObjectRef<Subscription>> {
+    let woken = match wake {
+        Wake::Show(name, _) | Wake::One(name) => Vec::from_iter(store.get(&ObjectRef::new(name))),
+        Wake::All => store.state(),
+    };
+    for subscription in &woken {
+        match wake {
+            Wake::Show(name, object) => context.news.show(name, object.clone()),
+            Wake::One(_) | Wake::All => context.news.summon(subscription.name()),
+        }
+    }
+    woken.iter().map(|subscription| ObjectRef::from_obj(&**subscription)).collect()
+}
+
 async fn reconcile(seen: Arc<Subscription>, context: Arc<Context>) -> Result<Action, Error> {
+    if let Some(rest) = context.news.rest_left(&seen, Instant::now()) {
+        return Ok(Action::requeue(rest));
+    }
     let timer = context.metrics.subscriptions.time();
     let Some(subscription) = context.cluster().subscription(&seen.name_any()).await? else {
         return Ok(Action::await_change());
@@ -99,6 +121,8 @@ async fn reconcile(seen: Arc<Subscription>, context: Arc<Context>) -> Result<Act
         context: &context,
         status: subscription.status.clone().unwrap_or_default(),
         subscription,
+        running: None,
+        achieved: None,
     };
     let refresh = marks::annotation(&pass.subscription.metadata, marks::REFRESH).map(String::from);
     let outcome = if pass.subscription.is_deleting() {
@@ -132,7 +156,12 @@ async fn reconcile(seen: Arc<Subscription>, context: Arc<Context>) -> Result<Act
     }
     drop(timer);
     tokio::time::sleep(report.rest).await;
-    Ok(Action::requeue(pass.next_look(&report)))
+    let (pause, name) = (pass.next_look(&report), pass.subscription.name());
+    if let Some(Achieved { mut stamps, .. }) = pass.achieved.filter(|_| report.is_settled()) {
+        stamps.note(&ObjectId::of(api::SUBSCRIPTION, None, name), &pass.subscription.metadata);
+        context.news.rest(name, stamps, Instant::now() + pause);
+    }
+    Ok(Action::requeue(pause))
 }
 
 impl Pass<'_> {
@@ -161,7 +190,12 @@ impl Pass<'_> {
 
     pub async fn store_status(&mut self) -> Result<(), Error> {
         if self.subscription.status.as_ref() != Some(&self.status) {
-            self.cluster().set_subscription_status(&self.subscription, &self.status).await?;
+            let stored =
+                self.cluster().set_subscription_status(&self.subscription, &self.status).await?;
+            // After an edit that this pass has not read, its own version must stay the older one.
+            if without_history(&stored) == without_history(&self.subscription.metadata) {
+                self.subscription.metadata = stored;
+            }
             let before = self.subscription.status.replace(self.status.clone()).unwrap_or_default();
             self.context.metrics.note_subscription(&self.subscription);
             self.wake_neighbours(&before);
@@ -206,4 +240,8 @@ impl Pass<'_> {
             .map(|time| time.duration_since(Timestamp::now()).try_into().unwrap_or_default());
         due.map_or(retry, |due| retry.min(due))
     }
+}
+
+fn without_history(metadata: &ObjectMeta) -> ObjectMeta {
+    ObjectMeta { resource_version: None, managed_fields: None, ..metadata.clone() }
 }

@@ -69,7 +69,7 @@ impl Pass<'_> {
             return Ok(Err(Health::Stalled(self.revived(why).await?)));
         }
         if let Some(why) =
-            neighbours::in_use(&self.subscription, &self.cluster().subscriptions().await?)
+            neighbours::in_use(&self.subscription, &self.cluster().neighbours().await?)
         {
             return Ok(Err(Health::of_fault(self.revived(why).await?)));
         }

@@ -26,10 +26,13 @@ use crate::{
     api::marks,
     cluster::{Cluster, Collection},
     object::kinds,
+    plan::stamp::Stamp,
     sync::lock,
 };
 
 pub enum Wake {
+    /// One of its objects is in this state, which may be no news.
+    Show(String, Stamp),
     One(String),
     All,
 }
@@ -90,19 +93,19 @@ impl Watches {
         let labelled = watcher::Config::default().labels(marks::SUBSCRIPTION);
         let events =
             self.events(&collection.api_version, &collection.kind, &collection.plural, labelled);
-        let wakes = events.scan(false, |has_listed, event| {
-            let wake = match event {
-                Event::Apply(object) | Event::InitApply(object) | Event::Delete(object) => {
-                    marks::label(&object.metadata, marks::SUBSCRIPTION)
-                        .map(|name| Wake::One(name.into()))
-                }
-                // A list does not show what was deleted while the watch was broken.
-                Event::InitDone => std::mem::replace(has_listed, true).then_some(Wake::All),
+        let wakes = events.filter_map(|event| {
+            let owner = |live| marks::label(live, marks::SUBSCRIPTION).map(String::from);
+            let wake = match &event {
+                Event::Apply(object) | Event::InitApply(object) => owner(&object.metadata)
+                    .map(|name| Wake::Show(name, Stamp::of(&object.metadata))),
+                Event::Delete(object) => owner(&object.metadata).map(Wake::One),
+                // A list does not show what was deleted before the watch began, or while it was broken.
+                Event::InitDone => Some(Wake::All),
                 Event::Init => None,
             };
-            std::future::ready(Some(futures::stream::iter(wake)))
+            std::future::ready(wake)
         });
-        tokio::spawn(wakes.flatten().map(Ok).forward(self.wakes.clone())).abort_handle()
+        tokio::spawn(wakes.map(Ok).forward(self.wakes.clone())).abort_handle()
     }
 
     /// Follows CRDs, whose coming and going changes what can be installed.

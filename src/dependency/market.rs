@@ -3,6 +3,7 @@
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet, HashSet, VecDeque},
+    sync::Arc,
 };
 
 use serde::Serialize;
@@ -22,7 +23,7 @@ use crate::{
 pub struct Market<'a> {
     pub offers: &'a [Offer],
     /// Every Subscription but the dependent.
-    pub others: &'a [Subscription],
+    pub others: &'a [Arc<Subscription>],
     /// The dependent's catalog, and what it declares external.
     pub catalog: &'a str,
     pub declared: &'a Dependencies,
@@ -203,6 +204,7 @@ impl<'a> Market<'a> {
                     let subscription = self
                         .others
                         .iter()
+                        .map(Arc::as_ref)
                         .filter(|other| other.package() == package.name)
                         .max_by_key(|other| other.holds_package());
                     let Some(channel) = channel_of(offer, package, listing, subscription) else {

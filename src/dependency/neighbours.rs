@@ -1,7 +1,7 @@
 //! Who among the installed operators depends on whom. It is told from their statuses alone, so it
 //! needs no catalog.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use super::Need;
 use crate::{
@@ -13,9 +13,9 @@ use crate::{
 /// The needs that `provider` meets, and no other operator that is staying.
 fn relying<'a>(
     provider: &Subscription,
-    all: &'a [Subscription],
+    all: &'a [Arc<Subscription>],
 ) -> Vec<(&'a Subscription, &'a Need)> {
-    let others = || all.iter().filter(|other| other.name() != provider.name());
+    let others = || all.iter().map(Arc::as_ref).filter(|other| other.name() != provider.name());
     let needs =
         others().flat_map(|dependent| needs_of(dependent).map(move |need| (dependent, need)));
     needs
@@ -44,13 +44,14 @@ fn meets(subscription: &Subscription, need: &Need) -> bool {
     })
 }
 
-pub fn any_meets(all: &[Subscription], need: &Need) -> bool {
+pub fn any_meets(all: &[Arc<Subscription>], need: &Need) -> bool {
     all.iter().any(|other| !other.is_deleting() && meets(other, need))
 }
 
 /// The Subscriptions that need this one, or are waiting for it.
-pub fn dependents<'a>(provider: &Subscription, all: &'a [Subscription]) -> BTreeSet<&'a str> {
-    let waiting = all.iter().filter(|other| other.awaited().contains(provider.package()));
+pub fn dependents<'a>(provider: &Subscription, all: &'a [Arc<Subscription>]) -> BTreeSet<&'a str> {
+    let waiting =
+        all.iter().map(Arc::as_ref).filter(|other| other.awaited().contains(provider.package()));
     relying(provider, all)
         .into_iter()
         .map(|(dependent, _)| dependent)
@@ -60,11 +61,11 @@ pub fn dependents<'a>(provider: &Subscription, all: &'a [Subscription]) -> BTree
 }
 
 /// The Subscriptions that this one needs.
-pub fn providers<'a>(
+fn providers<'a>(
     dependent: &Subscription,
-    all: &'a [Subscription],
+    all: &'a [Arc<Subscription>],
 ) -> impl Iterator<Item = &'a Subscription> {
-    all.iter().filter(|other| {
+    all.iter().map(Arc::as_ref).filter(|other| {
         other.name() != dependent.name() && needs_of(dependent).any(|need| meets(other, need))
     })
 }
@@ -72,7 +73,7 @@ pub fn providers<'a>(
 /// For each version of a provider, why it must not be moved to. The text goes on from that version.
 pub fn vetoes<'a>(
     provider: &'a Subscription,
-    all: &'a [Subscription],
+    all: &'a [Arc<Subscription>],
 ) -> impl Fn(&Listing) -> Option<String> {
     let relying = relying(provider, all);
     move |listing| {
@@ -95,7 +96,7 @@ fn is_free_to_go(subscription: &Subscription) -> bool {
 }
 
 /// Why a provider may not go yet. In a cycle it waits only until the other is free to go too.
-pub fn in_use(provider: &Subscription, all: &[Subscription]) -> Option<Explanation> {
+pub fn in_use(provider: &Subscription, all: &[Arc<Subscription>]) -> Option<Explanation> {
     let mut upstream: Vec<&Subscription> = vec![provider];
     let mut visited = 0;
     while let Some(next) = upstream.get(visited).copied() {

@@ -61,13 +61,13 @@ fn offer(catalog: &str, priority: i32, bundles: &[&str]) -> Offer {
     Offer { catalog: catalog.into(), priority, content: Some(Arc::new(snapshot)), trouble: None }
 }
 
-fn installed(offer: &Offer, package: &str, version: &str) -> Subscription {
+fn installed(offer: &Offer, package: &str, version: &str) -> Arc<Subscription> {
     let status = json!({"installed": release(version), "contract": offer.package(package).unwrap().bundles[version].contract});
-    json::typed(json!({"metadata": {"name": package, "finalizers": [marks::FINALIZER]}, "spec": {}, "status": status})).unwrap()
+    json::typed(json!({"metadata": {"name": package, "finalizers": [marks::FINALIZER]}, "spec": {}, "status": status})).map(Arc::new).unwrap()
 }
 
 /// For `a 1.0.0` of the first catalog: its providers, or the explanation.
-fn outcome(offers: &[Offer], others: &[Subscription], declared: &Dependencies) -> String {
+fn outcome(offers: &[Offer], others: &[Arc<Subscription>], declared: &Dependencies) -> String {
     let market =
         Market { offers, others, catalog: &offers[0].catalog, declared, kubernetes: &v("1.34.0") };
     let line = |p: &Provider| {

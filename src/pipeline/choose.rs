@@ -1,6 +1,6 @@
 //! From a Subscription to the release that it should move to.
 
-use std::{cell::LazyCell, collections::BTreeMap, time::Instant};
+use std::{cell::LazyCell, collections::BTreeMap, sync::Arc, time::Instant};
 
 use super::{Error, Pipeline};
 use crate::{
@@ -46,7 +46,7 @@ impl Pipeline {
         subscription: &Subscription,
         status: &SubscriptionStatus,
     ) -> Result<Choice, Error> {
-        let mut others = self.cluster.subscriptions().await?;
+        let mut others = self.cluster.neighbours().await?;
         others.retain(|other| other.name() != subscription.name());
         let wish =
             Wish::of(&subscription.spec)?.up_to(chosen_by_dependent(subscription, status, &others));
@@ -229,7 +229,7 @@ fn deprecations(package: &Package, channel: &str, bundle: Option<&Listing>) -> V
 fn chosen_by_dependent(
     subscription: &Subscription,
     status: &SubscriptionStatus,
-    others: &[Subscription],
+    others: &[Arc<Subscription>],
 ) -> Option<Version> {
     let is_awaited = status.installed.is_none()
         || others.iter().any(|other| other.awaited().contains(subscription.package()));

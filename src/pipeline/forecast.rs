@@ -136,7 +136,7 @@ impl Pipeline {
     /// The catalogs must have been polled. A refusal becomes a blocking finding.
     pub async fn forecast(&self, subscription: &Subscription) -> Result<Forecast, Error> {
         let mut forecast = Forecast::default();
-        match self.foresee(subscription, &mut forecast).await {
+        match Box::pin(self.foresee(subscription, &mut forecast)).await {
             Err(Error::Refused(why)) if !why.reason.is_unreachable() => {
                 forecast.refuse(subscription, &why)
             }

@@ -33,7 +33,7 @@ impl Pipeline {
         subscription: &Subscription,
         wanted: &BTreeSet<ObjectId>,
     ) -> Result<(), Error> {
-        let all = self.cluster.subscriptions().await?;
+        let all = self.cluster.neighbours().await?;
         Ok(plan::ownership::rivalry(subscription, wanted, &all).map_or(Ok(()), Err)?)
     }
 

@@ -22,6 +22,7 @@ use crate::{
         self, Plan,
         diff::FieldChange,
         install::{Goal, Occasion},
+        stamp::Stamps,
     },
     property::Gvk,
     registry::Reference,
@@ -44,6 +45,8 @@ pub struct Prepared {
     pub changes: BTreeMap<ObjectId, Vec<FieldChange>>,
     /// What the plan takes over from another manager.
     pub legacy: Legacy,
+    /// The live objects that the plan rests on.
+    pub stamps: Stamps,
 }
 
 impl Prepared {
@@ -148,6 +151,7 @@ impl Pipeline {
             contract: bundle.contract(),
             objects,
             changes: checked.changes,
+            stamps: Stamps::of(&observed.live),
         })
     }
 

@@ -29,7 +29,7 @@ impl Pipeline {
         let found =
             self.locate(&subscription, &offer.catalog, package).await?.ok_or_else(absent)?;
         let (release, bundle) = (&found.release, self.bundle(&found.release).await?);
-        let neighbours = self.cluster.subscriptions().await?;
+        let neighbours = self.cluster.neighbours().await?;
 
         let is_new = subscription.metadata.uid.is_none();
         let spec = &mut subscription.spec;

@@ -29,16 +29,7 @@ pub fn sealed(mut object: Object, live: Option<&ObjectMeta>) -> Object {
 }
 
 pub fn is_current(sealed: &Object, live: &ObjectMeta) -> bool {
-    let mut entries = live.managed_fields.iter().flatten();
-    let ours = entries.find(|entry| {
-        entry.manager.as_deref() == Some(marks::FIELD_MANAGER)
-            && entry.operation.as_deref() == Some("Apply")
-    });
-    let Some(Value::Object(owned)) =
-        ours.and_then(|entry| entry.fields_v1.as_ref()).map(|fields| &fields.0)
-    else {
-        return false;
-    };
+    let Some(owned) = owned_fields(live) else { return false };
     let is_owned = |(key, value): (&String, &Value)| match key.as_str() {
         // The identity belongs to no manager.
         "apiVersion" | "kind" => true,
@@ -55,8 +46,21 @@ pub fn is_current(sealed: &Object, live: &ObjectMeta) -> bool {
         }
         _ => owns_field(owned, key, value),
     };
-    marks::annotation(live, marks::APPLIED) == sealed.annotation(marks::APPLIED)
+    seal(live) == sealed.annotation(marks::APPLIED)
         && sealed.body().as_object().into_iter().flatten().all(is_owned)
+}
+
+pub fn seal(live: &ObjectMeta) -> Option<&str> {
+    marks::annotation(live, marks::APPLIED)
+}
+
+/// The fields that are still as oplift applied them.
+pub fn owned_fields(live: &ObjectMeta) -> Option<&Map<String, Value>> {
+    let ours = live.managed_fields.iter().flatten().find(|entry| {
+        entry.manager.as_deref() == Some(marks::FIELD_MANAGER)
+            && entry.operation.as_deref() == Some("Apply")
+    });
+    ours?.fields_v1.as_ref()?.0.as_object()
 }
 
 /// Bundles ship Secrets with blank values for their operator to fill in.

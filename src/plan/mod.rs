@@ -12,6 +12,7 @@ pub mod ownership;
 pub mod recovery;
 pub mod rollout;
 pub mod staging;
+pub mod stamp;
 #[cfg(test)]
 mod tests;
 pub mod uninstall;
@@ -150,6 +151,16 @@ impl Plan {
             finals.insert(object.id(), object);
         }
         finals.into_values().collect()
+    }
+
+    /// Whether it does nothing but make new objects, and wait.
+    pub fn only_creates(&self) -> bool {
+        let mut made = BTreeSet::new();
+        self.steps.iter().all(|step| match step {
+            Step::Create(object) => made.insert(object.id()),
+            Step::Update(staged) => made.contains(staged.id()),
+            other => matches!(other, Step::AwaitServed(_) | Step::AwaitReady(_)),
+        })
     }
 
     /// Whether running it now, as far as it can run, writes a CRD.

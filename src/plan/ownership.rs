@@ -1,6 +1,6 @@
 //! Whose an object is.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
@@ -80,7 +80,7 @@ pub fn is_shared(id: &ObjectId) -> bool {
 pub fn rivalry(
     subscription: &Subscription,
     wanted: &BTreeSet<ObjectId>,
-    all: &[Subscription],
+    all: &[Arc<Subscription>],
 ) -> Option<Explanation> {
     let mut rivals =
         all.iter().filter(|other| other.name() != subscription.name() && other.holds_package());
