@@ -1,10 +1,8 @@
 //! Catalogs: which versions of which packages exist, and which upgrades to which.
 //!
 //! ```text
-//! files --read--> blobs --> index --> graph      (controller, resolver)
-//!                   `--> validate, add, template, output, selection   (authors)
-//!  tree --read--> blobs --> index --> graph      (controller, resolver)
-//!                   `--> validate, add, template, output   (authors)
+//! tree --read--> blobs --> index --> graph      (controller, resolver)
+//!                  `--> validate, add, template, output, selection   (authors)
 //! ```
 
 pub mod add;
@@ -15,6 +13,7 @@ mod graph;
 mod index;
 pub mod output;
 pub mod read;
+mod repositories;
 pub mod selection;
 pub mod source;
 pub mod template;
@@ -25,4 +24,5 @@ mod validate;
 
 pub use graph::{Graph, Node};
 pub use index::{Index, Listing, Package};
+pub use repositories::Tags;
 pub use validate::validate;

@@ -27,7 +27,7 @@ use super::{
 };
 use crate::{
     api::{
-        self, Catalog, CatalogStatus, Reason,
+        self, Catalog, CatalogStatus, Reason, Subscription, SubscriptionStatus,
         conditions::{self, Health, Proposal},
         marks,
     },
@@ -47,6 +47,8 @@ pub struct Polls(Mutex<HashMap<String, Arc<tokio::sync::Mutex<Option<Poll>>>>>);
 struct Poll {
     /// The generation and the refresh annotation that it was made for.
     request: (Option<i64>, Option<String>),
+    /// As it left it.
+    status: CatalogStatus,
     began: Instant,
     next: Instant,
 }
@@ -116,9 +118,18 @@ async fn poll_if_due(
         return Ok(poll.next);
     }
     let (cluster, route) = (context.cluster(), Route::one(api::CATALOG, None, &seen.name_any()));
-    let Some(catalog) = cluster.get::<Catalog>(&route).await? else {
-        return Ok(began + super::RESYNC);
-    };
+    let is_routine = not_before.is_none()
+        && last.as_ref().is_some_and(|poll| {
+            poll.request == request(seen) && seen.status.as_ref() == Some(&poll.status)
+        });
+    let catalog = if is_routine { Some(seen.clone()) } else { cluster.get(&route).await? };
+    let Some(catalog) = catalog else { return Ok(began + super::RESYNC) };
+    // A failed move may be waiting for a fix that is pushed under the same version.
+    let has_failed =
+        |it: &Arc<Subscription>| it.status.as_ref().is_some_and(SubscriptionStatus::has_failed);
+    if !is_routine || cluster.neighbours().await?.iter().any(has_failed) {
+        context.pipeline.library.forget_tags(&catalog);
+    }
     let shelf = context.pipeline.library.poll(&catalog).await;
     let before = catalog.status.clone().unwrap_or_default();
     let (status, health) = status_of(&catalog, &shelf, Timestamp::now());
@@ -137,7 +148,7 @@ async fn poll_if_due(
     let next = Instant::now()
         + failing_since
             .map_or(interval, |ready| pace::backoff(ready.last_transition_time.0, interval));
-    *last = Some(Poll { request: request(&catalog), began, next });
+    *last = Some(Poll { request: request(&catalog), status, began, next });
     Ok(next)
 }
 

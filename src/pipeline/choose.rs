@@ -2,6 +2,8 @@
 
 use std::{cell::LazyCell, collections::BTreeMap, sync::Arc, time::Instant};
 
+use futures::future;
+
 use super::{Error, Pipeline};
 use crate::{
     api::{Reason, Release, Subscription, SubscriptionStatus, conditions::Explanation, marks},
@@ -148,7 +150,7 @@ impl Pipeline {
             listing.image.parse().map_err(|error| invalid(format!("{error}")))?;
         let source = self.library.catalog(catalog).await?;
         let digest = self.library.pin(&source, &image).await?;
-        let bundle = self.library.bundle(catalog, &image, &digest).await?;
+        let bundle = self.library.bundle(future::ok(source.clone()), &image, &digest).await?;
         if bundle.package() != subscription.package()
             || bundle.version.cmp_precedence(&listing.version).is_ne()
         {

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, VecDeque},
     sync::{Arc, Mutex},
+    time::Duration,
 };
 
 use k8s_openapi::api::core::v1::Secret;
@@ -12,18 +13,23 @@ use super::{Error, Shelf};
 use crate::{
     api::{Catalog, CatalogSpec, Reason, conditions::Explanation},
     bundle::Bundle,
-    catalog::source::{self, Snapshot},
+    catalog::{
+        Tags,
+        source::{self, Snapshot},
+    },
     cluster::{self, Cluster, Route},
     digest::Digest,
     document,
     object::kinds,
-    registry::{Access, Cache, Client, Credentials, Reference, credentials::DockerConfig},
+    registry::{self, Access, Cache, Client, Credentials, Reference, credentials::DockerConfig},
     resolve::Offer,
     sync::{blocking, lock},
 };
 
 /// Parsed bundles are large, and one that is needed again is usually needed within seconds.
 const BUNDLES_KEPT: usize = 4;
+/// A registry that hangs must not hold up a bundle that is in the cache.
+const TAG_PATIENCE: Duration = Duration::from_secs(2);
 const DOCKER_CONFIG_KEY: &str = ".dockerconfigjson";
 
 pub struct Library {
@@ -102,7 +108,12 @@ impl Library {
             None => Shelf::holding(self.recall(catalog).await),
         };
         let before = shelf.content.clone();
-        let polled = self.fetch(catalog, &catalog.spec, shelf.known(&catalog.spec)).await;
+        // A broken bundle may have been pushed again.
+        let mut tags =
+            if shelf.trouble.is_some() { Tags::default() } else { (*shelf.tags).clone() };
+        let polled =
+            self.fetch(catalog, &catalog.spec, shelf.known(&catalog.spec), &mut tags).await;
+        shelf.tags = tags.into();
         if let Err(Unpolled { unsigned: Some(digest), .. }) = &polled {
             shelf.withdraw(digest);
         }
@@ -118,6 +129,13 @@ impl Library {
         }
         lock(&self.shelves).insert(uid(catalog).into(), shelf.clone());
         shelf
+    }
+
+    /// The next poll looks up every tag, and so finds those that were moved.
+    pub fn forget_tags(&self, catalog: &Catalog) {
+        if let Some(shelf) = lock(&self.shelves).get_mut(uid(catalog)) {
+            shelf.tags = Arc::default();
+        }
     }
 
     pub fn forget(&self, uid: &str) {
@@ -136,7 +154,7 @@ impl Library {
         let image: Reference = catalog.spec.image.as_ref()?.parse().ok()?;
         let pinned =
             CatalogSpec { image: Some(image.at(&digest).to_string()), ..catalog.spec.clone() };
-        self.fetch(catalog, &pinned, None).await.ok()?
+        self.fetch(catalog, &pinned, None, &mut Tags::default()).await.ok()?
     }
 
     async fn fetch(
@@ -144,10 +162,11 @@ impl Library {
         catalog: &Catalog,
         spec: &CatalogSpec,
         known: Option<&Digest>,
+        tags: &mut Tags,
     ) -> Result<Option<Snapshot>, Unpolled> {
         let client = self.client(catalog).await;
         let client = client.map_err(|error| Unpolled { why: error.into(), unsigned: None })?;
-        source::poll(spec, &client, known)
+        source::poll(spec, &client, known, tags)
             .await
             .map_err(|error| Unpolled { unsigned: error.unsigned().cloned(), why: error.into() })
     }
@@ -156,6 +175,12 @@ impl Library {
     /// Every move to a new release begins here, whatever is cached.
     pub async fn pin(&self, catalog: &Catalog, image: &Reference) -> Result<Digest, Error> {
         let (spec, client) = (&catalog.spec, self.client(catalog).await?);
+        if self.has_tag_moved(catalog, &client, image).await {
+            self.forget_tags(catalog);
+            self.poll(catalog).await;
+            let message = format!("the tag of {image} was moved, so its repository is read again");
+            return Err(Reason::CatalogLoading.because(message).into());
+        }
         let source = image.through(&spec.mirrors)?;
         let digest = client.digest(&source).await?;
         let is_pinned_by_catalog = spec.image.is_some() && image.digest().is_some();
@@ -166,10 +191,23 @@ impl Library {
         Ok(digest)
     }
 
+    /// A routine poll takes a version tag to stay where it is, so this asks before a bundle is used.
+    async fn has_tag_moved(&self, catalog: &Catalog, client: &Client, image: &Reference) -> bool {
+        let tags = lock(&self.shelves).get(uid(catalog)).map(|shelf| shelf.tags.clone());
+        let Some(tag) = tags.as_ref().and_then(|tags| tags.source_of(image)) else {
+            return false;
+        };
+        match tokio::time::timeout(TAG_PATIENCE, client.digest(tag)).await {
+            Ok(Ok(digest)) => Some(digest) != image.digest(),
+            Ok(Err(registry::Error::NotFound(_))) => true,
+            Ok(Err(_)) | Err(_) => false,
+        }
+    }
+
     /// A bundle by digest. One that was pulled before needs neither the Catalog nor its registry.
     pub async fn bundle(
         &self,
-        catalog: &str,
+        catalog: impl Future<Output = Result<Catalog, Error>>,
         image: &Reference,
         digest: &Digest,
     ) -> Result<Arc<Bundle>, Error> {
@@ -180,7 +218,7 @@ impl Library {
         let files = if let Ok(cached) = Client::offline(self.cache.clone()).bundle(&pinned).await {
             cached
         } else {
-            let catalog = self.catalog(catalog).await?;
+            let catalog = catalog.await?;
             self.client(&catalog).await?.bundle(&pinned.through(&catalog.spec.mirrors)?).await?
         };
         let parsed = blocking(move || Bundle::parse(&files)).await;

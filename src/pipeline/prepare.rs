@@ -183,7 +183,9 @@ impl Pipeline {
     pub(super) async fn bundle(&self, release: &Release) -> Result<Arc<Bundle>, Error> {
         let repository: Reference =
             release.repository.parse().map_err(|error| Reason::InvalidContent.because(error))?;
-        self.library.bundle(&release.catalog, &repository, &release.digest).await
+        self.library
+            .bundle(self.library.catalog(&release.catalog), &repository, &release.digest)
+            .await
     }
 
     /// Refuses a bundle that cannot run anywhere, or not on this cluster.

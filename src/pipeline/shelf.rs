@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     api::{CatalogSpec, Reason, conditions::Explanation},
-    catalog::source::Snapshot,
+    catalog::{Tags, source::Snapshot},
     digest::Digest,
     text,
 };
@@ -15,6 +15,7 @@ pub struct Shelf {
     pub content: Option<Arc<Snapshot>>,
     /// What the last poll ran into.
     pub trouble: Option<Explanation>,
+    pub(super) tags: Arc<Tags>,
     /// A faulty image that was passed over, so that it is not downloaded on every poll.
     passed_over: Option<(Digest, Explanation)>,
 }
