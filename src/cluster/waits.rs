@@ -4,11 +4,11 @@ use std::{collections::BTreeSet, pin::pin, time::Duration};
 
 use futures::StreamExt;
 use http::header::USER_AGENT;
-
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use kube::api::WatchEvent;
 use serde::de::IgnoredAny;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{Cluster, Collection, Error, Route, observe::identity_only, request::AGENT};
@@ -30,6 +30,9 @@ pub type Waiting = Result<Option<String>, Error>;
 
 /// How long a pass lingers over what usually takes a moment, before it reports that it waits.
 const PATIENCE: Duration = Duration::from_secs(2);
+
+/// One of several API servers waits five seconds for the others.
+const LONGEST_ESTABLISHING: SignedDuration = SignedDuration::from_secs(10);
 
 /// Pauses that grow until the patience is used up.
 pub(super) struct Linger {
@@ -66,7 +69,7 @@ impl Cluster {
             while self.collection(api_version, &crd.kind).await?.is_none() {
                 if !linger.again().await {
                     let live = self.body(&crd.id()).await?.unwrap_or_default();
-
+                    self.remind_of(&live).await?;
                     let refusal = items(&live["status"]["conditions"])
                         .iter()
                         .find(|c| c["status"] == "False");
@@ -81,6 +84,30 @@ impl Cluster {
             }
         }
         Ok(None)
+    }
+
+    /// An API server that stopped between accepting a CRD's names and establishing it goes on only
+    /// when the CRD is next written.
+    async fn remind_of(&self, crd: &Value) -> Result<(), Error> {
+        let conditions = items(&crd["status"]["conditions"]);
+        let holding =
+            |kind| conditions.iter().position(|c| c["type"] == kind && c["status"] == "True");
+        let Some(at) = holding("NamesAccepted").filter(|_| holding("Established").is_none()) else {
+            return Ok(());
+        };
+        let (since, now) = (text(&conditions[at]["lastTransitionTime"]).parse(), Timestamp::now());
+        if since.is_ok_and(|since| now.duration_since(since) < LONGEST_ESTABLISHING) {
+            return Ok(());
+        }
+        let patch = json!([
+            {"op": "test", "path": "/metadata/resourceVersion", "value": crd["metadata"]["resourceVersion"]},
+            {"op": "add", "path": format!("/status/conditions/{at}/lastTransitionTime"), "value": Time(now)},
+        ]);
+        let route = Route::one(kinds::CRD, None, text(&crd["metadata"]["name"])).status();
+        self.patch::<IgnoredAny>(&route, &patch)
+            .await
+            .map(drop)
+            .map_err(Error::failed_test_as_conflict)
     }
 
     /// For what was written just now. A quick rollout then needs no second pass.

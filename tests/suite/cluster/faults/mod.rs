@@ -148,8 +148,6 @@ impl Campaign {
                 let written = fleet.saboteur().writes.values().flatten().count();
                 if restart_after.take_if(|due| written >= *due).is_some() {
                     fleet.world.cluster.restart_api_server().unwrap();
-                    // A CRD that was about to be established waits for a change, or for minutes.
-                    fleet.relabel_crds();
                 } else if *stage == Stage::Upgrade {
                     fleet.relabel_crds();
                 }
