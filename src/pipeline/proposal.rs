@@ -5,7 +5,7 @@ use crate::{
     adopt::{Legacy, settings},
     api::{Check, Config, Dependencies, Reason, Subscription},
     catalog::{Graph, Package},
-    dependency::neighbours,
+    dependency::{Contract, Need, neighbours},
     plan::install::Occasion,
     resolve, text,
 };
@@ -52,15 +52,10 @@ impl Pipeline {
         {
             spec.watch_namespaces.clone_from(&only.watched);
         }
-        // It runs, so whatever it needs is there by other means.
-        let (contract, mut declared) =
-            (bundle.contract(), spec.dependencies.take().unwrap_or_default());
-        for need in contract.needs.iter().filter(|need| !neighbours::any_meets(&neighbours, need)) {
-            need.declare_external(&mut declared);
-        }
-        declared
-            .external_api_groups
-            .retain(|group| contract.provides.iter().all(|own| own.group != *group));
+        let stated = spec.dependencies.take().unwrap_or_default();
+        let declared = with_unmet_needs(&stated, &bundle.contract(), |need| {
+            neighbours::any_meets(&neighbours, need)
+        });
         spec.dependencies = Some(declared).filter(|declared| *declared != Dependencies::default());
 
         let status = self.known_status(&subscription).await?;
@@ -73,6 +68,24 @@ impl Pipeline {
         note_kept(&legacy, &mut forecast);
         Ok((subscription, forecast))
     }
+}
+
+/// The operator runs, so whatever it needs and no Subscription provides is there by other means.
+fn with_unmet_needs(
+    stated: &Dependencies,
+    contract: &Contract,
+    is_met: impl Fn(&Need) -> bool,
+) -> Dependencies {
+    let mut declared = stated.clone();
+    for need in contract.needs.iter().filter(|need| !is_met(need)) {
+        need.declare_external(&mut declared);
+    }
+    // Only the user may name a group of the bundle's own, as that leaves its CRDs to another.
+    declared.external_api_groups.retain(|group| {
+        stated.external_api_groups.contains(group)
+            || contract.provides.iter().all(|own| own.group != *group)
+    });
+    declared
 }
 
 /// The wished-for channel if it exists, else one that has the bundle; `None` is the default one.
@@ -103,4 +116,23 @@ fn note_kept(legacy: &Legacy, forecast: &mut Forecast) {
         }
     }
     forecast.findings.sort_by_key(|finding| finding.severity);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{object::json, testing::yaml};
+
+    #[test]
+    fn a_group_of_the_bundles_own_is_external_only_if_the_user_said_so() {
+        let contract: Contract = json::typed(yaml(
+            "{provides: [{group: own}, {group: shared}], needs: [{api: {group: own, kind: K}}, {api: {group: other}}]}",
+        ))
+        .unwrap();
+        let stated =
+            Dependencies { external_api_groups: vec!["shared".into()], ..Dependencies::default() };
+        let groups = |is_met| with_unmet_needs(&stated, &contract, |_| is_met).external_api_groups;
+        assert_eq!(groups(false), ["shared", "other"]);
+        assert_eq!(groups(true), ["shared"]);
+    }
 }
