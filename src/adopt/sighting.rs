@@ -198,6 +198,17 @@ pub fn recognise(
 }
 
 impl Sighting {
+    /// Whether it is certain that this release runs, and not one whose bundle cannot be read.
+    /// Releases may share their images, so the workloads or a pin must also name this one.
+    pub fn rules_out(&self, unread: &Listing, fit: Fit, is_pinned: bool) -> bool {
+        let is_other_named = self.instances.values().any(|workload| workload.hints_at(unread));
+        match fit.likeness {
+            Likeness::Declared => true,
+            Likeness::Images => (fit.is_named || is_pinned) && !is_other_named,
+            Likeness::Version | Likeness::Unstated | Likeness::Contradicted => false,
+        }
+    }
+
     /// Refuses a spec that would leave an instance behind, and start another elsewhere.
     pub fn check_place(&self, spec: &SubscriptionSpec) -> Result<(), Explanation> {
         let found = some_of(self.instances.keys());

@@ -83,6 +83,30 @@ fn a_version_is_told_from_olm_then_images_then_labels() {
 }
 
 #[test]
+fn only_a_certain_match_rules_out_a_bundle_that_cannot_be_read() {
+    let running = |labels: &str, image: &str| {
+        let metadata = format!("namespace: ns, labels: {{{labels}}}");
+        [Workload::of(&deployment(&metadata, "", &format!("containers: [{{image: '{image}'}}]")))]
+    };
+    let other_label = "app.kubernetes.io/version: 1.3.0";
+    for (shipped, labels, image, is_pinned, expected) in [
+        ("op@sha256:0", "olm.owner: p.v1.2.0", "op@sha256:0", false, true),
+        ("op:1.2.0", "", "op:1.2.0", false, true),
+        ("op:1.2.0", other_label, "op:1.2.0", true, false),
+        ("op@sha256:0", "", "op@sha256:0", false, false),
+        ("op@sha256:0", "", "op@sha256:0", true, true),
+        ("op@sha256:0", "", "op:1.2.0", true, false),
+        ("op:1.2.0", "", "op:latest", true, false),
+    ] {
+        let (own, live) = (running("", shipped), running(labels, image));
+        let (fit, found) =
+            sighting::recognise(&own, &listing("1.2.0"), release("1.2.0"), &live).unwrap();
+        let is_certain = found.rules_out(&listing("1.3.0"), fit, is_pinned);
+        assert_eq!(is_certain, expected, "{shipped} {labels} {image} {is_pinned}");
+    }
+}
+
+#[test]
 fn settings_are_kept_but_nothing_that_names_the_release() {
     let bundle = deployment(
         "labels: {app.kubernetes.io/version: 1.2.0}",

@@ -24,6 +24,10 @@ use crate::{
     resolve::Wish,
 };
 
+/// The faults that one bundle may have while the others are sound.
+const OF_ONE_BUNDLE: [Reason; 3] =
+    [Reason::InvalidContent, Reason::RegistryError, Reason::Unverified];
+
 impl Pipeline {
     /// The release that the Subscription is to take over, or has begun to. Upgrades start from there.
     pub(super) async fn adoptee(
@@ -61,15 +65,21 @@ impl Pipeline {
         listings.sort_by_cached_key(|listing| Reverse((is_hinted(listing), listing.order())));
 
         let (mut best, mut renamed, mut is_open) = (None::<((Fit, bool), Sighting)>, None, true);
+        let mut unread = Vec::new();
         for listing in listings {
             // Each costs a pull.
             if !is_open && !is_hinted(listing) {
                 break;
             }
-            let release = self
-                .release(subscription, &SubscriptionStatus::default(), catalog, listing)
-                .await?;
-            let shipped = workloads_of(&*self.bundle(&release).await?)?;
+            let (release, shipped) = match self.candidate(subscription, catalog, listing).await {
+                Err(Error::Refused(why)) if OF_ONE_BUNDLE.contains(&why.reason) => {
+                    unread.push((listing, why));
+                    // One that nothing hints at could not rule this one out.
+                    is_open = false;
+                    continue;
+                }
+                read => read?,
+            };
             renamed = renamed.or_else(|| {
                 shipped.iter().find_map(|own| {
                     let other =
@@ -87,6 +97,13 @@ impl Pipeline {
                 fit.likeness < Likeness::Version || (has_images && !fit.is_named)
             });
         }
+        let is_ruled_out = |listing: &Listing| {
+            best.as_ref()
+                .is_some_and(|((fit, is_pinned), found)| found.rules_out(listing, *fit, *is_pinned))
+        };
+        if let Some((_, why)) = unread.into_iter().find(|(listing, _)| !is_ruled_out(listing)) {
+            return Err(why.into());
+        }
         match (best, renamed) {
             (Some(((fit, is_pinned), found)), _) if (fit.likeness, is_pinned) >= (Likeness::Unstated, true) => Ok(Some(found)),
             (Some((_, found)), _) => Err(found.unknown_version(&package.name).into()),
@@ -95,6 +112,18 @@ impl Pipeline {
             )).into()),
             (None, None) => Ok(None),
         }
+    }
+
+    async fn candidate(
+        &self,
+        subscription: &Subscription,
+        catalog: &str,
+        listing: &Listing,
+    ) -> Result<(Release, Vec<Workload>), Error> {
+        let release =
+            self.release(subscription, &SubscriptionStatus::default(), catalog, listing).await?;
+        let shipped = workloads_of(&*self.bundle(&release).await?)?;
+        Ok((release, shipped))
     }
 
     /// Adds to `observed` what there is to take over. At the beginning it is reviewed too.
