@@ -16,7 +16,6 @@ use crate::{
     api::{Subscription, SubscriptionSpec, Upgrade},
     cluster::Cluster,
     convert,
-    object::{Object, kinds},
     version::Version,
 };
 
@@ -92,14 +91,8 @@ impl Args {
     /// What OLM was asked for, if it installed the package. The place is told from the workloads.
     async fn spec_from_olm(&self, cluster: &Cluster) -> Result<SubscriptionSpec> {
         let mut around = Vec::new();
-        for kind in [
-            kinds::OLM_SUBSCRIPTION,
-            kinds::CLUSTER_EXTENSION,
-            kinds::OPERATOR_GROUP,
-            kinds::CATALOG_SOURCE,
-            kinds::CLUSTER_CATALOG,
-        ] {
-            around.extend(cluster.bodies_of(kind, None).await?.into_iter().map(Object::restorable));
+        for kind in convert::INSTALLS.into_iter().chain(convert::SURROUNDINGS) {
+            around.extend(cluster.objects_of(kind).await?);
         }
         let package = self.package.as_ref().unwrap_or(&self.name);
         let installs = around.iter().filter(|object| convert::is_install(object.id()));
@@ -115,15 +108,8 @@ impl Args {
         };
         notes.iter().for_each(console::warn);
         let catalogs = cluster.catalogs().await?;
-        let known: Vec<_> = catalogs
-            .iter()
-            .map(|it| (it.metadata.name.as_deref().unwrap_or_default(), it.spec.image.as_deref()))
-            .collect();
-        let catalog = match spec
-            .catalog
-            .as_deref()
-            .map(|source| convert::catalog_for(source, &around, &known))
-        {
+        let source = spec.catalog.as_deref();
+        let catalog = match source.map(|source| convert::catalog_for(source, &around, &catalogs)) {
             Some(convert::Counterpart::Catalog(name)) => Some(name.into()),
             _ => None,
         };

@@ -15,7 +15,7 @@ use crate::{
     object::{
         Object, ObjectId,
         json::{self, Edit},
-        kinds::{self, Kind},
+        kinds::Kind,
     },
     problem::Place,
     text,
@@ -118,29 +118,20 @@ impl Manifests {
         if !self.objects.iter().any(|object| convert::is_install(object.id())) {
             return Ok(found);
         }
-        for kind in
-            [kinds::NAMESPACE, kinds::OPERATOR_GROUP, kinds::CATALOG_SOURCE, kinds::CLUSTER_CATALOG]
-        {
-            let items = match cluster.list(&Route::all(kind, None)).await {
-                Err(error) if error.is_not_found() => continue,
+        for kind in convert::SURROUNDINGS {
+            match cluster.objects_of(kind).await {
                 Err(error) if error.code() == Some(403) => {
                     console::warn(format_args!("going by the files alone: {error}"));
-                    continue;
                 }
-                items => items?,
-            };
-            found.extend(items.into_iter().map(|body| Object::of_kind(kind, body)));
+                objects => found.extend(objects?),
+            }
         }
         Ok(found)
     }
 
     fn find_catalog(&self, made: &mut Made, live: &[Object], known: &[Catalog]) -> Result<()> {
         let Some(source) = made.catalog().map(String::from) else { return Ok(()) };
-        let catalogs: Vec<_> = known
-            .iter()
-            .filter_map(|it| Some((it.metadata.name.as_deref()?, it.spec.image.as_deref())))
-            .collect();
-        let (chosen, instead) = match convert::catalog_for(&source, live, &catalogs) {
+        let (chosen, instead) = match convert::catalog_for(&source, live, known) {
             Counterpart::Catalog(name) if name == source => return Ok(()),
             Counterpart::Catalog(name) => (Some(name), format!("{name}, which has its image,")),
             Counterpart::Any => (None, "whichever has the package".into()),
@@ -148,7 +139,7 @@ impl Manifests {
                 &made.origin,
                 format_args!(
                     "there is no Catalog {source}; give its manifest too, or choose with --catalog among: {}",
-                    text::some_of(catalogs.iter().map(|(name, _)| name))
+                    text::some_of(known.iter().map(ResourceExt::name_any))
                 )
             )),
         };

@@ -179,11 +179,13 @@ impl Cluster {
         .await
     }
 
-    pub async fn bodies_of(
-        &self,
-        kind: Kind,
-        namespace: Option<&str>,
-    ) -> Result<Vec<Value>, Error> {
+    /// The objects of a kind in every namespace; none if it is not served.
+    pub async fn objects_of(&self, kind: Kind) -> Result<Vec<Object>, Error> {
+        let bodies = self.bodies_of(kind, None).await?;
+        Ok(bodies.into_iter().map(|body| Object::of_kind(kind, body)).collect())
+    }
+
+    async fn bodies_of(&self, kind: Kind, namespace: Option<&str>) -> Result<Vec<Value>, Error> {
         Ok(found(self.list(&Route::all(kind, namespace)).await)?.unwrap_or_default())
     }
 }

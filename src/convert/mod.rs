@@ -14,17 +14,23 @@ pub use set::{Made, manifests};
 
 use self::fields::Fields;
 use crate::{
-    api::{Interval, SubscriptionSpec},
+    api::{Catalog, Interval, SubscriptionSpec},
     object::{
         Object, ObjectId,
         kinds::{
-            CATALOG_SOURCE, CLUSTER_CATALOG, CLUSTER_EXTENSION, CSV, Kind, OLM_SUBSCRIPTION,
-            OPERATOR_GROUP,
+            CATALOG_SOURCE, CLUSTER_CATALOG, CLUSTER_EXTENSION, CSV, Kind, NAMESPACE,
+            OLM_SUBSCRIPTION, OPERATOR_GROUP,
         },
     },
     registry::Reference,
     resolve::Wish,
 };
+
+/// The kinds that ask OLM for an operator.
+pub const INSTALLS: [Kind; 2] = [OLM_SUBSCRIPTION, CLUSTER_EXTENSION];
+
+/// The kinds that give those their scope and their source.
+pub const SURROUNDINGS: [Kind; 4] = [NAMESPACE, OPERATOR_GROUP, CATALOG_SOURCE, CLUSTER_CATALOG];
 
 const OWN_RIGHTS: &str =
     "oplift installs with its own rights, and `oplift audit` shows what the operator gets";
@@ -65,9 +71,8 @@ impl From<Note> for Error {
     }
 }
 
-/// Whether this is one of the kinds that ask OLM for an operator.
 pub fn is_install(id: &ObjectId) -> bool {
-    id.is(OLM_SUBSCRIPTION) || id.is(CLUSTER_EXTENSION)
+    INSTALLS.into_iter().any(|kind| id.is(kind))
 }
 
 /// What a v0 Subscription or a ClusterExtension asks for, from a file or from a cluster.
@@ -111,11 +116,10 @@ pub enum Counterpart<'a> {
 }
 
 /// Goes by name, and then by the image that the source has among the objects `around`.
-/// Each of `catalogs` is a name and an image.
 pub fn catalog_for<'a>(
     source: &str,
     around: &[Object],
-    catalogs: &[(&'a str, Option<&str>)],
+    catalogs: &'a [Catalog],
 ) -> Counterpart<'a> {
     const PUBLIC: [&str; 3] = ["operatorhubio-catalog", "operatorhubio", "community-operators"];
     let sources = all(around, CATALOG_SOURCE).chain(all(around, CLUSTER_CATALOG));
@@ -124,10 +128,12 @@ pub fn catalog_for<'a>(
         .map(|object| &object.body()["spec"])
         .filter_map(|spec| spec["image"].as_str().or(spec["source"]["image"]["ref"].as_str()))
         .collect();
-    let by_name = catalogs.iter().find(|(name, _)| *name == source);
-    let by_image = catalogs.iter().find(|(_, image)| image.is_some_and(|it| images.contains(&it)));
-    match by_name.or(by_image) {
-        Some((name, _)) => Counterpart::Catalog(name),
+    let has_image =
+        |it: &&Catalog| it.spec.image.as_deref().is_some_and(|own| images.contains(&own));
+    let by_name = catalogs.iter().find(|it| it.metadata.name.as_deref() == Some(source));
+    let found = by_name.or_else(|| catalogs.iter().find(has_image));
+    match found.and_then(|it| it.metadata.name.as_deref()) {
+        Some(name) => Counterpart::Catalog(name),
         None if PUBLIC.contains(&source) => Counterpart::Any,
         None => Counterpart::Unknown,
     }

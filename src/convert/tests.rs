@@ -1,5 +1,8 @@
 use super::*;
-use crate::testing::{objects, yaml};
+use crate::{
+    api::CatalogSpec,
+    testing::{objects, yaml},
+};
 
 fn object(kind: Kind, metadata: &str, rest: &str) -> String {
     let Kind { api_version, name, .. } = kind;
@@ -208,7 +211,8 @@ fn catalogs_are_converted_if_they_are_images() {
 #[test]
 fn only_the_public_source_gives_way_to_another_catalog() {
     let around = objects(&object(CATALOG_SOURCE, "name: corp", "spec: {image: r.example/c}"));
-    let catalogs = [("main", None), ("ours", Some("r.example/c"))];
+    let catalogs = [("main", None), ("ours", Some("r.example/c".to_owned()))]
+        .map(|(name, image)| Catalog::new(name, CatalogSpec { image, ..CatalogSpec::default() }));
     let found = ["main", "corp", "operatorhubio-catalog", "private"]
         .map(|source| catalog_for(source, &around, &catalogs));
     assert_eq!(
