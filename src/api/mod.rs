@@ -29,6 +29,7 @@ pub use upgrade::{Approval, Upgrade, Window};
 use crate::{
     document,
     object::{json::Edit, kinds::Kind},
+    text,
 };
 
 const API_VERSION: &str = "oplift.dev/v1alpha1";
@@ -43,6 +44,17 @@ pub const INSTALL_PLAN: Kind =
 
 const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$";
 
+/// The names of Catalogs and Subscriptions become label values.
+const NAME_LENGTH: usize = 63;
+
+/// Whether a Catalog or a Subscription can have this name. The error is the rule.
+pub fn check_name(name: &str) -> Result<(), &'static str> {
+    let is_valid = name.len() <= NAME_LENGTH && name.split('.').all(text::is_dns_label);
+    is_valid
+        .then_some(())
+        .ok_or("use at most 63 lower-case letters, digits, inner hyphens and dots")
+}
+
 /// oplift's own CRDs.
 pub fn definitions() -> [Value; 3] {
     use kube::CustomResourceExt;
@@ -50,8 +62,7 @@ pub fn definitions() -> [Value; 3] {
         .map(|crd| document::to_value(&crd));
     for definition in &mut definitions[..2] {
         for schema in definition.each(&["spec", "versions", "*", "schema", "openAPIV3Schema"]) {
-            // These names become label values.
-            let name = json!({"type": "string", "maxLength": 63});
+            let name = json!({"type": "string", "maxLength": NAME_LENGTH});
             let metadata = json!({"type": "object", "properties": {"name": name}});
             schema.set(&["properties", "metadata"], metadata);
         }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow};
 
 use super::console;
 use crate::{
-    api::Subscription,
+    api::{self, Subscription},
     cluster::{Cluster, Connection},
     pipeline::Pipeline,
     registry::{Access, Cache, Client, Credentials},
@@ -120,8 +120,5 @@ pub fn dns_label(text: &str) -> Result<String, &'static str> {
 
 /// The name of one of oplift's objects.
 pub fn object_name(text: &str) -> Result<String, &'static str> {
-    let is_valid = text.len() <= 63 && text.split('.').all(text::is_dns_label);
-    is_valid
-        .then(|| text.into())
-        .ok_or("use at most 63 lower-case letters, digits, inner hyphens and dots")
+    api::check_name(text).map(|()| text.into())
 }

@@ -14,8 +14,6 @@ use crate::{
     },
 };
 
-const NAME_LENGTH: usize = 63;
-
 #[derive(Debug, Default)]
 pub struct Conversion {
     pub catalogs: Vec<Made>,
@@ -97,6 +95,7 @@ pub fn manifests(given: &[Object], live: &[Object]) -> Result<Conversion, Error>
         if id.is(api::CATALOG) {
             conversion.add_catalog(Made::kept(object))?;
         } else if id.is(api::SUBSCRIPTION) {
+            check_name(id)?;
             conversion.subscriptions.push(Made::kept(object));
         } else if id.is(CATALOG_SOURCE) || id.is(CLUSTER_CATALOG) {
             if let Some(spec) = conversion.noted(super::catalog(object)?) {
@@ -142,6 +141,13 @@ fn distinct(objects: &[Object]) -> Result<Vec<Object>, Error> {
     Ok(distinct)
 }
 
+fn check_name(id: &ObjectId) -> Result<(), Error> {
+    api::check_name(&id.name).map_err(|rule| {
+        Note { object: id.clone(), message: format!("metadata.name: it is not valid; {rule}") }
+            .into()
+    })
+}
+
 /// `homes` are the namespaces that the converted operators run in.
 fn left_out(object: &Object, homes: &BTreeSet<Option<String>>) -> Option<Note> {
     let id = object.id();
@@ -174,20 +180,14 @@ impl Conversion {
     }
 
     fn add_catalog(&mut self, new: Made) -> Result<(), Error> {
-        let refuse = |message| Err(Note { object: new.origin.clone(), message }.into());
+        check_name(&new.origin)?;
         match self.catalogs.iter().find(|old| old.object.id() == new.object.id()) {
-            None if new.origin.name.len() > NAME_LENGTH => {
-                return refuse(format!(
-                    "a Catalog's name has at most {NAME_LENGTH} characters; rename it"
-                ));
-            }
             None => self.catalogs.push(new),
             Some(old) if old.object.body()["spec"] == new.object.body()["spec"] => {}
             Some(old) => {
-                return refuse(format!(
-                    "{} would become a Catalog of the same name; rename one",
-                    old.origin
-                ));
+                let message =
+                    format!("{} would become a Catalog of the same name; rename one", old.origin);
+                return Err(Note { object: new.origin, message }.into());
             }
         }
         Ok(())
@@ -212,16 +212,17 @@ impl Conversion {
             self.notes.push(Note::new(origin, message));
         }
         let is_free = |name: &&str| {
-            name.len() <= NAME_LENGTH
+            api::check_name(name).is_ok()
                 && self.subscriptions.iter().all(|made| made.object.id().name != *name)
         };
-        let name = [&origin.id().name, package].into_iter().find(is_free);
-        let name =
-            name.ok_or_else(|| Note::new(origin, "another Subscription has its name; rename one"))?;
+        let Some(name) = [&origin.id().name, package].into_iter().find(is_free) else {
+            check_name(origin.id())?;
+            return Err(Note::new(origin, "another Subscription has its name; rename one").into());
+        };
         if name != origin.id().name {
             self.notes.push(Note::new(
                 origin,
-                format_args!("its name is taken or too long, so it is now called {name}"),
+                format_args!("its name is taken or not valid, so it is now called {name}"),
             ));
         }
         spec.package.take_if(|package| package == name);

@@ -1,6 +1,6 @@
 use super::*;
 use crate::{
-    api::CatalogSpec,
+    api::{self, CatalogSpec},
     testing::{objects, yaml},
 };
 
@@ -132,6 +132,19 @@ fn copies_of_an_operator_become_tenants_or_are_refused() {
     refused(&[own("a", ""), v0("b", "")], "installs db too");
     check(&[own("a", ""), own("a", "")], "[{namespace: a, watchNamespaces: [a]}]", &[]);
     refused(&[v0("a", ""), v0("a", "channel: x")], "given twice");
+}
+
+#[test]
+fn an_invalid_name_is_replaced_or_refused() {
+    for name in ["My_DB".to_owned(), "d".repeat(64)] {
+        let metadata = format!("name: {name}, namespace: operators");
+        let named = |kind, rest| object(kind, &metadata, rest);
+        let (install, rule) = (named(OLM_SUBSCRIPTION, "spec: {name: db}"), "metadata.name: it is");
+        refused(&[install.clone(), object(api::SUBSCRIPTION, "name: db", "")], rule);
+        check(&[install], "[{namespace: operators}]", &["its name is taken or not valid"]);
+        refused(&[named(CATALOG_SOURCE, "spec: {image: r.example/c}")], rule);
+        refused(&[named(api::SUBSCRIPTION, "")], rule);
+    }
 }
 
 #[test]
