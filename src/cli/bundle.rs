@@ -127,12 +127,7 @@ impl Command {
                     namespace: &namespace.unwrap_or_else(|| bundle.default_namespace()),
                     certificates: &BTreeMap::new(),
                 };
-                let objects = install::in_order(render::render(&bundle, setting)?);
-                console::data(&match output {
-                    Format::Yaml => output.write(objects),
-                    Format::Json => output
-                        .write([json!({"apiVersion": "v1", "kind": "List", "items": objects})]),
-                })
+                console::objects(output, &install::in_order(render::render(&bundle, setting)?))
             }
         }
     }

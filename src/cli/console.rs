@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
+use serde_json::json;
 use tabwriter::TabWriter;
 
 use crate::{catalog::output::Format, document, limits, problem::Verdict, text};
@@ -28,6 +29,16 @@ impl Output {
             Some(Format::Yaml) => data(&document::to_yaml(value)),
         }
     }
+}
+
+/// Prints objects as kubectl reads them: a YAML stream, or a List in JSON.
+pub fn objects(format: Format, objects: &[impl Serialize]) -> Result<()> {
+    data(&match format {
+        Format::Yaml => format.write(objects),
+        Format::Json => {
+            format.write([json!({"apiVersion": "v1", "kind": "List", "items": objects})])
+        }
+    })
 }
 
 /// Prints as it is. A reader that has seen enough, such as `head`, is no error.

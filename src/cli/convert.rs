@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use serde_json::json;
 
 use super::{Global, console, manifests::Manifests};
 use crate::{catalog::output::Format, object::Object};
@@ -35,11 +34,6 @@ impl Args {
                 console::warn(manifests.about(&made.origin, advice));
             }
         }
-        console::data(&match self.output {
-            Format::Yaml => Format::Yaml.write(objects),
-            Format::Json => {
-                Format::Json.write([json!({"apiVersion": "v1", "kind": "List", "items": objects})])
-            }
-        })
+        console::objects(self.output, &objects)
     }
 }
