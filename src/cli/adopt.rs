@@ -3,13 +3,11 @@
 use anyhow::{Result, ensure};
 
 use super::{
-    Global,
-    build::parse_version,
-    console,
+    Global, console,
     edit::set_spec,
     follow::Change,
     install,
-    options::{dns_label, object_name, poll_catalogs},
+    options::{dns_label, object_name, parse_version, poll_catalogs},
     preview,
 };
 use crate::{

@@ -4,7 +4,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{console, options::dns_label};
+use super::{
+    console,
+    options::{dns_label, parse_version},
+};
 use crate::{
     bundle::{
         self, Bundle, Edges, Manifest,
@@ -14,7 +17,7 @@ use crate::{
     },
     files::{self, Files},
     limits, text,
-    version::{self, CatalogRange, Version},
+    version::{CatalogRange, Version},
 };
 
 const DEFAULT_CHANNEL: &str = "stable";
@@ -259,8 +262,4 @@ fn package_root(source: &Path) -> Option<(PathBuf, Option<String>)> {
 
 fn read_tree(root: &Path) -> Result<Files, files::Error> {
     files::read(root, limits::BUNDLE, |name| !name.starts_with('.'))
-}
-
-pub fn parse_version(text: &str) -> Result<Version, &'static str> {
-    version::from_tag(text).ok_or("write a full version, such as 1.2.3")
 }

@@ -11,6 +11,7 @@ use crate::{
     pipeline::Pipeline,
     registry::{Access, Cache, Client, Credentials},
     text,
+    version::{self, Version},
 };
 
 #[derive(clap::Args)]
@@ -121,4 +122,8 @@ pub fn dns_label(text: &str) -> Result<String, &'static str> {
 /// The name of one of oplift's objects.
 pub fn object_name(text: &str) -> Result<String, &'static str> {
     api::check_name(text).map(|()| text.into())
+}
+
+pub fn parse_version(text: &str) -> Result<Version, &'static str> {
+    version::from_tag(text).ok_or("write a full version, such as 1.2.3")
 }

@@ -101,8 +101,5 @@ fn details(subscription: &Subscription) -> String {
             .map(|t| [t.namespace.clone(), t.ready.to_string(), or_dash(t.message.as_ref())]);
         blocks.push(console::headed_table(["TENANT", "READY", "MESSAGE"], rows));
     }
-    blocks.join(
-        "
-",
-    )
+    blocks.join("\n")
 }

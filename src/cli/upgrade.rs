@@ -4,10 +4,9 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use super::{
     Global,
-    build::parse_version,
     edit::Edit,
     follow::Change,
-    options::{object_name, poll_catalogs},
+    options::{object_name, parse_version, poll_catalogs},
 };
 use crate::{
     api::{Approval, Phase, Subscription},
