@@ -6,9 +6,9 @@ use super::{
     Global, console,
     edit::set_spec,
     follow::Change,
+    forecast::as_text,
     install,
     options::{dns_label, object_name, parse_version, poll_catalogs},
-    preview,
 };
 use crate::{
     api::{Subscription, SubscriptionSpec, Upgrade},
@@ -76,7 +76,7 @@ impl Args {
         if self.change.dry_run || forecast.is_blocked() {
             return self.change.preview.print(name, forecast);
         }
-        console::say(preview::as_text(name, &self.change.preview.trimmed(forecast)));
+        console::say(as_text(name, &self.change.preview.trimmed(forecast)));
         self.change.confirm(&format!("Adopt {}?", wanted.package()))?;
         let asked = if let Some(live) = &existing {
             set_spec(cluster, live, &wanted.spec).await?

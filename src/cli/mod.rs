@@ -12,6 +12,7 @@ mod controller;
 mod convert;
 mod edit;
 mod follow;
+mod forecast;
 mod history;
 mod install;
 mod log;

@@ -1,23 +1,19 @@
-//! Showing what a change would do: in a terminal, as data, or as Markdown for a pull request.
-
-use std::fmt::Write;
+//! Dry runs, and the options that say how one is made and shown.
 
 use anyhow::{Result, ensure};
-use serde_json::Value;
 
-use super::{Global, console::Output, options::poll_catalogs};
+use super::{
+    Global,
+    console::Output,
+    forecast::{as_markdown, as_text},
+    options::poll_catalogs,
+};
 use crate::{
-    api::{Catalog, Finding, Severity, Subscription},
+    api::{Catalog, Subscription},
     catalog::output::Format,
     cluster::Scrutiny,
-    dependency::Provider,
-    document,
-    pipeline::{Forecast, ForecastStep},
-    plan::{Action, diff::FieldChange},
-    text,
+    pipeline::Forecast,
 };
-
-const VALUE_BYTES: usize = 160;
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Preview {
@@ -93,164 +89,4 @@ impl Preview {
         ensure!(!forecast.is_blocked(), "the change is blocked");
         Ok(())
     }
-}
-
-pub fn as_text(name: &str, forecast: &Forecast) -> String {
-    let mut blocks = vec![format!("{}\n", title(name, forecast))];
-    blocks.extend(forecast.subscription.as_ref().map(document::to_yaml));
-    if !forecast.dependencies.is_empty() {
-        blocks.push(dependency_tree(forecast, ""));
-    }
-    for steps in forecast.steps.chunk_by(|a, b| a.version == b.version) {
-        let mut lines = vec![format!("{}:", heading(steps))];
-        for step in shown(steps) {
-            lines.push(format!("  {:<15} {}", step.action, step.object));
-            lines.extend(
-                step.changes.iter().flat_map(change_lines).map(|line| format!("      {line}")),
-            );
-        }
-        lines.extend(relabelled(steps).map(|note| format!("  {note}")));
-        blocks.push(lines.join("\n") + "\n");
-    }
-    // The gravest come last, where a terminal leaves them in sight.
-    blocks.extend(forecast.findings.iter().rev().map(|f| {
-        format!("{} {}{}\n  {}\n  {}\n", label(f), f.id, in_version(f), f.object, f.message)
-    }));
-    blocks.push(format!("{}\n", verdict(forecast)));
-    blocks.join("\n")
-}
-
-fn as_markdown(name: &str, forecast: &Forecast) -> String {
-    let mut page =
-        format!("### {}\n\n**{}**\n", escaped(&title(name, forecast)), verdict(forecast));
-    if !forecast.dependencies.is_empty() {
-        let _ = write!(page, "\n{}", dependency_tree(forecast, "- "));
-    }
-    if let Some(subscription) = &forecast.subscription {
-        let indented = document::to_yaml(subscription).replace('\n', "\n    ");
-        let _ = write!(page, "\n    {}\n", indented.trim_end());
-    }
-    if !forecast.findings.is_empty() {
-        page += "\n| Severity | Id | Object | Finding |\n|---|---|---|---|\n";
-    }
-    for f in &forecast.findings {
-        let _ = writeln!(
-            page,
-            "| {}{} | `{}` | {} | {} |",
-            label(f),
-            in_version(f),
-            f.id,
-            escaped(&f.object),
-            escaped(&f.message)
-        );
-    }
-    for steps in forecast.steps.chunk_by(|a, b| a.version == b.version) {
-        let _ = writeln!(page, "\n<details><summary>{}</summary>\n", heading(steps));
-        for step in shown(steps) {
-            let _ = writeln!(page, "- {} {}", step.action, escaped(&step.object.to_string()));
-            if !step.changes.is_empty() {
-                let lines: Vec<String> = step.changes.iter().flat_map(change_lines).collect();
-                let _ = writeln!(page, "  ```diff\n  {}\n  ```", lines.join("\n  "));
-            }
-        }
-        page.extend(relabelled(steps).map(|note| format!("- {note}\n")));
-        page += "\n</details>\n";
-    }
-    page
-}
-
-fn dependency_tree(forecast: &Forecast, bullet: &str) -> String {
-    let line = |provider: &Provider| {
-        let state = match (&provider.subscription, provider.ready) {
-            (None, _) => "to be installed",
-            (Some(_), false) => "not ready yet",
-            (Some(_), true) => "installed",
-        };
-        format!(
-            "{}{bullet}{} needs {provider} ({state})\n",
-            "  ".repeat(provider.depth - 1),
-            provider.needed_by
-        )
-    };
-    forecast.dependencies.iter().map(line).collect()
-}
-
-fn title(name: &str, forecast: &Forecast) -> String {
-    let versions: Vec<String> =
-        forecast.from.iter().chain(&forecast.path).map(ToString::to_string).collect();
-    format!(
-        "Plan for {name}{}{}",
-        if versions.is_empty() { "" } else { ": " },
-        versions.join(" → ")
-    )
-}
-
-fn heading(steps: &[ForecastStep]) -> String {
-    steps
-        .first()
-        .and_then(|step| step.version.as_ref())
-        .map_or("Steps".into(), |version| format!("Steps for {version}"))
-}
-
-fn shown(steps: &[ForecastStep]) -> impl Iterator<Item = &ForecastStep> {
-    steps.iter().filter(|step| !matches!(step.action, Action::Relabel | Action::Wait))
-}
-
-fn relabelled(steps: &[ForecastStep]) -> Option<String> {
-    let count = steps.iter().filter(|step| step.action == Action::Relabel).count();
-    (count > 0).then(|| {
-        format!("{} unchanged, but for oplift's own annotations", text::count(count, "object"))
-    })
-}
-
-fn change_lines(FieldChange { field, from, to }: &FieldChange) -> impl Iterator<Item = String> {
-    let line = move |(sign, value): (char, &Value)| {
-        format!(
-            "{sign} {}: {}",
-            field.to_string().replace('\n', " "),
-            text::clip(&value.to_string(), VALUE_BYTES)
-        )
-    };
-    [('-', from), ('+', to)].into_iter().filter(|(_, value)| !value.is_null()).map(line)
-}
-
-fn label(finding: &Finding) -> &'static str {
-    match finding.severity {
-        Severity::Block => "BLOCK",
-        Severity::Warn if finding.accepted => "Accepted",
-        Severity::Warn => "Warning",
-        Severity::Unchecked => "Unchecked",
-    }
-}
-
-fn in_version(finding: &Finding) -> String {
-    finding.version.as_ref().map(|version| format!(" in {version}")).unwrap_or_default()
-}
-
-fn verdict(forecast: &Forecast) -> String {
-    let count =
-        |severity| forecast.findings.iter().filter(|finding| finding.severity == severity).count();
-    let outcome = match count(Severity::Block) {
-        0 if forecast.steps.is_empty() => "Nothing to do".into(),
-        0 => "Nothing blocks".into(),
-        blocks => format!("Blocked by {}", text::count(blocks, "finding")),
-    };
-    format!(
-        "{outcome}; {}, {} unchecked.",
-        text::count(count(Severity::Warn), "warning"),
-        count(Severity::Unchecked)
-    )
-}
-
-/// Keeps a bundle's text from becoming a link, a mention, a tag or a table's end.
-fn escaped(text: &str) -> String {
-    let escape = |c: char| match c {
-        '\n' => " ".into(),
-        '@' => "@\u{200b}".into(),
-        '\\' | '`' | '*' | '_' | '[' | ']' | '<' | '>' | '|' | '&' | '~' | '#' | '!' => {
-            format!("\\{c}")
-        }
-        _ => c.to_string(),
-    };
-    text.chars().map(escape).collect()
 }

@@ -9,8 +9,8 @@ use serde_json::json;
 use super::{
     Global, backup, console,
     follow::{Change, Outcome},
+    forecast::as_text,
     options::{self, object_name},
-    preview,
 };
 use crate::{
     api::{self, Reason, Subscription, SubscriptionStatus, UninstallPolicy},
@@ -50,7 +50,7 @@ impl Args {
         if self.change.dry_run || forecast.is_blocked() {
             return self.change.preview.print(name, forecast);
         }
-        console::say(preview::as_text(name, &forecast));
+        console::say(as_text(name, &forecast));
         let deletes_resources =
             matches!(policy, UninstallPolicy::DeleteAll | UninstallPolicy::DeleteIfUnused)
                 && !remains.resources.is_empty();
