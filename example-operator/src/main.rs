@@ -12,6 +12,7 @@ mod webhook;
 
 use std::env;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use kube::Client;
@@ -22,6 +23,8 @@ use crate::tls::TlsListener;
 const WEBHOOK_ADDRESS: &str = "0.0.0.0:9443";
 /// Where lifecycle managers mount an operator's serving certificate.
 const CERTIFICATE_DIR: &str = "/tmp/k8s-webhook-server/serving-certs";
+/// A Service sends calls to a pod for a moment after it is told to stop.
+const LINGERING: Duration = Duration::from_secs(2);
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
@@ -34,10 +37,14 @@ async fn main() -> Result<()> {
 
     let router = webhook::router().merge(conversion::router()).merge(info::router());
 
+    let stop = async {
+        terminate.recv().await;
+        tokio::time::sleep(LINGERING).await;
+    };
     tokio::select! {
         () = controller::run(client, &namespaces) => {}
         served = axum::serve(listener, router) => served?,
-        _ = terminate.recv() => {}
+        () = stop => {}
     }
     Ok(())
 }

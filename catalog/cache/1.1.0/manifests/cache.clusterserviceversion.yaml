@@ -57,8 +57,8 @@ spec:
         - name: cache-operator
           spec:
             replicas: 1
-            # A Service's routes lag behind its pods. This and the preStop pause keep the webhook
-            # answering throughout a rollout.
+            # A Service's routes lag behind its pods. This, and the operator's pause before it
+            # stops, keep the webhook answering throughout a rollout.
             minReadySeconds: 2
             selector:
               matchLabels:
@@ -90,10 +90,6 @@ spec:
                         port: webhook
                         path: /readyz
                       periodSeconds: 2
-                    lifecycle:
-                      preStop:
-                        sleep:
-                          seconds: 2
                     resources:
                       requests:
                         cpu: 10m
