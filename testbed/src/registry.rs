@@ -119,6 +119,12 @@ impl Registry {
         Ok(self.crane()?.args(args).read()?.trim().into())
     }
 
+    /// How many requests it has answered since it last started.
+    pub fn requests(&self) -> usize {
+        let log = self.state().daemon.as_ref().map(Daemon::log).unwrap_or_default();
+        log.lines().filter(|line| line.contains(" /v2/")).count()
+    }
+
     /// Takes the registry down: connections are refused until [`resume`](Self::resume).
     pub fn stop(&self) -> Result<()> {
         let mut state = self.state();

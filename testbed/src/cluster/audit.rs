@@ -40,6 +40,11 @@ impl AuditEntry {
         !["get", "list", "watch"].contains(&self.verb.as_str()) && !self.dry_run
     }
 
+    /// Whether oplift asked, for anything but its leadership.
+    pub fn is_oplifts_work(&self) -> bool {
+        self.user_agent.starts_with("oplift/") && self.name != "oplift-leader"
+    }
+
     /// Whether oplift wrote something here, other than its own records and questions.
     pub fn changes_an_operator(&self) -> bool {
         let is_record = self.group == "oplift.dev"

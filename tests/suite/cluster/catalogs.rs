@@ -1,10 +1,11 @@
 //! Catalogs: polling, faults, and the choice between several.
 
 use serde_json::json;
+use testbed::AuditEntry;
 
 use crate::support::{
     Desk, Place, Widget, World, assert_mentions, condition,
-    stand_in::{StandIn, reply},
+    stand_in::{Request, StandIn, reply},
     wait,
 };
 
@@ -63,18 +64,35 @@ fn the_last_good_content_outlasts_a_bad_catalog_an_outage_and_a_restart() {
 
 #[test]
 #[ignore = "needs a cluster"]
-fn an_unchanged_catalog_costs_one_request_a_poll_and_no_write() {
+fn an_unchanged_source_costs_one_request_a_poll_and_a_moved_tag_is_not_installed_stale() {
     let (world, registry) = (World::simulated(), StandIn::start());
-    publish_catalog(&Desk::beside(&registry.host), "index", &[Widget::new("1.0.0")]);
-    world.catalog("main", &format!("image: '{}/index:latest'", registry.host));
-    world.await_reason("opcat main", "Loaded");
-    let version = world.find("opcat main")["metadata"]["resourceVersion"].clone();
-    registry.store().requests.clear();
-    wait("three polls", || registry.store().requests.len() >= 3);
-    assert!(
-        registry.store().requests.iter().all(|request| request.is("HEAD", "/manifests/latest"))
-    );
-    assert_eq!(world.find("opcat main")["metadata"]["resourceVersion"], version);
+    let desk = Desk::beside(&registry.host);
+    publish_catalog(&desk, "index", &[Widget::new("1.0.0"), Widget::new("1.1.0")]);
+    world.catalog("image", &format!("image: '{}/index:latest'", registry.host));
+    world.catalog("tags", &format!("priority: 1, repositories: ['{}/widget']", registry.host));
+    for name in ["opcat image", "opcat tags"] {
+        world.await_reason(name, "Loaded");
+    }
+    let polls = [("HEAD", "/index/manifests/latest"), ("GET", "/widget/tags/list")];
+    let await_polls = || {
+        registry.store().requests.clear();
+        for (method, path) in polls {
+            wait("two polls", || {
+                registry.store().requests.iter().filter(|it| it.is(method, path)).count() >= 2
+            });
+        }
+    };
+    await_polls();
+    let mark = world.mark();
+    await_polls();
+    let is_poll = |request: &Request| polls.iter().any(|(method, path)| request.is(method, path));
+    assert!(registry.store().requests.iter().all(is_poll));
+    assert!(!world.requests_since(mark).iter().any(AuditEntry::is_oplifts_work));
+
+    let pushed = desk.publish(&Widget::new("1.1.0").running("registry.example/mended"));
+    world.subscribe("widget", "");
+    let digest = world.await_installed("widget", "1.1.0")["status"]["installed"]["digest"].take();
+    assert!(pushed.ends_with(digest.as_str().unwrap()));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Place, Widget, World, assert_mentions, condition, items, position};
+use crate::support::{Place, Widget, World, assert_mentions, condition, items, position, wait};
 
 #[test]
 #[ignore = "needs a cluster"]
@@ -158,4 +158,32 @@ fn kubectl_shows_columns_events_and_explanations() {
         items(&plan["status"]["steps"])
             .contains(&json!({"action": "create", "object": "Deployment widget-system/widget"}))
     );
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn the_echo_of_an_install_is_no_news_but_an_edit_is() {
+    let world = World::offering(&[Widget::of("first", "1.0.0"), Widget::new("1.0.0")]);
+    // The first one starts the watches.
+    world.oplift("install first").ok();
+    world.subscribe("widget", "");
+    world.await_installed("widget", "1.0.0");
+    let passes_since = |mark| {
+        std::thread::sleep(std::time::Duration::from_secs(2));
+        let requests = world.requests_since(mark);
+        requests
+            .iter()
+            .filter(|it| it.is_oplifts_work() && it.verb == "get" && it.resource == "subscriptions")
+            .count()
+    };
+    wait("a rest", || passes_since(world.mark()) == 0);
+
+    let mark = world.mark();
+    world.kubectl("label crd/widgets.widget.example clusterrole/widget team=a");
+    assert_eq!(passes_since(mark), 0);
+
+    let mark = world.mark();
+    world.kubectl("delete clusterrole widget");
+    world.await_object("clusterrole widget", serde_json::Value::is_object);
+    assert_eq!(passes_since(mark), 1, "the repair's own write brings no pass");
 }

@@ -109,17 +109,18 @@ fn stalled_and_resting_operators_are_quiet_until_something_changes() {
         world.await_condition(&format!("opsub {name}"), "Stalled", reason);
     }
 
+    let namespace =
+        |n| format!("{{apiVersion: v1, kind: Namespace, metadata: {{name: team-{n}}}}}");
+    world.apply(&(0..400).map(namespace).collect::<Vec<_>>().join("\n---\n"));
+
     // After the early look at each stall comes a silence, which new namespaces do not break.
-    let is_request = |entry: &AuditEntry| {
-        entry.user_agent.starts_with("oplift/") && entry.name != "oplift-leader"
-    };
     let mut namespaces = 0..;
     wait("twenty seconds without a request", || {
         let mark = world.mark();
         world.kubectl(&format!("create namespace bystander-{}", namespaces.next().unwrap()));
         (0..10).all(|_| {
             sleep(Duration::from_secs(2));
-            !world.requests_since(mark).iter().any(is_request)
+            !world.requests_since(mark).iter().any(AuditEntry::is_oplifts_work)
         })
     });
 

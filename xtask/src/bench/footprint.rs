@@ -2,10 +2,10 @@
 
 use std::fs;
 use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use testbed::AuditEntry;
+use serde_json::json;
 
 use super::operators::{Operator, Tool, add_namespaces, publish};
 use super::{Rig, gauge};
@@ -15,35 +15,50 @@ const SIZES: [(usize, usize); 3] = [(20, 200), (20, 2000), (200, 2000)];
 const BATCH: usize = 20;
 const SETTLING: Duration = Duration::from_secs(5);
 const IDLE: Duration = Duration::from_secs(15);
+const POLL: Duration = Duration::from_secs(5);
 
 pub(super) fn run(rig: &Rig) -> Result<()> {
-    let operators: Vec<Operator> = (0..SIZES[2].0).map(Operator).collect();
-    publish(rig, &operators)?;
+    let most = SIZES[2].0;
+    let operators: Vec<Operator> = (0..most + 2 * BATCH).map(Operator).collect();
+    let (operators, mut for_kubectl) = (&operators[..most], operators[most..].chunks(BATCH));
+    publish(rig, operators)?;
+    let interval = format!("--patch={}", json!({"spec": {"pollInterval": format!("{POLL:?}")}}));
+    rig.cluster.kubectl(&["patch", "opcat/main", "--type=merge", &interval])?;
+    add_namespaces(rig, most..most + 2 * BATCH)?;
     println!(
-        "| Operators | Namespaces | RSS, MiB | Last {BATCH} installs, s | Controller's CPU for those, s | Idle requests / writes in {IDLE:?} |\n|--:|--:|--:|--:|--:|--:|"
+        "| Operators | Namespaces | RSS / anonymous, MiB | Last {BATCH} installs, s | Controller's CPU, s | kubectl's {BATCH}, s | Idle requests / polls' in {IDLE:?} |\n|--:|--:|--:|--:|--:|--:|--:|"
     );
     let (mut installed, mut made) = (0, 0);
     for (count, namespaces) in SIZES {
         add_namespaces(rig, made..namespaces)?;
-        let mut cost = "- | -".to_owned();
-        for batch in operators[installed..count].chunks(BATCH) {
-            let (began, used) = (Instant::now(), cpu_time(rig)?);
-            Tool::Oplift.install(rig, batch)?;
-            let cpu = cpu_time(rig)?.saturating_sub(used);
-            cost = format!("{:.1} | {:.2}", began.elapsed().as_secs_f64(), cpu.as_secs_f64());
+        let mut cost = "| |".to_owned();
+        if count > installed {
+            let (earlier, last) = operators[installed..count].split_at(count - installed - BATCH);
+            earlier
+                .chunks(BATCH)
+                .try_for_each(|batch| Tool::Oplift.install(rig, batch).map(drop))?;
+            let used = cpu_time(rig)?;
+            let time = Tool::Oplift.install(rig, last)?.as_secs_f64();
+            let cpu = cpu_time(rig)?.saturating_sub(used).as_secs_f64();
+            let floor =
+                Tool::Kubectl.install(rig, for_kubectl.next().unwrap_or_default())?.as_secs_f64();
+            cost = format!("{time:.1} | {cpu:.2} | {floor:.1}");
         }
         (installed, made) = (count, namespaces);
+
         sleep(SETTLING);
-        let mark = rig.cluster.audit()?.len();
+        let (mark, polled) = (rig.cluster.audit()?.len(), rig.cluster.registry().requests());
         sleep(IDLE);
-        let mut idle = rig.cluster.audit()?.split_off(mark);
-        idle.retain(|entry| {
-            entry.user_agent.starts_with(Tool::Oplift.agent()) && entry.resource != "leases"
-        });
-        let writes = idle.iter().filter(|entry| AuditEntry::is_write(entry)).count();
-        let resident = gauge::mebibytes(rig.controller.id(), gauge::RESIDENT)
-            .context("the controller has ended")?;
-        println!("| {count} | {namespaces} | {} | {cost} | {} / {writes} |", resident, idle.len());
+        let polls = rig.cluster.registry().requests() - polled;
+        let idle =
+            rig.cluster.audit()?[mark..].iter().filter(|entry| entry.is_oplifts_work()).count();
+        let memory = |field| {
+            gauge::mebibytes(rig.controller.id(), field).context("the controller has ended")
+        };
+        let (resident, anonymous) = (memory(gauge::RESIDENT)?, memory(gauge::ANONYMOUS)?);
+        println!(
+            "| {count} | {namespaces} | {resident} / {anonymous} | {cost} | {idle} / {polls} |"
+        );
     }
     Ok(())
 }

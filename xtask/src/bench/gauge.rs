@@ -9,6 +9,7 @@ use anyhow::{Result, ensure};
 
 pub const PEAK: &str = "VmHWM";
 pub const RESIDENT: &str = "VmRSS";
+pub const ANONYMOUS: &str = "RssAnon";
 
 pub struct Cost {
     pub time: Duration,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use testbed::AuditEntry;
@@ -68,9 +68,7 @@ pub(super) fn run(rig: &Rig) -> Result<()> {
 }
 
 fn timed(rig: &Rig, tool: Tool, operators: &[Operator]) -> Result<Duration> {
-    let began = Instant::now();
-    tool.install(rig, operators)?;
-    let time = began.elapsed();
+    let time = tool.install(rig, operators)?;
     thread::sleep(AFTERMATH);
     Ok(time)
 }

@@ -3,6 +3,7 @@
 use std::fs;
 use std::ops::Range;
 use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use serde_json::{Value, json};
@@ -61,8 +62,9 @@ impl Tool {
         }
     }
 
-    /// Installs them side by side, each with commands of its own, and returns when all are ready.
-    pub fn install(self, rig: &Rig, operators: &[Operator]) -> Result<()> {
+    /// Installs them side by side, each with commands of its own, and returns the time until all are ready.
+    pub fn install(self, rig: &Rig, operators: &[Operator]) -> Result<Duration> {
+        let began = Instant::now();
         thread::scope(|scope| {
             let installs: Vec<_> = operators
                 .iter()
@@ -71,7 +73,8 @@ impl Tool {
             installs.into_iter().try_for_each(|install| {
                 install.join().map_err(|_| anyhow!("an install panicked"))?
             })
-        })
+        })?;
+        Ok(began.elapsed())
     }
 
     fn install_one(self, rig: &Rig, operator: &Operator) -> Result<()> {
