@@ -11,6 +11,7 @@ use super::{
     drift, handover, ownership,
     rollout::Rollout,
     staging::{self, Arming},
+    uninstall,
 };
 use crate::{
     adopt::Legacy,
@@ -404,9 +405,7 @@ impl Planner<'_> {
 
 /// What pruning never deletes, beside the operator's own resources.
 pub fn may_hold_data(id: &ObjectId) -> bool {
-    matches!(id.class(), Class::Crd | Class::Namespace)
-        || id.is(kinds::VOLUME_CLAIM)
-        || id.is(kinds::VOLUME)
+    matches!(id.class(), Class::Crd | Class::Namespace) || uninstall::is_storage(id)
 }
 
 /// The kinds that are known to hold nothing but what the bundle says. A StatefulSet may own its volumes.

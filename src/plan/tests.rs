@@ -6,7 +6,7 @@ use super::{
     *,
 };
 use crate::{
-    api::SubscriptionStatus,
+    api::{SubscriptionStatus, UninstallPolicy},
     object::json,
     render,
     testing::{objects, release, yaml},
@@ -109,4 +109,22 @@ fn a_lost_status_takes_up_only_the_listed_tenants() {
     assert_eq!(recovery::of_tenants(tenanted.clone(), &red), Ok(live(&[instance("red")])));
     assert!(recovery::of_tenants(tenanted, &[]).is_err());
     assert!(recovery::of_tenants(live(&marked("1.0.0")), &red).is_err());
+}
+
+#[test]
+fn a_shipped_volume_stays_whenever_its_claim_does() {
+    let owned = live(&objects(
+        "{apiVersion: v1, kind: PersistentVolume, metadata: {name: disk}}\n---
+         {apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data, namespace: home}}",
+    ));
+    let remains = uninstall::Remains { owned, ..uninstall::Remains::default() };
+    for (policy, deleted, named_as_kept) in [
+        (UninstallPolicy::DeleteIfUnused, 0, 2),
+        (UninstallPolicy::KeepData, 0, 2),
+        (UninstallPolicy::DeleteAll, 2, 0),
+    ] {
+        let plan = uninstall::plan(&remains, policy).plan;
+        let deletes = plan.actions().into_iter().filter(|(action, _)| *action == Action::Delete);
+        assert_eq!((deletes.count(), plan.findings.len()), (deleted, named_as_kept), "{policy:?}");
+    }
 }

@@ -57,11 +57,9 @@ pub fn plan(remains: &Remains, policy: UninstallPolicy) -> Removal {
     }
     let keeps = |id: &ObjectId| match policy {
         UninstallPolicy::KeepData => {
-            id.class() == Class::Crd
-                || id.is(kinds::VOLUME_CLAIM)
-                || remains.resources.contains_key(id)
+            id.class() == Class::Crd || is_storage(id) || remains.resources.contains_key(id)
         }
-        UninstallPolicy::DeleteIfUnused => id.is(kinds::VOLUME_CLAIM),
+        UninstallPolicy::DeleteIfUnused => is_storage(id),
         _ => false,
     };
     let (kept, doomed): (Vec<_>, Vec<_>) = remains.owned.iter().partition(|(id, _)| keeps(id));
@@ -127,15 +125,20 @@ pub fn plan(remains: &Remains, policy: UninstallPolicy) -> Removal {
     removal
 }
 
+/// A volume stays with its claim: it could not be deleted while that is bound to it.
+pub(super) fn is_storage(id: &ObjectId) -> bool {
+    id.is(kinds::VOLUME_CLAIM) || id.is(kinds::VOLUME)
+}
+
 fn left_behind<'a>(remains: &Remains, kept: impl Iterator<Item = &'a ObjectId>) -> Vec<Finding> {
     let warn = |id: &ObjectId, message: &str| Check::Kept.warn(id, message);
-    let claims = kept.filter(|id| id.is(kinds::VOLUME_CLAIM));
+    let storage = kept.filter(|id| is_storage(id));
     let disowned = remains
         .disowned
         .iter()
         .filter(|id| !matches!(id.class(), Class::Webhooks | Class::Namespace));
     let made_at_run_time = runtime_crds(remains).map(|name| ObjectId::of(kinds::CRD, None, name));
-    claims
+    storage
         .map(|id| warn(id, "it holds data, so it stays; only the policy DeleteAll deletes it"))
         .chain(disowned.map(|id| warn(id, "it no longer has oplift's labels, so it stays")))
         .chain(made_at_run_time.map(|id| {
