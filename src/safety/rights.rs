@@ -262,9 +262,11 @@ impl Power {
         let is_routine = self.what == SECRETS.what
             && (grant.name.is_some()
                 || grant.namespace.as_deref().is_some_and(|name| homes.contains(name)));
-        // A role in a namespace grants nothing on what has none.
+        // A role in a namespace grants nothing on what has none. But `bind` is asked in the
+        // binding's namespace, even of a ClusterRole.
         let applies = |resource: &&&str| {
             grant.namespace.is_none()
+                || self.verbs == ["bind"]
                 || !(resource.starts_with("cluster") || resource.ends_with("configurations"))
         };
         !is_routine
@@ -422,6 +424,8 @@ mod tests {
             (none, ("", "rbac.authorization.k8s.io rolebindings create"), true),
             (none, ("", "rbac.authorization.k8s.io rolebindings get"), false),
             (none, ("", "rbac.authorization.k8s.io clusterroles bind"), true),
+            (none, ("team", "rbac.authorization.k8s.io clusterroles bind"), true),
+            (none, ("team", "rbac.authorization.k8s.io clusterroles escalate"), false),
             (
                 ("", "rbac.authorization.k8s.io roles update"),
                 ("", "rbac.authorization.k8s.io roles escalate"),
