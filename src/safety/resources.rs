@@ -127,10 +127,12 @@ impl Violation {
         let (kind, rest) = message.split_once(": ").unwrap_or((message, ""));
         let mut values =
             serde_json::Deserializer::from_str(rest).into_iter::<serde::de::IgnoredAny>();
+        // Older servers print a value as Go does. Newer ones print none for an object's CEL rule.
+        let starts_with_go_value =
+            rest.split(' ').next().is_some_and(|word| word.contains(['"', '[', '{']));
         let detail = match values.next() {
             Some(Ok(_)) => &rest[values.byte_offset()..],
-            // Older servers print a value as Go does.
-            _ if matches!(kind, "Invalid value" | "Duplicate value") => {
+            _ if matches!(kind, "Invalid value" | "Duplicate value") && starts_with_go_value => {
                 rest.split_once(": ").map_or("", |(_, detail)| detail)
             }
             _ => rest,
@@ -282,6 +284,8 @@ mod tests {
             ),
             ("Invalid value: 7: failed rule: self < 5", "failed rule: self < 5"),
             (r#"Duplicate value: map[string]interface {}{"name":"hunter2"}"#, "duplicate value"),
+            ("Invalid value: min must not exceed max", "min must not exceed max"),
+            ("Invalid value: failed rule: has(self.b)", "failed rule: has(self.b)"),
             ("Required value", "required value"),
         ] {
             assert_eq!(Violation::of(&json!({"field": "spec.a", "message": message})).rule, rule);
