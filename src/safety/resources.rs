@@ -131,7 +131,10 @@ impl Violation {
         let starts_with_go_value =
             rest.split(' ').next().is_some_and(|word| word.contains(['"', '[', '{']));
         let detail = match values.next() {
-            Some(Ok(_)) => &rest[values.byte_offset()..],
+            // Go's `[]string{...}` only begins like JSON.
+            Some(Ok(_)) if !rest[values.byte_offset()..].starts_with(char::is_alphabetic) => {
+                &rest[values.byte_offset()..]
+            }
             _ if matches!(kind, "Invalid value" | "Duplicate value") && starts_with_go_value => {
                 rest.split_once(": ").map_or("", |(_, detail)| detail)
             }
@@ -284,6 +287,7 @@ mod tests {
             ),
             ("Invalid value: 7: failed rule: self < 5", "failed rule: self < 5"),
             (r#"Duplicate value: map[string]interface {}{"name":"hunter2"}"#, "duplicate value"),
+            (r#"Invalid value: []interface {}{"hunter2"}: too few"#, "too few"),
             ("Invalid value: min must not exceed max", "min must not exceed max"),
             ("Invalid value: failed rule: has(self.b)", "failed rule: has(self.b)"),
             ("Required value", "required value"),
