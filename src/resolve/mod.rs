@@ -7,8 +7,10 @@ mod route;
 mod source;
 #[cfg(test)]
 mod tests;
+mod wish;
 
 pub use next::{Next, next};
 pub use platform::Platform;
-pub use route::{Route, Wish, route};
+pub use route::{Route, route};
 pub use source::{Offer, source};
+pub use wish::Wish;
