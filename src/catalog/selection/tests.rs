@@ -1,7 +1,11 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::testing::{files, seeded, shared};
+use crate::{
+    catalog::read,
+    files::Files,
+    testing::{files, seeded, shared},
+};
 
 /// A package whose default channel is the first. A bundle is named by its version.
 fn package(name: &str, channels: &[(&str, &str)], properties: &[(&str, &str)]) -> String {
