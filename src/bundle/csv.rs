@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use super::{Edges, Manifest, metadata};
 use crate::{
     object::{
-        Object,
+        Crd, Object,
         json::{self, Edit},
     },
     problem::{Place, Problem},
@@ -221,8 +221,7 @@ impl Api {
     }
 
     pub fn as_crd(&self) -> Gvk {
-        let group = self.name.split_once('.').map_or("", |(_, group)| group);
-        Gvk { group: group.into(), ..self.as_aggregated() }
+        Gvk { group: Crd::group_in(&self.name).into(), ..self.as_aggregated() }
     }
 
     pub fn as_aggregated(&self) -> Gvk {

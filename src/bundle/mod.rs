@@ -147,8 +147,7 @@ impl Bundle {
     }
 
     pub fn crds(&self) -> Vec<Crd> {
-        let crds = self.objects().filter(|object| object.class() == Class::Crd);
-        crds.map(|object| Crd::read(object.body())).collect()
+        Crd::among(self.objects())
     }
 
     pub fn contract(&self) -> Contract {

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{
-    ObjectId,
+    Class, Object, ObjectId,
     json::{items, strings, text},
     kinds,
 };
@@ -50,6 +50,17 @@ impl Crd {
             stored: strings(&body["status"]["storedVersions"]).map(Into::into).collect(),
             converts_by_webhook: spec["conversion"]["strategy"] == "Webhook",
         }
+    }
+
+    /// The CRDs among some objects.
+    pub fn among<'a>(objects: impl IntoIterator<Item = &'a Object>) -> Vec<Self> {
+        let crds = objects.into_iter().filter(|object| object.class() == Class::Crd);
+        crds.map(|object| Self::read(object.body())).collect()
+    }
+
+    /// The group in a CRD's name, which reads `<plural>.<group>`.
+    pub fn group_in(name: &str) -> &str {
+        name.split_once('.').map_or("", |(_, group)| group)
     }
 
     /// An entry of `spec.versions`; null if there is none of that name.

@@ -103,8 +103,7 @@ pub fn in_order(objects: Vec<Object>) -> Vec<Object> {
 
 impl Stages {
     fn of(objects: Vec<Object>) -> (Vec<Crd>, Self) {
-        let crds = objects.iter().filter(|object| object.class() == Class::Crd);
-        let crds: Vec<Crd> = crds.map(|crd| Crd::read(crd.body())).collect();
+        let crds = Crd::among(&objects);
         let mut stages = Self::default();
         for object in objects {
             let stage = match object.class() {
@@ -217,10 +216,7 @@ impl Planner<'_> {
         self.write(unregistered);
         self.plan.push_for(Step::AwaitReady, api_services);
         self.plan.steps.extend((!settled && !unfinished.is_empty()).then_some(Step::Recheck));
-        let converting = unfinished
-            .iter()
-            .map(|crd| Crd::read(crd.body()))
-            .filter(|crd| crd.converts_by_webhook);
+        let converting = Crd::among(&unfinished).into_iter().filter(|crd| crd.converts_by_webhook);
         self.plan.steps.extend(converting.map(Step::AwaitConversion));
         self.plan.push_for(Step::Migrate, migrations);
         self.finish(unfinished);
@@ -266,7 +262,7 @@ impl Planner<'_> {
     fn write_crds(&mut self, mut crds: Vec<Object>) -> (Vec<Object>, Vec<Migration>) {
         let steps_before = self.plan.steps.len();
         crds.retain(|crd| !self.keeps_newer(crd));
-        let definitions: Vec<Crd> = crds.iter().map(|crd| Crd::read(crd.body())).collect();
+        let definitions = Crd::among(&crds);
         let live = |crd: &Object| self.observed.crds.get(crd.id());
         let transitions: Vec<Transition> = crds
             .iter()
@@ -360,8 +356,7 @@ impl Planner<'_> {
             self.goal.inventory.difference(&self.plan.inventory).filter(|id| self.is_ours(id));
         let former: Vec<_> = former.filter_map(|id| self.observed.live.get_key_value(id)).collect();
         let former_crds = former.iter().filter(|(id, _)| id.class() == Class::Crd);
-        let former_groups =
-            former_crds.filter_map(|(id, _)| id.name.split_once('.')).map(|(_, group)| group);
+        let former_groups = former_crds.map(|(id, _)| Crd::group_in(&id.name));
         let own_groups: BTreeSet<&str> =
             own_crds.iter().map(|crd| crd.group.as_str()).chain(former_groups).collect();
         let mut doomed = Vec::new();

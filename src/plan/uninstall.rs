@@ -212,18 +212,21 @@ fn lost_volumes(remains: &Remains) -> impl Iterator<Item = Finding> {
     })
 }
 
-fn crd_group(name: &str) -> &str {
-    name.split_once('.').map_or("", |(_, group)| group)
-}
-
 fn crd_groups(inventory: &BTreeSet<ObjectId>) -> BTreeSet<&str> {
-    inventory.iter().filter(|id| id.class() == Class::Crd).map(|id| crd_group(&id.name)).collect()
+    inventory
+        .iter()
+        .filter(|id| id.class() == Class::Crd)
+        .map(|id| Crd::group_in(&id.name))
+        .collect()
 }
 
 fn runtime_crds(remains: &Remains) -> impl Iterator<Item = &String> {
     let groups = crd_groups(&remains.inventory);
     let is_listed = |name: &str| remains.inventory.contains(&ObjectId::of(kinds::CRD, None, name));
-    remains.all_crds.iter().filter(move |name| groups.contains(crd_group(name)) && !is_listed(name))
+    remains
+        .all_crds
+        .iter()
+        .filter(move |name| groups.contains(Crd::group_in(name)) && !is_listed(name))
 }
 
 impl Footprint {
