@@ -11,10 +11,9 @@ use crate::object::{
     Object, ObjectId,
     json::{Edit, items, text},
     kinds,
-    schema::is_structural_keyword,
+    schema::{KEEP_UNKNOWN, is_structural_keyword},
 };
 
-const KEEP_UNKNOWN: &str = "x-kubernetes-preserve-unknown-fields";
 const INT_OR_STRING: &str = "x-kubernetes-int-or-string";
 
 pub fn to_v1(object: Object, note: &mut impl FnMut(String)) -> Object {

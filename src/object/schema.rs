@@ -2,6 +2,10 @@
 
 use serde_json::Value;
 
+use super::json::Edit;
+
+pub const KEEP_UNKNOWN: &str = "x-kubernetes-preserve-unknown-fields";
+
 /// The keywords that a structural schema may have anywhere.
 const STRUCTURAL: &str = "additionalProperties default description enum example exclusiveMaximum \
     exclusiveMinimum externalDocs format items maxItems maxLength maxProperties maximum minItems \
@@ -33,5 +37,15 @@ pub fn drop_unknown_keywords(schema: &mut Value) {
             ("additionalProperties" | "items" | "not", nested) => drop_unknown_keywords(nested),
             _ => {}
         }
+    }
+}
+
+/// Removes the prose, which is most of a schema and changes nothing about it.
+pub fn drop_descriptions(schema: &mut Value) {
+    schema.unset(&["description"]);
+    let fields = schema.get_mut("properties").and_then(Value::as_object_mut);
+    fields.into_iter().flat_map(|fields| fields.values_mut()).for_each(drop_descriptions);
+    for key in ["items", "additionalProperties"] {
+        schema.get_mut(key).into_iter().for_each(drop_descriptions);
     }
 }

@@ -16,8 +16,8 @@ use crate::{
     object::{
         Crd, Object,
         json::{Edit, items, text},
+        schema,
     },
-    safety::schema,
     version::Version,
 };
 

@@ -7,10 +7,9 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 pub use self::tally::{Judgement, Tally};
-use super::schema;
 use crate::{
     api::{Check, Finding},
-    object::Crd,
+    object::{Crd, schema},
     plan::crds::Course,
 };
 

@@ -4,9 +4,8 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use crate::object::json::Edit;
+use crate::object::schema::KEEP_UNKNOWN;
 
-const KEEP_UNKNOWN: &str = "x-kubernetes-preserve-unknown-fields";
 const ENVELOPE: [&str; 3] = ["apiVersion", "kind", "metadata"];
 
 /// The fields of a resource that the schema would erase, as the server names them: `spec.a[0].b`.
@@ -86,16 +85,6 @@ pub fn changes(old: &Value, new: &Value) -> Changes {
     let mut found = Changes::default();
     walk(old, new, "", &mut found);
     found
-}
-
-/// Removes the prose, which is most of a schema and changes nothing about it.
-pub fn drop_descriptions(schema: &mut Value) {
-    schema.unset(&["description"]);
-    let fields = schema.get_mut("properties").and_then(Value::as_object_mut);
-    fields.into_iter().flat_map(|fields| fields.values_mut()).for_each(drop_descriptions);
-    for key in ["items", "additionalProperties"] {
-        schema.get_mut(key).into_iter().for_each(drop_descriptions);
-    }
 }
 
 /// `spec.a[3].b` as `spec.a[*].b`: one problem, wherever in a list it is.
