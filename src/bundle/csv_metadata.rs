@@ -1,10 +1,10 @@
 //! The `olm.csv.metadata` property. opm passes a CSV through Go types to make it, which drops
 //! unknown fields, fills some in and omits others when empty; the tables here state that shape.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use self::Shape::{List, Opaque, Record, Text, TextMap};
-use crate::object::json::{items, scalar_text};
+use crate::object::json::{is_empty, items, scalar_text};
 
 enum Shape {
     Text,
@@ -112,7 +112,8 @@ fn fit(value: &Value, shape: &Shape) -> Value {
             let field = |(name, shape): &(&str, Shape)| {
                 ((*name).to_owned(), fit(lookup(value, name), shape))
             };
-            let optional = optional.iter().map(field).filter(|(_, value)| !is_empty(value));
+            let is_omitted = |value: &Value| value.is_null() || value == "" || is_empty(value);
+            let optional = optional.iter().map(field).filter(|(_, value)| !is_omitted(value));
             always.iter().map(field).chain(optional).collect()
         }
     }
@@ -125,11 +126,4 @@ fn lookup<'a>(record: &'a Value, name: &str) -> &'a Value {
         fields.find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value)
     };
     record.get(name).or_else(any_case).unwrap_or(&Value::Null)
-}
-
-fn is_empty(value: &Value) -> bool {
-    value.is_null()
-        || value == ""
-        || value.as_array().is_some_and(Vec::is_empty)
-        || value.as_object().is_some_and(Map::is_empty)
 }

@@ -117,6 +117,11 @@ pub fn typed<T: serde::de::DeserializeOwned>(value: Value) -> Result<T, String> 
     serde_path_to_error::deserialize(value).map_err(|error| error.to_string())
 }
 
+/// The same, leaving the value as it is. Keeping track of the path is slow, so it waits for an error.
+pub fn typed_copy<T: serde::de::DeserializeOwned>(value: &Value) -> Result<T, String> {
+    T::deserialize(value).or_else(|_| typed(value.clone()))
+}
+
 /// The merge patch that turns `old` into `new`.
 pub fn difference(old: &Value, new: &Value) -> Value {
     let (Value::Object(old_fields), Value::Object(new_fields)) = (old, new) else {
@@ -134,9 +139,4 @@ pub fn is_empty(value: &Value) -> bool {
 /// The metadata of an object that the API server has sent.
 pub fn metadata(object: &Value) -> ObjectMeta {
     ObjectMeta::deserialize(&object["metadata"]).unwrap_or_default()
-}
-
-/// The same, leaving the value as it is. Keeping track of the path is slow, so it waits for an error.
-pub fn typed_copy<T: serde::de::DeserializeOwned>(value: &Value) -> Result<T, String> {
-    T::deserialize(value).or_else(|_| typed(value.clone()))
 }

@@ -15,7 +15,7 @@ use crate::{
     api::{Check, Finding},
     object::{
         Crd, Object,
-        json::{Edit, items, text},
+        json::{Edit, items},
         schema,
     },
     version::Version,
@@ -146,8 +146,9 @@ pub fn going_back(
     }
     for entry in spec.list(&["versions"]) {
         // Our webhook, or our lack of one, is right only for the versions that we know.
-        if kept.converts_by_webhook || wanted.served.iter().any(|name| entry["name"] == *name) {
-            entry.set(&["served"], wanted.served.iter().any(|name| name == text(&entry["name"])));
+        let is_known = wanted.served.iter().any(|name| entry["name"] == *name);
+        if is_known || kept.converts_by_webhook {
+            entry.set(&["served"], is_known);
         }
     }
     let is_changed = spec["conversion"] != live["spec"]["conversion"]

@@ -65,12 +65,8 @@ pub fn is_secret(object: &Object) -> bool {
 
 /// When the first certificate among these objects expires.
 pub fn first_expiry<'a>(objects: impl IntoIterator<Item = &'a Object>) -> Option<Timestamp> {
-    let expiry = |secret: &Object| {
-        let leaf = BASE64_STANDARD.decode(text(&secret.body()["data"]["tls.crt"])).ok()?;
-        let block = Pem::iter_from_buffer(&leaf).next()?.ok()?;
-        Timestamp::from_second(block.parse_x509().ok()?.validity().not_after.timestamp()).ok()
-    };
-    objects.into_iter().filter(|object| is_secret(object)).filter_map(expiry).min()
+    let secrets = objects.into_iter().filter(|object| is_secret(object));
+    secrets.filter_map(|secret| expiry(&stored_text(secret.body(), "tls.crt"))).min()
 }
 
 /// The certificate to use now: the one in the live Secret while it is sound and young, else a new one.
@@ -80,10 +76,7 @@ pub fn current(
     lifetime: Duration,
     now: Timestamp,
 ) -> Result<Certificate, Error> {
-    let field = |key: &str| {
-        let bytes = BASE64_STANDARD.decode(text(&live_secret["data"][key])).unwrap_or_default();
-        String::from_utf8(bytes).unwrap_or_default()
-    };
+    let field = |key: &str| stored_text(live_secret, key);
     let outlasts = |pem: &str, span: Duration| {
         let needed = now.as_second().saturating_add_unsigned(span.as_secs());
         inspect(pem, |x509| x509.validity().not_after.timestamp() > needed)
@@ -118,10 +111,19 @@ fn restart_mark(authority: &str) -> String {
     format!("{}{}", if is_own { "" } else { INHERITED }, Digest::of(authority).short())
 }
 
-/// False for anything that does not parse.
-fn inspect(pem: &str, test: impl FnOnce(&X509Certificate<'_>) -> bool) -> bool {
+fn stored_text(secret: &Value, key: &str) -> String {
+    let bytes = BASE64_STANDARD.decode(text(&secret["data"][key])).unwrap_or_default();
+    String::from_utf8(bytes).unwrap_or_default()
+}
+
+/// False, or none, for anything that does not parse.
+fn inspect<T: Default>(pem: &str, read: impl FnOnce(&X509Certificate<'_>) -> T) -> T {
     let block = Pem::iter_from_buffer(pem.as_bytes()).next().and_then(Result::ok);
-    block.is_some_and(|block| block.parse_x509().is_ok_and(|x509| test(&x509)))
+    block.and_then(|block| block.parse_x509().ok().map(|x509| read(&x509))).unwrap_or_default()
+}
+
+fn expiry(pem: &str) -> Option<Timestamp> {
+    inspect(pem, |x509| Timestamp::from_second(x509.validity().not_after.timestamp()).ok())
 }
 
 fn is_issued_by(leaf: &str, authority: &str) -> bool {

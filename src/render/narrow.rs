@@ -39,7 +39,7 @@ pub fn narrowed(objects: &[Object], scope: &Scope<'_>) -> Result<Vec<Object>, Er
             }
             Class::Webhooks => {
                 for entry in object.body_mut().each(&["webhooks", "*"]) {
-                    let among = json!({"key": "kubernetes.io/metadata.name", "operator": "In", "values": scope.watched});
+                    let among = among_namespaces(&scope.watched);
                     entry.list(&["namespaceSelector", "matchExpressions"]).push(among);
                 }
             }
@@ -54,6 +54,11 @@ pub fn narrowed(objects: &[Object], scope: &Scope<'_>) -> Result<Vec<Object>, Er
         narrowed.push(object);
     }
     Ok(narrowed)
+}
+
+/// The term of a `namespaceSelector` that admits only these.
+pub fn among_namespaces(names: &BTreeSet<&str>) -> Value {
+    json!({"key": "kubernetes.io/metadata.name", "operator": "In", "values": names})
 }
 
 /// The role is bound in each namespace instead, and only its rules on cluster-scoped resources stay cluster-wide.

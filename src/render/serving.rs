@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{
     certificate::{self, Certificate},
     csv::Instance,
-    rbac,
+    narrow, rbac,
 };
 use crate::{
     bundle::csv::{Api, Csv, Deployment, Webhook, WebhookKind},
@@ -205,8 +205,7 @@ impl Endpoint<'_> {
             entry.set(&[key], webhook.settings.get(key).cloned());
         }
         if !watched.is_empty() {
-            let among =
-                json!({"key": "kubernetes.io/metadata.name", "operator": "In", "values": watched});
+            let among = narrow::among_namespaces(watched);
             entry.set(&["namespaceSelector"], json!({"matchExpressions": [among]}));
         }
         Some(Object::generated(ObjectId::of(kind, None, name), json!({"webhooks": [entry]})))
