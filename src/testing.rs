@@ -1,12 +1,10 @@
 //! What unit tests share.
 
-use std::{
-    io::Write,
-    path::{Path, PathBuf},
-};
+use std::path::Path;
 
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::Value;
+pub use testbed::shared;
 
 use crate::{
     api::{Mirror, Release},
@@ -17,18 +15,6 @@ use crate::{
     object::Object,
     version::Version,
 };
-
-/// A path in the shared test material. Where that is absent the test is skipped, except in CI.
-pub fn shared(path: &str) -> Option<PathBuf> {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared").join(path);
-    if path.exists() {
-        return Some(path);
-    }
-    assert!(std::env::var_os("CI").is_none(), "{} is missing", path.display());
-    // The test harness captures `eprintln!` but not the handle.
-    writeln!(std::io::stderr(), "SKIPPED: {} is missing", path.display()).unwrap();
-    None
-}
 
 /// A release of the example operator.
 pub fn example(version: &str) -> Bundle {

@@ -16,6 +16,7 @@ mod registry;
 mod scratch;
 mod shell;
 mod signer;
+mod skip;
 mod tls;
 mod wait;
 
@@ -25,4 +26,5 @@ pub use daemon::Daemon;
 pub use programs::{Program, cache_dir};
 pub use registry::Registry;
 pub use signer::{Signature, Signer};
+pub use skip::{possible, shared};
 pub use wait::eventually;

@@ -9,9 +9,9 @@ use std::process::{Command, Stdio};
 use std::thread;
 
 use anyhow::{Context, Result, ensure};
-use testbed::{Cluster, Pods, eventually};
+use testbed::{Cluster, Pods, eventually, possible};
 
-use crate::{TIMEOUT, real_pods_possible};
+use crate::TIMEOUT;
 
 const OWNER: &str = "TESTBED_CLEANUP_OWNER";
 const READY: &str = "the cluster is up: ";
@@ -25,7 +25,7 @@ fn a_killed_owner_of_simulated_pods_leaves_nothing() -> Result<()> {
 #[test]
 #[ignore = "needs cluster programs"]
 fn a_killed_owner_of_real_pods_leaves_nothing() -> Result<()> {
-    if real_pods_possible() {
+    if possible(Pods::Real.prepare()) {
         kill_an_owner(Pods::Real)?;
     }
     Ok(())
