@@ -164,10 +164,12 @@ fn issue(
     now: Timestamp,
 ) -> Result<(String, String, String), rcgen::Error> {
     let now = rcgen::date_time_ymd(1970, 1, 1) + now.as_duration().unsigned_abs();
+    let end = lifetime.try_into().ok().and_then(|span| now.checked_add(span));
+    let end = end.ok_or(rcgen::Error::Time)?;
     let parameters = |names: &[String], common_name: &str| {
         let mut parameters = CertificateParams::new(names)?;
         parameters.distinguished_name.push(DnType::CommonName, common_name);
-        (parameters.not_before, parameters.not_after) = (now - BACKDATE, now + lifetime);
+        (parameters.not_before, parameters.not_after) = (now - BACKDATE, end);
         Ok::<_, rcgen::Error>(parameters)
     };
     let authority_key = KeyPair::generate()?;
@@ -213,6 +215,13 @@ mod tests {
         let later = on_day(100, &restarted);
         assert!(!later.authorities.contains(&first.authorities));
         assert_eq!(later.restart_mark, restarted.restart_mark);
+    }
+
+    #[test]
+    fn a_lifetime_beyond_the_calendar_is_an_error() {
+        for lifetime in [Duration::from_hours(99_999_999), Duration::MAX] {
+            assert!(current(&Value::Null, &[], lifetime, Timestamp::UNIX_EPOCH).is_err());
+        }
     }
 
     #[test]
