@@ -195,7 +195,7 @@ impl<'a> Market<'a> {
                     listing
                         .min_kube_version
                         .as_ref()
-                        .is_none_or(|minimum| minimum <= self.kubernetes)
+                        .is_none_or(|minimum| minimum.cmp_precedence(self.kubernetes).is_le())
                 };
                 let meeting = package.bundles.values().filter(|listing| {
                     need.is_met_by(&package.name, &listing.version, &listing.contract.provides)

@@ -16,8 +16,9 @@ fn relying<'a>(
     all: &'a [Arc<Subscription>],
 ) -> Vec<(&'a Subscription, &'a Need)> {
     let others = || all.iter().map(Arc::as_ref).filter(|other| other.name() != provider.name());
-    let needs =
-        others().flat_map(|dependent| needs_of(dependent).map(move |need| (dependent, need)));
+    let needs = others().flat_map(|dependent| {
+        needs_of(dependent, provider).into_iter().map(move |need| (dependent, need))
+    });
     needs
         .filter(|(_, need)| {
             meets(provider, need)
@@ -26,13 +27,17 @@ fn relying<'a>(
         .collect()
 }
 
-fn needs_of(subscription: &Subscription) -> impl Iterator<Item = &Need> {
-    let declared = subscription.spec.dependencies.clone().unwrap_or_default();
-    subscription
-        .status
-        .iter()
-        .flat_map(|status| &status.contract.needs)
-        .filter(move |need| !need.is_external(&declared))
+/// The needs that this provider may have to meet.
+fn needs_of<'a>(dependent: &'a Subscription, provider: &Subscription) -> Vec<&'a Need> {
+    let declared = dependent.spec.dependencies.as_ref();
+    let is_waived = |need: &Need| {
+        declared.is_some_and(|declared| {
+            need.is_external(declared)
+                || declared.external_packages.iter().any(|name| name == provider.package())
+        })
+    };
+    let needs = dependent.status.iter().flat_map(|status| &status.contract.needs);
+    needs.filter(|need| !is_waived(need)).collect()
 }
 
 fn meets(subscription: &Subscription, need: &Need) -> bool {
@@ -66,7 +71,8 @@ fn providers<'a>(
     all: &'a [Arc<Subscription>],
 ) -> impl Iterator<Item = &'a Subscription> {
     all.iter().map(Arc::as_ref).filter(|other| {
-        other.name() != dependent.name() && needs_of(dependent).any(|need| meets(other, need))
+        other.name() != dependent.name()
+            && needs_of(dependent, other).iter().any(|need| meets(other, need))
     })
 }
 

@@ -200,3 +200,13 @@ fn declaring_a_package_external_does_not_waive_a_cel_rule_beside_it() {
     let declared = Dependencies { external_packages: vec!["b".into()], ..Dependencies::default() };
     assert!(outcome(&[offer("main", 0, &[bundle])], &[], &declared).contains("the CEL rule"));
 }
+
+#[test]
+fn declaring_a_provider_external_releases_it_from_a_need_of_its_api() {
+    let main = offer("main", 0, &["a 1.0.0; K", "b 1.0.0; +K"]);
+    let mut all = ["a", "b"].map(|package| installed(&main, package, "1.0.0"));
+    assert!(neighbours::in_use(&all[1], &all).unwrap().message.contains("declare b external"));
+    Arc::make_mut(&mut all[0]).spec.dependencies =
+        Some(Dependencies { external_packages: vec!["b".into()], ..Dependencies::default() });
+    assert_eq!(neighbours::in_use(&all[1], &all), None);
+}
