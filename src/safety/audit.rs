@@ -1,5 +1,7 @@
 //! What an operator can do, from its objects.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 use serde_json::Value;
 
@@ -33,7 +35,8 @@ pub fn audit(objects: &[Object], others: &[Object], holder: &Holder<'_>) -> Audi
     let rights = Rights::of(objects, others);
     let known = |role: &_| objects.iter().chain(others).any(|object| object.id() == role);
     let unknown = objects.iter().filter_map(super::rights::bound_role).filter(|role| !known(role));
-    let mut notes: Vec<String> = unknown
+    let mut notes: Vec<String> = BTreeSet::from_iter(unknown)
+        .iter()
         .map(|role| format!("It is also bound to {role}, whose rules only a cluster knows."))
         .collect();
     if let Some(variable) = watch_variable(objects).filter(|_| rights.spans_namespaces()) {
