@@ -94,8 +94,13 @@ impl Args {
         }
         let package = self.package.as_ref().unwrap_or(&self.name);
         let installs = around.iter().filter(|object| convert::is_install(object.id()));
-        let converted = installs
-            .filter_map(|object| Some((object.id(), convert::subscription(object, &around).ok()?)));
+        let converted = installs.filter_map(|object| {
+            let (id, converted) = (object.id(), convert::subscription(object, &around));
+            if let (Err(cause), true) = (&converted, id.name == *package) {
+                console::warn(format_args!("the settings of {id} are not carried over: {cause}"));
+            }
+            Some((id, converted.ok()?))
+        });
         let best = converted.max_by_key(|(id, it)| {
             (it.spec.package.as_ref() == Some(package), id.name == *package)
         });
