@@ -10,7 +10,7 @@ use super::{Global, console};
 use crate::{
     api::{self, Catalog, Subscription},
     bundle,
-    cluster::{Cluster, Route},
+    cluster::{Cluster, Detail, Route},
     convert::{self, Counterpart, Made},
     object::{
         Object, ObjectId,
@@ -159,7 +159,7 @@ impl Manifests {
             self.places.get(&made.origin).map_or_else(|| self.to_string(), Place::to_string);
         let mut body = made.object.body().clone();
         let route = Route::one(kind, None, &made.object.id().name);
-        let reply = cluster.try_apply(&route, &body, false).await?;
+        let reply = cluster.try_apply(&route, &body, Detail::Metadata).await?;
         if let Some(refusal) = reply.refusal.filter(|refusal| refusal.code() != Some(403)) {
             return Err(refusal).context(place);
         }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::{Cluster, Collection, Error, Route, observe::gather, request::Reply};
+use super::{Cluster, Collection, Detail, Error, Route, observe::gather, request::Reply};
 use crate::{
     api::{Check, Finding},
     object::{Class, Crd, Object, ObjectId, json::Edit, kinds},
@@ -107,13 +107,14 @@ impl Cluster {
         };
         let route = collection.route_to(trial.id());
         let exists = premises.observed.live.contains_key(id);
-        let wants_result = exists && premises.scrutiny != Scrutiny::Acting;
+        let shows_changes = exists && premises.scrutiny != Scrutiny::Acting;
+        let detail = if shows_changes { Detail::Whole } else { Detail::Metadata };
         let Reply { body, warnings, refusal } = if live_crd
             .is_some_and(|live| crds::ends_conversion(&Crd::read(live), &Crd::read(object.body())))
         {
             self.try_patch(&route, &spec_replacement(&trial)).await?
         } else {
-            self.try_apply(&route, trial.body(), wants_result).await?
+            self.try_apply(&route, trial.body(), detail).await?
         };
         let mut checked = Checked::default();
         checked.findings.extend(
@@ -123,7 +124,7 @@ impl Cluster {
                 .map(|warning| Check::ServerWarning.warn(id, warning).about(warning)),
         );
         let (code, message) = match refusal {
-            None if wants_result => {
+            None if shows_changes => {
                 checked.changes.insert(id.clone(), self.changes(&route, object, body).await?);
                 return Ok(checked);
             }
@@ -185,7 +186,7 @@ impl Cluster {
         if code == 422
             && exists
             && self
-                .try_create(&as_new, trial.body())
+                .try_create(&as_new, trial.body(), Detail::Metadata)
                 .await?
                 .refusal
                 .is_some_and(|refusal| refusal.is_conflict())

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::{Cluster, Error, Pages, Route, found, observe::gather};
+use super::{Cluster, Detail, Error, Pages, Route, found, observe::gather};
 use crate::{
     adopt::{self, Comparison, Manager, Predecessor, helm, sighting::Workload},
     api::marks,
@@ -152,7 +152,7 @@ impl Cluster {
                 body.unset(&["metadata", "resourceVersion"]);
                 body.set(&["metadata", "name"], "oplift-trial");
                 reply = self
-                    .try_create_whole(&collection.route(id.namespace.as_deref()), &body)
+                    .try_create(&collection.route(id.namespace.as_deref()), &body, Detail::Whole)
                     .await?;
                 reply.body.set(&["metadata", "name"], id.name.as_str());
             }

@@ -39,6 +39,7 @@ pub use self::{
     error::{Error, found},
     execute::{Guard, Progress},
     fence::Fence,
+    request::Detail,
     route::{Collection, Route},
 };
 use self::{pages::Pages, request::Apply, roster::Roster};

@@ -38,6 +38,22 @@ pub enum Apply {
     Update,
 }
 
+/// How much of the object a dry run answers with.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    Metadata,
+    Whole,
+}
+
+impl Detail {
+    fn accept(self) -> &'static str {
+        match self {
+            Self::Metadata => METADATA,
+            Self::Whole => JSON,
+        }
+    }
+}
+
 #[derive(Deserialize)]
 pub(super) struct MetadataOnly {
     pub metadata: ObjectMeta,
@@ -231,30 +247,23 @@ impl Cluster {
         &self,
         route: &Route,
         object: &Value,
-        wants_result: bool,
+        detail: Detail,
     ) -> Result<Reply, Error> {
-        self.dry_run(Call::apply(route, object, if wants_result { JSON } else { METADATA })).await
+        self.dry_run(Call::apply(route, object, detail.accept())).await
     }
 
-    pub(super) async fn try_create(&self, route: &Route, object: &Value) -> Result<Reply, Error> {
-        self.dry_run(Call {
-            accept: METADATA,
-            ..Call::write("create", Method::POST, route, JSON, object)
-        })
-        .await
+    pub(super) async fn try_create(
+        &self,
+        route: &Route,
+        object: &Value,
+        detail: Detail,
+    ) -> Result<Reply, Error> {
+        let create = Call::write("create", Method::POST, route, JSON, object);
+        self.dry_run(Call { accept: detail.accept(), ..create }).await
     }
 
     pub(super) async fn try_replace(&self, route: &Route, object: &Value) -> Result<Reply, Error> {
         self.dry_run(Call::write("update", Method::PUT, route, JSON, object)).await
-    }
-
-    /// Answers with the whole object, as `try_create` does not.
-    pub(super) async fn try_create_whole(
-        &self,
-        route: &Route,
-        object: &Value,
-    ) -> Result<Reply, Error> {
-        self.dry_run(Call::write("create", Method::POST, route, JSON, object)).await
     }
 
     pub(super) async fn try_patch(&self, route: &Route, patch: &Value) -> Result<Reply, Error> {

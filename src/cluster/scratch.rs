@@ -10,7 +10,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{Cluster, Collection, Error, Route, observe::identity_only, waits::Linger};
+use super::{Cluster, Collection, Detail, Error, Route, observe::identity_only, waits::Linger};
 use crate::{
     api::marks,
     digest::Digest,
@@ -119,7 +119,7 @@ impl Cluster {
         let (route, linger) =
             (collection.route(None).with("fieldValidation", "Warn"), Linger::new());
         loop {
-            let reply = self.try_create(&route, &body).await?;
+            let reply = self.try_create(&route, &body, Detail::Metadata).await?;
             let judgement = Judgement::of(&reply.warnings, items(&reply.body["details"]["causes"]));
             match reply.refusal.filter(|_| judgement.violations.is_empty()) {
                 None => return Ok(judgement),

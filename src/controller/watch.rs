@@ -25,7 +25,7 @@ use tokio::task::AbortHandle;
 use crate::{
     api::marks,
     cluster::{Cluster, Collection},
-    object::kinds,
+    object::{Crd, kinds},
     plan::stamp::Stamp,
     sync::lock,
 };
@@ -126,7 +126,7 @@ impl Watches {
                 }
                 Event::Apply(crd) | Event::Delete(crd) => {
                     let name = crd.metadata.name.unwrap_or_default();
-                    self.cluster.forget_group(name.split_once('.').map_or("", |(_, group)| group));
+                    self.cluster.forget_group(Crd::group_in(&name));
                     self.wake_expectant();
                 }
                 _ => {}

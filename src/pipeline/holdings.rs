@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{Error, Pipeline};
 use crate::{
     api::{Subscription, SubscriptionStatus, UninstallPolicy, marks},
-    object::{ObjectId, kinds},
+    object::{Crd, ObjectId, kinds},
     plan::{
         self,
         uninstall::{Remains, Removal},
@@ -47,11 +47,7 @@ impl Pipeline {
         let external =
             subscription.spec.dependencies.clone().unwrap_or_default().external_api_groups;
         let is_handed_over = |id: &&ObjectId| {
-            id.is(kinds::CRD)
-                && id
-                    .name
-                    .split_once('.')
-                    .is_some_and(|(_, group)| external.iter().any(|name| name == group))
+            id.is(kinds::CRD) && external.iter().any(|group| group == Crd::group_in(&id.name))
         };
         let inventory = status.inventory.iter().filter(|id| !is_handed_over(id)).cloned().collect();
         Ok(self.cluster.remains(subscription.package(), &inventory, namespace).await?)

@@ -17,7 +17,7 @@ use crate::{
     bundle::{self, Bundle},
     cluster::Scrutiny,
     dependency::Contract,
-    object::{Class, Crd, Object, ObjectId, kinds},
+    object::{Crd, Object, ObjectId, kinds},
     plan::{
         self, Plan,
         diff::FieldChange,
@@ -237,8 +237,7 @@ impl Pipeline {
         objects: Vec<Object>,
         release: &Release,
     ) -> Result<(Vec<Object>, Vec<ObjectId>), Error> {
-        let crds = objects.iter().filter(|object| object.class() == Class::Crd);
-        let crds: Vec<Crd> = crds.map(|crd| Crd::read(crd.body())).collect();
+        let crds = Crd::among(&objects);
         let (mut fitted, mut skipped, mut missing) = (Vec::new(), Vec::new(), Vec::new());
         for mut object in objects {
             let id = object.id().clone();

@@ -20,8 +20,6 @@ const OPERATOR_REPOSITORY: &str = "oplift/cache-operator";
 pub struct Images {
     /// The controller's image, pinned by digest.
     pub oplift: String,
-    /// The example operator's image, pinned by digest.
-    pub example_operator: String,
     /// The binary in the controller's image, which also runs on this machine.
     pub oplift_binary: PathBuf,
 }
@@ -30,16 +28,17 @@ impl Cluster {
     /// Builds oplift and the example operator, and pushes their images to the cluster's registry.
     pub fn push_images(&self) -> Result<Images> {
         let [oplift, operator] = [cargo::build("oplift")?, cargo::build("example-operator")?];
+        self.push_example_operator(&operator)?;
         let controller = Image::with_libraries_of(&oplift)?.with_ca_roots()?;
         Ok(Images {
             oplift: self.registry.push(&controller, "oplift/oplift:dev")?,
-            example_operator: self.push_example_operator(&operator)?,
+
             oplift_binary: oplift,
         })
     }
 
     /// Pushes one build of the example operator under the tag of every version in `catalog/`.
-    pub fn push_example_operator(&self, binary: &Path) -> Result<String> {
+    fn push_example_operator(&self, binary: &Path) -> Result<()> {
         let name = format!("{OPERATOR_REPOSITORY}:dev");
         let image = self.registry.push(&Image::with_libraries_of(binary)?, &name)?;
         for bundle in fs::read_dir(workspace_root().join("catalog/cache"))? {
@@ -47,7 +46,7 @@ impl Cluster {
             crane.args(["tag", "--insecure", &image]);
             crane.arg(bundle?.file_name()).read()?;
         }
-        Ok(image)
+        Ok(())
     }
 
     /// Applies `deploy/` with only the image changed, and waits until the controller is ready.
