@@ -7,7 +7,7 @@ use crate::support::{Place, World, assert_mentions, corpus, items, wait};
 const OPERATOR: &str = "system:serviceaccount:cnpg-system:cnpg-manager";
 
 fn can(world: &World, question: &str) -> bool {
-    world.try_kubectl(&format!("auth can-i {question} --as={OPERATOR}")).is_ok()
+    world.can(&format!("{question} --as={OPERATOR}"))
 }
 
 fn takeovers(audit: &Value) -> Vec<&str> {

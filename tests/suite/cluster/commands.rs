@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::json;
 
-use crate::support::{Place, Run, Widget, World, example, items};
+use crate::support::{Place, Run, Widget, World, items};
 
 #[test]
 #[ignore = "needs a cluster"]
@@ -100,9 +100,7 @@ fn uninstall_asks_and_saves_what_kubectl_then_restores() {
 #[ignore = "needs a cluster"]
 fn status_search_and_info_show_what_there_is() {
     let world = World::simulated();
-    for version in ["1.0.0", "1.0.1"] {
-        world.push(example(version), &format!("cache:{version}"));
-    }
+    world.push_examples(&["1.0.0", "1.0.1"]);
     world.publish(&Widget::new("2.0.0"));
     world.catalog_of(&["cache", "widget"]);
     world.oplift("install cache --version 1.0.0").ok();

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Place, Widget, World, example};
+use crate::support::{Place, Widget, World};
 
 /// The periodic look comes long after a test gives up, so only a watch can pass this.
 #[test]
@@ -35,7 +35,7 @@ fn what_is_deleted_or_edited_is_put_back() {
 #[ignore = "needs a cluster"]
 fn an_operator_at_rest_is_not_written_to_even_after_a_restart() {
     let mut world = World::simulated();
-    world.push(example("1.1.0"), "cache:1.1.0");
+    world.push_examples(&["1.1.0"]);
     world.publish(&Widget::new("1.0.0"));
     world.catalog_of(&["cache", "widget"]);
     world.oplift("install cache").ok();

@@ -10,7 +10,7 @@ use std::{
 use jiff::Timestamp;
 use serde_json::Value;
 
-use crate::support::{Place, Widget, World, assert_mentions, example, wait};
+use crate::support::{Place, Widget, World, assert_mentions, wait};
 
 fn log(world: &World) -> Vec<Value> {
     let log = world.controller_log();
@@ -64,7 +64,7 @@ fn metrics_and_logs_follow_the_objects_and_end_with_them() {
     );
     let address = log(&world).iter().find_map(|line| line["address"].as_str().map(String::from));
     let address = address.unwrap();
-    world.push(example("1.0.0"), "cache:1.0.0");
+    world.push_examples(&["1.0.0"]);
     world.publish(&Widget::new("1.0.0"));
     world.catalog_of(&["cache", "widget"]);
     world.apply(

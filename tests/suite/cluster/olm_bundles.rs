@@ -11,7 +11,7 @@ const OPERATOR: &str = "--as=system:serviceaccount:cache-system:cache-operator";
 
 /// A world that offers the example operator's 1.0.0 and 1.0.1, the latter with its CSV patched.
 fn offering_cache(world: World, csv_patch: &str) -> World {
-    world.push(example("1.0.0"), "cache:1.0.0");
+    world.push_examples(&["1.0.0"]);
     world.oplift(&format!("bundle build '{}' --out patched", example("1.0.1"))).ok();
     let file = "patched/manifests/clusterserviceversion_cache.v1.0.1.yaml";
     let mut csv = yaml(&world.read(file));
@@ -31,10 +31,6 @@ fn crd(group: &str, kind: &str, version: &str) -> String {
     )
 }
 
-fn can(world: &World, question: &str) -> bool {
-    world.try_kubectl(&format!("auth can-i {question}")).is_ok()
-}
-
 #[test]
 #[ignore = "needs a cluster"]
 fn watched_namespaces_narrow_rights_and_users_get_the_new_api() {
@@ -44,17 +40,17 @@ fn watched_namespaces_narrow_rights_and_users_get_the_new_api() {
         .refused(&["Blocked", "\"team\" not found"]);
     world.kubectl("create namespace team");
     world.oplift("install cache").ok();
-    assert!(can(&world, &format!("list caches -n default {OPERATOR}")));
+    assert!(world.can(&format!("list caches -n default {OPERATOR}")));
     world.patch("opsub cache", "spec: {watchNamespaces: [team]}");
     world.await_installed("cache", "1.0.1");
     assert!(
-        can(&world, &format!("list caches -n team {OPERATOR}"))
-            && !can(&world, &format!("list caches -n default {OPERATOR}"))
+        world.can(&format!("list caches -n team {OPERATOR}"))
+            && !world.can(&format!("list caches -n default {OPERATOR}"))
     );
 
     world.kubectl("create rolebinding reader --clusterrole=view --user=reader -n team");
-    wait("the aggregation of roles", || can(&world, "list caches -n team --as=reader"));
-    assert!(!can(&world, "create caches -n team --as=reader"));
+    wait("the aggregation of roles", || world.can("list caches -n team --as=reader"));
+    assert!(!world.can("create caches -n team --as=reader"));
 }
 
 #[test]

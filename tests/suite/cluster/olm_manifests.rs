@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Place, Widget, World, example};
+use crate::support::{Place, Widget, World};
 
 fn subscription(package: &str, namespace: &str, rest: &str) -> String {
     format!(
@@ -27,9 +27,7 @@ fn olms_manifests_are_planned_and_installed() {
     ]);
     world.oplift_with_input("install -f - --catalog main --dry-run", &private).ok();
 
-    for version in ["1.0.0", "1.0.1"] {
-        world.push(example(version), &format!("cache:{version}"));
-    }
+    world.push_examples(&["1.0.0", "1.0.1"]);
     world.oplift("catalog add index $R/cache:1.0.0 $R/cache:1.0.1 --plain-http").ok();
     world.oplift("catalog push index $R/index:1 --plain-http").ok();
     let snippet = [

@@ -22,9 +22,7 @@ fn cache(name: &str, spec: &str) -> String {
 
 fn offering(versions: &[&str]) -> Option<World> {
     let world = World::real()?;
-    for version in versions {
-        world.push(example(version), &format!("cache:{version}"));
-    }
+    world.push_examples(versions);
     world.catalog_of(&["cache"]);
     Some(world)
 }

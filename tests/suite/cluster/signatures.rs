@@ -126,7 +126,7 @@ fn a_change_of_mirror_waits_for_the_window(world: &World) {
                 "opcat main",
                 "spec: {mirrors: [{from: 'https://a.example', to: b.example}]}"
             )
-            .is_err()
+            .is_err_and(|error| format!("{error:#}").contains("spec.mirrors[0].from"))
     );
 
     world.patch("opcat main", "spec: {mirrors: [{from: other.example, to: corp.example}]}");

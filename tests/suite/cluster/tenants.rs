@@ -11,24 +11,14 @@ fn cache(namespace: &str, size: u32) -> String {
 }
 
 fn can(world: &World, tenant: &str, question: &str) -> bool {
-    world
-        .try_kubectl(&format!(
-            "auth can-i {question} --as=system:serviceaccount:{tenant}:cache-operator"
-        ))
-        .is_ok()
-}
-
-fn offer_cache(world: &World, versions: &[&str]) {
-    for version in versions {
-        world.push(example(version), &format!("cache:{version}"));
-    }
+    world.can(&format!("{question} --as=system:serviceaccount:{tenant}:cache-operator"))
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn two_tenants_with_real_pods_move_together_and_one_leaves() {
     let Some(world) = World::real() else { return };
-    offer_cache(&world, &["1.0.1", "1.1.0"]);
+    world.push_examples(&["1.0.1", "1.1.0"]);
     world.catalog_of(&["cache"]);
     let before = world.objects();
     world.oplift("install cache --version 1.0.1 --tenant red,blue").ok();
@@ -63,7 +53,7 @@ fn two_tenants_with_real_pods_move_together_and_one_leaves() {
 #[ignore = "needs a cluster"]
 fn a_tenant_comes_and_goes_without_disturbing_another() {
     let world = World::simulated();
-    offer_cache(&world, &["1.1.0"]);
+    world.push_examples(&["1.1.0"]);
     world.catalog_of(&["cache"]);
     world.oplift("install cache --tenant red").ok();
     let mark = world.mark();
@@ -94,6 +84,7 @@ fn a_tenant_comes_and_goes_without_disturbing_another() {
             && world.find("cache pages -n blue").is_object()
     );
     let writes = world.writes_since(mark);
+    assert!(!writes.is_empty());
     assert!(
         writes.iter().all(|write| write.namespace == "blue" || write.name.contains("blue")),
         "{writes:#?}"
@@ -104,7 +95,7 @@ fn a_tenant_comes_and_goes_without_disturbing_another() {
 #[ignore = "needs a cluster"]
 fn a_bundle_that_cannot_run_per_tenant_is_refused_with_the_reason() {
     let world = World::simulated();
-    offer_cache(&world, &["1.2.0"]);
+    world.push_examples(&["1.2.0"]);
     world.publish(&Widget::new("1.0.0").options("--watch-variable WATCHED"));
     world
         .oplift(&format!("bundle build '{}' --package global --out global", example("1.0.0")))

@@ -6,12 +6,10 @@ pub mod stand_in;
 mod widget;
 mod world;
 
-use std::{
-    io::Write,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
+pub use testbed::possible;
 
 pub use self::{
     desk::{Desk, Place},
@@ -20,26 +18,9 @@ pub use self::{
     world::{World, condition, position, wait},
 };
 
-/// Whether a test can run. Where it cannot, that is shown, and in CI it is a failure.
-pub fn possible(prerequisite: anyhow::Result<()>) -> bool {
-    let Err(reason) = prerequisite else {
-        return true;
-    };
-    assert!(std::env::var_os("CI").is_none(), "{reason:#}");
-    // The test harness captures `eprintln!` but not the handle.
-    let _ = writeln!(std::io::stderr(), "SKIPPED: {reason:#}");
-    false
-}
-
 /// The public test corpus, which lies beside the checkout.
 pub fn corpus() -> Option<PathBuf> {
-    let path = testbed::workspace_root().join("../shared/corpus");
-    let found = path
-        .try_exists()
-        .unwrap()
-        .then_some(())
-        .ok_or_else(|| anyhow::anyhow!("{} is missing", path.display()));
-    possible(found).then_some(path)
+    testbed::shared("corpus")
 }
 
 /// The directory of a release of the example operator.

@@ -3,9 +3,9 @@
 use std::{collections::BTreeSet, path::Path, process::Command, time::Duration};
 
 use serde_json::{Value, json};
-use testbed::{AuditEntry, Cluster, Daemon, Pods, eventually};
+use testbed::{AuditEntry, Cluster, Daemon, Pods, Program, eventually};
 
-use super::{Place, Widget, assert_mentions, desk::OPLIFT, items, yaml};
+use super::{Place, Widget, assert_mentions, desk::OPLIFT, example, items, yaml};
 
 /// Generous, since several clusters share few cores. A passing test never waits this long.
 const PATIENCE: Duration = Duration::from_mins(3);
@@ -88,6 +88,23 @@ impl World {
 
     pub fn try_kubectl(&self, line: &str) -> anyhow::Result<String> {
         self.cluster.kubectl(&line.split_whitespace().collect::<Vec<_>>())
+    }
+
+    /// The authorizer's answer to `kubectl auth can-i`. Any other failure is not a no.
+    #[track_caller]
+    pub fn can(&self, question: &str) -> bool {
+        let mut kubectl = self.cluster.command(Program::Kubectl.path().unwrap());
+        let output =
+            kubectl.args(["auth", "can-i"]).args(question.split_whitespace()).output().unwrap();
+        assert!(!output.stdout.is_empty(), "{output:?}");
+        output.stdout.starts_with(b"yes")
+    }
+
+    /// Pushes these versions of the example operator to the repository `cache`.
+    pub fn push_examples(&self, versions: &[&str]) {
+        for version in versions {
+            self.push(example(version), &format!("cache:{version}"));
+        }
     }
 
     /// Null if it does not exist.
