@@ -54,7 +54,7 @@ pub fn values<T: DeserializeOwned>(properties: &[Property], kind: &str) -> Vec<T
     values
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Gvk {
     pub group: String,

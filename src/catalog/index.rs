@@ -11,6 +11,7 @@ use super::{
     blob::{Blob, BundleBlob, ChannelBlob, DeprecationsBlob, Entry, PackageBlob, Terse},
     edges::MAJOR_STEPS,
     read,
+    sharing::{self, Pool, SharedContract},
     tree::Tree,
 };
 use crate::{
@@ -33,6 +34,7 @@ pub struct Package {
     pub name: String,
     pub default_channel: String,
     pub channels: BTreeMap<String, Channel>,
+    #[serde(deserialize_with = "sharing::stored_listings")]
     pub bundles: BTreeMap<String, Listing>,
     pub deprecation: Option<String>,
 }
@@ -57,7 +59,7 @@ pub struct Listing {
     pub summary: String,
     pub min_kube_version: Option<Version>,
     pub native_apis: Vec<Gvk>,
-    pub contract: Contract,
+    pub contract: SharedContract,
     pub deprecation: Option<String>,
 }
 
@@ -65,7 +67,13 @@ impl Index {
     /// Indexes all that is sound, and returns the faults of the rest.
     pub fn read<C: Tree>(catalog: &C) -> Result<(Self, Vec<Problem>), C::Error> {
         let mut builder = Builder::default();
-        let unreadable = read::scan(catalog, Terse, Part::of, |it| builder.add(it.place, it.blob))?;
+        let pool = Pool::default();
+        let unreadable = read::scan(
+            catalog,
+            Terse,
+            |blob| Part::of(blob, &pool),
+            |it| builder.add(it.place, it.blob),
+        )?;
         let (index, unsound) = builder.finish();
         Ok((index, [unreadable, unsound].concat()))
     }
@@ -78,9 +86,9 @@ impl Index {
 
     /// The same for blobs that are in no file. `origin` stands in for one in messages.
     pub fn of_blobs(blobs: Vec<Blob>, origin: &str) -> (Self, Vec<Problem>) {
-        let mut builder = Builder::default();
+        let (mut builder, pool) = (Builder::default(), Pool::default());
         for blob in blobs {
-            builder.add(Place::file(origin), Part::of(blob));
+            builder.add(Place::file(origin), Part::of(blob, &pool));
         }
         builder.finish()
     }
@@ -119,7 +127,7 @@ impl Listing {
         let summary = json::text(&annotations["description"]).lines().next().unwrap_or_default();
         Ok(Self {
             name: blob.name.clone(),
-            contract: Contract::of(&blob.package, &version, &blob.properties),
+            contract: Contract::of(&blob.package, &version, &blob.properties).into(),
             version,
             release: identity.release,
             image: blob.image.clone(),
@@ -155,14 +163,17 @@ pub enum Part {
 }
 
 impl Part {
-    pub fn of(blob: Blob) -> Self {
+    pub fn of(blob: Blob, pool: &Pool) -> Self {
         match blob {
             Blob::Package(PackageBlob { name, default_channel, .. }) => {
                 Self::Package { name, default_channel }
             }
             Blob::Channel(channel) => Self::Channel(channel),
             Blob::Bundle(bundle) => match Listing::of(&bundle) {
-                Ok(listing) => Self::Bundle { package: bundle.package, listing: listing.into() },
+                Ok(mut listing) => {
+                    pool.share(&mut listing.contract);
+                    Self::Bundle { package: bundle.package, listing: listing.into() }
+                }
                 Err(cause) => Self::Unlisted { name: bundle.name, cause },
             },
             Blob::Deprecations(deprecations) => Self::Deprecations(deprecations),

@@ -15,6 +15,7 @@ pub mod output;
 pub mod read;
 mod repositories;
 pub mod selection;
+mod sharing;
 pub mod source;
 pub mod template;
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! `opm validate`'s rules as errors, and what it misses as warnings.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use semver::Prerelease;
@@ -11,6 +11,7 @@ use super::{
     graph::heads,
     index::{Builder, Part},
     read::{self, Located},
+    sharing::Pool,
     tree::Tree,
 };
 use crate::{
@@ -26,7 +27,8 @@ const LONGEST_RELEASE: usize = 20;
 pub fn validate<C: Tree>(catalog: &C) -> Result<Verdict, C::Error> {
     let mut review = Review::default();
     let mut builder = Builder::default();
-    let boil_down = |blob| (Findings::of(&blob), Part::of(blob));
+    let pool = Pool::default();
+    let boil_down = |blob| (Findings::of(&blob), Part::of(blob, &pool));
     let unreadable = read::scan(catalog, Terse, boil_down, |Located { blob, place, .. }| {
         let (findings, part) = blob;
         review.add(&place, findings, &part);
@@ -51,7 +53,7 @@ struct Findings {
 struct BundleNote {
     package: String,
     name: String,
-    provided_apis: Vec<Gvk>,
+
     required_packages: Vec<PackageRange>,
     required_apis: Vec<Gvk>,
 }
@@ -73,7 +75,7 @@ impl Findings {
                 let note = BundleNote {
                     package: bundle.package.clone(),
                     name: bundle.name.clone(),
-                    provided_apis: property::values(properties, property::GVK),
+
                     required_packages: property::values(properties, property::PACKAGE_REQUIRED),
                     required_apis: property::values(properties, property::GVK_REQUIRED),
                 };
@@ -92,7 +94,6 @@ struct Review {
     channels: Vec<(Place, String, String)>,
     bundles: Vec<(Place, BundleNote)>,
     deprecations: Vec<(Place, DeprecationsBlob)>,
-    provided: BTreeSet<Gvk>,
 }
 
 impl Review {
@@ -100,10 +101,7 @@ impl Review {
         for fault in findings.faults {
             self.verdict.error(place, fault);
         }
-        if let Some(mut note) = findings.bundle {
-            self.provided.extend(std::mem::take(&mut note.provided_apis));
-            self.bundles.push((place.clone(), note));
-        }
+        self.bundles.extend(findings.bundle.map(|note| (place.clone(), note)));
         match part {
             Part::Channel(channel) => {
                 self.channels.push((place.clone(), channel.package.clone(), channel.name.clone()))
@@ -125,10 +123,12 @@ impl Review {
                 );
             }
         }
+        let listings = index.packages.values().flat_map(|package| package.bundles.values());
+        let provided: HashSet<&Gvk> = listings.flat_map(|it| &it.contract.provides).collect();
         let mut versions = BTreeMap::new();
         for (place, note) in &self.bundles {
             let name = &note.name;
-            for unmet in unmet_requirements(note, index, &self.provided) {
+            for unmet in unmet_requirements(note, index, &provided) {
                 self.verdict.warn(place, format!("bundle {name}: {unmet}"));
             }
             let Some(package) = index.packages.get(&note.package) else {
@@ -274,7 +274,7 @@ fn property_shape(property: &Property) -> Result<(), String> {
     }
 }
 
-fn unmet_requirements(note: &BundleNote, index: &Index, provided: &BTreeSet<Gvk>) -> Vec<String> {
+fn unmet_requirements(note: &BundleNote, index: &Index, provided: &HashSet<&Gvk>) -> Vec<String> {
     let packages =
         note.required_packages.iter().filter_map(|PackageRange { package_name, version_range }| {
             let range = match version_range.parse::<CatalogRange>() {
