@@ -58,7 +58,9 @@ impl Node {
         )?;
 
         let node_ip = format!("--node-ip={}", shell.address());
-        let flags = [identity, ["--config=kubelet.json", &node_ip]].concat();
+        // The configuration file has this setting only since 1.27.
+        let runtime = format!("--container-runtime-endpoint=unix://{SOCKET}");
+        let flags = [&identity[..], &["--config=kubelet.json", &node_ip, &runtime]].concat();
         let mut kubelet = spawn(Program::Kubelet, &flags)?;
         kubelet.await_ready(|| {
             // A node is tainted until it is ready.
@@ -151,7 +153,7 @@ fn kubelet_config() -> Value {
     json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
-        "containerRuntimeEndpoint": format!("unix://{SOCKET}"),
+
         // Only what is inside the sandbox can reach it.
         "authentication": {"anonymous": {"enabled": true}, "webhook": {"enabled": false}},
         "authorization": {"mode": "AlwaysAllow"},
