@@ -53,7 +53,6 @@ struct Findings {
 struct BundleNote {
     package: String,
     name: String,
-
     required_packages: Vec<PackageRange>,
     required_apis: Vec<Gvk>,
 }
@@ -75,7 +74,6 @@ impl Findings {
                 let note = BundleNote {
                     package: bundle.package.clone(),
                     name: bundle.name.clone(),
-
                     required_packages: property::values(properties, property::PACKAGE_REQUIRED),
                     required_apis: property::values(properties, property::GVK_REQUIRED),
                 };

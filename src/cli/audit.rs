@@ -1,7 +1,5 @@
 //! `oplift audit`.
 
-use std::collections::BTreeMap;
-
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::json;
@@ -82,7 +80,7 @@ fn rendered(
     spec: &SubscriptionSpec,
     namespace: &str,
 ) -> Result<Vec<Object>, render::Error> {
-    render::render(bundle, Setting { spec, namespace, certificates: &BTreeMap::new() })
+    render::render(bundle, Setting::without_certificates(spec, namespace))
 }
 
 /// The one role whose rules are the same in every cluster.

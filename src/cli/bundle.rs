@@ -1,6 +1,6 @@
 //! `oplift bundle`.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use serde_json::json;
@@ -119,14 +119,12 @@ impl Command {
             Self::Manifests { bundle, namespace, watch_namespace, output } => {
                 let (bundle, _) = bundle.bundle(global).await?;
                 bundle.ignored.iter().chain(&bundle::obstacles(&bundle)).for_each(console::warn);
-                let setting = Setting {
-                    spec: &SubscriptionSpec {
-                        watch_namespaces: watch_namespace,
-                        ..SubscriptionSpec::default()
-                    },
-                    namespace: &namespace.unwrap_or_else(|| bundle.default_namespace()),
-                    certificates: &BTreeMap::new(),
+                let spec = SubscriptionSpec {
+                    watch_namespaces: watch_namespace,
+                    ..SubscriptionSpec::default()
                 };
+                let namespace = namespace.unwrap_or_else(|| bundle.default_namespace());
+                let setting = Setting::without_certificates(&spec, &namespace);
                 console::objects(output, &install::in_order(render::render(&bundle, setting)?))
             }
         }

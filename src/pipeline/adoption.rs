@@ -1,9 +1,6 @@
 //! Finding an operator that another manager installed, and all that goes with it.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
-};
+use std::{cmp::Reverse, collections::BTreeSet};
 
 use super::{Error, Pipeline};
 use crate::{
@@ -210,8 +207,8 @@ impl Pipeline {
 /// Those in the bundle's own namespace.
 fn workloads_of(bundle: &Bundle) -> Result<Vec<Workload>, Error> {
     let namespace = &bundle.default_namespace();
-    let setting =
-        Setting { spec: &SubscriptionSpec::default(), namespace, certificates: &BTreeMap::new() };
+    let spec = SubscriptionSpec::default();
+    let setting = Setting::without_certificates(&spec, namespace);
     let objects =
         render::render(bundle, setting).map_err(|error| Reason::InvalidContent.because(error))?;
     let is_at_home = |object: &&Object| {

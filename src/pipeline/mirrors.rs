@@ -2,8 +2,6 @@
 //!
 //! A release records the mirrors that its pods use, so a repair never changes them in passing.
 
-use std::collections::BTreeMap;
-
 use jiff::Timestamp;
 
 use super::{Error, Pipeline};
@@ -51,7 +49,7 @@ impl Pipeline {
         let bundle = self.bundle(release).await?;
         let (spec, namespace) = (&subscription.spec, &release.namespace);
         let rendered = |mirrors| {
-            let setting = Setting { spec, namespace, certificates: &BTreeMap::new() };
+            let setting = Setting::without_certificates(spec, namespace);
             render::render(&bundle, setting).map(|mut objects| {
                 render::images::redirect(&bundle, mirrors, &mut objects);
                 objects

@@ -35,6 +35,13 @@ pub struct Setting<'a> {
     pub certificates: &'a BTreeMap<ObjectId, Certificate>,
 }
 
+impl<'a> Setting<'a> {
+    /// For looking at the objects, not for applying them.
+    pub fn without_certificates(spec: &'a SubscriptionSpec, namespace: &'a str) -> Self {
+        Self { spec, namespace, certificates: const { &BTreeMap::new() } }
+    }
+}
+
 /// A setting that this bundle cannot run with.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]

@@ -5,12 +5,8 @@ use crate::{
 };
 
 fn rendered(bundle: &Bundle, spec: &str) -> Result<Vec<Object>, Error> {
-    let setting = Setting {
-        spec: &json::typed(yaml(&format!("{{{spec}}}"))).unwrap(),
-        namespace: "home",
-        certificates: &BTreeMap::new(),
-    };
-    render(bundle, setting)
+    let spec = json::typed(yaml(&format!("{{{spec}}}"))).unwrap();
+    render(bundle, Setting::without_certificates(&spec, "home"))
 }
 
 fn find(objects: &[Object], id: &str) -> Value {
