@@ -32,9 +32,11 @@ pub(super) fn update(verdicts: &[(&Candidate, Verdict)]) -> Result<()> {
             .filter(|(_, row)| row.contains(result))
             .map(|(key, _)| key[0])
             .collect::<BTreeSet<_>>()
-            .len()
     };
-    let (all, refused, failed) = (packages("|"), packages("| refused |"), packages("| FAILED |"));
+    // A package with several bundles counts by its worst.
+    let failed = packages("| FAILED |");
+    let refused = packages("| refused |").difference(&failed).count();
+    let (all, failed) = (packages("|").len(), failed.len());
     let kubernetes = Command::new(Program::KubeApiserver.path()?).arg("--version").read()?;
     let page = format!(
         "# Conformance\n\n<!-- Written by `cargo xtask conformance`. -->\n\n\
