@@ -37,8 +37,10 @@ fn write_chart(world: &World, version: &str) {
 #[ignore = "needs a cluster"]
 fn a_helm_release_is_adopted_with_its_pods_and_then_upgraded_and_removed() {
     let Some(world) = World::real() else { return };
+    // Fetched now, since `bundle build` looks for it first.
+    let program = Program::Helm.path().unwrap();
     let helm = |line: &str| {
-        let mut helm = world.cluster.command(Program::Helm.path().unwrap());
+        let mut helm = world.cluster.command(&program);
         helm.args(line.split(' ')).arg("--namespace=cache-system").current_dir(world.dir()).read()
     };
     let publish = |source: &str, version: &str| {
