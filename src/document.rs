@@ -172,7 +172,7 @@ fn yaml_spans(text: &str) -> Vec<Range<usize>> {
             spans.push(start..offset);
             (start, has_content) = (offset, false);
         }
-        has_content |= !is_filler(line);
+        has_content = has_content || !is_filler(line);
         offset += line.len();
     }
     spans.push(start..text.len());
