@@ -24,7 +24,7 @@ enum Task {
     Conformance(conformance::Args),
     /// Stop the controller after every write, and make its requests fail
     Faults(faults::Args),
-    /// Measure what planning and resolving cost
+    /// Measure time, requests and memory
     Bench(bench::Args),
     /// Build the controller's image and push it, without a container engine
     Image(image::Args),

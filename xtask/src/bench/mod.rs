@@ -1,13 +1,15 @@
-//! Benchmarks, each of a release build against a real API server with simulated pods.
+//! Benchmarks, each of a release build. All but `validate` use a real API server with simulated pods.
 
 mod catalog;
 mod footprint;
 mod gauge;
 mod handover;
 mod install;
+mod large;
 mod operators;
 mod plan;
 mod resolve;
+mod validate;
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -19,7 +21,7 @@ use testbed::{Cluster, Daemon, Pods, cargo};
 #[derive(clap::Args)]
 pub struct Args {
     /// Which one. Without it, all are run
-    #[arg(value_parser = ["plan", "resolve", "handover", "install", "footprint", "catalog"])]
+    #[arg(value_parser = ["plan", "resolve", "handover", "install", "footprint", "catalog", "validate"])]
     name: Option<String>,
 }
 
@@ -42,9 +44,11 @@ pub fn run(Args { name }: &Args) -> Result<()> {
         ("footprint", footprint::run),
         ("catalog", catalog::run),
     ];
-    for (_, benchmark) in
-        benchmarks.into_iter().filter(|(known, _)| name.as_ref().is_none_or(|name| name == known))
-    {
+    let is_chosen = |known: &str| name.as_ref().is_none_or(|name| name == known);
+    if is_chosen("validate") {
+        validate::run(&binary)?;
+    }
+    for (_, benchmark) in benchmarks.into_iter().filter(|(known, _)| is_chosen(known)) {
         let cluster = Cluster::start(Pods::Simulated)?;
         cluster.apply_oplift_crds()?;
         let mut controller = cluster.command(&binary);

@@ -7,18 +7,41 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{BufWriter, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, Result};
 use serde::Serializer;
 use serde_json::ser::PrettyFormatter;
 use serde_json::{Value, json};
+use testbed::process::Run;
+use testbed::workspace_root;
 
-pub const PACKAGES: usize = 330;
-pub const BUNDLES: usize = 6500;
+pub const SHAPES: [Shape; 3] = [
+    Shape { name: "large", scale: 1, is_one_file: false },
+    Shape { name: "single", scale: 1, is_one_file: true },
+    Shape { name: "tenfold", scale: 10, is_one_file: false },
+];
+
+const PACKAGES: usize = 330;
+const BUNDLES: usize = 6500;
 const BYTES: usize = 135_000_000;
 /// Encloses the name of a blank in a form.
 const MARK: char = '\u{e000}';
+
+#[derive(Clone, Copy)]
+pub struct Shape {
+    name: &'static str,
+    scale: usize,
+    is_one_file: bool,
+}
+
+pub struct Catalog {
+    pub name: &'static str,
+    pub root: PathBuf,
+    pub label: String,
+    pub bundles: usize,
+}
 
 /// A blob's text, split at each [`MARK`]. Filling it in is far quicker than writing JSON.
 struct Form(Vec<String>);
@@ -32,8 +55,20 @@ struct Model {
 pub struct Generator(Vec<Model>);
 
 impl Generator {
+    pub fn of_corpus(oplift: &Path) -> Result<Self> {
+        let mut blobs = Command::new(oplift).arg("render").arg(corpus().join("catalog")).read()?;
+        for package in
+            sorted_entries(&corpus().join("expected"))?.iter().filter(|path| path.is_dir())
+        {
+            for bundle in sorted_entries(package)? {
+                blobs += &fs::read_to_string(bundle)?;
+            }
+        }
+        Self::of(&blobs)
+    }
+
     /// Takes its models from a stream of JSON blobs.
-    pub fn of(blobs: &str) -> Result<Self> {
+    fn of(blobs: &str) -> Result<Self> {
         let mut models: BTreeMap<String, Model> = BTreeMap::new();
         for blob in serde_json::Deserializer::from_str(blobs).into_iter::<Value>() {
             let blob = blob?;
@@ -51,8 +86,9 @@ impl Generator {
         Ok(Self(models.into_values().filter(|model| !model.bundles.is_empty()).collect()))
     }
 
-    /// Writes `<package>/catalog.json` for each package, and returns the bytes written.
-    pub fn write(&self, root: &Path, scale: usize) -> Result<usize> {
+    /// Writes `<package>/catalog.json` for each package, or one `catalog.json` for all.
+    pub fn write(&self, parent: &Path, shape: Shape) -> Result<Catalog> {
+        let (root, scale) = (parent.join(shape.name), shape.scale);
         let (heavy, light): (Vec<_>, Vec<_>) =
             self.0.iter().partition(|model| model.bytes_per_bundle() > BYTES / BUNDLES);
         let (mut heavy, mut light) = (heavy.into_iter().cycle(), light.into_iter().cycle());
@@ -62,16 +98,21 @@ impl Generator {
             let model = if is_behind { heavy.next() } else { light.next() };
             let versions = BUNDLES * (number + 1) / PACKAGES - BUNDLES * number / PACKAGES;
             let name = format!("sample-operator-{number:04}");
-            let directory = root.join(&name);
+            let directory = if shape.is_one_file { root.clone() } else { root.join(&name) };
             fs::create_dir_all(&directory)?;
-            let mut file = BufWriter::new(File::create(directory.join("catalog.json"))?);
+            let path = directory.join("catalog.json");
+            let mut file = BufWriter::new(File::options().create(true).append(true).open(path)?);
             for text in model.context("the corpus lacks packages")?.blobs(&name, versions)? {
                 file.write_all(text.as_bytes())?;
                 written += text.len();
             }
-            file.flush()?;
+            // Or the kernel would write it out during the measurement.
+            file.into_inner()?.sync_data()?;
         }
-        Ok(written)
+        let (bundles, megabytes) = (BUNDLES * scale, written / 1_000_000);
+        let layout = if shape.is_one_file { " in one file" } else { "" };
+        let label = format!("{bundles} bundles, {megabytes} MB of JSON{layout}");
+        Ok(Catalog { name: shape.name, root, label, bundles })
     }
 }
 
@@ -125,6 +166,17 @@ impl Form {
         }
         text
     }
+}
+
+pub fn corpus() -> PathBuf {
+    workspace_root().join("../shared/corpus")
+}
+
+fn sorted_entries(directory: &Path) -> Result<Vec<PathBuf>> {
+    let entries = fs::read_dir(directory).with_context(|| directory.display().to_string())?;
+    let mut paths = entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+    paths.sort();
+    Ok(paths)
 }
 
 fn blank(name: &str) -> String {
