@@ -26,5 +26,5 @@ pub use daemon::Daemon;
 pub use programs::{Program, cache_dir};
 pub use registry::Registry;
 pub use signer::{Signature, Signer};
-pub use skip::{possible, shared};
+pub use skip::{kubernetes_is_at_least, possible, shared};
 pub use wait::eventually;

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
+use crate::programs::SERVER;
 use crate::workspace_root;
 
 /// Whether a test can run. Where it cannot, that is shown, and in CI it is a failure.
@@ -14,9 +15,24 @@ pub fn possible(prerequisite: Result<()>) -> bool {
         return true;
     };
     assert!(env::var_os("CI").is_none(), "{reason:#}");
-    // The test harness captures `eprintln!` but not the handle.
-    let _ = writeln!(stderr(), "SKIPPED: {reason:#}");
+    show_skip(&format!("{reason:#}"));
     false
+}
+
+/// For a test of an operator that asks for a newer Kubernetes than oplift does. Only
+/// `TESTBED_KUBERNETES` can make it false, so the skip is no failure in CI.
+pub fn kubernetes_is_at_least(minor: u32) -> bool {
+    let chosen = SERVER.split('.').nth(1).and_then(|minor| minor.parse::<u32>().ok());
+    let is_older = chosen.is_some_and(|chosen| chosen < minor);
+    if is_older {
+        show_skip(&format!("the operator needs Kubernetes 1.{minor}, and this is {}", *SERVER));
+    }
+    !is_older
+}
+
+fn show_skip(reason: &str) {
+    // The test harness captures `eprintln!` but not the handle.
+    let _ = writeln!(stderr(), "SKIPPED: {reason}");
 }
 
 /// A path in the test material that lies beside the checkout, if a test of it is [`possible`].

@@ -24,6 +24,7 @@ use crate::process::Run;
 use download::Download;
 pub(crate) use pins::GO_ARCH;
 pub use pins::Program;
+pub(crate) use pins::SERVER;
 
 /// Searched after PATH, which often lacks the first two and never has the CNI plugins.
 const SYSTEM_DIRS: [&str; 5] =

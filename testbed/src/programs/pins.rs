@@ -16,7 +16,7 @@ const RUNC: &str = "1.4.1";
 const CNI: &str = "1.3.0";
 
 /// The cluster's version, which `TESTBED_KUBERNETES` overrides. kubectl keeps the pinned one.
-static SERVER: LazyLock<String> =
+pub(crate) static SERVER: LazyLock<String> =
     LazyLock::new(|| env::var("TESTBED_KUBERNETES").unwrap_or_else(|_| KUBERNETES.into()));
 
 const MAC: bool = cfg!(target_os = "macos");

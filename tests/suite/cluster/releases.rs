@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use serde_json::Value;
+use testbed::kubernetes_is_at_least;
 
 use crate::support::{Place, World, children, corpus, items};
 
@@ -79,7 +80,7 @@ fn cert_manager_follows_edges_by_version() {
 #[test]
 #[ignore = "needs a cluster"]
 fn strimzi_follows_its_own_edges() {
-    let Some(corpus) = corpus() else { return };
+    let Some(corpus) = corpus().filter(|_| kubernetes_is_at_least(30)) else { return };
     let history = follow(&corpus.join("bundles/strimzi-kafka-operator"), "1.0.0", "1.2.0");
     assert_eq!(history, ["1.0.0", "1.0.1", "1.1.0", "1.2.0"].map(|to| format!("{to} Complete")));
 }

@@ -5,6 +5,7 @@
 use std::{collections::BTreeSet, path::Path};
 
 use serde_json::{Value, json};
+use testbed::kubernetes_is_at_least;
 
 use crate::support::{Place, World, corpus, findings, items};
 
@@ -115,10 +116,11 @@ fn blocks_in(
 }
 
 macro_rules! series {
-    ($($name:ident: $package:literal $versions:expr, converted $converted:expr, stores $stored:literal, blocks $blocks:expr;)*) => {$(
+    ($($name:ident: $package:literal $versions:expr, converted $converted:expr, stores $stored:literal, blocks $blocks:expr $(, kubernetes $minor:literal)?;)*) => {$(
         #[test]
         #[ignore = "needs a cluster"]
         fn $name() {
+            $(if !kubernetes_is_at_least($minor) { return; })?
             let expected: &[&str] = &$blocks;
             if let Some(blocks) = blocks_in($package, &$versions, &$converted, $stored) {
                 assert_eq!(blocks, expected);
@@ -138,13 +140,13 @@ series! {
     oadp: "oadp-operator" ["0.4.2", "0.5.0", "0.5.1", "0.5.2"], converted [], stores 2, blocks [];
     opentelemetry: "opentelemetry-operator" ["0.97.1", "0.98.0", "0.99.0"], converted ["OpenTelemetryCollector"], stores 2, blocks [];
     prometheus: "prometheus" ["0.37.0", "0.47.0", "0.56.3"], converted [], stores 5, blocks [];
-    strimzi: "strimzi-kafka-operator" ["0.51.0", "1.0.0", "1.0.1", "1.1.0", "1.2.0"], converted [], stores 10, blocks [];
+    strimzi: "strimzi-kafka-operator" ["0.51.0", "1.0.0", "1.0.1", "1.1.0", "1.2.0"], converted [], stores 10, blocks [], kubernetes 30;
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn strimzi_1_0_blocks_for_a_kafka_that_uses_a_removed_field_and_migrates_one_that_does_not() {
-    let Some(corpus) = corpus() else { return };
+    let Some(corpus) = corpus().filter(|_| kubernetes_is_at_least(30)) else { return };
     let world = offering(&corpus.join("bundles"), "strimzi-kafka-operator", &["0.51.0", "1.0.0"]);
     world.oplift("install strimzi-kafka-operator --name strimzi --version 0.51.0").ok();
     let kafka = |name: &str, extra: &str| {
