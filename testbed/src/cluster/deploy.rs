@@ -32,7 +32,6 @@ impl Cluster {
         let controller = Image::with_libraries_of(&oplift)?.with_ca_roots()?;
         Ok(Images {
             oplift: self.registry.push(&controller, "oplift/oplift:dev")?,
-
             oplift_binary: oplift,
         })
     }

@@ -97,15 +97,18 @@ fn blocked_upgrade(narrator: &Narrator) -> Result<()> {
         "awk 'FNR == 1 {print \"---\"} 1' catalog/cache/1.1.0/manifests/*.yaml |\n  sed 's/1[.]1[.]0/1.1.1/; s/v1[.]0[.]1/v1.1.0/; s/evictionPolicy:/eviction:/' |\n  oplift bundle build - --package cache --out careless",
     )?;
     narrator.run("oplift bundle push careless $REGISTRY/cache:1.1.1 --plain-http")?;
-    narrator.run("oplift catalog add index $REGISTRY/cache:1.1.1 --plain-http")?;
-    narrator.run("oplift catalog push index $REGISTRY/catalog:latest --plain-http")?;
+    narrator
+        .run("cp -r index next && oplift catalog add next $REGISTRY/cache:1.1.1 --plain-http")?;
+    narrator.run("oplift catalog push next $REGISTRY/catalog:latest --plain-http")?;
     say("The API server judges each stored Cache by the new schema, before anything is changed.");
     narrator
         .refused("oplift plan cache --to 1.1.1")?
         .shows("spec.evictionPolicy would be erased")?;
     say("The controller makes the same check, so asking anyway changes nothing.");
     narrator.refused("oplift upgrade cache --to 1.1.1 --yes")?.shows("Blocked")?;
-    narrator.run("kubectl get caches")?.shows("LFU")
+    narrator.run("kubectl get caches")?.shows("LFU")?;
+    say("The publisher withdraws the release.");
+    narrator.run("oplift catalog push index $REGISTRY/catalog:latest --plain-http").map(drop)
 }
 
 fn install_again(narrator: &Narrator) -> Result<()> {
