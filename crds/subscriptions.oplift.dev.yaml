@@ -403,10 +403,6 @@ spec:
                 type: array
             type: object
             x-kubernetes-validations:
-            - message: spec.package is immutable; delete this Subscription and create another
-              rule: >-
-                has(self.__package__) == has(oldSelf.__package__) && (!has(self.__package__) ||
-                self.__package__ == oldSelf.__package__)
             - message: >-
                 spec.namespace is immutable; to move the operator, uninstall it with the policy
                 KeepData and install it again
@@ -698,6 +694,9 @@ spec:
             type: object
         title: Subscription
         type: object
+        x-kubernetes-validations:
+        - message: spec.package is immutable; delete this Subscription and create another
+          rule: "(has(self.spec.__package__) ? self.spec.__package__ : self.metadata.name) == (has(oldSelf.spec.__package__) ? oldSelf.spec.__package__ : self.metadata.name)"
     served: true
     storage: true
     subresources:

@@ -25,6 +25,9 @@ use crate::{
     status = "SubscriptionStatus",
     shortname = "opsub",
     category = "oplift",
+    // Only a rule at the root sees the name, which is the default.
+    validation = Rule::new("(has(self.spec.__package__) ? self.spec.__package__ : self.metadata.name) == (has(oldSelf.spec.__package__) ? oldSelf.spec.__package__ : self.metadata.name)")
+        .message("spec.package is immutable; delete this Subscription and create another"),
     printcolumn = r#"{"name": "Installed", "type": "string", "jsonPath": ".status.installed.version"}"#,
     printcolumn = r#"{"name": "Available", "type": "string", "jsonPath": ".status.available"}"#,
     printcolumn = r#"{"name": "Ready", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Ready\")].status"}"#,
@@ -35,8 +38,6 @@ use crate::{
 )]
 // A field's own rule does not run when the field is absent on either side.
 #[x_kube(
-    validation = Rule::new("has(self.__package__) == has(oldSelf.__package__) && (!has(self.__package__) || self.__package__ == oldSelf.__package__)")
-        .message("spec.package is immutable; delete this Subscription and create another"),
     validation = Rule::new("has(self.__namespace__) == has(oldSelf.__namespace__) && (!has(self.__namespace__) || self.__namespace__ == oldSelf.__namespace__)")
         .message("spec.namespace is immutable; to move the operator, uninstall it with the policy KeepData and install it again"),
     validation = Rule::new("!has(self.tenants) || (!has(self.__namespace__) && !has(self.watchNamespaces))")

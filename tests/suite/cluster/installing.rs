@@ -133,6 +133,12 @@ fn a_plain_bundle_moves_to_the_chosen_namespace() {
     assert_mentions(&refusal.to_string(), &["spec.namespace is immutable"]);
     let refusal = world.try_patch("opsub widget", "spec: {package: other}").unwrap_err();
     assert_mentions(&refusal.to_string(), &["spec.package is immutable"]);
+    // Stating the default, or no longer, changes nothing.
+    world.patch("opsub widget", "spec: {package: widget}");
+    world.patch("opsub widget", "spec: {package: null}");
+    world.apply(&World::subscription("named", "package: gadget"));
+    let refusal = world.try_patch("opsub named", "spec: null").unwrap_err();
+    assert_mentions(&refusal.to_string(), &["spec.package is immutable"]);
 }
 
 #[test]
