@@ -12,7 +12,7 @@ use super::operators::{Operator, Tool, add_namespaces, publish};
 
 const RUNS: usize = 7;
 const AT_ONCE: usize = 20;
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 5;
 /// Long enough for the passes that an install's own writes set off.
 const AFTERMATH: Duration = Duration::from_secs(2);
 
