@@ -35,7 +35,8 @@ pub fn audit(objects: &[Object], others: &[Object], holder: &Holder<'_>) -> Audi
     let rights = Rights::of(objects, others);
     let known = |role: &_| objects.iter().chain(others).any(|object| object.id() == role);
     let unknown = objects.iter().filter_map(super::rights::bound_role).filter(|role| !known(role));
-    let mut notes: Vec<String> = BTreeSet::from_iter(unknown)
+    let mut notes: Vec<String> = unknown
+        .collect::<BTreeSet<_>>()
         .iter()
         .map(|role| format!("It is also bound to {role}, whose rules only a cluster knows."))
         .collect();
