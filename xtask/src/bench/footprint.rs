@@ -1,6 +1,5 @@
 //! Measures the controller's memory and idle cost, as operators and namespaces grow tenfold.
 
-use std::fs;
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -26,23 +25,24 @@ pub(super) fn run(rig: &Rig) -> Result<()> {
     rig.cluster.kubectl(&["patch", "opcat/main", "--type=merge", &interval])?;
     add_namespaces(rig, most..most + 2 * BATCH)?;
     println!(
-        "| Operators | Namespaces | RSS / anonymous, MiB | Last {BATCH} installs, s | Controller's CPU, s | kubectl's {BATCH}, s | Idle requests / polls' in {IDLE:?} |\n|--:|--:|--:|--:|--:|--:|--:|"
+        "| Operators | Namespaces | RSS / anonymous, MiB | Last {BATCH} installs, s | Controller's CPU, s | All CPU, s | kubectl's {BATCH}, s | Idle requests / polls' in {IDLE:?} |\n|--:|--:|--:|--:|--:|--:|--:|--:|"
     );
     let (mut installed, mut made) = (0, 0);
     for (count, namespaces) in SIZES {
         add_namespaces(rig, made..namespaces)?;
-        let mut cost = "| |".to_owned();
+        let mut cost = "| | |".to_owned();
         if count > installed {
             let (earlier, last) = operators[installed..count].split_at(count - installed - BATCH);
             earlier
                 .chunks(BATCH)
                 .try_for_each(|batch| Tool::Oplift.install(rig, batch).map(drop))?;
-            let used = cpu_time(rig)?;
+            let (own, all) = (gauge::cpu_time(rig.controller.id())?, gauge::machine_cpu_time()?);
             let time = Tool::Oplift.install(rig, last)?.as_secs_f64();
-            let cpu = cpu_time(rig)?.saturating_sub(used).as_secs_f64();
+            let own = gauge::cpu_time(rig.controller.id())?.saturating_sub(own).as_secs_f64();
+            let all = gauge::machine_cpu_time()?.saturating_sub(all).as_secs_f64();
             let floor =
                 Tool::Kubectl.install(rig, for_kubectl.next().unwrap_or_default())?.as_secs_f64();
-            cost = format!("{time:.1} | {cpu:.2} | {floor:.1}");
+            cost = format!("{time:.1} | {own:.2} | {all:.1} | {floor:.1}");
         }
         (installed, made) = (count, namespaces);
 
@@ -61,11 +61,4 @@ pub(super) fn run(rig: &Rig) -> Result<()> {
         );
     }
     Ok(())
-}
-
-/// Linux counts it in hundredths of a second.
-fn cpu_time(rig: &Rig) -> Result<Duration> {
-    let stat = fs::read_to_string(format!("/proc/{}/stat", rig.controller.id()))?;
-    let ticks: Result<u64, _> = stat.split(' ').skip(13).take(2).map(str::parse::<u64>).sum();
-    Ok(Duration::from_millis(ticks? * 10))
 }

@@ -47,3 +47,18 @@ pub fn mebibytes(process: u32, field: &str) -> Option<u64> {
     let line = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
     Some(line.trim_end_matches("kB").trim().parse::<u64>().ok()?.div_ceil(1024))
 }
+
+/// What a running process has used so far.
+pub fn cpu_time(process: u32) -> Result<Duration> {
+    ticks(fs::read_to_string(format!("/proc/{process}/stat"))?.split(' ').skip(13).take(2))
+}
+
+/// What all processes have used so far.
+pub fn machine_cpu_time() -> Result<Duration> {
+    ticks(fs::read_to_string("/proc/stat")?.split_whitespace().skip(1).take(3))
+}
+
+/// Linux counts CPU time in hundredths of a second.
+fn ticks<'a>(counts: impl Iterator<Item = &'a str>) -> Result<Duration> {
+    Ok(Duration::from_millis(counts.map(str::parse::<u64>).sum::<Result<u64, _>>()? * 10))
+}
