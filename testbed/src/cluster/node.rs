@@ -66,7 +66,8 @@ impl Node {
             // A node is tainted until it is ready.
             let taints = shell.kubectl(&["get", "node/node", "-o=jsonpath={.spec.taints}"])?;
             ensure!(taints.is_empty(), "the node has the taints {taints}");
-            Ok(())
+            // Made a heartbeat after the node, the Lease would look like a test's leftover.
+            shell.kubectl(&["get", "lease/node", "--namespace=kube-node-lease"])
         })?;
 
         let pod_range = format!("--cluster-cidr={POD_RANGE}");
@@ -167,5 +168,7 @@ fn kubelet_config() -> Value {
         // How soon a changed Secret reaches a pod, and a ready node the API server.
         "syncFrequency": "5s",
         "nodeStatusUpdateFrequency": "2s",
+        // A heartbeat is a quarter of this.
+        "nodeLeaseDurationSeconds": 8,
     })
 }
