@@ -11,9 +11,10 @@ use super::{
     options::{dns_label, object_name, parse_version, poll_catalogs},
 };
 use crate::{
-    api::{Subscription, SubscriptionSpec, Upgrade},
+    api::{Catalog, Subscription, SubscriptionSpec, Upgrade},
     cluster::Cluster,
-    convert,
+    convert::{self, Counterpart},
+    object::Object,
     version::Version,
 };
 
@@ -110,10 +111,8 @@ impl Args {
             return Ok(SubscriptionSpec::default());
         };
         notes.iter().for_each(console::warn);
-        let catalogs = cluster.catalogs().await?;
-        let source = spec.catalog.as_deref();
-        let catalog = match source.map(|source| convert::catalog_for(source, &around, &catalogs)) {
-            Some(convert::Counterpart::Catalog(name)) => Some(name.into()),
+        let catalog = match (&self.catalog, &spec.catalog) {
+            (None, Some(source)) => catalog_for(source, &around, &cluster.catalogs().await?),
             _ => None,
         };
         Ok(SubscriptionSpec {
@@ -141,5 +140,19 @@ impl Args {
         upgrade.accept.extend_from_slice(&self.accept);
         spec.upgrade = Some(upgrade).filter(|upgrade| *upgrade != Upgrade::default());
         draft
+    }
+}
+
+/// The Catalog that stands for one of OLM's sources. None leaves the choice to priority.
+fn catalog_for(source: &str, around: &[Object], catalogs: &[Catalog]) -> Option<String> {
+    match convert::catalog_for(source, around, catalogs) {
+        Counterpart::Catalog(name) => Some(name.into()),
+        Counterpart::Any => None,
+        Counterpart::Unknown => {
+            console::warn(format_args!(
+                "no Catalog has the name or the image of OLM's source {source}, so whichever has the package is used; it may be another publisher's, so check it, or choose with --catalog"
+            ));
+            None
+        }
     }
 }

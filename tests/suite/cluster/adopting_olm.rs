@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, path::Path};
 use serde_json::{Value, json};
 use testbed::{Program, process::Run as _};
 
-use crate::support::{Place, World, corpus, findings, items, yaml};
+use crate::support::{Place, World, assert_mentions, corpus, findings, items, yaml};
 
 const WATCHED: [&str; 4] =
     ["pods -n tiny", "widget w", "crd widgets.tiny.example.com", "deployment tiny -n tiny"];
@@ -167,7 +167,14 @@ fn an_adoption_from_olm_v0_resumes_after_a_crash() {
     restore(&world, recorded(&corpus, "olm-v0.yaml"));
     let (uids, mark, csv) =
         (world.uids(&WATCHED), world.mark(), "clusterserviceversion tiny.v1.0.0 -n tiny");
-    let plan = world.oplift("adopt tiny --dry-run -o json").json();
+    let (guessed, chosen) = (
+        world.oplift("adopt tiny --dry-run -o json"),
+        world.oplift("adopt tiny --dry-run -o json --catalog main"),
+    );
+    assert_mentions(&guessed.stderr, &["OLM's source tiny", "--catalog"]);
+    assert!(!chosen.stderr.contains("OLM's source"), "{chosen:?}");
+    let plan = guessed.json();
+    assert_eq!(plan["subscription"], chosen.json()["subscription"]);
     assert_eq!(
         plan["subscription"]["spec"],
         yaml("{adopt: true, catalog: main, channel: stable, namespace: tiny, version: 1.0.0}")
