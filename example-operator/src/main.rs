@@ -12,9 +12,13 @@ mod webhook;
 
 use std::env;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use axum::http::{HeaderValue, header};
+use axum::middleware::map_response;
+use axum::response::Response;
 use kube::Client;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -26,6 +30,8 @@ const CERTIFICATE_DIR: &str = "/tmp/k8s-webhook-server/serving-certs";
 /// A Service sends calls to a pod for a moment after it is told to stop.
 const LINGERING: Duration = Duration::from_secs(2);
 
+static STOPPING: AtomicBool = AtomicBool::new(false);
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     // A container's first process ignores SIGTERM unless it asks for it.
@@ -36,9 +42,11 @@ async fn main() -> Result<()> {
     let namespaces = env::var("WATCH_NAMESPACE").unwrap_or_default();
 
     let router = webhook::router().merge(conversion::router()).merge(info::router());
+    let router = router.layer(map_response(hang_up_if_stopping));
 
     let stop = async {
         terminate.recv().await;
+        STOPPING.store(true, Ordering::Relaxed);
         tokio::time::sleep(LINGERING).await;
     };
     tokio::select! {
@@ -47,4 +55,12 @@ async fn main() -> Result<()> {
         () = stop => {}
     }
     Ok(())
+}
+
+/// The API server would otherwise keep its connection to this pod, and lose a call when it exits.
+async fn hang_up_if_stopping(mut response: Response) -> Response {
+    if STOPPING.load(Ordering::Relaxed) {
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
+    response
 }
