@@ -13,7 +13,8 @@ pub(crate) const STATIC_LINKING: &str = "-Ctarget-feature=+crt-static";
 
 /// The top of the oplift checkout.
 pub fn workspace_root() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the testbed is a workspace member")
+    let manifest_dir = Path::new(env!("CARGO_MANIFEST_DIR"));
+    manifest_dir.ancestors().nth(2).expect("the testbed is in crates/testbed")
 }
 
 /// `cargo`, in the workspace root.
