@@ -1,6 +1,9 @@
 //! `oplift adopt`.
 
 use anyhow::{Result, ensure};
+use oplift_api::{Catalog, Subscription, SubscriptionSpec, Upgrade, version::Version};
+use oplift_core::convert::{self, Counterpart};
+use oplift_format::object::Object;
 
 use super::{
     Global, console,
@@ -10,13 +13,7 @@ use super::{
     install,
     options::{dns_label, object_name, parse_version, poll_catalogs},
 };
-use crate::{
-    api::{Catalog, Subscription, SubscriptionSpec, Upgrade},
-    cluster::Cluster,
-    convert::{self, Counterpart},
-    object::Object,
-    version::Version,
-};
+use crate::cluster::Cluster;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,6 +1,15 @@
 //! `oplift audit`.
 
 use anyhow::Result;
+use oplift_api::{ObjectId, SubscriptionSpec, kinds, text};
+use oplift_core::{
+    checks::{
+        audit::{self, Audit},
+        rbac::Holder,
+    },
+    render::{self, Setting},
+};
+use oplift_format::{bundle::Bundle, object::Object};
 use serde::Serialize;
 use serde_json::json;
 
@@ -9,17 +18,6 @@ use super::{
     console::{self, Output},
     options::{self, dns_label, object_name},
     source::Source,
-};
-use crate::{
-    api::SubscriptionSpec,
-    bundle::Bundle,
-    object::{Object, ObjectId, kinds},
-    render::{self, Setting},
-    safety::{
-        audit::{self, Audit},
-        rights::Holder,
-    },
-    text,
 };
 
 #[derive(clap::Args)]

@@ -8,9 +8,11 @@ use std::{
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
+use oplift_api::text;
+use oplift_format::{document, object::Crd};
 
 use super::console;
-use crate::{cluster::Cluster, document, object::Crd, text};
+use crate::cluster::Cluster;
 
 /// Writes every resource of these CRDs to a new file, and returns once it is on the disk.
 pub async fn save(

@@ -1,18 +1,15 @@
 //! `search` and `info`. They read the Catalogs' registries from this machine.
 
 use anyhow::Result;
+use oplift_api::{text, version::Version};
+use oplift_core::resolve::{self, Offer};
+use oplift_format::catalog::{Graph, Package};
 use serde::Serialize;
 
 use super::{
     Global,
     console::{self, Output},
     options::poll_catalogs,
-};
-use crate::{
-    catalog::{Graph, Package},
-    resolve::{self, Offer},
-    text,
-    version::Version,
 };
 
 #[derive(clap::Args)]

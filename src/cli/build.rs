@@ -3,12 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-
-use super::{
-    console,
-    options::{dns_label, parse_version},
+use oplift_api::{
+    text,
+    version::{CatalogRange, Version},
 };
-use crate::{
+use oplift_format::{
     bundle::{
         self, Bundle, Edges, Manifest,
         build::{self, Recipe},
@@ -16,8 +15,12 @@ use crate::{
         package_manifest::{self, Wanted},
     },
     files::{self, Files},
-    limits, text,
-    version::{CatalogRange, Version},
+    limits,
+};
+
+use super::{
+    console,
+    options::{dns_label, parse_version},
 };
 
 const DEFAULT_CHANNEL: &str = "stable";

@@ -1,8 +1,22 @@
 //! `oplift bundle`.
 
+use super::value_parsers;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use oplift_api::{SubscriptionSpec, digest::Digest};
+use oplift_core::{
+    plan::install,
+    render::{self, Setting},
+};
+use oplift_format::{
+    bundle::{self, Bundle},
+    catalog::output::Format,
+    diagnostic::Verdict,
+    files,
+    reference::Reference,
+};
+use oplift_registry::{Content, Packed};
 use serde_json::json;
 
 use super::{
@@ -10,17 +24,6 @@ use super::{
     console::{self, Output},
     options::dns_label,
     source::Source,
-};
-use crate::{
-    api::SubscriptionSpec,
-    bundle::{self, Bundle},
-    catalog::output::Format,
-    digest::Digest,
-    files,
-    plan::install,
-    problem::Verdict,
-    registry::{Content, Packed, Reference},
-    render::{self, Setting},
 };
 
 #[derive(clap::Subcommand)]
@@ -67,7 +70,7 @@ pub enum Command {
         #[arg(long, value_name = "NS", value_delimiter = ',', value_parser = dns_label)]
         watch_namespace: Vec<String>,
         /// The format
-        #[arg(short, long, value_name = "FORMAT", default_value = "yaml")]
+        #[arg(short, long, value_name = "FORMAT", default_value = "yaml", value_parser = value_parsers::format())]
         output: Format,
     },
 }

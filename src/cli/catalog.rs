@@ -3,19 +3,20 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use oplift_api::text;
+use oplift_format::{
+    bundle::Bundle,
+    catalog::{self, Index, add, read, tree},
+    diagnostic::Verdict,
+    files::{self, Files},
+    reference::Reference,
+};
+use oplift_registry::{Content, Packed};
 
 use super::{
     Global,
     bundle::print_pinned,
     console::{self, Output},
-};
-use crate::{
-    bundle::Bundle,
-    catalog::{self, Index, add, read, tree},
-    files::{self, Files},
-    problem::Verdict,
-    registry::{Content, Packed, Reference},
-    text,
 };
 
 #[derive(clap::Subcommand)]

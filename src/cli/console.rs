@@ -1,5 +1,6 @@
 //! All that the command line prints or asks. Text for people is made harmless to the terminal here.
 
+use super::value_parsers;
 use std::{
     fmt::Display,
     io::{self, ErrorKind, Read, Write},
@@ -7,17 +8,17 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use oplift_api::text;
+use oplift_format::{catalog::output::Format, diagnostic::Verdict, document, limits};
 use serde::Serialize;
 use serde_json::json;
 use tabwriter::TabWriter;
-
-use crate::{catalog::output::Format, document, limits, problem::Verdict, text};
 
 /// The choice between text for people and data for programs.
 #[derive(Clone, Copy, clap::Args)]
 pub struct Output {
     /// Print data instead of text
-    #[arg(short = 'o', long = "output", value_name = "FORMAT")]
+    #[arg(short = 'o', long = "output", value_name = "FORMAT", value_parser = value_parsers::format())]
     pub format: Option<Format>,
 }
 

@@ -3,15 +3,13 @@
 use std::{net::SocketAddr, time::Duration};
 
 use anyhow::{Result, ensure};
+use oplift_api::{self as api, Interval};
+use oplift_core::certificate;
+use oplift_format::document;
+use oplift_registry::Credentials;
 
 use super::{Global, console, log, options::dns_label};
-use crate::{
-    api::{self, Interval},
-    controller, document,
-    pipeline::Pipeline,
-    registry::Credentials,
-    render::certificate,
-};
+use crate::{controller, pipeline::Pipeline};
 
 /// Less would leave no time for a kubelet to deliver the renewed files.
 const SHORTEST_LIFETIME: Duration = Duration::from_mins(1);

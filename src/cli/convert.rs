@@ -1,11 +1,12 @@
 //! `oplift convert`.
 
+use super::value_parsers;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use oplift_format::{catalog::output::Format, object::Object};
 
 use super::{Global, console, manifests::Manifests};
-use crate::{catalog::output::Format, object::Object};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -14,7 +15,7 @@ pub struct Args {
     filename: Vec<PathBuf>,
 
     /// Print a YAML stream, or a List in JSON
-    #[arg(short, long, value_name = "FORMAT", default_value = "yaml")]
+    #[arg(short, long, value_name = "FORMAT", default_value = "yaml", value_parser = value_parsers::format())]
     output: Format,
 }
 

@@ -1,6 +1,12 @@
 //! Changing a Subscription's spec, and following what comes of it.
 
 use anyhow::{Result, bail, ensure};
+use oplift_api::{
+    self as api, Reason, Subscription, SubscriptionSpec,
+    conditions::{self, UPGRADE_AVAILABLE},
+    json::{self, difference},
+};
+use oplift_core::resolve::Wish;
 use serde_json::json;
 
 use super::{
@@ -8,16 +14,7 @@ use super::{
     follow::{Change, Outcome, failure, refresh_request},
     options,
 };
-use crate::{
-    api::{
-        self, Reason, Subscription, SubscriptionSpec,
-        conditions::{self, UPGRADE_AVAILABLE},
-    },
-    cluster::{Cluster, Route},
-    document,
-    object::json::difference,
-    resolve::Wish,
-};
+use crate::cluster::{Cluster, Route};
 
 pub struct Edit {
     pub cluster: Cluster,
@@ -81,7 +78,7 @@ pub async fn set_spec(
     let (key, value) = refresh_request();
     let patch = json!({
         "metadata": {"uid": live.metadata.uid, "annotations": {key: value}},
-        "spec": difference(&document::to_value(&live.spec), &document::to_value(spec)),
+        "spec": difference(&json::to_value(&live.spec), &json::to_value(spec)),
     });
     Ok(cluster.patch(&Route::one(api::SUBSCRIPTION, None, live.name()), &patch).await?)
 }

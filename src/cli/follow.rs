@@ -5,17 +5,15 @@ use std::{io::IsTerminal, time::Duration};
 use anyhow::{Result, anyhow, bail};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use oplift_api::{
+    Interval, Reason, Subscription,
+    conditions::{self, DEPRECATED, READY, SKIPPED, STALLED, UPGRADE_AVAILABLE},
+    labels,
+};
 use tokio::time::{Instant, sleep};
 
 use super::{console, preview::Preview, status::for_display};
-use crate::{
-    api::{
-        Interval, Reason, Subscription,
-        conditions::{self, DEPRECATED, READY, SKIPPED, STALLED, UPGRADE_AVAILABLE},
-        marks,
-    },
-    cluster::Cluster,
-};
+use crate::cluster::Cluster;
 
 const POLL: Duration = Duration::from_millis(150);
 /// A controller that has said nothing for this long is probably not running.
@@ -101,7 +99,7 @@ impl Change {
                 }
                 Some(ready) if ready.status != "True" => Some(ready.message.clone()),
                 Some(_) if awaits_providers(&live) => {
-                    Some(format!("waiting for {}", crate::text::some_of(live.awaited())))
+                    Some(format!("waiting for {}", oplift_api::text::some_of(live.awaited())))
                 }
                 _ => (began.elapsed() > SILENCE)
                     .then(|| "waiting for the controller; check that it runs, and its log".into()),
@@ -138,9 +136,9 @@ impl Change {
     }
 }
 
-/// A value for [`marks::REFRESH`], so that the answer rests on what the registries hold now.
+/// A value for [`labels::REFRESH`], so that the answer rests on what the registries hold now.
 pub fn refresh_request() -> (String, String) {
-    (marks::REFRESH.into(), Timestamp::now().to_string())
+    (labels::REFRESH.into(), Timestamp::now().to_string())
 }
 
 /// A condition as an error, which keeps the exit code of an unreachable registry.

@@ -2,16 +2,12 @@
 
 use std::fmt::Write;
 
+use oplift_api::{Finding, Severity, text};
+use oplift_core::{dependency::Provider, diff::FieldChange, plan::Action};
+use oplift_format::document;
 use serde_json::Value;
 
-use crate::{
-    api::{Finding, Severity},
-    dependency::Provider,
-    document,
-    pipeline::{Forecast, ForecastStep},
-    plan::{Action, diff::FieldChange},
-    text,
-};
+use crate::pipeline::{Forecast, ForecastStep};
 
 const VALUE_BYTES: usize = 160;
 

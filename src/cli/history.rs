@@ -2,15 +2,12 @@
 
 use anyhow::{Context, Result};
 use kube::ResourceExt;
+use oplift_api::{InstallPlan, Severity, text};
 
 use super::{
     Global,
     console::{self, Output, or_dash},
     options::{self, object_name},
-};
-use crate::{
-    api::{InstallPlan, Severity},
-    text,
 };
 
 #[derive(clap::Args)]

@@ -1,9 +1,15 @@
 //! `oplift install`.
 
+use super::value_parsers;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use kube::ResourceExt;
+use oplift_api::{
+    self as api, Approval, Catalog, Dependencies, Subscription, SubscriptionSpec, Upgrade, text,
+};
+use oplift_core::resolve::Wish;
+use oplift_format::catalog::output::Format;
 use serde_json::json;
 
 use super::{
@@ -12,13 +18,7 @@ use super::{
     manifests::{Manifests, Request},
     options::{dns_label, object_name},
 };
-use crate::{
-    api::{self, Approval, Catalog, Dependencies, Subscription, SubscriptionSpec, Upgrade},
-    catalog::output::Format,
-    cluster::{Cluster, Route},
-    resolve::Wish,
-    text,
-};
+use crate::cluster::{Cluster, Route};
 
 const STATED_BY_FILES: [&str; 10] = [
     "package",
@@ -72,7 +72,7 @@ pub struct Args {
     tenant: Vec<String>,
 
     /// Whether later upgrades wait for `oplift approve`
-    #[arg(long, ignore_case = true)]
+    #[arg(long, ignore_case = true, value_parser = value_parsers::approval())]
     approval: Option<Approval>,
 
     /// A required package that is provided by other means

@@ -4,22 +4,18 @@ use std::{collections::BTreeMap, fmt, path::PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
 use kube::ResourceExt;
+use oplift_api::{
+    self as api, Catalog, ObjectId, Subscription,
+    json::{self, Edit},
+    kinds::Kind,
+    text,
+};
+use oplift_core::convert::{self, Counterpart, Made};
+use oplift_format::{bundle, diagnostic::Place, object::Object};
 use serde::de::DeserializeOwned;
 
 use super::{Global, console};
-use crate::{
-    api::{self, Catalog, Subscription},
-    bundle,
-    cluster::{Cluster, Detail, Route},
-    convert::{self, Counterpart, Made},
-    object::{
-        Object, ObjectId,
-        json::{self, Edit},
-        kinds::Kind,
-    },
-    problem::Place,
-    text,
-};
+use crate::cluster::{Cluster, Detail, Route};
 
 pub struct Manifests {
     files: Vec<String>,

@@ -6,23 +6,24 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use oplift_api::{
+    Catalog, CatalogSpec, Verify,
+    digest::Digest,
+    text::{self, count},
+};
+use oplift_format::{catalog::selection::Choice, document, reference::Reference};
+use oplift_registry::{
+    Access, Client, Keys,
+    mirror::{
+        self, Destination, Image, Layout, Order, Progress, Remote, Role, Source, Work, Writer,
+    },
+};
 use serde::Serialize;
 
 use super::{
     Global,
     console::{self, Output},
     options::object_name,
-};
-use crate::{
-    api::{Catalog, CatalogSpec, Verify},
-    catalog::selection::Choice,
-    digest::Digest,
-    document,
-    mirror::{
-        self, Destination, Image, Layout, Order, Progress, Remote, Role, Source, Work, Writer,
-    },
-    registry::{Access, Client, Keys, Reference},
-    text::{self, count},
 };
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(3);

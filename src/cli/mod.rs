@@ -27,14 +27,18 @@ mod source;
 mod status;
 mod uninstall;
 mod upgrade;
+mod value_parsers;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
+use oplift_api::conditions::Explanation;
+use oplift_format::limits;
+use oplift_registry::{self as registry};
 
 use self::options::Global;
-use crate::{api::conditions::Explanation, cluster, limits, pipeline, registry};
+use crate::{cluster, pipeline};
 
 const REFUSED: u8 = 1;
 const UNREACHABLE: u8 = 3;
@@ -170,7 +174,7 @@ fn is_unreachable(error: &anyhow::Error) -> bool {
     let by_reason = |why: &Explanation| why.reason.is_unreachable();
     error.downcast_ref().is_some_and(registry::Error::is_unreachable)
         || error.downcast_ref().is_some_and(cluster::Error::is_unreachable)
-        || error.downcast_ref().is_some_and(crate::mirror::Error::is_unreachable)
+        || error.downcast_ref().is_some_and(oplift_registry::mirror::Error::is_unreachable)
         || error.downcast_ref().is_some_and(by_reason)
         || error.downcast_ref().is_some_and(|error| match error {
             pipeline::Error::Cluster(error) => error.is_unreachable(),

@@ -3,15 +3,16 @@
 use std::{env, fs, path::PathBuf};
 
 use anyhow::{Context, Result, anyhow};
+use oplift_api::{
+    self as api, Subscription, text,
+    version::{self, Version},
+};
+use oplift_registry::{Access, Cache, Client, Credentials};
 
 use super::console;
 use crate::{
-    api::{self, Subscription},
     cluster::{Cluster, Connection},
     pipeline::Pipeline,
-    registry::{Access, Cache, Client, Credentials},
-    text,
-    version::{self, Version},
 };
 
 #[derive(clap::Args)]

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
+use oplift_api::{Subscription, text};
 
 use super::{
     Global, console,
@@ -10,7 +11,7 @@ use super::{
     options::{self, object_name},
     preview::Preview,
 };
-use crate::{api::Subscription, cluster::Cluster, text};
+use crate::cluster::Cluster;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,6 +1,8 @@
 //! Dry runs, and the options that say how one is made and shown.
 
 use anyhow::{Result, ensure};
+use oplift_api::{Catalog, Subscription};
+use oplift_format::catalog::output::Format;
 
 use super::{
     Global,
@@ -8,12 +10,7 @@ use super::{
     forecast::{as_markdown, as_text},
     options::poll_catalogs,
 };
-use crate::{
-    api::{Catalog, Subscription},
-    catalog::output::Format,
-    cluster::Scrutiny,
-    pipeline::Forecast,
-};
+use crate::{cluster::Scrutiny, pipeline::Forecast};
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Preview {

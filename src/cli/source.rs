@@ -3,9 +3,7 @@
 use std::{convert::Infallible, fmt, path::Path, str::FromStr};
 
 use anyhow::{Context, Result, bail, ensure};
-
-use super::{Global, console};
-use crate::{
+use oplift_format::{
     bundle::{self, Bundle},
     catalog::{
         self, Index,
@@ -13,8 +11,11 @@ use crate::{
     },
     files::{self, Files, Paths},
     limits,
-    registry::{Content, Layers, Reference},
+    reference::Reference,
 };
+use oplift_registry::{Content, Layers};
+
+use super::{Global, console};
 
 #[derive(Debug, Clone)]
 pub struct Source(String);

@@ -1,15 +1,15 @@
 //! `oplift status`.
 
 use anyhow::Result;
+use oplift_api::{
+    Subscription,
+    conditions::{self, READY, RECONCILING, STALLED},
+};
 
 use super::{
     Global,
     console::{self, Output, or_dash},
     options::{self, object_name},
-};
-use crate::api::{
-    Subscription,
-    conditions::{self, READY, RECONCILING, STALLED},
 };
 
 #[derive(clap::Args)]

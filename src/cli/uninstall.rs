@@ -1,9 +1,17 @@
 //! `oplift uninstall`.
 
+use super::value_parsers;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Event;
+use oplift_api::{
+    self as api, Reason, Subscription, SubscriptionStatus, UninstallPolicy, kinds, text,
+};
+use oplift_core::{
+    dependency::dependents,
+    plan::uninstall::{self, Remains},
+};
 use serde_json::json;
 
 use super::{
@@ -13,13 +21,8 @@ use super::{
     options::{self, object_name},
 };
 use crate::{
-    api::{self, Reason, Subscription, SubscriptionStatus, UninstallPolicy},
     cluster::{Cluster, Route},
-    dependency::neighbours,
-    object::kinds,
     pipeline::{Forecast, Pipeline},
-    plan::uninstall::{self, Remains},
-    text,
 };
 
 #[derive(clap::Args)]
@@ -29,7 +32,7 @@ pub struct Args {
     name: String,
 
     /// What becomes of custom resources and CRDs. The default is the Subscription's own policy
-    #[arg(long, ignore_case = true)]
+    #[arg(long, ignore_case = true, value_parser = value_parsers::uninstall_policy())]
     policy: Option<UninstallPolicy>,
 
     /// A new file for the resources that are deleted. The default is NAME-TIME.yaml
@@ -99,7 +102,7 @@ async fn foresee(
         pipeline.remains(subscription, &pipeline.known_status(subscription).await?).await?;
     let removal = pipeline.removal(&mut remains, policy).await?;
     let mut forecast = Forecast::of(&removal.plan);
-    let needed = neighbours::in_use(subscription, &pipeline.cluster.neighbours().await?)
+    let needed = dependents::in_use(subscription, &pipeline.cluster.neighbours().await?)
         .filter(|why| why.reason == Reason::InUse);
     if let Some(why) = needed.or_else(|| uninstall::in_use(subscription.name(), &removal.in_use)) {
         forecast = Forecast::default();

@@ -1,17 +1,14 @@
 //! `upgrade`, `approve` and `rollback`: each is an edit that could be made in Git instead.
 
 use anyhow::{Context, Result, anyhow, ensure};
+use oplift_api::{Approval, Phase, Subscription, version::Version};
+use oplift_core::resolve::Wish;
 
 use super::{
     Global,
     edit::Edit,
     follow::Change,
     options::{object_name, parse_version, poll_catalogs},
-};
-use crate::{
-    api::{Approval, Phase, Subscription},
-    resolve::Wish,
-    version::Version,
 };
 
 #[derive(clap::Args)]

@@ -7,17 +7,12 @@ use std::collections::BTreeMap;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
+use oplift_api::{ObjectId, digest::Digest, kinds, labels, version::Version};
+use oplift_format::{document, object::Object};
 use serde::Serialize;
 use serde_json::json;
 
 use super::{Apply, Cluster, Error, Route, observe::gather};
-use crate::{
-    api::marks,
-    digest::Digest,
-    document,
-    object::{Object, ObjectId, kinds},
-    version::Version,
-};
 
 /// A Secret holds 1 MiB.
 const PART_BYTES: usize = 900 << 10;
@@ -67,7 +62,7 @@ impl Cluster {
         let parts: Vec<&[u8]> = content.as_bytes().chunks(PART_BYTES).collect();
         self.delete(&route(&part(parts.len())), None).await?;
         for (number, bytes) in parts.into_iter().enumerate().rev() {
-            let metadata = json!({"labels": {marks::BACKUP_OF: subscription}, "annotations": {marks::BACKUP_BEFORE: before}});
+            let metadata = json!({"labels": {labels::BACKUP_OF: subscription}, "annotations": {labels::BACKUP_BEFORE: before}});
             let secret = Object::generated(
                 part(number),
                 json!({"metadata": metadata, "data": {KEY: BASE64_STANDARD.encode(bytes)}}),
@@ -82,7 +77,7 @@ impl Cluster {
         let mut parts: Vec<Secret> = self
             .list(
                 &Route::all(kinds::SECRET, Some(namespace))
-                    .labelled(marks::BACKUP_OF, subscription),
+                    .labelled(labels::BACKUP_OF, subscription),
             )
             .await?;
         parts.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
@@ -100,7 +95,7 @@ impl Cluster {
             let backup = backups.entry(name.into()).or_insert_with(|| Backup {
                 name: name.into(),
                 created: metadata.creation_timestamp.as_ref().map(|time| time.0),
-                before: marks::annotation(&metadata, marks::BACKUP_BEFORE)
+                before: labels::annotation(&metadata, labels::BACKUP_BEFORE)
                     .unwrap_or_default()
                     .into(),
                 content: Vec::new(),

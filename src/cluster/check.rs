@@ -2,18 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::{Value, json};
-
-use super::{Cluster, Collection, Detail, Error, Route, observe::gather, request::Reply};
-use crate::{
-    api::{Check, Finding},
-    object::{Class, Crd, Object, ObjectId, json::Edit, kinds},
+use oplift_api::{Check, Class, Finding, ObjectId, json::Edit, kinds};
+use oplift_core::{
+    diff::{self, FieldChange},
     plan::{
         Plan, Step, crds,
-        diff::{self, FieldChange},
         install::{self, Observed},
     },
 };
+use oplift_format::object::{Crd, Object, rbac::is_rbac};
+use serde_json::{Value, json};
+
+use super::{Cluster, Collection, Detail, Error, Route, observe::gather, request::Reply};
 
 /// Who is checking, and how far they may go.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -231,7 +231,7 @@ impl Cluster {
 
     /// Granting a role takes more than the right to write it.
     async fn may_apply(&self, id: &ObjectId, plural: &str) -> Result<bool, Error> {
-        let is_role = crate::safety::rights::is_rbac(id);
+        let is_role = is_rbac(id);
         let needed = [("create", plural), ("patch", plural)]
             .into_iter()
             .chain(is_role.then_some(("escalate", kinds::CLUSTER_ROLE.plural)));

@@ -8,21 +8,17 @@ use std::{
 };
 
 use kube::core::discovery::v2::{ACCEPT_AGGREGATED_DISCOVERY_V2, APIGroupDiscoveryList};
+use oplift_api::{
+    Gvk, ObjectId,
+    json::{items, strings, text},
+    kinds::{Kind, group_of},
+    version::Version,
+};
+use oplift_core::{checks::apis::Served, resolve::Platform};
+use oplift_format::sync::lock;
 use serde_json::Value;
 
 use super::{Cluster, Collection, Error, Route};
-use crate::{
-    object::{
-        ObjectId,
-        json::{items, strings, text},
-        kinds::{Kind, group_of},
-    },
-    property::Gvk,
-    resolve::Platform,
-    safety::apis::Served,
-    sync::lock,
-    version::Version,
-};
 
 const VERSION_KEPT: Duration = Duration::from_mins(1);
 

@@ -1,16 +1,17 @@
 //! The one executor. It runs a plan's steps until one has to wait, and never waits for long: the
 //! caller plans again when something has changed.
 
+use oplift_api::{Finding, kinds};
+use oplift_core::{
+    plan::{Doomed, Plan, Step},
+    seen::Stamps,
+};
+use oplift_format::object::Object;
 use serde::de::IgnoredAny;
 
 use super::{
     Apply, Cluster, Error, Route, check::spec_replacement, discovery::not_served, observe::gather,
     waits::Waiting,
-};
-use crate::{
-    api::Finding,
-    object::{Object, kinds},
-    plan::{Doomed, Plan, Step, stamp::Stamps},
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]

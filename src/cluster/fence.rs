@@ -3,13 +3,13 @@
 
 use std::sync::Mutex;
 
+use oplift_format::sync::lock;
 use tokio::{
     sync::{RwLock, RwLockReadGuard},
     time::Instant,
 };
 
 use super::Error;
-use crate::sync::lock;
 
 /// It begins closed.
 #[derive(Default)]
@@ -50,12 +50,10 @@ mod tests {
     use std::{net::TcpListener, sync::Arc, time::Duration};
 
     use futures::FutureExt;
+    use oplift_api::kinds;
 
     use super::*;
-    use crate::{
-        cluster::{Cluster, Connection, Route},
-        object::kinds,
-    };
+    use crate::cluster::{Cluster, Connection, Route};
 
     #[tokio::test]
     async fn a_write_behind_a_closed_fence_opens_no_connection() {

@@ -8,6 +8,9 @@ use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use oplift_api::{ObjectId, kinds, labels};
+use oplift_core::{managed_fields, rollout::Rollout};
+use oplift_format::object::Object;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
@@ -15,12 +18,6 @@ use super::{
     Apply, Cluster, Error, Route, found,
     observe::gather,
     waits::{Linger, Waiting},
-};
-use crate::{
-    adopt::fields,
-    api::marks,
-    object::{Object, ObjectId, kinds},
-    plan::rollout::Rollout,
 };
 
 /// How long OLM gets to let go, when its Deployment is not seen to run.
@@ -34,10 +31,10 @@ impl Cluster {
             };
             if live.deletion_timestamp.is_none() {
                 let finalizers: BTreeSet<&str> =
-                    finalizers(&live).chain([marks::ADOPTION_FINALIZER]).collect();
+                    finalizers(&live).chain([labels::ADOPTION_FINALIZER]).collect();
                 let hold = json!({"metadata": {
                     "resourceVersion": live.resource_version,
-                    "labels": {marks::RETIRED_FOR: package},
+                    "labels": {labels::RETIRED_FOR: package},
                     "finalizers": finalizers,
                 }});
                 self.patch::<IgnoredAny>(&route, &hold).await?;
@@ -105,7 +102,7 @@ impl Cluster {
         let Some((route, mut live)) = self.located(id).await? else {
             return Ok(());
         };
-        if marks::label(&live, marks::PACKAGE).is_some() {
+        if labels::label(&live, labels::PACKAGE).is_some() {
             return Ok(());
         }
         let mut managers = managers.clone();
@@ -113,11 +110,14 @@ impl Cluster {
             // The first apply to such an object gives all of its fields to `before-first-apply`.
             let touch = Object::generated(id.clone(), json!({"metadata": {"uid": live.uid}}));
             live = self.apply(&route, touch.body(), Apply::Update).await?;
-            managers.extend(fields::writers(&live).map(|(manager, _)| manager.into()));
+            managers.extend(managed_fields::writers(&live).map(|(manager, _)| manager.into()));
         }
-        self.patch::<IgnoredAny>(&route, &fields::transfer(&live, &id.api_version, &managers))
-            .await
-            .map(drop)
+        self.patch::<IgnoredAny>(
+            &route,
+            &managed_fields::transfer(&live, &id.api_version, &managers),
+        )
+        .await
+        .map(drop)
     }
 
     pub(super) async fn dismiss(&self, owners: &[ObjectId]) -> Result<(), Error> {
@@ -143,7 +143,7 @@ impl Cluster {
             return Ok(());
         };
         let kept: Vec<&str> = finalizers(&live)
-            .filter(|name| *name != marks::ADOPTION_FINALIZER && !is_of_olm(name))
+            .filter(|name| *name != labels::ADOPTION_FINALIZER && !is_of_olm(name))
             .collect();
         let patch =
             json!({"metadata": {"resourceVersion": live.resource_version, "finalizers": kept}});

@@ -2,19 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use oplift_api::{
+    ObjectId,
+    json::{self, Edit, text},
+    kinds::{self, Kind},
+    labels,
+};
+use oplift_core::{
+    adopt::{Comparison, detect::Workload, helm},
+    installer::{Manager, Predecessor},
+};
+use oplift_format::object::{Live, Object};
 use serde_json::Value;
 
 use super::{Cluster, Detail, Error, Pages, Route, found, observe::gather};
-use crate::{
-    adopt::{self, Comparison, Manager, Predecessor, helm, sighting::Workload},
-    api::marks,
-    object::{
-        Object, ObjectId,
-        json::{self, Edit, text},
-        kinds::{self, Kind},
-    },
-    plan::Live,
-};
 
 impl Cluster {
     /// Every workload in the cluster.
@@ -68,7 +69,7 @@ impl Cluster {
                     );
                 }
                 let revision = |(_, live): &(_, &_)| {
-                    marks::label(live, "version").and_then(|number| number.parse::<u32>().ok())
+                    labels::label(live, "version").and_then(|number| number.parse::<u32>().ok())
                 };
                 if let Some((newest, _)) = records.iter().max_by_key(revision) {
                     contents = self
@@ -110,10 +111,10 @@ impl Cluster {
         }
         let search = async |kind| {
             let mut all = self.selected(kind, None, "").await?;
-            all.retain(|_, live| adopt::is_superseded(live, managers));
+            all.retain(|_, live| oplift_core::installer::is_superseded(live, managers));
             Ok(all)
         };
-        Ok(gather(adopt::REPLACEABLE.into_iter().map(search).collect::<Vec<_>>())
+        Ok(gather(oplift_core::installer::REPLACEABLE.into_iter().map(search).collect::<Vec<_>>())
             .await?
             .into_iter()
             .flatten()

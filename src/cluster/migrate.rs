@@ -7,6 +7,13 @@ use std::{collections::HashSet, time::Duration};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use oplift_api::{
+    ObjectId,
+    json::{Edit, items, text},
+    kinds,
+};
+use oplift_core::plan::crds::Migration;
+use oplift_format::object::Crd;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -16,14 +23,6 @@ use super::{
     observe::gather,
     request::MetadataOnly,
     waits::{Linger, Waiting},
-};
-use crate::{
-    object::{
-        Crd, ObjectId,
-        json::{Edit, items, text},
-        kinds,
-    },
-    plan::crds::Migration,
 };
 
 /// For the server's handlers, and its peers, to follow a switch that discovery already shows.

@@ -42,8 +42,9 @@ pub use self::{
     request::Detail,
     route::{Collection, Route},
 };
+use oplift_api::{text, version::Version};
+
 use self::{pages::Pages, request::Apply, roster::Roster};
-use crate::{text, version::Version};
 
 /// A connection to one cluster. Clones share it.
 #[derive(Clone)]

@@ -4,17 +4,13 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use oplift_api::{Check, Finding, ObjectId, Subscription, kinds, labels, text::some_of};
+use oplift_format::object::Live;
 
 use super::{
     Cluster, Collection, Error, Route,
     observe::{gather, identity_only},
     waits::Waiting,
-};
-use crate::{
-    api::{Check, Finding, Subscription, marks},
-    object::{ObjectId, kinds},
-    plan::Live,
-    text::some_of,
 };
 
 /// Any broken API in the cluster holds every namespace, and must not hold a Subscription too.
@@ -31,7 +27,7 @@ impl Cluster {
         let Some(live) = self
             .metadata(&route)
             .await?
-            .filter(|live| marks::label(live, marks::PACKAGE).is_some())
+            .filter(|live| labels::label(live, labels::PACKAGE).is_some())
         else {
             return Ok(None);
         };

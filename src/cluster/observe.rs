@@ -7,16 +7,16 @@ use std::{
 
 use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use oplift_api::{Class, ObjectId, json, kinds, labels};
+use oplift_core::{
+    drift, ownership,
+    plan::{install::Observed, uninstall::Remains, webhooks},
+    rollout::Rollout,
+};
+use oplift_format::object::{Crd, Live, Object};
 use serde_json::Value;
 
 use super::{Cluster, Collection, Error, Route};
-use crate::{
-    api::marks,
-    object::{Class, Crd, Object, ObjectId, json, kinds},
-    plan::{
-        Live, drift, install::Observed, ownership, rollout::Rollout, staging, uninstall::Remains,
-    },
-};
 
 pub(super) const PARALLEL_REQUESTS: usize = 8;
 const FEW: usize = 2;
@@ -83,7 +83,7 @@ impl Cluster {
 
     async fn marked(&self, package: &str, collections: &[Collection]) -> Result<Live, Error> {
         let list = async |collection: &Collection| {
-            let route = collection.route(None).labelled(marks::PACKAGE, package);
+            let route = collection.route(None).labelled(labels::PACKAGE, package);
             self.list_metadata(collection, &route, |_| {}).await
         };
         let lists: Vec<_> = collections.iter().map(list).collect();
@@ -115,7 +115,7 @@ impl Cluster {
         let mut traces: Live = gather(searches).await?.into_iter().flatten().collect();
         // Controllers copy labels and annotations to the objects that they own.
         traces.retain(|_, live| {
-            marks::release(live).is_some()
+            labels::release(live).is_some()
                 && live.owner_references.as_ref().is_none_or(Vec::is_empty)
         });
         Ok(traces)
@@ -144,7 +144,7 @@ impl Cluster {
         for body in bodies {
             let id = ObjectId::of_stored(&body);
             if id.class() == Class::Webhooks {
-                observed.armed.extend(staging::armed_entries(&body));
+                observed.armed.extend(webhooks::armed_entries(&body));
             } else {
                 observed.rollouts.insert(id.clone(), Rollout::of(&body));
             }

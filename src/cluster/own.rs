@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use kube::{api::ObjectMeta, runtime::reflector::Store};
+use oplift_api::{
+    self as api, Catalog, InstallPlan, Subscription, SubscriptionStatus, kinds, labels,
+};
 
 use super::{Cluster, Error, Roster, Route, found};
-use crate::{
-    api::{self, Catalog, InstallPlan, Subscription, SubscriptionStatus, marks},
-    object::kinds,
-};
 
 impl Cluster {
     pub async fn catalogs(&self) -> Result<Vec<Catalog>, Error> {
@@ -56,7 +55,8 @@ impl Cluster {
 
     /// A Subscription's plans, from the oldest to the newest.
     pub async fn install_plans(&self, subscription: &str) -> Result<Vec<InstallPlan>, Error> {
-        let route = Route::all(api::INSTALL_PLAN, None).labelled(marks::SUBSCRIPTION, subscription);
+        let route =
+            Route::all(api::INSTALL_PLAN, None).labelled(labels::SUBSCRIPTION, subscription);
         let mut plans: Vec<InstallPlan> = found(self.list(&route).await)?.unwrap_or_default();
         plans.sort_by_key(InstallPlan::number);
         Ok(plans)

@@ -1,13 +1,13 @@
 //! Lists, read a page at a time so that memory does not grow with the cluster.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ListMeta, ObjectMeta};
+use oplift_format::object::Live;
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::{
     Cluster, Collection, Error, Route, found,
     request::{JSON, MetadataOnly},
 };
-use crate::plan::Live;
 
 const METADATA_LIST: &str =
     "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";

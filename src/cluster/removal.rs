@@ -2,14 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use oplift_api::{ObjectId, json::text, kinds};
+use oplift_core::plan::{Doomed, crds::Migration, uninstall::Footprint};
+use oplift_format::object::Crd;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::{Cluster, Error, Route, error::found, observe::identity_only, waits::Waiting};
-use crate::{
-    object::{Crd, ObjectId, json::text, kinds},
-    plan::{Doomed, crds::Migration, uninstall::Footprint},
-};
 
 impl Cluster {
     pub(super) async fn delete_crd(&self, crd: &Crd, doomed: &Doomed) -> Waiting {

@@ -9,12 +9,19 @@ use http::{
     response::Parts,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use serde::{Deserialize, Serialize, de::DeserializeOwned, de::IgnoredAny};
+use oplift_api::{
+    json::{self, Edit},
+    labels::FIELD_MANAGER,
+    text,
+};
+use serde::{
+    Deserialize, Serialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{Cluster, Error, Route, found};
-use crate::{api::marks::FIELD_MANAGER, document, object::json::Edit, text};
 
 /// Just over the API server's own limit for a request.
 const DEADLINE: Duration = Duration::from_secs(65);
@@ -154,8 +161,7 @@ impl Cluster {
         route: &Route,
         object: &impl Serialize,
     ) -> Result<T, Error> {
-        self.send(Call::write("create", Method::POST, route, JSON, &document::to_value(object)))
-            .await
+        self.send(Call::write("create", Method::POST, route, JSON, &json::to_value(object))).await
     }
 
     /// Answers with a conflict if the object has changed since it was read.
@@ -164,8 +170,7 @@ impl Cluster {
         route: &Route,
         object: &impl Serialize,
     ) -> Result<T, Error> {
-        self.send(Call::write("update", Method::PUT, route, JSON, &document::to_value(object)))
-            .await
+        self.send(Call::write("update", Method::PUT, route, JSON, &json::to_value(object))).await
     }
 
     pub async fn patch<T: DeserializeOwned>(

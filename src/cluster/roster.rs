@@ -9,8 +9,9 @@ use std::{
 };
 
 use kube::{ResourceExt, runtime::reflector::Store};
-
-use crate::{api::Subscription, plan::stamp::resource_version, sync::lock};
+use oplift_api::Subscription;
+use oplift_core::seen::resource_version;
+use oplift_format::sync::lock;
 
 pub struct Roster {
     watched: Store<Subscription>,
@@ -47,9 +48,9 @@ impl Roster {
 #[cfg(test)]
 mod tests {
     use kube::runtime::{reflector, watcher::Event};
+    use oplift_api::SubscriptionSpec;
 
     use super::*;
-    use crate::api::SubscriptionSpec;
 
     #[test]
     fn a_write_shows_before_its_event_and_never_outlives_the_object() {

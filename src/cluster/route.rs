@@ -3,9 +3,9 @@
 use std::fmt;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use oplift_api::{ObjectId, kinds::Kind};
+use oplift_format::object::Crd;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
-
-use crate::object::{Crd, ObjectId, kinds::Kind};
 
 /// The objects of one kind at one version.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]

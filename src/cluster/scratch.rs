@@ -6,21 +6,18 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use oplift_api::{
+    digest::Digest,
+    json::{Edit, items},
+    kinds, labels,
+};
+use oplift_core::checks::resources::Judgement;
+use oplift_format::object::Crd;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{Cluster, Collection, Detail, Error, Route, observe::identity_only, waits::Linger};
-use crate::{
-    api::marks,
-    digest::Digest,
-    object::{
-        Crd,
-        json::{Edit, items},
-        kinds,
-    },
-    safety::resources::Judgement,
-};
 
 /// A long check moves on to a new scratch CRD at this age, so an older one is known to be abandoned.
 const RENEW_AT: Duration = Duration::from_secs(20);
@@ -48,7 +45,7 @@ impl Cluster {
         }
         // With names of its own, it is never what a user's `kubectl get` finds.
         let body = json!({
-            "metadata": {"name": format!("oplifttrials.{group}"), "labels": {marks::SCRATCH: "true"}},
+            "metadata": {"name": format!("oplifttrials.{group}"), "labels": {labels::SCRATCH: "true"}},
             "spec": {
                 "group": group,
                 "scope": "Cluster",
@@ -93,7 +90,7 @@ impl Cluster {
 
     /// Deletes the scratch CRDs of checks that were killed, and counts those that may be in use.
     pub async fn sweep_scratch(&self) -> Result<usize, Error> {
-        let route = Route::all(kinds::CRD, None).labelled(marks::SCRATCH, "true");
+        let route = Route::all(kinds::CRD, None).labelled(labels::SCRATCH, "true");
         let mut live =
             self.list_metadata(&self.builtin(kinds::CRD).await?, &route, identity_only).await?;
         live.retain(|id, _| id.name.ends_with(GROUP_SUFFIX));

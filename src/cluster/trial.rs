@@ -2,18 +2,15 @@
 
 use std::time::Duration;
 
+use oplift_api::{Finding, ObjectId};
+use oplift_core::checks::{
+    resources::{Judgement, Tally, Trial},
+    schema,
+};
 use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{Cluster, Collection, Error, Pages, Scrutiny, observe::gather, scratch::Scratch};
-use crate::{
-    api::Finding,
-    object::ObjectId,
-    safety::{
-        resources::{Judgement, Tally, Trial},
-        schema,
-    },
-};
 
 /// After a longer trial, the first resources may have changed. A quick second look finds erasures.
 const STALE_AFTER: Duration = Duration::from_secs(3);

@@ -7,24 +7,23 @@ use http::header::USER_AGENT;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use kube::api::WatchEvent;
+use oplift_api::{
+    Class, ObjectId,
+    json::{self, items, text},
+    kinds,
+    text::some_of,
+};
+use oplift_core::{
+    plan::Doomed,
+    rollout::{self, Rollout},
+    seen::Stamps,
+};
+use oplift_format::object::Crd;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{Cluster, Collection, Error, Route, observe::identity_only, request::AGENT};
-use crate::{
-    object::{
-        Class, Crd, ObjectId,
-        json::{self, items, text},
-        kinds,
-    },
-    plan::{
-        Doomed,
-        rollout::{self, Rollout},
-        stamp::Stamps,
-    },
-    text::some_of,
-};
 
 pub type Waiting = Result<Option<String>, Error>;
 

@@ -1,17 +1,15 @@
 //! Planning and applying a release that is on record: the rest of a move, or a repair.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use oplift_api::{ObjectId, Reason, Release, text};
+use oplift_core::{certificate, plan::install::Occasion, seen::Stamps};
+use oplift_format::object::Object;
 use tokio::time::Instant;
 
 use super::{events::Tone, report::Report, subscription::Pass};
 use crate::{
-    api::{Reason, Release},
     cluster::Guard,
-    object::{Object, ObjectId},
     pipeline::{Error, Prepared},
-    plan::{install::Occasion, stamp::Stamps},
-    render::certificate,
-    text,
 };
 
 /// A release that is in place, so that another plan for it would be empty.

@@ -4,15 +4,14 @@ use std::{collections::BTreeSet, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-
-use super::{Context, events::Tone, pace::Question, report::Report, subscription::Pass};
-use crate::{
-    api::{Phase, Reason, Release, Target, conditions::Health},
-    pipeline::{Choice, Error, Move, Prepared},
+use oplift_api::{Phase, Reason, Release, Target, conditions::Health, text};
+use oplift_core::{
     plan::{Plan, install::Occasion},
     resolve::gate::Hold,
-    text,
 };
+
+use super::{Context, events::Tone, pace::Question, report::Report, subscription::Pass};
+use crate::pipeline::{Choice, Error, Move, Prepared};
 
 pub enum Start {
     /// There is no new move to make.

@@ -17,6 +17,12 @@ use kube::{
         watcher::{self, Event, watcher},
     },
 };
+use oplift_api::{
+    self as api, Catalog, CatalogStatus, Reason, Subscription, SubscriptionStatus,
+    conditions::{self, Health, Proposal},
+    labels, text,
+};
+use oplift_format::sync::lock;
 use tokio::time::Instant;
 
 use super::{
@@ -26,15 +32,8 @@ use super::{
     watch::Wake,
 };
 use crate::{
-    api::{
-        self, Catalog, CatalogStatus, Reason, Subscription, SubscriptionStatus,
-        conditions::{self, Health, Proposal},
-        marks,
-    },
     cluster::{Error, Route},
     pipeline::Shelf,
-    sync::lock,
-    text,
 };
 
 /// A Subscription that asks for fresh catalogs goes on with what there is after this long.
@@ -108,7 +107,7 @@ async fn poll_if_due(
     let request = |catalog: &Catalog| {
         (
             catalog.metadata.generation,
-            marks::annotation(&catalog.metadata, marks::REFRESH).map(String::from),
+            labels::annotation(&catalog.metadata, labels::REFRESH).map(String::from),
         )
     };
     let is_current = |poll: &&Poll| {

@@ -7,17 +7,13 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
+use oplift_api::{ObjectId, kinds, labels};
+use oplift_core::ownership;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::{subscription::Pass, turns::Turn};
-use crate::{
-    api::marks,
-    cluster::Route,
-    object::{ObjectId, kinds},
-    pipeline::Error,
-    plan::ownership,
-};
+use crate::{cluster::Route, pipeline::Error};
 
 impl<'a> Pass<'a> {
     pub fn holds_package(&self) -> bool {
@@ -58,7 +54,7 @@ impl<'a> Pass<'a> {
         self.context.pipeline.check_rivals(&self.subscription, inventory).await?;
         if !self.holds_package() {
             self.take_lease().await?;
-            let finalizers = [self.subscription.finalizers(), &[marks::FINALIZER.into()]].concat();
+            let finalizers = [self.subscription.finalizers(), &[labels::FINALIZER.into()]].concat();
             self.set_finalizers(finalizers).await?;
         }
         Ok(turn)
@@ -70,7 +66,8 @@ impl<'a> Pass<'a> {
         {
             self.cluster().delete(&self.lease_route(), lease.metadata.uid.as_deref()).await?;
         }
-        let others = self.subscription.finalizers().iter().filter(|name| *name != marks::FINALIZER);
+        let others =
+            self.subscription.finalizers().iter().filter(|name| *name != labels::FINALIZER);
         self.set_finalizers(others.cloned().collect()).await
     }
 

@@ -2,6 +2,14 @@
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use oplift_api::{
+    Class, Phase, Reason, Release, Target,
+    conditions::{self, Explanation, Health},
+};
+use oplift_core::{
+    plan::install::Occasion,
+    resolve::{Wish, gate::Hold},
+};
 
 use super::{
     begin::Start,
@@ -9,16 +17,7 @@ use super::{
     report::{Outlook, Report},
     subscription::Pass,
 };
-use crate::{
-    api::{
-        Phase, Reason, Release, Target,
-        conditions::{self, Explanation, Health},
-    },
-    object::Class,
-    pipeline::{Choice, Error, Prepared},
-    plan::install::Occasion,
-    resolve::{Wish, gate::Hold},
-};
+use crate::pipeline::{Choice, Error, Prepared};
 
 impl Pass<'_> {
     pub async fn converge(&mut self) -> Result<Report, Error> {

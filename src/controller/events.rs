@@ -2,15 +2,11 @@
 
 use jiff::Timestamp;
 use kube::Resource;
+use oplift_api::{conditions::Explanation, kinds, text};
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use crate::{
-    api::conditions::Explanation,
-    cluster::{Cluster, Route},
-    object::kinds,
-    text,
-};
+use crate::cluster::{Cluster, Route};
 
 const MESSAGE_BYTES: usize = 1024;
 

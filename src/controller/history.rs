@@ -1,18 +1,16 @@
 //! InstallPlans: the record of a Subscription's moves. Nothing is ever decided from one.
 
 use kube::{Resource, ResourceExt};
+use oplift_api::{
+    self as api, Finding, InstallPlan, InstallPlanSpec, InstallPlanStatus, Phase, Release,
+    StepSummary, labels,
+};
+use oplift_core::plan::Plan;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::subscription::Pass;
-use crate::{
-    api::{
-        self, Finding, InstallPlan, InstallPlanSpec, InstallPlanStatus, Phase, Release,
-        StepSummary, marks,
-    },
-    cluster::{Error, Route, found},
-    plan::Plan,
-};
+use crate::cluster::{Error, Route, found};
 
 const PLANS_KEPT: usize = 10;
 const STEPS_KEPT: usize = 200;
@@ -68,7 +66,7 @@ impl Pass<'_> {
                 }
                 let number = plans.last().map_or(0, InstallPlan::number).saturating_add(1);
                 let mut record = InstallPlan::new(&format!("{name}-{number}"), spec);
-                record.labels_mut().insert(marks::SUBSCRIPTION.into(), name);
+                record.labels_mut().insert(labels::SUBSCRIPTION.into(), name);
                 record.owner_references_mut().extend(self.subscription.owner_ref(&()));
                 self.cluster().create(&Route::all(api::INSTALL_PLAN, None), &record).await?
             };

@@ -11,13 +11,10 @@ use k8s_openapi::{
     api::coordination::v1::{Lease, LeaseSpec},
     apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
 };
+use oplift_api::{digest::Digest, kinds};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::{
-    cluster::{Cluster, Error, Fence, Route},
-    digest::Digest,
-    object::kinds,
-};
+use crate::cluster::{Cluster, Error, Fence, Route};
 
 const NAME: &str = "oplift-leader";
 const TERM_SECONDS: u8 = 15;

@@ -4,13 +4,10 @@
 
 use std::{collections::HashMap, sync::Mutex, time::Duration};
 
+use oplift_api::Subscription;
+use oplift_core::seen::{Stamp, Stamps};
+use oplift_format::sync::lock;
 use tokio::time::Instant;
-
-use crate::{
-    api::Subscription,
-    plan::stamp::{Stamp, Stamps},
-    sync::lock,
-};
 
 /// By Subscription.
 #[derive(Default)]
@@ -63,11 +60,9 @@ impl News {
 
 #[cfg(test)]
 mod tests {
+    use oplift_api::{self as api, ObjectId, SubscriptionSpec};
+
     use super::*;
-    use crate::{
-        api::{self, SubscriptionSpec},
-        object::ObjectId,
-    };
 
     #[test]
     fn a_rest_ends_for_good_with_any_news_even_from_before_it_began() {

@@ -7,14 +7,10 @@ use std::{
 };
 
 use jiff::Timestamp;
+use oplift_api::{Reason, Release, Subscription, conditions::Explanation, digest::Digest, labels};
+use oplift_core::resolve::gate::Hold;
+use oplift_format::sync::lock;
 use tokio::time::Instant;
-
-use crate::{
-    api::{Reason, Release, Subscription, conditions::Explanation, marks},
-    digest::Digest,
-    resolve::gate::Hold,
-    sync::lock,
-};
 
 /// Repairs further apart than this are unrelated.
 const CALM: Duration = Duration::from_secs(30);
@@ -97,7 +93,7 @@ impl Question {
         Self {
             subscription: subscription.metadata.uid.clone().unwrap_or_default(),
             generation: subscription.metadata.generation,
-            refresh: marks::annotation(&subscription.metadata, marks::REFRESH).map(Into::into),
+            refresh: labels::annotation(&subscription.metadata, labels::REFRESH).map(Into::into),
             release: release.digest.clone(),
             hold: hold.cloned(),
         }

@@ -1,20 +1,17 @@
 //! Subscribing to the operators that a release needs, and keeping track of who needs whom.
 
 use kube::ResourceExt;
+use oplift_api::{
+    self as api, Dependencies, Reason, Release, Subscription, SubscriptionSpec, Upgrade,
+    conditions::{self, Explanation, Health},
+    labels,
+    text::some_of,
+};
+use oplift_core::dependency::{self, Provider, dependents};
 use serde::de::IgnoredAny;
 
 use super::{events::Tone, report::Report, subscription::Pass};
-use crate::{
-    api::{
-        self, Dependencies, Reason, Release, Subscription, SubscriptionSpec, Upgrade,
-        conditions::{self, Explanation, Health},
-        marks,
-    },
-    cluster::Route,
-    dependency::{self, Provider, neighbours},
-    pipeline::Error,
-    text::some_of,
-};
+use crate::{cluster::Route, pipeline::Error};
 
 impl Pass<'_> {
     /// Why the release cannot begin yet, if one of its providers is not there.
@@ -107,16 +104,16 @@ impl Pass<'_> {
     pub async fn note_neighbours(&mut self, report: &mut Report) -> Result<(), Error> {
         let all = self.cluster().neighbours().await?;
         self.status.needed_by =
-            neighbours::dependents(&self.subscription, &all).into_iter().map(Into::into).collect();
+            dependents::dependents(&self.subscription, &all).into_iter().map(Into::into).collect();
         let name = self.subscription.name();
-        let was_for = marks::label(&self.subscription.metadata, marks::INSTALLED_FOR)
+        let was_for = labels::label(&self.subscription.metadata, labels::INSTALLED_FOR)
             .filter(|_| self.status.needed_by.is_empty() && self.status.installed.is_some());
         report.unneeded = was_for.map(|dependent| {
-            Reason::Unneeded.because(format!("it was installed for {dependent}, and nothing needs it now; run `oplift uninstall {name}`, or remove the label {} to keep it", marks::INSTALLED_FOR))
+            Reason::Unneeded.because(format!("it was installed for {dependent}, and nothing needs it now; run `oplift uninstall {name}`, or remove the label {} to keep it", labels::INSTALLED_FOR))
         });
         // Only in a cycle does an operator begin before its provider.
         let is_missing = |other: &&Subscription| {
-            marks::label(&other.metadata, marks::INSTALLED_FOR) == Some(name)
+            labels::label(&other.metadata, labels::INSTALLED_FOR) == Some(name)
                 && !other.is_deleting()
                 && !self.status.awaited.contains(other.package())
                 && !other.holds_package()
@@ -152,10 +149,10 @@ impl Pass<'_> {
         let mut subscription = Subscription::new(&provider.package, spec);
         subscription
             .labels_mut()
-            .insert(marks::INSTALLED_FOR.into(), self.subscription.name().into());
+            .insert(labels::INSTALLED_FOR.into(), self.subscription.name().into());
         subscription
             .annotations_mut()
-            .insert(marks::FIRST_VERSION.into(), provider.version.to_string());
+            .insert(labels::FIRST_VERSION.into(), provider.version.to_string());
         subscription
     }
 }

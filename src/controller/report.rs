@@ -3,21 +3,18 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-
-use super::events::Tone;
-use crate::{
-    api::{
-        Reason, SubscriptionStatus,
-        conditions::{
-            self, DEPRECATED, Explanation, Health, MIRRORS_PENDING, Proposal, READY, SKIPPED,
-            UPGRADE_AVAILABLE,
-        },
+use oplift_api::{
+    ObjectId, Reason, SubscriptionStatus,
+    conditions::{
+        self, DEPRECATED, Explanation, Health, MIRRORS_PENDING, Proposal, READY, SKIPPED,
+        UPGRADE_AVAILABLE,
     },
-    object::ObjectId,
-    resolve::gate::Hold,
     text,
     version::Version,
 };
+use oplift_core::resolve::gate::Hold;
+
+use super::events::Tone;
 
 #[derive(Debug, Clone)]
 pub struct Report {

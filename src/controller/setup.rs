@@ -1,14 +1,12 @@
 //! What the controller needs in the cluster before it starts.
 
 use anyhow::{Result, ensure};
+use oplift_api::{self as api, kinds};
+use oplift_format::object::Crd;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use crate::{
-    api,
-    cluster::{self, Cluster, Route},
-    object::{Crd, kinds},
-};
+use crate::cluster::{self, Cluster, Route};
 
 pub async fn check_crds(cluster: &Cluster) -> Result<()> {
     let crds = api::definitions().map(|crd| Crd::read(&crd));

@@ -14,6 +14,11 @@ use kube::{
         watcher::{self, Event, watcher},
     },
 };
+use oplift_api::{
+    self as api, InstallPlan, ObjectId, Reason, Subscription, SubscriptionStatus,
+    conditions::{self, Explanation, Health},
+    labels,
+};
 use tokio::time::Instant;
 
 use super::{
@@ -26,13 +31,7 @@ use super::{
     watch::Wake,
 };
 use crate::{
-    api::{
-        self, InstallPlan, Reason, Subscription, SubscriptionStatus,
-        conditions::{self, Explanation, Health},
-        marks,
-    },
     cluster::{Cluster, Error, Route, meter},
-    object::ObjectId,
     pipeline,
 };
 
@@ -124,7 +123,8 @@ async fn reconcile(seen: Arc<Subscription>, context: Arc<Context>) -> Result<Act
         running: None,
         achieved: None,
     };
-    let refresh = marks::annotation(&pass.subscription.metadata, marks::REFRESH).map(String::from);
+    let refresh =
+        labels::annotation(&pass.subscription.metadata, labels::REFRESH).map(String::from);
     let outcome = if pass.subscription.is_deleting() {
         pass.uninstall().await
     } else {

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use oplift_api::{Class, ObjectId, Reason, TenantStatus, UninstallPolicy, conditions::Explanation};
+use oplift_core::plan::uninstall;
+
 use super::{converge::refusal, events::Tone, subscription::Pass};
 use crate::{
-    api::{Reason, TenantStatus, UninstallPolicy, conditions::Explanation},
     cluster::{self, Guard, Progress},
-    object::{Class, ObjectId},
     pipeline::Error,
-    plan::uninstall,
 };
 
 /// Why a tenant that was taken off the list is still there.

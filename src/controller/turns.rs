@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeSet, sync::Mutex};
 
+use oplift_api::ObjectId;
+use oplift_format::sync::lock;
 use tokio::sync::Notify;
-
-use crate::{object::ObjectId, sync::lock};
 
 #[derive(Default)]
 pub struct Turns {
@@ -43,9 +43,9 @@ mod tests {
     use std::pin::pin;
 
     use futures::FutureExt;
+    use oplift_api::kinds;
 
     use super::*;
-    use crate::object::kinds;
 
     #[test]
     fn only_claims_that_overlap_wait() {

@@ -1,16 +1,18 @@
 //! What deleting a Subscription does.
 
+use oplift_api::{
+    Class, Reason, UninstallPolicy,
+    conditions::{Explanation, Health},
+};
+use oplift_core::{
+    dependency::dependents,
+    plan::{Step, install::Occasion, uninstall},
+};
+
 use super::{converge::refusal, events::Tone, report::Report, subscription::Pass};
 use crate::{
-    api::{
-        Reason, UninstallPolicy,
-        conditions::{Explanation, Health},
-    },
     cluster::{Guard, Progress},
-    dependency::neighbours,
-    object::Class,
     pipeline::Error,
-    plan::{Step, install::Occasion, uninstall},
 };
 
 impl Pass<'_> {
@@ -69,7 +71,7 @@ impl Pass<'_> {
             return Ok(Err(Health::Stalled(self.revived(why).await?)));
         }
         if let Some(why) =
-            neighbours::in_use(&self.subscription, &self.cluster().neighbours().await?)
+            dependents::in_use(&self.subscription, &self.cluster().neighbours().await?)
         {
             return Ok(Err(Health::of_fault(self.revived(why).await?)));
         }

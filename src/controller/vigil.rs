@@ -11,13 +11,15 @@ use kube::{
     api::{DynamicObject, PartialObjectMeta},
     runtime::watcher::{self, Event},
 };
+use oplift_api::ObjectId;
+use oplift_core::plan::Plan;
+use oplift_format::sync::lock;
 use tokio::{
     task::JoinSet,
     time::{Instant, sleep_until},
 };
 
 use super::{pace::SOONEST_RECHECK, subscription::Pass, watch::Wake};
-use crate::{object::ObjectId, plan::Plan, sync::lock};
 
 /// By Subscription. Dropping a set ends its task.
 #[derive(Default)]

@@ -20,15 +20,12 @@ use kube::{
         watcher::{self, Event, watcher},
     },
 };
+use oplift_api::{kinds, labels};
+use oplift_core::seen::Stamp;
+use oplift_format::{object::Crd, sync::lock};
 use tokio::task::AbortHandle;
 
-use crate::{
-    api::marks,
-    cluster::{Cluster, Collection},
-    object::{Crd, kinds},
-    plan::stamp::Stamp,
-    sync::lock,
-};
+use crate::cluster::{Cluster, Collection};
 
 pub enum Wake {
     /// One of its objects is in this state, which may be no news.
@@ -90,11 +87,11 @@ impl Watches {
     }
 
     fn follow(&self, collection: &Collection) -> AbortHandle {
-        let labelled = watcher::Config::default().labels(marks::SUBSCRIPTION);
+        let labelled = watcher::Config::default().labels(labels::SUBSCRIPTION);
         let events =
             self.events(&collection.api_version, &collection.kind, &collection.plural, labelled);
         let wakes = events.filter_map(|event| {
-            let owner = |live| marks::label(live, marks::SUBSCRIPTION).map(String::from);
+            let owner = |live| labels::label(live, labels::SUBSCRIPTION).map(String::from);
             let wake = match &event {
                 Event::Apply(object) | Event::InitApply(object) => owner(&object.metadata)
                     .map(|name| Wake::Show(name, Stamp::of(&object.metadata))),
@@ -117,7 +114,7 @@ impl Watches {
         while let Some(event) = events.next().await {
             match event {
                 Event::Apply(crd) | Event::InitApply(crd) | Event::Delete(crd)
-                    if marks::label(&crd.metadata, marks::SCRATCH).is_some() =>
+                    if labels::label(&crd.metadata, labels::SCRATCH).is_some() =>
                 {
                     sweep.take_if(|running| running.is_finished());
                     sweep.get_or_insert_with(|| {

@@ -2,24 +2,33 @@
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
-use super::{Error, Pipeline};
-use crate::{
+use oplift_api::{
+    Class, Finding, ObjectId, Reason, Release, Subscription, SubscriptionSpec, SubscriptionStatus,
+    kinds, labels,
+};
+use oplift_core::{
     adopt::{
-        self, Legacy, Manager, Survey,
-        sighting::{self, Fit, Likeness, Sighting, Workload},
+        self, Legacy, Survey,
+        detect::{self, Fit, Likeness, Sighting, Workload},
     },
-    api::{Finding, Reason, Release, Subscription, SubscriptionSpec, SubscriptionStatus, marks},
-    bundle::Bundle,
-    catalog::{Listing, Package},
-    object::{Class, Object, ObjectId, kinds},
+    drift,
+    installer::Manager,
+    ownership,
     plan::{
-        Live, Plan, drift, handover,
+        Plan, adoption,
         install::{Goal, Observed, Occasion},
-        ownership, staging,
+        webhooks,
     },
     render::{self, Setting},
     resolve::Wish,
 };
+use oplift_format::{
+    bundle::Bundle,
+    catalog::{Listing, Package},
+    object::{Live, Object},
+};
+
+use super::{Error, Pipeline};
 
 /// The faults that one bundle may have while the others are sound.
 const OF_ONE_BUNDLE: [Reason; 3] =
@@ -84,7 +93,7 @@ impl Pipeline {
                     Some((other.id.clone(), own.id.name.clone()))
                 })
             });
-            let found = sighting::recognise(&shipped, listing, release, &live);
+            let found = detect::recognise(&shipped, listing, release, &live);
             let has_images =
                 found.as_ref().is_some_and(|(fit, _)| fit.likeness == Likeness::Images);
             let ranked = found.map(|(fit, found)| ((fit, is_pinned(listing)), found));
@@ -136,7 +145,7 @@ impl Pipeline {
             .filter(|object| !ownership::is_shared(object.id()))
             .filter_map(|object| {
                 let live = observed.live.get(object.id())?;
-                marks::label(live, marks::PACKAGE)
+                labels::label(live, labels::PACKAGE)
                     .is_none()
                     .then(|| drift::sealed(object.clone(), Some(live)))
             });
@@ -144,7 +153,7 @@ impl Pipeline {
 
         let owners = self.cluster.olm_owners().await?;
         let is_of_release = |(id, live): &(&ObjectId, &_)| {
-            marks::label(live, marks::RETIRED_FOR) == Some(goal.package)
+            labels::label(live, labels::RETIRED_FOR) == Some(goal.package)
                 || (id.is(kinds::CSV) && id.name == goal.release.bundle)
         };
         let named =
@@ -163,16 +172,16 @@ impl Pipeline {
         let remembered = observed
             .live
             .iter()
-            .filter(|(id, _)| adopt::REPLACEABLE.iter().any(|kind| id.is(*kind)));
+            .filter(|(id, _)| oplift_core::installer::REPLACEABLE.iter().any(|kind| id.is(*kind)));
         superseded.extend(remembered.map(|(id, live)| (id.clone(), live.clone())));
         superseded.retain(|id, live| {
-            marks::label(live, marks::PACKAGE).is_none()
+            labels::label(live, labels::PACKAGE).is_none()
                 && desired.iter().all(|object| object.id() != id)
         });
         let webhooks =
             superseded.keys().filter(|id| id.class() == Class::Webhooks).cloned().collect();
         for configuration in self.cluster.bodies(&webhooks).await? {
-            observed.armed.extend(staging::armed_entries(&configuration));
+            observed.armed.extend(webhooks::armed_entries(&configuration));
         }
 
         legacy.superseded = superseded;
@@ -199,8 +208,8 @@ impl Pipeline {
         status: &SubscriptionStatus,
     ) -> Result<Plan, Error> {
         let mut owners = self.cluster.olm_owners().await?;
-        owners.retain(|_, live| marks::label(live, marks::RETIRED_FOR) == Some(package));
-        Ok(handover::abandon(package, &owners, &status.inventory))
+        owners.retain(|_, live| labels::label(live, labels::RETIRED_FOR) == Some(package));
+        Ok(adoption::abandon(package, &owners, &status.inventory))
     }
 }
 

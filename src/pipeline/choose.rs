@@ -3,20 +3,23 @@
 use std::{cell::LazyCell, collections::BTreeMap, sync::Arc, time::Instant};
 
 use futures::future;
-
-use super::{Error, Pipeline};
-use crate::{
-    api::{Reason, Release, Subscription, SubscriptionStatus, conditions::Explanation, marks},
-    catalog::{Listing, Package},
-    dependency::{Market, Provider, neighbours},
-    object::kinds,
-    registry::Reference,
+use oplift_api::{
+    Reason, Release, Subscription, SubscriptionStatus, conditions::Explanation, kinds, labels,
+    version::Version,
+};
+use oplift_core::{
+    dependency::{Market, Provider, dependents},
     resolve::{
         self, Next, Wish,
         gate::{self, Hold},
     },
-    version::Version,
 };
+use oplift_format::{
+    catalog::{Listing, Package},
+    reference::Reference,
+};
+
+use super::{Error, Pipeline};
 
 #[derive(Debug, Clone)]
 pub struct Choice {
@@ -68,7 +71,7 @@ impl Pipeline {
             declared: &declared,
             kubernetes: &platform.kubernetes,
         };
-        let breaks_dependent = neighbours::vetoes(subscription, &others);
+        let breaks_dependent = dependents::vetoes(subscription, &others);
         let supplies: BTreeMap<&String, _> = package
             .bundles
             .iter()
@@ -238,7 +241,7 @@ fn chosen_by_dependent(
     // A later release must be able to supersede a first one that fails.
     let is_untouched =
         subscription.spec.version.is_none() && status.upgraded_at.is_none() && !status.has_failed();
-    let version = marks::annotation(&subscription.metadata, marks::FIRST_VERSION)
+    let version = labels::annotation(&subscription.metadata, labels::FIRST_VERSION)
         .filter(|_| is_awaited && is_untouched);
     version?.parse().ok()
 }

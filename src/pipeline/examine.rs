@@ -6,20 +6,26 @@ use std::{
 };
 
 use futures::{StreamExt, TryStreamExt, stream};
+use oplift_api::{Class, Finding, ObjectId, Reason, Subscription, kinds};
+use oplift_core::{
+    checks::{
+        apis,
+        rbac::{self, Holder, Rights},
+        resources,
+    },
+    plan::Plan,
+};
+use oplift_format::{
+    bundle::Bundle,
+    object::{
+        Crd, Object,
+        rbac::{bound_role, is_rbac},
+    },
+};
 use serde_json::Value;
 
 use super::{Error, Pipeline};
-use crate::{
-    api::{Finding, Reason, Subscription},
-    bundle::Bundle,
-    cluster::{Route, Scrutiny},
-    object::{Class, Crd, Object, ObjectId, kinds},
-    plan::Plan,
-    safety::{
-        apis, resources,
-        rights::{self, Holder, Rights},
-    },
-};
+use crate::cluster::{Route, Scrutiny};
 
 /// Each may hold a scratch CRD, which the server has to compile and publish.
 const PARALLEL_TRIALS: usize = 4;
@@ -71,7 +77,7 @@ impl Pipeline {
         &self,
         inventory: &BTreeSet<ObjectId>,
     ) -> Result<Vec<Object>, Error> {
-        self.existing(inventory.iter().filter(|id| rights::is_rbac(id)).cloned().collect()).await
+        self.existing(inventory.iter().filter(|id| is_rbac(id)).cloned().collect()).await
     }
 
     pub(super) async fn examine_rights(
@@ -83,12 +89,12 @@ impl Pipeline {
         let rights = async |objects| {
             Ok::<_, Error>(Rights::of(objects, &self.foreign_roles(objects).await?))
         };
-        Ok(rights::changes(&rights(before).await?, &rights(after).await?, holder))
+        Ok(rbac::changes(&rights(before).await?, &rights(after).await?, holder))
     }
 
     /// The cluster's roles that these objects bind or aggregate, without having them.
     pub async fn foreign_roles(&self, objects: &[Object]) -> Result<Vec<Object>, Error> {
-        let bound = objects.iter().filter_map(rights::bound_role);
+        let bound = objects.iter().filter_map(bound_role);
         let mut roles = self
             .existing(
                 bound.filter(|role| objects.iter().all(|object| object.id() != role)).collect(),
@@ -114,9 +120,10 @@ impl Pipeline {
             ))
         };
         let release = status.current().ok_or_else(absent)?;
-        let telling = status.inventory.iter().filter(|id| {
-            rights::is_rbac(id) || matches!(id.class(), Class::Webhooks | Class::Workload)
-        });
+        let telling = status
+            .inventory
+            .iter()
+            .filter(|id| is_rbac(id) || matches!(id.class(), Class::Webhooks | Class::Workload));
         Ok((
             self.bundle(release).await?,
             release.namespace.clone(),

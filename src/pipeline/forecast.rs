@@ -5,21 +5,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use oplift_api::{
+    Check, Finding, ObjectId, Release, Severity, Subscription, conditions::Explanation,
+    version::Version,
+};
+use oplift_core::{
+    dependency::{self, Provider},
+    diff::{self, FieldChange},
+    ownership,
+    plan::{Action, Plan, install::Occasion},
+};
+use oplift_format::object::Object;
 use serde::Serialize;
 
 use super::{Error, Move, Pipeline, Prepared};
-use crate::{
-    api::{Check, Finding, Release, Severity, Subscription, conditions::Explanation},
-    dependency::{self, Provider},
-    object::{Object, ObjectId},
-    plan::{
-        Action, Plan,
-        diff::{self, FieldChange},
-        install::Occasion,
-        ownership,
-    },
-    version::Version,
-};
 
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct Forecast {
@@ -87,7 +86,7 @@ impl Forecast {
         });
         actions.extend(
             pruned
-                .filter(|id| !crate::plan::install::may_hold_data(id))
+                .filter(|id| !oplift_core::plan::install::may_hold_data(id))
                 .map(|id| (Action::Delete, id.clone())),
         );
         for (action, object) in actions {

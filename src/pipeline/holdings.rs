@@ -2,15 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use super::{Error, Pipeline};
-use crate::{
-    api::{Subscription, SubscriptionStatus, UninstallPolicy, marks},
-    object::{Crd, ObjectId, kinds},
-    plan::{
-        self,
-        uninstall::{Remains, Removal},
-    },
+use oplift_api::{ObjectId, Subscription, SubscriptionStatus, UninstallPolicy, kinds, labels};
+use oplift_core::plan::{
+    self,
+    uninstall::{Remains, Removal},
 };
+use oplift_format::object::Crd;
+
+use super::{Error, Pipeline};
 
 impl Pipeline {
     /// The Subscription's status, completed from the objects' labels if it has no inventory.
@@ -21,8 +20,8 @@ impl Pipeline {
         let mut status = subscription.status.clone().unwrap_or_default();
         if status.inventory.is_empty() {
             let traces = self.cluster.traces(subscription.package()).await?;
-            let traces = plan::recovery::of_tenants(traces, &subscription.spec.tenants)?;
-            plan::recovery::complete(&mut status, &traces, jiff::Timestamp::now());
+            let traces = oplift_core::recovery::of_tenants(traces, &subscription.spec.tenants)?;
+            oplift_core::recovery::complete(&mut status, &traces, jiff::Timestamp::now());
         }
         Ok(status)
     }
@@ -34,7 +33,7 @@ impl Pipeline {
         wanted: &BTreeSet<ObjectId>,
     ) -> Result<(), Error> {
         let all = self.cluster.neighbours().await?;
-        Ok(plan::ownership::rivalry(subscription, wanted, &all).map_or(Ok(()), Err)?)
+        Ok(oplift_core::ownership::rivalry(subscription, wanted, &all).map_or(Ok(()), Err)?)
     }
 
     /// All of an operator but its custom resources.
@@ -72,7 +71,7 @@ impl Pipeline {
         policy: UninstallPolicy,
     ) -> Result<(Remains, Removal), Error> {
         let mut remains = self.remains(subscription, status).await?;
-        remains.owned.retain(|_, live| marks::label(live, marks::TENANT) == Some(tenant));
+        remains.owned.retain(|_, live| labels::label(live, labels::TENANT) == Some(tenant));
         remains
             .inventory
             .retain(|id| remains.owned.contains_key(id) || id.namespace.as_deref() == Some(tenant));

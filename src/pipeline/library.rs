@@ -8,23 +8,19 @@ use std::{
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
+use oplift_api::{
+    Catalog, CatalogSpec, Reason, conditions::Explanation, digest::Digest, json, kinds,
+};
+use oplift_core::resolve::Offer;
+use oplift_format::{bundle::Bundle, catalog::Snapshot, reference::Reference, sync::lock};
+use oplift_registry::{
+    self as registry, Access, Cache, Client, Credentials, blocking,
+    catalog::{self, Tags},
+    credentials::DockerConfig,
+};
 
 use super::{Error, Shelf};
-use crate::{
-    api::{Catalog, CatalogSpec, Reason, conditions::Explanation},
-    bundle::Bundle,
-    catalog::{
-        Tags,
-        source::{self, Snapshot},
-    },
-    cluster::{self, Cluster, Route},
-    digest::Digest,
-    document,
-    object::kinds,
-    registry::{self, Access, Cache, Client, Credentials, Reference, credentials::DockerConfig},
-    resolve::Offer,
-    sync::{blocking, lock},
-};
+use crate::cluster::{self, Cluster, Route};
 
 /// Parsed bundles are large, and one that is needed again is usually needed within seconds.
 const BUNDLES_KEPT: usize = 4;
@@ -73,7 +69,7 @@ impl Library {
 
     pub fn suppose(&mut self, mut catalog: Catalog) {
         // Content is kept by uid, which only a stored object has.
-        let identity = document::to_value(&catalog).to_string();
+        let identity = json::to_value(&catalog).to_string();
         catalog.metadata.uid = Some(Digest::of(identity).to_string());
         self.supposed.push(catalog);
     }
@@ -147,7 +143,9 @@ impl Library {
     async fn recall(&self, catalog: &Catalog) -> Option<Snapshot> {
         let (cache, name) = (self.cache.clone(), uid(catalog).to_owned());
         let cached: Option<Snapshot> = blocking(move || cache.read_record(&name)).await;
-        if let Some(snapshot) = cached.filter(|snapshot| snapshot.trust.satisfies(&catalog.spec)) {
+        if let Some(snapshot) =
+            cached.filter(|snapshot| catalog::is_trusted(snapshot, &catalog.spec))
+        {
             return Some(snapshot);
         }
         let digest = catalog.status.as_ref()?.digest.as_ref()?.parse().ok()?;
@@ -166,7 +164,7 @@ impl Library {
     ) -> Result<Option<Snapshot>, Unpolled> {
         let client = self.client(catalog).await;
         let client = client.map_err(|error| Unpolled { why: error.into(), unsigned: None })?;
-        source::poll(spec, &client, known, tags)
+        catalog::poll(spec, &client, known, tags)
             .await
             .map_err(|error| Unpolled { unsigned: error.unsigned().cloned(), why: error.into() })
     }
@@ -181,10 +179,10 @@ impl Library {
             let message = format!("the tag of {image} was moved, so its repository is read again");
             return Err(Reason::CatalogLoading.because(message).into());
         }
-        let source = image.through(&spec.mirrors)?;
+        let source = image.through(&spec.mirrors).map_err(registry::Error::from)?;
         let digest = client.digest(&source).await?;
         let is_pinned_by_catalog = spec.image.is_some() && image.digest().is_some();
-        let keys = source::keys(spec).map_err(Explanation::from)?;
+        let keys = catalog::keys(spec).map_err(Explanation::from)?;
         if let Some(keys) = keys.filter(|_| !is_pinned_by_catalog) {
             client.verify(&source, &digest, &keys).await?;
         }
@@ -219,7 +217,10 @@ impl Library {
             cached
         } else {
             let catalog = catalog.await?;
-            self.client(&catalog).await?.bundle(&pinned.through(&catalog.spec.mirrors)?).await?
+            self.client(&catalog)
+                .await?
+                .bundle(&pinned.through(&catalog.spec.mirrors).map_err(registry::Error::from)?)
+                .await?
         };
         let parsed = blocking(move || Bundle::parse(&files)).await;
         let bundle = Arc::new(parsed.map_err(|problem| {

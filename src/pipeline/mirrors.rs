@@ -3,13 +3,13 @@
 //! A release records the mirrors that its pods use, so a repair never changes them in passing.
 
 use jiff::Timestamp;
-
-use super::{Error, Pipeline};
-use crate::{
-    api::{Mirror, Release, Subscription, SubscriptionStatus},
+use oplift_api::{Mirror, Release, Subscription, SubscriptionStatus};
+use oplift_core::{
     render::{self, Setting},
     resolve::gate::{self, Hold},
 };
+
+use super::{Error, Pipeline};
 
 impl Pipeline {
     /// Gives the status its Catalog's mirrors, or says what that waits for. A move under way takes

@@ -26,12 +26,11 @@ pub use self::{
     prepare::Prepared,
     shelf::Shelf,
 };
-use crate::{
-    api::{Reason, conditions::Explanation},
-    cluster::{self, Cluster, Scrutiny},
-    registry::{self, Cache, Credentials},
-    render::certificate,
-};
+use oplift_api::{Reason, conditions::Explanation};
+use oplift_core::certificate;
+use oplift_registry::{self as registry, Cache, Credentials};
+
+use crate::cluster::{self, Cluster, Scrutiny};
 
 pub struct Pipeline {
     pub cluster: Cluster,
@@ -69,17 +68,6 @@ impl From<Error> for Explanation {
             Error::Cluster(error) => Reason::ApiError.because(error),
             Error::Refused(why) => why,
         }
-    }
-}
-
-impl From<registry::Error> for Explanation {
-    fn from(error: registry::Error) -> Self {
-        let reason = match error {
-            registry::Error::Unreachable { .. } => Reason::RegistryUnreachable,
-            registry::Error::Unverified { .. } => Reason::Unverified,
-            _ => Reason::RegistryError,
-        };
-        reason.because(error)
     }
 }
 

@@ -7,32 +7,30 @@ use std::{
 };
 
 use jiff::Timestamp;
-
-use super::{Error, Pipeline};
-use crate::{
+use oplift_api::{
+    Check, Contract, Finding, Gvk, ObjectId, Reason, Release, Subscription, SubscriptionStatus,
+    conditions::Explanation, kinds, text, version,
+};
+use oplift_core::{
     adopt::Legacy,
-    api::{
-        Check, Finding, Reason, Release, Subscription, SubscriptionStatus, conditions::Explanation,
-    },
-    bundle::{self, Bundle},
-    cluster::Scrutiny,
-    dependency::Contract,
-    object::{Crd, Object, ObjectId, kinds},
+    certificate::{self, Certificate},
+    checks::{self, rbac::Holder},
+    diff::FieldChange,
     plan::{
         self, Plan,
-        diff::FieldChange,
         install::{Goal, Occasion},
-        stamp::Stamps,
     },
-    property::Gvk,
-    registry::Reference,
-    render::{
-        self, Setting,
-        certificate::{self, Certificate},
-    },
-    safety::{self, rights::Holder},
-    text, version,
+    render::{self, Setting},
+    seen::Stamps,
 };
+use oplift_format::{
+    bundle::{self, Bundle},
+    object::{Crd, Object},
+    reference::Reference,
+};
+
+use super::{Error, Pipeline};
+use crate::cluster::Scrutiny;
 
 #[derive(Debug, Clone, Default)]
 pub struct Prepared {
@@ -138,7 +136,7 @@ impl Pipeline {
         findings.extend(checked.findings.into_iter().chain(plan.findings));
         findings.extend(omissions(&bundle, &skipped));
         plan.findings =
-            safety::decide(findings, &release.version, &subscription.spec.upgrade().accept);
+            checks::decide(findings, &release.version, &subscription.spec.upgrade().accept);
         let legacy = observed.legacy.unwrap_or_default();
         // A dry run cannot show what goes once the old manager's fields are oplift's.
         checked

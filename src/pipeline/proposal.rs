@@ -1,14 +1,15 @@
 //! The Subscription that matches an operator which another manager installed.
 
-use super::{Error, Forecast, Pipeline};
-use crate::{
+use oplift_api::{Check, Config, Contract, Dependencies, Need, Reason, Subscription, text};
+use oplift_core::{
     adopt::{Legacy, settings},
-    api::{Check, Config, Dependencies, Reason, Subscription},
-    catalog::{Graph, Package},
-    dependency::{Contract, Need, neighbours},
+    dependency::dependents,
     plan::install::Occasion,
-    resolve, text,
+    resolve,
 };
+use oplift_format::catalog::{Graph, Package};
+
+use super::{Error, Forecast, Pipeline};
 
 impl Pipeline {
     /// Completes a Subscription with the version, place and settings of what runs, and foresees its
@@ -54,7 +55,7 @@ impl Pipeline {
         }
         let stated = spec.dependencies.take().unwrap_or_default();
         let declared = with_unmet_needs(&stated, &bundle.contract(), |need| {
-            neighbours::any_meets(&neighbours, need)
+            dependents::any_meets(&neighbours, need)
         });
         spec.dependencies = Some(declared).filter(|declared| *declared != Dependencies::default());
 
@@ -120,8 +121,10 @@ fn note_kept(legacy: &Legacy, forecast: &mut Forecast) {
 
 #[cfg(test)]
 mod tests {
+    use oplift_api::json;
+    use oplift_format::testing::yaml;
+
     use super::*;
-    use crate::{object::json, testing::yaml};
 
     #[test]
     fn a_group_of_the_bundles_own_is_external_only_if_the_user_said_so() {

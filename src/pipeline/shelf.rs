@@ -2,12 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::{
-    api::{CatalogSpec, Reason, conditions::Explanation},
-    catalog::{Tags, source::Snapshot},
-    digest::Digest,
-    text,
-};
+use oplift_api::{CatalogSpec, Reason, conditions::Explanation, digest::Digest, text};
+use oplift_format::catalog::Snapshot;
+use oplift_registry::catalog::Tags;
 
 #[derive(Debug, Clone, Default)]
 pub struct Shelf {
@@ -27,7 +24,9 @@ impl Shelf {
 
     /// Whether its content, if it has any, has passed the checks that the spec demands.
     pub fn satisfies(&self, spec: &CatalogSpec) -> bool {
-        self.content.as_ref().is_none_or(|content| content.trust.satisfies(spec))
+        self.content
+            .as_ref()
+            .is_none_or(|content| oplift_registry::catalog::is_trusted(content, spec))
     }
 
     /// Gives up content that has turned out not to be signed.

@@ -3,19 +3,17 @@
 use std::io::IsTerminal;
 
 use anyhow::{Result, ensure};
+use oplift_api::text;
+use oplift_format::catalog::{
+    self, Graph, Index, Package,
+    draw::{self, Selection},
+};
 use serde_json::{Map, Value, json};
 
-use crate::{
-    catalog::{
-        self, Graph, Index, Package,
-        draw::{self, Selection},
-    },
-    cli::{
-        Global,
-        console::{self, Output},
-        source::Source,
-    },
-    text,
+use crate::cli::{
+    Global,
+    console::{self, Output},
+    source::Source,
 };
 
 #[derive(clap::Args)]

@@ -1,29 +1,29 @@
 //! `render`, `render-template` and `migrate`.
 
+use crate::cli::value_parsers;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
-
-use crate::{
-    bundle::{
-        Bundle,
-        describe::{self, Detail},
-    },
+use oplift_api::text;
+use oplift_format::{
+    bundle::{Bundle, describe},
     catalog::{
         Index,
         blob::Blob,
         draw::{self, Selection},
+        entry::{self, Detail},
         output::{self, Format},
         read,
         template::{self, Rendered, Template},
     },
-    cli::{Global, console, source::Source},
     document,
     files::{self, Files},
-    registry::{Content, Reference},
-    text,
+    reference::Reference,
 };
+use oplift_registry::Content;
+
+use crate::cli::{Global, console, source::Source};
 
 const PARALLEL_PULLS: usize = 8;
 
@@ -33,7 +33,7 @@ pub struct Render {
     #[arg(required = true, value_name = "DIR|REF")]
     sources: Vec<Source>,
     /// The format
-    #[arg(short, long, value_name = "FORMAT", default_value = "json")]
+    #[arg(short, long, value_name = "FORMAT", default_value = "json", value_parser = value_parsers::format())]
     output: Format,
     #[command(flatten)]
     migration: Migration,
@@ -63,7 +63,7 @@ pub struct Migrate {
     #[arg(value_name = "OUT")]
     directory: PathBuf,
     /// The files' format
-    #[arg(short, long, value_name = "FORMAT", default_value = "json")]
+    #[arg(short, long, value_name = "FORMAT", default_value = "json", value_parser = value_parsers::format())]
     output: Format,
     #[command(flatten)]
     migration: Migration,
@@ -125,7 +125,7 @@ impl Render {
                         (None, Some(template)) => image_from(template, &bundle)?,
                         (None, None) => String::new(),
                     };
-                    blobs.push(Blob::Bundle(describe::entry(
+                    blobs.push(Blob::Bundle(entry::entry(
                         &bundle,
                         &image,
                         self.migration.detail(),
@@ -144,7 +144,7 @@ impl RenderTemplate {
         let render = async |image: &str| {
             let bundle = Bundle::parse(&client.bundle(&image.parse::<Reference>()?).await?)
                 .with_context(|| image.to_owned())?;
-            anyhow::Ok((image.to_owned(), describe::entry(&bundle, image, Detail::Objects)))
+            anyhow::Ok((image.to_owned(), entry::entry(&bundle, image, Detail::Objects)))
         };
         let rendered: Rendered = stream::iter(template.images())
             .map(render)

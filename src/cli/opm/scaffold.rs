@@ -1,20 +1,22 @@
 //! `init` and `generate`.
 
+use crate::cli::value_parsers;
 use std::{fs::File, io::Write, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::json;
-
-use crate::{
+use oplift_format::{
     catalog::{
         blob::{Blob, Icon, PackageBlob},
         output::Format,
     },
-    cli::console,
     document,
-    registry::{CATALOG_ROOT_LABEL, Reference},
+    reference::Reference,
 };
+use oplift_registry::CATALOG_ROOT_LABEL;
+use serde_json::json;
+
+use crate::cli::console;
 
 const OPM_IMAGE: &str = "quay.io/operator-framework/opm:latest";
 
@@ -32,7 +34,7 @@ pub struct Init {
     #[arg(short, long, value_name = "FILE")]
     icon: Option<PathBuf>,
     /// The format
-    #[arg(short, long, value_name = "FORMAT", default_value = "json")]
+    #[arg(short, long, value_name = "FORMAT", default_value = "json", value_parser = value_parsers::format())]
     output: Format,
 }
 

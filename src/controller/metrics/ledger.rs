@@ -7,10 +7,11 @@ use std::{
 };
 
 use kube::{Resource, api::ObjectMeta, runtime::reflector::Store};
+use oplift_format::sync::lock;
 use prometheus_client::metrics::{counter::Counter, family::Family, histogram::Histogram};
 
 use super::{Labels, samples::Sample};
-use crate::{cluster::Error, sync::lock};
+use crate::cluster::Error;
 
 pub struct Ledger<K: Resource<DynamicType = ()> + 'static> {
     kind: &'static str,

@@ -9,6 +9,7 @@ use std::{
 };
 
 use jiff::Timestamp;
+use oplift_api::{self as api, Catalog, CatalogStatus, Subscription};
 use prometheus_client::{
     encoding::text,
     metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
@@ -16,7 +17,6 @@ use prometheus_client::{
 };
 
 use self::ledger::Ledger;
-use crate::api::{self, Catalog, CatalogStatus, Subscription};
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -91,16 +91,14 @@ impl Metrics {
 #[cfg(test)]
 mod tests {
     use kube::runtime::{reflector, watcher::Event};
+    use oplift_api::{
+        Reason,
+        conditions::{self, Health},
+    };
+    use oplift_format::testing::yaml;
 
     use super::*;
-    use crate::{
-        api::{
-            Reason,
-            conditions::{self, Health},
-        },
-        cluster::Error,
-        testing::yaml,
-    };
+    use crate::cluster::Error;
 
     fn catalog(uid: &str) -> Catalog {
         let text = format!("{{metadata: {{name: main, uid: {uid}}}, spec: {{}}}}");

@@ -2,12 +2,12 @@
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-
-use super::Labels;
-use crate::api::{
+use oplift_api::{
     Catalog, CatalogStatus, Reason, Subscription,
     conditions::{self, READY, STALLED},
 };
+
+use super::Labels;
 
 #[derive(Debug, Clone)]
 pub struct Sample {

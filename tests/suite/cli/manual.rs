@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 #[test]
 fn troubleshooting_has_a_row_for_each_reason_and_no_other() {
-    let source = include_str!("../../../src/api/conditions.rs").lines();
+    let source = include_str!("../../../crates/api/src/conditions.rs").lines();
     let body =
         source.skip_while(|line| *line != "pub enum Reason {").take_while(|line| *line != "}");
     let variants = body.filter_map(|line| line.trim().strip_suffix(','));

@@ -1,0 +1,122 @@
+//! The Catalog kind.
+
+use std::time::Duration;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube_derive::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Interval, Mirror};
+
+/// Where the packages come from. Set either image or repositories.
+#[derive(Debug, Clone, Default, PartialEq, CustomResource, KubeSchema, Serialize, Deserialize)]
+#[kube(
+    crates(kube_core = "::kube_core"),
+    group = "oplift.dev",
+    version = "v1alpha1",
+    kind = "Catalog",
+    doc = "A source of operator packages in an OCI registry.",
+    status = "CatalogStatus",
+    shortname = "opcat",
+    category = "oplift",
+    printcolumn = r#"{"name": "Packages", "type": "integer", "jsonPath": ".status.packages"}"#,
+    printcolumn = r#"{"name": "Bundles", "type": "integer", "jsonPath": ".status.bundles"}"#,
+    printcolumn = r#"{"name": "Ready", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Ready\")].status"}"#,
+    printcolumn = r#"{"name": "Status", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Ready\")].reason"}"#,
+    printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name": "Digest", "type": "string", "priority": 1, "jsonPath": ".status.digest"}"#,
+    printcolumn = r#"{"name": "Message", "type": "string", "priority": 1, "jsonPath": ".status.conditions[?(@.type==\"Ready\")].message"}"#
+)]
+#[x_kube(
+    crates(kube_core = "::kube_core"),
+    validation = Rule::new("has(self.image) != (has(self.repositories) && size(self.repositories) > 0)")
+    .message("set exactly one of spec.image and spec.repositories"))]
+#[serde(rename_all = "camelCase")]
+pub struct CatalogSpec {
+    /// A file-based catalog image, by tag or by digest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+
+    /// Repositories whose semver tags are bundles. Other tags are ignored.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub repositories: Vec<String>,
+
+    /// How often to ask the registry for changes. The default is 10m, and the least is 1s.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub poll_interval: Option<Interval>,
+
+    /// Decides between catalogs that offer the same package; the highest wins.
+    #[serde(default)]
+    pub priority: i32,
+
+    /// Talks to the registry, for the catalog and its bundles, without TLS.
+    #[serde(default, rename = "plainHTTP")]
+    pub plain_http: bool,
+
+    /// A kubernetes.io/dockerconfigjson Secret in the controller's namespace. It is used for this
+    /// catalog and its bundles only, and is read again for every pull.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pull_secret_ref: Option<SecretRef>,
+
+    /// PEM certificates to trust beside the system's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ca_bundle: Option<String>,
+
+    /// Where to take bundles and the operators' own images from, instead of where they are named.
+    /// The longest match wins. A change that would restart an operator waits for its upgrade window.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 100), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["from"]))]
+    pub mirrors: Vec<Mirror>,
+
+    /// Demands cosign signatures: of the catalog image, and of each bundle that it does not pin by digest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verify: Option<Verify>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Verify {
+    /// PEM public keys, as in cosign.pub. A signature by any one of them is enough.
+    #[schemars(length(min = 1))]
+    pub public_keys: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SecretRef {
+    /// The Secret's name.
+    #[schemars(regex(pattern = "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"))]
+    pub name: String,
+}
+
+/// The content in use, and how the last poll went.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CatalogStatus {
+    /// Identifies the content in use: the image's digest, or a digest over all tags' digests.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub digest: Option<String>,
+
+    /// The number of packages in use.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub packages: Option<i64>,
+
+    /// The number of bundles in use.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bundles: Option<i64>,
+
+    /// Ready says whether the last poll succeeded, and Serving whether any content is in use.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+
+    /// The generation of the spec that this status describes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+}
+
+impl CatalogSpec {
+    pub fn poll_interval(&self) -> Duration {
+        let chosen = self.poll_interval.unwrap_or_else(|| Interval::minutes(10));
+        chosen.duration().max(Duration::from_secs(1))
+    }
+}

@@ -1,0 +1,174 @@
+//! What a check has to say about a change.
+
+use std::{
+    collections::BTreeSet,
+    fmt::{self, Display},
+};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{ObjectId, conditions::Explanation, digest::Digest, text, version::Version};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Finding {
+    /// Stays the same for one problem in one version. spec.upgrade.accept takes it.
+    pub id: String,
+    /// The check that found it.
+    pub check: String,
+    /// Only block stops the move. Unchecked means that it could not be judged in advance.
+    pub severity: Severity,
+    /// The object concerned, or the first few of them.
+    pub object: String,
+    /// The cause and the way out.
+    pub message: String,
+    /// The custom resources concerned. An InstallPlan lists the first 20.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub resources: Vec<ObjectId>,
+    /// The version that it was found for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub version: Option<Version>,
+    /// Whether it would block, but for spec.upgrade.accept.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub accepted: bool,
+}
+
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Block,
+    Warn,
+    Unchecked,
+}
+
+/// The checks. `docs/upgrades.md` explains each.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Check {
+    Adoption,
+    ChangedDefault,
+    Conversion,
+    Dependency,
+    Downgrade,
+    DryRun,
+    ErasedField,
+    Ignored,
+    InvalidResource,
+    Kept,
+    NameCollision,
+    OldViolation,
+    Prune,
+    Recreate,
+    RemovedField,
+    RemovedVersion,
+    Restart,
+    Rights,
+    Scope,
+    ServerWarning,
+    Skipped,
+    StoredResources,
+    Takeover,
+    Volume,
+}
+
+impl Check {
+    /// The blocks that are the user's to overrule. Past any other, the move would fail halfway.
+    const ACCEPTABLE: [Self; 5] = [
+        Self::Adoption,
+        Self::ErasedField,
+        Self::InvalidResource,
+        Self::StoredResources,
+        Self::Takeover,
+    ];
+
+    pub fn block(self, object: &impl Display, message: impl Display) -> Finding {
+        Finding::new(Severity::Block, self.to_string(), object, message)
+    }
+
+    pub fn warn(self, object: &impl Display, message: impl Display) -> Finding {
+        Finding::new(Severity::Warn, self.to_string(), object, message)
+    }
+
+    pub fn unchecked(self, object: &impl Display, message: impl Display) -> Finding {
+        Finding::new(Severity::Unchecked, self.to_string(), object, message)
+    }
+}
+
+impl Display for Check {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl Finding {
+    fn new(
+        severity: Severity,
+        check: String,
+        object: &impl Display,
+        message: impl Display,
+    ) -> Self {
+        let finding = Self {
+            id: String::new(),
+            check,
+            severity,
+            object: object.to_string(),
+            message: message.to_string(),
+            resources: Vec::new(),
+            version: None,
+            accepted: false,
+        };
+        finding.about(object)
+    }
+
+    /// A reason that concerns the Subscription as a whole.
+    pub fn of_reason(severity: Severity, subscription: &str, why: &Explanation) -> Self {
+        Self::new(
+            severity,
+            why.reason.to_string(),
+            &format_args!("Subscription {subscription}"),
+            why,
+        )
+    }
+
+    /// Tells this problem from others of the same check and object.
+    pub fn about(mut self, detail: impl Display) -> Self {
+        self.id =
+            format!("{}-{}", self.check, &Digest::of(format!("{} {detail}", self.id)).short()[..8]);
+        self
+    }
+
+    /// Names the resources. The id stays that of the problem, whichever resources have it.
+    pub fn of_resources(self, resources: BTreeSet<ObjectId>) -> Self {
+        Self { object: text::some_of(&resources), resources: Vec::from_iter(resources), ..self }
+    }
+
+    /// Binds the id to a version, so that an acceptance never carries over to another.
+    pub fn decided(self, version: &Version, accepted: &[String]) -> Self {
+        let mut finding = Self { version: Some(version.clone()), ..self.about(version) };
+        if finding.is_acceptable() && accepted.contains(&finding.id) {
+            (finding.severity, finding.accepted) = (Severity::Warn, true);
+        } else if finding.is_acceptable() {
+            finding.message =
+                format!("{}, or add {} to spec.upgrade.accept", finding.message, finding.id);
+        }
+        finding
+    }
+
+    pub fn is(&self, check: Check) -> bool {
+        self.check == check.to_string()
+    }
+
+    fn is_acceptable(&self) -> bool {
+        self.severity == Severity::Block
+            && Check::ACCEPTABLE.into_iter().any(|check| self.is(check))
+    }
+}
+
+impl Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.object, self.message)
+    }
+}

@@ -1,0 +1,110 @@
+//! How a live object differs from the bundle's, in what is somebody's setting.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use oplift_api::{
+    Class,
+    json::{self, Edit, items, text},
+    labels,
+};
+use oplift_format::object::Object;
+use serde_json::Value;
+
+use crate::{
+    diff::{self, FieldChange},
+    installer_labels, managed_fields,
+};
+
+#[derive(Debug, Clone)]
+pub struct Comparison {
+    pub metadata: ObjectMeta,
+    /// The field managers whose fields become oplift's.
+    pub managers: BTreeSet<String>,
+    /// The live object and the bundle's, without defaults, conventions or third parties' fields to
+    /// tell them apart. Absent if the server would not say what its defaults are.
+    pub forms: Option<(Object, Object)>,
+    /// As the pods run now.
+    template: Value,
+}
+
+impl Comparison {
+    /// `defaulted` is `wanted` as the server would store it.
+    pub fn of(live: Value, wanted: &Object, defaulted: Option<Value>) -> Self {
+        let metadata = json::metadata(&live);
+        let managers = managed_fields::former_managers(&metadata, wanted);
+        let template = live["spec"]["template"].clone();
+        let forms = defaulted.map(|defaulted| {
+            let mut forms = [live, defaulted].map(Object::restorable);
+            for form in forms.iter_mut().map(Object::body_mut) {
+                for foreign in managed_fields::of_third_parties(&metadata, &managers) {
+                    managed_fields::drop_foreign(form, wanted.body(), foreign);
+                }
+                installer_labels::strip(form);
+            }
+            forms.into()
+        });
+        Self { metadata, managers, forms, template }
+    }
+
+    /// From the live value to the bundle's.
+    pub fn differences(&self) -> Vec<FieldChange> {
+        let changes = self.forms.iter().flat_map(|(live, bundle)| diff::between(live, bundle));
+        changes.filter(|change| !is_reordering(change)).collect()
+    }
+
+    /// The differences that make a workload's pods restart.
+    pub fn restarts(&self) -> Vec<FieldChange> {
+        let mut differences = self.differences();
+        differences.retain(|change| change.field.starts_with(&["spec", "template"]));
+        differences
+    }
+
+    /// Gives a sealed workload the pod template that runs now, if that differs in conventions alone.
+    /// The next apply, for whatever reason, brings oplift's own.
+    pub fn spare_pods(&self, sealed: &mut Object) {
+        if sealed.class() != Class::Workload || self.forms.is_none() || !self.restarts().is_empty()
+        {
+            return;
+        }
+        let template = sealed.body_mut().entry(&["spec", "template"]);
+        let mut wanted = std::mem::replace(template, self.template.clone());
+        installer_labels::strip_template(&mut wanted);
+        fill(template, &wanted);
+        sealed.set_annotation(labels::INHERITED_PODS, "true");
+    }
+}
+
+/// Order means nothing in a list of records or of flags.
+fn is_reordering(FieldChange { field, from, to }: &FieldChange) -> bool {
+    let sorted = |list: &Value| {
+        let is_unordered = |item: &Value| item.is_object() || text(item).starts_with("--");
+        let mut all: Vec<String> = items(list).iter().map(Value::to_string).collect();
+        all.sort();
+        (!all.is_empty() && items(list).iter().all(is_unordered)).then_some(all)
+    };
+    !field.ends_with("initContainers") && sorted(from).is_some_and(|from| Some(from) == sorted(to))
+}
+
+/// Adds what only `wanted` has. That is the zero values, which the server does not store, and which
+/// have to be oplift's fields or they would look like drift.
+fn fill(live: &mut Value, wanted: &Value) {
+    match (live, wanted) {
+        (Value::Object(own), Value::Object(wanted)) => {
+            for (key, value) in wanted.iter().filter(|(_, value)| !json::is_empty(value)) {
+                fill(own.entry(key).or_insert_with(|| value.clone()), value);
+            }
+        }
+        (Value::Array(own), Value::Array(wanted)) => {
+            for item in own {
+                let same = |other: &&Value| {
+                    ["name", "mountPath", "containerPort"].iter().all(|key| item[key] == other[key])
+                };
+                if let [only] = wanted.iter().filter(same).collect::<Vec<_>>()[..] {
+                    fill(item, only);
+                }
+            }
+        }
+        _ => {}
+    }
+}

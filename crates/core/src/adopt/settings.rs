@@ -1,0 +1,219 @@
+//! Keeping a live install's differences from its bundle as `spec.config`.
+//!
+//! The config outlives this version, so nothing is kept that would hold a later one back: no image,
+//! no value that names the version, and no list that the bundle has too, such as a role's rules.
+
+use std::collections::BTreeMap;
+
+use oplift_api::{
+    Class, Config, ContainerConfig, ContainerSettings, Fragment, ObjectId, Patch, PatchTarget,
+    json::{Edit, items, strings},
+    kinds,
+    version::Version,
+};
+use oplift_format::{document, object::Object};
+use serde_json::{Value, json};
+
+use super::Comparison;
+use crate::{
+    certificate::RESTART_ANNOTATION,
+    diff::{FieldChange, Part},
+    installer_labels::TARGET_NAMESPACES,
+};
+
+/// Adds to `config` what it can of each difference.
+pub fn keep(inherited: &BTreeMap<ObjectId, Comparison>, version: &Version, config: &mut Config) {
+    let deployments = inherited.keys().filter(|id| id.is(kinds::DEPLOYMENT)).map(|id| &id.name);
+    let is_alone = deployments.clone().min() == deployments.max();
+    let version = version.to_string();
+    for (id, old) in inherited.iter().filter(|(id, _)| !id.name.contains(&version)) {
+        let Some((live, bundle)) = &old.forms else {
+            continue;
+        };
+        let mut keeper = Keeper { config, live, bundle, version: &version, is_alone };
+        let (mut merge, mut operations) = (Value::Null, Vec::new());
+        for change in old.differences() {
+            let is_kept = id.is(kinds::DEPLOYMENT) && keeper.as_setting(change.field.parts());
+            if is_kept || !keeper.may_patch(&change) {
+                continue;
+            }
+            match change.field.parts().iter().map(Part::key).collect::<Option<Vec<_>>>() {
+                Some(keys) => merge.set(&keys, change.from.clone()),
+                None => operations.extend(guarded_operations(bundle.body(), &change)),
+            }
+        }
+        let texts = [
+            (!merge.is_null()).then_some(merge),
+            (!operations.is_empty()).then(|| operations.into()),
+        ];
+        for patch in texts.iter().flatten().map(document::to_yaml) {
+            let target = PatchTarget { kind: id.kind.clone(), name: Some(id.name.clone()) };
+            add_missing(&mut config.patches, [Patch { target, patch }]);
+        }
+    }
+}
+
+struct Keeper<'a> {
+    config: &'a mut Config,
+    live: &'a Object,
+    bundle: &'a Object,
+    version: &'a str,
+    /// Whether this is the only Deployment, so that a setting for all is one for it.
+    is_alone: bool,
+}
+
+impl Keeper<'_> {
+    /// Whether the field is one that `config` has a setting for.
+    fn as_setting(&mut self, path: &[Part]) -> bool {
+        let keys: Vec<&str> = path.iter().map(|part| part.key().unwrap_or("*")).collect();
+        let extras = |depth: usize| self.extras(&path[..depth]);
+        match keys[..] {
+            ["spec", "replicas"] if self.is_alone => {
+                let replicas = self.live.body()["spec"]["replicas"].as_i64();
+                self.config.replicas = replicas.and_then(|number| number.try_into().ok());
+            }
+            [
+                "spec",
+                "template",
+                "spec",
+                list @ ("volumes" | "tolerations" | "imagePullSecrets"),
+                ..,
+            ] if self.is_alone => {
+                let extras = extras(4);
+                let kept = match list {
+                    "volumes" => &mut self.config.volumes,
+                    "tolerations" => &mut self.config.tolerations,
+                    _ => &mut self.config.image_pull_secrets,
+                };
+                add_records(kept, &extras);
+            }
+            [
+                "spec",
+                "template",
+                "spec",
+                "containers" | "initContainers",
+                "*",
+                field @ ("env" | "envFrom" | "volumeMounts" | "resources" | "args"),
+                ..,
+            ] => {
+                let (extras, whole) = (extras(6), Part::follow(&path[..6], self.live.body()));
+                let mut settings = ContainerSettings::default();
+                match field {
+                    "env" => add_records(&mut settings.env, &extras),
+                    "envFrom" => add_records(&mut settings.env_from, &extras),
+                    "volumeMounts" => add_records(&mut settings.volume_mounts, &extras),
+                    "resources" => settings.resources = whole.as_object().cloned().map(Fragment),
+                    // A value apart from its flag cannot be told from a command.
+                    _ if strings(&extras).all(|flag| flag.starts_with('-')) => {
+                        settings.args.extend(strings(&extras).map(Into::into))
+                    }
+                    _ => {}
+                }
+                self.add_to_container(path[4].name(), settings);
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    /// The items of a live list that the bundle's lacks.
+    fn extras(&self, list: &[Part]) -> Value {
+        let shipped = items(Part::follow(list, self.bundle.body()));
+        let is_setting = |item: &&Value| {
+            let namesake = shipped
+                .iter()
+                .find(|other| item["name"].is_string() && other["name"] == item["name"]);
+            !shipped.contains(item)
+                && !self.names_release(item)
+                && !namesake.is_some_and(|other| self.names_release(other))
+        };
+        items(Part::follow(list, self.live.body())).iter().filter(is_setting).cloned().collect()
+    }
+
+    fn add_to_container(&mut self, name: &str, new: ContainerSettings) {
+        if new == ContainerSettings::default() {
+            return;
+        }
+        let deployment = (!self.is_alone).then(|| self.live.id().name.clone());
+        let containers = &mut self.config.containers;
+        let is_it =
+            |known: &mut ContainerConfig| known.name == name && known.deployment == deployment;
+        let mut container =
+            containers.extract_if(.., is_it).next().unwrap_or_else(|| ContainerConfig {
+                name: name.into(),
+                deployment: deployment.clone(),
+                image: None,
+                settings: ContainerSettings::default(),
+            });
+        let settings = &mut container.settings;
+        for (kept, added) in [
+            (&mut settings.env, new.env),
+            (&mut settings.env_from, new.env_from),
+            (&mut settings.volume_mounts, new.volume_mounts),
+        ] {
+            add_missing(kept, added);
+        }
+        add_missing(&mut settings.args, new.args);
+        settings.resources = new.resources.or(settings.resources.take());
+        containers.push(container);
+    }
+
+    fn may_patch(&self, FieldChange { field, from, to }: &FieldChange) -> bool {
+        let id = self.live.id();
+        let is_substance = id.class() == Class::Crd || id.is(kinds::SECRET);
+        let is_own_item = matches!(field.parts().last(), Some(Part::Item(_))) && !to.is_null();
+        let is_fixed = ["image", "rules", RESTART_ANNOTATION, TARGET_NAMESPACES]
+            .iter()
+            .any(|name| field.ends_with(name))
+            || (field.ends_with("caBundle") && !to.is_null())
+            || (is_substance && !field.starts_with(&["metadata"]));
+        // A Secret's annotations are masked like its data.
+        let is_masked = id.is(kinds::SECRET) && !field.starts_with(&["metadata", "labels"]);
+        !(is_fixed
+            || is_masked
+            || is_own_item
+            || to.is_array()
+            || self.names_release(from)
+            || self.names_release(to))
+    }
+
+    fn names_release(&self, value: &Value) -> bool {
+        let text = value.to_string();
+        text.contains(self.version) || text.contains("@sha256:")
+    }
+}
+
+/// A JSON patch that restores the live value, and fails if a later version has moved the item that it is in.
+fn guarded_operations(bundle: &Value, change: &FieldChange) -> Vec<Value> {
+    let (mut pointer, mut operations, mut value) = (String::new(), Vec::new(), bundle);
+    for part in change.field.parts() {
+        let position = items(value).iter().position(|item| item["name"] == part.name());
+        let token = match (part, position) {
+            (Part::Key(key), _) => key.replace('~', "~0").replace('/', "~1"),
+            (Part::Item(_), Some(position)) => position.to_string(),
+            (Part::Item(_), None) => "-".into(),
+        };
+        pointer = format!("{pointer}/{token}");
+        operations.extend(position.map(
+            |_| json!({"op": "test", "path": format!("{pointer}/name"), "value": part.name()}),
+        ));
+        value = part.of(value);
+    }
+    operations.push(match &change.from {
+        Value::Null => json!({"op": "remove", "path": pointer}),
+        live => json!({"op": "add", "path": pointer, "value": live}),
+    });
+    operations
+}
+
+fn add_records(kept: &mut Vec<Fragment>, records: &Value) {
+    add_missing(kept, items(records).iter().filter_map(Value::as_object).cloned().map(Fragment));
+}
+
+fn add_missing<T: PartialEq>(list: &mut Vec<T>, additions: impl IntoIterator<Item = T>) {
+    for item in additions {
+        if !list.contains(&item) {
+            list.push(item);
+        }
+    }
+}

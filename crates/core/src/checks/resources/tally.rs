@@ -1,0 +1,208 @@
+//! From the API server's answer for each resource to the findings of a trial.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use oplift_api::{
+    Check, Finding, ObjectId,
+    json::text,
+    text::{count, some_of},
+};
+use serde_json::Value;
+
+use super::Trial;
+use crate::checks::schema;
+
+/// What one schema has against one resource.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Judgement {
+    pub erased: BTreeSet<String>,
+    pub violations: BTreeSet<Violation>,
+    /// Why the server's answer is partial or missing.
+    pub unjudged: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Violation {
+    field: String,
+    rule: String,
+}
+
+impl Judgement {
+    /// Reads the server's answer to a dry-run create: its warnings, and the causes of a refusal.
+    pub fn of(warnings: &[String], causes: &[Value]) -> Self {
+        let unknown = warnings
+            .iter()
+            .filter_map(|warning| warning.strip_prefix("unknown field \"")?.strip_suffix('"'));
+        // The server evaluates no CEL rule on a resource that breaks its schema, and says so in a cause.
+        let (skipped, broken): (Vec<_>, Vec<_>) = causes
+            .iter()
+            .partition(|cause| text(&cause["message"]).contains("rules were not checked"));
+        Self {
+            erased: unknown.map(Into::into).collect(),
+            violations: broken.into_iter().map(Violation::of).collect(),
+            unjudged: (!skipped.is_empty()).then(|| "the schema's CEL rules are not evaluated for a resource that is invalid already".into()),
+        }
+    }
+}
+
+impl Violation {
+    /// The value is left out: it may be a password, and this goes into a status.
+    fn of(cause: &Value) -> Self {
+        let (field, message) = (text(&cause["field"]), text(&cause["message"]));
+        let (kind, rest) = message.split_once(": ").unwrap_or((message, ""));
+        let mut values =
+            serde_json::Deserializer::from_str(rest).into_iter::<serde::de::IgnoredAny>();
+        // Older servers print a value as Go does. Newer ones print none for an object's CEL rule.
+        let starts_with_go_value =
+            rest.split(' ').next().is_some_and(|word| word.contains(['"', '[', '{']));
+        let detail = match values.next() {
+            // Go's `[]string{...}` only begins like JSON.
+            Some(Ok(_)) if !rest[values.byte_offset()..].starts_with(char::is_alphabetic) => {
+                &rest[values.byte_offset()..]
+            }
+            _ if matches!(kind, "Invalid value" | "Duplicate value") && starts_with_go_value => {
+                rest.split_once(": ").map_or("", |(_, detail)| detail)
+            }
+            _ => rest,
+        };
+        let detail =
+            detail.trim_start_matches([':', ' ']).replace(&format!("{field} in body "), "");
+        let detail = detail
+            .split_once(": \"")
+            .filter(|(rule, _)| rule.starts_with("must be of type"))
+            .map_or(&*detail, |(rule, _)| rule);
+        Self {
+            field: if matches!(field, "" | "<nil>") { "the resource".into() } else { field.into() },
+            rule: if detail.is_empty() { kind.to_lowercase() } else { detail.into() },
+        }
+    }
+}
+
+/// The outcome of one trial, gathered resource by resource.
+#[derive(Debug, Default)]
+pub struct Tally {
+    judged: usize,
+    erased: BTreeMap<String, BTreeSet<ObjectId>>,
+    newly_invalid: BTreeMap<Violation, BTreeSet<ObjectId>>,
+    invalid_before: BTreeMap<Violation, BTreeSet<ObjectId>>,
+    unjudged: BTreeMap<String, BTreeSet<ObjectId>>,
+}
+
+impl Tally {
+    pub fn add(&mut self, id: &ObjectId, new: Judgement, old: &Judgement) {
+        self.judged += 1;
+        self.add_erased(id, &new.erased);
+        if let Some(why) = new.unjudged.filter(|_| new.violations.is_subset(&old.violations)) {
+            note(&mut self.unjudged, why, id);
+        }
+        for violation in new.violations {
+            let tally = if old.violations.contains(&violation) {
+                &mut self.invalid_before
+            } else {
+                &mut self.newly_invalid
+            };
+            note(
+                tally,
+                Violation { field: schema::generalized(&violation.field), ..violation },
+                id,
+            );
+        }
+    }
+
+    pub fn add_erased(&mut self, id: &ObjectId, fields: &BTreeSet<String>) {
+        for field in fields {
+            note(&mut self.erased, schema::generalized(field), id);
+        }
+    }
+
+    pub fn findings(self, trial: &Trial) -> Vec<Finding> {
+        let (crd, version) = (trial.crd.id(), &trial.judged_as);
+        let mut changes = schema::changes(&trial.old_schema, &trial.new_schema);
+        changes.removed.retain(|field| !self.erased.contains_key(field));
+        let mut findings = Vec::new();
+        for (field, ids) in self.erased {
+            let message = format!(
+                "{field} would be erased, as the new schema of {version} lacks it; move the value and remove the field"
+            );
+            findings.push(Check::ErasedField.block(&crd, message).about(field).of_resources(ids));
+        }
+        for (Violation { field, rule }, ids) in self.newly_invalid {
+            let message = format!(
+                "{field} would be invalid in {version} ({rule}), so edits could be refused; correct it"
+            );
+            findings.push(
+                Check::InvalidResource
+                    .block(&crd, message)
+                    .about(format_args!("{field} {rule}"))
+                    .of_resources(ids),
+            );
+        }
+        for (Violation { field, rule }, ids) in self.invalid_before {
+            let message = format!("{field} is invalid already ({rule}), and stays so");
+            findings.push(
+                Check::OldViolation
+                    .warn(&crd, message)
+                    .about(format_args!("{field} {rule}"))
+                    .of_resources(ids),
+            );
+        }
+        for (why, ids) in self.unjudged {
+            let message = format!("checked for erased fields, but not in full for validity: {why}");
+            findings
+                .push(Check::InvalidResource.unchecked(&crd, message).about(why).of_resources(ids));
+        }
+        if !changes.removed.is_empty() {
+            let message = format!(
+                "{version} no longer has {}, which none of its {} uses",
+                some_of(changes.removed),
+                count(self.judged, "resource")
+            );
+            findings.push(Check::RemovedField.warn(&crd, message).about(version));
+        }
+        if !changes.defaults.is_empty() {
+            let message = format!(
+                "{version} has other defaults, which apply wherever the field is not stored: {}",
+                some_of(changes.defaults)
+            );
+            findings.push(Check::ChangedDefault.warn(&crd, message).about(version));
+        }
+        findings
+    }
+}
+
+fn note<K: Ord>(tally: &mut BTreeMap<K, BTreeSet<ObjectId>>, key: K, id: &ObjectId) {
+    tally.entry(key).or_default().insert(id.clone());
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_violation_keeps_the_rule_and_drops_the_value() {
+        for (message, rule) in [
+            (
+                r#"Invalid value: "hunter2: x": spec.a in body should match '^b'"#,
+                "should match '^b'",
+            ),
+            (
+                r#"Invalid value: "hunter2": spec.a in body must be of type date: "hunter2""#,
+                "must be of type date",
+            ),
+            (
+                r#"Unsupported value: "hunter2": supported values: "a", "b""#,
+                r#"supported values: "a", "b""#,
+            ),
+            ("Invalid value: 7: failed rule: self < 5", "failed rule: self < 5"),
+            (r#"Duplicate value: map[string]interface {}{"name":"hunter2"}"#, "duplicate value"),
+            (r#"Invalid value: []interface {}{"hunter2"}: too few"#, "too few"),
+            ("Invalid value: min must not exceed max", "min must not exceed max"),
+            ("Invalid value: failed rule: has(self.b)", "failed rule: has(self.b)"),
+            ("Required value", "required value"),
+        ] {
+            assert_eq!(Violation::of(&json!({"field": "spec.a", "message": message})).rule, rule);
+        }
+    }
+}

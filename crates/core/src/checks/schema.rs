@@ -1,0 +1,142 @@
+//! What a structural schema keeps, by the API server's rules of pruning.
+
+use std::collections::BTreeSet;
+
+use oplift_format::object::schema::KEEP_UNKNOWN;
+use serde_json::Value;
+
+const ENVELOPE: [&str; 3] = ["apiVersion", "kind", "metadata"];
+
+/// The fields of a resource that the schema would erase, as the server names them: `spec.a[0].b`.
+pub fn erased(resource: &Value, schema: &Value) -> BTreeSet<String> {
+    fn walk(
+        value: &Value,
+        schema: &Value,
+        path: &str,
+        inherited_keep: bool,
+        found: &mut BTreeSet<String>,
+    ) {
+        let keeps_unknown = inherited_keep || schema[KEEP_UNKNOWN] == true;
+        let is_resource = path.is_empty() || schema["x-kubernetes-embedded-resource"] == true;
+        for (position, item) in value.as_array().into_iter().flatten().enumerate() {
+            walk(item, &schema["items"], &format!("{path}[{position}]"), keeps_unknown, found);
+        }
+        for (name, field) in value.as_object().into_iter().flatten() {
+            if field.is_null() || (is_resource && ENVELOPE.contains(&name.as_str())) {
+                continue;
+            }
+            match field_schema(schema, name) {
+                Some(known) if field.is_object() || field.is_array() => {
+                    walk(field, known, &join(path, name), false, found)
+                }
+                None if !keeps_unknown => drop(found.insert(join(path, name))),
+                _ => {}
+            }
+        }
+    }
+    let mut found = BTreeSet::new();
+    walk(resource, schema, "", false, &mut found);
+    found
+}
+
+/// How two schemas differ in what does not need a resource to be seen.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Changes {
+    pub removed: Vec<String>,
+    /// Each as `field (old to new)`.
+    pub defaults: Vec<String>,
+}
+
+pub fn changes(old: &Value, new: &Value) -> Changes {
+    fn walk(old: &Value, new: &Value, path: &str, found: &mut Changes) {
+        if old["default"] != new["default"] {
+            let shown = |schema: &Value| {
+                schema
+                    .get("default")
+                    .map_or("none".into(), |value| oplift_api::text::clip(&value.to_string(), 40))
+            };
+            found.defaults.push(format!("{path} ({} to {})", shown(old), shown(new)));
+        }
+        for (key, step) in [("items", "[*]"), ("additionalProperties", ".*")] {
+            if new[key].is_object() {
+                walk(&old[key], &new[key], &format!("{path}{step}"), found);
+            }
+        }
+        let names = [old, new]
+            .into_iter()
+            .filter_map(|schema| schema["properties"].as_object())
+            .flat_map(|fields| fields.keys());
+        for name in names
+            .filter(|name| !(path.is_empty() && ENVELOPE.contains(&name.as_str())))
+            .collect::<BTreeSet<_>>()
+        {
+            let before = &old["properties"][name];
+            match field_schema(new, name) {
+                // A new field's inner defaults apply only once someone sets it.
+                Some(after) if !before.is_null() || !after["default"].is_null() => {
+                    walk(before, after, &join(path, name), found)
+                }
+                None if new[KEEP_UNKNOWN] != true => found.removed.push(join(path, name)),
+                _ => {}
+            }
+        }
+    }
+    let mut found = Changes::default();
+    walk(old, new, "", &mut found);
+    found
+}
+
+/// `spec.a[3].b` as `spec.a[*].b`: one problem, wherever in a list it is.
+pub fn generalized(path: &str) -> String {
+    let mut pieces = path.split('[');
+    let head = pieces.next().unwrap_or_default().to_owned();
+    pieces.fold(head, |path, piece| match piece.split_once(']') {
+        Some((position, rest)) if position.parse::<usize>().is_ok() => format!("{path}[*]{rest}"),
+        _ => format!("{path}[{piece}"),
+    })
+}
+
+fn field_schema<'a>(schema: &'a Value, name: &str) -> Option<&'a Value> {
+    schema["properties"].get(name).or(schema.get("additionalProperties"))
+}
+
+fn join(path: &str, name: &str) -> String {
+    if path.is_empty() { name.into() } else { format!("{path}.{name}") }
+}
+
+#[cfg(test)]
+mod tests {
+    use oplift_format::testing::yaml;
+
+    use super::*;
+
+    #[test]
+    fn pruning_follows_lists_maps_and_what_is_preserved() {
+        let schema = yaml(
+            "properties: {list: {items: {properties: {a: {}}}}, map: {additionalProperties: {properties: {a: {}}}},
+              open: {x-kubernetes-preserve-unknown-fields: true, properties: {closed: {}}}, pod: {x-kubernetes-embedded-resource: true}}",
+        );
+        let resource = yaml(
+            "{kind: K, top: 1, list: [{a: 1}, {b: 2}], map: {k: {a: 1, b: 2}}, open: {b: {c: 1}, closed: {b: 1}}, pod: {kind: Pod, b: 1}}",
+        );
+        assert_eq!(
+            Vec::from_iter(erased(&resource, &schema)),
+            ["list[1].b", "map.k.b", "open.closed.b", "pod.b", "top"]
+        );
+    }
+
+    #[test]
+    fn removed_fields_and_changed_defaults_are_found() {
+        let old = yaml(
+            "properties: {spec: {properties: {gone: {properties: {a: {}}}, size: {default: 1}, list: {items: {properties: {a: {}}}}}}}",
+        );
+        let new = yaml(
+            "properties: {spec: {properties: {size: {default: 2}, list: {items: {}}, new: {properties: {a: {default: 1}}}}}}",
+        );
+        let expected = Changes {
+            removed: vec!["spec.gone".into(), "spec.list[*].a".into()],
+            defaults: vec!["spec.size (1 to 2)".into()],
+        };
+        assert_eq!(changes(&old, &new), expected);
+    }
+}

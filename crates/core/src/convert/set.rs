@@ -1,0 +1,245 @@
+//! Converting manifests together: OLM's names are per namespace, and ours are cluster-wide.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use oplift_api::{
+    self as api, ObjectId, SubscriptionSpec,
+    json::Edit,
+    kinds::{self, Kind},
+};
+use oplift_format::object::Object;
+use serde_json::{Value, json};
+
+use super::{CATALOG_SOURCE, CLUSTER_CATALOG, Converted, Error, Note, OPERATOR_GROUP, all, fields};
+
+#[derive(Debug, Default)]
+pub struct Conversion {
+    pub catalogs: Vec<Made>,
+    pub subscriptions: Vec<Made>,
+    pub notes: Vec<Note>,
+}
+
+/// One of oplift's objects.
+#[derive(Debug, Clone)]
+pub struct Made {
+    pub object: Object,
+    /// What it was made from, which is itself if it needed no converting.
+    pub origin: ObjectId,
+}
+
+impl Made {
+    pub fn is_converted(&self) -> bool {
+        self.origin != *self.object.id()
+    }
+
+    /// The Catalog that a Subscription names.
+    pub fn catalog(&self) -> Option<&str> {
+        self.object.body()["spec"]["catalog"].as_str()
+    }
+
+    pub fn set_catalog(&mut self, name: Option<&str>) {
+        let (body, path) = (self.object.body_mut(), ["spec", "catalog"]);
+        match name {
+            Some(name) => body.set(&path, name),
+            None => drop(body.unset(&path)),
+        }
+    }
+
+    /// Keeps the author's labels and annotations. Those of a stored object stay behind: a tool
+    /// that tracks by them would take the new object for its own, and prune it.
+    fn new(kind: Kind, name: &str, spec: &Value, origin: &Object) -> Self {
+        let id = ObjectId::of(kind, None, name);
+        let mut object = Object::generated(id, json!({"spec": spec}));
+        if origin.body()["metadata"]["uid"].is_null() {
+            for which in ["labels", "annotations"] {
+                let entries = fields::metadata(origin, which).into_iter();
+                for (key, value) in entries.filter(|(key, _)| !fields::is_olms(key)) {
+                    object.body_mut().set(&["metadata", which, &key], value);
+                }
+            }
+        }
+        object.drop_server_fields();
+        Self { object, origin: origin.id().clone() }
+    }
+
+    fn kept(original: &Object) -> Self {
+        let mut object = original.clone();
+        object.drop_server_fields();
+        object.set_namespace(None);
+        object.body_mut().unset(&["status"]);
+        // The controller adds its finalizer once the package is claimed, and no sooner.
+        object.body_mut().unset(&["metadata", "finalizers"]);
+        Self { origin: object.id().clone(), object }
+    }
+}
+
+/// Converts OLM's objects, keeps oplift's, and names the rest. The `live` objects are only
+/// consulted, where none of the `given` ones stands in for them.
+pub fn manifests(given: &[Object], live: &[Object]) -> Result<Conversion, Error> {
+    let given = distinct(given)?;
+    let is_replaced = |old: &Object| {
+        let same_group = |new: &Object| new.id().namespace == old.id().namespace;
+        given.iter().any(|new| new.id() == old.id())
+            || (old.id().is(OPERATOR_GROUP) && all(&given, OPERATOR_GROUP).any(same_group))
+    };
+    let around: Vec<Object> =
+        given.iter().chain(live.iter().filter(|old| !is_replaced(old))).cloned().collect();
+
+    let mut conversion = Conversion::default();
+    let mut by_package: BTreeMap<String, Vec<(&Object, SubscriptionSpec)>> = BTreeMap::new();
+    let mut others = Vec::new();
+    for object in &given {
+        let id = object.id();
+        if id.is(api::CATALOG) {
+            conversion.add_catalog(Made::kept(object))?;
+        } else if id.is(api::SUBSCRIPTION) {
+            check_name(id)?;
+            conversion.subscriptions.push(Made::kept(object));
+        } else if id.is(CATALOG_SOURCE) || id.is(CLUSTER_CATALOG) {
+            if let Some(spec) = conversion.noted(super::catalog(object)?) {
+                conversion.add_catalog(Made::new(api::CATALOG, &id.name, &spec, object))?;
+            }
+        } else if super::is_install(id) {
+            let spec = conversion.noted(super::subscription(object, &around)?);
+            let status = &object.body()["status"];
+            if !(status["installedCSV"].is_null() && status["install"].is_null()) {
+                let advice = "OLM has installed it; on that cluster, use `oplift adopt` instead";
+                conversion.notes.push(Note::new(object, advice));
+            }
+            let package = spec.package.clone().unwrap_or_default();
+            by_package.entry(package).or_default().push((object, spec));
+        } else {
+            others.push(object);
+        }
+    }
+    let homes: BTreeSet<Option<String>> =
+        by_package.values().flatten().map(|(_, spec)| spec.namespace.clone()).collect();
+    for (package, copies) in &by_package {
+        conversion.add_subscription(package, copies)?;
+    }
+    conversion.notes.extend(others.into_iter().filter_map(|other| left_out(other, &homes)));
+    Ok(conversion)
+}
+
+/// The same object may be given twice, but not in two forms.
+fn distinct(objects: &[Object]) -> Result<Vec<Object>, Error> {
+    let mut seen = BTreeMap::new();
+    let mut distinct = Vec::new();
+    for object in objects {
+        match seen.insert(object.id(), &object.body()["spec"]) {
+            None => distinct.push(object.clone()),
+            Some(spec) if *spec == object.body()["spec"] => {}
+            Some(_) => {
+                return Err(
+                    Note::new(object, "it is given twice, and the two differ; keep one").into()
+                );
+            }
+        }
+    }
+    Ok(distinct)
+}
+
+fn check_name(id: &ObjectId) -> Result<(), Error> {
+    api::check_name(&id.name).map_err(|rule| {
+        Note { object: id.clone(), message: format!("metadata.name: it is not valid; {rule}") }
+            .into()
+    })
+}
+
+/// `homes` are the namespaces that the converted operators run in.
+fn left_out(object: &Object, homes: &BTreeSet<Option<String>>) -> Option<Note> {
+    let id = object.id();
+    let why = if id.is(OPERATOR_GROUP) {
+        if homes.contains(&id.namespace) {
+            return None;
+        }
+        "it only sets the scope of Subscriptions in its namespace, and none was given"
+    } else if id.is(kinds::NAMESPACE) && homes.contains(&Some(id.name.clone())) {
+        if ["labels", "annotations"].iter().all(|which| fields::metadata(object, which).is_empty())
+        {
+            return None;
+        }
+        "oplift creates it without these labels and annotations; apply it first with kubectl"
+    } else {
+        "oplift has no counterpart to it; apply it with kubectl if it is still needed"
+    };
+    Some(Note::new(object, format_args!("left out: {why}")))
+}
+
+impl Conversion {
+    fn noted<T>(&mut self, converted: Converted<T>) -> T {
+        for note in converted.notes {
+            // Subscriptions that share an OperatorGroup share its notes.
+            if !self.notes.contains(&note) {
+                self.notes.push(note);
+            }
+        }
+        converted.spec
+    }
+
+    fn add_catalog(&mut self, new: Made) -> Result<(), Error> {
+        check_name(&new.origin)?;
+        match self.catalogs.iter().find(|old| old.object.id() == new.object.id()) {
+            None => self.catalogs.push(new),
+            Some(old) if old.object.body()["spec"] == new.object.body()["spec"] => {}
+            Some(old) => {
+                let message =
+                    format!("{} would become a Catalog of the same name; rename one", old.origin);
+                return Err(Note { object: new.origin, message }.into());
+            }
+        }
+        Ok(())
+    }
+
+    /// One Subscription holds a package, so copies of an operator become its tenants.
+    fn add_subscription(
+        &mut self,
+        package: &str,
+        copies: &[(&Object, SubscriptionSpec)],
+    ) -> Result<(), Error> {
+        let [(origin, first), others @ ..] = copies else { return Ok(()) };
+        let mut spec = first.clone();
+        if let Some((second, _)) = others.first() {
+            spec = as_tenants(copies).ok_or_else(|| Note::new(second, format_args!(
+                "{} installs {package} too. oplift runs one version of an operator, and several copies only if they have the same settings and each watches its own namespace; make them so, or convert one",
+                origin.id()
+            )))?;
+            let message = format!(
+                "it and the other Subscriptions to {package} became one, with spec.tenants"
+            );
+            self.notes.push(Note::new(origin, message));
+        }
+        let is_free = |name: &&str| {
+            api::check_name(name).is_ok()
+                && self.subscriptions.iter().all(|made| made.object.id().name != *name)
+        };
+        let Some(name) = [&origin.id().name, package].into_iter().find(is_free) else {
+            check_name(origin.id())?;
+            return Err(Note::new(origin, "another Subscription has its name; rename one").into());
+        };
+        if name != origin.id().name {
+            self.notes.push(Note::new(
+                origin,
+                format_args!("its name is taken or not valid, so it is now called {name}"),
+            ));
+        }
+        spec.package.take_if(|package| package == name);
+        self.subscriptions.push(Made::new(api::SUBSCRIPTION, name, &json!(spec), origin));
+        Ok(())
+    }
+}
+
+fn as_tenants(copies: &[(&Object, SubscriptionSpec)]) -> Option<SubscriptionSpec> {
+    let mut tenants = BTreeSet::new();
+    let mut shared = None;
+    for (_, spec) in copies {
+        let mut rest = spec.clone();
+        let home = rest.namespace.take()?;
+        let is_own = std::mem::take(&mut rest.watch_namespaces) == [home.as_str()];
+        if !is_own || *shared.get_or_insert_with(|| rest.clone()) != rest {
+            return None;
+        }
+        tenants.insert(home);
+    }
+    Some(SubscriptionSpec { tenants: tenants.into_iter().collect(), ..shared? })
+}

@@ -1,0 +1,210 @@
+use std::{fmt::Write, sync::Arc};
+
+use oplift_api::{Dependencies, Subscription, digest::Digest, json, labels};
+use oplift_format::{
+    catalog::{Index, Snapshot},
+    testing::{files, release, v, yaml},
+};
+use serde_json::{Value, json};
+
+use super::*;
+use crate::resolve::Offer;
+
+/// Each bundle reads `package version [channel]; property; ...`. A property is `+Kind` for an API
+/// that it provides, `Kind` for one that it needs, `package range`, or a constraint in braces.
+fn offer(catalog: &str, priority: i32, bundles: &[&str]) -> Offer {
+    let api = |kind: &str| json!({"group": "g", "version": "v1", "kind": kind});
+    let property = |text: &str| match text.split_once(' ') {
+        _ if text.starts_with('{') => json!({"type": "olm.constraint", "value": yaml(text)}),
+        Some((name, range)) => {
+            json!({"type": "olm.package.required", "value": {"packageName": name, "versionRange": range}})
+        }
+        None if text.starts_with('+') => json!({"type": "olm.gvk", "value": api(&text[1..])}),
+        None => json!({"type": "olm.gvk.required", "value": api(text)}),
+    };
+    let mut channels: std::collections::BTreeMap<(&str, &str), Vec<Value>> = [].into();
+    let mut text = String::new();
+    for bundle in bundles {
+        let mut parts = bundle.split("; ");
+        let words: Vec<&str> = parts.next().unwrap().split(' ').collect();
+        let identity =
+            json!({"type": "olm.package", "value": {"packageName": words[0], "version": words[1]}});
+        let properties: Vec<Value> = parts.map(property).chain([identity]).collect();
+        channels
+            .entry((words[0], words.get(2).unwrap_or(&"stable")))
+            .or_default()
+            .push(json!({"name": words[1]}));
+        write!(text, "{}", json!({"schema": "olm.bundle", "package": words[0], "name": words[1], "properties": properties})).unwrap();
+    }
+    for ((package, name), entries) in channels {
+        write!(
+            text,
+            "{}",
+            json!({"schema": "olm.channel", "package": package, "name": name, "entries": entries})
+        )
+        .unwrap();
+        write!(
+            text,
+            "{}",
+            json!({"schema": "olm.package", "name": package, "defaultChannel": "stable"})
+        )
+        .unwrap();
+    }
+    let snapshot = Snapshot {
+        trust: oplift_format::catalog::Trust::default(),
+        digest: Digest::of(&text),
+        index: Index::of(&files(&[("catalog.json", &text)])).0,
+        faults: Vec::new(),
+    };
+    Offer { catalog: catalog.into(), priority, content: Some(Arc::new(snapshot)), trouble: None }
+}
+
+fn installed(offer: &Offer, package: &str, version: &str) -> Arc<Subscription> {
+    let status = json!({"installed": release(version), "contract": offer.package(package).unwrap().bundles[version].contract});
+    json::typed(json!({"metadata": {"name": package, "finalizers": [labels::FINALIZER]}, "spec": {}, "status": status})).map(Arc::new).unwrap()
+}
+
+/// For `a 1.0.0` of the first catalog: its providers, or the explanation.
+fn outcome(offers: &[Offer], others: &[Arc<Subscription>], declared: &Dependencies) -> String {
+    let market =
+        Market { offers, others, catalog: &offers[0].catalog, declared, kubernetes: &v("1.34.0") };
+    let line = |p: &Provider| {
+        format!(
+            "{}{} {} {}",
+            ">".repeat(p.depth),
+            p.package,
+            p.version,
+            p.listed
+                .as_ref()
+                .map_or("installed".into(), |(catalog, channel)| format!("{catalog}/{channel}"))
+        )
+    };
+    let supply = market.supply("a", &offers[0].package("a").unwrap().bundles["1.0.0"]);
+    supply.map_or_else(|why| why, |tree| tree.iter().map(line).collect::<Vec<_>>().join(" "))
+}
+
+fn alone(bundles: &[&str]) -> String {
+    outcome(&[offer("main", 0, bundles)], &[], &Dependencies::default())
+}
+
+/// With field report R9.
+#[test]
+fn the_choice_prefers_what_is_installed_then_the_own_catalog_priority_and_default_channel() {
+    let own = ["a 1.0.0; K", "b 1.0.0; +K", "b 1.1.0; +K", "b 2.0.0 beta; +K"];
+    let (low, high) = (offer("low", 1, &["b 3.0.0; +K"]), offer("high", 2, &["c 4.0.0; +K"]));
+    let none = Dependencies::default();
+    for order in [[0, 1, 2, 3], [3, 2, 1, 0], [2, 0, 3, 1]] {
+        let main = offer("main", 0, &order.map(|at| own[at]));
+        assert_eq!(
+            outcome(&[main.clone(), low.clone(), high.clone()], &[], &none),
+            ">b 1.1.0 main/stable"
+        );
+        assert_eq!(
+            outcome(&[main, high.clone()], &[installed(&high, "c", "4.0.0")], &none),
+            ">c 4.0.0 installed"
+        );
+    }
+    assert_eq!(
+        outcome(&[offer("main", 0, &own[..1]), low, high], &[], &none),
+        ">c 4.0.0 high/stable"
+    );
+}
+
+#[test]
+fn it_backtracks_and_takes_nothing_needless() {
+    let package = |name: &str, range: &str| {
+        format!("{{package: {{packageName: {name}, versionRange: '{range}'}}}}")
+    };
+    let either = format!(
+        "a 1.0.0; {{any: {{constraints: [{}, {}]}}}}",
+        package("x", ">0.0.0"),
+        package("b", ">0.0.0")
+    );
+    let both = format!(
+        "a 1.0.0; {{all: {{constraints: [{}, {}, {{not: {{constraints: [{}]}}}}]}}}}",
+        package("b", ">0.0.0"),
+        package("c", ">0.0.0"),
+        package("b", "2.0.0")
+    );
+    for (bundles, expected) in [
+        (
+            &[
+                "a 1.0.0; b >0.0.0; c 1.0.0",
+                "b 2.0.0; c 2.0.0",
+                "b 1.0.0; c 1.0.0",
+                "c 1.0.0",
+                "c 2.0.0",
+            ][..],
+            ">b 1.0.0 main/stable >>c 1.0.0 main/stable",
+        ),
+        (&["a 1.0.0; K; L", "b 1.0.0; +K", "c 1.0.0; +K; +L"], ">c 1.0.0 main/stable"),
+        (&["a 1.0.0; +K; b >0.0.0", "b 1.0.0; K"], ">b 1.0.0 main/stable"),
+        (&["a 1.0.0; +K; K; a 1.0.0"], ""),
+        (&[&either, "b 1.0.0"], ">b 1.0.0 main/stable"),
+        (&[&both, "b 1.0.0", "b 2.0.0", "c 1.0.0"], ">b 1.0.0 main/stable >c 1.0.0 main/stable"),
+    ] {
+        assert_eq!(alone(bundles), expected, "{bundles:?}");
+    }
+}
+
+#[test]
+fn a_failure_is_explained_with_a_way_out() {
+    let external = "If it is provided by other means, say so in spec.dependencies with";
+    for (bundles, expected) in [
+        (&["a 1.0.0; K"][..], format!("needs the API K (g/v1), which no Catalog offers for this cluster; add one that does. {external} externalAPIGroups: [g]")),
+        (
+            &["a 1.0.0; b >0.0.0", "b 1.0.0; c 1.0.0", "b 2.0.0; c 2.0.0"],
+            format!("needs b >0.0.0. Nothing that has it can be installed: b 2.0.0 needs c 2.0.0, which no Catalog offers for this cluster; add one that does. {external} externalPackages: [c]"),
+        ),
+        (
+            &["a 1.0.0; b 1.0.0; c 1.0.0", "b 1.0.0; c 2.0.0", "c 1.0.0", "c 2.0.0"],
+            "needs b 1.0.0, c 1.0.0. Each can be had, but not all together, as a package or a CRD exists once in a cluster; choose another version".into(),
+        ),
+        (&["a 1.0.0; +K; b 1.0.0", "b 1.0.0; +K"], format!("needs b 1.0.0, but b would bring a CRD that a has; only one of them can be installed. {external} externalPackages: [b]")),
+        (&["a 1.0.0; {not: {constraints: [{cel: {rule: 'true'}}]}}"], "has a dependency that oplift cannot evaluate: the CEL rule \"true\"; choose another version".into()),
+    ] {
+        assert_eq!(alone(bundles), expected);
+    }
+    let main = offer("main", 0, &["a 1.0.0; b >=2.0.0", "b 1.0.0", "b 2.0.0"]);
+    let too_old = outcome(
+        std::slice::from_ref(&main),
+        &[installed(&main, "b", "1.0.0")],
+        &Dependencies::default(),
+    );
+    assert_eq!(
+        too_old,
+        format!(
+            "needs b >=2.0.0, but b 1.0.0 is installed; move Subscription b to a version that fits. {external} externalPackages: [b]"
+        )
+    );
+}
+
+#[test]
+fn an_external_package_covers_its_apis() {
+    let declared = Dependencies { external_packages: vec!["b".into()], ..Dependencies::default() };
+    assert_eq!(
+        outcome(
+            &[offer("main", 0, &["a 1.0.0; K; L", "b 1.0.0; +K", "c 1.0.0; +L"])],
+            &[],
+            &declared
+        ),
+        ">c 1.0.0 main/stable"
+    );
+}
+
+#[test]
+fn declaring_a_package_external_does_not_waive_a_cel_rule_beside_it() {
+    let bundle = "a 1.0.0; {all: {constraints: [{package: {packageName: b, versionRange: 1.0.0}}, {cel: {rule: 'true'}}]}}";
+    let declared = Dependencies { external_packages: vec!["b".into()], ..Dependencies::default() };
+    assert!(outcome(&[offer("main", 0, &[bundle])], &[], &declared).contains("the CEL rule"));
+}
+
+#[test]
+fn declaring_a_provider_external_releases_it_from_a_need_of_its_api() {
+    let main = offer("main", 0, &["a 1.0.0; K", "b 1.0.0; +K"]);
+    let mut all = ["a", "b"].map(|package| installed(&main, package, "1.0.0"));
+    assert!(dependents::in_use(&all[1], &all).unwrap().message.contains("declare b external"));
+    Arc::make_mut(&mut all[0]).spec.dependencies =
+        Some(Dependencies { external_packages: vec!["b".into()], ..Dependencies::default() });
+    assert_eq!(dependents::in_use(&all[1], &all), None);
+}

@@ -1,0 +1,108 @@
+//! Whether a live object is still as oplift applied it, told from its metadata alone.
+//!
+//! An annotation holds a digest of what was applied, which shows a change on our side. Whoever
+//! changes or removes a field takes it out of our `managedFields` entry, which shows a change on
+//! theirs. No value is compared, so defaults and normalised values never look like drift.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use oplift_api::{
+    digest::Digest,
+    json::{Edit, is_empty},
+    kinds, labels,
+};
+use oplift_format::object::Object;
+use serde_json::{Map, Value};
+
+use crate::installer_labels;
+
+/// The object as it is to be applied.
+pub fn sealed(mut object: Object, live: Option<&ObjectMeta>) -> Object {
+    let digest = Digest::of(object.body().to_string());
+    object.set_annotation(labels::APPLIED, &digest.short());
+    if let Some(live) = live.filter(|_| object.id().is(kinds::SECRET)) {
+        leave_filled_blanks(&mut object, live);
+    }
+    object
+}
+
+pub fn is_current(sealed: &Object, live: &ObjectMeta) -> bool {
+    let Some(owned) = owned_fields(live) else { return false };
+    let is_owned = |(key, value): (&String, &Value)| match key.as_str() {
+        // The identity belongs to no manager.
+        "apiVersion" | "kind" => true,
+        "metadata" => {
+            let mut metadata = value.clone();
+            metadata.unset(&["name"]);
+            metadata.unset(&["namespace"]);
+            owns_field(owned, key, &metadata)
+        }
+        "spec" if labels::annotation(live, labels::INHERITED_PODS).is_some() => {
+            let mut spec = value.clone();
+            spec.each(&["template"]).into_iter().for_each(installer_labels::strip_template);
+            owns_field(owned, key, &spec)
+        }
+        _ => owns_field(owned, key, value),
+    };
+    seal(live) == sealed.annotation(labels::APPLIED)
+        && sealed.body().as_object().into_iter().flatten().all(is_owned)
+}
+
+pub fn seal(live: &ObjectMeta) -> Option<&str> {
+    labels::annotation(live, labels::APPLIED)
+}
+
+/// The fields that are still as oplift applied them.
+pub fn owned_fields(live: &ObjectMeta) -> Option<&Map<String, Value>> {
+    let ours = live.managed_fields.iter().flatten().find(|entry| {
+        entry.manager.as_deref() == Some(labels::FIELD_MANAGER)
+            && entry.operation.as_deref() == Some("Apply")
+    });
+    ours?.fields_v1.as_ref()?.0.as_object()
+}
+
+/// Bundles ship Secrets with blank values for their operator to fill in.
+fn leave_filled_blanks(secret: &mut Object, live: &ObjectMeta) {
+    let is_filled = |key: &str| {
+        let others = live
+            .managed_fields
+            .iter()
+            .flatten()
+            .filter(|entry| entry.manager.as_deref() != Some(labels::FIELD_MANAGER));
+        others
+            .filter_map(|entry| entry.fields_v1.as_ref())
+            .any(|fields| !fields.0["f:data"][format!("f:{key}")].is_null())
+    };
+    if let Some(Value::Object(data)) = secret.body_mut().get_mut("data") {
+        data.retain(|key, value| value != "" || !is_filled(key));
+    }
+}
+
+fn owns_field(owned: &Map<String, Value>, key: &str, value: &Value) -> bool {
+    is_empty(value) || owned.get(&format!("f:{key}")).is_some_and(|owned| owns(owned, value))
+}
+
+fn owns(owned: &Value, value: &Value) -> bool {
+    // With nothing below it, the value is owned whole.
+    let Some(owned) = owned.as_object().filter(|owned| !owned.is_empty()) else {
+        return true;
+    };
+    match value {
+        Value::Object(fields) => fields.iter().all(|(key, value)| owns_field(owned, key, value)),
+        Value::Array(items) => items
+            .iter()
+            .all(|item| owned.iter().any(|(key, owned)| selects(key, item) && owns(owned, item))),
+        _ => true,
+    }
+}
+
+/// Whether a `k:{...}` or `v:...` key stands for this item. A key may hold a defaulted field.
+pub fn selects(key: &str, item: &Value) -> bool {
+    let parsed = |text| serde_json::from_str::<Value>(text).unwrap_or_default();
+    match key.split_once(':').map(|(tag, text)| (tag, parsed(text))) {
+        Some(("k", Value::Object(fields))) => {
+            fields.iter().all(|(name, value)| item.get(name).is_none_or(|own| own == value))
+        }
+        Some(("v", value)) => value == *item,
+        _ => false,
+    }
+}

@@ -1,0 +1,109 @@
+//! The installers that leave their name on what they install, and what they keep beside it.
+
+use std::{collections::BTreeSet, fmt};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use oplift_api::{
+    ObjectId,
+    kinds::{self, Kind},
+    labels::{annotation, label},
+};
+use oplift_format::object::Live;
+
+use crate::{installer_labels::OLM_V1_OWNER, managed_fields};
+
+/// The kinds that OLM generates for an operator, and that hold nothing of a user's.
+pub const REPLACEABLE: [Kind; 8] = [
+    kinds::CERTIFICATE,
+    kinds::CLUSTER_ROLE,
+    kinds::CLUSTER_ROLE_BINDING,
+    kinds::ISSUER,
+    kinds::MUTATING_WEBHOOKS,
+    kinds::ROLE,
+    kinds::ROLE_BINDING,
+    kinds::VALIDATING_WEBHOOKS,
+];
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Manager {
+    Helm { namespace: String, release: String },
+    OlmV0 { namespace: String, csv: String },
+    OlmV1 { extension: String },
+}
+
+/// A manager that still has a hold on the operator.
+#[derive(Debug, Clone)]
+pub struct Predecessor {
+    pub manager: Manager,
+    /// Helm's revisions, OLM v1's too, and OLM v0's Subscriptions. Deleting them deletes nothing else.
+    pub records: Live,
+    /// The objects of OLM's whose deletion would take the operator along.
+    pub owners: Live,
+    /// What a Helm release is made of.
+    pub contents: BTreeSet<ObjectId>,
+}
+
+impl Manager {
+    /// OLM v1 comes first, as it leaves Helm's marks too.
+    pub fn of(metadata: &ObjectMeta) -> Option<Self> {
+        let olm_v1 =
+            label(metadata, OLM_V1_OWNER).map(|name| Self::OlmV1 { extension: name.into() });
+        let olm_v0 = || {
+            let csv = label(metadata, "olm.owner")?.into();
+            let namespace = label(metadata, "olm.owner.namespace").unwrap_or_default().into();
+            Some(Self::OlmV0 { namespace, csv })
+        };
+        let helm = || {
+            let release = annotation(metadata, "meta.helm.sh/release-name")?.into();
+            let namespace = annotation(metadata, "meta.helm.sh/release-namespace");
+            Some(Self::Helm { namespace: namespace.unwrap_or_default().into(), release })
+        };
+        olm_v1.or_else(olm_v0).or_else(helm)
+    }
+
+    pub fn is_helm(&self) -> bool {
+        matches!(self, Self::Helm { .. })
+    }
+
+    /// The manager that a ClusterServiceVersion, a ClusterExtension or one of its revisions stands for.
+    pub fn behind(owner: &ObjectId, metadata: &ObjectMeta) -> Option<Self> {
+        let name = owner.name.clone();
+        match &owner.namespace {
+            Some(namespace) => Some(Self::OlmV0 { namespace: namespace.clone(), csv: name }),
+            None if owner.is(kinds::CLUSTER_EXTENSION) => Some(Self::OlmV1 { extension: name }),
+            None => Self::of(metadata),
+        }
+    }
+}
+
+impl fmt::Display for Manager {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Helm { namespace, release } => {
+                write!(f, "the Helm release {namespace}/{release}")
+            }
+            Self::OlmV0 { csv, .. } => write!(f, "OLM ({csv})"),
+            Self::OlmV1 { extension } => write!(f, "OLM's ClusterExtension {extension}"),
+        }
+    }
+}
+
+/// Whether OLM itself made this object for one of these installs. An operator may put the same marks
+/// on what it makes, and that stays.
+pub fn is_superseded(live: &ObjectMeta, managers: &BTreeSet<Manager>) -> bool {
+    let is_for = |manager: &Manager| match (manager, Manager::of(live)) {
+        (Manager::Helm { .. }, _) => false,
+        // A copy in a watched namespace names that namespace.
+        (Manager::OlmV0 { csv, .. }, Some(Manager::OlmV0 { csv: named, .. })) => *csv == named,
+        (Manager::OlmV0 { csv, .. }, None) => {
+            let mut owners = live.owner_references.iter().flatten();
+            owners.any(|owner| {
+                owner.name == *csv && managed_fields::is_retired_owner(&owner.api_version)
+            })
+        }
+        (manager, named) => Some(manager) == named.as_ref(),
+    };
+    let mut writers = managed_fields::writers(live).peekable();
+    (writers.peek().is_none() || writers.any(|(manager, _)| managed_fields::is_installer(manager)))
+        && managers.iter().any(is_for)
+}

@@ -1,0 +1,23 @@
+//! oplift's decisions, as pure functions. Nothing here reads a cluster, a registry or the clock.
+//!
+//! This crate is internal to oplift. Its API may change in any release.
+
+#![allow(missing_docs, reason = "an internal crate documents what its names do not say")]
+
+pub mod adopt;
+pub mod certificate;
+pub mod checks;
+pub mod convert;
+pub mod dependency;
+pub mod diff;
+pub mod drift;
+pub mod installer;
+pub mod installer_labels;
+pub mod managed_fields;
+pub mod ownership;
+pub mod plan;
+pub mod recovery;
+pub mod render;
+pub mod resolve;
+pub mod rollout;
+pub mod seen;

@@ -1,0 +1,133 @@
+//! Moving the ownership of fields.
+//!
+//! A forced apply only shares a field with its old manager, so a later release could never remove
+//! it. The old manager's entries in `managedFields` are therefore made oplift's own first.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta};
+use oplift_api::{
+    json::{self, Edit, difference, is_empty, items},
+    kinds, labels,
+};
+use oplift_format::object::Object;
+use serde_json::{Value, json};
+
+use crate::{drift, installer_labels};
+
+/// Beside every manager whose name begins with `kubectl`.
+const INSTALLERS: [&str; 11] = [
+    "argocd-controller",
+    "before-first-apply",
+    "catalog",
+    "helm",
+    "helm-controller",
+    "kustomize-controller",
+    "olm",
+    "olm.install",
+    "olm.operatorframework.io",
+    "operator-controller",
+    labels::FIELD_MANAGER,
+];
+
+/// The groups of the owners that go with OLM.
+const RETIRED_OWNERS: [&str; 3] =
+    ["cert-manager.io", "olm.operatorframework.io", "operators.coreos.com"];
+
+pub fn is_installer(manager: &str) -> bool {
+    manager.starts_with("kubectl") || INSTALLERS.contains(&manager)
+}
+
+pub fn is_retired_owner(api_version: &str) -> bool {
+    RETIRED_OWNERS.contains(&kinds::group_of(api_version))
+}
+
+/// Who wrote the object itself, rather than its status or scale.
+pub fn writers(live: &ObjectMeta) -> impl Iterator<Item = (&str, &Value)> {
+    let entries = live.managed_fields.iter().flatten().filter(|entry| entry.subresource.is_none());
+    entries.filter_map(|entry| Some((entry.manager.as_deref()?, &entry.fields_v1.as_ref()?.0)))
+}
+
+/// The known installers, and whoever has most of the bundle's fields, as it made the object.
+/// What others wrote, such as an injected `caBundle`, stays theirs.
+pub fn former_managers(live: &ObjectMeta, wanted: &Object) -> BTreeSet<String> {
+    let shares = writers(live).map(|(manager, fields)| (share(fields, wanted.body()), manager));
+    let maker = shares.filter(|(share, _)| *share > 0).max().map(|(_, manager)| manager);
+    let known = writers(live).map(|(manager, _)| manager).filter(|manager| is_installer(manager));
+    known.chain(maker).map(Into::into).collect()
+}
+
+fn share(fields: &Value, wanted: &Value) -> usize {
+    let owned = fields.as_object().into_iter().flatten().filter_map(|(key, fields)| {
+        let part = match key.strip_prefix("f:") {
+            Some(name) => wanted.get(name),
+            None => items(wanted).iter().find(|item| drift::selects(key, item)),
+        };
+        Some(1 + share(fields, part?))
+    });
+    owned.sum()
+}
+
+fn is_taken(entry: &ManagedFieldsEntry, managers: &BTreeSet<String>) -> bool {
+    let manager = entry.manager.as_deref().unwrap_or_default();
+    entry.subresource.is_none() && (managers.contains(manager) || manager == labels::FIELD_MANAGER)
+}
+
+/// The sets of fields that stay with their managers.
+pub fn of_third_parties<'a>(
+    live: &'a ObjectMeta,
+    managers: &BTreeSet<String>,
+) -> impl Iterator<Item = &'a Value> {
+    let entries = live.managed_fields.iter().flatten().filter(|entry| !is_taken(entry, managers));
+    entries.filter_map(|entry| Some(&entry.fields_v1.as_ref()?.0))
+}
+
+/// The merge patch that makes these managers' fields oplift's, and removes the old manager's marks.
+pub fn transfer(live: &ObjectMeta, api_version: &str, managers: &BTreeSet<String>) -> Value {
+    let (taken, others): (Vec<_>, Vec<_>) =
+        live.managed_fields.iter().flatten().partition(|entry| is_taken(entry, managers));
+    let mut fields = json!({});
+    for owned in taken.iter().filter_map(|entry| entry.fields_v1.as_ref()) {
+        json_patch::merge(&mut fields, &owned.0);
+    }
+    let mut entries = json::to_value(&others);
+    entries.list(&[]).push(json!({
+        "manager": labels::FIELD_MANAGER,
+        "operation": "Apply",
+        "apiVersion": api_version,
+        "fieldsType": "FieldsV1",
+        "fieldsV1": fields,
+    }));
+
+    let before = json!({"labels": live.labels, "annotations": live.annotations});
+    let mut after = before.clone();
+    installer_labels::strip_marks(&mut after);
+    let owners = live.owner_references.iter().flatten();
+    let owners: Vec<_> = owners.filter(|owner| !is_retired_owner(&owner.api_version)).collect();
+    let mut metadata = difference(&before, &after);
+    metadata.set(&["resourceVersion"], live.resource_version.clone());
+    metadata.set(&["ownerReferences"], json!(owners));
+    metadata.set(&["managedFields"], entries);
+    json!({"metadata": metadata})
+}
+
+/// Takes out of a live object what is among a third party's `fields`, and that the bundle does not set.
+pub fn drop_foreign(live: &mut Value, wanted: &Value, fields: &Value) {
+    let stays = |live: &mut Value, wanted: &Value, fields: &Value| {
+        drop_foreign(live, wanted, fields);
+        !wanted.is_null() || !(is_empty(fields) || is_empty(live))
+    };
+    match live {
+        Value::Object(own) => own.retain(|key, field| {
+            fields.get(format!("f:{key}")).is_none_or(|fields| stays(field, &wanted[key], fields))
+        }),
+        Value::Array(list) => list.retain_mut(|item| {
+            let mut entries = fields.as_object().into_iter().flatten();
+            entries.find(|(key, _)| drift::selects(key, item)).is_none_or(|(key, fields)| {
+                let counterpart = items(wanted).iter().find(|item| drift::selects(key, item));
+                stays(item, counterpart.unwrap_or(&Value::Null), fields)
+            })
+        }),
+        _ => {}
+    }
+}

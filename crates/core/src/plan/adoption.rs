@@ -1,0 +1,61 @@
+//! The steps that an adoption puts ahead of an install's.
+
+use std::collections::BTreeSet;
+
+use oplift_api::{Class, ObjectId};
+use oplift_format::object::{Crd, Live};
+
+use super::{
+    Doomed, Plan, Step,
+    install::{Goal, Occasion},
+};
+use crate::adopt::Legacy;
+
+/// Roles and webhooks exist under oplift's names before the old manager's go, so that the operator
+/// is never without them. Nothing that exists is written while that manager could write it back.
+pub fn prepend(plan: &mut Plan, goal: Goal<'_>, legacy: &Legacy, own_crds: &[Crd]) {
+    let is_groundwork = |step: &Step| match step {
+        Step::Create(object) => {
+            matches!(object.class(), Class::Namespace | Class::Webhooks | Class::Other)
+                && !own_crds.iter().any(|crd| crd.defines(object.id()))
+        }
+        _ => false,
+    };
+    let (groundwork, rest) = std::mem::take(&mut plan.steps).into_iter().partition(is_groundwork);
+    plan.steps = groundwork;
+    let owners: Vec<ObjectId> =
+        legacy.predecessors.iter().flat_map(|old| old.owners.keys().cloned()).collect();
+    plan.steps.extend(depose(goal.package, &owners));
+    // Only now: without its Subscription, OLM would restart the operator without that one's config.
+    let records = legacy.predecessors.iter().flat_map(|old| &old.records);
+    plan.push_for(Step::Delete, records.map(Doomed::of));
+    let transfers = legacy.inherited.iter().map(|(id, old)| (id.clone(), old.managers.clone()));
+    plan.push_for(Step::TakeOver, transfers);
+    plan.push_for(Step::Delete, legacy.superseded.iter().map(Doomed::of));
+    plan.push_for(Step::Dismiss, owners);
+    plan.steps.extend::<Vec<Step>>(rest);
+
+    plan.inventory.extend(legacy.superseded.keys().cloned());
+    if goal.occasion == Occasion::Begin {
+        plan.to_save.extend(legacy.altered().cloned());
+    }
+}
+
+/// For a Subscription that is deleted halfway. Deposed owners cannot be brought back, and must go
+/// without taking anything along. The old manager's marks stay, for a later adoption to find what it generated.
+pub fn abandon(package: &str, deposed: &Live, inventory: &BTreeSet<ObjectId>) -> Plan {
+    let owners: Vec<ObjectId> = deposed.keys().cloned().collect();
+    let mut plan = Plan { steps: Vec::from_iter(depose(package, &owners)), ..Plan::default() };
+    let uids: BTreeSet<String> = deposed.values().filter_map(|live| live.uid.clone()).collect();
+    plan.steps.extend(inventory.iter().filter(|_| !owners.is_empty()).map(|id| match id.class() {
+        // OLM deletes one whose labels name an owner that is gone.
+        Class::ApiService => Step::TakeOver(vec![(id.clone(), BTreeSet::new())]),
+        _ => Step::Disown { object: id.clone(), owners: uids.clone() },
+    }));
+    plan.push_for(Step::Dismiss, owners);
+    plan
+}
+
+fn depose(package: &str, owners: &[ObjectId]) -> Option<Step> {
+    (!owners.is_empty()).then(|| Step::Depose { package: package.into(), owners: owners.into() })
+}

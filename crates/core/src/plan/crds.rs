@@ -1,0 +1,219 @@
+//! How a live CRD becomes a release's, with every resource readable and right at every moment.
+//!
+//! ```text
+//! before the rollout   settle:  under the old webhook, out of the versions that the new one lacks
+//!                      interim: the new CRD, with the old storage version and all that holds data
+//! after the rollout    prove conversion, switch storage, rewrite, trim; then the CRD as it is shipped
+//! ```
+//!
+//! Each stage is told from the live CRD alone, so a crash anywhere resumes.
+
+use oplift_api::{
+    Check, Finding,
+    json::{Edit, items},
+    version::Version,
+};
+use oplift_format::object::{Crd, Object, schema};
+use serde_json::{Value, json};
+
+use super::Step;
+
+/// Moves all resources of a CRD into one version, and stops serving the retired ones.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Migration {
+    pub crd: Crd,
+    pub to: String,
+    pub retired: Vec<String>,
+}
+
+/// The versions that resources pass through.
+pub struct Course {
+    /// Where they are while the new operator starts.
+    pub settle_in: String,
+    pub destination: String,
+    pub dropped: Vec<String>,
+    /// Whether the old CRD's way of converting is needed to get them there.
+    settles_early: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Transition {
+    pub early: Option<Migration>,
+    /// The form that it has until the new operator runs, if that is not its final one.
+    pub interim: Option<Object>,
+    pub late: Option<Migration>,
+}
+
+impl Course {
+    pub fn of(old: &Crd, new: &Crd) -> Option<Self> {
+        let (storage, destination) = (old.storage.as_ref()?, new.storage.as_ref()?);
+        let dropped: Vec<String> =
+            old.versions.iter().filter(|name| !new.versions.contains(name)).cloned().collect();
+        let settles_early = ends_conversion(old, new)
+            || ((old.converts_by_webhook || new.converts_by_webhook) && !dropped.is_empty());
+        // Once the webhook is gone, nothing can convert to the destination any more.
+        let preferred =
+            if new.converts_by_webhook { [storage, destination] } else { [destination, storage] };
+        let mut shared = preferred
+            .into_iter()
+            .chain(&old.served)
+            .filter(|name| old.versions.contains(name) && new.versions.contains(name));
+        let settle_in = shared.next().filter(|_| settles_early).unwrap_or(storage);
+        Some(Self {
+            settle_in: settle_in.clone(),
+            destination: destination.clone(),
+            dropped,
+            settles_early,
+        })
+    }
+}
+
+pub fn transition(live: &Value, new: &Object) -> Transition {
+    let (old, next) = (Crd::read(live), Crd::read(new.body()));
+    let Some(Course { settle_in, destination, dropped, settles_early }) = Course::of(&old, &next)
+    else {
+        return Transition::default();
+    };
+    let (carried, retired): (Vec<_>, Vec<_>) =
+        dropped.into_iter().partition(|name| !settles_early || *name == settle_in);
+    let has_early_work =
+        settles_early && (!retired.is_empty() || old.stored != [settle_in.as_str()]);
+    Transition {
+        interim: (settle_in != destination || !carried.is_empty())
+            .then(|| carrying(new, live, &carried, &settle_in)),
+        early: has_early_work.then_some(Migration { crd: old, to: settle_in, retired }),
+        late: (!carried.is_empty()).then_some(Migration {
+            crd: next,
+            to: destination,
+            retired: carried,
+        }),
+    }
+}
+
+/// An apply cannot remove a webhook while another manager owns its `caBundle`.
+pub fn ends_conversion(old: &Crd, new: &Crd) -> bool {
+    old.converts_by_webhook && !new.converts_by_webhook
+}
+
+/// The new CRD in a form that the server can accept before any resource has been moved.
+pub fn for_dry_run(live: &Value, new: &Object) -> Object {
+    let (old, next) = (Crd::read(live), Crd::read(new.body()));
+    let carried: Vec<String> =
+        old.stored.into_iter().filter(|name| !next.versions.contains(name)).collect();
+    carrying(new, live, &carried, &next.storage.unwrap_or_default())
+}
+
+fn carrying(new: &Object, live: &Value, carried: &[String], storage: &str) -> Object {
+    let mut crd = new.clone();
+    let versions = crd.body_mut().list(&["spec", "versions"]);
+    for name in carried {
+        let mut entry = Crd::version_entry(live, name).clone();
+        // Two large schemas side by side could be more than etcd takes.
+        entry.each(&["schema", "openAPIV3Schema"]).into_iter().for_each(schema::drop_descriptions);
+        versions.push(entry);
+    }
+    for version in versions {
+        version.set(&["storage"], version["name"] == storage);
+    }
+    crd
+}
+
+/// For a CRD that a newer release left. Its schemas stay, since older ones would erase fields;
+/// only its conversion follows the operator that is to run.
+pub fn going_back(
+    live: &Value,
+    newer: &Version,
+    ours: &Object,
+    version: &Version,
+) -> (Finding, Option<Step>) {
+    let (kept, wanted) = (Crd::read(live), Crd::read(ours.body()));
+    let id = ours.id();
+    if kept.storage != wanted.storage {
+        let message = format!(
+            "{newer} has moved its storage to {}, so {version} cannot be gone back to; choose {newer} or later",
+            kept.storage.unwrap_or_default()
+        );
+        return (Check::Downgrade.block(id, message), None);
+    }
+    let mut spec = live["spec"].clone();
+    if wanted.converts_by_webhook {
+        json_patch::merge(spec.entry(&["conversion"]), &ours.body()["spec"]["conversion"]);
+    } else if kept.converts_by_webhook {
+        spec.set(&["conversion"], json!({"strategy": "None"}));
+    }
+    for entry in spec.list(&["versions"]) {
+        // Our webhook, or our lack of one, is right only for the versions that we know.
+        let is_known = wanted.served.iter().any(|name| entry["name"] == *name);
+        if is_known || kept.converts_by_webhook {
+            entry.set(&["served"], is_known);
+        }
+    }
+    let is_changed = spec["conversion"] != live["spec"]["conversion"]
+        || items(&spec["versions"]) != items(&live["spec"]["versions"]);
+    let step =
+        is_changed.then(|| Step::ReplaceSpec(Object::generated(id.clone(), json!({"spec": spec}))));
+    (
+        Check::Downgrade.warn(
+            id,
+            format!(
+                "it stays as {newer} left it, since the schema of {version} could erase fields"
+            ),
+        ),
+        step,
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use oplift_api::{ObjectId, kinds};
+
+    use super::*;
+
+    /// Like `a b* hook`: the versions, with a star on that of storage and a plus on others that hold data.
+    fn crd(shape: &str) -> Object {
+        let words = shape.split(' ').filter(|word| *word != "hook");
+        let name = |word: &str| word.trim_end_matches(['*', '+']).to_owned();
+        let versions: Value = words
+            .clone()
+            .map(|word| json!({"name": name(word), "served": true, "storage": word.ends_with('*')}))
+            .collect();
+        let stored: Value = words.filter(|word| word.ends_with(['*', '+'])).map(name).collect();
+        let conversion =
+            json!({"strategy": if shape.ends_with("hook") { "Webhook" } else { "None" }});
+        let body = json!({"spec": {"versions": versions, "conversion": conversion}, "status": {"storedVersions": stored}});
+        Object::generated(ObjectId::of(kinds::CRD, None, "a.b"), body)
+    }
+
+    #[test]
+    fn resources_are_moved_while_something_can_still_convert_them() {
+        for (live, new, expected) in [
+            ("a*", "a* b", "- | - | -"),
+            ("a*", "a b* hook", "- | a* b | -"),
+            ("a* b", "b*", "- | b a* | b from a"),
+            ("a*", "b*", "- | b a* | b from a"),
+            ("b* a+", "b*", "- | b* a | b from a"),
+            ("a+ b* hook", "b c* hook", "b from a | b* c | -"),
+            ("a* b hook", "b* hook", "b from a | - | -"),
+            ("a* b hook", "a b*", "b from  | - | -"),
+            ("a b* hook", "b c*", "b from a | b* c | -"),
+            ("a* hook", "b* hook", "- | b a* | b from a"),
+        ] {
+            let Transition { early, interim, late } = transition(crd(live).body(), &crd(new));
+            let migration = |m: Option<Migration>| {
+                m.map_or("-".into(), |m| format!("{} from {}", m.to, m.retired.join(" ")))
+            };
+            let interim = interim.map_or("-".into(), |interim| {
+                let Crd { versions, storage, .. } = Crd::read(interim.body());
+                let starred = |name: &String| {
+                    format!("{name}{}", if storage.as_ref() == Some(name) { "*" } else { "" })
+                };
+                versions.iter().map(starred).collect::<Vec<_>>().join(" ")
+            });
+            assert_eq!(
+                format!("{} | {interim} | {}", migration(early), migration(late)),
+                expected,
+                "{live} to {new}"
+            );
+        }
+    }
+}

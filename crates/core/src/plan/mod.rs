@@ -1,0 +1,231 @@
+//! Plans: ordered steps and findings, as plain values.
+//!
+//! A plan is made afresh on every pass from what is observed, and holds only what is left to do.
+//! So no progress is stored, and a crash after any step resumes by planning again.
+
+pub mod adoption;
+pub mod crds;
+pub mod install;
+#[cfg(test)]
+mod tests;
+pub mod uninstall;
+pub mod webhooks;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use oplift_api::{Class, Finding, ObjectId, Severity};
+use oplift_format::object::{Crd, Live, Object};
+use serde::Serialize;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Plan {
+    pub steps: Vec<Step>,
+    pub findings: Vec<Finding>,
+    /// What the Subscription must have on record before the first step.
+    pub inventory: BTreeSet<ObjectId>,
+    /// What must be backed up by then, beside the resources of accepted findings.
+    pub to_save: BTreeSet<ObjectId>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Step {
+    /// Fails if the object has appeared meanwhile, so that nothing of another's is overwritten.
+    Create(Object),
+    Update(Object),
+    /// For a change that the server does not allow in place.
+    Recreate(Object, Doomed),
+    /// Sets a CRD's whole spec in one write, whoever owns its fields.
+    ReplaceSpec(Object),
+    Migrate(Vec<crds::Migration>),
+    /// Ends the pass: resources may have changed during the wait, and are judged again first.
+    Recheck,
+    /// Until the CRDs are established and in discovery.
+    AwaitServed(Vec<Crd>),
+    /// Until this generation of each workload runs, each job is done, each APIService answers.
+    AwaitReady(Vec<ObjectId>),
+    /// Until the CRD's resources can be read in the version that is to become its storage.
+    AwaitConversion(Crd),
+    Delete(Vec<Doomed>),
+    /// Until the operator has finalized these resources.
+    AwaitFinalizers(Vec<Doomed>),
+    AwaitGone(Vec<Doomed>),
+    /// Until no pod of these workloads is left.
+    AwaitPodsGone(Vec<ObjectId>),
+    /// Takes these owners off an object, so that it outlives them.
+    Disown {
+        object: ObjectId,
+        owners: BTreeSet<String>,
+    },
+    /// Does that for every resource of these CRDs, and every volume claim, that has one of these owners.
+    Spare {
+        crds: Vec<Crd>,
+        owners: BTreeSet<String>,
+    },
+    /// Leaves a CRD readable without its webhook: all resources in the storage version, no other served.
+    EndConversion(Crd),
+    /// Deletes the webhook configurations that the operator made or made again.
+    SweepWebhooks(uninstall::Footprint),
+    /// Lists its resources once more, and deletes the CRD only if there are none.
+    DeleteCrd(Crd, Doomed),
+    /// Deletes a namespace if oplift made it and it holds nothing else.
+    DeleteNamespace(ObjectId),
+    /// Deletes OLM's owners of an operator without their dependents, and holds them by a finalizer.
+    Depose {
+        package: String,
+        owners: Vec<ObjectId>,
+    },
+    /// Makes these managers' fields of each object oplift's, and takes the old manager's marks off.
+    TakeOver(Vec<(ObjectId, BTreeSet<String>)>),
+    /// Lets deposed owners go.
+    Dismiss(Vec<ObjectId>),
+}
+
+/// What a step does to an object, as reports say it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Action {
+    Create,
+    Update,
+    /// An update of nothing but oplift's own annotations.
+    Relabel,
+    Recreate,
+    SetConversion,
+    Migrate,
+    Wait,
+    Delete,
+    DeleteIfEmpty,
+    Keep,
+    Adopt,
+    /// A delete that takes nothing along.
+    Retire,
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// One incarnation of an object. A later one of the same name is not meant.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Doomed {
+    pub id: ObjectId,
+    pub uid: Option<String>,
+}
+
+impl Doomed {
+    pub fn of((id, metadata): (&ObjectId, &ObjectMeta)) -> Self {
+        Self { id: id.clone(), uid: metadata.uid.clone() }
+    }
+}
+
+impl Plan {
+    pub fn blocks(&self) -> impl Iterator<Item = &Finding> {
+        self.findings.iter().filter(|finding| finding.severity == Severity::Block)
+    }
+
+    pub fn writes(&self) -> impl Iterator<Item = &Object> {
+        self.steps.iter().filter_map(Step::written)
+    }
+
+    /// The last form of each object that is written.
+    pub fn final_forms(&self) -> Vec<&Object> {
+        let mut finals = BTreeMap::new();
+        for object in self.writes() {
+            finals.insert(object.id(), object);
+        }
+        finals.into_values().collect()
+    }
+
+    /// Whether it does nothing but make new objects, and wait.
+    pub fn only_creates(&self) -> bool {
+        let mut made = BTreeSet::new();
+        self.steps.iter().all(|step| match step {
+            Step::Create(object) => made.insert(object.id()),
+            Step::Update(staged) => made.contains(staged.id()),
+            other => matches!(other, Step::AwaitServed(_) | Step::AwaitReady(_)),
+        })
+    }
+
+    /// Whether running it now, as far as it can run, writes a CRD.
+    pub fn writes_crd_now(&self) -> bool {
+        let mut now = self.steps.iter().take_while(|step| **step != Step::Recheck);
+        now.any(|step| matches!(step, Step::Create(object) | Step::Update(object) if object.class() == Class::Crd))
+    }
+
+    /// Each thing done to each object, once. Giving a staged object its final form is not told apart.
+    pub fn actions(&self) -> Vec<(Action, ObjectId)> {
+        let (mut seen, mut written) = (BTreeSet::new(), BTreeSet::new());
+        let is_news = |(action, id): &(Action, ObjectId)| match action {
+            Action::Create | Action::Update | Action::Recreate => written.insert(id.clone()),
+            _ => seen.insert((*action, id.clone())),
+        };
+        self.steps.iter().flat_map(Step::actions).filter(is_news).collect()
+    }
+
+    /// Adds a step over some objects, unless there are none.
+    fn push_for<T>(&mut self, step: fn(Vec<T>) -> Step, objects: impl IntoIterator<Item = T>) {
+        let objects: Vec<T> = objects.into_iter().collect();
+        if !objects.is_empty() {
+            self.steps.push(step(objects));
+        }
+    }
+}
+
+impl Step {
+    fn written(&self) -> Option<&Object> {
+        match self {
+            Self::Create(object) | Self::Update(object) | Self::Recreate(object, _) => Some(object),
+            _ => None,
+        }
+    }
+
+    pub fn is_destructive(&self) -> bool {
+        matches!(
+            self,
+            Self::Delete(_)
+                | Self::EndConversion(_)
+                | Self::SweepWebhooks(_)
+                | Self::DeleteCrd(..)
+                | Self::DeleteNamespace(_)
+        )
+    }
+
+    fn actions(&self) -> Vec<(Action, ObjectId)> {
+        let (action, objects) = match self {
+            Self::Create(object) => (Action::Create, vec![object.id().clone()]),
+            Self::Update(object) => (Action::Update, vec![object.id().clone()]),
+            Self::Recreate(object, _) => (Action::Recreate, vec![object.id().clone()]),
+            Self::ReplaceSpec(crd) => (Action::SetConversion, vec![crd.id().clone()]),
+            Self::EndConversion(crd) => (Action::SetConversion, vec![crd.id()]),
+            Self::Migrate(migrations) => {
+                (Action::Migrate, migrations.iter().map(|migration| migration.crd.id()).collect())
+            }
+            Self::AwaitServed(crds) => (Action::Wait, crds.iter().map(Crd::id).collect()),
+            Self::AwaitReady(ids) => (Action::Wait, ids.clone()),
+            Self::AwaitConversion(crd) => (Action::Wait, vec![crd.id()]),
+            Self::Delete(doomed) => {
+                (Action::Delete, doomed.iter().map(|doomed| doomed.id.clone()).collect())
+            }
+            Self::DeleteCrd(crd, _) => (Action::Delete, vec![crd.id()]),
+            Self::DeleteNamespace(id) => (Action::DeleteIfEmpty, vec![id.clone()]),
+            Self::Disown { object, .. } => (Action::Keep, vec![object.clone()]),
+            Self::Depose { owners, .. } => (Action::Retire, owners.clone()),
+            Self::TakeOver(transfers) => {
+                (Action::Adopt, transfers.iter().map(|(id, _)| id.clone()).collect())
+            }
+            Self::Recheck
+            | Self::Dismiss(_)
+            | Self::Spare { .. }
+            | Self::AwaitFinalizers(_)
+            | Self::AwaitGone(_)
+            | Self::AwaitPodsGone(_)
+            | Self::SweepWebhooks(_) => return Vec::new(),
+        };
+        objects.into_iter().map(|id| (action, id)).collect()
+    }
+}

@@ -1,0 +1,127 @@
+use crate::{drift, recovery};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use oplift_api::{SubscriptionStatus, UninstallPolicy, json};
+use oplift_format::testing::{objects, release, yaml};
+
+use super::{
+    install::{Goal, Observed, Occasion},
+    *,
+};
+use crate::{render, rollout::Rollout};
+
+const OPERATOR: &str = "
+{apiVersion: apps/v1, kind: Deployment, metadata: {name: d, namespace: home}}
+---
+{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration, metadata: {name: w}, webhooks: [
+  {name: own, rules: [{apiGroups: [g.example]}]}, {name: pods, rules: [{apiGroups: ['']}]}]}
+---
+{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: ks.g.example}, spec: {
+  group: g.example, names: {kind: K, plural: ks}, versions: [{name: v1, served: true, storage: true}]}}";
+
+fn marked(version: &str) -> Vec<Object> {
+    let mut objects = objects(OPERATOR);
+    for object in &mut objects {
+        render::mark(object, "p", "p", &release(version));
+    }
+    objects
+}
+
+fn live(objects: &[Object]) -> Live {
+    objects
+        .iter()
+        .map(|object| {
+            (object.id().clone(), json::typed(object.body()["metadata"].clone()).unwrap())
+        })
+        .collect()
+}
+
+/// The webhook entries that have rules, at each write of the configuration.
+fn arming(observed: &Observed) -> Vec<Vec<String>> {
+    let goal = Goal {
+        package: "p",
+        release: &release("2.0.0"),
+        occasion: Occasion::Begin,
+        is_installed: !observed.live.is_empty(),
+        inventory: &observed.live.keys().cloned().collect(),
+    };
+    let plan = install::plan(marked("2.0.0"), observed, goal).unwrap();
+    let configurations = plan.writes().filter(|object| object.id().name == "w");
+    configurations.map(|object| webhooks::armed_entries(object.body()).collect()).collect()
+}
+
+#[test]
+fn a_webhook_gets_rules_only_once_pods_can_answer_for_them() {
+    assert_eq!(arming(&Observed::default()), [vec!["own"], vec!["own", "pods"]]);
+    let upgrade = |armed: &[&str], serving| Observed {
+        live: live(&marked("1.0.0")),
+        armed: armed.iter().map(|name| (*name).into()).collect(),
+        rollouts: [(marked("1.0.0")[0].id().clone(), Rollout { pending: None, serving })].into(),
+        ..Observed::default()
+    };
+    assert_eq!(arming(&upgrade(&[], true)), [vec![], vec!["own", "pods"]]);
+    assert_eq!(arming(&upgrade(&["own", "pods"], true)), [vec!["own", "pods"]]);
+    assert_eq!(arming(&upgrade(&["own", "pods"], false)), [vec!["own"], vec!["own", "pods"]]);
+}
+
+#[test]
+fn only_a_field_of_ours_that_another_took_is_drift() {
+    let desired = objects("{apiVersion: v1, kind: Service, metadata: {name: s}, spec: {ports: [{port: 80, name: web}]}}").remove(0);
+    let sealed = drift::sealed(desired, None);
+    let owning = |port_fields: &str| -> ObjectMeta {
+        let fields = format!(
+            r#"{{"f:metadata": {{"f:annotations": {{"f:oplift.dev/applied": {{}}}}}}, "f:spec": {{"f:ports": {{'k:{{"port":80,"protocol":"TCP"}}': {{{port_fields}}}}}}}}}"#
+        );
+        let annotations = &sealed.body()["metadata"]["annotations"];
+        json::typed(yaml(&format!("{{annotations: {annotations}, managedFields: [{{manager: oplift, operation: Apply, fieldsV1: {fields}}}]}}"))).unwrap()
+    };
+    assert!(drift::is_current(&sealed, &owning("'f:port': {}, 'f:name': {}")));
+    assert!(!drift::is_current(&sealed, &owning("'f:port': {}")));
+}
+
+#[test]
+fn a_lost_status_resumes_a_move_and_makes_nothing_of_kept_crds() {
+    let recovered = |traces: &[Object]| {
+        let mut status = SubscriptionStatus::default();
+        recovery::complete(&mut status, &live(traces), jiff::Timestamp::UNIX_EPOCH);
+        (status.installed.map(|r| r.bundle), status.target.map(|t| t.release.bundle))
+    };
+    let (old, new) = (marked("1.0.0"), marked("2.0.0"));
+    assert_eq!(
+        recovered(&[&old[..1], &new[1..]].concat()),
+        (Some("1.0.0".into()), Some("2.0.0".into()))
+    );
+    assert_eq!(recovered(&[&old[..2], &new[2..]].concat()), (Some("1.0.0".into()), None));
+    assert_eq!(recovered(&old[2..]), (None, None));
+}
+
+#[test]
+fn a_lost_status_takes_up_only_the_listed_tenants() {
+    let instance = |tenant: &str| {
+        let mut deployment = marked("1.0.0").remove(0);
+        deployment.set_namespace(Some(tenant));
+        deployment.set_label(oplift_api::labels::TENANT, tenant);
+        deployment
+    };
+    let (tenanted, red) = (live(&[instance("red"), instance("blue")]), ["red".to_owned()]);
+    assert_eq!(recovery::of_tenants(tenanted.clone(), &red), Ok(live(&[instance("red")])));
+    assert!(recovery::of_tenants(tenanted, &[]).is_err());
+    assert!(recovery::of_tenants(live(&marked("1.0.0")), &red).is_err());
+}
+
+#[test]
+fn a_shipped_volume_stays_whenever_its_claim_does() {
+    let owned = live(&objects(
+        "{apiVersion: v1, kind: PersistentVolume, metadata: {name: disk}}\n---
+         {apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data, namespace: home}}",
+    ));
+    let remains = uninstall::Remains { owned, ..uninstall::Remains::default() };
+    for (policy, deleted, named_as_kept) in [
+        (UninstallPolicy::DeleteIfUnused, 0, 2),
+        (UninstallPolicy::KeepData, 0, 2),
+        (UninstallPolicy::DeleteAll, 2, 0),
+    ] {
+        let plan = uninstall::plan(&remains, policy).plan;
+        let deletes = plan.actions().into_iter().filter(|(action, _)| *action == Action::Delete);
+        assert_eq!((deletes.count(), plan.findings.len()), (deleted, named_as_kept), "{policy:?}");
+    }
+}

@@ -1,0 +1,172 @@
+//! Making manifests fit for server-side apply, which is stricter than what they were written for.
+
+use std::collections::BTreeSet;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use k8s_openapi::api::{apps::v1 as apps, core::v1 as core, rbac::v1 as rbac};
+use oplift_api::{
+    Class,
+    json::{self, Edit, items, text},
+    kinds,
+};
+use oplift_format::object::{Object, schema};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
+
+/// Where each kind keeps a `caBundle`.
+const CA_BUNDLE_OWNERS: [&[&str]; 3] = [
+    &["webhooks", "*", "clientConfig"],
+    &["spec", "conversion", "webhook", "clientConfig"],
+    &["spec"],
+];
+
+/// For every object of every bundle.
+pub fn for_apply(object: &mut Object) {
+    object.drop_server_fields();
+    let (id, class) = (object.id().clone(), object.class());
+    let body = object.body_mut();
+    body.unset(&["status"]);
+    for key in ["labels", "annotations"] {
+        for path in [&["metadata", key][..], &["spec", "template", "metadata", key]] {
+            for value in body
+                .each(path)
+                .into_iter()
+                .filter_map(Value::as_object_mut)
+                .flat_map(|map| map.values_mut())
+            {
+                *value = json::scalar_text(value).map_or_else(|| value.take(), Value::from);
+            }
+        }
+    }
+    match class {
+        Class::Crd | Class::Webhooks | Class::ApiService => drop_placeholder_ca_bundles(body),
+        Class::Workload => drop_repeats(body.entry(&["spec", "template", "spec"])),
+        // A finished Job must stay, or the next pass would run it again.
+        Class::Task => drop(body.unset(&["spec", "ttlSecondsAfterFinished"])),
+        _ if id.is(kinds::SECRET) => encode_string_data(body),
+        // The aggregation controller owns the rules.
+        _ if id.is(kinds::CLUSTER_ROLE) && body["aggregationRule"].is_object() => {
+            drop(body.unset(&["rules"]))
+        }
+        _ => {}
+    }
+}
+
+/// OLM reads registry+v1 objects into Go types, which drops unknown fields without a word. So
+/// published bundles have misplaced fields, which an apply would refuse.
+pub fn as_olm_decodes(object: &mut Object) {
+    let id = object.id().clone();
+    let body = object.body_mut();
+    if id.is(kinds::CRD) {
+        drop_unknown_crd_fields(body);
+    } else if id.is(kinds::DEPLOYMENT) {
+        keep_known::<apps::Deployment>(body);
+    } else if id.is(kinds::SERVICE) {
+        keep_known::<core::Service>(body);
+    } else if id.is(kinds::SERVICE_ACCOUNT) {
+        keep_known::<core::ServiceAccount>(body);
+    } else if id.is(kinds::ROLE) {
+        keep_known::<rbac::Role>(body);
+    } else if id.is(kinds::CLUSTER_ROLE) {
+        keep_known::<rbac::ClusterRole>(body);
+    } else if id.is(kinds::ROLE_BINDING) {
+        keep_known::<rbac::RoleBinding>(body);
+    } else if id.is(kinds::CLUSTER_ROLE_BINDING) {
+        keep_known::<rbac::ClusterRoleBinding>(body);
+    }
+}
+
+/// What does not fit the type at all is left for the API server to explain.
+fn keep_known<T: DeserializeOwned + Serialize>(body: &mut Value) {
+    if let Ok(typed) = T::deserialize(&*body) {
+        keep_common(body, &json::to_value(&typed));
+    }
+}
+
+fn keep_common(value: &mut Value, known: &Value) {
+    match value {
+        Value::Object(fields) => fields.retain(|key, field| {
+            keep_common(field, &known[key]);
+            !known[key].is_null()
+        }),
+        Value::Array(list) => {
+            list.iter_mut().zip(items(known)).for_each(|(item, known)| keep_common(item, known))
+        }
+        _ => {}
+    }
+}
+
+fn drop_unknown_crd_fields(crd: &mut Value) {
+    let known: [(&[&str], &str); 3] = [
+        (&["spec"], "conversion group names preserveUnknownFields scope versions"),
+        (
+            &["spec", "versions", "*"],
+            "additionalPrinterColumns deprecated deprecationWarning name schema selectableFields served storage subresources",
+        ),
+        (
+            &["spec", "versions", "*", "additionalPrinterColumns", "*"],
+            "description format jsonPath name priority type",
+        ),
+    ];
+    for (path, names) in known {
+        for record in crd.each(path) {
+            let names: Vec<&str> = names.split(' ').collect();
+            json::respell_keys(record, &names);
+            record
+                .as_object_mut()
+                .into_iter()
+                .for_each(|fields| fields.retain(|key, _| names.contains(&key.as_str())));
+        }
+    }
+    crd.each(&["spec", "versions", "*", "schema", "openAPIV3Schema"])
+        .into_iter()
+        .for_each(schema::drop_unknown_keywords);
+}
+
+/// A dummy value is refused by newer servers, and would overwrite the injected one.
+fn drop_placeholder_ca_bundles(body: &mut Value) {
+    for path in CA_BUNDLE_OWNERS {
+        for owner in body.each(path) {
+            let decoded = BASE64_STANDARD
+                .decode(text(&owner["caBundle"]).replace(['\n', '\r'], ""))
+                .unwrap_or_default();
+            if !String::from_utf8_lossy(&decoded).contains("BEGIN CERTIFICATE") {
+                owner.unset(&["caBundle"]);
+            }
+        }
+    }
+}
+
+/// A create takes a variable or a port twice, and the last one counts. An apply does not.
+fn drop_repeats(pod: &mut Value) {
+    for kind in ["containers", "initContainers"] {
+        for container in pod.each(&[kind, "*"]) {
+            keep_last(container, "env", |variable| variable["name"].to_string());
+            keep_last(container, "ports", |port| {
+                format!("{}/{}", port["containerPort"], port["protocol"].as_str().unwrap_or("TCP"))
+            });
+        }
+    }
+}
+
+fn keep_last(parent: &mut Value, list: &str, key: impl Fn(&Value) -> String) {
+    if let Some(items) = parent.get_mut(list).and_then(Value::as_array_mut) {
+        let mut seen = BTreeSet::new();
+        items.reverse();
+        items.retain(|item| seen.insert(key(item)));
+        items.reverse();
+    }
+}
+
+/// The server stores only `data`, so only there can a change be noticed.
+fn encode_string_data(secret: &mut Value) {
+    let Some(Value::Object(strings)) = secret.unset(&["stringData"]) else {
+        return;
+    };
+    for (key, value) in strings {
+        secret.set(
+            &["data", &key],
+            BASE64_STANDARD.encode(json::scalar_text(&value).unwrap_or_default()),
+        );
+    }
+}

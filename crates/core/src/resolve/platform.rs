@@ -1,0 +1,41 @@
+//! What a bundle may demand of the cluster itself.
+
+use std::collections::BTreeSet;
+
+use oplift_api::{
+    Gvk, text,
+    version::{self, Version},
+};
+
+#[derive(Debug, Clone)]
+pub struct Platform {
+    pub kubernetes: Version,
+    /// Of the APIs that were asked about, those that are not served.
+    pub absent_apis: BTreeSet<Gvk>,
+}
+
+impl Platform {
+    /// Vendors append their own parts, as in `v1.30.4-eks-a737599`. They are no pre-release.
+    pub fn version_of(git_version: &str) -> Option<Version> {
+        version::parse_tolerant(git_version.split(['-', '+']).next()?).ok()
+    }
+
+    /// Why a bundle with these demands cannot run here, if it cannot.
+    pub fn objection(&self, minimum: Option<&Version>, apis: &[Gvk]) -> Option<String> {
+        if let Some(minimum) =
+            minimum.filter(|minimum| minimum.cmp_precedence(&self.kubernetes).is_gt())
+        {
+            return Some(format!(
+                "needs Kubernetes {minimum} or later, and this cluster runs {}; upgrade the cluster",
+                self.kubernetes
+            ));
+        }
+        let absent: Vec<&Gvk> = apis.iter().filter(|api| self.absent_apis.contains(api)).collect();
+        (!absent.is_empty()).then(|| {
+            format!(
+                "needs {}, which this cluster does not serve; install that API first",
+                text::some_of(absent)
+            )
+        })
+    }
+}

@@ -1,0 +1,133 @@
+//! Which states of its objects a plan has taken into account, so that their echo is not news.
+
+use std::collections::HashMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use oplift_api::{Class, ObjectId, digest::Digest, kinds};
+use oplift_format::object::Live;
+
+use crate::drift;
+
+/// One state of an object.
+#[derive(Debug, Clone)]
+pub struct Stamp {
+    pub uid: String,
+    version: Option<u128>,
+    /// Of all that drift is told from.
+    essence: Digest,
+}
+
+/// By uid.
+#[derive(Debug, Clone, Default)]
+pub struct Stamps(HashMap<String, (Stamp, Interest)>);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Interest {
+    Drift,
+    AnyChange,
+}
+
+impl Stamp {
+    pub fn of(live: &ObjectMeta) -> Self {
+        let essence = serde_json::json!([
+            live.generation,
+            live.deletion_timestamp,
+            drift::owned_fields(live),
+            drift::seal(live)
+        ]);
+        Self {
+            uid: live.uid.clone().unwrap_or_default(),
+            version: resource_version(live),
+            essence: Digest::of(essence.to_string()),
+        }
+    }
+}
+
+impl Stamps {
+    pub fn of(live: &Live) -> Self {
+        let mut stamps = Self::default();
+        for (id, live) in live {
+            stamps.note(id, live);
+        }
+        stamps
+    }
+
+    /// For an object that was planned for, or that was written.
+    pub fn note(&mut self, id: &ObjectId, live: &ObjectMeta) {
+        let has_telling_status = id.is(kinds::OPERATOR_CONDITION)
+            || id.is(oplift_api::SUBSCRIPTION)
+            || matches!(id.class(), Class::Workload | Class::Task | Class::ApiService);
+        let interest = if has_telling_status { Interest::AnyChange } else { Interest::Drift };
+        let stamp = Stamp::of(live);
+        self.0.insert(stamp.uid.clone(), (stamp, interest));
+    }
+
+    /// For one of which only the status was looked at. An edit that came with it stays news.
+    pub fn note_status(&mut self, live: &ObjectMeta) {
+        let later = Stamp::of(live);
+        if let Some((known, _)) = self.0.get_mut(&later.uid)
+            && known.essence == later.essence
+        {
+            known.version = later.version;
+        }
+    }
+
+    pub fn covers(&self, seen: &Stamp) -> bool {
+        self.0.get(&seen.uid).is_some_and(|(known, interest)| {
+            seen.version.is_some_and(|version| Some(version) <= known.version)
+                || (*interest == Interest::Drift && seen.essence == known.essence)
+        })
+    }
+}
+
+/// Orders the states of one object. An aggregated API's need not be a number.
+pub fn resource_version(live: &ObjectMeta) -> Option<u128> {
+    live.resource_version.as_ref()?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use oplift_api::json;
+    use oplift_format::testing::yaml;
+
+    use super::*;
+
+    fn live(version: u32, more: &str) -> ObjectMeta {
+        json::metadata(&yaml(&format!(
+            "metadata: {{uid: a, resourceVersion: '{version}', {more}}}"
+        )))
+    }
+
+    fn noted(kind: kinds::Kind, live: &ObjectMeta) -> Stamps {
+        Stamps::of(&[(ObjectId::of(kind, None, "a"), live.clone())].into())
+    }
+
+    #[test]
+    fn only_a_later_change_that_could_be_drift_is_news() {
+        let owning = |field| {
+            format!(
+                "managedFields: [{{manager: oplift, operation: Apply, fieldsV1: {{'f:{field}': {{}}}}}}]"
+            )
+        };
+        let stamps = noted(kinds::CLUSTER_ROLE, &live(10, &owning("rules")));
+        let covers = |version, more: &str| stamps.covers(&Stamp::of(&live(version, more)));
+        assert!(covers(9, ""));
+        assert!(covers(11, &format!("{}, labels: {{team: a}}", owning("rules"))));
+        assert!(!covers(11, &owning("metadata")));
+        assert!(!covers(11, &format!("{}, generation: 2", owning("rules"))));
+        let deleted = format!("{}, deletionTimestamp: '2020-01-01T00:00:00Z'", owning("rules"));
+        assert!(!covers(11, &deleted));
+        assert!(!stamps.covers(&Stamp::of(&ObjectMeta { uid: Some("b".into()), ..live(9, "") })));
+    }
+
+    #[test]
+    fn a_workloads_status_is_news_until_it_was_looked_at() {
+        let mut stamps = noted(kinds::DEPLOYMENT, &live(10, "generation: 1"));
+        let (ready, edited) = (live(11, "generation: 1"), live(12, "generation: 2"));
+        assert!(!stamps.covers(&Stamp::of(&ready)));
+        stamps.note_status(&ready);
+        stamps.note_status(&edited);
+        assert!(stamps.covers(&Stamp::of(&ready)));
+        assert!(!stamps.covers(&Stamp::of(&edited)));
+    }
+}

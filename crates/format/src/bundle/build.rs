@@ -1,0 +1,122 @@
+//! Making a bundle's files from loose manifests.
+
+use std::collections::BTreeMap;
+
+use oplift_api::version::Version;
+use serde_json::json;
+
+use super::{
+    Edges, MANIFESTS, Manifest,
+    csv::{self, Csv},
+    helm,
+    metadata::{self as keys, ANNOTATIONS_FILE},
+    modernize,
+};
+use crate::{
+    diagnostic::{Place, Problem},
+    document,
+    files::Files,
+    object::Object,
+};
+
+/// What the manifests themselves do not say.
+#[derive(Debug, Clone, Default)]
+pub struct Recipe {
+    pub package: String,
+    /// A ClusterServiceVersion brings its own.
+    pub version: Option<Version>,
+    pub channels: Vec<String>,
+    pub default_channel: Option<String>,
+    /// The namespace that the manifests were written for.
+    pub namespace: Option<String>,
+    pub watch_variable: Option<String>,
+    pub edges: Edges,
+}
+
+pub struct Built {
+    pub files: Files,
+    /// Everything that was changed or left out.
+    pub notes: Vec<Problem>,
+}
+
+/// Builds a registry+v1 bundle if the manifests include a CSV, and a plain one otherwise.
+pub fn build(manifests: Vec<Manifest>, recipe: &Recipe) -> Result<Built, Problem> {
+    let csv = manifests.iter().rfind(|manifest| csv::is_csv(&manifest.object));
+    let csv = csv.cloned().map(Csv::parse).transpose()?;
+    let annotations = json!({"annotations": annotations(recipe, csv.as_ref())?});
+    let mut files =
+        Files::from([(ANNOTATIONS_FILE.into(), document::to_yaml(&annotations).into())]);
+    let mut notes = Vec::new();
+    for Manifest { place, object } in manifests {
+        let id = object.id().clone();
+        let mut note = |what: String| notes.push(place.problem(format!("{id}: {what}")));
+        let Some(object) = helm::carry_hook(object, &mut note) else {
+            continue;
+        };
+        let mut object = modernize::to_v1(object, &mut note);
+        object.drop_server_fields();
+        files.insert(free_path(&files, &object), document::to_yaml(&object).into());
+    }
+    Ok(Built { files, notes })
+}
+
+fn annotations(
+    recipe: &Recipe,
+    csv: Option<&Csv>,
+) -> Result<BTreeMap<&'static str, String>, Problem> {
+    let mut annotations = BTreeMap::from([
+        (keys::MANIFESTS_KEY, "manifests/".into()),
+        (keys::METADATA_KEY, "metadata/".into()),
+        (keys::PACKAGE_KEY, recipe.package.clone()),
+        (keys::CHANNELS_KEY, recipe.channels.join(",")),
+        (keys::DEFAULT_CHANNEL_KEY, recipe.default_channel.clone().unwrap_or_default()),
+    ]);
+    match (csv, &recipe.version) {
+        (Some(csv), Some(version)) if csv.version != *version => {
+            let differs =
+                format!("this is version {}, not {version}; leave out --version", csv.version);
+            return Err(csv.place.problem(differs));
+        }
+        (Some(csv), _)
+            if recipe.edges != Edges::default()
+                || recipe.namespace.is_some()
+                || recipe.watch_variable.is_some() =>
+        {
+            let own = "a ClusterServiceVersion states its own upgrade edges and namespaces; set them there";
+            return Err(csv.place.problem(own));
+        }
+        (Some(_), _) => annotations.extend([(keys::MEDIA_TYPE_KEY, keys::REGISTRY_V1.into())]),
+        (None, Some(version)) => annotations.extend([
+            (keys::MEDIA_TYPE_KEY, keys::PLAIN_V0.into()),
+            (keys::VERSION_KEY, version.to_string()),
+            (keys::NAMESPACE_KEY, recipe.namespace.clone().unwrap_or_default()),
+            (keys::WATCH_VARIABLE_KEY, recipe.watch_variable.clone().unwrap_or_default()),
+            (keys::REPLACES_KEY, recipe.edges.replaces.clone()),
+            (keys::SKIPS_KEY, recipe.edges.skips.join(",")),
+            (keys::SKIP_RANGE_KEY, recipe.edges.skip_range.clone()),
+        ]),
+        (None, None) => {
+            return Err(Place::file(ANNOTATIONS_FILE)
+                .problem("the manifests state no version; give --version"));
+        }
+    }
+    annotations.retain(|_, value| !value.is_empty());
+    Ok(annotations)
+}
+
+/// A file name that is legal on every system and that no other object has taken.
+fn free_path(files: &Files, object: &Object) -> String {
+    let id = object.id();
+    let portable = |c: char| {
+        if c.is_ascii_alphanumeric() || "._".contains(c) { c } else { '-' }
+    };
+    let stem = format!("{}_{}", id.kind, id.name).to_ascii_lowercase();
+    let stem: String = stem.chars().map(portable).take(200).collect();
+    let mut path = format!("{MANIFESTS}/{stem}.yaml");
+    let mut copy = 1;
+    while files.contains_key(&path) {
+        copy += 1;
+        path = format!("{MANIFESTS}/{stem}_{copy}.yaml");
+    }
+    path
+}

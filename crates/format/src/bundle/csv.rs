@@ -1,0 +1,245 @@
+//! The ClusterServiceVersion (CSV) of a registry+v1 bundle, as far as installing needs it.
+
+use std::collections::BTreeMap;
+
+use oplift_api::{
+    Gvk,
+    json::{self, Edit},
+    text,
+    version::{self, Version},
+};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::{Edges, Manifest, metadata};
+use crate::{
+    diagnostic::{Place, Problem},
+    object::{Crd, Object},
+};
+
+#[derive(Debug, Clone)]
+pub struct Csv {
+    pub place: Place,
+    /// The whole document, for the descriptive fields that catalogs repeat.
+    pub body: Value,
+    pub name: String,
+    pub version: Version,
+    pub annotations: BTreeMap<String, String>,
+    pub spec: Spec,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Spec {
+    pub replaces: String,
+    pub skips: Vec<String>,
+    pub min_kube_version: String,
+    pub install: Install,
+    pub install_modes: Vec<InstallMode>,
+    #[serde(rename = "customresourcedefinitions")]
+    pub crds: Apis,
+    #[serde(rename = "apiservicedefinitions")]
+    pub api_services: Apis,
+    #[serde(rename = "webhookdefinitions")]
+    pub webhooks: Vec<Webhook>,
+    #[serde(rename = "nativeAPIs")]
+    pub native_apis: Vec<Gvk>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Install {
+    pub spec: Strategy,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Strategy {
+    pub deployments: Vec<Deployment>,
+    pub permissions: Vec<Permission>,
+    pub cluster_permissions: Vec<Permission>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct Deployment {
+    pub name: String,
+    #[serde(default)]
+    pub label: Map<String, Value>,
+    pub spec: Value,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Permission {
+    service_account_name: String,
+    pub rules: Vec<Value>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct InstallMode {
+    #[serde(rename = "type")]
+    pub name: String,
+    pub supported: bool,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Apis {
+    pub owned: Vec<Api>,
+    pub required: Vec<Api>,
+}
+
+/// A CRD, whose name ends in its group, or an aggregated API, whose name is its plural.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Api {
+    pub name: String,
+    pub group: String,
+    pub version: String,
+    pub kind: String,
+    pub deployment_name: String,
+    container_port: u16,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Webhook {
+    #[serde(rename = "type")]
+    pub kind: WebhookKind,
+    #[serde(default)]
+    pub generate_name: String,
+    #[serde(default)]
+    pub deployment_name: String,
+    #[serde(default)]
+    container_port: u16,
+    pub target_port: Option<Value>,
+    #[serde(rename = "webhookPath")]
+    pub path: Option<String>,
+    #[serde(default, rename = "conversionCRDs")]
+    pub conversion_crds: Vec<String>,
+    /// Rules, policies and the other fields that are copied into the configuration.
+    #[serde(flatten)]
+    pub settings: Map<String, Value>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+pub enum WebhookKind {
+    #[serde(rename = "ValidatingAdmissionWebhook")]
+    Validating,
+    #[serde(rename = "MutatingAdmissionWebhook")]
+    Mutating,
+    #[serde(rename = "ConversionWebhook")]
+    Conversion,
+}
+
+/// Published CSVs carry all sorts of API versions, so the kind alone decides.
+pub fn is_csv(object: &Object) -> bool {
+    object.id().kind == "ClusterServiceVersion"
+}
+
+impl Csv {
+    pub fn parse(Manifest { place, object }: Manifest) -> Result<Self, Problem> {
+        let mut body = object.body().clone();
+        let mut spec = body["spec"].clone();
+        json::respell_keys(
+            &mut spec,
+            &[
+                "apiservicedefinitions",
+                "customresourcedefinitions",
+                "installModes",
+                "minKubeVersion",
+                "nativeAPIs",
+                "webhookdefinitions",
+            ],
+        );
+        body.set(&["spec"], spec.clone());
+        let written = json::text(&spec["version"]);
+        let version = version::parse_tolerant(written).map_err(|_| {
+            place.problem(format!(
+                "spec.version is {}; set it to a version such as \"1.2.3\"",
+                spec["version"]
+            ))
+        })?;
+        Ok(Self {
+            name: object.id().name.clone(),
+            annotations: metadata::annotations(&body["metadata"]["annotations"]),
+            spec: json::typed(spec).map_err(|cause| place.problem(format!("spec.{cause}")))?,
+            version,
+            place,
+            body,
+        })
+    }
+
+    pub fn edges(&self) -> Edges {
+        Edges {
+            replaces: self.spec.replaces.clone(),
+            skips: self.spec.skips.clone(),
+            skip_range: self.annotations.get("olm.skipRange").cloned().unwrap_or_default(),
+        }
+    }
+
+    pub fn deployments(&self) -> &[Deployment] {
+        &self.spec.install.spec.deployments
+    }
+
+    pub fn supports(&self, mode: &str) -> bool {
+        self.spec.install_modes.iter().any(|m| m.supported && m.name == mode)
+    }
+
+    /// The Namespace, with its labels, that the author suggests.
+    pub fn namespace_template(&self) -> Value {
+        let template = self.annotations.get("operatorframework.io/suggested-namespace-template");
+        template.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+    }
+
+    pub fn suggested_namespace(&self) -> Option<String> {
+        let from_template =
+            self.namespace_template()["metadata"]["name"].as_str().map(String::from);
+        let named = self.annotations.get("operatorframework.io/suggested-namespace").cloned();
+        from_template.into_iter().chain(named).find(|name| text::is_dns_label(name))
+    }
+}
+
+impl Permission {
+    pub fn account(&self) -> &str {
+        or_default_account(&self.service_account_name)
+    }
+}
+
+impl Deployment {
+    pub fn account(&self) -> &str {
+        let pod = &self.spec["template"]["spec"];
+        let named = pod["serviceAccountName"].as_str().or(pod["serviceAccount"].as_str());
+        or_default_account(named.unwrap_or_default())
+    }
+}
+
+impl Api {
+    pub fn port(&self) -> u16 {
+        or_https(self.container_port)
+    }
+
+    pub fn as_crd(&self) -> Gvk {
+        Gvk { group: Crd::group_in(&self.name).into(), ..self.as_aggregated() }
+    }
+
+    pub fn as_aggregated(&self) -> Gvk {
+        Gvk { group: self.group.clone(), kind: self.kind.clone(), version: self.version.clone() }
+    }
+}
+
+impl Webhook {
+    /// The port of the Service, despite the field's name.
+    pub fn port(&self) -> u16 {
+        or_https(self.container_port)
+    }
+}
+
+fn or_default_account(name: &str) -> &str {
+    if name.is_empty() { "default" } else { name }
+}
+
+fn or_https(port: u16) -> u16 {
+    if port == 0 { 443 } else { port }
+}

@@ -1,0 +1,91 @@
+//! A bundle's properties, as `opm render` derives them.
+
+use oplift_api::{Gvk, json::scalar_text};
+use serde_json::Value;
+
+use super::{
+    Bundle,
+    csv::{Api, Csv},
+    csv_metadata,
+};
+use crate::{
+    diagnostic::{Place, Problem},
+    property::{self, PackageVersion, Property},
+};
+
+/// Refuses what opm refuses to render: an API that the CSV names wrongly, or a malformed property.
+pub fn check(bundle: &Bundle) -> Result<(), Problem> {
+    let Some(csv) = &bundle.csv else {
+        return Ok(());
+    };
+    let (apis, crds) = (&csv.spec.crds, bundle.crds());
+    if let Some(api) = apis.owned.iter().chain(&apis.required).find(|api| !api.name.contains('.')) {
+        return Err(csv
+            .place
+            .problem(format!("the CRD name {:?} must read <plural>.<group>", api.name)));
+    }
+    let is_shipped = |api: &&Api| {
+        crds.iter().any(|crd| {
+            crd.name == api.name && crd.kind == api.kind && crd.versions.contains(&api.version)
+        })
+    };
+    if let Some(api) = apis.owned.iter().find(|api| !is_shipped(api)) {
+        return Err(csv.place.problem(format!(
+            "it owns {}, which no CRD in manifests/ defines as {}; add it",
+            api.as_crd(),
+            api.name
+        )));
+    }
+    let mut declared = property::of_kind(&bundle.metadata.properties, property::GVK);
+    declared
+        .try_for_each(|api| api.read::<Gvk>().map(drop))
+        .map_err(|cause| Place::file("metadata/").problem(cause))
+}
+
+pub fn csv_metadata_property(csv: &Value) -> Property {
+    Property::new(property::CSV_METADATA, &csv_metadata::of(csv))
+}
+
+/// What the bundle is, provides and requires, in opm's order.
+pub fn properties(bundle: &Bundle) -> Vec<Property> {
+    let csv = bundle.csv.as_ref();
+    let declared = bundle.metadata.properties.iter().filter(|p| p.kind != property::PACKAGE);
+    let mut properties: Vec<Property> =
+        declared.cloned().chain(csv.into_iter().flat_map(annotated)).collect();
+    if property::of_kind(&properties, property::PACKAGE).next().is_none() {
+        let package = PackageVersion {
+            package_name: bundle.package().into(),
+            version: bundle.version.to_string(),
+            release: csv
+                .and_then(|csv| scalar_text(&csv.body["spec"]["release"]))
+                .unwrap_or_default(),
+        };
+        properties.push(Property::new(property::PACKAGE, &package));
+    }
+    for crd in bundle.crds() {
+        properties.extend(crd.versions.iter().map(|version| {
+            let (group, kind, version) = (crd.group.clone(), crd.kind.clone(), version.clone());
+            Property::new(property::GVK, &Gvk { group, kind, version })
+        }));
+    }
+    if let Some(spec) = csv.map(|csv| &csv.spec) {
+        let owned = spec.api_services.owned.iter().map(|api| (property::GVK, api.as_aggregated()));
+        let services = spec
+            .api_services
+            .required
+            .iter()
+            .map(|api| (property::GVK_REQUIRED, api.as_aggregated()));
+        let crds = spec.crds.required.iter().map(|api| (property::GVK_REQUIRED, api.as_crd()));
+        properties
+            .extend(owned.chain(services).chain(crds).map(|(kind, gvk)| Property::new(kind, &gvk)));
+    }
+    properties.sort_by_cached_key(|property| (property.kind.clone(), property.value.to_string()));
+    properties.dedup();
+    properties
+}
+
+/// The properties in the CSV's own annotation. A malformed one counts as none, as in opm.
+fn annotated(csv: &Csv) -> Vec<Property> {
+    let text = csv.annotations.get("olm.properties");
+    text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+}

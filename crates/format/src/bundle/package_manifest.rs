@@ -1,0 +1,117 @@
+//! The layout that came before bundles: a directory per version, beside a `*.package.yaml` that
+//! names the head of each channel.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use oplift_api::{json, text, version::Version};
+use serde::Deserialize;
+
+use super::{
+    Manifest,
+    csv::{self, Csv},
+    read_manifests,
+};
+use crate::{
+    diagnostic::{Place, Problem},
+    document,
+    files::Files,
+};
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct PackageFile {
+    package_name: String,
+    default_channel: Option<String>,
+    channels: Vec<ChannelHead>,
+}
+
+#[derive(Debug, Deserialize)]
+struct ChannelHead {
+    name: serde_json::Value,
+    #[serde(rename = "currentCSV")]
+    head: String,
+}
+
+/// One version of a package, with the channels that lead to it.
+pub struct Selection {
+    pub package: String,
+    pub channels: Vec<String>,
+    pub default_channel: Option<String>,
+    pub manifests: Vec<Manifest>,
+}
+
+/// How the wanted version is named.
+#[derive(Debug, Clone, Copy)]
+pub enum Wanted<'a> {
+    Directory(&'a str),
+    Version(Option<&'a Version>),
+}
+
+pub fn is_package_file(name: &str) -> bool {
+    !name.contains('/') && (name.ends_with("package.yaml") || name.ends_with("package.yml"))
+}
+
+/// Picks one version from the files of a whole package directory.
+pub fn select(files: &Files, wanted: Wanted<'_>) -> Result<Selection, Problem> {
+    let (name, content) = files
+        .iter()
+        .find(|(name, _)| is_package_file(name))
+        .ok_or_else(|| Place::file(".").problem("there is no *.package.yaml"))?;
+    let place = Place::file(name);
+    let first = document::read(content).map_err(|error| place.problem(error))?.into_iter().next();
+    let package: PackageFile = json::typed(first.map(|d| d.value).unwrap_or_default())
+        .map_err(|cause| place.problem(cause))?;
+
+    let mut csvs = BTreeMap::new();
+    let mut manifests: BTreeMap<&str, Result<Vec<Manifest>, Problem>> = BTreeMap::new();
+    for (path, content) in files {
+        let Some((directory, _)) = path.split_once('/') else {
+            continue;
+        };
+        let read = read_manifests(path, content);
+        let found = read.iter().flatten().filter(|manifest| csv::is_csv(&manifest.object));
+        csvs.extend(
+            found.filter_map(|manifest| Some((directory, Csv::parse(manifest.clone()).ok()?))),
+        );
+        // A fault matters only if it is in the wanted version.
+        let so_far = manifests.remove(directory).unwrap_or(Ok(Vec::new()));
+        manifests.insert(directory, so_far.and_then(|so_far| Ok([so_far, read?].concat())));
+    }
+    let directory = match wanted {
+        Wanted::Directory(name) => Some(name),
+        Wanted::Version(version) => {
+            csvs.iter().find(|(_, csv)| Some(&csv.version) == version).map(|(name, _)| *name)
+        }
+    };
+    let Some((directory, manifests)) = directory.and_then(|name| manifests.remove_entry(name))
+    else {
+        let known = text::some_of(csvs.values().map(|csv| &csv.version));
+        return Err(
+            place.problem(format!("choose one of this package's versions with --version: {known}"))
+        );
+    };
+    let leads_here = |channel: &&ChannelHead| {
+        csvs.get(directory)
+            .is_some_and(|csv| ancestry(&channel.head, &csvs).contains(csv.name.as_str()))
+    };
+    let channels = package.channels.iter().filter(leads_here);
+    Ok(Selection {
+        channels: channels.filter_map(|channel| json::scalar_text(&channel.name)).collect(),
+        package: package.package_name,
+        default_channel: package.default_channel,
+        manifests: manifests?,
+    })
+}
+
+/// The head and all that it replaces or skips, at any remove.
+fn ancestry<'a>(head: &'a str, csvs: &'a BTreeMap<&str, Csv>) -> BTreeSet<&'a str> {
+    let mut found = BTreeSet::new();
+    let mut pending = vec![head];
+    while let Some(name) = pending.pop() {
+        if let (true, Some(csv)) = (found.insert(name), csvs.values().find(|csv| csv.name == name))
+        {
+            pending.extend(csv.spec.skips.iter().chain([&csv.spec.replaces]).map(String::as_str));
+        }
+    }
+    found
+}

@@ -1,0 +1,232 @@
+//! The documents of a file-based catalog, which opm calls blobs.
+
+use std::collections::BTreeSet;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use oplift_api::json::{self, Edit};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    bundle::{Edges, describe},
+    document::{self, Keep, Sieve},
+    property::{self, PackageVersion, Property},
+};
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[serde(tag = "schema")]
+pub enum Blob {
+    #[serde(rename = "olm.package")]
+    Package(PackageBlob),
+    #[serde(rename = "olm.channel")]
+    Channel(ChannelBlob),
+    #[serde(rename = "olm.bundle")]
+    Bundle(BundleBlob),
+    #[serde(rename = "olm.deprecations")]
+    Deprecations(DeprecationsBlob),
+    /// Any other schema, kept whole.
+    #[serde(untagged)]
+    Other(Value),
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PackageBlob {
+    pub name: String,
+    pub default_channel: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub icon: Option<Icon>,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub description: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub properties: Vec<Property>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Icon {
+    pub base64data: String,
+    pub mediatype: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ChannelBlob {
+    pub name: String,
+    pub package: String,
+    pub entries: Vec<Entry>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub properties: Vec<Property>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Entry {
+    pub name: String,
+    #[serde(flatten)]
+    pub edges: Edges,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BundleBlob {
+    pub name: String,
+    pub package: String,
+    pub image: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub properties: Vec<Property>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub related_images: Vec<RelatedImage>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RelatedImage {
+    pub name: String,
+    pub image: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DeprecationsBlob {
+    pub package: String,
+    pub entries: Vec<Deprecation>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Deprecation {
+    pub reference: DeprecationReference,
+    pub message: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DeprecationReference {
+    pub schema: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub name: String,
+}
+
+const FIELD_NAMES: &[&str] = &[
+    "defaultChannel",
+    "description",
+    "entries",
+    "icon",
+    "image",
+    "message",
+    "name",
+    "package",
+    "properties",
+    "reference",
+    "relatedImages",
+    "replaces",
+    "schema",
+    "skipRange",
+    "skips",
+    "type",
+    "value",
+];
+
+/// Blobs without the prose and examples of `olm.csv.metadata`, which are most of a catalog's bytes
+/// and matter only to those who write blobs out again.
+pub struct Terse;
+
+impl Sieve for Terse {
+    const KEEP: Keep = Keep::AllBut(&[("properties", Keep::AllBut(&[("value", TERSE_VALUE)]))]);
+}
+
+/// A property's type may come after its value, so this must leave alone what is read of any type.
+const TERSE_VALUE: Keep = Keep::AllBut(&[
+    ("annotations", Keep::Only(&["description"])),
+    ("apiServiceDefinitions", Keep::Nothing),
+    ("crdDescriptions", Keep::Nothing),
+    ("description", Keep::Nothing),
+    ("installModes", Keep::Nothing),
+    ("keywords", Keep::Nothing),
+    ("labels", Keep::Nothing),
+    ("links", Keep::Nothing),
+    ("maintainers", Keep::Nothing),
+    ("provider", Keep::Nothing),
+]);
+
+impl Blob {
+    pub fn parse(mut value: Value) -> Result<Self, String> {
+        let mut keys = BTreeSet::new();
+        let fields = value.as_object().into_iter().flatten();
+        if let Some(key) = fields.map(|(key, _)| key).find(|key| !keys.insert(key.to_lowercase())) {
+            return Err(format!("the field {key:?} appears twice, in different cases"));
+        }
+        json::respell_keys(&mut value, &["schema", "package", "name"]);
+        for key in ["schema", "package", "name"] {
+            if !value[key].is_null() && !value[key].is_string() {
+                return Err(format!("{key} must be a string; put {} in quotes", value[key]));
+            }
+        }
+        match json::text(&value["schema"]) {
+            "" => Err("a catalog document needs a `schema`; list files that are not part of the catalog in .indexignore".into()),
+            "olm.package" => lenient(value).map(Self::Package),
+            "olm.channel" => lenient(value).map(Self::Channel),
+            "olm.bundle" => lenient(value).map(Self::Bundle),
+            "olm.deprecations" => lenient(value).map(Self::Deprecations),
+            _ => Ok(Self::Other(value)),
+        }
+    }
+
+    /// The package that the blob belongs to; empty for some of other schemas.
+    pub fn package(&self) -> &str {
+        match self {
+            Self::Package(package) => &package.name,
+            Self::Channel(channel) => &channel.package,
+            Self::Bundle(bundle) => &bundle.package,
+            Self::Deprecations(deprecations) => &deprecations.package,
+            Self::Other(value) => json::text(&value["package"]),
+        }
+    }
+}
+
+/// Reads as Go does: field names in any case, and null for absent. Property values stay as they are.
+fn lenient<T: serde::de::DeserializeOwned>(mut value: Value) -> Result<T, String> {
+    for path in [&[][..], &["entries", "*"], &["properties", "*"], &["relatedImages", "*"]] {
+        for record in value.each(path) {
+            json::respell_keys(record, FIELD_NAMES);
+            if let Some(fields) = record.as_object_mut() {
+                fields.retain(|_, field| !field.is_null());
+            }
+        }
+    }
+    json::typed(value)
+}
+
+impl BundleBlob {
+    /// The one `olm.package` property.
+    pub fn identity(&self) -> Result<PackageVersion, String> {
+        match property::of_kind(&self.properties, property::PACKAGE).collect::<Vec<_>>()[..] {
+            [only] => only.read(),
+            ref found => {
+                Err(format!("it needs exactly one olm.package property, and has {}", found.len()))
+            }
+        }
+    }
+
+    /// The ClusterServiceVersion, if the entry repeats the bundle's objects.
+    pub fn csv(&self) -> Option<Value> {
+        property::of_kind(&self.properties, property::BUNDLE_OBJECT).find_map(|object| {
+            let bytes = BASE64_STANDARD.decode(object.value["data"].as_str()?).ok()?;
+            let text = document::decode(&bytes)
+                .ok()
+                .filter(|text| text.contains("ClusterServiceVersion"))?;
+            let first = document::read(text.as_bytes()).ok()?.into_iter().next()?;
+            Some(first.value).filter(|value| value["kind"] == "ClusterServiceVersion")
+        })
+    }
+
+    /// Swaps the repeated objects for `olm.csv.metadata`, where an image has them anyway.
+    pub fn migrate(&mut self) {
+        let migrated = property::of_kind(&self.properties, property::CSV_METADATA).next().is_some();
+        if let (false, false, Some(csv)) = (migrated, self.image.is_empty(), self.csv()) {
+            self.properties.retain(|property| property.kind != property::BUNDLE_OBJECT);
+            self.properties.push(describe::csv_metadata_property(&csv));
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! Catalogs: which versions of which packages exist, and which upgrades to which.
+//!
+//! ```text
+//! tree --read--> blobs --> index --> graph      (controller, resolver)
+//!                  `--> validate, add, template, output, selection   (authors)
+//! ```
+
+pub mod add;
+pub mod blob;
+pub mod draw;
+pub mod edges;
+pub mod entry;
+mod graph;
+mod index;
+mod intern;
+pub mod output;
+pub mod read;
+pub mod selection;
+mod snapshot;
+pub mod template;
+#[cfg(test)]
+mod tests;
+pub mod tree;
+mod validate;
+
+pub use graph::{Graph, Node};
+pub use index::{Index, Listing, Package};
+pub use snapshot::{Snapshot, Trust};
+pub use validate::validate;

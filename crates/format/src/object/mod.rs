@@ -1,0 +1,183 @@
+//! Kubernetes objects of any kind, as plain JSON with a checked identity.
+
+mod crd;
+pub mod rbac;
+pub mod schema;
+
+pub use crd::Crd;
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use oplift_api::{
+    Class, ObjectId,
+    json::{self, Edit},
+    kinds,
+};
+use serde::{Serialize, Serializer};
+use serde_json::Value;
+
+/// The metadata of objects that exist.
+pub type Live = BTreeMap<ObjectId, ObjectMeta>;
+
+/// A manifest whose `apiVersion`, `kind` and name are present and safe to put in a URL.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Object {
+    id: ObjectId,
+    body: Value,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Malformed {
+    #[error("this is not a Kubernetes object: {0} is missing or is not a string")]
+    Missing(&'static str),
+    #[error("{0} is {1:?}, which Kubernetes does not allow")]
+    Invalid(&'static str, String),
+}
+
+impl Object {
+    /// Null fields are dropped: generators emit them freely, and in an apply they mean "delete".
+    pub fn new(mut body: Value) -> Result<Self, Malformed> {
+        json::drop_nulls(&mut body);
+        let field = |value: &Value, label, slashes| {
+            let text = value.as_str().filter(|text| !text.is_empty());
+            let text = text.ok_or(Malformed::Missing(label))?;
+            let is_path_part = |part: &str| !matches!(part, "" | "." | "..") && !part.contains('%');
+            if text.matches('/').count() > slashes || !text.split('/').all(is_path_part) {
+                return Err(Malformed::Invalid(label, text.into()));
+            }
+            Ok(text.to_owned())
+        };
+        let namespace = match field(&body["metadata"]["namespace"], "metadata.namespace", 0) {
+            Err(Malformed::Missing(_)) => None,
+            namespace => Some(namespace?),
+        };
+        let id = ObjectId {
+            kind: field(&body["kind"], "kind", 0)?,
+            api_version: field(&body["apiVersion"], "apiVersion", 1)?,
+            name: field(&body["metadata"]["name"], "metadata.name", 0)?,
+            namespace,
+        };
+        Ok(Self { id, body })
+    }
+
+    /// An object that oplift makes itself, from its identity and its other fields.
+    pub fn generated(id: ObjectId, mut body: Value) -> Self {
+        json::drop_nulls(&mut body);
+        body.set(&["apiVersion"], id.api_version.as_str());
+        body.set(&["kind"], id.kind.as_str());
+        body.set(&["metadata", "name"], id.name.as_str());
+        let namespace = id.namespace.clone();
+        let mut object = Self { id, body };
+        object.set_namespace(namespace.as_deref());
+        object
+    }
+
+    /// A stored object without what the server added. Its nulls stay: here they are data.
+    pub fn restorable(body: Value) -> Self {
+        let mut object = Self { id: ObjectId::of_stored(&body), body };
+        object.drop_server_fields();
+        object
+    }
+
+    /// An item of a list of a built-in kind, which does not say its kind itself.
+    pub fn of_kind(kind: kinds::Kind, body: Value) -> Self {
+        let ObjectId { namespace, name, .. } = ObjectId::of_stored(&body);
+        Self::generated(ObjectId::of(kind, namespace.as_deref(), &name), body)
+    }
+
+    pub fn id(&self) -> &ObjectId {
+        &self.id
+    }
+
+    pub fn body(&self) -> &Value {
+        &self.body
+    }
+
+    /// For fields other than the identity, which [`Self::id`] would not follow.
+    pub fn body_mut(&mut self) -> &mut Value {
+        &mut self.body
+    }
+
+    pub fn class(&self) -> Class {
+        self.id.class()
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.body["metadata"]["annotations"][key].as_str()
+    }
+
+    pub fn set_annotation(&mut self, key: &str, value: &str) {
+        self.body.set(&["metadata", "annotations", key], value);
+    }
+
+    pub fn set_label(&mut self, key: &str, value: &str) {
+        self.body.set(&["metadata", "labels", key], value);
+    }
+
+    pub fn set_namespace(&mut self, namespace: Option<&str>) {
+        self.id.namespace = namespace.map(Into::into);
+        match namespace {
+            Some(namespace) => self.body.set(&["metadata", "namespace"], namespace),
+            None => drop(self.body.unset(&["metadata", "namespace"])),
+        }
+    }
+
+    /// Removes what only a server writes, as found in `kubectl get -o yaml`.
+    pub fn drop_server_fields(&mut self) {
+        for field in [
+            "creationTimestamp",
+            "deletionGracePeriodSeconds",
+            "deletionTimestamp",
+            "generation",
+            "managedFields",
+            "ownerReferences",
+            "resourceVersion",
+            "selfLink",
+            "uid",
+        ] {
+            self.body.unset(&["metadata", field]);
+        }
+        let last_applied = "kubectl.kubernetes.io/last-applied-configuration";
+        self.body.unset(&["metadata", "annotations", last_applied]);
+    }
+}
+
+impl Serialize for Object {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.body.serialize(serializer)
+    }
+}
+
+/// A document's objects: itself, or the items of a `List` or of a JSON array.
+pub fn expand_lists(mut value: Value) -> Vec<Value> {
+    let is_list = value["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
+    if is_list && value["items"].is_array() {
+        value = value["items"].take();
+    }
+    match value {
+        Value::Array(items) => items.into_iter().flat_map(expand_lists).collect(),
+        single => vec![single],
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::yaml;
+
+    #[test]
+    fn a_name_cannot_leave_its_place_in_a_url() {
+        for name in ["..", "a/b", "a%2Fb"] {
+            let body =
+                yaml(&format!("{{apiVersion: v1, kind: Secret, metadata: {{name: '{name}'}}}}"));
+            assert_eq!(Object::new(body), Err(Malformed::Invalid("metadata.name", name.into())));
+        }
+    }
+
+    #[test]
+    fn other_documents_are_not_objects() {
+        assert_eq!(Object::new(yaml("just text")), Err(Malformed::Missing("kind")));
+        let nameless = yaml("{apiVersion: v1, kind: Pod, metadata: 3}");
+        assert_eq!(Object::new(nameless), Err(Malformed::Missing("metadata.name")));
+    }
+}

@@ -1,0 +1,20 @@
+//! Recognises roles and bindings among objects.
+
+use oplift_api::{ObjectId, json::text, kinds};
+
+use super::Object;
+
+pub fn is_rbac(id: &ObjectId) -> bool {
+    id.group() == kinds::group_of(kinds::ROLE.api_version)
+}
+
+/// The role that a binding grants.
+pub fn bound_role(binding: &Object) -> Option<ObjectId> {
+    let reference = binding.body().get("roleRef").filter(|_| is_rbac(binding.id()))?;
+    Some(match text(&reference["kind"]) {
+        "Role" => {
+            ObjectId::of(kinds::ROLE, binding.id().namespace.as_deref(), text(&reference["name"]))
+        }
+        _ => ObjectId::of(kinds::CLUSTER_ROLE, None, text(&reference["name"])),
+    })
+}

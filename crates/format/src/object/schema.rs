@@ -1,0 +1,50 @@
+//! The vocabulary of a CRD's schema.
+
+use oplift_api::json::Edit;
+use serde_json::Value;
+
+pub const KEEP_UNKNOWN: &str = "x-kubernetes-preserve-unknown-fields";
+
+/// The keywords that a structural schema may have anywhere.
+const STRUCTURAL: &str = "additionalProperties default description enum example exclusiveMaximum \
+    exclusiveMinimum externalDocs format items maxItems maxLength maxProperties maximum minItems \
+    minLength minProperties minimum multipleOf nullable pattern properties required title type \
+    x-kubernetes-embedded-resource x-kubernetes-int-or-string x-kubernetes-list-map-keys \
+    x-kubernetes-list-type x-kubernetes-map-type x-kubernetes-preserve-unknown-fields \
+    x-kubernetes-validations";
+
+/// Those that it may have under conditions.
+const CONDITIONAL: [&str; 5] = ["allOf", "anyOf", "not", "oneOf", "uniqueItems"];
+
+pub fn is_structural_keyword(key: &str) -> bool {
+    STRUCTURAL.split(' ').any(|known| known == key)
+}
+
+pub fn drop_unknown_keywords(schema: &mut Value) {
+    let Some(keywords) = schema.as_object_mut() else {
+        return;
+    };
+    keywords.retain(|key, _| is_structural_keyword(key) || CONDITIONAL.contains(&key.as_str()));
+    for (key, value) in keywords {
+        match (key.as_str(), value) {
+            ("properties", Value::Object(fields)) => {
+                fields.values_mut().for_each(drop_unknown_keywords)
+            }
+            ("allOf" | "anyOf" | "oneOf", Value::Array(options)) => {
+                options.iter_mut().for_each(drop_unknown_keywords)
+            }
+            ("additionalProperties" | "items" | "not", nested) => drop_unknown_keywords(nested),
+            _ => {}
+        }
+    }
+}
+
+/// Removes the prose, which is most of a schema and changes nothing about it.
+pub fn drop_descriptions(schema: &mut Value) {
+    schema.unset(&["description"]);
+    let fields = schema.get_mut("properties").and_then(Value::as_object_mut);
+    fields.into_iter().flat_map(|fields| fields.values_mut()).for_each(drop_descriptions);
+    for key in ["items", "additionalProperties"] {
+        schema.get_mut(key).into_iter().for_each(drop_descriptions);
+    }
+}

@@ -1,0 +1,91 @@
+//! Loading a Catalog's content from its registry.
+
+mod repositories;
+
+use oplift_api::{CatalogSpec, Reason, conditions::Explanation, digest::Digest};
+use oplift_format::{
+    catalog::{Index, Snapshot, Trust},
+    reference::Reference,
+};
+
+use crate::{Client, Content, Keys, blocking};
+
+pub use self::repositories::Tags;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Registry(#[from] crate::Error),
+    #[error("{0}")]
+    Spec(String),
+}
+
+impl Error {
+    pub fn unsigned(&self) -> Option<&Digest> {
+        match self {
+            Self::Registry(crate::Error::Unverified { digest, .. }) => Some(digest),
+            _ => None,
+        }
+    }
+}
+
+impl From<Error> for Explanation {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Registry(error) => error.into(),
+            Error::Spec(message) => Reason::InvalidSpec.because(message),
+        }
+    }
+}
+
+/// The keys that a Catalog demands a signature by, if it does.
+pub fn keys(spec: &CatalogSpec) -> Result<Option<Keys>, Error> {
+    let parsed = spec.verify.as_ref().map(|verify| {
+        let texts = verify.public_keys.iter().enumerate();
+        Keys::parse(
+            texts.map(|(at, text)| (format!("spec.verify.publicKeys[{at}]"), text.as_str())),
+        )
+    });
+    parsed.transpose().map_err(Error::Spec)
+}
+
+/// The current content, or `None` if it still has the `known` digest.
+pub async fn poll(
+    spec: &CatalogSpec,
+    client: &Client,
+    known: Option<&Digest>,
+    tags: &mut Tags,
+) -> Result<Option<Snapshot>, Error> {
+    let keys = keys(spec)?;
+    let Some(image) = &spec.image else {
+        return repositories::poll(spec, client, keys.as_ref(), known, tags).await;
+    };
+    let reference: Reference =
+        image.parse().map_err(|error| Error::Spec(format!("spec.image: {error}")))?;
+    let digest = client.digest(&reference).await?;
+    if let Some(keys) = &keys {
+        client.verify(&reference, &digest, keys).await?;
+    }
+    if known == Some(&digest) {
+        return Ok(None);
+    }
+    let image = client.image(&reference.at(&digest)).await?;
+    let layers = client.layers(&image, Content::Catalog).await?;
+    let (index, problems) = blocking(move || Index::read(&layers)).await?;
+    let mut faults: Vec<String> = problems.iter().map(ToString::to_string).collect();
+    if index.packages.is_empty() && faults.is_empty() {
+        faults.push(format!("{reference} has no packages"));
+    }
+    Ok(Some(Snapshot { digest, index, faults, trust: trust_under(keys.as_ref()) }))
+}
+
+fn trust_under(keys: Option<&Keys>) -> Trust {
+    Trust { keys: keys.map(Keys::fingerprints).unwrap_or_default(), has_refused: false }
+}
+
+/// Whether the spec still accepts every key that may have signed the content.
+pub fn is_trusted(content: &Snapshot, spec: &CatalogSpec) -> bool {
+    let used = &content.trust.keys;
+    let is_accepted = |keys: Keys| !used.is_empty() && used.is_subset(&keys.fingerprints());
+    keys(spec).is_ok_and(|keys| keys.is_none_or(is_accepted))
+}

@@ -1,0 +1,77 @@
+//! OCI registries: pulling and pushing bundles and catalogs.
+//!
+//! Every byte is checked against its digest before it is parsed, whether it comes from the
+//! network or from the cache. Layers are never unpacked to files, so no path in them reaches the disk.
+//!
+//! This crate is internal to oplift. Its API may change in any release.
+
+#![allow(missing_docs, reason = "an internal crate documents what its names do not say")]
+
+mod attached;
+mod blocking;
+mod cache;
+pub mod catalog;
+pub mod credentials;
+mod error;
+mod manifest;
+mod media_type;
+pub mod mirror;
+mod pack;
+mod pull;
+mod push;
+pub mod signature;
+mod transfer;
+mod transport;
+mod tree;
+
+use std::sync::Arc;
+
+use self::transport::Transport;
+pub use self::{
+    blocking::blocking,
+    cache::Cache,
+    credentials::Credentials,
+    error::Error,
+    manifest::{Descriptor, Manifest},
+    pack::{CATALOG_ROOT_LABEL, Packed, tar_header},
+    pull::{Content, Layers},
+    signature::Keys,
+    transfer::{Extent, Meter},
+};
+
+/// How to reach a registry, and as whom.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Access {
+    pub plain_http: bool,
+    pub skip_tls_verify: bool,
+    /// PEM certificates to trust beside the system's.
+    pub ca_bundle: Option<String>,
+    pub credentials: Credentials,
+}
+
+/// A client with one identity. Tokens are kept per client, so none is ever shared between two.
+#[derive(Clone)]
+pub struct Client {
+    transport: Option<Arc<Transport>>,
+    cache: Cache,
+}
+
+impl Client {
+    pub fn new(access: Access, cache: Cache) -> Result<Self, Error> {
+        let transport = Some(Arc::new(Transport::new(access)?));
+        Ok(Self { transport, cache })
+    }
+
+    /// A client that has only the cache.
+    pub fn offline(cache: Cache) -> Self {
+        Self { transport: None, cache }
+    }
+
+    pub fn has(&self, access: &Access) -> bool {
+        self.transport.as_ref().is_some_and(|transport| transport.access == *access)
+    }
+
+    fn transport(&self) -> Result<&Transport, Error> {
+        self.transport.as_deref().ok_or_else(|| Error::Setup("it is offline".into()))
+    }
+}

@@ -1,0 +1,129 @@
+//! Making an image of files. The same files always give the same digest: nothing of the machine,
+//! the time or the order of a directory gets in.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io::{self, Write},
+};
+
+use flate2::{Compression, write::GzEncoder};
+use oplift_api::digest::Digest;
+use oplift_format::files::Files;
+use serde_json::json;
+use tar::{EntryType, Header};
+
+use crate::{Client, Error, media_type};
+
+pub const CATALOG_ROOT_LABEL: &str = "operators.operatorframework.io.index.configs.v1";
+
+/// An image of one layer.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Packed {
+    pub(super) manifest: Vec<u8>,
+    pub(super) config: Vec<u8>,
+    pub(super) layer: Vec<u8>,
+}
+
+impl Packed {
+    /// A bundle image repeats the bundle's annotations as labels.
+    pub fn bundle(files: &Files, annotations: &BTreeMap<String, String>) -> io::Result<Self> {
+        Self::new(files, "", annotations)
+    }
+
+    pub fn catalog(files: &Files) -> io::Result<Self> {
+        Self::new(files, "configs/", &[(CATALOG_ROOT_LABEL.into(), "/configs".into())].into())
+    }
+
+    fn new(files: &Files, prefix: &str, labels: &BTreeMap<String, String>) -> io::Result<Self> {
+        let archive = archive(files, prefix)?;
+        let mut gzip = GzEncoder::new(Vec::new(), Compression::default());
+        gzip.write_all(&archive)?;
+        let layer = gzip.finish()?;
+        let config = serde_json::to_vec(&json!({
+            "architecture": "amd64",
+            "os": "linux",
+            "config": {"Labels": labels},
+            "rootfs": {"type": "layers", "diff_ids": [Digest::of(&archive)]},
+        }))?;
+        let descriptor = |media_type: &str, bytes: &[u8]| json!({"mediaType": media_type, "digest": Digest::of(bytes), "size": bytes.len()});
+        let manifest = serde_json::to_vec(&json!({
+            "schemaVersion": 2,
+            "mediaType": media_type::OCI_MANIFEST,
+            "config": descriptor(media_type::OCI_CONFIG, &config),
+            "layers": [descriptor(media_type::OCI_LAYER_GZIP, &layer)],
+        }))?;
+        Ok(Self { manifest, config, layer })
+    }
+}
+
+impl Client {
+    /// Puts an image in the cache, from where it can be read by its digest like any other.
+    pub fn stash(&self, image: &Packed) -> Result<Digest, Error> {
+        for content in [&image.layer, &image.config, &image.manifest] {
+            self.cache.write(content)?;
+        }
+        Ok(Digest::of(&image.manifest))
+    }
+}
+
+/// A header with nothing of the machine or the time in it.
+pub fn tar_header(kind: EntryType, mode: u32, size: u64) -> Header {
+    let mut header = Header::new_gnu();
+    header.set_entry_type(kind);
+    header.set_mode(mode);
+    header.set_uid(0);
+    header.set_gid(0);
+    header.set_mtime(0);
+    header.set_size(size);
+    header
+}
+
+fn archive(files: &Files, prefix: &str) -> io::Result<Vec<u8>> {
+    let mut builder = tar::Builder::new(Vec::new());
+    let mut append = |path: &str, kind, mode, content: &[u8]| {
+        builder.append_data(&mut tar_header(kind, mode, content.len() as u64), path, content)
+    };
+    let mut directories = BTreeSet::new();
+    for (name, content) in files {
+        let path = format!("{prefix}{name}");
+        for (slash, _) in path.match_indices('/') {
+            if directories.insert(path[..slash].to_owned()) {
+                append(&path[..=slash], EntryType::Directory, 0o755, &[])?;
+            }
+        }
+        append(&path, EntryType::Regular, 0o644, content)?;
+    }
+    builder.into_inner()
+}
+
+#[cfg(test)]
+mod tests {
+    use oplift_format::{
+        layers, limits,
+        testing::{files, seeded},
+    };
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn unpack(layer: &[u8]) -> Result<Files, layers::Error> {
+        layers::unpack([layer], "configs", |_| true, limits::BUNDLE, layers::whole)
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn what_is_packed_unpacks(tree in prop::collection::btree_map("([a-c]{1,60}/){0,3}[x-z é]{1,9}", any::<Vec<u8>>(), 0..6)) {
+            let packed = Packed::catalog(&tree).unwrap();
+            prop_assert_eq!(unpack(&packed.layer).unwrap(), tree);
+        }
+
+        #[test]
+        fn a_truncated_layer_is_an_error(cut in any::<prop::sample::Index>()) {
+            let mut layer = Packed::catalog(&files(&[("a", "1"), ("b", "2")])).unwrap().layer;
+            layer.truncate(1 + cut.index(layer.len() - 1));
+            prop_assert!(unpack(&layer).is_err());
+        }
+    }
+}

@@ -1,0 +1,251 @@
+//! Cosign's signatures, checked against public keys alone: no log or authority is asked.
+//!
+//! What a signature claims is read only once a key has vouched for those very bytes.
+
+use std::collections::BTreeSet;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use oplift_api::{
+    digest::Digest,
+    json::{items, text},
+};
+use oplift_format::{limits, reference::Reference};
+use ring::signature::{
+    ECDSA_P256_SHA256_ASN1, ECDSA_P384_SHA256_ASN1, ECDSA_P384_SHA384_ASN1,
+    RSA_PKCS1_2048_8192_SHA256, UnparsedPublicKey, VerificationAlgorithm,
+};
+use serde_json::Value;
+use x509_parser::{
+    oid_registry::{OID_EC_P256, OID_NIST_EC_P384, OID_PKCS1_RSAENCRYPTION},
+    pem::Pem,
+    prelude::{FromDer, SubjectPublicKeyInfo},
+};
+
+use crate::{Client, Descriptor, Error, Manifest};
+
+/// The annotation that holds the signature of a layer, in the older layout.
+pub const ANNOTATION: &str = "dev.cosignproject.cosign/signature";
+const SIMPLE_SIGNING: &str = "application/vnd.dev.cosign.simplesigning.v1+json";
+const SIMPLE_SIGNING_TYPE: &str = "cosign container image signature";
+const BUNDLE: &str = "application/vnd.dev.sigstore.bundle";
+const STATEMENT: &str = "application/vnd.in-toto+json";
+/// Any other statement is an attestation, which may say anything of an image, even that it is bad.
+const SIGNING_PREDICATE: &str = "https://sigstore.dev/cosign/sign/v1";
+
+/// Keys of which any one may vouch for an image. There is at least one.
+#[derive(Debug, Clone)]
+pub struct Keys(Vec<Key>);
+
+#[derive(Debug, Clone)]
+struct Key {
+    algorithms: Vec<&'static dyn VerificationAlgorithm>,
+    bytes: Vec<u8>,
+}
+
+/// From the worst to the best.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Verdict {
+    Unsigned,
+    OtherKey,
+    OtherDigest,
+    Signed,
+}
+
+impl Keys {
+    /// Each text has a name for errors, and holds one or more keys as PEM.
+    pub fn parse<'a>(texts: impl IntoIterator<Item = (String, &'a str)>) -> Result<Self, String> {
+        let mut keys = Vec::new();
+        for (name, text) in texts {
+            let lines: Vec<&str> =
+                text.trim_start_matches('\u{feff}').lines().map(str::trim).collect();
+            let text = lines.join("\n");
+            let found: Option<Vec<Key>> =
+                Pem::iter_from_buffer(text.as_bytes()).map(|pem| Key::of(&pem.ok()?)).collect();
+            keys.extend(found.filter(|found| !found.is_empty()).ok_or_else(|| {
+                format!(
+                    "{name} is not an ECDSA P-256, ECDSA P-384 or RSA public key in PEM; give the content of cosign.pub, which begins with -----BEGIN PUBLIC KEY-----"
+                )
+            })?);
+        }
+        if keys.is_empty() {
+            Err("there is no public key; give one".into())
+        } else {
+            Ok(Self(keys))
+        }
+    }
+
+    pub fn fingerprints(&self) -> BTreeSet<Digest> {
+        self.0.iter().map(|key| Digest::of(&key.bytes)).collect()
+    }
+
+    fn signed(&self, message: &[u8], signature: &str) -> bool {
+        let signature = BASE64_STANDARD.decode(signature).unwrap_or_default();
+        self.0.iter().any(|Key { algorithms, bytes }| {
+            let accepts =
+                |algorithm| UnparsedPublicKey::new(algorithm, bytes).verify(message, &signature);
+            algorithms.iter().any(|algorithm| accepts(*algorithm).is_ok())
+        })
+    }
+
+    /// What one layer of a signature's manifest says of an image.
+    fn judge(&self, layer: &Descriptor, content: &[u8], image: &Digest) -> Verdict {
+        let json = |bytes: &[u8]| serde_json::from_slice::<Value>(bytes).unwrap_or_default();
+        let is_of_image = if layer.media_type == SIMPLE_SIGNING {
+            if !layer.annotations.get(ANNOTATION).is_some_and(|s| self.signed(content, s)) {
+                return Verdict::OtherKey;
+            }
+            let claim = &json(content)["critical"];
+            if claim["type"] != SIMPLE_SIGNING_TYPE {
+                return Verdict::Unsigned;
+            }
+            claim["image"]["docker-manifest-digest"] == image.to_string()
+        } else {
+            let envelope = &json(content)["dsseEnvelope"];
+            let payload = BASE64_STANDARD.decode(text(&envelope["payload"])).unwrap_or_default();
+            let head = format!("DSSEv1 {} {STATEMENT} {} ", STATEMENT.len(), payload.len());
+            let message = [head.as_bytes(), &payload].concat();
+            let mut signatures = items(&envelope["signatures"]).iter().take(limits::SIGNATURES);
+            if !signatures.any(|signature| self.signed(&message, text(&signature["sig"]))) {
+                return Verdict::OtherKey;
+            }
+            let statement = json(&payload);
+            if statement["predicateType"] != SIGNING_PREDICATE {
+                return Verdict::Unsigned;
+            }
+            items(&statement["subject"]).iter().any(|of| of["digest"]["sha256"] == image.hex())
+        };
+        if is_of_image { Verdict::Signed } else { Verdict::OtherDigest }
+    }
+}
+
+impl Key {
+    fn of(pem: &Pem) -> Option<Self> {
+        let (_, info) = SubjectPublicKeyInfo::from_der(&pem.contents).ok()?;
+        let curve = info.algorithm.parameters.as_ref().and_then(|curve| curve.as_oid().ok());
+        let algorithms: Vec<&dyn VerificationAlgorithm> = match curve {
+            Some(curve) if curve == OID_EC_P256 => vec![&ECDSA_P256_SHA256_ASN1],
+            // Older releases of cosign hash with SHA-256 whatever the curve.
+            Some(curve) if curve == OID_NIST_EC_P384 => {
+                vec![&ECDSA_P384_SHA384_ASN1, &ECDSA_P384_SHA256_ASN1]
+            }
+            _ if info.algorithm.algorithm == OID_PKCS1_RSAENCRYPTION => {
+                vec![&RSA_PKCS1_2048_8192_SHA256]
+            }
+            _ => return None,
+        };
+        Some(Self { algorithms, bytes: info.subject_public_key.data.to_vec() })
+    }
+}
+
+/// Whether a layer is of a kind that can hold a signature.
+fn may_hold(layer: &Descriptor) -> bool {
+    layer.media_type == SIMPLE_SIGNING || layer.media_type.starts_with(BUNDLE)
+}
+
+impl Client {
+    /// Succeeds if one of the keys has signed this digest. Nothing of the image itself is read, and
+    /// the registry is asked every time which signatures there are.
+    pub async fn verify(
+        &self,
+        image: &Reference,
+        digest: &Digest,
+        keys: &Keys,
+    ) -> Result<(), Error> {
+        let tagged = self.find_manifest(&image.beside(digest, ".sig")).await?;
+        let mut verdict = self.best_verdict(image, digest, keys, tagged.as_slice()).await?;
+        if verdict != Verdict::Signed {
+            let referrers = self.referrers(image, digest).await?;
+            verdict = verdict.max(self.best_verdict(image, digest, keys, &referrers).await?);
+        }
+        let cause = match verdict {
+            Verdict::Signed => return Ok(()),
+            Verdict::OtherDigest => "its signature is for another digest",
+            Verdict::OtherKey => "none of the public keys made its signature",
+            Verdict::Unsigned => "it has no signature",
+        };
+        Err(Error::Unverified { repository: image.repository(), digest: digest.clone(), cause })
+    }
+
+    async fn best_verdict(
+        &self,
+        image: &Reference,
+        digest: &Digest,
+        keys: &Keys,
+        manifests: &[Manifest],
+    ) -> Result<Verdict, Error> {
+        let mut best = Verdict::Unsigned;
+        let newest_first = manifests.iter().flat_map(|manifest| manifest.layers.iter().rev());
+        let layers: Vec<_> = newest_first.filter(|layer| may_hold(layer)).collect();
+        for layer in layers.into_iter().take(limits::SIGNATURES) {
+            match self.document(image, &layer.digest, layer.size, "a signature").await {
+                Ok(content) => best = best.max(keys.judge(layer, &content, digest)),
+                // One damaged signature does not spoil the others.
+                Err(error) if error.is_about_content() => {}
+                Err(error) => return Err(error),
+            }
+            if best == Verdict::Signed {
+                break;
+            }
+        }
+        Ok(best)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rcgen::{KeyPair, PKCS_ECDSA_P384_SHA384, PKCS_ED25519, SigningKey};
+    use serde_json::json;
+
+    use super::*;
+
+    fn keys(text: &str) -> Result<Keys, String> {
+        Keys::parse([("the key".into(), text)])
+    }
+
+    #[test]
+    fn a_key_is_read_however_it_was_saved_and_nothing_else_is_a_key() {
+        let pair = KeyPair::generate().unwrap();
+        let pem = pair.public_key_pem();
+        let expected = keys(&pem).unwrap().fingerprints();
+        for saved in [
+            format!("\u{feff}{}", pem.replace('\n', "\r\n")),
+            format!("# The release key\n\n  {}\n", pem.replace('\n', "\n  ")),
+            pem.trim().into(),
+        ] {
+            assert_eq!(keys(&saved).unwrap().fingerprints(), expected);
+        }
+        let edwards = KeyPair::generate_for(&PKCS_ED25519).unwrap().public_key_pem();
+        for other in ["", "cosign.pub", &pair.serialize_pem(), &edwards, &pem[..90]] {
+            assert!(keys(other).unwrap_err().starts_with("the key is not"));
+        }
+    }
+
+    #[test]
+    fn a_bundle_counts_only_if_it_is_a_signature_of_this_digest_by_this_key() {
+        let (pair, image) =
+            (KeyPair::generate_for(&PKCS_ECDSA_P384_SHA384).unwrap(), Digest::of("a"));
+        let trusted = keys(&pair.public_key_pem()).unwrap();
+        let judge = |signer: &KeyPair, predicate: &str, of: &Digest| {
+            let statement =
+                json!({"predicateType": predicate, "subject": [{"digest": {"sha256": of.hex()}}]})
+                    .to_string();
+            let message = format!("DSSEv1 28 {STATEMENT} {} {statement}", statement.len());
+            let signature = BASE64_STANDARD.encode(signer.sign(message.as_bytes()).unwrap());
+            let envelope = json!({"payload": BASE64_STANDARD.encode(statement), "signatures": [{"sig": signature}]});
+            let layer =
+                serde_json::from_value(json!({"mediaType": BUNDLE, "digest": of, "size": 0}));
+            trusted.judge(
+                &layer.unwrap(),
+                json!({"dsseEnvelope": envelope}).to_string().as_bytes(),
+                &image,
+            )
+        };
+        assert_eq!(judge(&pair, SIGNING_PREDICATE, &image), Verdict::Signed);
+        assert_eq!(judge(&pair, SIGNING_PREDICATE, &Digest::of("b")), Verdict::OtherDigest);
+        assert_eq!(judge(&pair, "https://spdx.dev/Document", &image), Verdict::Unsigned);
+        assert_eq!(
+            judge(&KeyPair::generate().unwrap(), SIGNING_PREDICATE, &image),
+            Verdict::OtherKey
+        );
+    }
+}
