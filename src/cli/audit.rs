@@ -5,9 +5,9 @@ use oplift_api::{ObjectId, SubscriptionSpec, kinds, text};
 use oplift_core::{
     checks::{
         audit::{self, Audit},
-        rbac::Holder,
+        rbac::OperatorIdentity,
     },
-    render::{self, Setting},
+    render::{self, RenderInput},
 };
 use oplift_format::{bundle::Bundle, object::Object};
 use serde::Serialize;
@@ -78,13 +78,13 @@ fn rendered(
     spec: &SubscriptionSpec,
     namespace: &str,
 ) -> Result<Vec<Object>, render::Error> {
-    render::render(bundle, Setting::without_certificates(spec, namespace))
+    render::render(bundle, RenderInput::without_certificates(spec, namespace))
 }
 
 /// The one role whose rules are the same in every cluster.
 fn cluster_admin() -> Object {
     let rules = json!({"rules": [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]});
-    Object::generated(ObjectId::of(kinds::CLUSTER_ROLE, None, "cluster-admin"), rules)
+    Object::generated(ObjectId::new(kinds::CLUSTER_ROLE, None, "cluster-admin"), rules)
 }
 
 impl Report {
@@ -96,7 +96,7 @@ impl Report {
         others: &[Object],
     ) -> Self {
         let crds = bundle.crds();
-        let holder = Holder::new(
+        let holder = OperatorIdentity::new(
             bundle.package(),
             spec.tenants.iter().map(String::as_str).chain([namespace]),
             &crds,
@@ -120,7 +120,7 @@ impl Report {
     }
 
     fn as_text(&self) -> String {
-        let Audit { rights, takeovers, failing_closed, notes } = &self.audit;
+        let Audit { rights, escalations, failing_closed, notes } = &self.audit;
         let mut blocks =
             vec![format!("What {} can do, running in {}\n", self.package, self.namespace)];
         let rows = rights.iter().map(|right| {
@@ -131,10 +131,10 @@ impl Report {
             ]
         });
         blocks.push(console::headed_table(["NAMESPACE", "RESOURCE", "VERBS"], rows));
-        blocks.extend(takeovers.iter().map(|takeover| {
+        blocks.extend(escalations.iter().map(|takeover| {
             format!("It may {}: {}.\n  {}\n", takeover.what, takeover.why, takeover.rights)
         }));
-        if takeovers.is_empty() {
+        if escalations.is_empty() {
             blocks.push("None of these is a known way to cluster-admin.\n".into());
         }
         if !failing_closed.is_empty() {
@@ -152,7 +152,7 @@ impl Report {
         }
         blocks.extend(self.narrowed.iter().map(|narrowed| {
             let wide = |audit: &Audit| audit.rights.iter().filter(|right| right.namespace.is_none()).count();
-            let (kept, lost): (Vec<_>, Vec<_>) = takeovers.iter().map(|t| t.what).partition(|what| narrowed.takeovers.iter().any(|t| t.what == *what));
+            let (kept, lost): (Vec<_>, Vec<_>) = escalations.iter().map(|t| t.what).partition(|what| narrowed.escalations.iter().any(|t| t.what == *what));
             format!(
                 "With spec.watchNamespaces: [{}], its {} cluster-wide resources become {}.\n  It could no longer: {}.\n  It could still, if only there: {}.\n",
                 self.namespace,

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use oplift_api::{text, version::Version};
-use oplift_core::resolve::{self, Offer};
+use oplift_core::resolve::{self, CatalogView};
 use oplift_format::catalog::{Graph, Package};
 use serde::Serialize;
 
@@ -59,10 +59,10 @@ struct ChannelSummary<'a> {
 }
 
 impl<'a> Summary<'a> {
-    fn of(offer: &'a Offer, package: &'a Package) -> Self {
+    fn of(offer: &'a CatalogView, package: &'a Package) -> Self {
         let head = package.head();
         let channels = package.channels.iter().filter_map(|(name, channel)| {
-            let graph = Graph::of(package, name)?;
+            let graph = Graph::for_channel(package, name)?;
             Some(ChannelSummary {
                 name,
                 head: graph.head().map(|head| &head.version),
@@ -83,7 +83,7 @@ impl<'a> Summary<'a> {
     }
 }
 
-async fn offers(global: &Global, only: Option<&str>) -> Result<Vec<Offer>> {
+async fn offers(global: &Global, only: Option<&str>) -> Result<Vec<CatalogView>> {
     let pipeline = global.pipeline().await?;
     poll_catalogs(&pipeline, only).await?;
     Ok(pipeline.library.offers().await?)

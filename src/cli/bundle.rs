@@ -7,12 +7,12 @@ use anyhow::{Context, Result};
 use oplift_api::{SubscriptionSpec, digest::Digest};
 use oplift_core::{
     plan::install,
-    render::{self, Setting},
+    render::{self, RenderInput},
 };
 use oplift_format::{
     bundle::{self, Bundle},
     catalog::output::Format,
-    diagnostic::Verdict,
+    diagnostic::Diagnostics,
     files,
     reference::Reference,
 };
@@ -82,7 +82,7 @@ impl Command {
             Self::Validate { bundle, output } => {
                 let (_, files) = bundle.load(global, Some(Content::Bundle)).await?;
                 let verdict = Bundle::parse(&files)
-                    .map_or_else(Verdict::from, |bundle| bundle::validate(&bundle));
+                    .map_or_else(Diagnostics::from, |bundle| bundle::validate(&bundle));
                 output.print(&verdict.as_data(), String::new)?;
                 console::judge(&bundle, &verdict)?;
                 console::say(format_args!("{bundle} is a valid bundle"));
@@ -92,7 +92,7 @@ impl Command {
                 let image: Reference = image.parse()?;
                 let (bundle, files) = source.bundle(global).await?;
                 // Published bundles break these rules too, and run on OLM or on older clusters.
-                let Verdict { errors, warnings } = bundle::validate(&bundle);
+                let Diagnostics { errors, warnings } = bundle::validate(&bundle);
                 errors.iter().chain(&warnings).for_each(console::warn);
                 let digest = global
                     .registry()?
@@ -127,7 +127,7 @@ impl Command {
                     ..SubscriptionSpec::default()
                 };
                 let namespace = namespace.unwrap_or_else(|| bundle.default_namespace());
-                let setting = Setting::without_certificates(&spec, &namespace);
+                let setting = RenderInput::without_certificates(&spec, &namespace);
                 console::objects(output, &install::in_order(render::render(&bundle, setting)?))
             }
         }

@@ -7,7 +7,7 @@ use oplift_api::text;
 use oplift_format::{
     bundle::Bundle,
     catalog::{self, Index, add, read, tree},
-    diagnostic::Verdict,
+    diagnostic::Diagnostics,
     files::{self, Files},
     reference::Reference,
 };
@@ -53,9 +53,12 @@ impl Command {
             Self::Push { directory, image, output } => {
                 let image: Reference = image.parse()?;
                 let files = read::directory(&directory)?;
-                let (index, errors) = Index::of(&files);
-                console::judge(directory.display(), &Verdict { errors, ..Verdict::default() })
-                    .context("nothing was pushed")?;
+                let (index, errors) = Index::from_files(&files);
+                console::judge(
+                    directory.display(),
+                    &Diagnostics { errors, ..Diagnostics::default() },
+                )
+                .context("nothing was pushed")?;
                 ensure!(
                     !index.packages.is_empty(),
                     "{} has no packages; add some with `oplift catalog add`",

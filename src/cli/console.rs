@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use oplift_api::text;
-use oplift_format::{catalog::output::Format, diagnostic::Verdict, document, limits};
+use oplift_format::{catalog::output::Format, diagnostic::Diagnostics, document, limits};
 use serde::Serialize;
 use serde_json::json;
 use tabwriter::TabWriter;
@@ -119,7 +119,7 @@ pub fn input_name(path: &Path) -> String {
 }
 
 /// Prints every problem, and fails if one is an error.
-pub fn judge(subject: impl Display, verdict: &Verdict) -> Result<()> {
+pub fn judge(subject: impl Display, verdict: &Diagnostics) -> Result<()> {
     verdict.warnings.iter().for_each(warn);
     verdict.errors.iter().for_each(|error| say(format_args!("error: {error}")));
     ensure!(

@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, time::Duration};
 
 use anyhow::{Result, ensure};
-use oplift_api::{self as api, Interval};
+use oplift_api::{self as api, GoDuration};
 use oplift_core::certificate;
 use oplift_format::document;
 use oplift_registry::Credentials;
@@ -26,7 +26,7 @@ pub struct Args {
 
     /// How long operators' serving certificates last. They are renewed halfway. The default is two years
     #[arg(long, value_name = "DURATION")]
-    certificate_lifetime: Option<Interval>,
+    certificate_lifetime: Option<GoDuration>,
 
     /// How to write the log, which goes to standard error
     #[arg(long, value_name = "FORMAT", default_value = "text")]
@@ -44,7 +44,7 @@ impl Args {
     pub async fn run(self, global: &Global) -> Result<()> {
         let namespace = self.namespace.as_ref().unwrap_or(&global.controller_namespace);
         let lifetime =
-            self.certificate_lifetime.map_or(certificate::DEFAULT_LIFETIME, Interval::duration);
+            self.certificate_lifetime.map_or(certificate::DEFAULT_LIFETIME, GoDuration::duration);
         ensure!(
             lifetime >= SHORTEST_LIFETIME,
             "--certificate-lifetime must be at least {SHORTEST_LIFETIME:?}"

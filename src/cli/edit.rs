@@ -6,7 +6,7 @@ use oplift_api::{
     conditions::{self, UPGRADE_AVAILABLE},
     json::{self, difference},
 };
-use oplift_core::resolve::Wish;
+use oplift_core::resolve::VersionPolicy;
 use serde_json::json;
 
 use super::{
@@ -36,7 +36,7 @@ impl Edit {
     /// A spec that is refused outright is taken back. One that only has to wait stays.
     pub async fn carry_out(self, global: &Global, change: &Change, question: &str) -> Result<()> {
         let (name, spec) = (self.before.name(), &self.wanted.spec);
-        Wish::of(spec)?;
+        VersionPolicy::from_spec(spec)?;
         if change.dry_run {
             return Box::pin(change.preview.dry_run(global, &self.wanted)).await;
         }
@@ -88,7 +88,7 @@ fn hindrance(subscription: &Subscription) -> Option<anyhow::Error> {
     let available = conditions::find(&subscription.status.as_ref()?.conditions, UPGRADE_AVAILABLE)?;
     let is_as_asked = [Reason::UpToDate, Reason::OutOfRange, Reason::AwaitingApproval]
         .into_iter()
-        .chain(Reason::OF_WAITING)
+        .chain(Reason::DELAYS)
         .any(|reason| reason.is_reason_of(available));
     (!is_as_asked).then(|| failure(available))
 }

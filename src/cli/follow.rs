@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow, bail};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use oplift_api::{
-    Interval, Reason, Subscription,
+    GoDuration, Reason, Subscription,
     conditions::{self, DEPRECATED, READY, SKIPPED, STALLED, UPGRADE_AVAILABLE},
     labels,
 };
@@ -36,7 +36,7 @@ pub struct Change {
 
     /// How long to follow. The controller goes on after that
     #[arg(long, value_name = "DURATION", default_value = "30m")]
-    timeout: Interval,
+    timeout: GoDuration,
 
     #[command(flatten)]
     pub preview: Preview,
@@ -93,7 +93,7 @@ impl Change {
                 }
                 Some(ready)
                     if live.has_refreshed()
-                        && Reason::OF_WAITING.iter().any(|reason| reason.is_reason_of(ready)) =>
+                        && Reason::DELAYS.iter().any(|reason| reason.is_reason_of(ready)) =>
                 {
                     return Ok(Outcome::Waiting(live.into()));
                 }
@@ -145,7 +145,7 @@ pub fn refresh_request() -> (String, String) {
 pub fn failure(condition: &Condition) -> anyhow::Error {
     let message = format!("{}: {}", condition.reason, condition.message);
     if is_unreachable(condition) {
-        Reason::RegistryUnreachable.because(message).into()
+        Reason::RegistryUnreachable.with_message(message).into()
     } else {
         anyhow!(message)
     }

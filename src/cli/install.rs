@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use anyhow::{Result, bail, ensure};
 use kube::ResourceExt;
 use oplift_api::{
-    self as api, Approval, Catalog, Dependencies, Subscription, SubscriptionSpec, Upgrade, text,
+    self as api, Approval, Catalog, DependenciesSpec, Subscription, SubscriptionSpec, Upgrade, text,
 };
-use oplift_core::resolve::Wish;
+use oplift_core::resolve::VersionPolicy;
 use oplift_format::catalog::output::Format;
 use serde_json::json;
 
@@ -90,7 +90,7 @@ pub struct Args {
 impl Args {
     pub async fn run(self, global: &Global) -> Result<()> {
         let by_options = self.package.as_deref().map(|package| self.subscription(package));
-        by_options.as_ref().map(|wanted| Wish::of(&wanted.spec)).transpose()?;
+        by_options.as_ref().map(|wanted| VersionPolicy::from_spec(&wanted.spec)).transpose()?;
         let manifests = Manifests::read(&self.filename)?;
         let cluster = global.cluster().await?;
         let request = match by_options {
@@ -110,7 +110,7 @@ impl Args {
         let live = cluster.subscriptions().await?;
         let mut orders = Vec::new();
         for wanted in &request.subscriptions {
-            Wish::of(&wanted.spec)?;
+            VersionPolicy::from_spec(&wanted.spec)?;
             orders.push((wanted, existing(wanted, &live)?));
         }
         let mut outcomes = Vec::new();
@@ -149,7 +149,7 @@ impl Args {
 
     fn subscription(&self, package: &str) -> Subscription {
         let name = self.name.as_deref().unwrap_or(package);
-        let dependencies = Dependencies {
+        let dependencies = DependenciesSpec {
             install: None,
             external_packages: self.external_package.clone(),
             external_api_groups: self.external_api_group.clone(),
@@ -162,7 +162,8 @@ impl Args {
             namespace: self.namespace.clone(),
             watch_namespaces: self.watch_namespace.clone(),
             tenants: self.tenant.clone(),
-            dependencies: Some(dependencies).filter(|stated| *stated != Dependencies::default()),
+            dependencies: Some(dependencies)
+                .filter(|stated| *stated != DependenciesSpec::default()),
             upgrade: self
                 .approval
                 .map(|approval| Upgrade { approval: Some(approval), ..Upgrade::default() }),

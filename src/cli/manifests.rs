@@ -11,7 +11,7 @@ use oplift_api::{
     text,
 };
 use oplift_core::convert::{self, Counterpart, Made};
-use oplift_format::{bundle, diagnostic::Place, object::Object};
+use oplift_format::{bundle, diagnostic::Location, object::Object};
 use serde::de::DeserializeOwned;
 
 use super::{Global, console};
@@ -20,7 +20,7 @@ use crate::cluster::{Cluster, Detail, Route};
 pub struct Manifests {
     files: Vec<String>,
     objects: Vec<Object>,
-    places: BTreeMap<ObjectId, Place>,
+    places: BTreeMap<ObjectId, Location>,
 }
 
 /// What manifests ask of one cluster.
@@ -152,7 +152,7 @@ impl Manifests {
         made: &Made,
     ) -> Result<T> {
         let place =
-            self.places.get(&made.origin).map_or_else(|| self.to_string(), Place::to_string);
+            self.places.get(&made.origin).map_or_else(|| self.to_string(), Location::to_string);
         let mut body = made.object.body().clone();
         let route = Route::one(kind, None, &made.object.id().name);
         let reply = cluster.try_apply(&route, &body, Detail::Metadata).await?;

@@ -33,7 +33,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
-use oplift_api::conditions::Explanation;
+use oplift_api::conditions::StatusMessage;
 use oplift_format::limits;
 use oplift_registry::{self as registry};
 
@@ -171,7 +171,7 @@ async fn run(Cli { command, global }: Cli) -> Result<()> {
 }
 
 fn is_unreachable(error: &anyhow::Error) -> bool {
-    let by_reason = |why: &Explanation| why.reason.is_unreachable();
+    let by_reason = |why: &StatusMessage| why.reason.is_unreachable();
     error.downcast_ref().is_some_and(registry::Error::is_unreachable)
         || error.downcast_ref().is_some_and(cluster::Error::is_unreachable)
         || error.downcast_ref().is_some_and(oplift_registry::mirror::Error::is_unreachable)

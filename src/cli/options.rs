@@ -92,9 +92,9 @@ pub async fn poll_catalogs(pipeline: &Pipeline, only: Option<&str>) -> Result<()
         futures::future::join_all(catalogs.iter().map(|catalog| pipeline.library.poll(catalog)))
             .await;
     for (catalog, shelf) in catalogs.iter().zip(shelves) {
-        if let Some(trouble) = shelf.trouble {
+        if let Some(last_error) = shelf.last_error {
             console::warn(format_args!(
-                "Catalog {}: {trouble}",
+                "Catalog {}: {last_error}",
                 kube::ResourceExt::name_any(catalog)
             ));
         }

@@ -7,7 +7,7 @@ use oplift_format::{
     bundle::{self, Bundle},
     catalog::{
         self, Index,
-        tree::{Intake, Tickets, Tree},
+        tree::{FileIds, FileSink, Tree},
     },
     files::{self, Files, Paths},
     limits,
@@ -31,7 +31,7 @@ pub enum Catalog {
 impl Tree for Catalog {
     type Error = anyhow::Error;
 
-    fn read(&self, intake: &mut Intake) -> Result<Tickets> {
+    fn read(&self, intake: &mut FileSink) -> Result<FileIds> {
         Ok(match self {
             Self::Disk(paths) => paths.read(intake)?,
             Self::Image(layers) => layers.read(intake)?,

@@ -10,7 +10,7 @@ use oplift_api::{
 };
 use oplift_core::{
     dependency::dependents,
-    plan::uninstall::{self, Remains},
+    plan::uninstall::{self, UninstallState},
 };
 use serde_json::json;
 
@@ -92,7 +92,7 @@ async fn foresee(
     pipeline: &Pipeline,
     subscription: &Subscription,
     policy: UninstallPolicy,
-) -> Result<(Remains, Forecast)> {
+) -> Result<(UninstallState, Forecast)> {
     let is_half_adopted =
         subscription.status.as_ref().is_some_and(SubscriptionStatus::is_half_adopted);
     if !subscription.holds_package() || is_half_adopted || policy == UninstallPolicy::Orphan {

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, anyhow, ensure};
 use oplift_api::{Approval, Phase, Subscription, version::Version};
-use oplift_core::resolve::Wish;
+use oplift_core::resolve::VersionPolicy;
 
 use super::{
     Global,
@@ -86,8 +86,10 @@ impl Upgrade {
             accepted.retain(|known| *known != id);
             accepted.push(id);
         }
-        let (is_pin, is_manual) =
-            (Wish::of(spec)?.is_pin(), spec.upgrade().approval == Some(Approval::Manual));
+        let (is_pin, is_manual) = (
+            VersionPolicy::from_spec(spec)?.is_pin(),
+            spec.upgrade().approval == Some(Approval::Manual),
+        );
         if (is_pin && self.to.is_none()) || (!is_pin && is_manual) {
             let newest =
                 newest(global, &edit.wanted, is_pin).await?.map(|version| version.to_string());
@@ -136,7 +138,7 @@ impl Approve {
             format!("no upgrade of {name} is waiting; to approve one ahead of time, give --to")
         })?;
         ensure!(
-            Wish::of(spec)?.allows(&version),
+            VersionPolicy::from_spec(spec)?.allows(&version),
             "{version} is outside spec.version; change that with `oplift upgrade {name} --to {version}`"
         );
         spec.upgrade.get_or_insert_default().approved_version = Some(version.to_string());

@@ -49,10 +49,10 @@ impl Cluster {
         let (identities, content): (String, String) = documents.into_iter().flatten().unzip();
         let name = format!(
             "oplift-backup-{subscription}-{}",
-            &Digest::of(format!("{before} {identities}")).short()[..10]
+            &Digest::sha256(format!("{before} {identities}")).short()[..10]
         );
         let part = |number: usize| {
-            ObjectId::of(kinds::SECRET, Some(namespace), &format!("{name}-{number:04}"))
+            ObjectId::new(kinds::SECRET, Some(namespace), &format!("{name}-{number:04}"))
         };
         let route = |id: &ObjectId| Route::one(kinds::SECRET, Some(namespace), &id.name);
         if content.is_empty() || self.metadata(&route(&part(0))).await?.is_some() {

@@ -72,10 +72,10 @@ impl Cluster {
             stand_in,
             scrutiny,
         };
-        let trials: Vec<_> =
+        let schema_checks: Vec<_> =
             finals.into_iter().map(|object| self.try_out(object, &premises)).collect();
         let mut all = Checked::default();
-        for one in gather(trials).await? {
+        for one in gather(schema_checks).await? {
             all.findings.extend(one.findings);
             all.immutable.extend(one.immutable);
             all.changes.extend(one.changes);
@@ -121,7 +121,7 @@ impl Cluster {
             warnings
                 .iter()
                 .filter(|_| !is_moved)
-                .map(|warning| Check::ServerWarning.warn(id, warning).about(warning)),
+                .map(|warning| Check::ServerWarning.warn(id, warning).with_detail(warning)),
         );
         let (code, message) = match refusal {
             None if shows_changes => {
@@ -158,7 +158,7 @@ impl Cluster {
         let is_unanswered = |name: &&String| {
             code == 500 && message.contains(&format!("failed calling webhook {name:?}"))
         };
-        if let Some(name) = premises.observed.armed.iter().find(is_unanswered) {
+        if let Some(name) = premises.observed.active_webhooks.iter().find(is_unanswered) {
             return Ok(Check::DryRun
                 .unchecked(id, format!("the operator's own webhook {name} does not answer")));
         }

@@ -3,8 +3,8 @@
 
 use oplift_api::{Finding, kinds};
 use oplift_core::{
-    plan::{Doomed, Plan, Step},
-    seen::Stamps,
+    plan::{DeleteTarget, Plan, Step},
+    seen::SeenVersions,
 };
 use oplift_format::object::Object;
 use serde::de::IgnoredAny;
@@ -44,7 +44,7 @@ impl Progress {
 
 impl Cluster {
     pub async fn execute(&self, plan: &Plan, guard: Guard) -> Result<Progress, Error> {
-        self.execute_noting(plan, guard, &mut Stamps::default()).await
+        self.execute_noting(plan, guard, &mut SeenVersions::default()).await
     }
 
     /// Adds to `stamps` what it applies, and what it sees rolled out.
@@ -52,7 +52,7 @@ impl Cluster {
         &self,
         plan: &Plan,
         guard: Guard,
-        stamps: &mut Stamps,
+        stamps: &mut SeenVersions,
     ) -> Result<Progress, Error> {
         let mut findings = Vec::new();
         for step in &plan.steps {
@@ -84,17 +84,21 @@ impl Cluster {
                     self.await_gone(doomed).await
                 }
                 Step::AwaitPodsGone(workloads) => self.await_pods_gone(workloads).await,
-                Step::Disown { object, owners } => self.disown(object, owners).await.map(|()| None),
-                Step::Spare { crds, owners } => self.spare(crds, owners).await.map(|()| None),
+                Step::RemoveOwnerRefs { object, owners } => {
+                    self.disown(object, owners).await.map(|()| None)
+                }
+                Step::OrphanDependents { crds, owners } => {
+                    self.spare(crds, owners).await.map(|()| None)
+                }
                 Step::EndConversion(crd) => self.end_conversion(crd).await,
                 Step::SweepWebhooks(footprint) => {
                     self.sweep_webhooks(footprint).await.map(|()| None)
                 }
                 Step::DeleteCrd(crd, doomed) => self.delete_crd(crd, doomed).await,
                 Step::DeleteNamespace(id) => self.delete_namespace(id, &mut findings).await,
-                Step::Depose { package, owners } => self.depose(package, owners).await,
+                Step::OrphanOlmOwners { package, owners } => self.depose(package, owners).await,
                 Step::TakeOver(transfers) => self.take_over(transfers).await.map(|()| None),
-                Step::Dismiss(owners) => self.dismiss(owners).await.map(|()| None),
+                Step::ReleaseOlmOwners(owners) => self.dismiss(owners).await.map(|()| None),
             };
             match (waiting?, step) {
                 (Some(why), Step::AwaitFinalizers(_) | Step::EndConversion(_)) => {
@@ -107,14 +111,24 @@ impl Cluster {
         Ok(Progress::Done(findings))
     }
 
-    async fn write(&self, object: &Object, mode: Apply, stamps: &mut Stamps) -> Result<(), Error> {
+    async fn write(
+        &self,
+        object: &Object,
+        mode: Apply,
+        stamps: &mut SeenVersions,
+    ) -> Result<(), Error> {
         let id = object.id();
         let route = self.route(id).await?.ok_or_else(|| not_served(&id.api_version, &id.kind))?;
         stamps.note(id, &self.apply(&route, object.body(), mode).await?);
         Ok(())
     }
 
-    async fn recreate(&self, object: &Object, doomed: &Doomed, stamps: &mut Stamps) -> Waiting {
+    async fn recreate(
+        &self,
+        object: &Object,
+        doomed: &DeleteTarget,
+        stamps: &mut SeenVersions,
+    ) -> Waiting {
         self.delete_one(doomed).await?;
         match self.await_gone(std::slice::from_ref(doomed)).await? {
             None => self.write(object, Apply::Create, stamps).await.map(|()| None),
@@ -127,14 +141,14 @@ impl Cluster {
         self.patch::<IgnoredAny>(&route, &spec_replacement(crd)).await.map(drop)
     }
 
-    pub(super) async fn delete_all(&self, doomed: &[Doomed]) -> Result<(), Error> {
+    pub(super) async fn delete_all(&self, doomed: &[DeleteTarget]) -> Result<(), Error> {
         let roles = doomed.iter().filter(|doomed| doomed.id.is(kinds::CLUSTER_ROLE));
         gather(roles.map(|role| self.end_aggregation(role)).collect::<Vec<_>>()).await?;
         let deletes: Vec<_> = doomed.iter().map(|doomed| self.delete_one(doomed)).collect();
         gather(deletes).await.map(drop)
     }
 
-    async fn delete_one(&self, Doomed { id, uid }: &Doomed) -> Result<(), Error> {
+    async fn delete_one(&self, DeleteTarget { id, uid }: &DeleteTarget) -> Result<(), Error> {
         match self.route(id).await? {
             Some(route) => self.delete(&route, uid.as_deref()).await,
             None => Ok(()),

@@ -86,7 +86,7 @@ impl Cluster {
         };
         let route = Route::all(kinds::DEPLOYMENT, None)
             .with("fieldSelector", format_args!("metadata.name={name}"));
-        Ok(self.list(&route).await?.iter().any(|deployment| Rollout::of(deployment).serving))
+        Ok(self.list(&route).await?.iter().any(|deployment| Rollout::from_body(deployment).serving))
     }
 
     pub(super) async fn take_over(

@@ -1,5 +1,6 @@
 //! The Kubernetes API: observing what a plan needs to know, and carrying out its steps.
 
+mod adoption;
 mod backup;
 mod check;
 mod discovery;
@@ -7,7 +8,6 @@ mod error;
 mod execute;
 mod fence;
 mod handover;
-mod legacy;
 pub mod meter;
 mod migrate;
 mod namespace;

@@ -10,7 +10,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use oplift_api::{Class, ObjectId, json, kinds, labels};
 use oplift_core::{
     drift, ownership,
-    plan::{install::Observed, uninstall::Remains, webhooks},
+    plan::{install::Observed, uninstall::UninstallState, webhooks},
     rollout::Rollout,
 };
 use oplift_format::object::{Crd, Live, Object};
@@ -142,21 +142,23 @@ impl Cluster {
         let (live, bodies) = futures::try_join!(self.live(package, &rest), self.bodies(&whole))?;
         let mut observed = Observed { live, ..Observed::default() };
         for body in bodies {
-            let id = ObjectId::of_stored(&body);
+            let id = ObjectId::from_body(&body);
             if id.class() == Class::Webhooks {
-                observed.armed.extend(webhooks::armed_entries(&body));
+                observed.active_webhooks.extend(webhooks::active_entries(&body));
             } else {
-                observed.rollouts.insert(id.clone(), Rollout::of(&body));
+                observed.rollouts.insert(id.clone(), Rollout::from_body(&body));
             }
             observed.live.insert(id, json::metadata(&body));
         }
         let has_changed = |crd: &&Object| {
             let live = observed.live.get(crd.id()).filter(|_| crd.class() == Class::Crd);
-            live.is_some_and(|live| !drift::is_current(&drift::sealed((*crd).clone(), None), live))
+            live.is_some_and(|live| {
+                !drift::is_current(&drift::with_applied_hash((*crd).clone(), None), live)
+            })
         };
         let changed = desired.iter().filter(has_changed).map(|crd| crd.id().clone()).collect();
         let crds = self.bodies(&changed).await?.into_iter();
-        observed.crds = crds.map(|body| (ObjectId::of_stored(&body), body)).collect();
+        observed.crds = crds.map(|body| (ObjectId::from_body(&body), body)).collect();
         Ok(observed)
     }
 
@@ -190,10 +192,10 @@ impl Cluster {
         package: &str,
         inventory: &BTreeSet<ObjectId>,
         namespace: Option<&str>,
-    ) -> Result<Remains, Error> {
+    ) -> Result<UninstallState, Error> {
         let live = self.live(package, inventory).await?;
         let (owned, disowned): (Live, Live) =
-            live.into_iter().partition(|(_, live)| ownership::is_marked(live, package));
+            live.into_iter().partition(|(_, live)| ownership::has_package_label(live, package));
         let read_crd = async |id: &ObjectId| Ok(self.body(id).await?.map(|body| Crd::read(&body)));
         let reads: Vec<_> =
             owned.keys().filter(|id| id.class() == Class::Crd).map(read_crd).collect();
@@ -205,14 +207,14 @@ impl Cluster {
                 identity_only,
             )
             .await?;
-        Ok(Remains {
+        Ok(UninstallState {
             disowned: disowned.into_keys().collect(),
             all_crds: all_crds.into_keys().map(|id| id.name).collect(),
             namespace: namespace.map(Into::into),
             inventory: inventory.clone(),
             owned,
             crds,
-            ..Remains::default()
+            ..UninstallState::default()
         })
     }
 

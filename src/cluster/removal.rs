@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use oplift_api::{ObjectId, json::text, kinds};
-use oplift_core::plan::{Doomed, crds::Migration, uninstall::Footprint};
+use oplift_core::plan::{DeleteTarget, crds::Migration, uninstall::WebhookMatcher};
 use oplift_format::object::Crd;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{Cluster, Error, Route, error::found, observe::identity_only, waits::Waiting};
 
 impl Cluster {
-    pub(super) async fn delete_crd(&self, crd: &Crd, doomed: &Doomed) -> Waiting {
+    pub(super) async fn delete_crd(&self, crd: &Crd, doomed: &DeleteTarget) -> Waiting {
         if let Some(latecomer) = self.resources(crd).await?.keys().next() {
             return Ok(Some(format!("{latecomer} has appeared, so its CRD stays for now")));
         }
@@ -20,7 +20,7 @@ impl Cluster {
 
     /// Kubernetes applies an aggregated role's rules when a role that feeds it goes. If both go at
     /// once, that apply can bring the role back, without our labels.
-    pub(super) async fn end_aggregation(&self, role: &Doomed) -> Result<(), Error> {
+    pub(super) async fn end_aggregation(&self, role: &DeleteTarget) -> Result<(), Error> {
         let route = Route::one(kinds::CLUSTER_ROLE, None, &role.id.name);
         let live = self.get::<Value>(&route).await?.unwrap_or_default();
         let uid = live["metadata"]["uid"].as_str();
@@ -31,12 +31,12 @@ impl Cluster {
         found(self.patch::<IgnoredAny>(&route, &patch).await).map(drop)
     }
 
-    pub(super) async fn sweep_webhooks(&self, footprint: &Footprint) -> Result<(), Error> {
+    pub(super) async fn sweep_webhooks(&self, footprint: &WebhookMatcher) -> Result<(), Error> {
         for kind in [kinds::MUTATING_WEBHOOKS, kinds::VALIDATING_WEBHOOKS] {
             for configuration in self.list::<Value>(&Route::all(kind, None)).await? {
                 let metadata = &configuration["metadata"];
                 let name = text(&metadata["name"]);
-                if footprint.covers(&ObjectId::of(kind, None, name), &configuration) {
+                if footprint.covers(&ObjectId::new(kind, None, name), &configuration) {
                     self.delete(&Route::one(kind, None, name), metadata["uid"].as_str()).await?;
                 }
             }

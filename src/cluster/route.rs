@@ -64,7 +64,7 @@ impl Route {
     }
 
     pub fn one(kind: Kind, namespace: Option<&str>, name: &str) -> Self {
-        Self::all(kind, namespace).named(&ObjectId::of(kind, namespace, name))
+        Self::all(kind, namespace).named(&ObjectId::new(kind, namespace, name))
     }
 
     pub(super) fn raw(path: &str, subject: &str) -> Self {

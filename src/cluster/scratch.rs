@@ -11,7 +11,7 @@ use oplift_api::{
     json::{Edit, items},
     kinds, labels,
 };
-use oplift_core::checks::resources::Judgement;
+use oplift_core::checks::resources::ValidationResult;
 use oplift_format::object::Crd;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -107,7 +107,7 @@ impl Cluster {
         &self,
         scratch: &Scratch,
         resource: &Value,
-    ) -> Result<Judgement, Error> {
+    ) -> Result<ValidationResult, Error> {
         let collection = Collection::of_crd(&scratch.crd, VERSION);
         let mut body = resource.clone();
         body.set(&["metadata"], json!({"name": resource["metadata"]["name"]}));
@@ -117,7 +117,10 @@ impl Cluster {
             (collection.route(None).with("fieldValidation", "Warn"), Linger::new());
         loop {
             let reply = self.try_create(&route, &body, Detail::Metadata).await?;
-            let judgement = Judgement::of(&reply.warnings, items(&reply.body["details"]["causes"]));
+            let judgement = ValidationResult::from_response(
+                &reply.warnings,
+                items(&reply.body["details"]["causes"]),
+            );
             match reply.refusal.filter(|_| judgement.violations.is_empty()) {
                 None => return Ok(judgement),
                 // One of several API servers may not know the CRD yet.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use oplift_api::{Finding, ObjectId};
 use oplift_core::checks::{
-    resources::{Judgement, Tally, Trial},
+    resources::{SchemaCheck, Summary, ValidationResult},
     schema,
 };
 use serde_json::Value;
@@ -30,7 +30,7 @@ struct Bench<'a> {
 impl Cluster {
     pub async fn run_trial(
         &self,
-        trial: &Trial,
+        trial: &SchemaCheck,
         scrutiny: Scrutiny,
     ) -> Result<Vec<Finding>, Error> {
         let bench = |schema| Bench {
@@ -50,7 +50,7 @@ impl Cluster {
             Ok(tally) => Ok(tally.findings(trial)),
             Err(error) if error.is_passing() || new.has_failed || old.has_failed => Err(error),
             Err(error) if error.code() == Some(403) && scrutiny != Scrutiny::Acting => {
-                Ok(vec![Trial { is_essential: false, ..trial.clone() }.unreadable(&error)])
+                Ok(vec![SchemaCheck { is_essential: false, ..trial.clone() }.unreadable(&error)])
             }
             Err(error) => Ok(vec![trial.unreadable(&error)]),
         }
@@ -58,11 +58,11 @@ impl Cluster {
 
     async fn tally(
         &self,
-        trial: &Trial,
+        trial: &SchemaCheck,
         new: &mut Bench<'_>,
         old: &mut Bench<'_>,
-    ) -> Result<Tally, Error> {
-        let mut tally = Tally::default();
+    ) -> Result<Summary, Error> {
+        let mut tally = Summary::default();
         let (route, began) =
             (Collection::of_crd(&trial.crd, &trial.read_as).route(None), Instant::now());
         let mut pages = Pages::of_bodies(&route);
@@ -78,7 +78,7 @@ impl Cluster {
                 let baseline = if judgement.violations.is_empty() { None } else { before.next() };
                 // The server's warnings are cut off after a few kilobytes.
                 judgement.erased.extend(schema::erased(resource, &trial.new_schema));
-                tally.add(&ObjectId::of_stored(resource), judgement, &baseline.unwrap_or_default());
+                tally.add(&ObjectId::from_body(resource), judgement, &baseline.unwrap_or_default());
             }
         }
         if new.scrutiny == Scrutiny::Acting && began.elapsed() > STALE_AFTER {
@@ -86,7 +86,7 @@ impl Cluster {
             while let Some(resources) = pages.next::<Value>(self).await? {
                 for resource in &resources {
                     tally.add_erased(
-                        &ObjectId::of_stored(resource),
+                        &ObjectId::from_body(resource),
                         &schema::erased(resource, &trial.new_schema),
                     );
                 }
@@ -97,7 +97,7 @@ impl Cluster {
 }
 
 impl Bench<'_> {
-    async fn judge(&mut self, resources: Vec<&Value>) -> Result<Vec<Judgement>, Error> {
+    async fn judge(&mut self, resources: Vec<&Value>) -> Result<Vec<ValidationResult>, Error> {
         if !resources.is_empty()
             && self.obstacle.is_none()
             && self.scratch.as_ref().is_none_or(Scratch::is_due)
@@ -112,7 +112,7 @@ impl Bench<'_> {
                 }
             }
         }
-        let unjudged = |why| Judgement { unjudged: why, ..Judgement::default() };
+        let unjudged = |why| ValidationResult { unjudged: why, ..ValidationResult::default() };
         let Some(scratch) = &self.scratch else {
             return Ok(vec![unjudged(self.obstacle.clone()); resources.len()]);
         };

@@ -14,9 +14,9 @@ use oplift_api::{
     text::some_of,
 };
 use oplift_core::{
-    plan::Doomed,
+    plan::DeleteTarget,
     rollout::{self, Rollout},
-    seen::Stamps,
+    seen::SeenVersions,
 };
 use oplift_format::object::Crd;
 use serde::de::IgnoredAny;
@@ -110,7 +110,11 @@ impl Cluster {
     }
 
     /// For what was written just now. A quick rollout then needs no second pass.
-    pub(super) async fn await_rollout(&self, ids: &[ObjectId], stamps: &mut Stamps) -> Waiting {
+    pub(super) async fn await_rollout(
+        &self,
+        ids: &[ObjectId],
+        stamps: &mut SeenVersions,
+    ) -> Waiting {
         let follow_all = async {
             for id in ids {
                 stamps.note_status(&self.follow_rollout(id).await?);
@@ -136,7 +140,7 @@ impl Cluster {
         while let WatchEvent::Added(body) | WatchEvent::Modified(body) =
             events.next().await?.ok()?
         {
-            if Rollout::of(&body).pending.is_none() {
+            if Rollout::from_body(&body).pending.is_none() {
                 return Some(json::metadata(&body));
             }
         }
@@ -149,27 +153,27 @@ impl Cluster {
             let Some(body) = self.body(id).await? else {
                 return Ok(Some(format!("waiting for {id}: it does not exist")));
             };
-            if let Some(pending) = Rollout::of(&body).pending {
-                let trouble =
-                    self.pod_trouble(id, &body).await?.map(|trouble| format!(" ({trouble})"));
+            if let Some(pending) = Rollout::from_body(&body).pending {
+                let last_error =
+                    self.pod_problem(id, &body).await?.map(|last_error| format!(" ({last_error})"));
                 return Ok(Some(format!(
                     "waiting for {id}: {pending}{}",
-                    trouble.unwrap_or_default()
+                    last_error.unwrap_or_default()
                 )));
             }
         }
         Ok(None)
     }
 
-    async fn pod_trouble(&self, id: &ObjectId, workload: &Value) -> Result<Option<String>, Error> {
+    async fn pod_problem(&self, id: &ObjectId, workload: &Value) -> Result<Option<String>, Error> {
         let Some(labels) = workload["spec"]["selector"]["matchLabels"].as_object() else {
-            return Ok(rollout::pod_trouble(workload));
+            return Ok(rollout::pod_problem(workload));
         };
         let selector: Vec<String> =
             labels.iter().map(|(key, value)| format!("{key}={}", text(value))).collect();
         let route = Route::all(kinds::POD, id.namespace.as_deref())
             .with("labelSelector", selector.join(","));
-        Ok(self.list::<Value>(&route).await?.iter().find_map(rollout::pod_trouble))
+        Ok(self.list::<Value>(&route).await?.iter().find_map(rollout::pod_problem))
     }
 
     pub(super) async fn unconverted(&self, crd: &Crd) -> Waiting {
@@ -187,9 +191,9 @@ impl Cluster {
         }
     }
 
-    pub(super) async fn await_gone(&self, doomed: &[Doomed]) -> Waiting {
+    pub(super) async fn await_gone(&self, doomed: &[DeleteTarget]) -> Waiting {
         let linger = Linger::new();
-        for Doomed { id, uid } in doomed {
+        for DeleteTarget { id, uid } in doomed {
             let Some(route) = self.route(id).await? else {
                 continue;
             };

@@ -2,7 +2,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use oplift_api::{ObjectId, Reason, Release, text};
-use oplift_core::{certificate, plan::install::Occasion, seen::Stamps};
+use oplift_core::{certificate, plan::install::Mode, seen::SeenVersions};
 use oplift_format::object::Object;
 use tokio::time::Instant;
 
@@ -15,19 +15,15 @@ use crate::{
 /// A release that is in place, so that another plan for it would be empty.
 pub struct Achieved {
     release: Release,
-    pub stamps: Stamps,
+    pub stamps: SeenVersions,
 }
 
 impl Pass<'_> {
     /// Stores the inventory that the plan needs.
-    pub async fn prepare(
-        &mut self,
-        release: &Release,
-        occasion: Occasion,
-    ) -> Result<Prepared, Error> {
+    pub async fn prepare(&mut self, release: &Release, mode: Mode) -> Result<Prepared, Error> {
         let pipeline = &self.context.pipeline;
         let prepared =
-            pipeline.prepare(&self.subscription, &self.status, release, occasion, None).await?;
+            pipeline.prepare(&self.subscription, &self.status, release, mode, None).await?;
         if let Some(block) = prepared.block(release) {
             self.keep_vigil_over_blocks(&prepared.plan).await;
             return Err(block.into());
@@ -62,7 +58,7 @@ impl Pass<'_> {
             .pending();
         // Whatever changes, prunes, adopts or leaves out is followed by a second look.
         let is_plain = prepared.plan.only_creates()
-            && prepared.legacy.is_empty()
+            && prepared.adoption.is_empty()
             && prepared.skipped.is_empty();
         if pending.is_none() && is_plain {
             self.note_certificates(prepared);
@@ -80,7 +76,7 @@ impl Pass<'_> {
         self.achieved.take_if(|achieved| achieved.release != *release);
         let mut pending = None;
         if self.achieved.is_none() {
-            let prepared = self.prepare(release, Occasion::Repair).await?;
+            let prepared = self.prepare(release, Mode::Repair).await?;
             pending = self.apply(release, &prepared).await?;
             let mut repaired: Vec<&ObjectId> = prepared.plan.writes().map(Object::id).collect();
             repaired.dedup();
@@ -89,7 +85,7 @@ impl Pass<'_> {
                     "applied {}, to match the bundle and the spec",
                     text::some_of(repaired)
                 );
-                self.announce(Tone::Normal, &Reason::Repaired.because(message)).await;
+                self.announce(Tone::Normal, &Reason::Repaired.with_message(message)).await;
                 report.rest =
                     self.context.pace.after_repair(self.subscription.name(), Instant::now());
             }

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use oplift_api::{Phase, Reason, Release, Target, conditions::Health, text};
 use oplift_core::{
-    plan::{Plan, install::Occasion},
-    resolve::gate::Hold,
+    plan::{Plan, install::Mode},
+    resolve::gate::Blocker,
 };
 
 use super::{Context, events::Tone, pace::Question, report::Report, subscription::Pass};
@@ -17,7 +17,7 @@ pub enum Start {
     /// There is no new move to make.
     Nothing,
     Begun(Box<Prepared>),
-    Hindered(Hold),
+    Hindered(Blocker),
 }
 
 impl Pass<'_> {
@@ -45,11 +45,10 @@ impl Pass<'_> {
             return Ok(Start::Hindered(hindrance));
         }
         // An upgrade that has to wait is checked too, so that its damage is known before its time comes.
-        let prepared = pipeline
-            .prepare(&self.subscription, &self.status, &release, Occasion::Begin, None)
-            .await?;
+        let prepared =
+            pipeline.prepare(&self.subscription, &self.status, &release, Mode::Start, None).await?;
         let hindrance = match (prepared.block(&release), hold) {
-            (Some(block), _) => Some((Phase::Blocked, Hold::from(block), Duration::ZERO)),
+            (Some(block), _) => Some((Phase::Blocked, Blocker::from(block), Duration::ZERO)),
             (None, hold) => hold.map(|hold| (Phase::Pending, hold, self.context.resync())),
         };
         if let Some((phase, hindrance, valid_for)) = hindrance {
@@ -66,8 +65,8 @@ impl Pass<'_> {
 
         let turn = self.claim(&prepared.plan.inventory).await?;
         self.record_plan(&release, &prepared.plan, Phase::Running).await?;
-        if !prepared.legacy.is_empty() {
-            self.status.adopted_from.get_or_insert_with(|| prepared.legacy.origin());
+        if !prepared.adoption.is_empty() {
+            self.status.adopted_from.get_or_insert_with(|| prepared.adoption.origin());
         }
         let why = self.moving_to(&release);
         self.status.inventory.clone_from(&prepared.plan.inventory);
@@ -81,7 +80,7 @@ impl Pass<'_> {
     }
 
     /// Mirrors that are taken up go on record first, or a crash would restart the operator twice.
-    pub async fn follow_mirrors(&mut self) -> Result<Option<Hold>, Error> {
+    pub async fn follow_mirrors(&mut self) -> Result<Option<Blocker>, Error> {
         let before = self.status.current().cloned();
         let hold =
             self.context.pipeline.follow_mirrors(&self.subscription, &mut self.status).await?;
@@ -108,7 +107,7 @@ impl Pass<'_> {
                 "saved {} before changing or deleting them; `oplift backups {name} {backup}` prints them",
                 text::count(harmed.len(), "object")
             );
-            self.announce(Tone::Warning, &Reason::Saved.because(message)).await;
+            self.announce(Tone::Warning, &Reason::Saved.with_message(message)).await;
         }
         Ok(())
     }

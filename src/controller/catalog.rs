@@ -19,7 +19,7 @@ use kube::{
 };
 use oplift_api::{
     self as api, Catalog, CatalogStatus, Reason, Subscription, SubscriptionStatus,
-    conditions::{self, Health, Proposal},
+    conditions::{self, DesiredCondition, Health},
     labels, text,
 };
 use oplift_format::sync::lock;
@@ -138,12 +138,12 @@ async fn poll_if_due(
     }
     if status != before {
         cluster.set_status(route, &catalog, &status).await?;
-        let tone = if shelf.trouble.is_some() { Tone::Warning } else { Tone::Normal };
+        let tone = if shelf.last_error.is_some() { Tone::Warning } else { Tone::Normal };
         events::record(cluster, &catalog, tone, health.why()).await;
     }
     let interval = catalog.spec.poll_interval();
-    let failing_since =
-        conditions::find(&status.conditions, conditions::READY).filter(|_| shelf.trouble.is_some());
+    let failing_since = conditions::find(&status.conditions, conditions::READY)
+        .filter(|_| shelf.last_error.is_some());
     let next = Instant::now()
         + failing_since
             .map_or(interval, |ready| pace::backoff(ready.last_transition_time.0, interval));
@@ -158,22 +158,22 @@ fn status_of(catalog: &Catalog, shelf: &Shelf, now: Timestamp) -> (CatalogStatus
         .as_ref()
         .map(|content| (content.index.packages.len(), content.index.bundle_count()));
     let serving = match counts {
-        Some((packages, bundles)) => Reason::Loaded.because(format!(
+        Some((packages, bundles)) => Reason::Loaded.with_message(format!(
             "serving {} with {}",
             text::count(packages, "package"),
             text::count(bundles, "bundle")
         )),
-        None => Reason::CatalogUnavailable.because("there is no content to serve"),
+        None => Reason::CatalogUnavailable.with_message("there is no content to serve"),
     };
-    let health = match &shelf.trouble {
+    let health = match &shelf.last_error {
         None => Health::Ready(serving.clone()),
-        Some(why) if counts.is_none() => Health::of_fault(why.clone()),
-        Some(why) => Health::of_fault(
-            why.reason.because(format!("{why}. The last good content stays in use")),
+        Some(why) if counts.is_none() => Health::from_problem(why.clone()),
+        Some(why) => Health::from_problem(
+            why.reason.with_message(format!("{why}. The last good content stays in use")),
         ),
     };
     let mut proposals = health.proposals();
-    proposals.push(Proposal::new(conditions::SERVING, counts.is_some(), &serving));
+    proposals.push(DesiredCondition::new(conditions::SERVING, counts.is_some(), &serving));
     let generation = catalog.metadata.generation;
     let status = CatalogStatus {
         // With no content, the old digest is the way back to it once the registry returns.

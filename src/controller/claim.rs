@@ -34,7 +34,7 @@ impl<'a> Pass<'a> {
             return Ok(());
         }
         let status = self.context.pipeline.known_status(&self.subscription).await?;
-        if let Some(conflict) = ownership::misplaced(&self.subscription, &status) {
+        if let Some(conflict) = ownership::namespace_mismatch(&self.subscription, &status) {
             return Err(conflict.into());
         }
         if !status.inventory.is_empty() {
@@ -48,7 +48,7 @@ impl<'a> Pass<'a> {
     /// The caller keeps the turn until it has stored the inventory, where rivals will find it.
     pub async fn claim(&mut self, inventory: &BTreeSet<ObjectId>) -> Result<Turn<'a>, Error> {
         let lease =
-            ObjectId::of(kinds::LEASE, Some(&self.context.pipeline.namespace), &self.lease_name());
+            ObjectId::new(kinds::LEASE, Some(&self.context.pipeline.namespace), &self.lease_name());
         let turn =
             self.context.turns.take(inventory.iter().cloned().chain([lease]).collect()).await;
         self.context.pipeline.check_rivals(&self.subscription, inventory).await?;

@@ -4,11 +4,11 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use oplift_api::{
     Class, Phase, Reason, Release, Target,
-    conditions::{self, Explanation, Health},
+    conditions::{self, Health, StatusMessage},
 };
 use oplift_core::{
-    plan::install::Occasion,
-    resolve::{Wish, gate::Hold},
+    plan::install::Mode,
+    resolve::{VersionPolicy, gate::Blocker},
 };
 
 use super::{
@@ -56,7 +56,7 @@ impl Pass<'_> {
                 match start.unwrap_or_else(|why| Start::Hindered(why.into())) {
                     Start::Nothing => (None, None, None),
                     Start::Begun(prepared) => (Some(*prepared), None, None),
-                    Start::Hindered(Hold { why, until }) => (None, Some(why), until),
+                    Start::Hindered(Blocker { cause: why, until }) => (None, Some(why), until),
                 };
             // Checks take time, in which the operator may have failed.
             self.achieved.take_if(|_| obstacle.is_some());
@@ -77,7 +77,7 @@ impl Pass<'_> {
                     (None, None, Some(why)) => Report::of_fault(why.clone()),
                     (None, None, None) => {
                         return Err(Reason::UnknownVersion
-                            .because("the channel has nothing to install")
+                            .with_message("the channel has nothing to install")
                             .into());
                     }
                 };
@@ -104,7 +104,7 @@ impl Pass<'_> {
         let attempt = async {
             let prepared = match begun {
                 Some(prepared) => prepared,
-                None => self.prepare(release, Occasion::Resume).await?,
+                None => self.prepare(release, Mode::Resume).await?,
             };
             self.apply(release, &prepared).await
         };
@@ -119,9 +119,9 @@ impl Pass<'_> {
                 return Ok(None);
             }
             Ok(Some(waiting)) => {
-                Health::Reconciling(moving.reason.because(format!("{moving}: {waiting}")))
+                Health::Reconciling(moving.reason.with_message(format!("{moving}: {waiting}")))
             }
-            Err(why) => Health::of_fault(why),
+            Err(why) => Health::from_problem(why),
         };
         if !self.is_overdue(target.started_at.0) {
             return Ok(Some(Report::of(health)));
@@ -140,7 +140,7 @@ impl Pass<'_> {
             self.subscription.spec.timeout(),
             health.why()
         );
-        Ok(Some(Report::of(Health::Stalled(Reason::TimedOut.because(message)))))
+        Ok(Some(Report::of(Health::Stalled(Reason::TimedOut.with_message(message)))))
     }
 
     /// Repairs the installed release, and judges whether it is what the spec asks for.
@@ -148,7 +148,7 @@ impl Pass<'_> {
         &mut self,
         mut release: Release,
         choice: Option<&Choice>,
-        obstacle: Option<&Explanation>,
+        obstacle: Option<&StatusMessage>,
     ) -> Result<Report, Error> {
         if let Some(choice) = choice {
             release.catalog.clone_from(&choice.catalog);
@@ -163,7 +163,7 @@ impl Pass<'_> {
                 if why.reason.is_about_source()
                     && self.status.applied_generation == self.subscription.metadata.generation =>
             {
-                report.health = Health::Ready(why.reason.because(format!(
+                report.health = Health::Ready(why.reason.with_message(format!(
                     "{}; drift cannot be repaired for now: {why}",
                     report.health.why()
                 )));
@@ -174,7 +174,7 @@ impl Pass<'_> {
             Err(why) => return Ok(Report::of_fault(why)),
         };
         if let Some(why) = obstacle.filter(|why| !self.is_satisfied_by(&release, why)) {
-            report.health = Health::of_fault(why.clone());
+            report.health = Health::from_problem(why.clone());
         } else if let Some(waiting) = pending {
             report.health = self.unavailable(&waiting);
         }
@@ -182,21 +182,24 @@ impl Pass<'_> {
     }
 
     async fn suspended(&self) -> Result<Report, Error> {
-        let why = Reason::Suspended
-            .because("nothing is installed, upgraded or repaired until spec.suspend is removed");
+        let why = Reason::Suspended.with_message(
+            "nothing is installed, upgraded or repaired until spec.suspend is removed",
+        );
         let (Some(release), None) = (&self.status.installed, &self.status.target) else {
             return Err(why.into());
         };
         let health = match self.unready_workload().await? {
-            Some(waiting) => Health::Stalled(why.reason.because(format!("{waiting}; {why}"))),
-            None if !self.is_satisfied_by(release, &why) => Health::Stalled(
-                why.reason
-                    .because(format!("{} is not what the spec asks for; {why}", release.version)),
-            ),
-            None => Health::Ready(
-                why.reason
-                    .because(format!("{}; {why}", installed(self.subscription.package(), release))),
-            ),
+            Some(waiting) => Health::Stalled(why.reason.with_message(format!("{waiting}; {why}"))),
+            None if !self.is_satisfied_by(release, &why) => {
+                Health::Stalled(why.reason.with_message(format!(
+                    "{} is not what the spec asks for; {why}",
+                    release.version
+                )))
+            }
+            None => Health::Ready(why.reason.with_message(format!(
+                "{}; {why}",
+                installed(self.subscription.package(), release)
+            ))),
         };
         let outlook =
             match refusal(self.context.pipeline.choose(&self.subscription, &self.status).await)? {
@@ -214,7 +217,7 @@ impl Pass<'_> {
     fn unavailable(&self, waiting: &str) -> Health {
         let ready = conditions::find(&self.status.conditions, conditions::READY);
         let since = ready.filter(|ready| ready.status == "False" && !self.has_new_spec());
-        let why = Reason::Unavailable.because(waiting);
+        let why = Reason::Unavailable.with_message(waiting);
         if since.is_some_and(|ready| self.is_overdue(ready.last_transition_time.0)) {
             Health::Stalled(why)
         } else {
@@ -223,9 +226,9 @@ impl Pass<'_> {
     }
 
     /// Whether the installed release still answers the spec, although a move is hindered.
-    fn is_satisfied_by(&self, release: &Release, obstacle: &Explanation) -> bool {
+    fn is_satisfied_by(&self, release: &Release, obstacle: &StatusMessage) -> bool {
         let spec = &self.subscription.spec;
-        Wish::of(spec).is_ok_and(|wish| wish.allows(&release.version))
+        VersionPolicy::from_spec(spec).is_ok_and(|wish| wish.allows(&release.version))
             && spec
                 .catalog
                 .as_ref()
@@ -245,35 +248,40 @@ impl Pass<'_> {
             > self.subscription.spec.timeout().duration()
     }
 
-    pub fn moving_to(&self, release: &Release) -> Explanation {
+    pub fn moving_to(&self, release: &Release) -> StatusMessage {
         match (&self.status.installed, &self.status.adopted_from) {
-            (None, Some(origin)) => {
-                Reason::Installing.because(format!("adopting {} from {origin}", release.version))
+            (None, Some(origin)) => Reason::Installing
+                .with_message(format!("adopting {} from {origin}", release.version)),
+            (None, None) => {
+                Reason::Installing.with_message(format!("installing {}", release.version))
             }
-            (None, None) => Reason::Installing.because(format!("installing {}", release.version)),
             (Some(from), _) if from.version < release.version => Reason::Upgrading
-                .because(format!("upgrading from {} to {}", from.version, release.version)),
-            (Some(_), _) => Reason::Upgrading.because(format!("going back to {}", release.version)),
+                .with_message(format!("upgrading from {} to {}", from.version, release.version)),
+            (Some(_), _) => {
+                Reason::Upgrading.with_message(format!("going back to {}", release.version))
+            }
         }
     }
 }
 
 /// Sets apart what is reported from what ends the pass: a passing fault of the API server.
-pub fn refusal<T>(result: Result<T, Error>) -> Result<Result<T, Explanation>, Error> {
+pub fn refusal<T>(result: Result<T, Error>) -> Result<Result<T, StatusMessage>, Error> {
     match result {
         Err(Error::Cluster(error)) if error.is_passing() => Err(error.into()),
-        other => Ok(other.map_err(Explanation::from)),
+        other => Ok(other.map_err(StatusMessage::from)),
     }
 }
 
-fn installed(package: &str, release: &Release) -> Explanation {
-    Reason::Installed
-        .because(format!("{package} {} is installed in {}", release.version, release.namespace))
+fn installed(package: &str, release: &Release) -> StatusMessage {
+    Reason::Installed.with_message(format!(
+        "{package} {} is installed in {}",
+        release.version, release.namespace
+    ))
 }
 
 fn outlook(
-    choice: Result<&Choice, &Explanation>,
-    obstacle: Option<Explanation>,
+    choice: Result<&Choice, &StatusMessage>,
+    obstacle: Option<StatusMessage>,
     target: Option<&Target>,
 ) -> Outlook {
     let choice = match choice {
@@ -285,7 +293,8 @@ fn outlook(
     match (end, &choice.held_back) {
         (Some(end), _) => Outlook::Available(
             end.clone(),
-            obstacle.unwrap_or_else(|| Reason::Upgrading.because(format!("on the way to {end}"))),
+            obstacle
+                .unwrap_or_else(|| Reason::Upgrading.with_message(format!("on the way to {end}"))),
         ),
         (None, Some((version, why))) => Outlook::Available(version.clone(), why.clone()),
         (None, None) => Outlook::UpToDate,

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use kube::Resource;
-use oplift_api::{conditions::Explanation, kinds, text};
+use oplift_api::{conditions::StatusMessage, kinds, text};
 use serde::de::IgnoredAny;
 use serde_json::json;
 
@@ -21,7 +21,7 @@ pub async fn record(
     cluster: &Cluster,
     object: &(impl Resource<DynamicType = ()> + Sync),
     tone: Tone,
-    why: &Explanation,
+    why: &StatusMessage,
 ) {
     let reference = object.object_ref(&());
     let (kind, name) =

@@ -5,7 +5,7 @@
 use std::{collections::HashMap, sync::Mutex, time::Duration};
 
 use oplift_api::Subscription;
-use oplift_core::seen::{Stamp, Stamps};
+use oplift_core::seen::{SeenVersion, SeenVersions};
 use oplift_format::sync::lock;
 use tokio::time::Instant;
 
@@ -17,14 +17,14 @@ pub struct News(Mutex<HashMap<String, Inbox>>);
 #[derive(Default)]
 struct Inbox {
     /// The last state of each object, by uid.
-    seen: HashMap<String, Stamp>,
+    seen: HashMap<String, SeenVersion>,
     is_summoned: bool,
     /// If that pass left nothing to do: what it knew, and when the next is due anyway.
-    rest: Option<(Stamps, Instant)>,
+    rest: Option<(SeenVersions, Instant)>,
 }
 
 impl News {
-    pub fn show(&self, subscription: &str, object: Stamp) {
+    pub fn show(&self, subscription: &str, object: SeenVersion) {
         self.with(subscription, |inbox| inbox.seen.insert(object.uid.clone(), object));
     }
 
@@ -33,7 +33,7 @@ impl News {
         self.with(subscription, |inbox| inbox.is_summoned = true);
     }
 
-    pub fn rest(&self, subscription: &str, known: Stamps, until: Instant) {
+    pub fn rest(&self, subscription: &str, known: SeenVersions, until: Instant) {
         self.with(subscription, |inbox| inbox.rest = Some((known, until)));
     }
 
@@ -41,7 +41,8 @@ impl News {
     pub fn rest_left(&self, subscription: &Subscription, now: Instant) -> Option<Duration> {
         self.with(subscription.name(), |inbox| {
             let Inbox { seen, is_summoned, rest } = std::mem::take(inbox);
-            let mut seen = seen.into_values().chain([Stamp::of(&subscription.metadata)]);
+            let mut seen =
+                seen.into_values().chain([SeenVersion::from_metadata(&subscription.metadata)]);
             inbox.rest = rest.filter(|(known, until)| {
                 !is_summoned && now < *until && seen.all(|state| known.covers(&state))
             });
@@ -74,16 +75,21 @@ mod tests {
         };
         let (known, start, minute) = (at("a", "10"), Instant::now(), Duration::from_mins(1));
         let rests = |during_pass: &dyn Fn(&News), seen: Subscription, now| {
-            let (news, id) = (News::default(), ObjectId::of(api::SUBSCRIPTION, None, "db"));
+            let (news, id) = (News::default(), ObjectId::new(api::SUBSCRIPTION, None, "db"));
             during_pass(&news);
-            news.rest("db", Stamps::of(&[(id, known.metadata.clone())].into()), start + minute);
+            news.rest(
+                "db",
+                SeenVersions::from_live(&[(id, known.metadata.clone())].into()),
+                start + minute,
+            );
             [news.rest_left(&seen, now), news.rest_left(&known, start)]
         };
         assert_eq!(rests(&|_| {}, at("a", "9"), start), [Some(minute); 2]);
         assert_eq!(rests(&|_| {}, at("a", "11"), start), [None; 2]);
         assert_eq!(rests(&|_| {}, at("a", "10"), start + minute), [None; 2]);
         assert_eq!(rests(&|news| news.summon("db"), at("a", "10"), start), [None; 2]);
-        let stranger = |news: &News| news.show("db", Stamp::of(&at("b", "1").metadata));
+        let stranger =
+            |news: &News| news.show("db", SeenVersion::from_metadata(&at("b", "1").metadata));
         assert_eq!(rests(&stranger, at("a", "10"), start), [None; 2]);
     }
 }

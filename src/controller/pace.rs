@@ -7,8 +7,10 @@ use std::{
 };
 
 use jiff::Timestamp;
-use oplift_api::{Reason, Release, Subscription, conditions::Explanation, digest::Digest, labels};
-use oplift_core::resolve::gate::Hold;
+use oplift_api::{
+    Reason, Release, Subscription, conditions::StatusMessage, digest::Digest, labels,
+};
+use oplift_core::resolve::gate::Blocker;
 use oplift_format::sync::lock;
 use tokio::time::Instant;
 
@@ -29,14 +31,14 @@ pub fn backoff(since: Timestamp, longest: Duration) -> Duration {
 
 /// Why each stalled Subscription is, and since when for that very cause.
 #[derive(Default)]
-pub struct Stalls(Mutex<HashMap<String, (Explanation, Instant)>>);
+pub struct Stalls(Mutex<HashMap<String, (StatusMessage, Instant)>>);
 
 impl Stalls {
     /// The pause after a pass that made this many requests, and found that someone has to act.
     pub fn pause(
         &self,
         subscription: &str,
-        why: &Explanation,
+        why: &StatusMessage,
         requests: u32,
         now: Instant,
     ) -> Duration {
@@ -85,11 +87,11 @@ pub struct Question {
     generation: Option<i64>,
     refresh: Option<String>,
     release: Digest,
-    hold: Option<Hold>,
+    hold: Option<Blocker>,
 }
 
 impl Question {
-    pub fn of(subscription: &Subscription, release: &Release, hold: Option<&Hold>) -> Self {
+    pub fn of(subscription: &Subscription, release: &Release, hold: Option<&Blocker>) -> Self {
         Self {
             subscription: subscription.metadata.uid.clone().unwrap_or_default(),
             generation: subscription.metadata.generation,
@@ -108,11 +110,11 @@ pub struct Verdicts(Arc<Mutex<HashMap<String, Verdict>>>);
 struct Verdict {
     question: Question,
     first_given: Timestamp,
-    hindrance: Hold,
+    hindrance: Blocker,
 }
 
 impl Verdicts {
-    pub fn recall(&self, question: &Question, now: Timestamp) -> Option<Hold> {
+    pub fn recall(&self, question: &Question, now: Timestamp) -> Option<Blocker> {
         let verdicts = lock(&self.0);
         let verdict =
             verdicts.get(&question.subscription).filter(|verdict| verdict.question == *question)?;
@@ -123,10 +125,10 @@ impl Verdicts {
     pub fn remember(
         &self,
         question: Question,
-        mut hindrance: Hold,
+        mut hindrance: Blocker,
         at_least: Duration,
         now: Timestamp,
-    ) -> Hold {
+    ) -> Blocker {
         let mut verdicts = lock(&self.0);
         let earlier =
             verdicts.get(&question.subscription).filter(|verdict| verdict.question == question);
@@ -157,10 +159,10 @@ mod tests {
         let pause = |why, second| {
             stalls.pause("a", &why, 12, start + Duration::from_secs(second)).as_secs()
         };
-        let blocked = [0, 5, 101].map(|second| pause(Reason::Blocked.because("a"), second));
+        let blocked = [0, 5, 101].map(|second| pause(Reason::Blocked.with_message("a"), second));
         assert_eq!(blocked, [5, 96, 96]);
-        let stopping =
-            [200, 205, 220, 900].map(|second| pause(Reason::Uninstalling.because("b"), second));
+        let stopping = [200, 205, 220, 900]
+            .map(|second| pause(Reason::Uninstalling.with_message("b"), second));
         assert_eq!(stopping, [5, 5, 20, 96]);
     }
 

@@ -2,8 +2,8 @@
 
 use kube::ResourceExt;
 use oplift_api::{
-    self as api, Dependencies, Reason, Release, Subscription, SubscriptionSpec, Upgrade,
-    conditions::{self, Explanation, Health},
+    self as api, DependenciesSpec, Reason, Release, Subscription, SubscriptionSpec, Upgrade,
+    conditions::{self, Health, StatusMessage},
     labels,
     text::some_of,
 };
@@ -19,8 +19,10 @@ impl Pass<'_> {
         &mut self,
         release: &Release,
         providers: &[Provider],
-    ) -> Result<Option<Explanation>, Error> {
-        if let Some(why) = dependency::unasked(&self.subscription, &release.version, providers) {
+    ) -> Result<Option<StatusMessage>, Error> {
+        if let Some(why) =
+            dependency::check_install_allowed(&self.subscription, &release.version, providers)
+        {
             return Ok(Some(why));
         }
         let unready: Vec<&Provider> = providers.iter().filter(|provider| !provider.ready).collect();
@@ -42,7 +44,8 @@ impl Pass<'_> {
                 Ok(_) => {
                     self.announce(
                         Tone::Normal,
-                        &Reason::AwaitingProviders.because(format!("subscribed to {provider}")),
+                        &Reason::AwaitingProviders
+                            .with_message(format!("subscribed to {provider}")),
                     )
                     .await
                 }
@@ -58,7 +61,7 @@ impl Pass<'_> {
                             namesake.name(),
                             namesake.package()
                         );
-                        return Ok(Some(Reason::Conflict.because(message)));
+                        return Ok(Some(Reason::Conflict.with_message(message)));
                     }
                 }
                 Err(error) => return Err(error.into()),
@@ -78,7 +81,7 @@ impl Pass<'_> {
                 some_of(&awaited)
             )
         };
-        Ok((!awaited.is_empty()).then(|| Reason::AwaitingProviders.because(message())))
+        Ok((!awaited.is_empty()).then(|| Reason::AwaitingProviders.with_message(message())))
     }
 
     /// Waiting does not help with a provider that needs someone to act.
@@ -86,14 +89,14 @@ impl Pass<'_> {
         &self,
         provider: &Provider,
         release: &Release,
-    ) -> Result<Option<Explanation>, Error> {
+    ) -> Result<Option<StatusMessage>, Error> {
         let Some(name) = &provider.subscription else {
             return Ok(None);
         };
         let live = self.cluster().subscription(name).await?.filter(Subscription::is_observed);
         let status = live.and_then(|live| live.status).unwrap_or_default();
         Ok(conditions::find(&status.conditions, conditions::STALLED).map(|stalled| {
-            Reason::Blocked.because(format!(
+            Reason::Blocked.with_message(format!(
                 "{} needs {provider}, but Subscription {name} is stalled: {}. Mend that, or declare {} external in spec.dependencies",
                 release.version, stalled.message, provider.package
             ))
@@ -109,7 +112,7 @@ impl Pass<'_> {
         let was_for = labels::label(&self.subscription.metadata, labels::INSTALLED_FOR)
             .filter(|_| self.status.needed_by.is_empty() && self.status.installed.is_some());
         report.unneeded = was_for.map(|dependent| {
-            Reason::Unneeded.because(format!("it was installed for {dependent}, and nothing needs it now; run `oplift uninstall {name}`, or remove the label {} to keep it", labels::INSTALLED_FOR))
+            Reason::Unneeded.with_message(format!("it was installed for {dependent}, and nothing needs it now; run `oplift uninstall {name}`, or remove the label {} to keep it", labels::INSTALLED_FOR))
         });
         // Only in a cycle does an operator begin before its provider.
         let is_missing = |other: &&Subscription| {
@@ -121,7 +124,7 @@ impl Pass<'_> {
         if let Some(provider) = all.iter().map(AsRef::as_ref).find(is_missing).filter(|_| {
             matches!(report.health, Health::Ready(_)) && !self.status.contract.needs.is_empty()
         }) {
-            report.health = Health::of_fault(Reason::AwaitingProviders.because(format!(
+            report.health = Health::from_problem(Reason::AwaitingProviders.with_message(format!(
                 "it needs Subscription {0}, which has not begun; see `oplift status {0}`",
                 provider.name()
             )));
@@ -141,7 +144,7 @@ impl Pass<'_> {
                 .spec
                 .dependencies
                 .clone()
-                .filter(|declared| *declared != Dependencies::default()),
+                .filter(|declared| *declared != DependenciesSpec::default()),
             upgrade: Some(Upgrade { approval, window, min_interval, ..Upgrade::default() })
                 .filter(|upgrade| *upgrade != Upgrade::default()),
             ..SubscriptionSpec::default()

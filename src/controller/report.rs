@@ -6,13 +6,13 @@ use jiff::Timestamp;
 use oplift_api::{
     ObjectId, Reason, SubscriptionStatus,
     conditions::{
-        self, DEPRECATED, Explanation, Health, MIRRORS_PENDING, Proposal, READY, SKIPPED,
+        self, DEPRECATED, DesiredCondition, Health, MIRRORS_PENDING, READY, SKIPPED, StatusMessage,
         UPGRADE_AVAILABLE,
     },
     text,
     version::Version,
 };
-use oplift_core::resolve::gate::Hold;
+use oplift_core::resolve::gate::Blocker;
 
 use super::events::Tone;
 
@@ -22,10 +22,10 @@ pub struct Report {
     pub outlook: Outlook,
     pub deprecations: Vec<String>,
     pub skipped: Vec<ObjectId>,
-    pub leaving: Option<Explanation>,
-    pub unneeded: Option<Explanation>,
+    pub leaving: Option<StatusMessage>,
+    pub unneeded: Option<StatusMessage>,
     /// What a change of mirrors waits for.
-    pub mirrors: Option<Hold>,
+    pub mirrors: Option<Blocker>,
     /// How long to keep the next pass off, whatever happens.
     pub rest: Duration,
     /// When something that is waited for will have changed, though no event says so.
@@ -39,8 +39,8 @@ pub enum Outlook {
     #[default]
     None,
     UpToDate,
-    Available(Version, Explanation),
-    Unknown(Explanation),
+    Available(Version, StatusMessage),
+    Unknown(StatusMessage),
 }
 
 impl Report {
@@ -58,20 +58,20 @@ impl Report {
         }
     }
 
-    pub fn of_fault(why: Explanation) -> Self {
-        Self::of(Health::of_fault(why))
+    pub fn of_fault(why: StatusMessage) -> Self {
+        Self::of(Health::from_problem(why))
     }
 
     /// The condition that describes something worth trying again, if there is any such thing.
     pub fn unsettled_condition(&self) -> Option<&'static str> {
-        let needs_no_retry = |why: &Explanation| {
+        let needs_no_retry = |why: &StatusMessage| {
             matches!(
                 why.reason,
                 Reason::AwaitingApproval
                     | Reason::OutOfRange
                     | Reason::NoUpgradePath
                     | Reason::Suspended
-            ) || Reason::OF_WAITING.contains(&why.reason)
+            ) || Reason::DELAYS.contains(&why.reason)
         };
         match (&self.health, &self.outlook) {
             (Health::Reconciling(_) | Health::Stalled(_), _) => Some(READY),
@@ -92,7 +92,7 @@ impl Report {
         status: &mut SubscriptionStatus,
         generation: Option<i64>,
         now: Timestamp,
-    ) -> Vec<(Tone, Explanation)> {
+    ) -> Vec<(Tone, StatusMessage)> {
         let proposals = self.proposals();
         let news = proposals.iter().filter_map(|proposal| {
             let tone = self.tone(proposal)?;
@@ -111,44 +111,53 @@ impl Report {
         news
     }
 
-    fn proposals(&self) -> Vec<Proposal> {
+    fn proposals(&self) -> Vec<DesiredCondition> {
         let mut proposals = self.health.proposals();
         proposals.extend(match &self.outlook {
             Outlook::None => None,
-            Outlook::UpToDate => Some(Proposal::new(
+            Outlook::UpToDate => Some(DesiredCondition::new(
                 UPGRADE_AVAILABLE,
                 false,
-                &Reason::UpToDate.because("the channel has nothing newer"),
+                &Reason::UpToDate.with_message("the channel has nothing newer"),
             )),
-            Outlook::Available(_, why) => Some(Proposal::new(UPGRADE_AVAILABLE, true, why)),
-            Outlook::Unknown(why) => Some(Proposal::new(UPGRADE_AVAILABLE, None, why)),
+            Outlook::Available(_, why) => Some(DesiredCondition::new(UPGRADE_AVAILABLE, true, why)),
+            Outlook::Unknown(why) => Some(DesiredCondition::new(UPGRADE_AVAILABLE, None, why)),
         });
         if !self.deprecations.is_empty() {
-            proposals.push(Proposal::new(
+            proposals.push(DesiredCondition::new(
                 DEPRECATED,
                 true,
-                &Reason::Deprecated.because(self.deprecations.join("\n")),
+                &Reason::Deprecated.with_message(self.deprecations.join("\n")),
             ));
         }
-        proposals
-            .extend(self.unneeded.iter().map(|why| Proposal::new(conditions::UNNEEDED, true, why)));
         proposals.extend(
-            self.leaving.iter().map(|why| Proposal::new(conditions::TENANT_LEAVING, true, why)),
+            self.unneeded.iter().map(|why| DesiredCondition::new(conditions::UNNEEDED, true, why)),
         );
         proposals.extend(
-            self.mirrors.iter().map(|hold| Proposal::new(MIRRORS_PENDING, true, &hold.why)),
+            self.leaving
+                .iter()
+                .map(|why| DesiredCondition::new(conditions::TENANT_LEAVING, true, why)),
+        );
+        proposals.extend(
+            self.mirrors
+                .iter()
+                .map(|hold| DesiredCondition::new(MIRRORS_PENDING, true, &hold.cause)),
         );
         if !self.skipped.is_empty() {
             let message = format!(
                 "left out until the cluster serves their API: {}",
                 text::some_of(&self.skipped)
             );
-            proposals.push(Proposal::new(SKIPPED, true, &Reason::ApiMissing.because(message)));
+            proposals.push(DesiredCondition::new(
+                SKIPPED,
+                true,
+                &Reason::ApiMissing.with_message(message),
+            ));
         }
         proposals
     }
 
-    fn tone(&self, proposal: &Proposal) -> Option<Tone> {
+    fn tone(&self, proposal: &DesiredCondition) -> Option<Tone> {
         match (proposal.kind, proposal.why.reason) {
             // A move announces its own start and end.
             (

@@ -16,7 +16,7 @@ use kube::{
 };
 use oplift_api::{
     self as api, InstallPlan, ObjectId, Reason, Subscription, SubscriptionStatus,
-    conditions::{self, Explanation, Health},
+    conditions::{self, Health, StatusMessage},
     labels,
 };
 use tokio::time::Instant;
@@ -143,7 +143,7 @@ async fn reconcile(seen: Arc<Subscription>, context: Arc<Context>) -> Result<Act
             return Err(error);
         }
         Err(error) if is_hop_overdue && !pass.subscription.is_deleting() => {
-            Report::of_fault(Reason::TimedOut.because(error))
+            Report::of_fault(Reason::TimedOut.with_message(error))
         }
         Err(error) => Report::of_fault(error.into()),
     };
@@ -158,7 +158,7 @@ async fn reconcile(seen: Arc<Subscription>, context: Arc<Context>) -> Result<Act
     tokio::time::sleep(report.rest).await;
     let (pause, name) = (pass.next_look(&report), pass.subscription.name());
     if let Some(Achieved { mut stamps, .. }) = pass.achieved.filter(|_| report.is_settled()) {
-        stamps.note(&ObjectId::of(api::SUBSCRIPTION, None, name), &pass.subscription.metadata);
+        stamps.note(&ObjectId::new(api::SUBSCRIPTION, None, name), &pass.subscription.metadata);
         context.news.rest(name, stamps, Instant::now() + pause);
     }
     Ok(Action::requeue(pause))
@@ -173,7 +173,7 @@ impl Pass<'_> {
         Route::one(api::SUBSCRIPTION, None, self.subscription.name())
     }
 
-    pub async fn announce(&self, tone: Tone, why: &Explanation) {
+    pub async fn announce(&self, tone: Tone, why: &StatusMessage) {
         events::record(self.cluster(), &self.subscription, tone, why).await;
     }
 

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use oplift_api::{Class, ObjectId, Reason, TenantStatus, UninstallPolicy, conditions::Explanation};
+use oplift_api::{
+    Class, ObjectId, Reason, TenantStatus, UninstallPolicy, conditions::StatusMessage,
+};
 use oplift_core::plan::uninstall;
 
 use super::{converge::refusal, events::Tone, subscription::Pass};
@@ -14,7 +16,7 @@ use crate::{
 /// Why a tenant that was taken off the list is still there.
 pub struct Lingering {
     pub tenant: String,
-    pub why: Explanation,
+    pub why: StatusMessage,
     /// Whether its instance has to keep running meanwhile.
     pub needs_operator: bool,
 }
@@ -71,9 +73,11 @@ impl Pass<'_> {
             .await
             .map_err(cluster::Error::without_values)?
         {
-            Progress::WaitingForOperator(what) => linger(Reason::Finalizing.because(what), true),
+            Progress::WaitingForOperator(what) => {
+                linger(Reason::Finalizing.with_message(what), true)
+            }
             Progress::Waiting(what) => linger(
-                Reason::Uninstalling.because(format!("removing the tenant {tenant}: {what}")),
+                Reason::Uninstalling.with_message(format!("removing the tenant {tenant}: {what}")),
                 false,
             ),
             Progress::Abandoned => Ok(None),
@@ -84,7 +88,8 @@ impl Pass<'_> {
                     if policy == UninstallPolicy::Orphan { "left running" } else { "removed" };
                 self.announce(
                     Tone::Normal,
-                    &Reason::Uninstalled.because(format!("the instance in {tenant} is {outcome}")),
+                    &Reason::Uninstalled
+                        .with_message(format!("the instance in {tenant} is {outcome}")),
                 )
                 .await;
                 Ok(None)

@@ -51,7 +51,7 @@ mod tests {
     fn only_claims_that_overlap_wait() {
         let turns = Turns::default();
         let take = |names: [&str; 2]| {
-            turns.take(names.map(|name| ObjectId::of(kinds::CRD, None, name)).into())
+            turns.take(names.map(|name| ObjectId::new(kinds::CRD, None, name)).into())
         };
         let first = take(["a", "b"]).now_or_never().unwrap();
         let mut second = pin!(take(["b", "c"]));

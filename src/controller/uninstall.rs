@@ -2,11 +2,11 @@
 
 use oplift_api::{
     Class, Reason, UninstallPolicy,
-    conditions::{Explanation, Health},
+    conditions::{Health, StatusMessage},
 };
 use oplift_core::{
     dependency::dependents,
-    plan::{Step, install::Occasion, uninstall},
+    plan::{Step, install::Mode, uninstall},
 };
 
 use super::{converge::refusal, events::Tone, report::Report, subscription::Pass};
@@ -35,7 +35,7 @@ impl Pass<'_> {
                     .abandonment(self.subscription.package(), &self.status)
                     .await?;
                 if let Some(waiting) = self.cluster().execute(&plan, Guard::None).await?.pending() {
-                    return Ok(Some(Report::of_fault(Reason::Uninstalling.because(waiting))));
+                    return Ok(Some(Report::of_fault(Reason::Uninstalling.with_message(waiting))));
                 }
                 "the adoption was not finished, so the operator is left running"
             }
@@ -45,7 +45,7 @@ impl Pass<'_> {
                 Err(health) => return Ok(Some(Report::of(health))),
             },
         };
-        self.announce(Tone::Normal, &Reason::Uninstalled.because(outcome)).await;
+        self.announce(Tone::Normal, &Reason::Uninstalled.with_message(outcome)).await;
         self.delete_plans().await?;
         self.release_claim().await?;
         Ok(None)
@@ -64,7 +64,7 @@ impl Pass<'_> {
         let removal = match refusal(pipeline.removal(&mut remains, policy).await)? {
             Ok(removal) => removal,
             // Reading the resources may need the operator's conversion webhook.
-            Err(why) => return Ok(Err(Health::of_fault(self.revived(why).await?))),
+            Err(why) => return Ok(Err(Health::from_problem(self.revived(why).await?))),
         };
         if let Some(why) = uninstall::in_use(self.subscription.name(), &removal.in_use) {
             self.keep_vigil(removal.in_use.first()).await;
@@ -73,14 +73,14 @@ impl Pass<'_> {
         if let Some(why) =
             dependents::in_use(&self.subscription, &self.cluster().neighbours().await?)
         {
-            return Ok(Err(Health::of_fault(self.revived(why).await?)));
+            return Ok(Err(Health::from_problem(self.revived(why).await?)));
         }
         let executed = self.cluster().execute(&removal.plan, Guard::OwnCrdStays).await;
         let progress = match refusal(executed.map_err(|error| error.without_values().into()))? {
             Ok(progress) => progress,
             // The operator's admission webhook may have a say in what happens to its resources.
             Err(why) if !remains.resources.is_empty() => {
-                return Ok(Err(Health::of_fault(self.revived(why).await?)));
+                return Ok(Err(Health::from_problem(self.revived(why).await?)));
             }
             Err(why) => return Err(why.into()),
         };
@@ -92,7 +92,7 @@ impl Pass<'_> {
             }
             Progress::Done(noticed) => {
                 for finding in removal.plan.findings.iter().chain(&noticed) {
-                    self.announce(Tone::Warning, &Reason::Kept.because(finding)).await;
+                    self.announce(Tone::Warning, &Reason::Kept.with_message(finding)).await;
                 }
                 return Ok(Ok(match policy {
                     UninstallPolicy::KeepData => {
@@ -101,12 +101,12 @@ impl Pass<'_> {
                     _ => "the operator is removed",
                 }));
             }
-            Progress::Waiting(what) => Reason::Uninstalling.because(what),
+            Progress::Waiting(what) => Reason::Uninstalling.with_message(what),
             Progress::WaitingForOperator(what) => {
                 let held =
                     remains.resources.iter().find(|(_, live)| live.deletion_timestamp.is_some());
                 self.keep_vigil(held.map(|(id, _)| id)).await;
-                self.revived(Reason::Finalizing.because(what)).await?
+                self.revived(Reason::Finalizing.with_message(what)).await?
             }
         };
         let deleted = self.subscription.metadata.deletion_timestamp.as_ref();
@@ -115,14 +115,14 @@ impl Pass<'_> {
     }
 
     /// Keeps the operator running while the uninstall needs it, and adds to `why` if it is not.
-    async fn revived(&mut self, why: Explanation) -> Result<Explanation, Error> {
+    async fn revived(&mut self, why: StatusMessage) -> Result<StatusMessage, Error> {
         let release =
             self.status.current().filter(|_| self.subscription.spec.suspend != Some(true));
         let Some(release) = release.cloned() else {
             return Ok(why);
         };
         let repair = async {
-            let mut prepared = self.prepare(&release, Occasion::Revive).await?;
+            let mut prepared = self.prepare(&release, Mode::KeepAliveForUninstall).await?;
             if self.subscription.spec.uninstall_policy() == UninstallPolicy::KeepData {
                 // That policy changes the CRDs on purpose.
                 prepared.plan.steps.retain(|step| {
@@ -141,7 +141,7 @@ impl Pass<'_> {
         };
         Ok(match pending {
             Some(waiting) => {
-                why.reason.because(format!("{why}. The operator is not running: {waiting}"))
+                why.reason.with_message(format!("{why}. The operator is not running: {waiting}"))
             }
             None => why,
         })

@@ -21,7 +21,7 @@ use kube::{
     },
 };
 use oplift_api::{kinds, labels};
-use oplift_core::seen::Stamp;
+use oplift_core::seen::SeenVersion;
 use oplift_format::{object::Crd, sync::lock};
 use tokio::task::AbortHandle;
 
@@ -29,7 +29,7 @@ use crate::cluster::{Cluster, Collection};
 
 pub enum Wake {
     /// One of its objects is in this state, which may be no news.
-    Show(String, Stamp),
+    Show(String, SeenVersion),
     One(String),
     All,
 }
@@ -94,7 +94,7 @@ impl Watches {
             let owner = |live| labels::label(live, labels::SUBSCRIPTION).map(String::from);
             let wake = match &event {
                 Event::Apply(object) | Event::InitApply(object) => owner(&object.metadata)
-                    .map(|name| Wake::Show(name, Stamp::of(&object.metadata))),
+                    .map(|name| Wake::Show(name, SeenVersion::from_metadata(&object.metadata))),
                 Event::Delete(object) => owner(&object.metadata).map(Wake::One),
                 // A list does not show what was deleted before the watch began, or while it was broken.
                 Event::InitDone => Some(Wake::All),

@@ -8,23 +8,23 @@ use oplift_api::{
 };
 use oplift_core::{
     adopt::{
-        self, Legacy, Survey,
-        detect::{self, Fit, Likeness, Sighting, Workload},
+        self, Adoption, CheckInput,
+        detect::{self, Confidence, DetectedInstall, Match, Workload},
     },
     drift,
     installer::Manager,
     ownership,
     plan::{
         Plan, adoption,
-        install::{Goal, Observed, Occasion},
+        install::{Mode, Observed, PlanInput},
         webhooks,
     },
-    render::{self, Setting},
-    resolve::Wish,
+    render::{self, RenderInput},
+    resolve::VersionPolicy,
 };
 use oplift_format::{
     bundle::Bundle,
-    catalog::{Listing, Package},
+    catalog::{BundleEntry, Package},
     object::{Live, Object},
 };
 
@@ -61,16 +61,18 @@ impl Pipeline {
         subscription: &Subscription,
         catalog: &str,
         package: &Package,
-    ) -> Result<Option<Sighting>, Error> {
-        let (live, wish) = (self.cluster.workloads().await?, Wish::of(&subscription.spec)?);
-        let is_pinned = |listing: &Listing| wish.is_pin() && wish.allows(&listing.version);
-        let is_hinted = |listing: &Listing| {
+    ) -> Result<Option<DetectedInstall>, Error> {
+        let (live, wish) =
+            (self.cluster.workloads().await?, VersionPolicy::from_spec(&subscription.spec)?);
+        let is_pinned = |listing: &BundleEntry| wish.is_pin() && wish.allows(&listing.version);
+        let is_hinted = |listing: &BundleEntry| {
             is_pinned(listing) || live.iter().any(|workload| workload.hints_at(listing))
         };
-        let mut listings: Vec<&Listing> = package.bundles.values().collect();
+        let mut listings: Vec<&BundleEntry> = package.bundles.values().collect();
         listings.sort_by_cached_key(|listing| Reverse((is_hinted(listing), listing.order())));
 
-        let (mut best, mut renamed, mut is_open) = (None::<((Fit, bool), Sighting)>, None, true);
+        let (mut best, mut renamed, mut is_open) =
+            (None::<((Match, bool), DetectedInstall)>, None, true);
         let mut unread = Vec::new();
         for listing in listings {
             // Each costs a pull.
@@ -95,15 +97,15 @@ impl Pipeline {
             });
             let found = detect::recognise(&shipped, listing, release, &live);
             let has_images =
-                found.as_ref().is_some_and(|(fit, _)| fit.likeness == Likeness::Images);
+                found.as_ref().is_some_and(|(fit, _)| fit.confidence == Confidence::Images);
             let ranked = found.map(|(fit, found)| ((fit, is_pinned(listing)), found));
             best = ranked.into_iter().chain(best).max_by_key(|(rank, _)| *rank);
             // The version is still unknown, or an earlier one may have the same images.
             is_open = best.as_ref().is_some_and(|((fit, _), _)| {
-                fit.likeness < Likeness::Version || (has_images && !fit.is_named)
+                fit.confidence < Confidence::Version || (has_images && !fit.is_named)
             });
         }
-        let is_ruled_out = |listing: &Listing| {
+        let is_ruled_out = |listing: &BundleEntry| {
             best.as_ref()
                 .is_some_and(|((fit, is_pinned), found)| found.rules_out(listing, *fit, *is_pinned))
         };
@@ -111,9 +113,9 @@ impl Pipeline {
             return Err(why.into());
         }
         match (best, renamed) {
-            (Some(((fit, is_pinned), found)), _) if (fit.likeness, is_pinned) >= (Likeness::Unstated, true) => Ok(Some(found)),
+            (Some(((fit, is_pinned), found)), _) if (fit.confidence, is_pinned) >= (Confidence::Unstated, true) => Ok(Some(found)),
             (Some((_, found)), _) => Err(found.unknown_version(&package.name).into()),
-            (None, Some((id, name))) => Err(Reason::Conflict.because(format!(
+            (None, Some((id, name))) => Err(Reason::Conflict.with_message(format!(
                 "{id} runs the operator, which the bundle calls {name}; build the bundle from what is installed, with the chart's release name as `bundle build --release`"
             )).into()),
             (None, None) => Ok(None),
@@ -124,7 +126,7 @@ impl Pipeline {
         &self,
         subscription: &Subscription,
         catalog: &str,
-        listing: &Listing,
+        listing: &BundleEntry,
     ) -> Result<(Release, Vec<Workload>), Error> {
         let release =
             self.release(subscription, &SubscriptionStatus::default(), catalog, listing).await?;
@@ -138,7 +140,7 @@ impl Pipeline {
         bundle: &Bundle,
         desired: &[Object],
         observed: &mut Observed,
-        goal: Goal<'_>,
+        input: PlanInput<'_>,
     ) -> Result<Vec<Finding>, Error> {
         let foreign = desired
             .iter()
@@ -147,28 +149,34 @@ impl Pipeline {
                 let live = observed.live.get(object.id())?;
                 labels::label(live, labels::PACKAGE)
                     .is_none()
-                    .then(|| drift::sealed(object.clone(), Some(live)))
+                    .then(|| drift::with_applied_hash(object.clone(), Some(live)))
             });
         let inherited = self.cluster.compare(&foreign.collect::<Vec<_>>()).await?;
 
         let owners = self.cluster.olm_owners().await?;
         let is_of_release = |(id, live): &(&ObjectId, &_)| {
-            labels::label(live, labels::RETIRED_FOR) == Some(goal.package)
-                || (id.is(kinds::CSV) && id.name == goal.release.bundle)
+            labels::label(live, labels::RETIRED_FOR) == Some(input.package)
+                || (id.is(kinds::CSV) && id.name == input.release.bundle)
         };
-        let named =
-            owners.iter().filter(is_of_release).filter_map(|(id, live)| Manager::behind(id, live));
-        let managers: BTreeSet<Manager> =
-            inherited.values().filter_map(|old| Manager::of(&old.metadata)).chain(named).collect();
-        let mut predecessors = Vec::new();
+        let named = owners
+            .iter()
+            .filter(is_of_release)
+            .filter_map(|(id, live)| Manager::from_owner(id, live));
+        let managers: BTreeSet<Manager> = inherited
+            .values()
+            .filter_map(|old| Manager::from_metadata(&old.metadata))
+            .chain(named)
+            .collect();
+        let mut previous_managers = Vec::new();
         for manager in managers {
-            predecessors.extend(self.cluster.predecessor(manager, goal.package, &owners).await?);
+            previous_managers
+                .extend(self.cluster.predecessor(manager, input.package, &owners).await?);
         }
 
-        let mut legacy = Legacy { predecessors, inherited, superseded: Live::new() };
+        let mut adoption = Adoption { previous_managers, inherited, superseded: Live::new() };
 
         // Orphaning takes the marks off some of these, so the inventory remembers them.
-        let mut superseded = self.cluster.generated_by(&legacy.managers()).await?;
+        let mut superseded = self.cluster.generated_by(&adoption.managers()).await?;
         let remembered = observed
             .live
             .iter()
@@ -181,20 +189,20 @@ impl Pipeline {
         let webhooks =
             superseded.keys().filter(|id| id.class() == Class::Webhooks).cloned().collect();
         for configuration in self.cluster.bodies(&webhooks).await? {
-            observed.armed.extend(webhooks::armed_entries(&configuration));
+            observed.active_webhooks.extend(webhooks::active_entries(&configuration));
         }
 
-        legacy.superseded = superseded;
-        let legacy = observed.legacy.insert(legacy);
-        if goal.occasion != Occasion::Begin {
+        adoption.superseded = superseded;
+        let adoption = observed.adoption.insert(adoption);
+        if input.mode != Mode::Start {
             return Ok(Vec::new());
         }
         let csvs: Live = owners.into_iter().filter(|(id, _)| id.is(kinds::CSV)).collect();
-        Ok(adopt::review(&Survey {
-            legacy,
-            package: goal.package,
-            release: goal.release,
-            contract: &bundle.contract(),
+        Ok(adopt::check(&CheckInput {
+            adoption,
+            package: input.package,
+            release: input.release,
+            contract: &bundle.dependencies(),
             issues_certificates: bundle.csv.is_some(),
             csvs: &csvs,
             desired,
@@ -217,11 +225,11 @@ impl Pipeline {
 fn workloads_of(bundle: &Bundle) -> Result<Vec<Workload>, Error> {
     let namespace = &bundle.default_namespace();
     let spec = SubscriptionSpec::default();
-    let setting = Setting::without_certificates(&spec, namespace);
-    let objects =
-        render::render(bundle, setting).map_err(|error| Reason::InvalidContent.because(error))?;
+    let setting = RenderInput::without_certificates(&spec, namespace);
+    let objects = render::render(bundle, setting)
+        .map_err(|error| Reason::InvalidContent.with_message(error))?;
     let is_at_home = |object: &&Object| {
         object.class() == Class::Workload && object.id().namespace.as_ref() == Some(namespace)
     };
-    Ok(objects.iter().filter(is_at_home).map(Workload::of).collect())
+    Ok(objects.iter().filter(is_at_home).map(Workload::from_object).collect())
 }

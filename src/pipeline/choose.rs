@@ -4,18 +4,18 @@ use std::{cell::LazyCell, collections::BTreeMap, sync::Arc, time::Instant};
 
 use futures::future;
 use oplift_api::{
-    Reason, Release, Subscription, SubscriptionStatus, conditions::Explanation, kinds, labels,
+    Reason, Release, Subscription, SubscriptionStatus, conditions::StatusMessage, kinds, labels,
     version::Version,
 };
 use oplift_core::{
-    dependency::{Market, Provider, dependents},
+    dependency::{Provider, Resolver, dependents},
     resolve::{
-        self, Next, Wish,
-        gate::{self, Hold},
+        self, Next, VersionPolicy,
+        gate::{self, Blocker},
     },
 };
 use oplift_format::{
-    catalog::{Listing, Package},
+    catalog::{BundleEntry, Package},
     reference::Reference,
 };
 
@@ -28,9 +28,9 @@ pub struct Choice {
     /// Whether the next move needs an approval that it does not have.
     pub awaits_approval: bool,
     /// Every hop that is left, the next included.
-    pub hops: Vec<Listing>,
+    pub hops: Vec<BundleEntry>,
     /// A newer version that the hops do not lead to, and why not.
-    pub held_back: Option<(Version, Explanation)>,
+    pub held_back: Option<(Version, StatusMessage)>,
     pub deprecations: Vec<String>,
     /// What the next move needs of other operators.
     pub providers: Vec<Provider>,
@@ -39,7 +39,7 @@ pub struct Choice {
 #[derive(Debug, Clone)]
 pub enum Move {
     Stay,
-    Begin(Box<Listing>),
+    Begin(Box<BundleEntry>),
     /// Take over this release, which runs. The hops lead on from it.
     Adopt(Box<Release>),
     GoBack,
@@ -53,8 +53,11 @@ impl Pipeline {
     ) -> Result<Choice, Error> {
         let mut others = self.cluster.neighbours().await?;
         others.retain(|other| other.name() != subscription.name());
-        let wish =
-            Wish::of(&subscription.spec)?.up_to(chosen_by_dependent(subscription, status, &others));
+        let wish = VersionPolicy::from_spec(&subscription.spec)?.up_to(chosen_by_dependent(
+            subscription,
+            status,
+            &others,
+        ));
         let offers = self.library.offers().await?;
         let named =
             subscription.catalog().or(status.current().map(|release| release.catalog.as_str()));
@@ -64,36 +67,36 @@ impl Pipeline {
         let running = self.adoptee(subscription, status, &offer.catalog, package).await?;
         let (began, declared) =
             (Instant::now(), subscription.spec.dependencies.clone().unwrap_or_default());
-        let market = Market {
+        let market = Resolver {
             offers: &offers,
             others: &others,
             catalog: &offer.catalog,
             declared: &declared,
             kubernetes: &platform.kubernetes,
         };
-        let breaks_dependent = dependents::vetoes(subscription, &others);
+        let breaks_dependent = dependents::dependent_blockers(subscription, &others);
         let supplies: BTreeMap<&String, _> = package
             .bundles
             .iter()
-            .map(|(name, listing)| (name, LazyCell::new(|| market.supply(&package.name, listing))))
+            .map(|(name, listing)| (name, LazyCell::new(|| market.resolve(&package.name, listing))))
             .collect();
-        let supply = |listing: &Listing| {
+        let supply = |listing: &BundleEntry| {
             supplies.get(&listing.name).map_or(Ok(Vec::new()), |supply| (**supply).clone())
         };
-        let veto = |listing: &Listing| {
+        let veto = |listing: &BundleEntry| {
             let is_current = status
                 .current()
                 .or(running.as_ref())
                 .is_some_and(|release| release.bundle == listing.name);
             let of_others = || breaks_dependent(listing).or_else(|| supply(listing).err());
             platform
-                .objection(listing.min_kube_version.as_ref(), &listing.native_apis)
+                .incompatibility(listing.min_kube_version.as_ref(), &listing.native_apis)
                 .or_else(|| if is_current { None } else { of_others() })
         };
         let failed = status.has_failed();
-        let step = |wish: &Wish| {
+        let step = |wish: &VersionPolicy| {
             resolve::next(status, failed, |from| {
-                resolve::route(package, wish, &veto, from.or(running.as_ref()))
+                resolve::upgrade_path(package, wish, &veto, from.or(running.as_ref()))
             })
         };
         let (mut next, mut route) = step(&wish)?;
@@ -143,11 +146,11 @@ impl Pipeline {
         subscription: &Subscription,
         status: &SubscriptionStatus,
         catalog: &str,
-        listing: &Listing,
+        listing: &BundleEntry,
     ) -> Result<Release, Error> {
         let invalid = |cause: String| {
             Reason::InvalidContent
-                .because(format!("{} in Catalog {catalog}: {cause}", listing.name))
+                .with_message(format!("{} in Catalog {catalog}: {cause}", listing.name))
         };
         let image: Reference =
             listing.image.parse().map_err(|error| invalid(format!("{error}")))?;
@@ -188,7 +191,7 @@ impl Pipeline {
         status: &SubscriptionStatus,
         choice: &Choice,
         to: &Release,
-    ) -> Result<Option<Hold>, Error> {
+    ) -> Result<Option<Blocker>, Error> {
         let end = choice.hops.last().map_or(&to.version, |hop| &hop.version);
         if choice.awaits_approval {
             return Ok(Some(gate::awaiting_approval(subscription.name(), end).into()));
@@ -214,11 +217,11 @@ impl Pipeline {
             .iter()
             .filter(|id| id.is(kinds::OPERATOR_CONDITION) && id.name == installed.bundle);
         let conditions = self.cluster.bodies(&conditions.cloned().collect()).await?;
-        Ok(conditions.iter().find_map(gate::operator_objection).map(Hold::from))
+        Ok(conditions.iter().find_map(gate::operator_blocker).map(Blocker::from))
     }
 }
 
-fn deprecations(package: &Package, channel: &str, bundle: Option<&Listing>) -> Vec<String> {
+fn deprecations(package: &Package, channel: &str, bundle: Option<&BundleEntry>) -> Vec<String> {
     let of_channel = package.channels.get(channel).and_then(|channel| channel.deprecation.as_ref());
     let notices = [
         package.deprecation.as_ref().map(|notice| format!("package {}: {notice}", package.name)),

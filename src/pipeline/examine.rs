@@ -10,7 +10,7 @@ use oplift_api::{Class, Finding, ObjectId, Reason, Subscription, kinds};
 use oplift_core::{
     checks::{
         apis,
-        rbac::{self, Holder, Rights},
+        rbac::{self, OperatorIdentity, Permissions},
         resources,
     },
     plan::Plan,
@@ -40,7 +40,7 @@ impl Pipeline {
         let written: Vec<&Object> =
             plan.final_forms().into_iter().filter(|object| object.class() == Class::Crd).collect();
         let definitions: Vec<Crd> = written.iter().map(|crd| Crd::read(crd.body())).collect();
-        let (mut findings, mut trials, mut served) = (Vec::new(), Vec::new(), None);
+        let (mut findings, mut schema_checks, mut served) = (Vec::new(), Vec::new(), None);
         for (object, new) in written.iter().zip(&definitions) {
             let live = live.get(object.id());
             let old = live.map(Crd::read);
@@ -56,17 +56,19 @@ impl Pipeline {
                 ));
             }
             if let Some((live, old)) = live.zip(old) {
-                let (needed, gap) = resources::trials(live, object.body());
-                trials.extend(needed);
+                let (needed, gap) = resources::schema_checks(live, object.body());
+                schema_checks.extend(needed);
                 findings.extend(apis::changes(&old, new).into_iter().chain(gap));
             }
         }
-        if !trials.is_empty() && self.scrutiny != Scrutiny::ReadOnly {
+        if !schema_checks.is_empty() && self.scrutiny != Scrutiny::ReadOnly {
             // Someone without the right to sweep has made nothing to be swept.
             let _ = self.cluster.sweep_scratch().await;
         }
-        let runs: Vec<_> =
-            trials.iter().map(|trial| self.cluster.run_trial(trial, self.scrutiny)).collect();
+        let runs: Vec<_> = schema_checks
+            .iter()
+            .map(|trial| self.cluster.run_trial(trial, self.scrutiny))
+            .collect();
         let judged: Vec<Vec<Finding>> =
             stream::iter(runs).buffered(PARALLEL_TRIALS).try_collect().await?;
         Ok(findings.into_iter().chain(judged.into_iter().flatten()).collect())
@@ -84,10 +86,10 @@ impl Pipeline {
         &self,
         before: &[Object],
         after: &[Object],
-        holder: &Holder<'_>,
+        holder: &OperatorIdentity<'_>,
     ) -> Result<Vec<Finding>, Error> {
         let rights = async |objects| {
-            Ok::<_, Error>(Rights::of(objects, &self.foreign_roles(objects).await?))
+            Ok::<_, Error>(Permissions::from_objects(objects, &self.foreign_roles(objects).await?))
         };
         Ok(rbac::changes(&rights(before).await?, &rights(after).await?, holder))
     }
@@ -102,7 +104,7 @@ impl Pipeline {
             .await?;
         if objects.iter().any(|role| role.body()["aggregationRule"].is_object()) {
             let all = self.cluster.list(&Route::all(kinds::CLUSTER_ROLE, None)).await?;
-            roles.extend(all.into_iter().map(|body| Object::of_kind(kinds::CLUSTER_ROLE, body)));
+            roles.extend(all.into_iter().map(|body| Object::with_kind(kinds::CLUSTER_ROLE, body)));
         }
         Ok(roles)
     }
@@ -114,7 +116,7 @@ impl Pipeline {
     ) -> Result<(Arc<Bundle>, String, Vec<Object>), Error> {
         let status = self.known_status(subscription).await?;
         let absent = || {
-            Reason::Unavailable.because(format!(
+            Reason::Unavailable.with_message(format!(
                 "{} has nothing installed; audit its bundle instead",
                 subscription.name()
             ))

@@ -6,14 +6,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use oplift_api::{
-    Check, Finding, ObjectId, Release, Severity, Subscription, conditions::Explanation,
+    Check, Finding, ObjectId, Release, Severity, Subscription, conditions::StatusMessage,
     version::Version,
 };
 use oplift_core::{
     dependency::{self, Provider},
     diff::{self, FieldChange},
     ownership,
-    plan::{Action, Plan, install::Occasion},
+    plan::{Action, Plan, install::Mode},
 };
 use oplift_format::object::Object;
 use serde::Serialize;
@@ -67,8 +67,9 @@ impl Forecast {
         self.findings.iter().any(|finding| finding.severity == Severity::Block)
     }
 
-    pub fn refuse(&mut self, subscription: &Subscription, why: &Explanation) {
-        self.findings.insert(0, Finding::of_reason(Severity::Block, subscription.name(), why));
+    pub fn refuse(&mut self, subscription: &Subscription, why: &StatusMessage) {
+        self.findings
+            .insert(0, Finding::from_status_message(Severity::Block, subscription.name(), why));
     }
 
     /// Adds a hop. `earlier` is what the hop before it applies.
@@ -152,20 +153,18 @@ impl Pipeline {
     ) -> Result<(), Error> {
         self.check_rivals(subscription, &BTreeSet::new()).await?;
         let mut status = self.known_status(subscription).await?;
-        let mirrors = self.follow_mirrors(subscription, &mut status).await?.map(|hold| hold.why);
-        ownership::misplaced(subscription, &status).map_or(Ok(()), Err)?;
+        let mirrors = self.follow_mirrors(subscription, &mut status).await?.map(|hold| hold.cause);
+        ownership::namespace_mismatch(subscription, &status).map_or(Ok(()), Err)?;
         let choice = self.choose(subscription, &status).await?;
-        let mut moves: Vec<(Release, Occasion)> = Vec::new();
+        let mut moves: Vec<(Release, Mode)> = Vec::new();
         match (&choice.next, &status.target, &status.installed) {
-            (Move::Adopt(release), ..) => moves.push(((**release).clone(), Occasion::Begin)),
-            (Move::GoBack, _, Some(installed)) => moves.push((installed.clone(), Occasion::Begin)),
-            (Move::Stay, Some(target), _) => moves.push((target.release.clone(), Occasion::Resume)),
-            (Move::Stay, None, Some(installed)) => {
-                moves.push((installed.clone(), Occasion::Repair))
-            }
+            (Move::Adopt(release), ..) => moves.push(((**release).clone(), Mode::Start)),
+            (Move::GoBack, _, Some(installed)) => moves.push((installed.clone(), Mode::Start)),
+            (Move::Stay, Some(target), _) => moves.push((target.release.clone(), Mode::Resume)),
+            (Move::Stay, None, Some(installed)) => moves.push((installed.clone(), Mode::Repair)),
             (Move::Begin(again), ..) if choice.hops.is_empty() => moves.push((
                 self.release(subscription, &status, &choice.catalog, again).await?,
-                Occasion::Resume,
+                Mode::Resume,
             )),
             _ => {}
         }
@@ -174,28 +173,29 @@ impl Pipeline {
             if let Some((first, _)) = moves.first() {
                 release.namespace.clone_from(&first.namespace);
             }
-            moves.push((release, Occasion::Begin));
+            moves.push((release, Mode::Start));
         }
         forecast.from = status.installed.as_ref().map(|release| release.version.clone());
         forecast.path = moves
             .iter()
-            .filter(|(_, occasion)| *occasion != Occasion::Repair)
+            .filter(|(_, mode)| *mode != Mode::Repair)
             .map(|(release, _)| release.version.clone())
             .collect();
         let hold = match moves.first() {
-            Some((release, Occasion::Begin)) => {
-                self.hold(subscription, &status, &choice, release).await?.map(|hold| hold.why)
+            Some((release, Mode::Start)) => {
+                self.hold(subscription, &status, &choice, release).await?.map(|hold| hold.cause)
             }
             _ => None,
         };
         let notices =
             hold.iter().chain(&mirrors).chain(choice.held_back.iter().map(|(_, why)| why));
         forecast.findings.extend(
-            notices.map(|why| Finding::of_reason(Severity::Warn, subscription.name(), why)),
+            notices
+                .map(|why| Finding::from_status_message(Severity::Warn, subscription.name(), why)),
         );
         forecast.dependencies.clone_from(&choice.providers);
         if let Some((release, _)) = moves.first() {
-            dependency::unasked(subscription, &release.version, &choice.providers)
+            dependency::check_install_allowed(subscription, &release.version, &choice.providers)
                 .map_or(Ok(()), Err)?;
         }
         let unready = choice.providers.iter().filter(|provider| provider.subscription.is_none());
@@ -203,9 +203,9 @@ impl Pipeline {
             Check::Dependency.unchecked(provider, "it is installed first, with checks of its own")
         }));
         let mut earlier: Option<Vec<Object>> = None;
-        for (release, occasion) in moves {
+        for (release, mode) in moves {
             let prepared =
-                self.prepare(subscription, &status, &release, occasion, earlier.as_deref()).await?;
+                self.prepare(subscription, &status, &release, mode, earlier.as_deref()).await?;
             self.check_rivals(subscription, &prepared.plan.inventory).await?;
             forecast.extend(&release.version, &prepared, earlier.as_deref());
             earlier = Some(prepared.objects);

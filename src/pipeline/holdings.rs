@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use oplift_api::{ObjectId, Subscription, SubscriptionStatus, UninstallPolicy, kinds, labels};
 use oplift_core::plan::{
     self,
-    uninstall::{Remains, Removal},
+    uninstall::{Removal, UninstallState},
 };
 use oplift_format::object::Crd;
 
@@ -20,8 +20,8 @@ impl Pipeline {
         let mut status = subscription.status.clone().unwrap_or_default();
         if status.inventory.is_empty() {
             let traces = self.cluster.traces(subscription.package()).await?;
-            let traces = oplift_core::recovery::of_tenants(traces, &subscription.spec.tenants)?;
-            oplift_core::recovery::complete(&mut status, &traces, jiff::Timestamp::now());
+            let traces = oplift_core::recovery::for_tenants(traces, &subscription.spec.tenants)?;
+            oplift_core::recovery::rebuild_status(&mut status, &traces, jiff::Timestamp::now());
         }
         Ok(status)
     }
@@ -33,7 +33,8 @@ impl Pipeline {
         wanted: &BTreeSet<ObjectId>,
     ) -> Result<(), Error> {
         let all = self.cluster.neighbours().await?;
-        Ok(oplift_core::ownership::rivalry(subscription, wanted, &all).map_or(Ok(()), Err)?)
+        Ok(oplift_core::ownership::subscription_conflict(subscription, wanted, &all)
+            .map_or(Ok(()), Err)?)
     }
 
     /// All of an operator but its custom resources.
@@ -41,7 +42,7 @@ impl Pipeline {
         &self,
         subscription: &Subscription,
         status: &SubscriptionStatus,
-    ) -> Result<Remains, Error> {
+    ) -> Result<UninstallState, Error> {
         let namespace = status.current().map(|release| release.namespace.as_str());
         let external =
             subscription.spec.dependencies.clone().unwrap_or_default().external_api_groups;
@@ -55,7 +56,7 @@ impl Pipeline {
     /// Adds the custom resources to `remains`, and plans their end.
     pub async fn removal(
         &self,
-        remains: &mut Remains,
+        remains: &mut UninstallState,
         policy: UninstallPolicy,
     ) -> Result<Removal, Error> {
         self.add_resources(remains, policy, None).await?;
@@ -69,7 +70,7 @@ impl Pipeline {
         status: &SubscriptionStatus,
         tenant: &str,
         policy: UninstallPolicy,
-    ) -> Result<(Remains, Removal), Error> {
+    ) -> Result<(UninstallState, Removal), Error> {
         let mut remains = self.remains(subscription, status).await?;
         remains.owned.retain(|_, live| labels::label(live, labels::TENANT) == Some(tenant));
         remains
@@ -84,7 +85,7 @@ impl Pipeline {
 
     async fn add_resources(
         &self,
-        remains: &mut Remains,
+        remains: &mut UninstallState,
         policy: UninstallPolicy,
         only_in: Option<&str>,
     ) -> Result<(), Error> {

@@ -9,9 +9,9 @@ use std::{
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use oplift_api::{
-    Catalog, CatalogSpec, Reason, conditions::Explanation, digest::Digest, json, kinds,
+    Catalog, CatalogSpec, Reason, conditions::StatusMessage, digest::Digest, json, kinds,
 };
-use oplift_core::resolve::Offer;
+use oplift_core::resolve::CatalogView;
 use oplift_format::{bundle::Bundle, catalog::Snapshot, reference::Reference, sync::lock};
 use oplift_registry::{
     self as registry, Access, Cache, Client, Credentials, blocking,
@@ -43,7 +43,7 @@ pub struct Library {
 
 /// Why a poll failed.
 struct Unpolled {
-    why: Explanation,
+    why: StatusMessage,
     /// The digest that was refused for its signature, if that is why.
     unsigned: Option<Digest>,
 }
@@ -70,7 +70,7 @@ impl Library {
     pub fn suppose(&mut self, mut catalog: Catalog) {
         // Content is kept by uid, which only a stored object has.
         let identity = json::to_value(&catalog).to_string();
-        catalog.metadata.uid = Some(Digest::of(identity).to_string());
+        catalog.metadata.uid = Some(Digest::sha256(identity).to_string());
         self.supposed.push(catalog);
     }
 
@@ -79,18 +79,18 @@ impl Library {
     }
 
     /// Every Catalog, with the content of its last poll.
-    pub async fn offers(&self) -> Result<Vec<Offer>, cluster::Error> {
+    pub async fn offers(&self) -> Result<Vec<CatalogView>, cluster::Error> {
         let catalogs = self.catalogs().await?;
         let shelves = lock(&self.shelves);
         let offer = |catalog: &Catalog| {
             // Keys that were just added or removed count before the next poll has seen them.
             let shelf = shelves.get(uid(catalog)).filter(|shelf| shelf.satisfies(&catalog.spec));
             let shelf = shelf.cloned().unwrap_or_default();
-            Offer {
+            CatalogView {
                 catalog: catalog.name_any(),
                 priority: catalog.spec.priority,
                 content: shelf.content,
-                trouble: shelf.trouble,
+                last_error: shelf.last_error,
             }
         };
         Ok(catalogs.iter().map(offer).collect())
@@ -106,7 +106,7 @@ impl Library {
         let before = shelf.content.clone();
         // A broken bundle may have been pushed again.
         let mut tags =
-            if shelf.trouble.is_some() { Tags::default() } else { (*shelf.tags).clone() };
+            if shelf.last_error.is_some() { Tags::default() } else { (*shelf.tags).clone() };
         let polled =
             self.fetch(catalog, &catalog.spec, shelf.known(&catalog.spec), &mut tags).await;
         shelf.tags = tags.into();
@@ -177,12 +177,12 @@ impl Library {
             self.forget_tags(catalog);
             self.poll(catalog).await;
             let message = format!("the tag of {image} was moved, so its repository is read again");
-            return Err(Reason::CatalogLoading.because(message).into());
+            return Err(Reason::CatalogLoading.with_message(message).into());
         }
         let source = image.through(&spec.mirrors).map_err(registry::Error::from)?;
         let digest = client.digest(&source).await?;
         let is_pinned_by_catalog = spec.image.is_some() && image.digest().is_some();
-        let keys = catalog::keys(spec).map_err(Explanation::from)?;
+        let keys = catalog::keys(spec).map_err(StatusMessage::from)?;
         if let Some(keys) = keys.filter(|_| !is_pinned_by_catalog) {
             client.verify(&source, &digest, &keys).await?;
         }
@@ -224,7 +224,7 @@ impl Library {
         };
         let parsed = blocking(move || Bundle::parse(&files)).await;
         let bundle = Arc::new(parsed.map_err(|problem| {
-            Reason::InvalidContent.because(format!("bundle {pinned}: {problem}"))
+            Reason::InvalidContent.with_message(format!("bundle {pinned}: {problem}"))
         })?);
         let mut bundles = lock(&self.bundles);
         bundles.truncate(BUNDLES_KEPT - 1);
@@ -234,7 +234,7 @@ impl Library {
 
     pub async fn catalog(&self, name: &str) -> Result<Catalog, Error> {
         let gone = || {
-            Reason::CatalogUnavailable.because(format!(
+            Reason::CatalogUnavailable.with_message(format!(
                 "there is no Catalog {name} to pull the bundle through; create it again"
             ))
         };
@@ -258,7 +258,7 @@ impl Library {
             return Ok(client.clone());
         }
         let client = Client::new(access, self.cache.clone())
-            .map_err(|error| Reason::InvalidSpec.because(error))?;
+            .map_err(|error| Reason::InvalidSpec.with_message(error))?;
         clients.insert(uid(catalog).into(), client.clone());
         Ok(client)
     }
@@ -266,7 +266,7 @@ impl Library {
     async fn credentials(&self, name: &str) -> Result<Credentials, Error> {
         let namespace = &self.namespace;
         let invalid = |cause: &str| {
-            Reason::InvalidSpec.because(format!(
+            Reason::InvalidSpec.with_message(format!(
                 "the pull Secret {namespace}/{name}: {cause}; make it with `kubectl create secret docker-registry {name} -n {namespace}`"
             ))
         };

@@ -5,8 +5,8 @@
 use jiff::Timestamp;
 use oplift_api::{Mirror, Release, Subscription, SubscriptionStatus};
 use oplift_core::{
-    render::{self, Setting},
-    resolve::gate::{self, Hold},
+    render::{self, RenderInput},
+    resolve::gate::{self, Blocker},
 };
 
 use super::{Error, Pipeline};
@@ -18,7 +18,7 @@ impl Pipeline {
         &self,
         subscription: &Subscription,
         status: &mut SubscriptionStatus,
-    ) -> Result<Option<Hold>, Error> {
+    ) -> Result<Option<Blocker>, Error> {
         let Some(release) = status.current() else { return Ok(None) };
         let catalog = self.cluster.catalog(&release.catalog).await?;
         let wanted = catalog.map(|catalog| catalog.spec.mirrors);
@@ -45,11 +45,11 @@ impl Pipeline {
         subscription: &Subscription,
         release: &Release,
         wanted: &[Mirror],
-    ) -> Result<Option<Hold>, Error> {
+    ) -> Result<Option<Blocker>, Error> {
         let bundle = self.bundle(release).await?;
         let (spec, namespace) = (&subscription.spec, &release.namespace);
         let rendered = |mirrors| {
-            let setting = Setting::without_certificates(spec, namespace);
+            let setting = RenderInput::without_certificates(spec, namespace);
             render::render(&bundle, setting).map(|mut objects| {
                 render::images::redirect(&bundle, mirrors, &mut objects);
                 objects

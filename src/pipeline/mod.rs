@@ -26,7 +26,7 @@ pub use self::{
     prepare::Prepared,
     shelf::Shelf,
 };
-use oplift_api::{Reason, conditions::Explanation};
+use oplift_api::{Reason, conditions::StatusMessage};
 use oplift_core::certificate;
 use oplift_registry::{self as registry, Cache, Credentials};
 
@@ -46,7 +46,7 @@ pub enum Error {
     #[error(transparent)]
     Cluster(#[from] cluster::Error),
     #[error(transparent)]
-    Refused(#[from] Explanation),
+    Refused(#[from] StatusMessage),
 }
 
 impl Pipeline {
@@ -62,10 +62,10 @@ impl Pipeline {
     }
 }
 
-impl From<Error> for Explanation {
+impl From<Error> for StatusMessage {
     fn from(error: Error) -> Self {
         match error {
-            Error::Cluster(error) => Reason::ApiError.because(error),
+            Error::Cluster(error) => Reason::ApiError.with_message(error),
             Error::Refused(why) => why,
         }
     }

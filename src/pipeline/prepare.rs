@@ -8,20 +8,20 @@ use std::{
 
 use jiff::Timestamp;
 use oplift_api::{
-    Check, Contract, Finding, Gvk, ObjectId, Reason, Release, Subscription, SubscriptionStatus,
-    conditions::Explanation, kinds, text, version,
+    Check, Dependencies, Finding, Gvk, ObjectId, Reason, Release, Subscription, SubscriptionStatus,
+    conditions::StatusMessage, kinds, text, version,
 };
 use oplift_core::{
-    adopt::Legacy,
+    adopt::Adoption,
     certificate::{self, Certificate},
-    checks::{self, rbac::Holder},
+    checks::{self, rbac::OperatorIdentity},
     diff::FieldChange,
     plan::{
         self, Plan,
-        install::{Goal, Occasion},
+        install::{Mode, PlanInput},
     },
-    render::{self, Setting},
-    seen::Stamps,
+    render::{self, RenderInput},
+    seen::SeenVersions,
 };
 use oplift_format::{
     bundle::{self, Bundle},
@@ -37,26 +37,26 @@ pub struct Prepared {
     pub plan: Plan,
     /// Optional objects that are left out, as the cluster lacks their API.
     pub skipped: Vec<ObjectId>,
-    pub contract: Contract,
+    pub contract: Dependencies,
     pub objects: Vec<Object>,
     /// In a preview, what the server would change in the live objects.
     pub changes: BTreeMap<ObjectId, Vec<FieldChange>>,
     /// What the plan takes over from another manager.
-    pub legacy: Legacy,
+    pub adoption: Adoption,
     /// The live objects that the plan rests on.
-    pub stamps: Stamps,
+    pub stamps: SeenVersions,
 }
 
 impl Prepared {
     /// Why the plan must not run, if it must not.
-    pub fn block(&self, release: &Release) -> Option<Explanation> {
+    pub fn block(&self, release: &Release) -> Option<StatusMessage> {
         let mut blocks = self.plan.blocks();
         let first = blocks.next()?;
         let more = match blocks.count() {
             0 => String::new(),
             more => format!(" (and {})", text::count(more, "more finding")),
         };
-        Some(Reason::Blocked.because(format!("{} is blocked: {first}{more}", release.version)))
+        Some(Reason::Blocked.with_message(format!("{} is blocked: {first}{more}", release.version)))
     }
 }
 
@@ -68,12 +68,12 @@ impl Pipeline {
         subscription: &Subscription,
         status: &SubscriptionStatus,
         release: &Release,
-        occasion: Occasion,
+        mode: Mode,
         earlier: Option<&[Object]>,
     ) -> Result<Prepared, Error> {
         let (package, is_preview) = (subscription.package(), self.scrutiny != Scrutiny::Acting);
         let bundle = self.bundle(release).await?;
-        if occasion == Occasion::Begin {
+        if mode == Mode::Start {
             self.admit(&bundle).await?;
         }
         let sees_secrets =
@@ -95,40 +95,41 @@ impl Pipeline {
             })
             .collect();
         let inventory = status.inventory.iter().filter(|id| is_visible(id)).cloned().collect();
-        let goal = Goal {
+        let input = PlanInput {
             package,
             release,
-            occasion,
+            mode,
             is_installed: status.installed.is_some(),
             inventory: &inventory,
         };
         let mut observed = self.cluster.observe(package, &objects, &inventory).await?;
         if subscription.spec.is_adopting(status) && earlier.is_none() {
-            findings.extend(self.survey(&bundle, &objects, &mut observed, goal).await?);
+            findings.extend(self.survey(&bundle, &objects, &mut observed, input).await?);
         } else if subscription.spec.is_adopting(status) {
             // The hop before this one has taken everything over.
-            observed.legacy = Some(Legacy::default());
+            observed.adoption = Some(Adoption::default());
         }
-        if occasion == Occasion::Begin || is_preview {
-            let inherited = observed.legacy.iter().flat_map(Legacy::objects);
+        if mode == Mode::Start || is_preview {
+            let inherited = observed.adoption.iter().flat_map(Adoption::objects);
             let held: BTreeSet<ObjectId> = inherited.chain(&status.inventory).cloned().collect();
             let before = match earlier {
                 Some(objects) => Cow::Borrowed(objects),
                 None => self.live_rbac(&held).await?.into(),
             };
             let crds = bundle.crds();
-            let is_upgrade = occasion == Occasion::Begin
+            let is_upgrade = mode == Mode::Start
                 && status.installed.as_ref().is_some_and(|from| from.version < release.version);
-            let holder = Holder::new(package, homes.iter().map(String::as_str), &crds, is_upgrade);
+            let holder =
+                OperatorIdentity::new(package, homes.iter().map(String::as_str), &crds, is_upgrade);
             findings.extend(self.examine_rights(&before, &objects, &holder).await?);
         }
 
-        let mut plan = plan::install::plan(objects.clone(), &observed, goal)?;
+        let mut plan = plan::install::plan(objects.clone(), &observed, input)?;
         let mut checked =
             self.cluster.check(&plan, &observed, &self.namespace, self.scrutiny).await?;
         if !checked.immutable.is_empty() {
             observed.immutable = checked.immutable;
-            plan = plan::install::plan(objects.clone(), &observed, goal)?;
+            plan = plan::install::plan(objects.clone(), &observed, input)?;
         }
         if plan.writes_crd_now() || is_preview {
             findings.extend(self.examine_crds(&plan, &observed.crds).await?);
@@ -136,20 +137,20 @@ impl Pipeline {
         findings.extend(checked.findings.into_iter().chain(plan.findings));
         findings.extend(omissions(&bundle, &skipped));
         plan.findings =
-            checks::decide(findings, &release.version, &subscription.spec.upgrade().accept);
-        let legacy = observed.legacy.unwrap_or_default();
+            checks::finalize(findings, &release.version, &subscription.spec.upgrade().accept);
+        let adoption = observed.adoption.unwrap_or_default();
         // A dry run cannot show what goes once the old manager's fields are oplift's.
         checked
             .changes
-            .extend(legacy.inherited.iter().map(|(id, old)| (id.clone(), old.differences())));
+            .extend(adoption.inherited.iter().map(|(id, old)| (id.clone(), old.differences())));
         Ok(Prepared {
-            legacy,
+            adoption,
             plan,
             skipped,
-            contract: bundle.contract(),
+            contract: bundle.dependencies(),
             objects,
             changes: checked.changes,
-            stamps: Stamps::of(&observed.live),
+            stamps: SeenVersions::from_live(&observed.live),
         })
     }
 
@@ -163,24 +164,26 @@ impl Pipeline {
         certificates: &BTreeMap<ObjectId, Certificate>,
     ) -> Result<(Vec<Object>, Vec<ObjectId>), Error> {
         let setting =
-            Setting { spec: &subscription.spec, namespace: &release.namespace, certificates };
+            RenderInput { spec: &subscription.spec, namespace: &release.namespace, certificates };
         let objects = if tenants.is_empty() {
             render::render(bundle, setting)
         } else {
             render::render_for_each(bundle, setting, tenants)
         };
-        let objects = objects.map_err(|error| Reason::InvalidSpec.because(error))?;
+        let objects = objects.map_err(|error| Reason::InvalidSpec.with_message(error))?;
         let (mut objects, skipped) = self.fit_to_cluster(objects, release).await?;
         render::images::redirect(bundle, &release.mirrors, &mut objects);
         for object in &mut objects {
-            render::mark(object, subscription.name(), subscription.package(), release);
+            render::add_labels(object, subscription.name(), subscription.package(), release);
         }
         Ok((objects, skipped))
     }
 
     pub(super) async fn bundle(&self, release: &Release) -> Result<Arc<Bundle>, Error> {
-        let repository: Reference =
-            release.repository.parse().map_err(|error| Reason::InvalidContent.because(error))?;
+        let repository: Reference = release
+            .repository
+            .parse()
+            .map_err(|error| Reason::InvalidContent.with_message(error))?;
         self.library
             .bundle(self.library.catalog(&release.catalog), &repository, &release.digest)
             .await
@@ -191,15 +194,19 @@ impl Pipeline {
         let name = &bundle.name;
         if let Some(obstacle) = bundle::obstacles(bundle).first() {
             return Err(Reason::InvalidContent
-                .because(format!("bundle {name}: {obstacle}"))
+                .with_message(format!("bundle {name}: {obstacle}"))
                 .into());
         }
         if let Some(csv) = &bundle.csv {
             let platform =
                 self.cluster.platform(csv.spec.native_apis.iter().cloned().collect()).await?;
             let minimum = version::parse_tolerant(&csv.spec.min_kube_version).ok();
-            if let Some(objection) = platform.objection(minimum.as_ref(), &csv.spec.native_apis) {
-                return Err(Reason::Blocked.because(format!("{name} {objection}")).into());
+            if let Some(incompatibility) =
+                platform.incompatibility(minimum.as_ref(), &csv.spec.native_apis)
+            {
+                return Err(Reason::Blocked
+                    .with_message(format!("{name} {incompatibility}"))
+                    .into());
             }
         }
         Ok(())
@@ -223,7 +230,7 @@ impl Pipeline {
             );
             certificates.insert(
                 endpoint.secret.clone(),
-                current.map_err(|error| Reason::InvalidContent.because(error))?,
+                current.map_err(|error| Reason::InvalidContent.with_message(error))?,
             );
         }
         Ok(certificates)
@@ -249,7 +256,7 @@ impl Pipeline {
             } else if kinds::is_optional(id.group()) || id.is(kinds::OPERATOR_CONDITION) {
                 skipped.push(id);
             } else {
-                missing.push(Gvk::of(&id));
+                missing.push(Gvk::from_id(&id));
             }
         }
         missing.dedup();
@@ -261,7 +268,7 @@ impl Pipeline {
             release.bundle,
             text::some_of(missing)
         );
-        Err(Reason::Blocked.because(message).into())
+        Err(Reason::Blocked.with_message(message).into())
     }
 }
 

@@ -1,10 +1,12 @@
 //! The Subscription that matches an operator which another manager installed.
 
-use oplift_api::{Check, Config, Contract, Dependencies, Need, Reason, Subscription, text};
+use oplift_api::{
+    Check, Config, Dependencies, DependenciesSpec, Reason, Requirement, Subscription, text,
+};
 use oplift_core::{
-    adopt::{Legacy, settings},
+    adopt::{Adoption, settings},
     dependency::dependents,
-    plan::install::Occasion,
+    plan::install::Mode,
     resolve,
 };
 use oplift_format::catalog::{Graph, Package};
@@ -22,7 +24,7 @@ impl Pipeline {
         let (offer, package) =
             resolve::source(&offers, subscription.package(), subscription.catalog())?;
         let absent = || {
-            Reason::Unavailable.because(format!(
+            Reason::Unavailable.with_message(format!(
                 "no workload of {0} runs in this cluster; `oplift install {0}` installs it, and spec.adopt also takes up CRDs that were left behind",
                 package.name
             ))
@@ -54,29 +56,30 @@ impl Pipeline {
             spec.watch_namespaces.clone_from(&only.watched);
         }
         let stated = spec.dependencies.take().unwrap_or_default();
-        let declared = with_unmet_needs(&stated, &bundle.contract(), |need| {
+        let declared = with_unmet_needs(&stated, &bundle.dependencies(), |need| {
             dependents::any_meets(&neighbours, need)
         });
-        spec.dependencies = Some(declared).filter(|declared| *declared != Dependencies::default());
+        spec.dependencies =
+            Some(declared).filter(|declared| *declared != DependenciesSpec::default());
 
         let status = self.known_status(&subscription).await?;
-        let legacy =
-            self.prepare(&subscription, &status, release, Occasion::Begin, None).await?.legacy;
+        let adoption =
+            self.prepare(&subscription, &status, release, Mode::Start, None).await?.adoption;
         let mut config = subscription.spec.config.take().unwrap_or_default();
-        settings::keep(&legacy.inherited, &release.version, &mut config);
+        settings::keep(&adoption.inherited, &release.version, &mut config);
         subscription.spec.config = Some(config).filter(|config| *config != Config::default());
         let mut forecast = self.forecast(&subscription).await?;
-        note_kept(&legacy, &mut forecast);
+        note_kept(&adoption, &mut forecast);
         Ok((subscription, forecast))
     }
 }
 
 /// The operator runs, so whatever it needs and no Subscription provides is there by other means.
 fn with_unmet_needs(
-    stated: &Dependencies,
-    contract: &Contract,
-    is_met: impl Fn(&Need) -> bool,
-) -> Dependencies {
+    stated: &DependenciesSpec,
+    contract: &Dependencies,
+    is_met: impl Fn(&Requirement) -> bool,
+) -> DependenciesSpec {
     let mut declared = stated.clone();
     for need in contract.needs.iter().filter(|need| !is_met(need)) {
         need.declare_external(&mut declared);
@@ -92,7 +95,7 @@ fn with_unmet_needs(
 /// The wished-for channel if it exists, else one that has the bundle; `None` is the default one.
 fn channel_of(package: &Package, wished: Option<&String>, bundle: &str) -> Option<String> {
     let has_it = |channel: &&String| {
-        Graph::of(package, channel)
+        Graph::for_channel(package, channel)
             .is_some_and(|graph| graph.nodes.iter().any(|node| node.listing.name == bundle))
     };
     let known = wished.filter(|name| package.channels.contains_key(*name));
@@ -104,8 +107,8 @@ fn channel_of(package: &Package, wished: Option<&String>, bundle: &str) -> Optio
 }
 
 /// Tells which of the differences from the bare bundle are gone with the config.
-fn note_kept(legacy: &Legacy, forecast: &mut Forecast) {
-    for (id, old) in legacy.inherited.iter().filter(|_| !forecast.steps.is_empty()) {
+fn note_kept(adoption: &Adoption, forecast: &mut Forecast) {
+    for (id, old) in adoption.inherited.iter().filter(|_| !forecast.steps.is_empty()) {
         let remaining =
             forecast.steps.iter().filter(|step| step.object == *id).flat_map(|step| &step.changes);
         let mut kept = old.differences();
@@ -113,7 +116,7 @@ fn note_kept(legacy: &Legacy, forecast: &mut Forecast) {
         if !kept.is_empty() {
             let fields = text::some_of(kept.iter().map(|change| &change.field));
             let message = format!("it differs from the bundle in {fields}; spec.config keeps that");
-            forecast.findings.push(Check::Adoption.warn(id, message).about("kept"));
+            forecast.findings.push(Check::Adoption.warn(id, message).with_detail("kept"));
         }
     }
     forecast.findings.sort_by_key(|finding| finding.severity);
@@ -128,12 +131,14 @@ mod tests {
 
     #[test]
     fn a_group_of_the_bundles_own_is_external_only_if_the_user_said_so() {
-        let contract: Contract = json::typed(yaml(
+        let contract: Dependencies = json::typed(yaml(
             "{provides: [{group: own}, {group: shared}], needs: [{api: {group: own, kind: K}}, {api: {group: other}}]}",
         ))
         .unwrap();
-        let stated =
-            Dependencies { external_api_groups: vec!["shared".into()], ..Dependencies::default() };
+        let stated = DependenciesSpec {
+            external_api_groups: vec!["shared".into()],
+            ..DependenciesSpec::default()
+        };
         let groups = |is_met| with_unmet_needs(&stated, &contract, |_| is_met).external_api_groups;
         assert_eq!(groups(false), ["shared", "other"]);
         assert_eq!(groups(true), ["shared"]);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use oplift_api::{CatalogSpec, Reason, conditions::Explanation, digest::Digest, text};
+use oplift_api::{CatalogSpec, Reason, conditions::StatusMessage, digest::Digest, text};
 use oplift_format::catalog::Snapshot;
 use oplift_registry::catalog::Tags;
 
@@ -11,10 +11,10 @@ pub struct Shelf {
     /// The content in use.
     pub content: Option<Arc<Snapshot>>,
     /// What the last poll ran into.
-    pub trouble: Option<Explanation>,
+    pub last_error: Option<StatusMessage>,
     pub(super) tags: Arc<Tags>,
     /// A faulty image that was passed over, so that it is not downloaded on every poll.
-    passed_over: Option<(Digest, Explanation)>,
+    passed_over: Option<(Digest, StatusMessage)>,
 }
 
 impl Shelf {
@@ -48,16 +48,16 @@ impl Shelf {
     ///
     /// A faulty image never replaces a sound one: what it lacks could reroute an upgrade. In
     /// repositories a fault concerns one tag, and must not hide the tags after it.
-    pub fn take(&mut self, spec: &CatalogSpec, polled: Result<Option<Snapshot>, Explanation>) {
+    pub fn take(&mut self, spec: &CatalogSpec, polled: Result<Option<Snapshot>, StatusMessage>) {
         match polled {
-            Err(why) => return self.trouble = Some(why),
+            Err(why) => return self.last_error = Some(why),
             Ok(None) => {}
             Ok(Some(new)) => {
                 let is_empty = new.index.packages.is_empty();
                 let has_sound = self.content.as_ref().is_some_and(|old| old.faults.is_empty());
                 match faults_of(&new) {
                     Some(why) if spec.image.is_none() && is_empty => {
-                        return self.trouble = Some(why);
+                        return self.last_error = Some(why);
                     }
                     Some(why) if spec.image.is_some() && (is_empty || has_sound) => {
                         self.passed_over = Some((new.digest, why))
@@ -67,11 +67,11 @@ impl Shelf {
             }
         }
         let passed_over = self.passed_over.as_ref().map(|(_, why)| why.clone());
-        self.trouble = passed_over.or_else(|| faults_of(self.content.as_deref()?));
+        self.last_error = passed_over.or_else(|| faults_of(self.content.as_deref()?));
     }
 }
 
-fn faults_of(snapshot: &Snapshot) -> Option<Explanation> {
+fn faults_of(snapshot: &Snapshot) -> Option<StatusMessage> {
     let first = snapshot.faults.first()?;
     let more = match snapshot.faults.len() - 1 {
         0 => String::new(),
@@ -79,5 +79,5 @@ fn faults_of(snapshot: &Snapshot) -> Option<Explanation> {
     };
     let reason =
         if snapshot.trust.has_refused { Reason::Unverified } else { Reason::InvalidContent };
-    Some(reason.because(format!("{first}{more}")))
+    Some(reason.with_message(format!("{first}{more}")))
 }

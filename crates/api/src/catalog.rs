@@ -7,7 +7,7 @@ use kube_derive::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Interval, Mirror};
+use crate::{GoDuration, Mirror};
 
 /// Where the packages come from. Set either image or repositories.
 #[derive(Debug, Clone, Default, PartialEq, CustomResource, KubeSchema, Serialize, Deserialize)]
@@ -44,7 +44,7 @@ pub struct CatalogSpec {
 
     /// How often to ask the registry for changes. The default is 10m, and the least is 1s.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub poll_interval: Option<Interval>,
+    pub poll_interval: Option<GoDuration>,
 
     /// Decides between catalogs that offer the same package; the highest wins.
     #[serde(default)]
@@ -116,7 +116,7 @@ pub struct CatalogStatus {
 
 impl CatalogSpec {
     pub fn poll_interval(&self) -> Duration {
-        let chosen = self.poll_interval.unwrap_or_else(|| Interval::minutes(10));
+        let chosen = self.poll_interval.unwrap_or_else(|| GoDuration::minutes(10));
         chosen.duration().max(Duration::from_secs(1))
     }
 }

@@ -79,14 +79,14 @@ impl fmt::Display for Reason {
 /// A reason with its message, which names the cause and, for a fault, the way out.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
-pub struct Explanation {
+pub struct StatusMessage {
     pub reason: Reason,
     pub message: String,
 }
 
 impl Reason {
     /// An upgrade that waits for one of these goes ahead by itself.
-    pub const OF_WAITING: [Self; 3] = [Self::Held, Self::OutsideWindow, Self::Resting];
+    pub const DELAYS: [Self; 3] = [Self::Held, Self::OutsideWindow, Self::Resting];
 
     pub fn is_reason_of(self, condition: &Condition) -> bool {
         condition.reason == self.to_string()
@@ -101,20 +101,20 @@ impl Reason {
         matches!(self, Self::CatalogUnavailable | Self::RegistryError | Self::RegistryUnreachable)
     }
 
-    pub fn because(self, message: impl fmt::Display) -> Explanation {
-        Explanation { reason: self, message: message.to_string() }
+    pub fn with_message(self, message: impl fmt::Display) -> StatusMessage {
+        StatusMessage { reason: self, message: message.to_string() }
     }
 }
 
 /// A condition before it has a time. A status of `None` is `Unknown`.
-pub struct Proposal {
+pub struct DesiredCondition {
     pub kind: &'static str,
     pub status: Option<bool>,
-    pub why: Explanation,
+    pub why: StatusMessage,
 }
 
-impl Proposal {
-    pub fn new(kind: &'static str, status: impl Into<Option<bool>>, why: &Explanation) -> Self {
+impl DesiredCondition {
+    pub fn new(kind: &'static str, status: impl Into<Option<bool>>, why: &StatusMessage) -> Self {
         Self { kind, status: status.into(), why: why.clone() }
     }
 }
@@ -122,15 +122,30 @@ impl Proposal {
 /// How an object is doing, which settles the three kstatus conditions together.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Health {
-    Ready(Explanation),
+    Ready(StatusMessage),
     /// Not ready, and expected to become so unaided.
-    Reconciling(Explanation),
+    Reconciling(StatusMessage),
     /// Not ready, and someone has to act.
-    Stalled(Explanation),
+    Stalled(StatusMessage),
+}
+
+/// An error that a condition or an event can report.
+pub trait Reportable: fmt::Display {
+    fn reason(&self) -> Reason;
+
+    fn status_message(&self) -> StatusMessage {
+        self.reason().with_message(self)
+    }
+}
+
+impl Reportable for StatusMessage {
+    fn reason(&self) -> Reason {
+        self.reason
+    }
 }
 
 impl Health {
-    pub fn of_fault(why: Explanation) -> Self {
+    pub fn from_problem(why: StatusMessage) -> Self {
         match why.reason {
             Reason::ApiError
             | Reason::AwaitingProviders
@@ -138,22 +153,23 @@ impl Health {
             | Reason::CatalogLoading
             | Reason::RegistryUnreachable
             | Reason::Terminating => Self::Reconciling(why),
-            reason if Reason::OF_WAITING.contains(&reason) => Self::Reconciling(why),
+            reason if Reason::DELAYS.contains(&reason) => Self::Reconciling(why),
             _ => Self::Stalled(why),
         }
     }
 
-    pub fn why(&self) -> &Explanation {
+    pub fn why(&self) -> &StatusMessage {
         let (Self::Ready(why) | Self::Reconciling(why) | Self::Stalled(why)) = self;
         why
     }
 
     /// `Reconciling` and `Stalled` are present only while true, as kstatus recommends.
-    pub fn proposals(&self) -> Vec<Proposal> {
-        let not_ready =
-            |kind, why| vec![Proposal::new(READY, false, why), Proposal::new(kind, true, why)];
+    pub fn proposals(&self) -> Vec<DesiredCondition> {
+        let not_ready = |kind, why| {
+            vec![DesiredCondition::new(READY, false, why), DesiredCondition::new(kind, true, why)]
+        };
         match self {
-            Self::Ready(why) => vec![Proposal::new(READY, true, why)],
+            Self::Ready(why) => vec![DesiredCondition::new(READY, true, why)],
             Self::Reconciling(why) => not_ready(RECONCILING, why),
             Self::Stalled(why) => not_ready(STALLED, why),
         }
@@ -162,12 +178,12 @@ impl Health {
 
 /// Makes conditions of proposals. A transition time moves only when its status does.
 pub fn settle(
-    proposals: Vec<Proposal>,
+    proposals: Vec<DesiredCondition>,
     previous: &[Condition],
     generation: Option<i64>,
     now: Timestamp,
 ) -> Vec<Condition> {
-    let settle_one = |proposal: Proposal| {
+    let settle_one = |proposal: DesiredCondition| {
         let status = match proposal.status {
             Some(true) => "True",
             Some(false) => "False",
@@ -205,9 +221,9 @@ mod tests {
         let step = |health: Health, previous: &[Condition], second| {
             settle(health.proposals(), previous, Some(1), at(second))
         };
-        let first = step(Health::Reconciling(Reason::Installing.because("a")), &[], 1);
-        let second = step(Health::Stalled(Reason::TimedOut.because("b")), &first, 2);
-        let third = step(Health::Ready(Reason::Installed.because("c")), &second, 3);
+        let first = step(Health::Reconciling(Reason::Installing.with_message("a")), &[], 1);
+        let second = step(Health::Stalled(Reason::TimedOut.with_message("b")), &first, 2);
+        let third = step(Health::Ready(Reason::Installed.with_message("c")), &second, 3);
         let times = |conditions: &[Condition]| -> Vec<(String, i64)> {
             let time = |c: &Condition| (c.type_.clone(), c.last_transition_time.0.as_second());
             conditions.iter().map(time).collect()

@@ -26,15 +26,15 @@ pub struct Config {
 
     /// Pod volumes. One replaces the volume of the same name, or is added.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub volumes: Vec<Fragment>,
+    pub volumes: Vec<RawExtension>,
 
     /// Pod tolerations, added unless an identical one exists.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub tolerations: Vec<Fragment>,
+    pub tolerations: Vec<RawExtension>,
 
     /// Secrets for pulling the operator's images, as `{name: ...}`, added to the pod's.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub image_pull_secrets: Vec<Fragment>,
+    pub image_pull_secrets: Vec<RawExtension>,
 
     /// Replaces the pod's node selector; `{}` clears it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -43,7 +43,7 @@ pub struct Config {
     /// Each of nodeAffinity, podAffinity and podAntiAffinity replaces the pod's, or removes it if
     /// `{}`. An empty affinity removes all three.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub affinity: Option<Fragment>,
+    pub affinity: Option<RawExtension>,
 
     /// Annotations for Deployments and their pods. The bundle's own win.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -51,7 +51,7 @@ pub struct Config {
 
     /// Accepted and unused, as in OLM.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub selector: Option<Fragment>,
+    pub selector: Option<RawExtension>,
 
     /// Patches to any of the bundle's objects, applied last and in order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -63,19 +63,19 @@ pub struct Config {
 pub struct ContainerSettings {
     /// Environment variables. One replaces the variable of the same name, or is added.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub env: Vec<Fragment>,
+    pub env: Vec<RawExtension>,
 
     /// Sources of environment variables, added unless an identical one exists.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub env_from: Vec<Fragment>,
+    pub env_from: Vec<RawExtension>,
 
     /// Volume mounts. One replaces the mount of the same name, or is added.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub volume_mounts: Vec<Fragment>,
+    pub volume_mounts: Vec<RawExtension>,
 
     /// Replaces the whole resources block.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub resources: Option<Fragment>,
+    pub resources: Option<RawExtension>,
 
     /// Arguments to add; `--flag=value` replaces that flag. Outside `containers`, they go to the
     /// main container of each Deployment only, as a sidecar would not understand them.
@@ -122,9 +122,9 @@ pub struct PatchTarget {
 /// A piece of a pod, written as in a pod.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Fragment(pub Map<String, Value>);
+pub struct RawExtension(pub Map<String, Value>);
 
-impl JsonSchema for Fragment {
+impl JsonSchema for RawExtension {
     fn schema_name() -> Cow<'static, str> {
         "Fragment".into()
     }
@@ -134,8 +134,8 @@ impl JsonSchema for Fragment {
     }
 }
 
-impl From<&Fragment> for Value {
-    fn from(fragment: &Fragment) -> Self {
+impl From<&RawExtension> for Value {
+    fn from(fragment: &RawExtension) -> Self {
         Self::Object(fragment.0.clone())
     }
 }

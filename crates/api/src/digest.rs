@@ -20,11 +20,11 @@ pub struct Digest([u8; 32]);
 pub struct MalformedDigest(String);
 
 impl Digest {
-    pub fn of(bytes: impl AsRef<[u8]>) -> Self {
+    pub fn sha256(bytes: impl AsRef<[u8]>) -> Self {
         Sha256::new_with_prefix(bytes).into()
     }
 
-    pub fn of_reader(mut content: impl Read) -> io::Result<Self> {
+    pub fn sha256_reader(mut content: impl Read) -> io::Result<Self> {
         let (mut hasher, mut buffer) = (Sha256::new(), vec![0; 1 << 16]);
         while let read @ 1.. = content.read(&mut buffer)? {
             hasher.update(&buffer[..read]);
@@ -34,7 +34,7 @@ impl Digest {
 
     /// One that no other call, here or elsewhere, will give.
     pub fn unique() -> Self {
-        Self::of(RandomState::new().hash_one(jiff::Timestamp::now()).to_le_bytes())
+        Self::sha256(RandomState::new().hash_one(jiff::Timestamp::now()).to_le_bytes())
     }
 
     pub fn hex(&self) -> String {

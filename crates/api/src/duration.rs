@@ -11,9 +11,9 @@ const LARGEST_NUMBER: u64 = 99_999;
 /// A length of time such as `90s` or `1h30m`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(transparent)]
-pub struct Interval(kube_core::Duration);
+pub struct GoDuration(kube_core::Duration);
 
-impl Interval {
+impl GoDuration {
     pub fn minutes(count: u64) -> Self {
         Self(Duration::from_mins(count).into())
     }
@@ -36,7 +36,7 @@ impl Interval {
     }
 }
 
-impl FromStr for Interval {
+impl FromStr for GoDuration {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -45,7 +45,7 @@ impl FromStr for Interval {
     }
 }
 
-impl fmt::Display for Interval {
+impl fmt::Display for GoDuration {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let seconds = self.duration().as_secs();
         if (1..=LARGEST_NUMBER).contains(&(seconds / 60)) && seconds.is_multiple_of(60) {
@@ -56,13 +56,13 @@ impl fmt::Display for Interval {
     }
 }
 
-impl Serialize for Interval {
+impl Serialize for GoDuration {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(&self.in_seconds_or_hours())
     }
 }
 
-impl JsonSchema for Interval {
+impl JsonSchema for GoDuration {
     fn schema_name() -> Cow<'static, str> {
         "Interval".into()
     }
@@ -87,7 +87,7 @@ mod tests {
             ("48h1.5s", "48h1.5s", "48h1.5s"),
             ("2000h", "2000h", "2000h"),
         ] {
-            let interval: Interval = given.parse().unwrap();
+            let interval: GoDuration = given.parse().unwrap();
             assert_eq!(serde_json::to_value(interval).unwrap(), written);
             assert_eq!(interval.to_string(), shown);
             assert_eq!(written.parse(), Ok(interval));

@@ -8,7 +8,7 @@ use std::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{ObjectId, conditions::Explanation, digest::Digest, text, version::Version};
+use crate::{ObjectId, conditions::StatusMessage, digest::Digest, text, version::Version};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
@@ -120,11 +120,15 @@ impl Finding {
             version: None,
             accepted: false,
         };
-        finding.about(object)
+        finding.with_detail(object)
     }
 
     /// A reason that concerns the Subscription as a whole.
-    pub fn of_reason(severity: Severity, subscription: &str, why: &Explanation) -> Self {
+    pub fn from_status_message(
+        severity: Severity,
+        subscription: &str,
+        why: &StatusMessage,
+    ) -> Self {
         Self::new(
             severity,
             why.reason.to_string(),
@@ -134,20 +138,23 @@ impl Finding {
     }
 
     /// Tells this problem from others of the same check and object.
-    pub fn about(mut self, detail: impl Display) -> Self {
-        self.id =
-            format!("{}-{}", self.check, &Digest::of(format!("{} {detail}", self.id)).short()[..8]);
+    pub fn with_detail(mut self, detail: impl Display) -> Self {
+        self.id = format!(
+            "{}-{}",
+            self.check,
+            &Digest::sha256(format!("{} {detail}", self.id)).short()[..8]
+        );
         self
     }
 
     /// Names the resources. The id stays that of the problem, whichever resources have it.
-    pub fn of_resources(self, resources: BTreeSet<ObjectId>) -> Self {
+    pub fn with_resources(self, resources: BTreeSet<ObjectId>) -> Self {
         Self { object: text::some_of(&resources), resources: Vec::from_iter(resources), ..self }
     }
 
     /// Binds the id to a version, so that an acceptance never carries over to another.
-    pub fn decided(self, version: &Version, accepted: &[String]) -> Self {
-        let mut finding = Self { version: Some(version.clone()), ..self.about(version) };
+    pub fn for_version(self, version: &Version, accepted: &[String]) -> Self {
+        let mut finding = Self { version: Some(version.clone()), ..self.with_detail(version) };
         if finding.is_acceptable() && accepted.contains(&finding.id) {
             (finding.severity, finding.accepted) = (Severity::Warn, true);
         } else if finding.is_acceptable() {

@@ -15,7 +15,7 @@ pub struct Gvk {
 }
 
 impl Gvk {
-    pub fn of(id: &ObjectId) -> Self {
+    pub fn from_id(id: &ObjectId) -> Self {
         Self {
             group: id.group().into(),
             kind: id.kind.clone(),

@@ -71,7 +71,7 @@ pub enum Class {
 }
 
 impl Class {
-    pub fn of(group: &str, kind: &str) -> Self {
+    pub fn from_kind(group: &str, kind: &str) -> Self {
         match (group, kind) {
             ("", "Namespace") => Self::Namespace,
             ("apiextensions.k8s.io", "CustomResourceDefinition") => Self::Crd,

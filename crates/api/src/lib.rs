@@ -28,18 +28,18 @@ pub mod version;
 
 pub use catalog::{Catalog, CatalogSpec, CatalogStatus, Verify};
 pub use conditions::Reason;
-pub use config::{Config, ContainerConfig, ContainerSettings, Fragment, Patch, PatchTarget};
-pub use duration::Interval;
+pub use config::{Config, ContainerConfig, ContainerSettings, Patch, PatchTarget, RawExtension};
+pub use duration::GoDuration;
 pub use finding::{Check, Finding, Severity};
 pub use gvk::Gvk;
 pub use install_plan::{InstallPlan, InstallPlanSpec, InstallPlanStatus, Phase, StepSummary};
 pub use kinds::Class;
 pub use mirror::Mirror;
 pub use object_id::ObjectId;
-pub use requirement::{Contract, Need};
+pub use requirement::{Dependencies, Requirement};
 use serde_json::{Value, json};
 pub use subscription::{
-    Dependencies, Release, Subscription, SubscriptionSpec, SubscriptionStatus, Target,
+    DependenciesSpec, Release, Subscription, SubscriptionSpec, SubscriptionStatus, Target,
     TenantStatus, UninstallPolicy,
 };
 pub use upgrade::{Approval, Upgrade, Window};

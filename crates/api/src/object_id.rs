@@ -26,7 +26,7 @@ pub struct ObjectId {
 
 impl ObjectId {
     /// An object of one of the kinds in [`kinds`].
-    pub fn of(kind: kinds::Kind, namespace: Option<&str>, name: &str) -> Self {
+    pub fn new(kind: kinds::Kind, namespace: Option<&str>, name: &str) -> Self {
         Self {
             api_version: kind.api_version.into(),
             kind: kind.name.into(),
@@ -36,7 +36,7 @@ impl ObjectId {
     }
 
     /// The identity of an object that the API server has sent.
-    pub fn of_stored(body: &Value) -> Self {
+    pub fn from_body(body: &Value) -> Self {
         Self {
             api_version: text(&body["apiVersion"]).into(),
             kind: text(&body["kind"]).into(),
@@ -55,7 +55,7 @@ impl ObjectId {
     }
 
     pub fn class(&self) -> Class {
-        Class::of(self.group(), &self.kind)
+        Class::from_kind(self.group(), &self.kind)
     }
 
     fn key(&self) -> (&str, &str, Option<&str>, &str) {

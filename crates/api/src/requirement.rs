@@ -6,39 +6,39 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Dependencies, Fragment, Gvk,
+    DependenciesSpec, Gvk, RawExtension,
     version::{CatalogRange, Version},
 };
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-pub struct Contract {
+pub struct Dependencies {
     /// Its APIs, each as group, version and kind.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(with = "Vec<Fragment>")]
+    #[schemars(with = "Vec<RawExtension>")]
     pub provides: Vec<Gvk>,
     /// What other operators must be there for it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(with = "Vec<Fragment>")]
-    pub needs: Vec<Need>,
+    #[schemars(with = "Vec<RawExtension>")]
+    pub needs: Vec<Requirement>,
 }
 
 /// A test that one bundle in the cluster must pass.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Need {
+pub enum Requirement {
     Package {
         name: String,
         range: String,
     },
     Api(Gvk),
-    All(Vec<Need>),
-    Any(Vec<Need>),
-    Not(Vec<Need>),
+    All(Vec<Requirement>),
+    Any(Vec<Requirement>),
+    Not(Vec<Requirement>),
     /// Nothing passes it. The text says what it is.
     Unsupported(String),
 }
 
-impl Contract {
+impl Dependencies {
     pub fn is_empty(&self) -> bool {
         self.provides.is_empty() && self.needs.is_empty()
     }
@@ -54,7 +54,7 @@ impl Contract {
     }
 }
 
-impl Need {
+impl Requirement {
     /// The first part that cannot be evaluated. It spoils the whole, wherever it stands.
     pub fn unsupported(&self) -> Option<&str> {
         match self {
@@ -92,7 +92,7 @@ impl Need {
         }
     }
 
-    pub fn is_external(&self, declared: &Dependencies) -> bool {
+    pub fn is_external(&self, declared: &DependenciesSpec) -> bool {
         match self {
             Self::Package { name, .. } => declared.external_packages.contains(name),
             Self::Api(api) => declared.external_api_groups.contains(&api.group),
@@ -104,7 +104,7 @@ impl Need {
         }
     }
 
-    pub fn declare_external(&self, declared: &mut Dependencies) {
+    pub fn declare_external(&self, declared: &mut DependenciesSpec) {
         match self {
             _ if self.is_external(declared) => {}
             Self::Package { name, .. } => declared.external_packages.push(name.clone()),
@@ -129,7 +129,7 @@ impl Need {
     }
 }
 
-impl fmt::Display for Need {
+impl fmt::Display for Requirement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let joined = |parts: &[Self], word: &str| {
             parts.iter().map(ToString::to_string).collect::<Vec<_>>().join(word)

@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Class, Config, Contract, DNS_LABEL, Interval, Mirror, ObjectId, Reason, Upgrade, conditions,
-    digest::Digest, labels, version::Version,
+    Class, Config, DNS_LABEL, Dependencies, GoDuration, Mirror, ObjectId, Reason, Upgrade,
+    conditions, digest::Digest, labels, version::Version,
 };
 
 /// Which operator to run, and how to upgrade and remove it. Every field is optional.
@@ -86,7 +86,7 @@ pub struct SubscriptionSpec {
 
     /// What the bundle needs from other operators.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub dependencies: Option<Dependencies>,
+    pub dependencies: Option<DependenciesSpec>,
 
     /// Takes over the operator, at the version that runs, if Helm, OLM or kubectl installed it. It
     /// has no effect after the first install. `oplift adopt` also keeps the install's settings.
@@ -108,7 +108,7 @@ pub struct SubscriptionSpec {
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Dependencies {
+pub struct DependenciesSpec {
     /// Whether to subscribe to missing providers, or only to report them. The default is true.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub install: Option<bool>,
@@ -184,8 +184,8 @@ pub struct SubscriptionStatus {
     pub tenants: Vec<TenantStatus>,
 
     /// What the operator provides and needs, so that others can go by it with no catalog.
-    #[serde(default, skip_serializing_if = "Contract::is_empty")]
-    pub contract: Contract,
+    #[serde(default, skip_serializing_if = "Dependencies::is_empty")]
+    pub contract: Dependencies,
 
     /// The packages that the next move waits for.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
@@ -310,9 +310,9 @@ impl SubscriptionSpec {
         self.uninstall.as_ref().and_then(|u| u.policy).unwrap_or_default()
     }
 
-    pub fn timeout(&self) -> Interval {
+    pub fn timeout(&self) -> GoDuration {
         let chosen = self.upgrade.as_ref().and_then(|upgrade| upgrade.timeout);
-        chosen.unwrap_or_else(|| Interval::minutes(10))
+        chosen.unwrap_or_else(|| GoDuration::minutes(10))
     }
 
     /// The listed tenants, and those that were and still have an instance.
@@ -343,7 +343,7 @@ impl SubscriptionSpec {
 
 impl SubscriptionStatus {
     /// During a move the old pods still run, so their needs hold as well.
-    pub fn set_contract(&mut self, mut contract: Contract) {
+    pub fn set_contract(&mut self, mut contract: Dependencies) {
         if self.target.is_some() && self.installed.is_some() {
             contract.needs.append(&mut self.contract.needs);
             contract.needs.sort();

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Interval;
+use crate::GoDuration;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -24,7 +24,7 @@ pub struct Upgrade {
 
     /// The least rest between two hops: each may restart every database that the operator runs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub min_interval: Option<Interval>,
+    pub min_interval: Option<GoDuration>,
 
     /// Allows one jump or downgrade, to this version, where the channel has no edge. Every other
     /// check still runs, and CRDs are never downgraded.
@@ -34,7 +34,7 @@ pub struct Upgrade {
 
     /// How long a version may take to become healthy before it counts as failed. The default is 10m.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub timeout: Option<Interval>,
+    pub timeout: Option<GoDuration>,
 
     /// The ids of blocking findings to go on in spite of. Resources that would be harmed are saved
     /// first; `oplift backups` gives them back.
@@ -60,7 +60,7 @@ pub struct Window {
     pub start: String,
 
     /// How long it stays open, past midnight if need be.
-    pub duration: Interval,
+    pub duration: GoDuration,
 
     /// An IANA time zone, such as Asia/Seoul. The default is UTC.
     #[serde(default, skip_serializing_if = "Option::is_none")]

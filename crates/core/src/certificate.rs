@@ -105,7 +105,7 @@ pub fn current(
 
 fn restart_mark(authority: &str) -> String {
     let is_own = inspect(authority, |x509| x509.subject().to_string().starts_with("CN=oplift "));
-    format!("{}{}", if is_own { "" } else { INHERITED }, Digest::of(authority).short())
+    format!("{}{}", if is_own { "" } else { INHERITED }, Digest::sha256(authority).short())
 }
 
 fn stored_text(secret: &Value, key: &str) -> String {
@@ -172,7 +172,7 @@ fn issue(
     let authority_key = KeyPair::generate()?;
     // Authorities that are trusted together need different names.
     let mut authority =
-        parameters(&[], &format!("oplift {}", Digest::of(authority_key.der_bytes()).short()))?;
+        parameters(&[], &format!("oplift {}", Digest::sha256(authority_key.der_bytes()).short()))?;
     authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
     let authority = CertifiedIssuer::self_signed(authority, authority_key)?;
@@ -190,7 +190,7 @@ mod tests {
     use super::*;
 
     fn on_day(day: i64, previous: &Certificate) -> Certificate {
-        let live = secret(ObjectId::of(kinds::SECRET, Some("n"), "s"), previous);
+        let live = secret(ObjectId::new(kinds::SECRET, Some("n"), "s"), previous);
         let now = Timestamp::from_second(1_800_000_000 + day * 86_400).unwrap();
         current(live.body(), &["a.b.svc".into()], Duration::from_hours(100 * 24), now).unwrap()
     }

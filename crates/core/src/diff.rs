@@ -73,7 +73,7 @@ impl Part {
     }
 
     /// Null if the value has no such part.
-    pub fn of<'a>(&self, value: &'a Value) -> &'a Value {
+    pub fn lookup<'a>(&self, value: &'a Value) -> &'a Value {
         match self {
             Self::Key(key) => &value[key],
             Self::Item(name) => {
@@ -83,7 +83,7 @@ impl Part {
     }
 
     pub fn follow<'a>(parts: &[Self], value: &'a Value) -> &'a Value {
-        parts.iter().fold(value, |value, part| part.of(value))
+        parts.iter().fold(value, |value, part| part.lookup(value))
     }
 }
 
@@ -123,7 +123,7 @@ fn compare(old: &Value, new: &Value, path: &Path, changes: &mut Vec<FieldChange>
         let before = changes.len();
         for part in old_parts.union(&new_parts) {
             let path = Path([path.parts(), std::slice::from_ref(part)].concat());
-            compare(part.of(old), part.of(new), &path, changes);
+            compare(part.lookup(old), part.lookup(new), &path, changes);
         }
         // Otherwise only the order differs, which is shown whole.
         if changes.len() > before {

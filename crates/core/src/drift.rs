@@ -16,8 +16,8 @@ use serde_json::{Map, Value};
 use crate::installer_labels;
 
 /// The object as it is to be applied.
-pub fn sealed(mut object: Object, live: Option<&ObjectMeta>) -> Object {
-    let digest = Digest::of(object.body().to_string());
+pub fn with_applied_hash(mut object: Object, live: Option<&ObjectMeta>) -> Object {
+    let digest = Digest::sha256(object.body().to_string());
     object.set_annotation(labels::APPLIED, &digest.short());
     if let Some(live) = live.filter(|_| object.id().is(kinds::SECRET)) {
         leave_filled_blanks(&mut object, live);
@@ -25,7 +25,7 @@ pub fn sealed(mut object: Object, live: Option<&ObjectMeta>) -> Object {
     object
 }
 
-pub fn is_current(sealed: &Object, live: &ObjectMeta) -> bool {
+pub fn is_current(with_applied_hash: &Object, live: &ObjectMeta) -> bool {
     let Some(owned) = owned_fields(live) else { return false };
     let is_owned = |(key, value): (&String, &Value)| match key.as_str() {
         // The identity belongs to no manager.
@@ -43,11 +43,11 @@ pub fn is_current(sealed: &Object, live: &ObjectMeta) -> bool {
         }
         _ => owns_field(owned, key, value),
     };
-    seal(live) == sealed.annotation(labels::APPLIED)
-        && sealed.body().as_object().into_iter().flatten().all(is_owned)
+    applied_hash(live) == with_applied_hash.annotation(labels::APPLIED)
+        && with_applied_hash.body().as_object().into_iter().flatten().all(is_owned)
 }
 
-pub fn seal(live: &ObjectMeta) -> Option<&str> {
+pub fn applied_hash(live: &ObjectMeta) -> Option<&str> {
     labels::annotation(live, labels::APPLIED)
 }
 

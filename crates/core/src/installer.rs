@@ -33,7 +33,7 @@ pub enum Manager {
 
 /// A manager that still has a hold on the operator.
 #[derive(Debug, Clone)]
-pub struct Predecessor {
+pub struct PreviousManager {
     pub manager: Manager,
     /// Helm's revisions, OLM v1's too, and OLM v0's Subscriptions. Deleting them deletes nothing else.
     pub records: Live,
@@ -45,7 +45,7 @@ pub struct Predecessor {
 
 impl Manager {
     /// OLM v1 comes first, as it leaves Helm's marks too.
-    pub fn of(metadata: &ObjectMeta) -> Option<Self> {
+    pub fn from_metadata(metadata: &ObjectMeta) -> Option<Self> {
         let olm_v1 =
             label(metadata, OLM_V1_OWNER).map(|name| Self::OlmV1 { extension: name.into() });
         let olm_v0 = || {
@@ -66,12 +66,12 @@ impl Manager {
     }
 
     /// The manager that a ClusterServiceVersion, a ClusterExtension or one of its revisions stands for.
-    pub fn behind(owner: &ObjectId, metadata: &ObjectMeta) -> Option<Self> {
+    pub fn from_owner(owner: &ObjectId, metadata: &ObjectMeta) -> Option<Self> {
         let name = owner.name.clone();
         match &owner.namespace {
             Some(namespace) => Some(Self::OlmV0 { namespace: namespace.clone(), csv: name }),
             None if owner.is(kinds::CLUSTER_EXTENSION) => Some(Self::OlmV1 { extension: name }),
-            None => Self::of(metadata),
+            None => Self::from_metadata(metadata),
         }
     }
 }
@@ -91,7 +91,7 @@ impl fmt::Display for Manager {
 /// Whether OLM itself made this object for one of these installs. An operator may put the same marks
 /// on what it makes, and that stays.
 pub fn is_superseded(live: &ObjectMeta, managers: &BTreeSet<Manager>) -> bool {
-    let is_for = |manager: &Manager| match (manager, Manager::of(live)) {
+    let is_for = |manager: &Manager| match (manager, Manager::from_metadata(live)) {
         (Manager::Helm { .. }, _) => false,
         // A copy in a watched namespace names that namespace.
         (Manager::OlmV0 { csv, .. }, Some(Manager::OlmV0 { csv: named, .. })) => *csv == named,

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use oplift_api::{
     Class, ObjectId, Reason, Subscription, SubscriptionStatus,
-    conditions::Explanation,
+    conditions::StatusMessage,
     kinds,
     labels::{self, label},
     text,
@@ -14,7 +14,7 @@ use oplift_api::{
 use crate::installer::Manager;
 
 /// One Subscription holds a package at a time, so the package's label is what counts.
-pub fn is_marked(metadata: &ObjectMeta, package: &str) -> bool {
+pub fn has_package_label(metadata: &ObjectMeta, package: &str) -> bool {
     label(metadata, labels::PACKAGE) == Some(package)
 }
 
@@ -30,7 +30,7 @@ pub fn declared_holder(metadata: &ObjectMeta) -> Option<String> {
         let mut keys = metadata.labels.iter().flatten().map(|(key, _)| key);
         Some(format!("OLM ({})", keys.find_map(|key| key.strip_prefix("operators.coreos.com/"))?))
     };
-    oplift.or_else(|| Some(Manager::of(metadata)?.to_string())).or_else(component)
+    oplift.or_else(|| Some(Manager::from_metadata(metadata)?.to_string())).or_else(component)
 }
 
 /// The best available name for whoever installed an object.
@@ -48,7 +48,7 @@ pub fn holder(metadata: &ObjectMeta) -> String {
 }
 
 /// Explains that these objects exist and are another's. A CRD is named first: it is the real clash.
-pub fn conflict(mut taken: Vec<(&ObjectId, &ObjectMeta)>) -> Option<Explanation> {
+pub fn conflict(mut taken: Vec<(&ObjectId, &ObjectMeta)>) -> Option<StatusMessage> {
     taken.sort_by_key(|(id, _)| id.class() != Class::Crd);
     let (first, metadata) = taken.first()?;
     let mut holders: Vec<String> = taken.iter().map(|(_, metadata)| holder(metadata)).collect();
@@ -63,7 +63,7 @@ pub fn conflict(mut taken: Vec<(&ObjectId, &ObjectMeta)>) -> Option<Explanation>
     } else {
         "take it over with `oplift adopt`, or remove that installation first (deleting a CRD deletes its resources)"
     };
-    Some(Reason::Conflict.because(format!(
+    Some(Reason::Conflict.with_message(format!(
         "{first}{others} already exists, installed by {}; an operator exists once in a cluster, so {way_out}",
         text::some_of(holders)
     )))
@@ -75,11 +75,11 @@ pub fn is_shared(id: &ObjectId) -> bool {
 }
 
 /// Explains that another Subscription holds the package, or has one of the wanted objects on record.
-pub fn rivalry(
+pub fn subscription_conflict(
     subscription: &Subscription,
     wanted: &BTreeSet<ObjectId>,
     all: &[Arc<Subscription>],
-) -> Option<Explanation> {
+) -> Option<StatusMessage> {
     let mut rivals =
         all.iter().filter(|other| other.name() != subscription.name() && other.holds_package());
     if let Some(rival) = rivals.clone().find(|rival| rival.package() == subscription.package()) {
@@ -88,7 +88,7 @@ pub fn rivalry(
     rivals.find_map(|rival| {
         let contested = wanted.intersection(&rival.status.as_ref()?.inventory).filter(|id| !is_shared(id));
         let first = contested.min_by_key(|id| id.class() != Class::Crd)?;
-        Some(Reason::Conflict.because(format!(
+        Some(Reason::Conflict.with_message(format!(
             "{first} belongs to Subscription {} (package {}), and can have one owner only; uninstall that package first",
             rival.name(),
             rival.package()
@@ -96,8 +96,8 @@ pub fn rivalry(
     })
 }
 
-pub fn held_by(rival: &Subscription) -> Explanation {
-    Reason::Conflict.because(format!(
+pub fn held_by(rival: &Subscription) -> StatusMessage {
+    Reason::Conflict.with_message(format!(
         "the package {} is held by Subscription {}; an operator exists once in a cluster, so edit that Subscription and delete this one",
         rival.package(),
         rival.name()
@@ -105,10 +105,13 @@ pub fn held_by(rival: &Subscription) -> Explanation {
 }
 
 /// Explains that the operator was left running in another namespace than the spec names.
-pub fn misplaced(subscription: &Subscription, found: &SubscriptionStatus) -> Option<Explanation> {
+pub fn namespace_mismatch(
+    subscription: &Subscription,
+    found: &SubscriptionStatus,
+) -> Option<StatusMessage> {
     let (wanted, actual) = (subscription.spec.namespace.as_ref()?, &found.current()?.namespace);
     (wanted != actual).then(|| {
-        Reason::Conflict.because(format!(
+        Reason::Conflict.with_message(format!(
             "an earlier Subscription left {} running in {actual}, not in {wanted}; to take it over, create this one with that namespace",
             subscription.package()
         ))

@@ -15,7 +15,7 @@ pub struct Rollout {
 }
 
 impl Rollout {
-    pub fn of(object: &Value) -> Self {
+    pub fn from_body(object: &Value) -> Self {
         let status = &object["status"];
         let number = |key: &str| status[key].as_i64().unwrap_or(0);
         let (wanted, updated, ready, total) = match text(&object["kind"]) {
@@ -79,7 +79,7 @@ impl Rollout {
 }
 
 /// What keeps a pod from running, in Kubernetes' own words.
-pub fn pod_trouble(pod: &Value) -> Option<String> {
+pub fn pod_problem(pod: &Value) -> Option<String> {
     let status = &pod["status"];
     let containers =
         items(&status["initContainerStatuses"]).iter().chain(items(&status["containerStatuses"]));
@@ -91,13 +91,13 @@ pub fn pod_trouble(pod: &Value) -> Option<String> {
         !matches!(text(&state["reason"]), "" | "ContainerCreating" | "PodInitializing")
     };
     let state = waiting.chain(unscheduled).find(is_trouble)?;
-    let trouble = format!(
+    let last_error = format!(
         "pod {}: {} {}",
         text(&pod["metadata"]["name"]),
         text(&state["reason"]),
         text(&state["message"])
     );
-    Some(trouble.trim_end().into())
+    Some(last_error.trim_end().into())
 }
 
 /// Whether the number of replicas is the bundle's or the Subscription's own wish.
@@ -128,7 +128,7 @@ mod tests {
         let text = format!(
             "{{kind: Deployment, metadata: {{generation: 2}}, spec: {{replicas: {replicas}}}, status: {{{status}}}}}"
         );
-        Rollout::of(&yaml(&text))
+        Rollout::from_body(&yaml(&text))
     }
 
     #[test]

@@ -10,7 +10,7 @@ use crate::drift;
 
 /// One state of an object.
 #[derive(Debug, Clone)]
-pub struct Stamp {
+pub struct SeenVersion {
     pub uid: String,
     version: Option<u128>,
     /// Of all that drift is told from.
@@ -19,7 +19,7 @@ pub struct Stamp {
 
 /// By uid.
 #[derive(Debug, Clone, Default)]
-pub struct Stamps(HashMap<String, (Stamp, Interest)>);
+pub struct SeenVersions(HashMap<String, (SeenVersion, Interest)>);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Interest {
@@ -27,24 +27,24 @@ enum Interest {
     AnyChange,
 }
 
-impl Stamp {
-    pub fn of(live: &ObjectMeta) -> Self {
+impl SeenVersion {
+    pub fn from_metadata(live: &ObjectMeta) -> Self {
         let essence = serde_json::json!([
             live.generation,
             live.deletion_timestamp,
             drift::owned_fields(live),
-            drift::seal(live)
+            drift::applied_hash(live)
         ]);
         Self {
             uid: live.uid.clone().unwrap_or_default(),
             version: resource_version(live),
-            essence: Digest::of(essence.to_string()),
+            essence: Digest::sha256(essence.to_string()),
         }
     }
 }
 
-impl Stamps {
-    pub fn of(live: &Live) -> Self {
+impl SeenVersions {
+    pub fn from_live(live: &Live) -> Self {
         let mut stamps = Self::default();
         for (id, live) in live {
             stamps.note(id, live);
@@ -58,13 +58,13 @@ impl Stamps {
             || id.is(oplift_api::SUBSCRIPTION)
             || matches!(id.class(), Class::Workload | Class::Task | Class::ApiService);
         let interest = if has_telling_status { Interest::AnyChange } else { Interest::Drift };
-        let stamp = Stamp::of(live);
+        let stamp = SeenVersion::from_metadata(live);
         self.0.insert(stamp.uid.clone(), (stamp, interest));
     }
 
     /// For one of which only the status was looked at. An edit that came with it stays news.
     pub fn note_status(&mut self, live: &ObjectMeta) {
-        let later = Stamp::of(live);
+        let later = SeenVersion::from_metadata(live);
         if let Some((known, _)) = self.0.get_mut(&later.uid)
             && known.essence == later.essence
         {
@@ -72,7 +72,7 @@ impl Stamps {
         }
     }
 
-    pub fn covers(&self, seen: &Stamp) -> bool {
+    pub fn covers(&self, seen: &SeenVersion) -> bool {
         self.0.get(&seen.uid).is_some_and(|(known, interest)| {
             seen.version.is_some_and(|version| Some(version) <= known.version)
                 || (*interest == Interest::Drift && seen.essence == known.essence)
@@ -98,8 +98,8 @@ mod tests {
         )))
     }
 
-    fn noted(kind: kinds::Kind, live: &ObjectMeta) -> Stamps {
-        Stamps::of(&[(ObjectId::of(kind, None, "a"), live.clone())].into())
+    fn noted(kind: kinds::Kind, live: &ObjectMeta) -> SeenVersions {
+        SeenVersions::from_live(&[(ObjectId::new(kind, None, "a"), live.clone())].into())
     }
 
     #[test]
@@ -110,24 +110,28 @@ mod tests {
             )
         };
         let stamps = noted(kinds::CLUSTER_ROLE, &live(10, &owning("rules")));
-        let covers = |version, more: &str| stamps.covers(&Stamp::of(&live(version, more)));
+        let covers =
+            |version, more: &str| stamps.covers(&SeenVersion::from_metadata(&live(version, more)));
         assert!(covers(9, ""));
         assert!(covers(11, &format!("{}, labels: {{team: a}}", owning("rules"))));
         assert!(!covers(11, &owning("metadata")));
         assert!(!covers(11, &format!("{}, generation: 2", owning("rules"))));
         let deleted = format!("{}, deletionTimestamp: '2020-01-01T00:00:00Z'", owning("rules"));
         assert!(!covers(11, &deleted));
-        assert!(!stamps.covers(&Stamp::of(&ObjectMeta { uid: Some("b".into()), ..live(9, "") })));
+        assert!(!stamps.covers(&SeenVersion::from_metadata(&ObjectMeta {
+            uid: Some("b".into()),
+            ..live(9, "")
+        })));
     }
 
     #[test]
     fn a_workloads_status_is_news_until_it_was_looked_at() {
         let mut stamps = noted(kinds::DEPLOYMENT, &live(10, "generation: 1"));
         let (ready, edited) = (live(11, "generation: 1"), live(12, "generation: 2"));
-        assert!(!stamps.covers(&Stamp::of(&ready)));
+        assert!(!stamps.covers(&SeenVersion::from_metadata(&ready)));
         stamps.note_status(&ready);
         stamps.note_status(&edited);
-        assert!(stamps.covers(&Stamp::of(&ready)));
-        assert!(!stamps.covers(&Stamp::of(&edited)));
+        assert!(stamps.covers(&SeenVersion::from_metadata(&ready)));
+        assert!(!stamps.covers(&SeenVersion::from_metadata(&edited)));
     }
 }

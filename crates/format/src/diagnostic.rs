@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 /// A file, and a line in it where one is known.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Place {
+pub struct Location {
     pub file: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub line: Option<usize>,
@@ -15,20 +15,20 @@ pub struct Place {
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, thiserror::Error)]
 #[error("{place}: {message}")]
-pub struct Problem {
+pub struct Diagnostic {
     #[serde(flatten)]
-    pub place: Place,
+    pub place: Location,
     pub message: String,
 }
 
 /// Everything that a validation found.
 #[derive(Debug, Default)]
-pub struct Verdict {
-    pub errors: Vec<Problem>,
-    pub warnings: Vec<Problem>,
+pub struct Diagnostics {
+    pub errors: Vec<Diagnostic>,
+    pub warnings: Vec<Diagnostic>,
 }
 
-impl Place {
+impl Location {
     pub fn file(file: impl Into<String>) -> Self {
         Self { file: file.into(), line: None }
     }
@@ -37,12 +37,12 @@ impl Place {
         Self { file: file.into(), line: Some(line) }
     }
 
-    pub fn problem(&self, message: impl fmt::Display) -> Problem {
-        Problem { place: self.clone(), message: message.to_string() }
+    pub fn problem(&self, message: impl fmt::Display) -> Diagnostic {
+        Diagnostic { place: self.clone(), message: message.to_string() }
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.line {
             Some(line) => write!(f, "{}:{line}", self.file),
@@ -51,13 +51,13 @@ impl fmt::Display for Place {
     }
 }
 
-impl From<Problem> for Verdict {
-    fn from(error: Problem) -> Self {
+impl From<Diagnostic> for Diagnostics {
+    fn from(error: Diagnostic) -> Self {
         Self { errors: vec![error], warnings: Vec::new() }
     }
 }
 
-impl Verdict {
+impl Diagnostics {
     /// opm's `passed` and `error`, and beside them each problem with its place.
     pub fn as_data(&self) -> Value {
         let mut data = json!({"passed": self.errors.is_empty(), "errors": self.errors, "warnings": self.warnings});
@@ -68,11 +68,11 @@ impl Verdict {
         data
     }
 
-    pub fn error(&mut self, place: &Place, message: impl fmt::Display) {
+    pub fn error(&mut self, place: &Location, message: impl fmt::Display) {
         self.errors.push(place.problem(message));
     }
 
-    pub fn warn(&mut self, place: &Place, message: impl fmt::Display) {
+    pub fn warn(&mut self, place: &Location, message: impl fmt::Display) {
         self.warnings.push(place.problem(message));
     }
 }

@@ -1,7 +1,7 @@
 //! Reads what a bundle provides and requires from its properties.
 
 use oplift_api::{
-    Contract, Gvk, Need,
+    Dependencies, Gvk, Requirement,
     json::{items, text},
     version::{CatalogRange, Version},
 };
@@ -12,41 +12,41 @@ use crate::property::{self, Property};
 const LABEL_REQUIRED: &str = "olm.label.required";
 
 /// Needs that the bundle meets itself are left out.
-pub fn from_properties(package: &str, version: &Version, properties: &[Property]) -> Contract {
+pub fn from_properties(package: &str, version: &Version, properties: &[Property]) -> Dependencies {
     let provides: Vec<Gvk> = property::values(properties, property::GVK);
     let stated = properties.iter().filter_map(|Property { kind, value }| match kind.as_str() {
         property::PACKAGE_REQUIRED => Some(package_need(value)),
         property::GVK_REQUIRED => Some(api_need(value)),
         property::CONSTRAINT => Some(constraint_need(value)),
-        LABEL_REQUIRED => Some(Need::Unsupported(format!("the label {}", value["label"]))),
+        LABEL_REQUIRED => Some(Requirement::Unsupported(format!("the label {}", value["label"]))),
         _ => None,
     });
-    let mut needs: Vec<Need> = stated
+    let mut needs: Vec<Requirement> = stated
         .flat_map(separated)
         .filter(|need| !need.is_met_by(package, version, &provides))
         .collect();
     needs.sort();
     needs.dedup();
-    Contract { provides, needs }
+    Dependencies { provides, needs }
 }
 
-fn package_need(value: &Value) -> Need {
+fn package_need(value: &Value) -> Requirement {
     let (name, range) = (text(&value["packageName"]), text(&value["versionRange"]));
     match range.parse::<CatalogRange>() {
-        Ok(_) => Need::Package { name: name.into(), range: range.into() },
+        Ok(_) => Requirement::Package { name: name.into(), range: range.into() },
         // It stays a need of that package, so that declaring the package external still helps.
-        Err(_) => Need::Any(vec![
-            Need::Package { name: name.into(), range: ">=0.0.0".into() },
-            Need::Unsupported(format!("the malformed range {range:?}")),
+        Err(_) => Requirement::Any(vec![
+            Requirement::Package { name: name.into(), range: ">=0.0.0".into() },
+            Requirement::Unsupported(format!("the malformed range {range:?}")),
         ]),
     }
 }
 
-fn api_need(value: &Value) -> Need {
-    Need::Api(serde_json::from_value(value.clone()).unwrap_or_default())
+fn api_need(value: &Value) -> Requirement {
+    Requirement::Api(serde_json::from_value(value.clone()).unwrap_or_default())
 }
 
-fn constraint_need(value: &Value) -> Need {
+fn constraint_need(value: &Value) -> Requirement {
     let parts = |key: &str| items(&value[key]["constraints"]).iter().map(constraint_need).collect();
     match ["gvk", "package", "all", "any", "not", "cel"]
         .into_iter()
@@ -54,28 +54,28 @@ fn constraint_need(value: &Value) -> Need {
     {
         Some("gvk") => api_need(&value["gvk"]),
         Some("package") => package_need(&value["package"]),
-        Some("all") => Need::All(parts("all")),
-        Some("any") => Need::Any(parts("any")),
-        Some("not") => Need::Not(parts("not")),
-        Some(_) => Need::Unsupported(format!("the CEL rule {}", value["cel"]["rule"])),
-        None => Need::Unsupported("an empty olm.constraint".into()),
+        Some("all") => Requirement::All(parts("all")),
+        Some("any") => Requirement::Any(parts("any")),
+        Some("not") => Requirement::Not(parts("not")),
+        Some(_) => Requirement::Unsupported(format!("the CEL rule {}", value["cel"]["rule"])),
+        None => Requirement::Unsupported("an empty olm.constraint".into()),
     }
 }
 
 /// In OLM one bundle must pass all of an `all`, which two packages never can. Here each part
 /// may have its own provider, and a `not` narrows those. Alone it forbids nothing, as in OLM.
-fn separated(need: Need) -> Vec<Need> {
+fn separated(need: Requirement) -> Vec<Requirement> {
     match need {
-        Need::Not(_) if need.unsupported().is_none() => Vec::new(),
-        Need::All(parts) => {
-            let (exclusions, wanted): (Vec<_>, Vec<_>) = parts
-                .into_iter()
-                .partition(|part| matches!(part, Need::Not(_)) && part.unsupported().is_none());
+        Requirement::Not(_) if need.unsupported().is_none() => Vec::new(),
+        Requirement::All(parts) => {
+            let (exclusions, wanted): (Vec<_>, Vec<_>) = parts.into_iter().partition(|part| {
+                matches!(part, Requirement::Not(_)) && part.unsupported().is_none()
+            });
             let narrowed = |need| {
                 if exclusions.is_empty() {
                     need
                 } else {
-                    Need::All([vec![need], exclusions.clone()].concat())
+                    Requirement::All([vec![need], exclusions.clone()].concat())
                 }
             };
             wanted.into_iter().flat_map(separated).map(narrowed).collect()

@@ -34,7 +34,7 @@ pub fn release(version: &str) -> Release {
         version: v(version),
         bundle: version.into(),
         repository: "registry.example/p".into(),
-        digest: Digest::of(version),
+        digest: Digest::sha256(version),
         catalog: "main".into(),
         namespace: "home".into(),
         mirrors: Vec::new(),
@@ -88,7 +88,7 @@ pub fn package_of(channel: ChannelBlob) -> Package {
         .chain(["{schema: olm.package, name: p, defaultChannel: stable}".into()]);
     let mut blobs: Vec<Blob> = texts.map(|text| Blob::parse(yaml(&text)).unwrap()).collect();
     blobs.push(Blob::Channel(channel));
-    let (mut index, problems) = Index::of_blobs(blobs, "a test");
+    let (mut index, problems) = Index::from_blobs(blobs, "a test");
     assert_eq!(problems, []);
     index.packages.remove("p").unwrap()
 }

@@ -38,17 +38,17 @@ impl Cache {
     /// A blob whose content has just been checked against its digest.
     pub(super) fn open(&self, digest: &Digest) -> Option<File> {
         let mut file = File::open(self.blob_path(digest)).ok()?;
-        let actual = Digest::of_reader(&file).ok()?;
+        let actual = Digest::sha256_reader(&file).ok()?;
         file.rewind().ok()?;
         (actual == *digest).then_some(file)
     }
 
     pub(super) fn read(&self, digest: &Digest) -> Option<Vec<u8>> {
-        fs::read(self.blob_path(digest)).ok().filter(|bytes| Digest::of(bytes) == *digest)
+        fs::read(self.blob_path(digest)).ok().filter(|bytes| Digest::sha256(bytes) == *digest)
     }
 
     pub(super) fn write(&self, bytes: &[u8]) -> Result<(), files::Error> {
-        files::replace(&self.blob_path(&Digest::of(bytes)), bytes)
+        files::replace(&self.blob_path(&Digest::sha256(bytes)), bytes)
     }
 
     pub(super) fn draft(&self) -> Result<Draft, files::Error> {
@@ -65,7 +65,7 @@ impl Cache {
 
     /// A directory for downloads that may have to be taken up again.
     pub fn drafts_for(&self, purpose: &str) -> PathBuf {
-        self.root.join("drafts").join(Digest::of(purpose).hex())
+        self.root.join("drafts").join(Digest::sha256(purpose).hex())
     }
 
     /// A value kept under a name, such as a catalog's index: a checksum, then JSON. It may be large,
@@ -94,7 +94,7 @@ impl Cache {
     }
 
     fn record_path(&self, name: &str) -> PathBuf {
-        self.root.join("records").join(Digest::of(name).hex())
+        self.root.join("records").join(Digest::sha256(name).hex())
     }
 }
 
@@ -117,7 +117,7 @@ impl Draft {
 
 fn checksum_of_record(mut file: &File) -> io::Result<Vec<u8>> {
     file.seek(RECORD_START)?;
-    Ok(Digest::of_reader(file)?.hex().into())
+    Ok(Digest::sha256_reader(file)?.hex().into())
 }
 
 fn rewound(file: io::Result<File>, path: &Path) -> Result<File, files::Error> {
@@ -132,13 +132,13 @@ mod tests {
     fn a_damaged_entry_is_a_miss() {
         let directory = tempfile::tempdir().unwrap();
         let cache = Cache::new(directory.path().into());
-        let digest = Digest::of("blob");
+        let digest = Digest::sha256("blob");
         cache.write(b"blob").unwrap();
         cache.write_record("index", &"record").unwrap();
         assert!(cache.open(&digest).is_some());
         assert_eq!(cache.read_record::<String>("index").unwrap(), "record");
         let stored = fs::read_to_string(cache.record_path("index")).unwrap();
-        assert_eq!(stored, Digest::of("\"record\"").hex() + "\"record\"");
+        assert_eq!(stored, Digest::sha256("\"record\"").hex() + "\"record\"");
 
         for path in [cache.blob_path(&digest), cache.record_path("index")] {
             File::options().append(true).open(path).unwrap().write_all(b" ").unwrap();

@@ -1,6 +1,6 @@
 //! What can go wrong with a registry. No variant holds a credential or a signed URL.
 
-use oplift_api::{Reason, conditions::Explanation, digest::Digest};
+use oplift_api::{Reason, conditions::StatusMessage, digest::Digest};
 use oplift_format::{
     files, layers,
     reference::{InvalidMirror, Reference},
@@ -83,14 +83,14 @@ impl Error {
     }
 }
 
-impl From<Error> for Explanation {
+impl From<Error> for StatusMessage {
     fn from(error: Error) -> Self {
         let reason = match error {
             Error::Unreachable { .. } => Reason::RegistryUnreachable,
             Error::Unverified { .. } => Reason::Unverified,
             _ => Reason::RegistryError,
         };
-        reason.because(error)
+        reason.with_message(error)
     }
 }
 

@@ -61,7 +61,7 @@ impl Manifest {
             if config.is_some() { media_type::OCI_MANIFEST } else { media_type::OCI_INDEX };
         let descriptor = Descriptor {
             media_type: fields.media_type.unwrap_or_else(|| implied.into()),
-            digest: Digest::of(&bytes),
+            digest: Digest::sha256(&bytes),
             size: bytes.len() as u64,
             artifact_type: fields.artifact_type.or(config.as_ref().map(|c| c.media_type.clone())),
             annotations: fields.annotations.unwrap_or_default(),

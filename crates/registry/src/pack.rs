@@ -43,9 +43,9 @@ impl Packed {
             "architecture": "amd64",
             "os": "linux",
             "config": {"Labels": labels},
-            "rootfs": {"type": "layers", "diff_ids": [Digest::of(&archive)]},
+            "rootfs": {"type": "layers", "diff_ids": [Digest::sha256(&archive)]},
         }))?;
-        let descriptor = |media_type: &str, bytes: &[u8]| json!({"mediaType": media_type, "digest": Digest::of(bytes), "size": bytes.len()});
+        let descriptor = |media_type: &str, bytes: &[u8]| json!({"mediaType": media_type, "digest": Digest::sha256(bytes), "size": bytes.len()});
         let manifest = serde_json::to_vec(&json!({
             "schemaVersion": 2,
             "mediaType": media_type::OCI_MANIFEST,
@@ -62,7 +62,7 @@ impl Client {
         for content in [&image.layer, &image.config, &image.manifest] {
             self.cache.write(content)?;
         }
-        Ok(Digest::of(&image.manifest))
+        Ok(Digest::sha256(&image.manifest))
     }
 }
 

@@ -112,7 +112,7 @@ impl Client {
         match head.map(|response| declared_digest(&response)) {
             Ok(Some(digest)) => Ok(digest),
             Ok(None) | Err(Error::Refused { .. }) => {
-                Ok(Digest::of(self.manifest(reference).await?))
+                Ok(Digest::sha256(self.manifest(reference).await?))
             }
             Err(error) => Err(error),
         }
@@ -160,7 +160,7 @@ impl Client {
     /// Reads an image's manifest and labels. By digest, the cache alone may answer.
     pub async fn image(&self, reference: &Reference) -> Result<Image, Error> {
         let mut bytes = self.manifest(reference).await?;
-        let digest = Digest::of(&bytes);
+        let digest = Digest::sha256(&bytes);
         for _ in 0..NESTED_INDEXES {
             let manifest = serde_json::from_slice(&bytes).map_err(|_| {
                 Error::unusable(reference, "its manifest is neither an image nor an index")
@@ -277,7 +277,7 @@ impl Client {
         let response = self.request_manifest(Method::GET, reference).await?;
         let expected = reference.digest().or_else(|| declared_digest(&response));
         let bytes = self.transport()?.read(pulling(reference, &subject), response).await?;
-        let actual = Digest::of(&bytes);
+        let actual = Digest::sha256(&bytes);
         if let Some(expected) = expected.filter(|expected| *expected != actual) {
             return Err(Error::Corrupt { subject, expected, actual });
         }

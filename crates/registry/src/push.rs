@@ -18,7 +18,7 @@ impl Client {
     /// Pushes an image and returns its digest. The tag moves last, once the content is there.
     pub async fn push(&self, reference: &Reference, image: Packed) -> Result<Digest, Error> {
         for content in [image.layer, image.config].map(Bytes::from) {
-            let (digest, size) = (Digest::of(&content), content.len() as u64);
+            let (digest, size) = (Digest::sha256(&content), content.len() as u64);
             if !self.has_blob(reference, &digest, size).await? {
                 self.push_blob(reference, &digest, size, || content.clone().into()).await?;
             }

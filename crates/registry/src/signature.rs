@@ -44,7 +44,7 @@ struct Key {
 
 /// From the worst to the best.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Verdict {
+enum VerifyResult {
     Unsigned,
     OtherKey,
     OtherDigest,
@@ -60,7 +60,7 @@ impl Keys {
                 text.trim_start_matches('\u{feff}').lines().map(str::trim).collect();
             let text = lines.join("\n");
             let found: Option<Vec<Key>> =
-                Pem::iter_from_buffer(text.as_bytes()).map(|pem| Key::of(&pem.ok()?)).collect();
+                Pem::iter_from_buffer(text.as_bytes()).map(|pem| Key::parse(&pem.ok()?)).collect();
             keys.extend(found.filter(|found| !found.is_empty()).ok_or_else(|| {
                 format!(
                     "{name} is not an ECDSA P-256, ECDSA P-384 or RSA public key in PEM; give the content of cosign.pub, which begins with -----BEGIN PUBLIC KEY-----"
@@ -75,7 +75,7 @@ impl Keys {
     }
 
     pub fn fingerprints(&self) -> BTreeSet<Digest> {
-        self.0.iter().map(|key| Digest::of(&key.bytes)).collect()
+        self.0.iter().map(|key| Digest::sha256(&key.bytes)).collect()
     }
 
     fn signed(&self, message: &[u8], signature: &str) -> bool {
@@ -88,15 +88,15 @@ impl Keys {
     }
 
     /// What one layer of a signature's manifest says of an image.
-    fn judge(&self, layer: &Descriptor, content: &[u8], image: &Digest) -> Verdict {
+    fn judge(&self, layer: &Descriptor, content: &[u8], image: &Digest) -> VerifyResult {
         let json = |bytes: &[u8]| serde_json::from_slice::<Value>(bytes).unwrap_or_default();
         let is_of_image = if layer.media_type == SIMPLE_SIGNING {
             if !layer.annotations.get(ANNOTATION).is_some_and(|s| self.signed(content, s)) {
-                return Verdict::OtherKey;
+                return VerifyResult::OtherKey;
             }
             let claim = &json(content)["critical"];
             if claim["type"] != SIMPLE_SIGNING_TYPE {
-                return Verdict::Unsigned;
+                return VerifyResult::Unsigned;
             }
             claim["image"]["docker-manifest-digest"] == image.to_string()
         } else {
@@ -106,20 +106,20 @@ impl Keys {
             let message = [head.as_bytes(), &payload].concat();
             let mut signatures = items(&envelope["signatures"]).iter().take(limits::SIGNATURES);
             if !signatures.any(|signature| self.signed(&message, text(&signature["sig"]))) {
-                return Verdict::OtherKey;
+                return VerifyResult::OtherKey;
             }
             let statement = json(&payload);
             if statement["predicateType"] != SIGNING_PREDICATE {
-                return Verdict::Unsigned;
+                return VerifyResult::Unsigned;
             }
             items(&statement["subject"]).iter().any(|of| of["digest"]["sha256"] == image.hex())
         };
-        if is_of_image { Verdict::Signed } else { Verdict::OtherDigest }
+        if is_of_image { VerifyResult::Signed } else { VerifyResult::OtherDigest }
     }
 }
 
 impl Key {
-    fn of(pem: &Pem) -> Option<Self> {
+    fn parse(pem: &Pem) -> Option<Self> {
         let (_, info) = SubjectPublicKeyInfo::from_der(&pem.contents).ok()?;
         let curve = info.algorithm.parameters.as_ref().and_then(|curve| curve.as_oid().ok());
         let algorithms: Vec<&dyn VerificationAlgorithm> = match curve {
@@ -153,15 +153,15 @@ impl Client {
     ) -> Result<(), Error> {
         let tagged = self.find_manifest(&image.beside(digest, ".sig")).await?;
         let mut verdict = self.best_verdict(image, digest, keys, tagged.as_slice()).await?;
-        if verdict != Verdict::Signed {
+        if verdict != VerifyResult::Signed {
             let referrers = self.referrers(image, digest).await?;
             verdict = verdict.max(self.best_verdict(image, digest, keys, &referrers).await?);
         }
         let cause = match verdict {
-            Verdict::Signed => return Ok(()),
-            Verdict::OtherDigest => "its signature is for another digest",
-            Verdict::OtherKey => "none of the public keys made its signature",
-            Verdict::Unsigned => "it has no signature",
+            VerifyResult::Signed => return Ok(()),
+            VerifyResult::OtherDigest => "its signature is for another digest",
+            VerifyResult::OtherKey => "none of the public keys made its signature",
+            VerifyResult::Unsigned => "it has no signature",
         };
         Err(Error::Unverified { repository: image.repository(), digest: digest.clone(), cause })
     }
@@ -172,8 +172,8 @@ impl Client {
         digest: &Digest,
         keys: &Keys,
         manifests: &[Manifest],
-    ) -> Result<Verdict, Error> {
-        let mut best = Verdict::Unsigned;
+    ) -> Result<VerifyResult, Error> {
+        let mut best = VerifyResult::Unsigned;
         let newest_first = manifests.iter().flat_map(|manifest| manifest.layers.iter().rev());
         let layers: Vec<_> = newest_first.filter(|layer| may_hold(layer)).collect();
         for layer in layers.into_iter().take(limits::SIGNATURES) {
@@ -183,7 +183,7 @@ impl Client {
                 Err(error) if error.is_about_content() => {}
                 Err(error) => return Err(error),
             }
-            if best == Verdict::Signed {
+            if best == VerifyResult::Signed {
                 break;
             }
         }
@@ -223,7 +223,7 @@ mod tests {
     #[test]
     fn a_bundle_counts_only_if_it_is_a_signature_of_this_digest_by_this_key() {
         let (pair, image) =
-            (KeyPair::generate_for(&PKCS_ECDSA_P384_SHA384).unwrap(), Digest::of("a"));
+            (KeyPair::generate_for(&PKCS_ECDSA_P384_SHA384).unwrap(), Digest::sha256("a"));
         let trusted = keys(&pair.public_key_pem()).unwrap();
         let judge = |signer: &KeyPair, predicate: &str, of: &Digest| {
             let statement =
@@ -240,12 +240,15 @@ mod tests {
                 &image,
             )
         };
-        assert_eq!(judge(&pair, SIGNING_PREDICATE, &image), Verdict::Signed);
-        assert_eq!(judge(&pair, SIGNING_PREDICATE, &Digest::of("b")), Verdict::OtherDigest);
-        assert_eq!(judge(&pair, "https://spdx.dev/Document", &image), Verdict::Unsigned);
+        assert_eq!(judge(&pair, SIGNING_PREDICATE, &image), VerifyResult::Signed);
+        assert_eq!(
+            judge(&pair, SIGNING_PREDICATE, &Digest::sha256("b")),
+            VerifyResult::OtherDigest
+        );
+        assert_eq!(judge(&pair, "https://spdx.dev/Document", &image), VerifyResult::Unsigned);
         assert_eq!(
             judge(&KeyPair::generate().unwrap(), SIGNING_PREDICATE, &image),
-            Verdict::OtherKey
+            VerifyResult::OtherKey
         );
     }
 }

@@ -47,7 +47,7 @@ impl Meter {
 }
 
 impl Extent {
-    pub fn of_file(path: PathBuf) -> Option<Self> {
+    pub fn from_file(path: PathBuf) -> Option<Self> {
         Some(Self { size: fs::metadata(&path).ok()?.len(), offset: 0, path })
     }
 
@@ -59,7 +59,7 @@ impl Extent {
 
     pub async fn digest(&self) -> Result<Digest, files::Error> {
         let extent = self.clone();
-        let digest = blocking(move || Digest::of_reader(extent.open()?)).await;
+        let digest = blocking(move || Digest::sha256_reader(extent.open()?)).await;
         digest.map_err(failed_to("read", &self.path))
     }
 
@@ -90,7 +90,7 @@ impl Client {
             file.set_len(0).and_then(|()| io::copy(&mut cached, &mut file)).map_err(unwritable)?;
         }
         let extent = || {
-            Extent::of_file(path.into()).ok_or_else(|| unwritable(io::ErrorKind::NotFound.into()))
+            Extent::from_file(path.into()).ok_or_else(|| unwritable(io::ErrorKind::NotFound.into()))
         };
         let mut may_start_over = extent()?.size > 0;
         loop {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use oplift_format::catalog::tree::{Intake, Rules, Tickets, Tree, is_ignore_file};
+use oplift_format::catalog::tree::{FileIds, FileSink, Rules, Tree, is_ignore_file};
 
 use crate::{Error, Layers};
 
@@ -10,7 +10,7 @@ use crate::{Error, Layers};
 impl Tree for Layers {
     type Error = Error;
 
-    fn read(&self, intake: &mut Intake) -> Result<Tickets, Error> {
+    fn read(&self, intake: &mut FileSink) -> Result<FileIds, Error> {
         // By the file's number in the order of the layers.
         let mut texts = BTreeMap::new();
         let mut numbers = 0..;

@@ -128,7 +128,7 @@ fn package_row(package: &Package) -> [String; 3] {
 
 fn channel_rows(package: &Package) -> impl Iterator<Item = [String; 3]> {
     package.channels.keys().map(|channel| {
-        let head = Graph::of(package, channel).and_then(|graph| graph.head());
+        let head = Graph::for_channel(package, channel).and_then(|graph| graph.head());
         [
             package.name.clone(),
             channel.clone(),

@@ -157,7 +157,7 @@ impl RenderTemplate {
             TemplateFormat::Json => Format::Json.write(blobs),
             TemplateFormat::Yaml => Format::Yaml.write(blobs),
             TemplateFormat::Mermaid => {
-                draw::mermaid(&Index::of_blobs(blobs, "the template").0, &Selection::default())
+                draw::mermaid(&Index::from_blobs(blobs, "the template").0, &Selection::default())
             }
         })
     }

@@ -139,8 +139,8 @@ mod tests {
             let samples = samples::of_poll(&catalog("a"), &status, at(second));
             samples.iter().find(|sample| sample.name.contains("fresh")).unwrap().value
         };
-        let good = || Health::Ready(Reason::Loaded.because(""));
-        let bad = || Health::of_fault(Reason::RegistryUnreachable.because(""));
+        let good = || Health::Ready(Reason::Loaded.with_message(""));
+        let bad = || Health::from_problem(Reason::RegistryUnreachable.with_message(""));
         let polls =
             [poll(good(), 1), poll(good(), 2), poll(bad(), 3), poll(bad(), 9), poll(good(), 10)];
         assert_eq!(polls, [1, 2, 3, 3, 10]);

@@ -30,7 +30,7 @@ pub struct Comparison {
 
 impl Comparison {
     /// `defaulted` is `wanted` as the server would store it.
-    pub fn of(live: Value, wanted: &Object, defaulted: Option<Value>) -> Self {
+    pub fn new(live: Value, wanted: &Object, defaulted: Option<Value>) -> Self {
         let metadata = json::metadata(&live);
         let managers = managed_fields::former_managers(&metadata, wanted);
         let template = live["spec"]["template"].clone();
@@ -62,16 +62,18 @@ impl Comparison {
 
     /// Gives a sealed workload the pod template that runs now, if that differs in conventions alone.
     /// The next apply, for whatever reason, brings oplift's own.
-    pub fn spare_pods(&self, sealed: &mut Object) {
-        if sealed.class() != Class::Workload || self.forms.is_none() || !self.restarts().is_empty()
+    pub fn spare_pods(&self, with_applied_hash: &mut Object) {
+        if with_applied_hash.class() != Class::Workload
+            || self.forms.is_none()
+            || !self.restarts().is_empty()
         {
             return;
         }
-        let template = sealed.body_mut().entry(&["spec", "template"]);
+        let template = with_applied_hash.body_mut().entry(&["spec", "template"]);
         let mut wanted = std::mem::replace(template, self.template.clone());
         installer_labels::strip_template(&mut wanted);
         fill(template, &wanted);
-        sealed.set_annotation(labels::INHERITED_PODS, "true");
+        with_applied_hash.set_annotation(labels::INHERITED_PODS, "true");
     }
 }
 

@@ -7,12 +7,12 @@ use std::{
 
 use oplift_api::{
     ObjectId, Reason, Release, SubscriptionSpec,
-    conditions::Explanation,
+    conditions::StatusMessage,
     json::{self, items, strings, text},
     text::some_of,
     version::{self, Version},
 };
-use oplift_format::{catalog::Listing, object::Object};
+use oplift_format::{catalog::BundleEntry, object::Object};
 use serde_json::Value;
 
 use crate::{
@@ -45,7 +45,7 @@ struct Image {
 
 /// The grounds for taking a workload to be of a release, from the weakest to the strongest.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Likeness {
+pub enum Confidence {
     /// It is the same operator, and something says that it is another version.
     Contradicted,
     /// Nothing says which version it is.
@@ -57,8 +57,8 @@ pub enum Likeness {
 
 /// How well a release fits what runs. Several may have the same images, and then the rest decides.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Fit {
-    pub likeness: Likeness,
+pub struct Match {
+    pub confidence: Confidence,
     pub is_named: bool,
     /// How many settings only one of the two has.
     distance: Reverse<usize>,
@@ -66,16 +66,16 @@ pub struct Fit {
 
 /// An operator that was found running.
 #[derive(Debug, Clone)]
-pub struct Sighting {
+pub struct DetectedInstall {
     pub release: Release,
     /// One workload from each namespace that it runs in.
     pub instances: BTreeMap<String, Workload>,
 }
 
 impl Workload {
-    pub fn of(object: &Object) -> Self {
+    pub fn from_object(object: &Object) -> Self {
         let (metadata, template) = (&object.body()["metadata"], &object.body()["spec"]["template"]);
-        let manager = Manager::of(&json::metadata(object.body()));
+        let manager = Manager::from_metadata(&json::metadata(object.body()));
         let watched = text(&template["metadata"]["annotations"][TARGET_NAMESPACES]).split(',');
         let containers = items(&template["spec"]["containers"]);
         Self {
@@ -90,13 +90,13 @@ impl Workload {
                 &metadata["labels"]["app.kubernetes.io/version"],
             ))
             .ok(),
-            images: containers.iter().map(Image::of).collect(),
+            images: containers.iter().map(Image::parse).collect(),
             settings: containers.iter().flat_map(settings).collect(),
         }
     }
 
     /// Whether anything about it names this bundle, which can be told without pulling that.
-    pub fn hints_at(&self, listing: &Listing) -> bool {
+    pub fn hints_at(&self, listing: &BundleEntry) -> bool {
         self.bundle.as_ref() == Some(&listing.name)
             || self.is_tagged(&listing.version)
             || self.labelled.as_ref() == Some(&listing.version)
@@ -112,27 +112,27 @@ impl Workload {
     }
 
     /// `None` if it is only a namesake: many operators are called `controller-manager`.
-    fn likeness(&self, shipped: &Self, listing: &Listing, home: &str) -> Option<Likeness> {
+    fn confidence(&self, shipped: &Self, listing: &BundleEntry, home: &str) -> Option<Confidence> {
         let counterpart = |image: &&Image| shipped.images.iter().any(|own| own.name == image.name);
         let shared: Vec<&Image> = self.images.iter().filter(counterpart).collect();
         let is_other_tag =
             |image: &&Image| image.version().is_some() && !shipped.images.contains(image);
         Some(if self.bundle.as_ref() == Some(&listing.name) {
-            Likeness::Declared
+            Confidence::Declared
         } else if shared.len() < shipped.images.len() && self.id.namespace.as_deref() != Some(home)
         {
             return None;
         } else if shipped.images.is_subset(&self.images) {
-            Likeness::Images
+            Confidence::Images
         } else if self.is_tagged(&listing.version) {
-            Likeness::Version
+            Confidence::Version
         } else if self.bundle.is_some() || shared.iter().any(is_other_tag) {
-            Likeness::Contradicted
+            Confidence::Contradicted
         } else {
             match &self.labelled {
-                Some(version) if *version == listing.version => Likeness::Version,
-                Some(_) => Likeness::Contradicted,
-                None => Likeness::Unstated,
+                Some(version) if *version == listing.version => Confidence::Version,
+                Some(_) => Confidence::Contradicted,
+                None => Confidence::Unstated,
             }
         })
     }
@@ -152,7 +152,7 @@ fn settings(container: &Value) -> impl Iterator<Item = String> {
 }
 
 impl Image {
-    fn of(container: &Value) -> Self {
+    fn parse(container: &Value) -> Self {
         let last = text(&container["image"]).rsplit('/').next().unwrap_or_default();
         let (name, edition) = last.split_at(last.find([':', '@']).unwrap_or(last.len()));
         Self { name: name.into(), edition: edition.into() }
@@ -168,20 +168,20 @@ impl Image {
 /// instances of an operator must be at one version.
 pub fn recognise(
     shipped: &[Workload],
-    listing: &Listing,
+    listing: &BundleEntry,
     release: Release,
     live: &[Workload],
-) -> Option<(Fit, Sighting)> {
+) -> Option<(Match, DetectedInstall)> {
     let (mut fits, mut instances) = (Vec::new(), BTreeMap::new());
     for own in shipped {
         for workload in live
             .iter()
             .filter(|live| (&live.id.kind, &live.id.name) == (&own.id.kind, &own.id.name))
         {
-            if let Some(likeness) = workload.likeness(own, listing, &release.namespace) {
+            if let Some(confidence) = workload.confidence(own, listing, &release.namespace) {
                 let distance =
                     Reverse(workload.settings.symmetric_difference(&own.settings).count());
-                fits.push(Fit { likeness, is_named: workload.hints_at(listing), distance });
+                fits.push(Match { confidence, is_named: workload.hints_at(listing), distance });
                 instances
                     .entry(workload.id.namespace.clone().unwrap_or_default())
                     .or_insert_with(|| workload.clone());
@@ -191,24 +191,24 @@ pub fn recognise(
     let namespace = instances.keys().next()?.clone();
     Some((
         fits.into_iter().min()?,
-        Sighting { release: Release { namespace, ..release }, instances },
+        DetectedInstall { release: Release { namespace, ..release }, instances },
     ))
 }
 
-impl Sighting {
+impl DetectedInstall {
     /// Whether it is certain that this release runs, and not one whose bundle cannot be read.
     /// Releases may share their images, so the workloads or a pin must also name this one.
-    pub fn rules_out(&self, unread: &Listing, fit: Fit, is_pinned: bool) -> bool {
+    pub fn rules_out(&self, unread: &BundleEntry, fit: Match, is_pinned: bool) -> bool {
         let is_other_named = self.instances.values().any(|workload| workload.hints_at(unread));
-        match fit.likeness {
-            Likeness::Declared => true,
-            Likeness::Images => (fit.is_named || is_pinned) && !is_other_named,
-            Likeness::Version | Likeness::Unstated | Likeness::Contradicted => false,
+        match fit.confidence {
+            Confidence::Declared => true,
+            Confidence::Images => (fit.is_named || is_pinned) && !is_other_named,
+            Confidence::Version | Confidence::Unstated | Confidence::Contradicted => false,
         }
     }
 
     /// Refuses a spec that would leave an instance behind, and start another elsewhere.
-    pub fn check_place(&self, spec: &SubscriptionSpec) -> Result<(), Explanation> {
+    pub fn check_place(&self, spec: &SubscriptionSpec) -> Result<(), StatusMessage> {
         let found = some_of(self.instances.keys());
         let way_out = match (&spec.namespace, &spec.tenants[..]) {
             (_, []) if self.instances.len() > 1 => {
@@ -222,11 +222,13 @@ impl Sighting {
             }
             _ => return Ok(()),
         };
-        Err(Reason::Conflict
-            .because(format!("{} runs in {found}; to adopt it, {way_out}", self.release.bundle)))
+        Err(Reason::Conflict.with_message(format!(
+            "{} runs in {found}; to adopt it, {way_out}",
+            self.release.bundle
+        )))
     }
 
-    pub fn unknown_version(&self, package: &str) -> Explanation {
+    pub fn unknown_version(&self, package: &str) -> StatusMessage {
         let describe = |workload: &Workload| {
             let images =
                 workload.images.iter().map(|image| format!("{}{}", image.name, image.edition));
@@ -236,7 +238,7 @@ impl Sighting {
                 workload.bundle.clone().unwrap_or_else(|| some_of(images))
             )
         };
-        Reason::UnknownVersion.because(format!(
+        Reason::UnknownVersion.with_message(format!(
             "no one version of {package} in Catalog {} is that of {}. Publish that version's bundle, or have the old manager upgrade to one that is there; if the image names no version, state it as an exact spec.version",
             self.release.catalog,
             some_of(self.instances.values().map(describe))

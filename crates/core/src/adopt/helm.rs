@@ -11,7 +11,7 @@ use serde_json::Value;
 /// The objects of the revision in a Secret or a ConfigMap. Those that name no namespace are in the
 /// release's, unless they are cluster-scoped.
 pub fn contents(record: &Value) -> Option<BTreeSet<ObjectId>> {
-    let id = ObjectId::of_stored(record);
+    let id = ObjectId::from_body(record);
     let mut packed = BASE64_STANDARD.decode(text(&record["data"]["release"])).ok()?;
     if id.is(kinds::SECRET) {
         packed = BASE64_STANDARD.decode(packed).ok()?;

@@ -8,10 +8,10 @@
 //!
 //! Like every plan it is made afresh on each pass, so it resumes from any step.
 
+mod check;
 mod comparison;
 pub mod detect;
 pub mod helm;
-mod review;
 pub mod settings;
 #[cfg(test)]
 mod tests;
@@ -19,10 +19,10 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use self::{
+    check::{CheckInput, check},
     comparison::Comparison,
-    review::{Survey, review},
 };
-use crate::installer::{Manager, Predecessor};
+use crate::installer::{Manager, PreviousManager};
 use oplift_api::{Class, ObjectId, text};
 use oplift_format::object::Live;
 
@@ -30,17 +30,17 @@ use crate::ownership;
 
 /// What is left to take over, and to clear away.
 #[derive(Debug, Clone, Default)]
-pub struct Legacy {
-    pub predecessors: Vec<Predecessor>,
+pub struct Adoption {
+    pub previous_managers: Vec<PreviousManager>,
     /// The release's objects that exist and are not oplift's yet.
     pub inherited: BTreeMap<ObjectId, Comparison>,
     /// What OLM generated under names of its own, where oplift generates the same under others.
     pub superseded: Live,
 }
 
-impl Legacy {
+impl Adoption {
     pub fn is_empty(&self) -> bool {
-        self.predecessors.is_empty() && self.inherited.is_empty() && self.superseded.is_empty()
+        self.previous_managers.is_empty() && self.inherited.is_empty() && self.superseded.is_empty()
     }
 
     pub fn objects(&self) -> impl Iterator<Item = &ObjectId> {
@@ -50,8 +50,8 @@ impl Legacy {
     /// The predecessors, and those that only the workloads still name.
     pub fn managers(&self) -> BTreeSet<Manager> {
         let workloads = self.inherited.iter().filter(|(id, _)| id.class() == Class::Workload);
-        let named = workloads.filter_map(|(_, old)| Manager::of(&old.metadata));
-        self.predecessors.iter().map(|old| old.manager.clone()).chain(named).collect()
+        let named = workloads.filter_map(|(_, old)| Manager::from_metadata(&old.metadata));
+        self.previous_managers.iter().map(|old| old.manager.clone()).chain(named).collect()
     }
 
     /// Who installed the operator, in words.
@@ -65,8 +65,10 @@ impl Legacy {
 
     /// What is deleted or changed, and so is saved first.
     pub fn altered(&self) -> impl Iterator<Item = &ObjectId> {
-        let retired =
-            self.predecessors.iter().flat_map(|old| old.records.keys().chain(old.owners.keys()));
+        let retired = self
+            .previous_managers
+            .iter()
+            .flat_map(|old| old.records.keys().chain(old.owners.keys()));
         let changed = self.inherited.iter().filter(|(_, old)| !old.differences().is_empty());
         retired.chain(changed.map(|(id, _)| id))
     }

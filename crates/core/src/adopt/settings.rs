@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use oplift_api::{
-    Class, Config, ContainerConfig, ContainerSettings, Fragment, ObjectId, Patch, PatchTarget,
+    Class, Config, ContainerConfig, ContainerSettings, ObjectId, Patch, PatchTarget, RawExtension,
     json::{Edit, items, strings},
     kinds,
     version::Version,
@@ -30,7 +30,7 @@ pub fn keep(inherited: &BTreeMap<ObjectId, Comparison>, version: &Version, confi
         let Some((live, bundle)) = &old.forms else {
             continue;
         };
-        let mut keeper = Keeper { config, live, bundle, version: &version, is_alone };
+        let mut keeper = ConfigBuilder { config, live, bundle, version: &version, is_alone };
         let (mut merge, mut operations) = (Value::Null, Vec::new());
         for change in old.differences() {
             let is_kept = id.is(kinds::DEPLOYMENT) && keeper.as_setting(change.field.parts());
@@ -53,7 +53,7 @@ pub fn keep(inherited: &BTreeMap<ObjectId, Comparison>, version: &Version, confi
     }
 }
 
-struct Keeper<'a> {
+struct ConfigBuilder<'a> {
     config: &'a mut Config,
     live: &'a Object,
     bundle: &'a Object,
@@ -62,7 +62,7 @@ struct Keeper<'a> {
     is_alone: bool,
 }
 
-impl Keeper<'_> {
+impl ConfigBuilder<'_> {
     /// Whether the field is one that `config` has a setting for.
     fn as_setting(&mut self, path: &[Part]) -> bool {
         let keys: Vec<&str> = path.iter().map(|part| part.key().unwrap_or("*")).collect();
@@ -102,7 +102,9 @@ impl Keeper<'_> {
                     "env" => add_records(&mut settings.env, &extras),
                     "envFrom" => add_records(&mut settings.env_from, &extras),
                     "volumeMounts" => add_records(&mut settings.volume_mounts, &extras),
-                    "resources" => settings.resources = whole.as_object().cloned().map(Fragment),
+                    "resources" => {
+                        settings.resources = whole.as_object().cloned().map(RawExtension)
+                    }
                     // A value apart from its flag cannot be told from a command.
                     _ if strings(&extras).all(|flag| flag.starts_with('-')) => {
                         settings.args.extend(strings(&extras).map(Into::into))
@@ -197,7 +199,7 @@ fn guarded_operations(bundle: &Value, change: &FieldChange) -> Vec<Value> {
         operations.extend(position.map(
             |_| json!({"op": "test", "path": format!("{pointer}/name"), "value": part.name()}),
         ));
-        value = part.of(value);
+        value = part.lookup(value);
     }
     operations.push(match &change.from {
         Value::Null => json!({"op": "remove", "path": pointer}),
@@ -206,8 +208,11 @@ fn guarded_operations(bundle: &Value, change: &FieldChange) -> Vec<Value> {
     operations
 }
 
-fn add_records(kept: &mut Vec<Fragment>, records: &Value) {
-    add_missing(kept, items(records).iter().filter_map(Value::as_object).cloned().map(Fragment));
+fn add_records(kept: &mut Vec<RawExtension>, records: &Value) {
+    add_missing(
+        kept,
+        items(records).iter().filter_map(Value::as_object).cloned().map(RawExtension),
+    );
 }
 
 fn add_missing<T: PartialEq>(list: &mut Vec<T>, additions: impl IntoIterator<Item = T>) {

@@ -1,13 +1,13 @@
-use oplift_api::{Config, Contract, Severity, SubscriptionSpec, json, kinds, labels};
+use oplift_api::{Config, Dependencies, Severity, SubscriptionSpec, json, kinds, labels};
 use oplift_format::{
-    catalog::Listing,
+    catalog::BundleEntry,
     object::Object,
     testing::{objects, release, v, yaml},
 };
 use serde_json::{Value, json};
 
 use super::{
-    detect::{Likeness, Workload},
+    detect::{Confidence, Workload},
     *,
 };
 use crate::drift;
@@ -20,10 +20,10 @@ fn deployment(metadata: &str, pod_metadata: &str, pod: &str) -> Object {
 }
 
 fn compared(live: &Object, bundle: &Object) -> Comparison {
-    Comparison::of(live.body().clone(), bundle, Some(bundle.body().clone()))
+    Comparison::new(live.body().clone(), bundle, Some(bundle.body().clone()))
 }
 
-fn listing(version: &str) -> Listing {
+fn listing(version: &str) -> BundleEntry {
     let listing = json!({"name": format!("p.v{version}"), "version": version, "release": "", "image": "", "display_name": "", "summary": "", "native_apis": [], "contract": {}});
     json::typed(listing).unwrap()
 }
@@ -31,29 +31,37 @@ fn listing(version: &str) -> Listing {
 #[test]
 fn a_version_is_told_from_olm_then_images_then_labels() {
     let running = |metadata: &str, image: &str| {
-        Workload::of(&deployment(metadata, "", &format!("containers: [{{image: '{image}'}}]")))
+        Workload::from_object(&deployment(
+            metadata,
+            "",
+            &format!("containers: [{{image: '{image}'}}]"),
+        ))
     };
     let shipped = [running("namespace: home", "quay.io/a/op:1.2.0")];
     for (metadata, image, expected) in [
         (
             "namespace: ns, labels: {olm.owner: p.v1.2.0}",
             "other@sha256:0",
-            Some(Likeness::Declared),
+            Some(Confidence::Declared),
         ),
-        ("namespace: ns", "mirror.example/op:1.2.0", Some(Likeness::Images)),
-        ("namespace: ns", "op:v1.2.0@sha256:0", Some(Likeness::Version)),
+        ("namespace: ns", "mirror.example/op:1.2.0", Some(Confidence::Images)),
+        ("namespace: ns", "op:v1.2.0@sha256:0", Some(Confidence::Version)),
         (
             "namespace: ns, labels: {app.kubernetes.io/version: 1.2.0}",
             "op@sha256:0",
-            Some(Likeness::Version),
+            Some(Confidence::Version),
         ),
         (
             "namespace: ns, labels: {app.kubernetes.io/version: 1.2.0}",
             "op:1.3.0",
-            Some(Likeness::Contradicted),
+            Some(Confidence::Contradicted),
         ),
-        ("namespace: ns, labels: {olm.owner: p.v1.1.0}", "op:latest", Some(Likeness::Contradicted)),
-        ("namespace: ns", "op:latest", Some(Likeness::Unstated)),
+        (
+            "namespace: ns, labels: {olm.owner: p.v1.1.0}",
+            "op:latest",
+            Some(Confidence::Contradicted),
+        ),
+        ("namespace: ns", "op:latest", Some(Confidence::Unstated)),
         ("namespace: ns", "unrelated:1.2.0", None),
     ] {
         let found = detect::recognise(
@@ -62,14 +70,14 @@ fn a_version_is_told_from_olm_then_images_then_labels() {
             release("1.2.0"),
             &[running(metadata, image)],
         );
-        assert_eq!(found.map(|(fit, _)| fit.likeness), expected, "{metadata} {image}");
+        assert_eq!(found.map(|(fit, _)| fit.confidence), expected, "{metadata} {image}");
     }
 
     let recognised = |other_image| {
         let live = [running("namespace: a", "op:1.2.0"), running("namespace: b", other_image)];
         detect::recognise(&shipped, &listing("1.2.0"), release("1.2.0"), &live).unwrap()
     };
-    assert_eq!(recognised("op:1.1.0").0.likeness, Likeness::Contradicted);
+    assert_eq!(recognised("op:1.1.0").0.confidence, Confidence::Contradicted);
     let (both, spec) =
         (recognised("op:1.2.0").1, |text| json::typed::<SubscriptionSpec>(yaml(text)).unwrap());
     assert!(both.check_place(&spec("{tenants: [a, b]}")).is_ok());
@@ -84,7 +92,11 @@ fn a_version_is_told_from_olm_then_images_then_labels() {
 fn only_a_certain_match_rules_out_a_bundle_that_cannot_be_read() {
     let running = |labels: &str, image: &str| {
         let metadata = format!("namespace: ns, labels: {{{labels}}}");
-        [Workload::of(&deployment(&metadata, "", &format!("containers: [{{image: '{image}'}}]")))]
+        [Workload::from_object(&deployment(
+            &metadata,
+            "",
+            &format!("containers: [{{image: '{image}'}}]"),
+        ))]
     };
     let other_label = "app.kubernetes.io/version: 1.3.0";
     for (shipped, labels, image, is_pinned, expected) in [
@@ -155,9 +167,10 @@ fn pods_are_spared_if_only_conventions_differ_and_that_is_no_drift() {
     let written = |wanted: &Object| {
         let mut stored = wanted.body().clone();
         json::Edit::unset(&mut stored, &["spec", "template", "spec", "hostNetwork"]);
-        let mut sealed = drift::sealed(wanted.clone(), None);
-        Comparison::of(live.body().clone(), wanted, Some(stored)).spare_pods(&mut sealed);
-        sealed
+        let mut with_applied_hash = drift::with_applied_hash(wanted.clone(), None);
+        Comparison::new(live.body().clone(), wanted, Some(stored))
+            .spare_pods(&mut with_applied_hash);
+        with_applied_hash
     };
     let spared = written(&ours(""));
     assert_eq!(
@@ -167,7 +180,7 @@ fn pods_are_spared_if_only_conventions_differ_and_that_is_no_drift() {
         )
     );
     let changed = ours(", {name: NEW}");
-    assert_eq!(written(&changed), drift::sealed(changed, None));
+    assert_eq!(written(&changed), drift::with_applied_hash(changed, None));
 
     let owning = |pod: &str| {
         let fields = format!(
@@ -176,7 +189,7 @@ fn pods_are_spared_if_only_conventions_differ_and_that_is_no_drift() {
         let annotations = &spared.body()["metadata"]["annotations"];
         json::typed(yaml(&format!("{{annotations: {annotations}, managedFields: [{{manager: oplift, operation: Apply, fieldsV1: {fields}}}]}}"))).unwrap()
     };
-    let wanted = drift::sealed(ours(""), None);
+    let wanted = drift::with_applied_hash(ours(""), None);
     assert!(drift::is_current(&wanted, &owning("'f:hostNetwork': {}, 'f:containers': {}")));
     assert!(!drift::is_current(&wanted, &owning("'f:hostNetwork': {}")));
 }
@@ -198,7 +211,7 @@ fn the_installers_fields_move_and_a_third_partys_stay() {
         "ownerReferences": [{"apiVersion": "operators.coreos.com/v1alpha1", "kind": "ClusterServiceVersion", "name": "p.v1", "uid": "1"}],
         "managedFields": [entry("terraform", &["a", "b"]), entry("kubectl-edit", &["edited"]), entry("injector", &["injected"])],
     });
-    let old = Comparison::of(live, &wanted, Some(wanted.body().clone()));
+    let old = Comparison::new(live, &wanted, Some(wanted.body().clone()));
     let differing: Vec<String> =
         old.differences().iter().map(|change| change.field.to_string()).collect();
     assert_eq!(differing, ["data.edited", "metadata.labels.team"]);
@@ -221,10 +234,10 @@ fn obstacles(live: &[Object], other_csv: &str) -> Result<Vec<String>, String> {
         objects("{apiVersion: v1, kind: Secret, metadata: {name: s}, data: {key: bmV3}}").remove(0),
     ];
     let csv = |name: &str, metadata: &str| {
-        (ObjectId::of(kinds::CSV, Some("ns"), name), json::typed(yaml(metadata)).unwrap())
+        (ObjectId::new(kinds::CSV, Some("ns"), name), json::typed(yaml(metadata)).unwrap())
     };
     let own = csv("p.v1", "labels: {operators.coreos.com/p.n: ''}");
-    let predecessor = |name: &str| Predecessor {
+    let predecessor = |name: &str| PreviousManager {
         manager: Manager::OlmV0 { namespace: "ns".into(), csv: name.into() },
         records: Live::new(),
         owners: [own.clone()].into(),
@@ -232,25 +245,25 @@ fn obstacles(live: &[Object], other_csv: &str) -> Result<Vec<String>, String> {
     };
     let named =
         live.iter().filter_map(|object| object.body()["metadata"]["labels"]["olm.owner"].as_str());
-    let legacy = Legacy {
-        predecessors: named.map(predecessor).collect(),
+    let adoption = Adoption {
+        previous_managers: named.map(predecessor).collect(),
         inherited: live
             .iter()
             .zip(&bundle)
             .map(|(live, bundle)| (live.id().clone(), compared(live, bundle)))
             .collect(),
-        ..Legacy::default()
+        ..Adoption::default()
     };
-    let survey = Survey {
-        legacy: &legacy,
+    let survey = CheckInput {
+        adoption: &adoption,
         package: "p",
         release: &release("1.0.0"),
-        contract: &Contract::default(),
+        contract: &Dependencies::default(),
         desired: &bundle,
         issues_certificates: true,
         csvs: &[own.clone(), csv("other", other_csv)].into(),
     };
-    let findings = review(&survey).map_err(|why| why.message)?.into_iter();
+    let findings = check(&survey).map_err(|why| why.message)?.into_iter();
     Ok(findings
         .filter(|finding| finding.severity == Severity::Block)
         .map(|finding| finding.object)

@@ -59,7 +59,7 @@ pub fn collisions(
             (name, true) => Check::NameCollision.block(&new.id(), format!("{other} has the name {name} in the same group, so this would not be served; remove one")),
             (name, false) => Check::NameCollision.warn(&new.id(), format!("`kubectl get {name}` could also mean {other}; scripts should use full names, such as {}", new.name)),
         };
-        Some(finding.about(other))
+        Some(finding.with_detail(other))
     };
     others.filter_map(collision).collect()
 }

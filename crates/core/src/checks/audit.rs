@@ -10,14 +10,14 @@ use oplift_format::object::Object;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::rbac::{Holder, Permission, Rights, Takeover};
+use super::rbac::{Escalation, OperatorIdentity, Permission, Permissions};
 
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Audit {
     pub rights: Vec<Permission>,
     /// The rights that amount to cluster-admin.
-    pub takeovers: Vec<Takeover>,
+    pub escalations: Vec<Escalation>,
     pub failing_closed: Vec<ClosedWebhook>,
     pub notes: Vec<String>,
 }
@@ -32,8 +32,8 @@ pub struct ClosedWebhook {
 }
 
 /// `others` are the roles that the operator's bindings name and that are not its own.
-pub fn audit(objects: &[Object], others: &[Object], holder: &Holder<'_>) -> Audit {
-    let rights = Rights::of(objects, others);
+pub fn audit(objects: &[Object], others: &[Object], holder: &OperatorIdentity<'_>) -> Audit {
+    let rights = Permissions::from_objects(objects, others);
     let known = |role: &_| objects.iter().chain(others).any(|object| object.id() == role);
     let unknown = objects
         .iter()
@@ -66,7 +66,7 @@ pub fn audit(objects: &[Object], others: &[Object], holder: &Holder<'_>) -> Audi
     };
     Audit {
         rights: rights.permissions(),
-        takeovers: rights.takeovers(holder),
+        escalations: rights.escalations(holder),
         failing_closed: closed.map(describe).collect(),
         notes,
     }

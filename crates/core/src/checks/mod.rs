@@ -13,21 +13,21 @@ use std::collections::BTreeSet;
 use oplift_api::{Finding, version::Version};
 
 /// The final list for one version: each problem once, acceptances applied, the gravest first.
-pub fn decide(findings: Vec<Finding>, version: &Version, accepted: &[String]) -> Vec<Finding> {
+pub fn finalize(findings: Vec<Finding>, version: &Version, accepted: &[String]) -> Vec<Finding> {
     let mut merged: Vec<Finding> = Vec::new();
     for finding in findings {
         match merged.iter_mut().find(|known| known.id == finding.id) {
             Some(known) if !finding.resources.is_empty() => {
                 let resources: BTreeSet<_> =
                     known.resources.iter().cloned().chain(finding.resources).collect();
-                *known = known.clone().of_resources(resources);
+                *known = known.clone().with_resources(resources);
             }
             Some(known) if known.message == finding.message => {}
             _ => merged.push(finding),
         }
     }
     let mut decided: Vec<Finding> =
-        merged.into_iter().map(|finding| finding.decided(version, accepted)).collect();
+        merged.into_iter().map(|finding| finding.for_version(version, accepted)).collect();
     decided.sort_by_key(|finding| (finding.severity, !finding.accepted));
     decided
 }

@@ -39,7 +39,7 @@ pub struct Fields<'a> {
 }
 
 impl<'a> Fields<'a> {
-    pub fn of(object: &'a Object) -> Self {
+    pub fn new(object: &'a Object) -> Self {
         let mut rest = object.body().clone();
         for field in ["apiVersion", "kind", "metadata", "status"] {
             rest.unset(&[field]);

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 pub use set::{Made, manifests};
 
 use oplift_api::{
-    Catalog, Interval, ObjectId, SubscriptionSpec,
+    Catalog, GoDuration, ObjectId, SubscriptionSpec,
     kinds::{
         CATALOG_SOURCE, CLUSTER_CATALOG, CLUSTER_EXTENSION, CSV, Kind, NAMESPACE, OLM_SUBSCRIPTION,
         OPERATOR_GROUP,
@@ -22,7 +22,7 @@ use oplift_api::{
 use oplift_format::{object::Object, reference::Reference};
 
 use self::fields::Fields;
-use crate::resolve::Wish;
+use crate::resolve::VersionPolicy;
 
 /// The kinds that ask OLM for an operator.
 pub const INSTALLS: [Kind; 2] = [OLM_SUBSCRIPTION, CLUSTER_EXTENSION];
@@ -82,19 +82,19 @@ pub fn subscription(
     object: &Object,
     around: &[Object],
 ) -> Result<Converted<SubscriptionSpec>, Error> {
-    let mut fields = Fields::of(object);
+    let mut fields = Fields::new(object);
     let spec = if object.id().is(CLUSTER_EXTENSION) {
         v1::extension(&mut fields, around)?
     } else {
         v0::subscription(&mut fields, around)?
     };
-    Wish::of(&spec).map_err(|why| Note::new(object, why))?;
+    VersionPolicy::from_spec(&spec).map_err(|why| Note::new(object, why))?;
     Ok(fields.finish(spec))
 }
 
 /// The spec of a Catalog for a CatalogSource or a ClusterCatalog, if there can be one.
 pub fn catalog(object: &Object) -> Result<Converted<Option<Value>>, Error> {
-    let mut fields = Fields::of(object);
+    let mut fields = Fields::new(object);
     let spec = if object.id().is(CLUSTER_CATALOG) {
         v1::catalog(&mut fields)?
     } else {
@@ -145,7 +145,7 @@ fn all(objects: &[Object], kind: Kind) -> impl Iterator<Item = &Object> {
 fn catalog_spec(
     fields: &mut Fields<'_>,
     image_field: &str,
-    poll: Option<Interval>,
+    poll: Option<GoDuration>,
 ) -> Result<Value, Error> {
     let image: String = fields.require(image_field)?;
     let reference: Reference = image.parse().map_err(|cause| fields.error(image_field, cause))?;

@@ -48,7 +48,7 @@ impl Made {
     /// Keeps the author's labels and annotations. Those of a stored object stay behind: a tool
     /// that tracks by them would take the new object for its own, and prune it.
     fn new(kind: Kind, name: &str, spec: &Value, origin: &Object) -> Self {
-        let id = ObjectId::of(kind, None, name);
+        let id = ObjectId::new(kind, None, name);
         let mut object = Object::generated(id, json!({"spec": spec}));
         if origin.body()["metadata"]["uid"].is_null() {
             for which in ["labels", "annotations"] {

@@ -2,7 +2,7 @@
 
 use kube_core::SelectorExt;
 use oplift_api::{
-    Approval, Interval, SubscriptionSpec, Upgrade,
+    Approval, GoDuration, SubscriptionSpec, Upgrade,
     json::{self, Edit},
     kinds::{self, Kind},
     text,
@@ -110,7 +110,7 @@ fn scope(fields: &mut Fields<'_>, around: &[Object]) -> Result<Vec<String>, Erro
             Ok(Vec::new())
         }
         [group] => {
-            let mut group = Fields::of(group);
+            let mut group = Fields::new(group);
             let targets = targets(&mut group, around)?;
             fields.notes.extend(group.finish(()).notes);
             Ok(targets)
@@ -179,7 +179,7 @@ pub fn catalog(fields: &mut Fields<'_>) -> Result<Option<Value>, Error> {
         text.parse().unwrap_or_else(|_| {
             fields
                 .note(POLL, format_args!("{text:?} is no length of time; 15m is used, as in OLM"));
-            Interval::minutes(15)
+            GoDuration::minutes(15)
         })
     });
     let mut spec = catalog_spec(fields, "spec.image", poll)?;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kube_core::SelectorExt;
-use oplift_api::{Interval, SubscriptionSpec, Upgrade, json, text};
+use oplift_api::{GoDuration, SubscriptionSpec, Upgrade, json, text};
 use oplift_format::object::Object;
 use serde::Deserialize;
 use serde_json::Value;
@@ -54,8 +54,8 @@ pub fn extension(fields: &mut Fields<'_>, around: &[Object]) -> Result<Subscript
     })
 }
 
-fn minutes(fields: &mut Fields<'_>, field: &str) -> Result<Option<Interval>, Error> {
-    Ok(fields.take::<u32>(field)?.map(|count| Interval::minutes(count.into())))
+fn minutes(fields: &mut Fields<'_>, field: &str) -> Result<Option<GoDuration>, Error> {
+    Ok(fields.take::<u32>(field)?.map(|count| GoDuration::minutes(count.into())))
 }
 
 fn channel(fields: &mut Fields<'_>) -> Result<Option<String>, Error> {

@@ -3,14 +3,14 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use oplift_api::{Need, Reason, Subscription, conditions::Explanation, text::some_of};
-use oplift_format::catalog::Listing;
+use oplift_api::{Reason, Requirement, Subscription, conditions::StatusMessage, text::some_of};
+use oplift_format::catalog::BundleEntry;
 
 /// The needs that `provider` meets, and no other operator that is staying.
 fn relying<'a>(
     provider: &Subscription,
     all: &'a [Arc<Subscription>],
-) -> Vec<(&'a Subscription, &'a Need)> {
+) -> Vec<(&'a Subscription, &'a Requirement)> {
     let others = || all.iter().map(Arc::as_ref).filter(|other| other.name() != provider.name());
     let needs = others().flat_map(|dependent| {
         needs_of(dependent, provider).into_iter().map(move |need| (dependent, need))
@@ -24,9 +24,9 @@ fn relying<'a>(
 }
 
 /// The needs that this provider may have to meet.
-fn needs_of<'a>(dependent: &'a Subscription, provider: &Subscription) -> Vec<&'a Need> {
+fn needs_of<'a>(dependent: &'a Subscription, provider: &Subscription) -> Vec<&'a Requirement> {
     let declared = dependent.spec.dependencies.as_ref();
-    let is_waived = |need: &Need| {
+    let is_waived = |need: &Requirement| {
         declared.is_some_and(|declared| {
             need.is_external(declared)
                 || declared.external_packages.iter().any(|name| name == provider.package())
@@ -36,7 +36,7 @@ fn needs_of<'a>(dependent: &'a Subscription, provider: &Subscription) -> Vec<&'a
     needs.filter(|need| !is_waived(need)).collect()
 }
 
-fn meets(subscription: &Subscription, need: &Need) -> bool {
+fn meets(subscription: &Subscription, need: &Requirement) -> bool {
     let status = subscription.status.as_ref();
     status.is_some_and(|status| {
         status.current().is_some_and(|release| {
@@ -45,7 +45,7 @@ fn meets(subscription: &Subscription, need: &Need) -> bool {
     })
 }
 
-pub fn any_meets(all: &[Arc<Subscription>], need: &Need) -> bool {
+pub fn any_meets(all: &[Arc<Subscription>], need: &Requirement) -> bool {
     all.iter().any(|other| !other.is_deleting() && meets(other, need))
 }
 
@@ -73,10 +73,10 @@ fn providers<'a>(
 }
 
 /// For each version of a provider, why it must not be moved to. The text goes on from that version.
-pub fn vetoes<'a>(
+pub fn dependent_blockers<'a>(
     provider: &'a Subscription,
     all: &'a [Arc<Subscription>],
-) -> impl Fn(&Listing) -> Option<String> {
+) -> impl Fn(&BundleEntry) -> Option<String> {
     let relying = relying(provider, all);
     move |listing| {
         let (dependent, need) = relying.iter().find(|(_, need)| {
@@ -98,7 +98,7 @@ fn is_free_to_go(subscription: &Subscription) -> bool {
 }
 
 /// Why a provider may not go yet. In a cycle it waits only until the other is free to go too.
-pub fn in_use(provider: &Subscription, all: &[Arc<Subscription>]) -> Option<Explanation> {
+pub fn in_use(provider: &Subscription, all: &[Arc<Subscription>]) -> Option<StatusMessage> {
     let mut upstream: Vec<&Subscription> = vec![provider];
     let mut visited = 0;
     while let Some(next) = upstream.get(visited).copied() {
@@ -119,13 +119,13 @@ pub fn in_use(provider: &Subscription, all: &[Arc<Subscription>]) -> Option<Expl
     };
     if staying.is_empty() {
         return (!leaving.is_empty()).then(|| {
-            Reason::Uninstalling.because(format!(
+            Reason::Uninstalling.with_message(format!(
                 "waiting for Subscription {}, which needs it, to be gone",
                 names(leaving)
             ))
         });
     }
-    Some(Reason::InUse.because(format!(
+    Some(Reason::InUse.with_message(format!(
         "the operator is needed by Subscription {}. Delete that too, or declare {} external in its spec.dependencies",
         names(staying),
         provider.package()

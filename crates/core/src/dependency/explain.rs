@@ -2,17 +2,17 @@
 
 use std::slice;
 
-use oplift_api::{Need, text::some_of};
+use oplift_api::{Requirement, text::some_of};
 
-use super::resolver::{Candidate, Market};
+use super::resolver::{Candidate, Resolver};
 
 /// Beyond this, a chain of needs is not worth reading.
 const DEEPEST: usize = 5;
 
 /// Goes on from the bundle's name and version: "needs ...".
-pub fn failure<'a>(market: &Market<'a>, root: &Candidate<'a>) -> String {
+pub fn failure<'a>(market: &Resolver<'a>, root: &Candidate<'a>) -> String {
     let (cause, culprit) = needs(market, root, &root.contract.needs, 0);
-    let declaration = culprit.and_then(Need::declaration).map(|field| {
+    let declaration = culprit.and_then(Requirement::declaration).map(|field| {
         format!(". If it is provided by other means, say so in spec.dependencies with {field}")
     });
     format!("{cause}{}", declaration.unwrap_or_default())
@@ -20,11 +20,11 @@ pub fn failure<'a>(market: &Market<'a>, root: &Candidate<'a>) -> String {
 
 /// The cause, and the need at the end of its chain.
 fn needs<'a>(
-    market: &Market<'a>,
+    market: &Resolver<'a>,
     root: &Candidate<'a>,
-    needs: &'a [Need],
+    needs: &'a [Requirement],
     depth: usize,
-) -> (String, Option<&'a Need>) {
+) -> (String, Option<&'a Requirement>) {
     let Some(need) = needs.iter().find(|need| market.solve(root, slice::from_ref(need)).is_none())
     else {
         let open = needs.iter().filter(|need| !market.is_external(need));
@@ -57,10 +57,10 @@ fn needs<'a>(
     }
 }
 
-fn absence<'a>(market: &Market<'a>, root: &Candidate<'a>, need: &Need) -> String {
+fn absence<'a>(market: &Resolver<'a>, root: &Candidate<'a>, need: &Requirement) -> String {
     let listed = market.listed(need);
     let is_meant = |package: &str| {
-        matches!(need, Need::Package { name, .. } if name == package)
+        matches!(need, Requirement::Package { name, .. } if name == package)
             || listed.iter().any(|candidate| candidate.package == package)
     };
     if let Some(other) = market.others.iter().find(|other| is_meant(other.package())) {

@@ -10,4 +10,4 @@ mod solver;
 #[cfg(test)]
 mod tests;
 
-pub use resolver::{Market, Provider, unasked};
+pub use resolver::{Provider, Resolver, check_install_allowed};

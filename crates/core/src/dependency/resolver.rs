@@ -7,25 +7,25 @@ use std::{
 };
 
 use oplift_api::{
-    Contract, Dependencies, Need, Reason, Subscription, conditions::Explanation, text::some_of,
-    version::Version,
+    Dependencies, DependenciesSpec, Reason, Requirement, Subscription, conditions::StatusMessage,
+    text::some_of, version::Version,
 };
-use oplift_format::catalog::{Listing, Package};
+use oplift_format::catalog::{BundleEntry, Package};
 use serde::Serialize;
 
 use super::{
     explain,
     solver::{self, Choice},
 };
-use crate::resolve::{Offer, Wish};
+use crate::resolve::{CatalogView, VersionPolicy};
 
-pub struct Market<'a> {
-    pub offers: &'a [Offer],
+pub struct Resolver<'a> {
+    pub offers: &'a [CatalogView],
     /// Every Subscription but the dependent.
     pub others: &'a [Arc<Subscription>],
     /// The dependent's catalog, and what it declares external.
     pub catalog: &'a str,
-    pub declared: &'a Dependencies,
+    pub declared: &'a DependenciesSpec,
     pub kubernetes: &'a Version,
 }
 
@@ -33,7 +33,7 @@ pub struct Market<'a> {
 pub(super) struct Candidate<'a> {
     pub package: &'a str,
     pub version: &'a Version,
-    pub contract: &'a Contract,
+    pub contract: &'a Dependencies,
     /// The package's Subscription, if it has one.
     pub subscription: Option<&'a Subscription>,
     /// Its catalog and channel, unless it is installed or is the dependent itself.
@@ -63,11 +63,11 @@ pub struct Provider {
 
 impl<'a> Candidate<'a> {
     /// What is installed has had its needs met, by its own declarations if need be.
-    pub fn open_needs(&self) -> &'a [Need] {
+    pub fn open_needs(&self) -> &'a [Requirement] {
         if self.listed.is_some() { &self.contract.needs } else { &[] }
     }
 
-    pub fn meets(&self, need: &Need) -> bool {
+    pub fn meets(&self, need: &Requirement) -> bool {
         need.is_met_by(self.package, self.version, &self.contract.provides)
     }
 
@@ -76,9 +76,13 @@ impl<'a> Candidate<'a> {
     }
 }
 
-impl<'a> Market<'a> {
+impl<'a> Resolver<'a> {
     /// The providers that a bundle needs, as a tree in depth-first order; or why there are none.
-    pub fn supply(&self, package: &'a str, listing: &'a Listing) -> Result<Vec<Provider>, String> {
+    pub fn resolve(
+        &self,
+        package: &'a str,
+        listing: &'a BundleEntry,
+    ) -> Result<Vec<Provider>, String> {
         if listing.contract.needs.is_empty() {
             return Ok(Vec::new());
         }
@@ -101,11 +105,11 @@ impl<'a> Market<'a> {
     pub(super) fn solve(
         &self,
         root: &Candidate<'a>,
-        needs: &'a [Need],
+        needs: &'a [Requirement],
     ) -> Option<Vec<Candidate<'a>>> {
         let (mut candidates, mut options) = (vec![*root], Vec::new());
         let mut packages = BTreeMap::new();
-        let mut meeting: BTreeMap<&Need, Vec<usize>> = BTreeMap::new();
+        let mut meeting: BTreeMap<&Requirement, Vec<usize>> = BTreeMap::new();
         while let Some(candidate) = candidates.get(options.len()).copied() {
             let own_needs = if options.is_empty() { needs } else { candidate.open_needs() };
             let mut option = Choice::default();
@@ -141,7 +145,7 @@ impl<'a> Market<'a> {
     }
 
     /// An API counts as external too if a package that is declared so would provide it.
-    pub(super) fn is_external(&self, need: &Need) -> bool {
+    pub(super) fn is_external(&self, need: &Requirement) -> bool {
         let external = self.offers.iter().flat_map(|offer| {
             self.declared.external_packages.iter().filter_map(|name| offer.package(name))
         });
@@ -154,7 +158,11 @@ impl<'a> Market<'a> {
     }
 
     /// What can be had for a need, the best first. If something that is there meets it, that is all.
-    pub(super) fn candidates(&self, root: &Candidate<'a>, need: &Need) -> Vec<Candidate<'a>> {
+    pub(super) fn candidates(
+        &self,
+        root: &Candidate<'a>,
+        need: &Requirement,
+    ) -> Vec<Candidate<'a>> {
         let present: Vec<Candidate<'a>> = [*root].into_iter().chain(self.installed()).collect();
         if let Some(found) = present.iter().find(|candidate| candidate.meets(need)) {
             return vec![*found];
@@ -185,12 +193,12 @@ impl<'a> Market<'a> {
 
     /// The catalogs' bundles that meet a need: those of a package that is subscribed to first, then
     /// the dependent's catalog, priority, the default channel, and the newest version.
-    pub(super) fn listed(&self, need: &Need) -> Vec<Candidate<'a>> {
+    pub(super) fn listed(&self, need: &Requirement) -> Vec<Candidate<'a>> {
         let mut found = Vec::new();
         for offer in self.offers {
             let packages = offer.content.iter().flat_map(|content| content.index.packages.values());
             for package in packages.filter(|package| !need.rules_out(&package.name)) {
-                let runs = |listing: &&Listing| {
+                let runs = |listing: &&BundleEntry| {
                     listing
                         .min_kube_version
                         .as_ref()
@@ -292,9 +300,9 @@ impl<'a> Market<'a> {
 
 /// The channel to follow for a bundle. A Subscription that is there already has the say.
 fn channel_of<'a>(
-    offer: &Offer,
+    offer: &CatalogView,
     package: &'a Package,
-    listing: &Listing,
+    listing: &BundleEntry,
     subscription: Option<&Subscription>,
 ) -> Option<&'a str> {
     let having = package
@@ -305,7 +313,9 @@ fn channel_of<'a>(
     let Some(subscription) = subscription else {
         return names.min_by_key(|name| *name != package.default_channel);
     };
-    let wish = Wish::of(&subscription.spec).ok().filter(|wish| wish.allows(&listing.version))?;
+    let wish = VersionPolicy::from_spec(&subscription.spec)
+        .ok()
+        .filter(|wish| wish.allows(&listing.version))?;
     let is_its_source = !subscription.is_deleting()
         && subscription.catalog().is_none_or(|name| name == offer.catalog);
     names.find(|name| is_its_source && *name == wish.channel_in(package))
@@ -318,14 +328,14 @@ impl std::fmt::Display for Provider {
 }
 
 /// Explains that providers are missing, if the Subscription wants them only reported.
-pub fn unasked(
+pub fn check_install_allowed(
     subscription: &Subscription,
     version: &Version,
     providers: &[Provider],
-) -> Option<Explanation> {
+) -> Option<StatusMessage> {
     let missing: Vec<&Provider> =
         providers.iter().filter(|provider| provider.subscription.is_none()).collect();
     (!missing.is_empty() && !subscription.spec.installs_dependencies()).then(|| {
-        Reason::Blocked.because(format!("{version} needs {}; subscribe to each, or remove `install: false` from spec.dependencies", some_of(missing)))
+        Reason::Blocked.with_message(format!("{version} needs {}; subscribe to each, or remove `install: false` from spec.dependencies", some_of(missing)))
     })
 }

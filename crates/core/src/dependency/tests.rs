@@ -1,6 +1,6 @@
 use std::{fmt::Write, sync::Arc};
 
-use oplift_api::{Dependencies, Subscription, digest::Digest, json, labels};
+use oplift_api::{DependenciesSpec, Subscription, digest::Digest, json, labels};
 use oplift_format::{
     catalog::{Index, Snapshot},
     testing::{files, release, v, yaml},
@@ -8,11 +8,11 @@ use oplift_format::{
 use serde_json::{Value, json};
 
 use super::*;
-use crate::resolve::Offer;
+use crate::resolve::CatalogView;
 
 /// Each bundle reads `package version [channel]; property; ...`. A property is `+Kind` for an API
 /// that it provides, `Kind` for one that it needs, `package range`, or a constraint in braces.
-fn offer(catalog: &str, priority: i32, bundles: &[&str]) -> Offer {
+fn offer(catalog: &str, priority: i32, bundles: &[&str]) -> CatalogView {
     let api = |kind: &str| json!({"group": "g", "version": "v1", "kind": kind});
     let property = |text: &str| match text.split_once(' ') {
         _ if text.starts_with('{') => json!({"type": "olm.constraint", "value": yaml(text)}),
@@ -52,22 +52,36 @@ fn offer(catalog: &str, priority: i32, bundles: &[&str]) -> Offer {
     }
     let snapshot = Snapshot {
         trust: oplift_format::catalog::Trust::default(),
-        digest: Digest::of(&text),
-        index: Index::of(&files(&[("catalog.json", &text)])).0,
+        digest: Digest::sha256(&text),
+        index: Index::from_files(&files(&[("catalog.json", &text)])).0,
         faults: Vec::new(),
     };
-    Offer { catalog: catalog.into(), priority, content: Some(Arc::new(snapshot)), trouble: None }
+    CatalogView {
+        catalog: catalog.into(),
+        priority,
+        content: Some(Arc::new(snapshot)),
+        last_error: None,
+    }
 }
 
-fn installed(offer: &Offer, package: &str, version: &str) -> Arc<Subscription> {
+fn installed(offer: &CatalogView, package: &str, version: &str) -> Arc<Subscription> {
     let status = json!({"installed": release(version), "contract": offer.package(package).unwrap().bundles[version].contract});
     json::typed(json!({"metadata": {"name": package, "finalizers": [labels::FINALIZER]}, "spec": {}, "status": status})).map(Arc::new).unwrap()
 }
 
 /// For `a 1.0.0` of the first catalog: its providers, or the explanation.
-fn outcome(offers: &[Offer], others: &[Arc<Subscription>], declared: &Dependencies) -> String {
-    let market =
-        Market { offers, others, catalog: &offers[0].catalog, declared, kubernetes: &v("1.34.0") };
+fn outcome(
+    offers: &[CatalogView],
+    others: &[Arc<Subscription>],
+    declared: &DependenciesSpec,
+) -> String {
+    let market = Resolver {
+        offers,
+        others,
+        catalog: &offers[0].catalog,
+        declared,
+        kubernetes: &v("1.34.0"),
+    };
     let line = |p: &Provider| {
         format!(
             "{}{} {} {}",
@@ -79,12 +93,12 @@ fn outcome(offers: &[Offer], others: &[Arc<Subscription>], declared: &Dependenci
                 .map_or("installed".into(), |(catalog, channel)| format!("{catalog}/{channel}"))
         )
     };
-    let supply = market.supply("a", &offers[0].package("a").unwrap().bundles["1.0.0"]);
+    let supply = market.resolve("a", &offers[0].package("a").unwrap().bundles["1.0.0"]);
     supply.map_or_else(|why| why, |tree| tree.iter().map(line).collect::<Vec<_>>().join(" "))
 }
 
 fn alone(bundles: &[&str]) -> String {
-    outcome(&[offer("main", 0, bundles)], &[], &Dependencies::default())
+    outcome(&[offer("main", 0, bundles)], &[], &DependenciesSpec::default())
 }
 
 /// With field report R9.
@@ -92,7 +106,7 @@ fn alone(bundles: &[&str]) -> String {
 fn the_choice_prefers_what_is_installed_then_the_own_catalog_priority_and_default_channel() {
     let own = ["a 1.0.0; K", "b 1.0.0; +K", "b 1.1.0; +K", "b 2.0.0 beta; +K"];
     let (low, high) = (offer("low", 1, &["b 3.0.0; +K"]), offer("high", 2, &["c 4.0.0; +K"]));
-    let none = Dependencies::default();
+    let none = DependenciesSpec::default();
     for order in [[0, 1, 2, 3], [3, 2, 1, 0], [2, 0, 3, 1]] {
         let main = offer("main", 0, &order.map(|at| own[at]));
         assert_eq!(
@@ -169,7 +183,7 @@ fn a_failure_is_explained_with_a_way_out() {
     let too_old = outcome(
         std::slice::from_ref(&main),
         &[installed(&main, "b", "1.0.0")],
-        &Dependencies::default(),
+        &DependenciesSpec::default(),
     );
     assert_eq!(
         too_old,
@@ -181,7 +195,8 @@ fn a_failure_is_explained_with_a_way_out() {
 
 #[test]
 fn an_external_package_covers_its_apis() {
-    let declared = Dependencies { external_packages: vec!["b".into()], ..Dependencies::default() };
+    let declared =
+        DependenciesSpec { external_packages: vec!["b".into()], ..DependenciesSpec::default() };
     assert_eq!(
         outcome(
             &[offer("main", 0, &["a 1.0.0; K; L", "b 1.0.0; +K", "c 1.0.0; +L"])],
@@ -195,7 +210,8 @@ fn an_external_package_covers_its_apis() {
 #[test]
 fn declaring_a_package_external_does_not_waive_a_cel_rule_beside_it() {
     let bundle = "a 1.0.0; {all: {constraints: [{package: {packageName: b, versionRange: 1.0.0}}, {cel: {rule: 'true'}}]}}";
-    let declared = Dependencies { external_packages: vec!["b".into()], ..Dependencies::default() };
+    let declared =
+        DependenciesSpec { external_packages: vec!["b".into()], ..DependenciesSpec::default() };
     assert!(outcome(&[offer("main", 0, &[bundle])], &[], &declared).contains("the CEL rule"));
 }
 
@@ -204,7 +220,9 @@ fn declaring_a_provider_external_releases_it_from_a_need_of_its_api() {
     let main = offer("main", 0, &["a 1.0.0; K", "b 1.0.0; +K"]);
     let mut all = ["a", "b"].map(|package| installed(&main, package, "1.0.0"));
     assert!(dependents::in_use(&all[1], &all).unwrap().message.contains("declare b external"));
-    Arc::make_mut(&mut all[0]).spec.dependencies =
-        Some(Dependencies { external_packages: vec!["b".into()], ..Dependencies::default() });
+    Arc::make_mut(&mut all[0]).spec.dependencies = Some(DependenciesSpec {
+        external_packages: vec!["b".into()],
+        ..DependenciesSpec::default()
+    });
     assert_eq!(dependents::in_use(&all[1], &all), None);
 }

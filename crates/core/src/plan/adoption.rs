@@ -6,14 +6,14 @@ use oplift_api::{Class, ObjectId};
 use oplift_format::object::{Crd, Live};
 
 use super::{
-    Doomed, Plan, Step,
-    install::{Goal, Occasion},
+    DeleteTarget, Plan, Step,
+    install::{Mode, PlanInput},
 };
-use crate::adopt::Legacy;
+use crate::adopt::Adoption;
 
 /// Roles and webhooks exist under oplift's names before the old manager's go, so that the operator
 /// is never without them. Nothing that exists is written while that manager could write it back.
-pub fn prepend(plan: &mut Plan, goal: Goal<'_>, legacy: &Legacy, own_crds: &[Crd]) {
+pub fn prepend(plan: &mut Plan, input: PlanInput<'_>, adoption: &Adoption, own_crds: &[Crd]) {
     let is_groundwork = |step: &Step| match step {
         Step::Create(object) => {
             matches!(object.class(), Class::Namespace | Class::Webhooks | Class::Other)
@@ -24,20 +24,20 @@ pub fn prepend(plan: &mut Plan, goal: Goal<'_>, legacy: &Legacy, own_crds: &[Crd
     let (groundwork, rest) = std::mem::take(&mut plan.steps).into_iter().partition(is_groundwork);
     plan.steps = groundwork;
     let owners: Vec<ObjectId> =
-        legacy.predecessors.iter().flat_map(|old| old.owners.keys().cloned()).collect();
-    plan.steps.extend(depose(goal.package, &owners));
+        adoption.previous_managers.iter().flat_map(|old| old.owners.keys().cloned()).collect();
+    plan.steps.extend(depose(input.package, &owners));
     // Only now: without its Subscription, OLM would restart the operator without that one's config.
-    let records = legacy.predecessors.iter().flat_map(|old| &old.records);
-    plan.push_for(Step::Delete, records.map(Doomed::of));
-    let transfers = legacy.inherited.iter().map(|(id, old)| (id.clone(), old.managers.clone()));
+    let records = adoption.previous_managers.iter().flat_map(|old| &old.records);
+    plan.push_for(Step::Delete, records.map(DeleteTarget::from_live));
+    let transfers = adoption.inherited.iter().map(|(id, old)| (id.clone(), old.managers.clone()));
     plan.push_for(Step::TakeOver, transfers);
-    plan.push_for(Step::Delete, legacy.superseded.iter().map(Doomed::of));
-    plan.push_for(Step::Dismiss, owners);
+    plan.push_for(Step::Delete, adoption.superseded.iter().map(DeleteTarget::from_live));
+    plan.push_for(Step::ReleaseOlmOwners, owners);
     plan.steps.extend::<Vec<Step>>(rest);
 
-    plan.inventory.extend(legacy.superseded.keys().cloned());
-    if goal.occasion == Occasion::Begin {
-        plan.to_save.extend(legacy.altered().cloned());
+    plan.inventory.extend(adoption.superseded.keys().cloned());
+    if input.mode == Mode::Start {
+        plan.to_save.extend(adoption.altered().cloned());
     }
 }
 
@@ -50,12 +50,13 @@ pub fn abandon(package: &str, deposed: &Live, inventory: &BTreeSet<ObjectId>) ->
     plan.steps.extend(inventory.iter().filter(|_| !owners.is_empty()).map(|id| match id.class() {
         // OLM deletes one whose labels name an owner that is gone.
         Class::ApiService => Step::TakeOver(vec![(id.clone(), BTreeSet::new())]),
-        _ => Step::Disown { object: id.clone(), owners: uids.clone() },
+        _ => Step::RemoveOwnerRefs { object: id.clone(), owners: uids.clone() },
     }));
-    plan.push_for(Step::Dismiss, owners);
+    plan.push_for(Step::ReleaseOlmOwners, owners);
     plan
 }
 
 fn depose(package: &str, owners: &[ObjectId]) -> Option<Step> {
-    (!owners.is_empty()).then(|| Step::Depose { package: package.into(), owners: owners.into() })
+    (!owners.is_empty())
+        .then(|| Step::OrphanOlmOwners { package: package.into(), owners: owners.into() })
 }

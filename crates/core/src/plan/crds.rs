@@ -27,9 +27,9 @@ pub struct Migration {
 }
 
 /// The versions that resources pass through.
-pub struct Course {
+pub struct StoragePath {
     /// Where they are while the new operator starts.
-    pub settle_in: String,
+    pub interim_storage: String,
     pub destination: String,
     pub dropped: Vec<String>,
     /// Whether the old CRD's way of converting is needed to get them there.
@@ -44,8 +44,8 @@ pub struct Transition {
     pub late: Option<Migration>,
 }
 
-impl Course {
-    pub fn of(old: &Crd, new: &Crd) -> Option<Self> {
+impl StoragePath {
+    pub fn between(old: &Crd, new: &Crd) -> Option<Self> {
         let (storage, destination) = (old.storage.as_ref()?, new.storage.as_ref()?);
         let dropped: Vec<String> =
             old.versions.iter().filter(|name| !new.versions.contains(name)).cloned().collect();
@@ -58,9 +58,9 @@ impl Course {
             .into_iter()
             .chain(&old.served)
             .filter(|name| old.versions.contains(name) && new.versions.contains(name));
-        let settle_in = shared.next().filter(|_| settles_early).unwrap_or(storage);
+        let interim_storage = shared.next().filter(|_| settles_early).unwrap_or(storage);
         Some(Self {
-            settle_in: settle_in.clone(),
+            interim_storage: interim_storage.clone(),
             destination: destination.clone(),
             dropped,
             settles_early,
@@ -70,18 +70,19 @@ impl Course {
 
 pub fn transition(live: &Value, new: &Object) -> Transition {
     let (old, next) = (Crd::read(live), Crd::read(new.body()));
-    let Some(Course { settle_in, destination, dropped, settles_early }) = Course::of(&old, &next)
+    let Some(StoragePath { interim_storage, destination, dropped, settles_early }) =
+        StoragePath::between(&old, &next)
     else {
         return Transition::default();
     };
     let (carried, retired): (Vec<_>, Vec<_>) =
-        dropped.into_iter().partition(|name| !settles_early || *name == settle_in);
+        dropped.into_iter().partition(|name| !settles_early || *name == interim_storage);
     let has_early_work =
-        settles_early && (!retired.is_empty() || old.stored != [settle_in.as_str()]);
+        settles_early && (!retired.is_empty() || old.stored != [interim_storage.as_str()]);
     Transition {
-        interim: (settle_in != destination || !carried.is_empty())
-            .then(|| carrying(new, live, &carried, &settle_in)),
-        early: has_early_work.then_some(Migration { crd: old, to: settle_in, retired }),
+        interim: (interim_storage != destination || !carried.is_empty())
+            .then(|| with_old_versions(new, live, &carried, &interim_storage)),
+        early: has_early_work.then_some(Migration { crd: old, to: interim_storage, retired }),
         late: (!carried.is_empty()).then_some(Migration {
             crd: next,
             to: destination,
@@ -100,10 +101,10 @@ pub fn for_dry_run(live: &Value, new: &Object) -> Object {
     let (old, next) = (Crd::read(live), Crd::read(new.body()));
     let carried: Vec<String> =
         old.stored.into_iter().filter(|name| !next.versions.contains(name)).collect();
-    carrying(new, live, &carried, &next.storage.unwrap_or_default())
+    with_old_versions(new, live, &carried, &next.storage.unwrap_or_default())
 }
 
-fn carrying(new: &Object, live: &Value, carried: &[String], storage: &str) -> Object {
+fn with_old_versions(new: &Object, live: &Value, carried: &[String], storage: &str) -> Object {
     let mut crd = new.clone();
     let versions = crd.body_mut().list(&["spec", "versions"]);
     for name in carried {
@@ -181,7 +182,7 @@ mod tests {
         let conversion =
             json!({"strategy": if shape.ends_with("hook") { "Webhook" } else { "None" }});
         let body = json!({"spec": {"versions": versions, "conversion": conversion}, "status": {"storedVersions": stored}});
-        Object::generated(ObjectId::of(kinds::CRD, None, "a.b"), body)
+        Object::generated(ObjectId::new(kinds::CRD, None, "a.b"), body)
     }
 
     #[test]

@@ -3,17 +3,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use oplift_api::{Check, Class, ObjectId, Reason, Release, conditions::Explanation, kinds, labels};
+use oplift_api::{
+    Check, Class, ObjectId, Reason, Release, conditions::StatusMessage, kinds, labels,
+};
 use oplift_format::object::{Crd, Live, Object};
 use serde_json::Value;
 
 use super::{
-    Doomed, Plan, Step, adoption,
+    DeleteTarget, Plan, Step, adoption,
     crds::{self, Migration, Transition},
     uninstall,
-    webhooks::{self, Arming},
+    webhooks::{self, WebhookState},
 };
-use crate::{adopt::Legacy, certificate, drift, ownership, rollout::Rollout};
+use crate::{adopt::Adoption, certificate, drift, ownership, rollout::Rollout};
 
 /// The cluster, as far as a release and an inventory reach.
 #[derive(Debug, Clone, Default)]
@@ -24,29 +26,29 @@ pub struct Observed {
     /// What a dry run has shown cannot be changed in place.
     pub immutable: BTreeSet<ObjectId>,
     /// The names of the webhook entries that have rules.
-    pub armed: BTreeSet<String>,
+    pub active_webhooks: BTreeSet<String>,
     pub rollouts: BTreeMap<ObjectId, Rollout>,
     /// Present if what another manager installed may be taken over.
-    pub legacy: Option<Legacy>,
+    pub adoption: Option<Adoption>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Occasion {
+pub enum Mode {
     /// The first pass of a move to another release. Nothing of it has been written.
-    Begin,
+    Start,
     /// A later pass of that move.
     Resume,
     /// The release is installed, and may have drifted.
     Repair,
     /// An uninstall waits for the operator, which must run. Its resources are not brought back.
-    Revive,
+    KeepAliveForUninstall,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Goal<'a> {
+pub struct PlanInput<'a> {
     pub package: &'a str,
     pub release: &'a Release,
-    pub occasion: Occasion,
+    pub mode: Mode,
     /// Whether some release was installed completely.
     pub is_installed: bool,
     pub inventory: &'a BTreeSet<ObjectId>,
@@ -55,11 +57,11 @@ pub struct Goal<'a> {
 pub fn plan(
     desired: Vec<Object>,
     observed: &Observed,
-    goal: Goal<'_>,
-) -> Result<Plan, Explanation> {
-    let mut planner = Planner { observed, goal, plan: Plan::default() };
+    input: PlanInput<'_>,
+) -> Result<Plan, StatusMessage> {
+    let mut planner = Planner { observed, input, plan: Plan::default() };
     let desired = planner.claim(desired)?;
-    let (own_crds, stages) = Stages::of(desired);
+    let (own_crds, stages) = Stages::sort(desired);
     // A webhook that the new pods no longer answer would refuse the writes that follow the rollout.
     let (old_webhooks, pruned) = planner
         .prune(&own_crds)
@@ -68,8 +70,8 @@ pub fn plan(
     planner.lay_out(stages, &own_crds, old_webhooks);
     planner.plan.push_for(Step::Delete, pruned);
     planner.spare_dependents(&own_crds);
-    if let Some(legacy) = &observed.legacy {
-        adoption::prepend(&mut planner.plan, goal, legacy, &own_crds);
+    if let Some(adoption) = &observed.adoption {
+        adoption::prepend(&mut planner.plan, input, adoption, &own_crds);
     }
     Ok(planner.plan)
 }
@@ -89,7 +91,7 @@ struct Stages {
 /// Sorts objects as an install applies them.
 pub fn in_order(objects: Vec<Object>) -> Vec<Object> {
     let (_, Stages { namespaces, crds, support, webhooks, workloads, api_services, resources }) =
-        Stages::of(objects);
+        Stages::sort(objects);
     [namespaces, crds, support, webhooks, workloads, api_services, resources]
         .into_iter()
         .flatten()
@@ -97,7 +99,7 @@ pub fn in_order(objects: Vec<Object>) -> Vec<Object> {
 }
 
 impl Stages {
-    fn of(objects: Vec<Object>) -> (Vec<Crd>, Self) {
+    fn sort(objects: Vec<Object>) -> (Vec<Crd>, Self) {
         let crds = Crd::among(&objects);
         let mut stages = Self::default();
         for object in objects {
@@ -120,41 +122,42 @@ impl Stages {
 
 struct Planner<'a> {
     observed: &'a Observed,
-    goal: Goal<'a>,
+    input: PlanInput<'a>,
     plan: Plan,
 }
 
 impl Planner<'_> {
     fn is_moving(&self) -> bool {
-        matches!(self.goal.occasion, Occasion::Begin | Occasion::Resume)
+        matches!(self.input.mode, Mode::Start | Mode::Resume)
     }
 
     /// An installed object stays ours when an edit takes its labels, unless another manager signs it.
     fn is_ours(&self, id: &ObjectId) -> bool {
         self.observed.live.get(id).is_some_and(|live| {
-            let unlabelled = self.goal.is_installed
-                && self.goal.inventory.contains(id)
+            let unlabelled = self.input.is_installed
+                && self.input.inventory.contains(id)
                 && ownership::declared_holder(live).is_none();
-            unlabelled || ownership::is_marked(live, self.goal.package)
+            unlabelled || ownership::has_package_label(live, self.input.package)
         })
     }
 
     /// Drops what is shared, and refuses what is another's.
-    fn claim(&mut self, mut desired: Vec<Object>) -> Result<Vec<Object>, Explanation> {
+    fn claim(&mut self, mut desired: Vec<Object>) -> Result<Vec<Object>, StatusMessage> {
         let live = &self.observed.live;
         let existing = |object: &Object| live.get_key_value(object.id());
         let mut terminating = desired
             .iter()
             .filter_map(existing)
             .filter(|(_, live)| live.deletion_timestamp.is_some());
-        if let (Occasion::Begin, Some((id, _))) = (self.goal.occasion, terminating.next()) {
+        if let (Mode::Start, Some((id, _))) = (self.input.mode, terminating.next()) {
             return Err(Reason::Terminating
-                .because(format!("waiting for {id}, which is being deleted, to be gone")));
+                .with_message(format!("waiting for {id}, which is being deleted, to be gone")));
         }
         let is_foreign = |id: &ObjectId| live.contains_key(id) && !self.is_ours(id);
         desired.retain(|object| !(ownership::is_shared(object.id()) && is_foreign(object.id())));
-        let is_adoptable =
-            |live| self.observed.legacy.is_some() && labels::label(live, labels::PACKAGE).is_none();
+        let is_adoptable = |live| {
+            self.observed.adoption.is_some() && labels::label(live, labels::PACKAGE).is_none()
+        };
         let taken = desired
             .iter()
             .filter_map(existing)
@@ -166,7 +169,7 @@ impl Planner<'_> {
         Ok(desired)
     }
 
-    fn lay_out(&mut self, mut stages: Stages, own_crds: &[Crd], old_webhooks: Vec<Doomed>) {
+    fn lay_out(&mut self, mut stages: Stages, own_crds: &[Crd], old_webhooks: Vec<DeleteTarget>) {
         if !self.is_moving() {
             // A finished job that was cleaned up must not run again.
             stages.workloads.retain(|object| object.class() != Class::Task);
@@ -215,7 +218,7 @@ impl Planner<'_> {
         self.plan.steps.extend(converting.map(Step::AwaitConversion));
         self.plan.push_for(Step::Migrate, migrations);
         self.finish(unfinished);
-        if self.goal.occasion != Occasion::Revive {
+        if self.input.mode != Mode::KeepAliveForUninstall {
             self.write(stages.resources);
         }
         self.await_terminating();
@@ -242,10 +245,10 @@ impl Planner<'_> {
         // A crashed operator's webhooks stay as their author meant them: failing closed.
         let is_starting = !all(|rollout| rollout.pending.is_none())
             && (self.is_moving() || self.step(full.clone()).is_some());
-        let arming = Arming {
+        let arming = WebhookState {
             own_groups: own_crds.iter().map(|crd| crd.group.as_str()).collect(),
-            armed: &self.observed.armed,
-            is_upgrade: self.is_moving() && self.goal.is_installed,
+            active_webhooks: &self.observed.active_webhooks,
+            is_upgrade: self.is_moving() && self.input.is_installed,
             serving: self.observed.immutable.is_empty() && all(|rollout| rollout.serving),
         };
         (is_restarting || is_starting)
@@ -286,7 +289,7 @@ impl Planner<'_> {
 
     /// A CRD is never taken back to an older release's.
     fn keeps_newer(&mut self, crd: &Object) -> bool {
-        let (id, ours) = (crd.id(), &self.goal.release.version);
+        let (id, ours) = (crd.id(), &self.input.release.version);
         let newer = self
             .observed
             .live
@@ -304,19 +307,20 @@ impl Planner<'_> {
 
     fn step(&self, object: Object) -> Option<Step> {
         let live = self.observed.live.get(object.id());
-        let mut object = drift::sealed(object, live);
+        let mut object = drift::with_applied_hash(object, live);
         match live {
             None => Some(Step::Create(object)),
             Some(live) if live.deletion_timestamp.is_some() || drift::is_current(&object, live) => {
                 None
             }
             Some(live) if self.observed.immutable.contains(object.id()) => {
-                let doomed = Doomed::of((object.id(), live));
+                let doomed = DeleteTarget::from_live((object.id(), live));
                 Some(Step::Recreate(object, doomed))
             }
             Some(_) => {
-                let legacy = self.observed.legacy.as_ref();
-                if let Some(old) = legacy.and_then(|legacy| legacy.inherited.get(object.id())) {
+                let adoption = self.observed.adoption.as_ref();
+                if let Some(old) = adoption.and_then(|adoption| adoption.inherited.get(object.id()))
+                {
                     old.spare_pods(&mut object);
                 }
                 Some(Step::Update(object))
@@ -332,9 +336,9 @@ impl Planner<'_> {
 
     /// Gives objects their final form, after this plan has written an interim one.
     fn finish(&mut self, objects: Vec<Object>) {
-        self.plan
-            .steps
-            .extend(objects.into_iter().map(|object| Step::Update(drift::sealed(object, None))));
+        self.plan.steps.extend(
+            objects.into_iter().map(|object| Step::Update(drift::with_applied_hash(object, None))),
+        );
     }
 
     /// What someone is deleting can be made again only once it is gone. The rest is repaired
@@ -344,15 +348,15 @@ impl Planner<'_> {
         let terminating = live.filter(|(id, live)| {
             live.deletion_timestamp.is_some() && self.plan.inventory.contains(id)
         });
-        let terminating: Vec<Doomed> = terminating.map(Doomed::of).collect();
+        let terminating: Vec<DeleteTarget> = terminating.map(DeleteTarget::from_live).collect();
         self.plan.push_for(Step::AwaitGone, terminating);
     }
 
     /// What the release no longer has, unless it may hold data. Either way it stays in the
     /// inventory for as long as it exists.
-    fn prune(&mut self, own_crds: &[Crd]) -> Vec<Doomed> {
+    fn prune(&mut self, own_crds: &[Crd]) -> Vec<DeleteTarget> {
         let former =
-            self.goal.inventory.difference(&self.plan.inventory).filter(|id| self.is_ours(id));
+            self.input.inventory.difference(&self.plan.inventory).filter(|id| self.is_ours(id));
         let former: Vec<_> = former.filter_map(|id| self.observed.live.get_key_value(id)).collect();
         let former_crds = former.iter().filter(|(id, _)| id.class() == Class::Crd);
         let former_groups = former_crds.map(|(id, _)| Crd::group_in(&id.name));
@@ -364,8 +368,10 @@ impl Planner<'_> {
             if may_hold_data(id) || own_groups.contains(id.group()) {
                 let kept = "this version no longer has it; it may hold data, so it stays until the operator is uninstalled";
                 self.plan.findings.push(Check::Prune.warn(id, kept));
-            } else if live.deletion_timestamp.is_none() && self.goal.occasion != Occasion::Revive {
-                doomed.push(Doomed::of((id, live)));
+            } else if live.deletion_timestamp.is_none()
+                && self.input.mode != Mode::KeepAliveForUninstall
+            {
+                doomed.push(DeleteTarget::from_live((id, live)));
             }
         }
         doomed
@@ -390,8 +396,8 @@ impl Planner<'_> {
                 .filter(|doomed| !is_routine(&doomed.id))
                 .filter_map(|doomed| doomed.uid.clone())
                 .collect();
-            let spare =
-                (!owners.is_empty()).then(|| Step::Spare { crds: own_crds.to_vec(), owners });
+            let spare = (!owners.is_empty())
+                .then(|| Step::OrphanDependents { crds: own_crds.to_vec(), owners });
             self.plan.steps.extend(spare.into_iter().chain([step]));
         }
     }

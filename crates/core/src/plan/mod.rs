@@ -18,7 +18,7 @@ use std::{
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use oplift_api::{Class, Finding, ObjectId, Severity};
-use oplift_format::object::{Crd, Live, Object};
+use oplift_format::object::{Crd, Object};
 use serde::Serialize;
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -37,7 +37,7 @@ pub enum Step {
     Create(Object),
     Update(Object),
     /// For a change that the server does not allow in place.
-    Recreate(Object, Doomed),
+    Recreate(Object, DeleteTarget),
     /// Sets a CRD's whole spec in one write, whoever owns its fields.
     ReplaceSpec(Object),
     Migrate(Vec<crds::Migration>),
@@ -49,39 +49,39 @@ pub enum Step {
     AwaitReady(Vec<ObjectId>),
     /// Until the CRD's resources can be read in the version that is to become its storage.
     AwaitConversion(Crd),
-    Delete(Vec<Doomed>),
+    Delete(Vec<DeleteTarget>),
     /// Until the operator has finalized these resources.
-    AwaitFinalizers(Vec<Doomed>),
-    AwaitGone(Vec<Doomed>),
+    AwaitFinalizers(Vec<DeleteTarget>),
+    AwaitGone(Vec<DeleteTarget>),
     /// Until no pod of these workloads is left.
     AwaitPodsGone(Vec<ObjectId>),
     /// Takes these owners off an object, so that it outlives them.
-    Disown {
+    RemoveOwnerRefs {
         object: ObjectId,
         owners: BTreeSet<String>,
     },
     /// Does that for every resource of these CRDs, and every volume claim, that has one of these owners.
-    Spare {
+    OrphanDependents {
         crds: Vec<Crd>,
         owners: BTreeSet<String>,
     },
     /// Leaves a CRD readable without its webhook: all resources in the storage version, no other served.
     EndConversion(Crd),
     /// Deletes the webhook configurations that the operator made or made again.
-    SweepWebhooks(uninstall::Footprint),
+    SweepWebhooks(uninstall::WebhookMatcher),
     /// Lists its resources once more, and deletes the CRD only if there are none.
-    DeleteCrd(Crd, Doomed),
+    DeleteCrd(Crd, DeleteTarget),
     /// Deletes a namespace if oplift made it and it holds nothing else.
     DeleteNamespace(ObjectId),
     /// Deletes OLM's owners of an operator without their dependents, and holds them by a finalizer.
-    Depose {
+    OrphanOlmOwners {
         package: String,
         owners: Vec<ObjectId>,
     },
     /// Makes these managers' fields of each object oplift's, and takes the old manager's marks off.
     TakeOver(Vec<(ObjectId, BTreeSet<String>)>),
     /// Lets deposed owners go.
-    Dismiss(Vec<ObjectId>),
+    ReleaseOlmOwners(Vec<ObjectId>),
 }
 
 /// What a step does to an object, as reports say it.
@@ -112,13 +112,13 @@ impl fmt::Display for Action {
 
 /// One incarnation of an object. A later one of the same name is not meant.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Doomed {
+pub struct DeleteTarget {
     pub id: ObjectId,
     pub uid: Option<String>,
 }
 
-impl Doomed {
-    pub fn of((id, metadata): (&ObjectId, &ObjectMeta)) -> Self {
+impl DeleteTarget {
+    pub fn from_live((id, metadata): (&ObjectId, &ObjectMeta)) -> Self {
         Self { id: id.clone(), uid: metadata.uid.clone() }
     }
 }
@@ -213,14 +213,14 @@ impl Step {
             }
             Self::DeleteCrd(crd, _) => (Action::Delete, vec![crd.id()]),
             Self::DeleteNamespace(id) => (Action::DeleteIfEmpty, vec![id.clone()]),
-            Self::Disown { object, .. } => (Action::Keep, vec![object.clone()]),
-            Self::Depose { owners, .. } => (Action::Retire, owners.clone()),
+            Self::RemoveOwnerRefs { object, .. } => (Action::Keep, vec![object.clone()]),
+            Self::OrphanOlmOwners { owners, .. } => (Action::Retire, owners.clone()),
             Self::TakeOver(transfers) => {
                 (Action::Adopt, transfers.iter().map(|(id, _)| id.clone()).collect())
             }
             Self::Recheck
-            | Self::Dismiss(_)
-            | Self::Spare { .. }
+            | Self::ReleaseOlmOwners(_)
+            | Self::OrphanDependents { .. }
             | Self::AwaitFinalizers(_)
             | Self::AwaitGone(_)
             | Self::AwaitPodsGone(_)

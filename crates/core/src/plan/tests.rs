@@ -1,10 +1,11 @@
 use crate::{drift, recovery};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use oplift_api::{SubscriptionStatus, UninstallPolicy, json};
+use oplift_format::object::Live;
 use oplift_format::testing::{objects, release, yaml};
 
 use super::{
-    install::{Goal, Observed, Occasion},
+    install::{Mode, Observed, PlanInput},
     *,
 };
 use crate::{render, rollout::Rollout};
@@ -21,7 +22,7 @@ const OPERATOR: &str = "
 fn marked(version: &str) -> Vec<Object> {
     let mut objects = objects(OPERATOR);
     for object in &mut objects {
-        render::mark(object, "p", "p", &release(version));
+        render::add_labels(object, "p", "p", &release(version));
     }
     objects
 }
@@ -37,24 +38,24 @@ fn live(objects: &[Object]) -> Live {
 
 /// The webhook entries that have rules, at each write of the configuration.
 fn arming(observed: &Observed) -> Vec<Vec<String>> {
-    let goal = Goal {
+    let input = PlanInput {
         package: "p",
         release: &release("2.0.0"),
-        occasion: Occasion::Begin,
+        mode: Mode::Start,
         is_installed: !observed.live.is_empty(),
         inventory: &observed.live.keys().cloned().collect(),
     };
-    let plan = install::plan(marked("2.0.0"), observed, goal).unwrap();
+    let plan = install::plan(marked("2.0.0"), observed, input).unwrap();
     let configurations = plan.writes().filter(|object| object.id().name == "w");
-    configurations.map(|object| webhooks::armed_entries(object.body()).collect()).collect()
+    configurations.map(|object| webhooks::active_entries(object.body()).collect()).collect()
 }
 
 #[test]
 fn a_webhook_gets_rules_only_once_pods_can_answer_for_them() {
     assert_eq!(arming(&Observed::default()), [vec!["own"], vec!["own", "pods"]]);
-    let upgrade = |armed: &[&str], serving| Observed {
+    let upgrade = |active_webhooks: &[&str], serving| Observed {
         live: live(&marked("1.0.0")),
-        armed: armed.iter().map(|name| (*name).into()).collect(),
+        active_webhooks: active_webhooks.iter().map(|name| (*name).into()).collect(),
         rollouts: [(marked("1.0.0")[0].id().clone(), Rollout { pending: None, serving })].into(),
         ..Observed::default()
     };
@@ -66,23 +67,23 @@ fn a_webhook_gets_rules_only_once_pods_can_answer_for_them() {
 #[test]
 fn only_a_field_of_ours_that_another_took_is_drift() {
     let desired = objects("{apiVersion: v1, kind: Service, metadata: {name: s}, spec: {ports: [{port: 80, name: web}]}}").remove(0);
-    let sealed = drift::sealed(desired, None);
+    let with_applied_hash = drift::with_applied_hash(desired, None);
     let owning = |port_fields: &str| -> ObjectMeta {
         let fields = format!(
             r#"{{"f:metadata": {{"f:annotations": {{"f:oplift.dev/applied": {{}}}}}}, "f:spec": {{"f:ports": {{'k:{{"port":80,"protocol":"TCP"}}': {{{port_fields}}}}}}}}}"#
         );
-        let annotations = &sealed.body()["metadata"]["annotations"];
+        let annotations = &with_applied_hash.body()["metadata"]["annotations"];
         json::typed(yaml(&format!("{{annotations: {annotations}, managedFields: [{{manager: oplift, operation: Apply, fieldsV1: {fields}}}]}}"))).unwrap()
     };
-    assert!(drift::is_current(&sealed, &owning("'f:port': {}, 'f:name': {}")));
-    assert!(!drift::is_current(&sealed, &owning("'f:port': {}")));
+    assert!(drift::is_current(&with_applied_hash, &owning("'f:port': {}, 'f:name': {}")));
+    assert!(!drift::is_current(&with_applied_hash, &owning("'f:port': {}")));
 }
 
 #[test]
 fn a_lost_status_resumes_a_move_and_makes_nothing_of_kept_crds() {
     let recovered = |traces: &[Object]| {
         let mut status = SubscriptionStatus::default();
-        recovery::complete(&mut status, &live(traces), jiff::Timestamp::UNIX_EPOCH);
+        recovery::rebuild_status(&mut status, &live(traces), jiff::Timestamp::UNIX_EPOCH);
         (status.installed.map(|r| r.bundle), status.target.map(|t| t.release.bundle))
     };
     let (old, new) = (marked("1.0.0"), marked("2.0.0"));
@@ -103,9 +104,9 @@ fn a_lost_status_takes_up_only_the_listed_tenants() {
         deployment
     };
     let (tenanted, red) = (live(&[instance("red"), instance("blue")]), ["red".to_owned()]);
-    assert_eq!(recovery::of_tenants(tenanted.clone(), &red), Ok(live(&[instance("red")])));
-    assert!(recovery::of_tenants(tenanted, &[]).is_err());
-    assert!(recovery::of_tenants(live(&marked("1.0.0")), &red).is_err());
+    assert_eq!(recovery::for_tenants(tenanted.clone(), &red), Ok(live(&[instance("red")])));
+    assert!(recovery::for_tenants(tenanted, &[]).is_err());
+    assert!(recovery::for_tenants(live(&marked("1.0.0")), &red).is_err());
 }
 
 #[test]
@@ -114,7 +115,7 @@ fn a_shipped_volume_stays_whenever_its_claim_does() {
         "{apiVersion: v1, kind: PersistentVolume, metadata: {name: disk}}\n---
          {apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data, namespace: home}}",
     ));
-    let remains = uninstall::Remains { owned, ..uninstall::Remains::default() };
+    let remains = uninstall::UninstallState { owned, ..uninstall::UninstallState::default() };
     for (policy, deleted, named_as_kept) in [
         (UninstallPolicy::DeleteIfUnused, 0, 2),
         (UninstallPolicy::KeepData, 0, 2),

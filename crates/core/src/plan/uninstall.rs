@@ -6,18 +6,18 @@ use std::collections::BTreeSet;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use oplift_api::{
     Check, Class, Finding, ObjectId, Reason, UninstallPolicy,
-    conditions::Explanation,
+    conditions::StatusMessage,
     json::{items, strings, text},
     kinds,
 };
 use oplift_format::object::{Crd, Live};
 use serde_json::Value;
 
-use super::{Doomed, Plan, Step};
+use super::{DeleteTarget, Plan, Step};
 
 /// What there is of an operator.
 #[derive(Debug, Clone, Default)]
-pub struct Remains {
+pub struct UninstallState {
     /// The inventory's objects that exist and are still ours.
     pub owned: Live,
     /// Those that exist and are not.
@@ -43,12 +43,12 @@ pub struct Removal {
 
 /// How to recognise a webhook configuration as the operator's.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Footprint {
+pub struct WebhookMatcher {
     inventory: BTreeSet<ObjectId>,
     namespace: Option<String>,
 }
 
-pub fn plan(remains: &Remains, policy: UninstallPolicy) -> Removal {
+pub fn plan(remains: &UninstallState, policy: UninstallPolicy) -> Removal {
     let mut removal = Removal::default();
     let plan = &mut removal.plan;
     if policy == UninstallPolicy::Orphan {
@@ -99,7 +99,7 @@ pub fn plan(remains: &Remains, policy: UninstallPolicy) -> Removal {
             .filter(|id| id.class() == Class::Workload && !remains.disowned.contains(id))
             .cloned(),
     );
-    plan.steps.push(Step::SweepWebhooks(Footprint {
+    plan.steps.push(Step::SweepWebhooks(WebhookMatcher {
         inventory: remains
             .inventory
             .iter()
@@ -111,11 +111,12 @@ pub fn plan(remains: &Remains, policy: UninstallPolicy) -> Removal {
     let crds = doomed_of(&[Class::Crd]);
     for live in &crds {
         let crd = remains.crds.iter().find(|crd| crd.name == live.0.name);
-        plan.steps.extend(crd.map(|crd| Step::DeleteCrd(crd.clone(), Doomed::of(*live))));
+        plan.steps
+            .extend(crd.map(|crd| Step::DeleteCrd(crd.clone(), DeleteTarget::from_live(*live))));
     }
-    plan.push_for(Step::AwaitGone, crds.into_iter().map(Doomed::of));
+    plan.push_for(Step::AwaitGone, crds.into_iter().map(DeleteTarget::from_live));
     delete(plan, &doomed_of(&[Class::Other]), Step::AwaitGone);
-    let home = remains.namespace.iter().map(|name| ObjectId::of(kinds::NAMESPACE, None, name));
+    let home = remains.namespace.iter().map(|name| ObjectId::new(kinds::NAMESPACE, None, name));
     let made = doomed_of(&[Class::Namespace]).into_iter().map(|(id, _)| id.clone());
     plan.steps
         .extend(home.chain(made).collect::<BTreeSet<_>>().into_iter().map(Step::DeleteNamespace));
@@ -129,14 +130,17 @@ pub(super) fn is_storage(id: &ObjectId) -> bool {
     id.is(kinds::VOLUME_CLAIM) || id.is(kinds::VOLUME)
 }
 
-fn left_behind<'a>(remains: &Remains, kept: impl Iterator<Item = &'a ObjectId>) -> Vec<Finding> {
+fn left_behind<'a>(
+    remains: &UninstallState,
+    kept: impl Iterator<Item = &'a ObjectId>,
+) -> Vec<Finding> {
     let warn = |id: &ObjectId, message: &str| Check::Kept.warn(id, message);
     let storage = kept.filter(|id| is_storage(id));
     let disowned = remains
         .disowned
         .iter()
         .filter(|id| !matches!(id.class(), Class::Webhooks | Class::Namespace));
-    let made_at_run_time = runtime_crds(remains).map(|name| ObjectId::of(kinds::CRD, None, name));
+    let made_at_run_time = runtime_crds(remains).map(|name| ObjectId::new(kinds::CRD, None, name));
     storage
         .map(|id| warn(id, "it holds data, so it stays; only the policy DeleteAll deletes it"))
         .chain(disowned.map(|id| warn(id, "it no longer has oplift's labels, so it stays")))
@@ -147,34 +151,38 @@ fn left_behind<'a>(remains: &Remains, kept: impl Iterator<Item = &'a ObjectId>) 
 }
 
 /// Explains that these resources keep the policy DeleteIfUnused waiting.
-pub fn in_use(subscription: &str, resources: &[ObjectId]) -> Option<Explanation> {
+pub fn in_use(subscription: &str, resources: &[ObjectId]) -> Option<StatusMessage> {
     (!resources.is_empty()).then(|| {
-        Reason::InUse.because(format!(
+        Reason::InUse.with_message(format!(
             "the operator is in use by {}. Delete them, or run `oplift uninstall {subscription} --policy DeleteAll` to delete them with it, or `--policy KeepData` to keep them",
             oplift_api::text::some_of(resources)
         ))
     })
 }
 
-pub fn tenant_in_use(tenant: &str, resources: &[ObjectId]) -> Option<Explanation> {
+pub fn tenant_in_use(tenant: &str, resources: &[ObjectId]) -> Option<StatusMessage> {
     (!resources.is_empty()).then(|| {
-        Reason::InUse.because(format!("the tenant {tenant} is in use by {}. Delete them, or set spec.uninstall.policy to DeleteAll or KeepData", oplift_api::text::some_of(resources)))
+        Reason::InUse.with_message(format!("the tenant {tenant} is in use by {}. Delete them, or set spec.uninstall.policy to DeleteAll or KeepData", oplift_api::text::some_of(resources)))
     })
 }
 
-fn delete(plan: &mut Plan, objects: &[(&ObjectId, &ObjectMeta)], wait: fn(Vec<Doomed>) -> Step) {
+fn delete(
+    plan: &mut Plan,
+    objects: &[(&ObjectId, &ObjectMeta)],
+    wait: fn(Vec<DeleteTarget>) -> Step,
+) {
     let untouched = objects.iter().copied().filter(|(_, live)| live.deletion_timestamp.is_none());
-    plan.push_for(Step::Delete, untouched.map(Doomed::of));
-    plan.push_for(wait, objects.iter().copied().map(Doomed::of));
+    plan.push_for(Step::Delete, untouched.map(DeleteTarget::from_live));
+    plan.push_for(wait, objects.iter().copied().map(DeleteTarget::from_live));
 }
 
 /// Kept resources must not follow a deleted owner, nor need a deleted webhook.
-fn keep_resources(plan: &mut Plan, remains: &Remains, doomed_uids: &BTreeSet<String>) {
+fn keep_resources(plan: &mut Plan, remains: &UninstallState, doomed_uids: &BTreeSet<String>) {
     for (id, live) in remains.resources.iter().chain(&remains.storage) {
         let owners: BTreeSet<String> =
             owner_uids(live).filter(|uid| doomed_uids.contains(*uid)).cloned().collect();
         if !owners.is_empty() {
-            plan.steps.push(Step::Disown { object: id.clone(), owners });
+            plan.steps.push(Step::RemoveOwnerRefs { object: id.clone(), owners });
         }
     }
     let converting = remains.crds.iter().filter(|crd| crd.converts_by_webhook);
@@ -201,7 +209,7 @@ fn descendants<'a>(roots: &Live, candidates: &'a Live) -> BTreeSet<&'a ObjectId>
     found
 }
 
-fn lost_volumes(remains: &Remains) -> impl Iterator<Item = Finding> {
+fn lost_volumes(remains: &UninstallState) -> impl Iterator<Item = Finding> {
     let claims = descendants(&remains.resources, &remains.storage)
         .into_iter()
         .filter(|id| id.is(kinds::VOLUME_CLAIM));
@@ -219,16 +227,16 @@ fn crd_groups(inventory: &BTreeSet<ObjectId>) -> BTreeSet<&str> {
         .collect()
 }
 
-fn runtime_crds(remains: &Remains) -> impl Iterator<Item = &String> {
+fn runtime_crds(remains: &UninstallState) -> impl Iterator<Item = &String> {
     let groups = crd_groups(&remains.inventory);
-    let is_listed = |name: &str| remains.inventory.contains(&ObjectId::of(kinds::CRD, None, name));
+    let is_listed = |name: &str| remains.inventory.contains(&ObjectId::new(kinds::CRD, None, name));
     remains
         .all_crds
         .iter()
         .filter(move |name| groups.contains(Crd::group_in(name)) && !is_listed(name))
 }
 
-impl Footprint {
+impl WebhookMatcher {
     /// Whether every entry of a live configuration calls the operator: through one of its Services,
     /// or in its namespace, either under one of its names or for its groups alone.
     pub fn covers(&self, id: &ObjectId, configuration: &Value) -> bool {
@@ -242,7 +250,7 @@ impl Footprint {
                 .peekable();
             let own_groups_alone =
                 matched.peek().is_some() && matched.all(|group| groups.contains(group));
-            self.inventory.contains(&ObjectId::of(
+            self.inventory.contains(&ObjectId::new(
                 kinds::SERVICE,
                 namespace,
                 text(&service["name"]),

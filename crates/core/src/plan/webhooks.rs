@@ -7,11 +7,11 @@ use oplift_format::object::Object;
 use serde_json::Value;
 
 /// What is known when deciding which webhook entries may be called already.
-pub struct Arming<'a> {
+pub struct WebhookState<'a> {
     /// The groups of the bundle's own CRDs. No pod of the operator needs those to start.
     pub own_groups: BTreeSet<&'a str>,
     /// The entries that have rules in the cluster now, by name.
-    pub armed: &'a BTreeSet<String>,
+    pub active_webhooks: &'a BTreeSet<String>,
     pub is_upgrade: bool,
     /// Whether the old pods still answer.
     pub serving: bool,
@@ -19,10 +19,10 @@ pub struct Arming<'a> {
 
 /// The configuration without the rules that could block the operator's own pods, or that would
 /// send calls to old pods that do not know them. An entry that works today keeps its rules.
-pub fn webhooks(full: &Object, arming: &Arming<'_>) -> Object {
+pub fn webhooks(full: &Object, arming: &WebhookState<'_>) -> Object {
     let mut staged = full.clone();
     for entry in staged.body_mut().each(&["webhooks", "*"]) {
-        let is_armed = arming.armed.contains(text(&entry["name"]));
+        let is_armed = arming.active_webhooks.contains(text(&entry["name"]));
         let is_own = |rule: &Value| {
             strings(&rule["apiGroups"]).all(|group| arming.own_groups.contains(group))
         };
@@ -39,8 +39,8 @@ pub fn webhooks(full: &Object, arming: &Arming<'_>) -> Object {
 }
 
 /// The names of a live configuration's entries that have rules.
-pub fn armed_entries(configuration: &Value) -> impl Iterator<Item = String> {
-    let armed =
+pub fn active_entries(configuration: &Value) -> impl Iterator<Item = String> {
+    let active_webhooks =
         items(&configuration["webhooks"]).iter().filter(|entry| !items(&entry["rules"]).is_empty());
-    armed.map(|entry| text(&entry["name"]).into())
+    active_webhooks.map(|entry| text(&entry["name"]).into())
 }

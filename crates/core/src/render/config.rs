@@ -1,7 +1,7 @@
 //! `spec.config`, merged by OLM's rules.
 
 use oplift_api::{
-    Config, ContainerConfig, ContainerSettings, Fragment, Patch,
+    Config, ContainerConfig, ContainerSettings, Patch, RawExtension,
     json::{Edit, items, text},
     kinds,
 };
@@ -34,13 +34,13 @@ pub fn replace_or_add(list: &mut Vec<Value>, item: Value) {
     }
 }
 
-fn merge_by_name(parent: &mut Value, key: &str, additions: &[Fragment]) {
+fn merge_by_name(parent: &mut Value, key: &str, additions: &[RawExtension]) {
     for addition in additions {
         replace_or_add(parent.list(&[key]), addition.into());
     }
 }
 
-fn add_missing(parent: &mut Value, key: &str, additions: &[Fragment]) {
+fn add_missing(parent: &mut Value, key: &str, additions: &[RawExtension]) {
     for addition in additions.iter().map(Value::from) {
         if !items(&parent[key]).contains(&addition) {
             parent.list(&[key]).push(addition);
@@ -68,7 +68,7 @@ fn configure_deployment(config: &Config, deployment: &mut Value) {
     if let Some(selector) = &config.node_selector {
         pod.set(&["nodeSelector"], json!(selector));
     }
-    if let Some(Fragment(affinity)) = &config.affinity {
+    if let Some(RawExtension(affinity)) = &config.affinity {
         if affinity.is_empty() {
             pod.unset(&["affinity"]);
         }

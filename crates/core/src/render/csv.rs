@@ -12,7 +12,7 @@ use oplift_format::{
 };
 use serde_json::{Value, json};
 
-use super::{Error, Setting, config::replace_or_add, normalize, rbac, serving};
+use super::{Error, RenderInput, config::replace_or_add, normalize, rbac, serving};
 use crate::installer_labels::{CONDITION_VARIABLE, TARGET_NAMESPACES};
 
 /// One installation of a CSV.
@@ -26,7 +26,7 @@ pub struct Instance<'a> {
 
 impl Instance<'_> {
     pub fn id(&self, kind: kinds::Kind, name: &str) -> ObjectId {
-        ObjectId::of(kind, Some(self.namespace), name)
+        ObjectId::new(kind, Some(self.namespace), name)
     }
 }
 
@@ -35,7 +35,7 @@ pub fn objects(
     bundle: &Bundle,
     csv: &Csv,
     mut shipped: Vec<Object>,
-    setting: Setting<'_>,
+    setting: RenderInput<'_>,
 ) -> Result<Vec<Object>, Error> {
     let instance = Instance {
         package: bundle.package(),
@@ -59,7 +59,7 @@ pub fn objects(
     Ok(objects)
 }
 
-fn watched<'a>(csv: &Csv, setting: Setting<'a>) -> Result<BTreeSet<&'a str>, Error> {
+fn watched<'a>(csv: &Csv, setting: RenderInput<'a>) -> Result<BTreeSet<&'a str>, Error> {
     let own = setting.namespace;
     let mut watched: BTreeSet<&str> =
         setting.spec.watch_namespaces.iter().map(String::as_str).collect();

@@ -68,7 +68,7 @@ mod tests {
 
     #[test]
     fn images_are_redirected_wherever_a_pod_names_them_and_nothing_else_is() {
-        let pinned = format!("db:16@{}", Digest::of("db"));
+        let pinned = format!("db:16@{}", Digest::sha256("db"));
         let manifests = |quay: &str, hub: &str| {
             let pod = format!(
                 r#"{{initContainers: [{{image: '{hub}postgres'}}, {{image: ghcr.io/acme/init:1}}],

@@ -27,14 +27,14 @@ use oplift_format::{
 
 /// Where and how an operator is to run.
 #[derive(Clone, Copy)]
-pub struct Setting<'a> {
+pub struct RenderInput<'a> {
     pub spec: &'a SubscriptionSpec,
     pub namespace: &'a str,
     /// By Secret, for each of [`endpoints`]. Without one, its fields are left empty.
     pub certificates: &'a BTreeMap<ObjectId, Certificate>,
 }
 
-impl<'a> Setting<'a> {
+impl<'a> RenderInput<'a> {
     /// For looking at the objects, not for applying them.
     pub fn without_certificates(spec: &'a SubscriptionSpec, namespace: &'a str) -> Self {
         Self { spec, namespace, certificates: const { &BTreeMap::new() } }
@@ -46,7 +46,7 @@ impl<'a> Setting<'a> {
 #[error("{0}")]
 pub struct Error(String);
 
-pub fn render(bundle: &Bundle, setting: Setting<'_>) -> Result<Vec<Object>, Error> {
+pub fn render(bundle: &Bundle, setting: RenderInput<'_>) -> Result<Vec<Object>, Error> {
     let crds = bundle.crds();
     let shipped = bundle
         .objects()
@@ -73,7 +73,7 @@ pub fn render(bundle: &Bundle, setting: Setting<'_>) -> Result<Vec<Object>, Erro
 }
 
 /// Marks an object as belonging to a release.
-pub fn mark(object: &mut Object, subscription: &str, package: &str, release: &Release) {
+pub fn add_labels(object: &mut Object, subscription: &str, package: &str, release: &Release) {
     object.set_label(labels::SUBSCRIPTION, subscription);
     object.set_label(labels::PACKAGE, package);
     object.set_annotation(labels::RELEASE, &json::to_value(release).to_string());
@@ -104,7 +104,7 @@ fn namespace(name: &str, template: &Value) -> Object {
     let metadata = &template["metadata"];
     let body =
         json!({"metadata": {"labels": metadata["labels"], "annotations": metadata["annotations"]}});
-    Object::generated(ObjectId::of(kinds::NAMESPACE, None, name), body)
+    Object::generated(ObjectId::new(kinds::NAMESPACE, None, name), body)
 }
 
 /// Sorts by identity. Of objects that share one, the last stays.

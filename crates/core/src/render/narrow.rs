@@ -70,7 +70,7 @@ fn split(binding: &Object, objects: &[Object], scope: &Scope<'_>) -> Result<Vec<
     let bind = |kind, namespace, role: &str| {
         let reference = json!({"apiGroup": binding.id().group(), "kind": kinds::CLUSTER_ROLE.name, "name": role});
         Object::generated(
-            ObjectId::of(kind, namespace, &name),
+            ObjectId::new(kind, namespace, &name),
             json!({"roleRef": reference, "subjects": binding.body()["subjects"]}),
         )
     };
@@ -85,7 +85,7 @@ fn split(binding: &Object, objects: &[Object], scope: &Scope<'_>) -> Result<Vec<
         .collect();
     if !rules.is_empty() {
         objects.push(Object::generated(
-            ObjectId::of(kinds::CLUSTER_ROLE, None, &name),
+            ObjectId::new(kinds::CLUSTER_ROLE, None, &name),
             json!({"rules": rules}),
         ));
         objects.push(bind(kinds::CLUSTER_ROLE_BINDING, None, &name));

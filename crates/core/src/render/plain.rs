@@ -9,7 +9,7 @@ use oplift_format::{bundle::Bundle, object::Object};
 use serde_json::Value;
 
 use super::{
-    Error, Setting,
+    Error, RenderInput,
     narrow::{self, Scope},
 };
 
@@ -29,7 +29,7 @@ const INJECTION_ANNOTATIONS: [&str; 2] =
 pub fn objects(
     bundle: &Bundle,
     shipped: Vec<Object>,
-    setting: Setting<'_>,
+    setting: RenderInput<'_>,
 ) -> Result<Vec<Object>, Error> {
     let objects = match bundle.home_namespace().filter(|home| *home != setting.namespace) {
         Some(home) => {
@@ -54,7 +54,7 @@ fn relocated(mut object: Object, from: &str, to: &str) -> Object {
     if object.class() == Class::Namespace && object.id().name == from {
         let mut body = object.body().clone();
         body.unset(&["metadata", "labels", "kubernetes.io/metadata.name"]);
-        return Object::generated(ObjectId::of(kinds::NAMESPACE, None, to), body);
+        return Object::generated(ObjectId::new(kinds::NAMESPACE, None, to), body);
     }
     if object.id().namespace.as_deref() == Some(from) {
         object.set_namespace(Some(to));

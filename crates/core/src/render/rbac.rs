@@ -58,7 +58,7 @@ pub fn grant(
     rules: &[Value],
 ) -> [Object; 2] {
     let kind = if namespace.is_some() { kinds::ROLE } else { kinds::CLUSTER_ROLE };
-    let role = ObjectId::of(kind, namespace, &name(instance, purpose));
+    let role = ObjectId::new(kind, namespace, &name(instance, purpose));
     let binding = binding(instance, namespace, purpose, &role, accounts);
     [Object::generated(role, json!({"rules": rules})), binding]
 }
@@ -77,7 +77,7 @@ pub fn binding(
         "roleRef": {"apiGroup": role.group(), "kind": role.kind, "name": role.name},
         "subjects": accounts.iter().map(subject).collect::<Value>(),
     });
-    Object::generated(ObjectId::of(kind, namespace, &name(instance, purpose)), body)
+    Object::generated(ObjectId::new(kind, namespace, &name(instance, purpose)), body)
 }
 
 /// Adds the operator's own APIs to Kubernetes' `admin`, `edit` and `view` roles.
@@ -101,7 +101,7 @@ pub fn user_roles(instance: &Instance<'_>) -> Vec<Object> {
         }
         let labels = json!({format!("rbac.authorization.k8s.io/aggregate-to-{level}"): "true"});
         let id =
-            ObjectId::of(kinds::CLUSTER_ROLE, None, &name(instance, &format!("users:{level}")));
+            ObjectId::new(kinds::CLUSTER_ROLE, None, &name(instance, &format!("users:{level}")));
         Object::generated(id, json!({"metadata": {"labels": labels}, "rules": rules}))
     };
     let levels: [(&str, &[&str]); 3] = [

@@ -50,7 +50,7 @@ pub fn endpoints<'a>(csv: &'a Csv, namespace: &'a str) -> Vec<Endpoint<'a>> {
             deployment.name.replace('.', "-").chars().take(63 - "-service".len()).collect();
         let service = format!("{stem}-service");
         Endpoint {
-            secret: ObjectId::of(kinds::SECRET, Some(namespace), &format!("{service}-cert")),
+            secret: ObjectId::new(kinds::SECRET, Some(namespace), &format!("{service}-cert")),
             webhooks: csv
                 .spec
                 .webhooks
@@ -127,7 +127,7 @@ impl Endpoint<'_> {
             "ports": targets.into_iter().map(port).collect::<Value>(),
         });
         Object::generated(
-            ObjectId::of(kinds::SERVICE, Some(self.namespace), &self.service),
+            ObjectId::new(kinds::SERVICE, Some(self.namespace), &self.service),
             json!({"spec": spec}),
         )
     }
@@ -206,7 +206,7 @@ impl Endpoint<'_> {
             let among = narrow::among_namespaces(watched);
             entry.set(&["namespaceSelector"], json!({"matchExpressions": [among]}));
         }
-        Some(Object::generated(ObjectId::of(kind, None, name), json!({"webhooks": [entry]})))
+        Some(Object::generated(ObjectId::new(kind, None, name), json!({"webhooks": [entry]})))
     }
 
     fn api_service(&self, api: &Api, ca_bundle: &str) -> Object {
@@ -218,7 +218,7 @@ impl Endpoint<'_> {
             "caBundle": ca_bundle,
             "service": {"name": self.service, "namespace": self.namespace, "port": api.port()},
         });
-        let id = ObjectId::of(kinds::API_SERVICE, None, &format!("{}.{}", api.version, api.group));
+        let id = ObjectId::new(kinds::API_SERVICE, None, &format!("{}.{}", api.version, api.group));
         Object::generated(id, json!({"spec": spec}))
     }
 
@@ -227,7 +227,7 @@ impl Endpoint<'_> {
     fn delegation(&self, instance: &Instance<'_>) -> [Object; 2] {
         let account = self.deployment.account();
         let bind = |namespace, purpose: &str, kind, role| {
-            let role = ObjectId::of(kind, namespace, role);
+            let role = ObjectId::new(kind, namespace, role);
             rbac::binding(
                 instance,
                 namespace,

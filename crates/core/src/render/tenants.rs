@@ -8,12 +8,12 @@ use oplift_format::{
     object::{Crd, Object},
 };
 
-use super::{Error, Setting, render};
+use super::{Error, RenderInput, render};
 
 /// `setting.namespace` is not used: each tenant has its own.
 pub fn render_for_each(
     bundle: &Bundle,
-    setting: Setting<'_>,
+    setting: RenderInput<'_>,
     tenants: &BTreeSet<String>,
 ) -> Result<Vec<Object>, Error> {
     let refuse = |cause: &str| {
@@ -35,7 +35,7 @@ pub fn render_for_each(
     for tenant in tenants {
         let spec =
             SubscriptionSpec { watch_namespaces: vec![tenant.clone()], ..setting.spec.clone() };
-        for object in render(bundle, Setting { spec: &spec, namespace: tenant, ..setting })? {
+        for object in render(bundle, RenderInput { spec: &spec, namespace: tenant, ..setting })? {
             let id = object.id().clone();
             match id.class() {
                 Class::Crd if Crd::read(object.body()).converts_by_webhook => {

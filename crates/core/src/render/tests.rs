@@ -5,7 +5,7 @@ use super::*;
 
 fn rendered(bundle: &Bundle, spec: &str) -> Result<Vec<Object>, Error> {
     let spec = json::typed(yaml(&format!("{{{spec}}}"))).unwrap();
-    render(bundle, Setting::without_certificates(&spec, "home"))
+    render(bundle, RenderInput::without_certificates(&spec, "home"))
 }
 
 fn find(objects: &[Object], id: &str) -> Value {
@@ -152,7 +152,7 @@ fn conversion_and_aggregated_apis_are_wired_to_the_service() {
 #[test]
 fn what_a_create_tolerates_and_an_apply_does_not_is_tidied() {
     let mut pair = objects(
-        "{apiVersion: apps/v1, kind: Deployment, metadata: {name: a, labels: {number: 1}}, status: {}, spec: {misplaced: 1, selector: {},
+        "{apiVersion: apps/v1, kind: Deployment, metadata: {name: a, labels: {number: 1}}, status: {}, spec: {namespace_mismatch: 1, selector: {},
           template: {spec: {containers: [{name: c, env: [{name: A, value: old}, {name: A, value: new}]}]}}}}\n---
          {apiVersion: v1, kind: Secret, metadata: {name: a}, stringData: {k: v}}",
     );

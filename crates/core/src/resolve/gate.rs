@@ -5,27 +5,27 @@ use std::fmt::Display;
 use jiff::{SignedDuration, Timestamp, Zoned, civil, tz::TimeZone};
 use oplift_api::{
     Reason, Upgrade, Window,
-    conditions::Explanation,
+    conditions::StatusMessage,
     json::{items, text},
     version::Version,
 };
 use serde_json::Value;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Hold {
-    pub why: Explanation,
+pub struct Blocker {
+    pub cause: StatusMessage,
     /// When it ends, if time alone ends it.
     pub until: Option<Timestamp>,
 }
 
-impl From<Explanation> for Hold {
-    fn from(why: Explanation) -> Self {
-        Self { why, until: None }
+impl From<StatusMessage> for Blocker {
+    fn from(cause: StatusMessage) -> Self {
+        Self { cause, until: None }
     }
 }
 
 /// Reads an OperatorCondition. An administrator's override decides alone.
-pub fn operator_objection(object: &Value) -> Option<Explanation> {
+pub fn operator_blocker(object: &Value) -> Option<StatusMessage> {
     let lists = [
         &object["spec"]["overrides"],
         &object["spec"]["conditions"],
@@ -35,7 +35,7 @@ pub fn operator_objection(object: &Value) -> Option<Explanation> {
         lists.into_iter().flat_map(items).find(|condition| condition["type"] == "Upgradeable")?;
     let metadata = &object["metadata"];
     (upgradeable["status"] == "False").then(|| {
-        Reason::Held.because(format!(
+        Reason::Held.with_message(format!(
             "the operator says that it cannot be upgraded now ({}: {}); to overrule it, set Upgradeable to True in spec.overrides of OperatorCondition {}/{}",
             text(&upgradeable["reason"]),
             text(&upgradeable["message"]),
@@ -45,8 +45,8 @@ pub fn operator_objection(object: &Value) -> Option<Explanation> {
     })
 }
 
-pub fn awaiting_approval(subscription: &str, version: &Version) -> Explanation {
-    Reason::AwaitingApproval.because(format!(
+pub fn awaiting_approval(subscription: &str, version: &Version) -> StatusMessage {
+    Reason::AwaitingApproval.with_message(format!(
         "{version} waits for approval; see `oplift plan {subscription}`, then set spec.upgrade.approvedVersion to {version} or run `oplift approve {subscription}`"
     ))
 }
@@ -57,14 +57,17 @@ pub fn schedule(
     last_hop: Option<Timestamp>,
     version: &Version,
     now: Timestamp,
-) -> Result<Option<Hold>, Explanation> {
+) -> Result<Option<Blocker>, StatusMessage> {
     let rested = last_hop
         .zip(upgrade.min_interval)
         .and_then(|(last, rest)| last.checked_add(rest.duration()).ok());
     if let Some(until) = rested.filter(|until| *until > now) {
         let message =
             format!("{version} waits until {until:.0}, for the rest in spec.upgrade.minInterval");
-        return Ok(Some(Hold { why: Reason::Resting.because(message), until: Some(until) }));
+        return Ok(Some(Blocker {
+            cause: Reason::Resting.with_message(message),
+            until: Some(until),
+        }));
     }
     window(upgrade, version, now)
 }
@@ -74,7 +77,7 @@ pub fn window(
     upgrade: &Upgrade,
     change: &impl Display,
     now: Timestamp,
-) -> Result<Option<Hold>, Explanation> {
+) -> Result<Option<Blocker>, StatusMessage> {
     let opening =
         upgrade.window.as_ref().map(|window| next_opening(window, now)).transpose()?.flatten();
     Ok(opening.map(|opening| {
@@ -82,14 +85,17 @@ pub fn window(
             "{change} waits for spec.upgrade.window, which opens on {}",
             opening.strftime("%a %Y-%m-%d at %H:%M %Q")
         );
-        Hold { why: Reason::OutsideWindow.because(message), until: Some(opening.timestamp()) }
+        Blocker {
+            cause: Reason::OutsideWindow.with_message(message),
+            until: Some(opening.timestamp()),
+        }
     }))
 }
 
 /// `None` while the window is open. A start that daylight saving skips comes an hour later.
-pub fn next_opening(window: &Window, now: Timestamp) -> Result<Option<Zoned>, Explanation> {
+pub fn next_opening(window: &Window, now: Timestamp) -> Result<Option<Zoned>, StatusMessage> {
     let invalid =
-        |cause: &str| Reason::InvalidSpec.because(format!("spec.upgrade.window: {cause}"));
+        |cause: &str| Reason::InvalidSpec.with_message(format!("spec.upgrade.window: {cause}"));
     let name = window.time_zone.as_deref().unwrap_or("UTC");
     let zone = TimeZone::get(name).map_err(|_| {
         invalid(&format!("{name:?} is not a time zone; use an IANA name such as Asia/Seoul"))
@@ -149,7 +155,7 @@ mod tests {
     fn an_override_overrules_the_operator() {
         let no = "conditions: [{type: Upgradeable, status: 'False'}]";
         let objects =
-            |spec: String| operator_objection(&yaml(&format!("spec: {{{spec}}}"))).is_some();
+            |spec: String| operator_blocker(&yaml(&format!("spec: {{{spec}}}"))).is_some();
         assert!(objects(no.into()));
         assert!(!objects(format!("{no}, overrides: [{{type: Upgradeable, status: 'True'}}]")));
         assert!(!objects(String::new()));

@@ -3,14 +3,14 @@
 pub mod gate;
 mod next;
 mod platform;
-mod route;
 mod source;
 #[cfg(test)]
 mod tests;
+mod upgrade_path;
 mod version_policy;
 
 pub use next::{Next, next};
 pub use platform::Platform;
-pub use route::{Route, route};
-pub use source::{Offer, source};
-pub use version_policy::Wish;
+pub use source::{CatalogView, source};
+pub use upgrade_path::{UpgradePath, upgrade_path};
+pub use version_policy::VersionPolicy;

@@ -1,15 +1,15 @@
 //! Which move to begin now, given the one that may be under way.
 
-use oplift_api::{Release, SubscriptionStatus, conditions::Explanation};
-use oplift_format::catalog::Listing;
+use oplift_api::{Release, SubscriptionStatus, conditions::StatusMessage};
+use oplift_format::catalog::BundleEntry;
 
-use super::Route;
+use super::UpgradePath;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Next<'a> {
     /// Keep the installed release, or carry on with the target.
     Stay,
-    Begin(&'a Listing),
+    Begin(&'a BundleEntry),
     /// Give up the target for the installed release.
     GoBack,
 }
@@ -19,27 +19,32 @@ pub enum Next<'a> {
 pub fn next<'a>(
     status: &SubscriptionStatus,
     failed: bool,
-    route_from: impl Fn(Option<&Release>) -> Result<Route<'a>, Explanation>,
-) -> Result<(Next<'a>, Route<'a>), Explanation> {
-    let begin =
-        |route: &Route<'a>, otherwise| route.hops.first().map_or(otherwise, |hop| Next::Begin(hop));
+    route_from: impl Fn(Option<&Release>) -> Result<UpgradePath<'a>, StatusMessage>,
+) -> Result<(Next<'a>, UpgradePath<'a>), StatusMessage> {
+    let begin = |upgrade_path: &UpgradePath<'a>, otherwise| {
+        upgrade_path.hops.first().map_or(otherwise, |hop| Next::Begin(hop))
+    };
     let installed = status.installed.as_ref();
     let Some(target) = status.target.as_ref().map(|target| &target.release) else {
-        return route_from(installed).map(|route| (begin(&route, Next::Stay), route));
+        return route_from(installed)
+            .map(|upgrade_path| (begin(&upgrade_path, Next::Stay), upgrade_path));
     };
-    let leads_on =
-        |route: &Route<'a>| route.hops.first().is_none_or(|hop| hop.version >= target.version);
+    let leads_on = |upgrade_path: &UpgradePath<'a>| {
+        upgrade_path.hops.first().is_none_or(|hop| hop.version >= target.version)
+    };
     let Some(onward) = route_from(Some(target)).ok().filter(leads_on) else {
-        return route_from(installed).map(|route| match begin(&route, Next::GoBack) {
-            Next::Begin(hop) if hop.name == target.bundle => (Next::Stay, route),
-            next => (next, route),
+        return route_from(installed).map(|upgrade_path| {
+            match begin(&upgrade_path, Next::GoBack) {
+                Next::Begin(hop) if hop.name == target.bundle => (Next::Stay, upgrade_path),
+                next => (next, upgrade_path),
+            }
         });
     };
     if !failed {
         return Ok((Next::Stay, onward));
     }
     // A fix may replace the failed release, or bypass it from the installed one.
-    let is_fix = |hop: &&Listing| {
+    let is_fix = |hop: &&BundleEntry| {
         hop.version > target.version || (installed.is_none() && hop.name != target.bundle)
     };
     match route_from(installed) {

@@ -21,7 +21,7 @@ impl Platform {
     }
 
     /// Why a bundle with these demands cannot run here, if it cannot.
-    pub fn objection(&self, minimum: Option<&Version>, apis: &[Gvk]) -> Option<String> {
+    pub fn incompatibility(&self, minimum: Option<&Version>, apis: &[Gvk]) -> Option<String> {
         if let Some(minimum) =
             minimum.filter(|minimum| minimum.cmp_precedence(&self.kubernetes).is_gt())
         {

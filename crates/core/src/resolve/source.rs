@@ -2,40 +2,40 @@
 
 use std::sync::Arc;
 
-use oplift_api::{Reason, conditions::Explanation, text};
+use oplift_api::{Reason, conditions::StatusMessage, text};
 use oplift_format::catalog::{Package, Snapshot};
 
 /// A Catalog, as the resolver sees it.
 #[derive(Debug, Clone)]
-pub struct Offer {
+pub struct CatalogView {
     pub catalog: String,
     pub priority: i32,
     /// The last good content.
     pub content: Option<Arc<Snapshot>>,
     /// What the last poll ran into. With neither this nor content, the first poll is under way.
-    pub trouble: Option<Explanation>,
+    pub last_error: Option<StatusMessage>,
 }
 
-impl Offer {
+impl CatalogView {
     pub fn package(&self, name: &str) -> Option<&Package> {
         self.content.as_ref()?.index.packages.get(name)
     }
 
     fn is_loading(&self) -> bool {
-        self.content.is_none() && self.trouble.is_none()
+        self.content.is_none() && self.last_error.is_none()
     }
 }
 
 /// `named` is the Subscription's catalog, or else the one that it was installed from.
 pub fn source<'a>(
-    offers: &'a [Offer],
+    offers: &'a [CatalogView],
     package: &str,
     named: Option<&str>,
-) -> Result<(&'a Offer, &'a Package), Explanation> {
-    let eligible: Vec<&Offer> =
+) -> Result<(&'a CatalogView, &'a Package), StatusMessage> {
+    let eligible: Vec<&CatalogView> =
         offers.iter().filter(|offer| named.is_none_or(|name| name == offer.catalog)).collect();
     if eligible.is_empty() {
-        return Err(Reason::CatalogUnavailable.because(match named {
+        return Err(Reason::CatalogUnavailable.with_message(match named {
             Some(name) => {
                 let known = text::some_of(offers.iter().map(|offer| &offer.catalog));
                 format!(
@@ -52,35 +52,35 @@ pub fn source<'a>(
         eligible.iter().find(|offer| offer.is_loading() && Some(offer.priority) > top)
     {
         return Err(Reason::CatalogLoading
-            .because(format!("waiting for Catalog {} to load", loading.catalog)));
+            .with_message(format!("waiting for Catalog {} to load", loading.catalog)));
     }
     match having.filter(|(offer, _)| Some(offer.priority) == top).collect::<Vec<_>>()[..] {
         [only] => Ok(only),
         [] => Err(not_found(&eligible, package)),
-        ref tied => Err(Reason::AmbiguousCatalog.because(format!(
+        ref tied => Err(Reason::AmbiguousCatalog.with_message(format!(
             "{package} is in the Catalogs {}, which have the same priority; set spec.catalog to one of them",
             text::some_of(tied.iter().map(|(offer, _)| &offer.catalog))
         ))),
     }
 }
 
-fn not_found(searched: &[&Offer], package: &str) -> Explanation {
-    let loaded: Vec<&Offer> =
+fn not_found(searched: &[&CatalogView], package: &str) -> StatusMessage {
+    let loaded: Vec<&CatalogView> =
         searched.iter().copied().filter(|offer| offer.content.is_some()).collect();
     let troubles = searched.iter().filter_map(|offer| {
-        Some(format!("Catalog {} has a problem: {}", offer.catalog, offer.trouble.as_ref()?))
+        Some(format!("Catalog {} has a problem: {}", offer.catalog, offer.last_error.as_ref()?))
     });
     let troubles: Vec<String> = troubles.take(3).collect();
     if loaded.is_empty() {
-        let is_unreachable = |offer: &&Offer| {
-            offer.trouble.as_ref().is_some_and(|why| why.reason == Reason::RegistryUnreachable)
+        let is_unreachable = |offer: &&CatalogView| {
+            offer.last_error.as_ref().is_some_and(|why| why.reason == Reason::RegistryUnreachable)
         };
         let reason = if searched.iter().all(is_unreachable) {
             Reason::RegistryUnreachable
         } else {
             Reason::CatalogUnavailable
         };
-        return reason.because(format!("cannot look for {package}. {}", troubles.join(". ")));
+        return reason.with_message(format!("cannot look for {package}. {}", troubles.join(". ")));
     }
     let names = loaded
         .iter()
@@ -93,5 +93,5 @@ fn not_found(searched: &[&Offer], package: &str) -> Explanation {
     let catalogs = text::some_of(loaded.iter().map(|offer| &offer.catalog));
     let message =
         format!("no package {package} is in Catalog {catalogs}; {advice} {}", troubles.join(". "));
-    Reason::UnknownPackage.because(message.trim_end())
+    Reason::UnknownPackage.with_message(message.trim_end())
 }

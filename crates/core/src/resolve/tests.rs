@@ -1,7 +1,9 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use oplift_api::{Gvk, Reason, Release, SubscriptionStatus, Target, conditions::Explanation, json};
+use oplift_api::{
+    Gvk, Reason, Release, SubscriptionStatus, Target, conditions::StatusMessage, json,
+};
 use oplift_format::{
-    catalog::{Listing, Package},
+    catalog::{BundleEntry, Package},
     testing::{package, release, v, yaml},
 };
 
@@ -9,8 +11,8 @@ use super::*;
 
 const CHAIN: &str = "{name: 1.0.0}, {name: 1.1.0, replaces: 1.0.0}, {name: 1.2.0, replaces: 1.1.0}";
 
-fn wish(spec: &str) -> Wish {
-    Wish::of(&json::typed(yaml(&format!("{{{spec}}}"))).unwrap()).unwrap()
+fn wish(spec: &str) -> VersionPolicy {
+    VersionPolicy::from_spec(&json::typed(yaml(&format!("{{{spec}}}"))).unwrap()).unwrap()
 }
 
 fn platform() -> Platform {
@@ -20,17 +22,24 @@ fn platform() -> Platform {
     }
 }
 
-fn veto(listing: &Listing) -> Option<String> {
-    platform().objection(listing.min_kube_version.as_ref(), &listing.native_apis)
+fn veto(listing: &BundleEntry) -> Option<String> {
+    platform().incompatibility(listing.min_kube_version.as_ref(), &listing.native_apis)
 }
 
 /// The hops, then the version that is held back and the reason.
 fn outcome(package: &Package, spec: &str, from: Option<&str>) -> Result<String, Reason> {
-    let route =
-        route(package, &wish(spec), &veto, from.map(release).as_ref()).map_err(|why| why.reason)?;
-    let held =
-        route.held_back.map(|(listing, why)| format!("({} {})", listing.version, why.reason));
-    Ok(route.hops.iter().map(|hop| hop.name.clone()).chain(held).collect::<Vec<_>>().join(" "))
+    let upgrade_path = upgrade_path(package, &wish(spec), &veto, from.map(release).as_ref())
+        .map_err(|why| why.reason)?;
+    let held = upgrade_path
+        .held_back
+        .map(|(listing, why)| format!("({} {})", listing.version, why.reason));
+    Ok(upgrade_path
+        .hops
+        .iter()
+        .map(|hop| hop.name.clone())
+        .chain(held)
+        .collect::<Vec<_>>()
+        .join(" "))
 }
 
 #[test]
@@ -100,21 +109,23 @@ fn a_deprecated_version_is_chosen_only_when_asked_for() {
 #[test]
 fn a_move_is_finished_unless_it_has_failed_or_is_ruled_out() {
     let package = package(CHAIN);
-    let step = |spec: &str, installed: &str, target: &str, failed| -> Result<String, Explanation> {
-        let status = SubscriptionStatus {
-            installed: Some(release(installed)),
-            target: Some(Target {
-                release: release(target),
-                started_at: Time(jiff::Timestamp::UNIX_EPOCH),
-            }),
-            ..SubscriptionStatus::default()
+    let step =
+        |spec: &str, installed: &str, target: &str, failed| -> Result<String, StatusMessage> {
+            let status = SubscriptionStatus {
+                installed: Some(release(installed)),
+                target: Some(Target {
+                    release: release(target),
+                    started_at: Time(jiff::Timestamp::UNIX_EPOCH),
+                }),
+                ..SubscriptionStatus::default()
+            };
+            let route_from =
+                |from: Option<&Release>| upgrade_path(&package, &wish(spec), &veto, from);
+            Ok(match next(&status, failed, route_from)?.0 {
+                Next::Begin(hop) => hop.name.clone(),
+                other => format!("{other:?}"),
+            })
         };
-        let route_from = |from: Option<&Release>| route(&package, &wish(spec), &veto, from);
-        Ok(match next(&status, failed, route_from)?.0 {
-            Next::Begin(hop) => hop.name.clone(),
-            other => format!("{other:?}"),
-        })
-    };
     assert_eq!(step("", "1.0.0", "1.1.0", false).unwrap(), "Stay");
     assert_eq!(step("", "1.0.0", "1.1.0", true).unwrap(), "1.2.0");
     assert_eq!(step("version: 1.1.0", "1.0.0", "1.1.0", true).unwrap(), "Stay");
@@ -132,7 +143,7 @@ fn approval_sets_a_ceiling_that_a_skip_does_not_pass() {
     let approved = wish("upgrade: {approval: Manual, approvedVersion: 1.1.0}")
         .as_approved(Some(&v("1.0.0")))
         .unwrap();
-    let hops = route(&package, &approved, &veto, Some(&release("1.0.0"))).unwrap().hops;
+    let hops = upgrade_path(&package, &approved, &veto, Some(&release("1.0.0"))).unwrap().hops;
     assert_eq!(hops, [&package.bundles["1.1.0"]]);
     assert!(
         wish("version: 1.2.0, upgrade: {approval: Manual}")

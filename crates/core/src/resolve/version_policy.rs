@@ -2,7 +2,7 @@
 
 use oplift_api::{
     Approval, Reason, SubscriptionSpec,
-    conditions::Explanation,
+    conditions::StatusMessage,
     version::{self, Constraint, Version},
 };
 use oplift_format::catalog::Package;
@@ -11,7 +11,7 @@ use super::gate;
 
 /// What a Subscription asks for.
 #[derive(Debug, Clone, Default)]
-pub struct Wish {
+pub struct VersionPolicy {
     pub channel: Option<String>,
     pub range: Option<Constraint>,
     pub jump_to: Option<Version>,
@@ -20,13 +20,13 @@ pub struct Wish {
     ceiling: Option<Version>,
 }
 
-impl Wish {
-    pub fn of(spec: &SubscriptionSpec) -> Result<Self, Explanation> {
+impl VersionPolicy {
+    pub fn from_spec(spec: &SubscriptionSpec) -> Result<Self, StatusMessage> {
         let upgrade = spec.upgrade();
         let range = spec.version.as_deref().filter(|text| !text.trim().is_empty()).map(str::parse);
         let one_version = |field: &str, text: Option<String>| {
             let invalid = |text| {
-                Reason::InvalidSpec.because(format!(
+                Reason::InvalidSpec.with_message(format!(
                     "spec.upgrade.{field} is {text:?}; set it to one version, such as 1.2.3"
                 ))
             };
@@ -42,9 +42,9 @@ impl Wish {
             .transpose()?;
         Ok(Self {
             channel: spec.channel.clone().filter(|name| !name.is_empty()),
-            range: range
-                .transpose()
-                .map_err(|error| Reason::InvalidSpec.because(format!("spec.version: {error}")))?,
+            range: range.transpose().map_err(|error| {
+                Reason::InvalidSpec.with_message(format!("spec.version: {error}"))
+            })?,
             jump_to: one_version("ignoreGraphTo", upgrade.ignore_graph_to)?,
             needs_approval: upgrade.approval == Some(Approval::Manual),
             approved: one_version("approvedVersion", upgrade.approved_version)?,

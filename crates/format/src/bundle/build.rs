@@ -13,7 +13,7 @@ use super::{
     modernize,
 };
 use crate::{
-    diagnostic::{Place, Problem},
+    diagnostic::{Diagnostic, Location},
     document,
     files::Files,
     object::Object,
@@ -36,11 +36,11 @@ pub struct Recipe {
 pub struct Built {
     pub files: Files,
     /// Everything that was changed or left out.
-    pub notes: Vec<Problem>,
+    pub notes: Vec<Diagnostic>,
 }
 
 /// Builds a registry+v1 bundle if the manifests include a CSV, and a plain one otherwise.
-pub fn build(manifests: Vec<Manifest>, recipe: &Recipe) -> Result<Built, Problem> {
+pub fn build(manifests: Vec<Manifest>, recipe: &Recipe) -> Result<Built, Diagnostic> {
     let csv = manifests.iter().rfind(|manifest| csv::is_csv(&manifest.object));
     let csv = csv.cloned().map(Csv::parse).transpose()?;
     let annotations = json!({"annotations": annotations(recipe, csv.as_ref())?});
@@ -63,7 +63,7 @@ pub fn build(manifests: Vec<Manifest>, recipe: &Recipe) -> Result<Built, Problem
 fn annotations(
     recipe: &Recipe,
     csv: Option<&Csv>,
-) -> Result<BTreeMap<&'static str, String>, Problem> {
+) -> Result<BTreeMap<&'static str, String>, Diagnostic> {
     let mut annotations = BTreeMap::from([
         (keys::MANIFESTS_KEY, "manifests/".into()),
         (keys::METADATA_KEY, "metadata/".into()),
@@ -96,7 +96,7 @@ fn annotations(
             (keys::SKIP_RANGE_KEY, recipe.edges.skip_range.clone()),
         ]),
         (None, None) => {
-            return Err(Place::file(ANNOTATIONS_FILE)
+            return Err(Location::file(ANNOTATIONS_FILE)
                 .problem("the manifests state no version; give --version"));
         }
     }

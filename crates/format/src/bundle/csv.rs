@@ -13,13 +13,13 @@ use serde_json::{Map, Value};
 
 use super::{Edges, Manifest, metadata};
 use crate::{
-    diagnostic::{Place, Problem},
+    diagnostic::{Diagnostic, Location},
     object::{Crd, Object},
 };
 
 #[derive(Debug, Clone)]
 pub struct Csv {
-    pub place: Place,
+    pub place: Location,
     /// The whole document, for the descriptive fields that catalogs repeat.
     pub body: Value,
     pub name: String,
@@ -139,7 +139,7 @@ pub fn is_csv(object: &Object) -> bool {
 }
 
 impl Csv {
-    pub fn parse(Manifest { place, object }: Manifest) -> Result<Self, Problem> {
+    pub fn parse(Manifest { place, object }: Manifest) -> Result<Self, Diagnostic> {
         let mut body = object.body().clone();
         let mut spec = body["spec"].clone();
         json::respell_keys(

@@ -9,12 +9,12 @@ use super::{
     csv_metadata,
 };
 use crate::{
-    diagnostic::{Place, Problem},
+    diagnostic::{Diagnostic, Location},
     property::{self, PackageVersion, Property},
 };
 
 /// Refuses what opm refuses to render: an API that the CSV names wrongly, or a malformed property.
-pub fn check(bundle: &Bundle) -> Result<(), Problem> {
+pub fn check(bundle: &Bundle) -> Result<(), Diagnostic> {
     let Some(csv) = &bundle.csv else {
         return Ok(());
     };
@@ -39,7 +39,7 @@ pub fn check(bundle: &Bundle) -> Result<(), Problem> {
     let mut declared = property::of_kind(&bundle.metadata.properties, property::GVK);
     declared
         .try_for_each(|api| api.read::<Gvk>().map(drop))
-        .map_err(|cause| Place::file("metadata/").problem(cause))
+        .map_err(|cause| Location::file("metadata/").problem(cause))
 }
 
 pub fn csv_metadata_property(csv: &Value) -> Property {

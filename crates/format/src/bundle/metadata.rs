@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{Edges, METADATA};
 use crate::{
-    diagnostic::{Place, Problem},
+    diagnostic::{Diagnostic, Location},
     document,
     files::{self, Files},
     property::{self, PackageRange, PackageVersion, Property},
@@ -35,21 +35,21 @@ pub const ANNOTATIONS_FILE: &str = "metadata/annotations.yaml";
 #[derive(Debug, Clone)]
 pub struct Metadata {
     /// Where the annotations are.
-    pub place: Place,
+    pub place: Location,
     pub package: String,
     pub annotations: BTreeMap<String, String>,
     /// Declared properties, and dependencies in their form as properties.
     pub properties: Vec<Property>,
     /// Files that are not YAML. opm passes over them, and so may lose a dependency.
-    pub unreadable: Vec<Problem>,
+    pub unreadable: Vec<Diagnostic>,
 }
 
 impl Metadata {
-    pub fn parse(files: &Files) -> Result<Self, Problem> {
+    pub fn parse(files: &Files) -> Result<Self, Diagnostic> {
         let mut documents = Vec::new();
         let mut unreadable = Vec::new();
         for (name, content) in files::below(files, METADATA) {
-            let place = Place::file(format!("{METADATA}/{name}"));
+            let place = Location::file(format!("{METADATA}/{name}"));
             match document::read(content) {
                 Ok(read) => documents.extend(read.into_iter().map(|d| (place.clone(), d.value))),
                 Err(error) => unreadable.push(place.problem(error)),
@@ -64,7 +64,7 @@ impl Metadata {
             return Err(unreadable.pop().unwrap_or_else(|| {
                 let missing =
                     format!("this is not a bundle: no annotation {PACKAGE_KEY} names its package");
-                Place::file(ANNOTATIONS_FILE).problem(missing)
+                Location::file(ANNOTATIONS_FILE).problem(missing)
             }));
         };
         let mut properties = first_list(&documents, "properties", Ok)?;
@@ -98,7 +98,7 @@ impl Metadata {
         self.get(DEFAULT_CHANNEL_KEY)
     }
 
-    pub(super) fn plain_version(&self) -> Result<Version, Problem> {
+    pub(super) fn plain_version(&self) -> Result<Version, Diagnostic> {
         let text = self.get(VERSION_KEY).unwrap_or_default();
         text.parse().map_err(|_| {
             self.place
@@ -132,11 +132,11 @@ pub(super) fn annotations(value: &Value) -> BTreeMap<String, String> {
 
 /// The items of the first non-empty list called `key`.
 fn first_list(
-    documents: &[(Place, Value)],
+    documents: &[(Location, Value)],
     key: &str,
     convert: fn(Property) -> Result<Property, String>,
-) -> Result<Vec<Property>, Problem> {
-    let has_items = |(_, value): &&(Place, Value)| !json::items(&value[key]).is_empty();
+) -> Result<Vec<Property>, Diagnostic> {
+    let has_items = |(_, value): &&(Location, Value)| !json::items(&value[key]).is_empty();
     let Some((place, value)) = documents.iter().find(has_items) else {
         return Ok(Vec::new());
     };

@@ -27,10 +27,10 @@ pub use self::{
     validate::{obstacles, validate},
 };
 use crate::requirements;
-use oplift_api::{Class, Contract, ObjectId, json::Edit, kinds, version::Version};
+use oplift_api::{Class, Dependencies, ObjectId, json::Edit, kinds, version::Version};
 
 use crate::{
-    diagnostic::{Place, Problem},
+    diagnostic::{Diagnostic, Location},
     document,
     files::{self, Files},
     limits,
@@ -52,12 +52,12 @@ pub struct Bundle {
     /// Every object but the ClusterServiceVersion.
     pub manifests: Vec<Manifest>,
     /// What was passed over in a registry+v1 bundle, as OLM passes over it.
-    pub ignored: Vec<Problem>,
+    pub ignored: Vec<Diagnostic>,
 }
 
 #[derive(Debug, Clone)]
 pub struct Manifest {
-    pub place: Place,
+    pub place: Location,
     pub object: Object,
 }
 
@@ -95,7 +95,7 @@ pub fn read_directory(root: &Path) -> Result<Files, files::Error> {
 }
 
 impl Bundle {
-    pub fn parse(files: &Files) -> Result<Self, Problem> {
+    pub fn parse(files: &Files) -> Result<Self, Diagnostic> {
         let metadata = Metadata::parse(files)?;
         let mut manifests = Vec::new();
         let mut ignored = Vec::new();
@@ -106,7 +106,7 @@ impl Bundle {
                 manifests.extend(read?);
             } else if name.contains('/') {
                 ignored.push(
-                    Place::file(file).problem("registry+v1 has no subdirectories; move it up"),
+                    Location::file(file).problem("registry+v1 has no subdirectories; move it up"),
                 );
             } else {
                 read.map_or_else(|problem| ignored.push(problem), |read| manifests.extend(read));
@@ -114,7 +114,9 @@ impl Bundle {
         }
         if manifests.is_empty() {
             let none = "the bundle has no manifests; put the operator's objects in this directory";
-            return Err(ignored.pop().unwrap_or_else(|| Place::file("manifests/").problem(none)));
+            return Err(ignored
+                .pop()
+                .unwrap_or_else(|| Location::file("manifests/").problem(none)));
         }
         if metadata.is_plain() {
             let version = metadata.plain_version()?;
@@ -152,7 +154,7 @@ impl Bundle {
         Crd::among(self.objects())
     }
 
-    pub fn contract(&self) -> Contract {
+    pub fn dependencies(&self) -> Dependencies {
         requirements::from_properties(self.package(), &self.version, &describe::properties(self))
     }
 
@@ -190,11 +192,11 @@ pub fn system_namespace(package: &str) -> String {
 }
 
 /// Every object in a file.
-pub fn read_manifests(file: &str, content: &[u8]) -> Result<Vec<Manifest>, Problem> {
-    let documents = document::read(content).map_err(|error| Place::file(file).problem(error))?;
+pub fn read_manifests(file: &str, content: &[u8]) -> Result<Vec<Manifest>, Diagnostic> {
+    let documents = document::read(content).map_err(|error| Location::file(file).problem(error))?;
     let mut manifests = Vec::new();
     for document in documents {
-        let place = Place::line(file, document.line);
+        let place = Location::line(file, document.line);
         for value in object::expand_lists(document.value) {
             let object =
                 Object::new(with_api_version(value)).map_err(|error| place.problem(error))?;
@@ -214,12 +216,15 @@ fn with_api_version(mut value: Value) -> Value {
 }
 
 /// Of several ClusterServiceVersions the last counts, as in both OLMs.
-fn take_csv(manifests: &mut Vec<Manifest>, ignored: &mut Vec<Problem>) -> Result<Csv, Problem> {
+fn take_csv(
+    manifests: &mut Vec<Manifest>,
+    ignored: &mut Vec<Diagnostic>,
+) -> Result<Csv, Diagnostic> {
     let mut found: Vec<Manifest> = manifests.extract_if(.., |m| csv::is_csv(&m.object)).collect();
     let Some(last) = found.pop() else {
         // An unreadable file is most likely the one that is looked for.
         return Err(ignored.pop().unwrap_or_else(|| {
-            Place::file("manifests/").problem(
+            Location::file("manifests/").problem(
                 "a registry+v1 bundle needs a ClusterServiceVersion; for ordinary manifests use `oplift bundle build`",
             )
         }));

@@ -12,7 +12,7 @@ use super::{
     read_manifests,
 };
 use crate::{
-    diagnostic::{Place, Problem},
+    diagnostic::{Diagnostic, Location},
     document,
     files::Files,
 };
@@ -52,18 +52,18 @@ pub fn is_package_file(name: &str) -> bool {
 }
 
 /// Picks one version from the files of a whole package directory.
-pub fn select(files: &Files, wanted: Wanted<'_>) -> Result<Selection, Problem> {
+pub fn select(files: &Files, wanted: Wanted<'_>) -> Result<Selection, Diagnostic> {
     let (name, content) = files
         .iter()
         .find(|(name, _)| is_package_file(name))
-        .ok_or_else(|| Place::file(".").problem("there is no *.package.yaml"))?;
-    let place = Place::file(name);
+        .ok_or_else(|| Location::file(".").problem("there is no *.package.yaml"))?;
+    let place = Location::file(name);
     let first = document::read(content).map_err(|error| place.problem(error))?.into_iter().next();
     let package: PackageFile = json::typed(first.map(|d| d.value).unwrap_or_default())
         .map_err(|cause| place.problem(cause))?;
 
     let mut csvs = BTreeMap::new();
-    let mut manifests: BTreeMap<&str, Result<Vec<Manifest>, Problem>> = BTreeMap::new();
+    let mut manifests: BTreeMap<&str, Result<Vec<Manifest>, Diagnostic>> = BTreeMap::new();
     for (path, content) in files {
         let Some((directory, _)) = path.split_once('/') else {
             continue;

@@ -33,7 +33,7 @@ fn dependencies_are_found_by_content() {
         "dependencies: [{type: olm.package, value: {packageName: q, version: '>1.0.0'}}]",
     );
     assert_eq!(
-        bundle.contract().needs.iter().map(ToString::to_string).collect::<Vec<_>>(),
+        bundle.dependencies().needs.iter().map(ToString::to_string).collect::<Vec<_>>(),
         ["q >1.0.0"]
     );
 }

@@ -13,14 +13,14 @@ use super::{
     metadata::{CHANNELS_KEY, MEDIA_TYPE_KEY, PLAIN_V0, REGISTRY_V1},
 };
 use crate::{
-    diagnostic::{Problem, Verdict},
+    diagnostic::{Diagnostic, Diagnostics},
     object::Crd,
     property::{self, PackageRange},
 };
 
 /// The faults that make a bundle impossible to install anywhere.
-pub fn obstacles(bundle: &Bundle) -> Vec<Problem> {
-    let mut verdict = Verdict::default();
+pub fn obstacles(bundle: &Bundle) -> Vec<Diagnostic> {
+    let mut verdict = Diagnostics::default();
     let mut seen = BTreeMap::new();
     for manifest @ Manifest { place, object } in &bundle.manifests {
         let id = object.id();
@@ -44,9 +44,9 @@ pub fn obstacles(bundle: &Bundle) -> Vec<Problem> {
 }
 
 /// Everything that an author should fix before publishing.
-pub fn validate(bundle: &Bundle) -> Verdict {
+pub fn validate(bundle: &Bundle) -> Diagnostics {
     let mut verdict =
-        Verdict { errors: obstacles(bundle), warnings: bundle.metadata.unreadable.clone() };
+        Diagnostics { errors: obstacles(bundle), warnings: bundle.metadata.unreadable.clone() };
     verdict.errors.extend_from_slice(&bundle.ignored);
     let metadata = &bundle.metadata;
     let place = &metadata.place;
@@ -86,7 +86,7 @@ pub fn validate(bundle: &Bundle) -> Verdict {
     verdict
 }
 
-fn check_crd(Manifest { place, object }: &Manifest, verdict: &mut Verdict) {
+fn check_crd(Manifest { place, object }: &Manifest, verdict: &mut Diagnostics) {
     let crd = Crd::read(object.body());
     if crd.name != format!("{}.{}", crd.plural, crd.group) {
         verdict.error(
@@ -100,7 +100,7 @@ fn check_crd(Manifest { place, object }: &Manifest, verdict: &mut Verdict) {
 }
 
 /// Checks that what the CSV names exists.
-fn check_references(csv: &Csv, crds: &[Crd], verdict: &mut Verdict) {
+fn check_references(csv: &Csv, crds: &[Crd], verdict: &mut Diagnostics) {
     let (spec, place) = (&csv.spec, &csv.place);
     if !spec.install_modes.iter().any(|mode| mode.supported) {
         verdict.error(place, "no install mode is supported; mark one in spec.installModes");

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     bundle::Bundle,
     catalog::entry::{self, Detail},
-    diagnostic::Problem,
+    diagnostic::Diagnostic,
     document,
     files::Files,
     property::{self, Property},
@@ -25,7 +25,7 @@ use crate::{
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
-    Unreadable(#[from] Problem),
+    Unreadable(#[from] Diagnostic),
     #[error(
         "{name} is already in the catalog as {image}; a published version must not change, so give this one a new version, or remove the old entry first"
     )]
@@ -39,7 +39,7 @@ pub enum Error {
 /// A bundle's catalog entry, with all that is needed to place it in channels.
 pub fn entry(bundle: &Bundle, image: &str) -> BundleBlob {
     let mut entry = entry::entry(bundle, image, Detail::CsvMetadata);
-    entry.properties.push(Property::new(DECLARED, &Declared::of(bundle)));
+    entry.properties.push(Property::new(DECLARED, &Declared::from_bundle(bundle)));
     entry
 }
 
@@ -59,7 +59,7 @@ pub fn to_files(files: &Files, entries: Vec<BundleBlob>) -> Result<Files, Error>
     for (old, new) in before.iter().zip(&blobs).rev().filter(|(old, new)| old.blob != **new) {
         let text = texts.entry(old.place.file.clone()).or_insert_with_key(text_of);
         let start = old.span.start + document::leading_filler(&text[old.span.clone()]);
-        let written = match Format::of(text) {
+        let written = match Format::detect(text) {
             Format::Json => Format::Json.write([new]).trim_end().into(),
             Format::Yaml if text[start..].starts_with("---") => Format::Yaml.write([new]),
             Format::Yaml => document::to_yaml(new),
@@ -71,7 +71,7 @@ pub fn to_files(files: &Files, entries: Vec<BundleBlob>) -> Result<Files, Error>
         if !text.is_empty() && !text.ends_with('\n') {
             text.push('\n');
         }
-        *text += &Format::of(text).write([new]);
+        *text += &Format::detect(text).write([new]);
     }
     Ok(texts.into_iter().map(|(path, text)| (path, text.into())).collect())
 }

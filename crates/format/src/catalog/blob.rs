@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::{
     bundle::{Edges, describe},
-    document::{self, Keep, Sieve},
+    document::{self, FieldMask, Keep},
     property::{self, PackageVersion, Property},
 };
 
@@ -130,9 +130,9 @@ const FIELD_NAMES: &[&str] = &[
 
 /// Blobs without the prose and examples of `olm.csv.metadata`, which are most of a catalog's bytes
 /// and matter only to those who write blobs out again.
-pub struct Terse;
+pub struct IndexMask;
 
-impl Sieve for Terse {
+impl FieldMask for IndexMask {
     const KEEP: Keep = Keep::AllBut(&[("properties", Keep::AllBut(&[("value", TERSE_VALUE)]))]);
 }
 

@@ -38,7 +38,7 @@ impl<'a> Drawn<'a> {
                     package: &package.name,
                     channel,
                     is_default: *channel == package.default_channel,
-                    graph: Graph::of(package, channel)?,
+                    graph: Graph::for_channel(package, channel)?,
                     floor: floor.map(|listing| &listing.version),
                 })
             }));

@@ -42,7 +42,7 @@ pub struct Member {
 }
 
 impl Declared {
-    pub fn of(bundle: &Bundle) -> Self {
+    pub fn from_bundle(bundle: &Bundle) -> Self {
         let mut channels = bundle.metadata.channels();
         if channels.is_empty() {
             channels.push(FALLBACK_CHANNEL.into());

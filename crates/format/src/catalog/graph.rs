@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use oplift_api::version::{CatalogRange, Version};
 
-use super::{Listing, Package, blob::Entry};
+use super::{BundleEntry, Package, blob::Entry};
 use crate::bundle::Edges;
 
 pub struct Graph<'a> {
@@ -14,7 +14,7 @@ pub struct Graph<'a> {
 }
 
 pub struct Node<'a> {
-    pub listing: &'a Listing,
+    pub listing: &'a BundleEntry,
     pub edges: &'a Edges,
     /// Absent also where it does not parse, as in both OLMs.
     skip_range: Option<CatalogRange>,
@@ -29,7 +29,7 @@ pub fn heads(entries: &[Entry]) -> Vec<&str> {
 }
 
 impl<'a> Graph<'a> {
-    pub fn of(package: &'a Package, channel: &str) -> Option<Self> {
+    pub fn for_channel(package: &'a Package, channel: &str) -> Option<Self> {
         let channel = package.channels.get(channel)?;
         let node = |entry: &'a Entry| {
             Some(Node {
@@ -48,7 +48,7 @@ impl<'a> Graph<'a> {
     }
 
     /// Where the channel leads, which need not be its highest version. Of several, the newest.
-    pub fn head(&self) -> Option<&'a Listing> {
+    pub fn head(&self) -> Option<&'a BundleEntry> {
         Some(self.nodes.get(self.head?)?.listing)
     }
 
@@ -58,7 +58,7 @@ impl<'a> Graph<'a> {
         &self,
         (name, version): (&str, &Version),
         may_enter: impl Fn(&Version, &Node<'a>) -> bool,
-    ) -> BTreeMap<&'a str, Vec<&'a Listing>> {
+    ) -> BTreeMap<&'a str, Vec<&'a BundleEntry>> {
         let mut paths = BTreeMap::new();
         let mut queue = VecDeque::from([(name, version, Vec::new())]);
         while let Some((from, from_version, path)) = queue.pop_front() {
@@ -76,7 +76,7 @@ impl<'a> Graph<'a> {
     }
 
     /// The bundles from which no path leads to the head.
-    pub fn dead_ends(&self) -> Vec<&'a Listing> {
+    pub fn dead_ends(&self) -> Vec<&'a BundleEntry> {
         let mut cut_off: Vec<&Node<'a>> = self.nodes.iter().collect();
         let mut reaching: Vec<&Node<'a>> =
             self.head.map(|head| cut_off.remove(head)).into_iter().collect();

@@ -12,14 +12,14 @@ use serde_json::Value;
 
 use super::{
     Graph,
-    blob::{Blob, BundleBlob, ChannelBlob, DeprecationsBlob, Entry, PackageBlob, Terse},
+    blob::{Blob, BundleBlob, ChannelBlob, DeprecationsBlob, Entry, IndexMask, PackageBlob},
     edges::MAJOR_STEPS,
-    intern::{self, Pool, SharedContract},
+    intern::{self, InternedDependencies, Interner},
     read,
     tree::Tree,
 };
 use crate::{
-    diagnostic::{Place, Problem},
+    diagnostic::{Diagnostic, Location},
     files::Files,
     property, requirements,
 };
@@ -35,7 +35,7 @@ pub struct Package {
     pub default_channel: String,
     pub channels: BTreeMap<String, Channel>,
     #[serde(deserialize_with = "intern::stored_listings")]
-    pub bundles: BTreeMap<String, Listing>,
+    pub bundles: BTreeMap<String, BundleEntry>,
     pub deprecation: Option<String>,
 }
 
@@ -49,7 +49,7 @@ pub struct Channel {
 
 /// One bundle.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Listing {
+pub struct BundleEntry {
     pub name: String,
     pub version: Version,
     /// Orders rebuilds of one version.
@@ -59,19 +59,19 @@ pub struct Listing {
     pub summary: String,
     pub min_kube_version: Option<Version>,
     pub native_apis: Vec<Gvk>,
-    pub contract: SharedContract,
+    pub contract: InternedDependencies,
     pub deprecation: Option<String>,
 }
 
 impl Index {
     /// Indexes all that is sound, and returns the faults of the rest.
-    pub fn read<C: Tree>(catalog: &C) -> Result<(Self, Vec<Problem>), C::Error> {
+    pub fn read<C: Tree>(catalog: &C) -> Result<(Self, Vec<Diagnostic>), C::Error> {
         let mut builder = Builder::default();
-        let pool = Pool::default();
+        let pool = Interner::default();
         let unreadable = read::scan(
             catalog,
-            Terse,
-            |blob| Part::of(blob, &pool),
+            IndexMask,
+            |blob| Part::from_blob(blob, &pool),
             |it| builder.add(it.place, it.blob),
         )?;
         let (index, unsound) = builder.finish();
@@ -79,16 +79,16 @@ impl Index {
     }
 
     /// The same for files in memory.
-    pub fn of(files: &Files) -> (Self, Vec<Problem>) {
+    pub fn from_files(files: &Files) -> (Self, Vec<Diagnostic>) {
         let Ok(indexed) = Self::read(files);
         indexed
     }
 
     /// The same for blobs that are in no file. `origin` stands in for one in messages.
-    pub fn of_blobs(blobs: Vec<Blob>, origin: &str) -> (Self, Vec<Problem>) {
-        let (mut builder, pool) = (Builder::default(), Pool::default());
+    pub fn from_blobs(blobs: Vec<Blob>, origin: &str) -> (Self, Vec<Diagnostic>) {
+        let (mut builder, pool) = (Builder::default(), Interner::default());
         for blob in blobs {
-            builder.add(Place::file(origin), Part::of(blob, &pool));
+            builder.add(Location::file(origin), Part::from_blob(blob, &pool));
         }
         builder.finish()
     }
@@ -100,13 +100,13 @@ impl Index {
 
 impl Package {
     /// Where the default channel leads.
-    pub fn head(&self) -> Option<&Listing> {
-        Graph::of(self, &self.default_channel)?.head()
+    pub fn head(&self) -> Option<&BundleEntry> {
+        Graph::for_channel(self, &self.default_channel)?.head()
     }
 }
 
-impl Listing {
-    fn of(blob: &BundleBlob) -> Result<Self, String> {
+impl BundleEntry {
+    fn from_blob(blob: &BundleBlob) -> Result<Self, String> {
         let identity = blob.identity()?;
         if identity.package_name != blob.package {
             return Err(format!(
@@ -157,20 +157,20 @@ impl Listing {
 pub enum Part {
     Package { name: String, default_channel: String },
     Channel(ChannelBlob),
-    Bundle { package: String, listing: Box<Listing> },
+    Bundle { package: String, listing: Box<BundleEntry> },
     Unlisted { name: String, cause: String },
     Deprecations(DeprecationsBlob),
     Nothing,
 }
 
 impl Part {
-    pub fn of(blob: Blob, pool: &Pool) -> Self {
+    pub fn from_blob(blob: Blob, pool: &Interner) -> Self {
         match blob {
             Blob::Package(PackageBlob { name, default_channel, .. }) => {
                 Self::Package { name, default_channel }
             }
             Blob::Channel(channel) => Self::Channel(channel),
-            Blob::Bundle(bundle) => match Listing::of(&bundle) {
+            Blob::Bundle(bundle) => match BundleEntry::from_blob(&bundle) {
                 Ok(mut listing) => {
                     pool.share(&mut listing.contract);
                     Self::Bundle { package: bundle.package, listing: listing.into() }
@@ -186,17 +186,17 @@ impl Part {
 /// Gathers parts in any order, and joins them at the end.
 #[derive(Default)]
 pub struct Builder {
-    packages: Vec<(Place, String, String)>,
-    channels: Vec<(Place, ChannelBlob)>,
-    bundles: Vec<(Place, String, Box<Listing>)>,
+    packages: Vec<(Location, String, String)>,
+    channels: Vec<(Location, ChannelBlob)>,
+    bundles: Vec<(Location, String, Box<BundleEntry>)>,
     deprecations: Vec<DeprecationsBlob>,
     /// Bundles that were reported already, so that their channel entries need not be.
     unlisted: BTreeSet<String>,
-    problems: Vec<Problem>,
+    problems: Vec<Diagnostic>,
 }
 
 impl Builder {
-    pub fn add(&mut self, place: Place, part: Part) {
+    pub fn add(&mut self, place: Location, part: Part) {
         match part {
             Part::Package { name, default_channel } => {
                 self.packages.push((place, name, default_channel))
@@ -212,10 +212,10 @@ impl Builder {
         }
     }
 
-    pub fn finish(mut self) -> (Index, Vec<Problem>) {
+    pub fn finish(mut self) -> (Index, Vec<Diagnostic>) {
         let mut packages = BTreeMap::new();
         let mut report =
-            |place: &Place, message: String| self.problems.push(place.problem(message));
+            |place: &Location, message: String| self.problems.push(place.problem(message));
         let undeclared =
             |package: &str| format!("its package {package:?} has no olm.package document; add one");
         for (place, name, default_channel) in &self.packages {

@@ -6,22 +6,22 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use oplift_api::Contract;
+use oplift_api::Dependencies;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::Listing;
+use super::BundleEntry;
 use crate::sync::lock;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(from = "Contract", into = "Contract")]
-pub struct SharedContract(Arc<Contract>);
+#[serde(from = "Dependencies", into = "Dependencies")]
+pub struct InternedDependencies(Arc<Dependencies>);
 
 /// Sharing begins while a catalog is read: memory that is freed later seldom goes back to the system.
 #[derive(Default)]
-pub struct Pool(Mutex<HashSet<SharedContract>>);
+pub struct Interner(Mutex<HashSet<InternedDependencies>>);
 
-impl Pool {
-    pub fn share(&self, contract: &mut SharedContract) {
+impl Interner {
+    pub fn share(&self, contract: &mut InternedDependencies) {
         let mut known = lock(&self.0);
         match known.get(contract) {
             Some(same) => contract.clone_from(same),
@@ -32,30 +32,31 @@ impl Pool {
 
 pub fn stored_listings<'de, D: Deserializer<'de>>(
     parser: D,
-) -> Result<BTreeMap<String, Listing>, D::Error> {
-    let (mut listings, pool) = (BTreeMap::<String, Listing>::deserialize(parser)?, Pool::default());
+) -> Result<BTreeMap<String, BundleEntry>, D::Error> {
+    let (mut listings, pool) =
+        (BTreeMap::<String, BundleEntry>::deserialize(parser)?, Interner::default());
     for listing in listings.values_mut() {
         pool.share(&mut listing.contract);
     }
     Ok(listings)
 }
 
-impl Deref for SharedContract {
-    type Target = Contract;
+impl Deref for InternedDependencies {
+    type Target = Dependencies;
 
-    fn deref(&self) -> &Contract {
+    fn deref(&self) -> &Dependencies {
         &self.0
     }
 }
 
-impl From<Contract> for SharedContract {
-    fn from(contract: Contract) -> Self {
+impl From<Dependencies> for InternedDependencies {
+    fn from(contract: Dependencies) -> Self {
         Self(contract.into())
     }
 }
 
-impl From<SharedContract> for Contract {
-    fn from(shared: SharedContract) -> Self {
+impl From<InternedDependencies> for Dependencies {
+    fn from(shared: InternedDependencies) -> Self {
         Arc::unwrap_or_clone(shared.0)
     }
 }

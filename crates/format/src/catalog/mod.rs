@@ -24,6 +24,6 @@ pub mod tree;
 mod validate;
 
 pub use graph::{Graph, Node};
-pub use index::{Index, Listing, Package};
+pub use index::{BundleEntry, Index, Package};
 pub use snapshot::{Snapshot, Trust};
 pub use validate::validate;

@@ -16,7 +16,7 @@ pub enum Format {
 
 impl Format {
     /// The format that a file is in. An empty one becomes YAML.
-    pub fn of(text: &str) -> Self {
+    pub fn detect(text: &str) -> Self {
         if document::is_json(text) { Self::Json } else { Self::Yaml }
     }
 

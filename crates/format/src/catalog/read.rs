@@ -18,11 +18,11 @@ use std::{
 
 use super::{
     blob::Blob,
-    tree::{Ticket, Tickets, Tree},
+    tree::{FileId, FileIds, Tree},
 };
 use crate::{
-    diagnostic::{Place, Problem},
-    document::{self, Document, Piece, Sieve, Whole},
+    diagnostic::{Diagnostic, Location},
+    document::{self, Document, FieldMask, Piece, Whole},
     files::{self, Files, Paths},
     limits,
     sync::lock,
@@ -35,7 +35,7 @@ const MOST_PARSERS: usize = 4;
 /// A blob, or what was made of it.
 pub struct Located<T = Blob> {
     pub blob: T,
-    pub place: Place,
+    pub place: Location,
     /// The blob's bytes in its decoded file.
     pub span: Range<usize>,
 }
@@ -51,7 +51,7 @@ pub fn directory(root: &Path) -> Result<Files, files::Error> {
 }
 
 /// Every blob, or the first thing that could not be read.
-pub fn all(files: &Files) -> Result<Vec<Located>, Problem> {
+pub fn all(files: &Files) -> Result<Vec<Located>, Diagnostic> {
     let mut blobs = Vec::new();
     let problems = for_each(files, Whole, |blob| blob, |located| blobs.push(located));
     problems.into_iter().next().map_or(Ok(blobs), Err)
@@ -60,29 +60,29 @@ pub fn all(files: &Files) -> Result<Vec<Located>, Problem> {
 /// [`scan`] for files in memory, which cannot fail to be read.
 pub fn for_each<T: Send + Clone>(
     files: &Files,
-    sieve: impl Sieve,
+    sieve: impl FieldMask,
     boil_down: impl Fn(Blob) -> T + Sync,
     visit: impl FnMut(Located<T>),
-) -> Vec<Problem> {
+) -> Vec<Diagnostic> {
     let Ok::<_, Infallible>(problems) = scan(files, sieve, boil_down, visit);
     problems
 }
 
 /// Visits what `boil_down` makes of each blob, by path and line, and returns what could not be
 /// parsed. `boil_down` runs in any order, and also on files that turn out to be hidden or ignored.
-pub fn scan<C: Tree, S: Sieve, T: Send + Clone>(
+pub fn scan<C: Tree, S: FieldMask, T: Send + Clone>(
     catalog: &C,
     _: S,
     boil_down: impl Fn(Blob) -> T + Sync,
     mut visit: impl FnMut(Located<T>),
-) -> Result<Vec<Problem>, C::Error> {
+) -> Result<Vec<Diagnostic>, C::Error> {
     let parsed = Mutex::new(BTreeMap::new());
     let parse = |(ticket, order, piece): Job| {
-        let outcome = Parsed::of::<S>(piece, &boil_down);
+        let outcome = Parsed::new::<S>(piece, &boil_down);
         lock(&parsed).insert((ticket, order), outcome);
     };
     let tickets = with_workers(parse, |send| {
-        let mut next = Ticket::default();
+        let mut next = FileId::default();
         catalog.read(&mut |file| cut(file, next.draw(), send))
     })?;
     let mut problems = Vec::new();
@@ -93,14 +93,14 @@ pub fn scan<C: Tree, S: Sieve, T: Send + Clone>(
         }
         for Parsed { blobs, fault } in pieces {
             for (line, span, blob) in blobs {
-                let place = Place::line(&path, line);
+                let place = Location::line(&path, line);
                 match blob {
                     Ok(blob) => visit(Located { blob, place, span }),
                     Err(cause) => problems.push(place.problem(cause)),
                 }
             }
             if let Some(fault) = fault {
-                problems.push(Place::file(&path).problem(fault));
+                problems.push(Location::file(&path).problem(fault));
                 break;
             }
         }
@@ -109,9 +109,9 @@ pub fn scan<C: Tree, S: Sieve, T: Send + Clone>(
 }
 
 /// A piece, with its file and its number there. In place of the last may stand why there is none.
-type Job = (Ticket, usize, Result<Piece<'static>, document::Error>);
+type Job = (FileId, usize, Result<Piece<'static>, document::Error>);
 
-fn cut(file: &mut dyn Read, ticket: Ticket, send: &dyn Fn(Job)) -> io::Result<Ticket> {
+fn cut(file: &mut dyn Read, ticket: FileId, send: &dyn Fn(Job)) -> io::Result<FileId> {
     let mut order = 0;
     let mut send = |piece| {
         order += 1;
@@ -132,7 +132,10 @@ struct Parsed<T> {
 }
 
 impl<T> Parsed<T> {
-    fn of<S: Sieve>(piece: Result<Piece, document::Error>, boil_down: impl Fn(Blob) -> T) -> Self {
+    fn new<S: FieldMask>(
+        piece: Result<Piece, document::Error>,
+        boil_down: impl Fn(Blob) -> T,
+    ) -> Self {
         let mut blobs = Vec::new();
         let outcome = piece.and_then(|piece| {
             piece.for_each::<S>(|Document { value, line, span }| {
@@ -144,8 +147,8 @@ impl<T> Parsed<T> {
 }
 
 /// Each path's pieces in order. Hard links share theirs.
-fn by_path<T>(tickets: Tickets, pieces: BTreeMap<(Ticket, usize), T>) -> Vec<(String, Rc<Vec<T>>)> {
-    let mut files: HashMap<Ticket, Vec<T>> = HashMap::new();
+fn by_path<T>(tickets: FileIds, pieces: BTreeMap<(FileId, usize), T>) -> Vec<(String, Rc<Vec<T>>)> {
+    let mut files: HashMap<FileId, Vec<T>> = HashMap::new();
     for ((ticket, _), piece) in pieces {
         files.entry(ticket).or_default().push(piece);
     }

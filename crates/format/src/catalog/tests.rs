@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use testbed::shared;
 
 use super::{
-    blob::{Blob, Entry, Terse},
+    blob::{Blob, Entry, IndexMask},
     edges::{self, Declared, Member},
     template::{Rendered, Template},
     *,
@@ -38,7 +38,7 @@ fn the_corpus_templates_render_to_the_corpus_channels() {
                 .unwrap();
         let rendered = template.render(&images.collect::<Rendered>()).unwrap();
         let (rendered, mut published) =
-            (Index::of_blobs(rendered, "").0, Index::of_blobs(published, "").0);
+            (Index::from_blobs(rendered, "").0, Index::from_blobs(published, "").0);
         if template.schema() == template::SEMVER {
             // Some were published with an older opm, which also skipped what it replaced.
             let channels =
@@ -73,7 +73,7 @@ fn a_semver_template_takes_build_metadata_unless_that_is_all_that_differs() {
 #[test]
 fn a_fault_in_one_package_leaves_the_others_indexed() {
     let sound = "{schema: olm.package, name: p, defaultChannel: c}\n---\n{schema: olm.channel, package: p, name: c}";
-    let (index, problems) = Index::of(&files(&[
+    let (index, problems) = Index::from_files(&files(&[
         ("p.yaml", sound),
         ("q.yaml", "schema: ["),
         ("docs/a.md", "b"),
@@ -94,7 +94,7 @@ fn a_long_file_counts_up_to_its_first_fault_unless_it_is_not_text() {
     let packages = |numbers: std::ops::Range<usize>| numbers.map(package).collect::<String>();
     let read = |parts: &[&[u8]]| {
         let (files, mut lines) = ([("a".into(), parts.concat())].into(), Vec::new());
-        let problems = read::for_each(&files, Terse, drop, |it| lines.extend(it.place.line));
+        let problems = read::for_each(&files, IndexMask, drop, |it| lines.extend(it.place.line));
         (lines, problems.iter().map(ToString::to_string).collect::<Vec<_>>())
     };
     let (head, tail) = (packages(0..300), packages(300..600));
@@ -118,10 +118,10 @@ fn an_index_needs_nothing_that_is_left_out_of_terse_blobs() {
         let package = read::all(&files).unwrap()[0].blob.package().to_owned();
         files.insert("p".into(), format!("{{schema: olm.package, name: {package}}}").into());
         let whole = read::all(&files).unwrap().into_iter().map(|located| located.blob);
-        let index = Index::of(&files).0;
+        let index = Index::from_files(&files).0;
         assert_eq!(
             (index.bundle_count(), &index),
-            (files.len() - 1, &Index::of_blobs(whole.collect(), "").0)
+            (files.len() - 1, &Index::from_blobs(whole.collect(), "").0)
         );
     }
 }
@@ -150,7 +150,7 @@ proptest! {
     fn edges_by_version_lead_to_the_newest_through_every_minor(numbers in prop::collection::btree_set((0..3u64, 0..3u64, 0..3u64), 2..12)) {
         let members: Vec<Member> = numbers.iter().map(|(x, y, z)| member(Version::new(*x, *y, *z), &[], None)).collect();
         let package = package_of(edges::channel("p", "stable", members.iter().collect()));
-        let graph = Graph::of(&package, "stable").unwrap();
+        let graph = Graph::for_channel(&package, "stable").unwrap();
         let (oldest, newest) = (&members[0], members.last().unwrap());
         prop_assert!(graph.dead_ends().is_empty());
         let path = &graph.paths_from((&oldest.name, &oldest.version), |_, _| true)[newest.name.as_str()];

@@ -18,32 +18,32 @@ const IGNORE_FILE: &str = ".indexignore";
 
 /// Stands for a file that was read. In an image, its path is certain only after the last layer.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Ticket(usize);
+pub struct FileId(usize);
 
-impl Ticket {
+impl FileId {
     /// Takes this ticket, and leaves the next in its place.
     pub(super) fn draw(&mut self) -> Self {
         std::mem::replace(self, Self(self.0 + 1))
     }
 }
 
-pub type Tickets = BTreeMap<String, Ticket>;
+pub type FileIds = BTreeMap<String, FileId>;
 
 /// Takes in a file.
-pub type Intake<'a> = dyn FnMut(&mut dyn Read) -> io::Result<Ticket> + 'a;
+pub type FileSink<'a> = dyn FnMut(&mut dyn Read) -> io::Result<FileId> + 'a;
 
 /// A catalog's files, wherever they are.
 pub trait Tree {
     type Error;
 
     /// Hands in every file that may be content, and returns the tickets of those that are.
-    fn read(&self, intake: &mut Intake) -> Result<Tickets, Self::Error>;
+    fn read(&self, intake: &mut FileSink) -> Result<FileIds, Self::Error>;
 }
 
 impl Tree for Files {
     type Error = Infallible;
 
-    fn read(&self, intake: &mut Intake) -> Result<Tickets, Infallible> {
+    fn read(&self, intake: &mut FileSink) -> Result<FileIds, Infallible> {
         let tickets = content_files(self).map(|(path, content)| {
             (path.clone(), intake(&mut content.as_slice()).expect("memory can be read"))
         });
@@ -54,7 +54,7 @@ impl Tree for Files {
 impl Tree for Paths {
     type Error = files::Error;
 
-    fn read(&self, intake: &mut Intake) -> Result<Tickets, files::Error> {
+    fn read(&self, intake: &mut FileSink) -> Result<FileIds, files::Error> {
         let mut ignore_files = self.clone();
         ignore_files.retain(|name, _| is_ignore_file(name));
         let rules = Rules::among(&files::read_all(ignore_files)?);

@@ -12,31 +12,32 @@ use semver::Prerelease;
 
 use super::{
     Graph, Index,
-    blob::{Blob, BundleBlob, ChannelBlob, DeprecationsBlob, Entry, Terse},
+    blob::{Blob, BundleBlob, ChannelBlob, DeprecationsBlob, Entry, IndexMask},
     graph::heads,
     index::{Builder, Part},
-    intern::Pool,
+    intern::Interner,
     read::{self, Located},
     tree::Tree,
 };
 use crate::{
-    diagnostic::{Place, Verdict},
+    diagnostic::{Diagnostics, Location},
     property::{self, PackageRange, Property},
     reference::grammar,
 };
 
 const LONGEST_RELEASE: usize = 20;
 
-pub fn validate<C: Tree>(catalog: &C) -> Result<Verdict, C::Error> {
+pub fn validate<C: Tree>(catalog: &C) -> Result<Diagnostics, C::Error> {
     let mut review = Review::default();
     let mut builder = Builder::default();
-    let pool = Pool::default();
-    let boil_down = |blob| (Findings::of(&blob), Part::of(blob, &pool));
-    let unreadable = read::scan(catalog, Terse, boil_down, |Located { blob, place, .. }| {
-        let (findings, part) = blob;
-        review.add(&place, findings, &part);
-        builder.add(place, part);
-    })?;
+    let pool = Interner::default();
+    let boil_down = |blob| (Findings::new(&blob), Part::from_blob(blob, &pool));
+    let unreadable =
+        read::scan(catalog, IndexMask, boil_down, |Located { blob, place, .. }| {
+            let (findings, part) = blob;
+            review.add(&place, findings, &part);
+            builder.add(place, part);
+        })?;
     let (index, unsound) = builder.finish();
     let mut verdict = review.finish(&index);
     verdict.errors.extend(unreadable.into_iter().chain(unsound));
@@ -61,7 +62,7 @@ struct BundleNote {
 }
 
 impl Findings {
-    fn of(blob: &Blob) -> Self {
+    fn new(blob: &Blob) -> Self {
         let (subject, faults, bundle) = match blob {
             Blob::Package(package) if !text::is_dns_label(&package.name) => {
                 let rule =
@@ -91,14 +92,14 @@ impl Findings {
 /// Gathers the findings, and what can be checked only against the whole.
 #[derive(Default)]
 struct Review {
-    verdict: Verdict,
-    channels: Vec<(Place, String, String)>,
-    bundles: Vec<(Place, BundleNote)>,
-    deprecations: Vec<(Place, DeprecationsBlob)>,
+    verdict: Diagnostics,
+    channels: Vec<(Location, String, String)>,
+    bundles: Vec<(Location, BundleNote)>,
+    deprecations: Vec<(Location, DeprecationsBlob)>,
 }
 
 impl Review {
-    fn add(&mut self, place: &Place, findings: Findings, part: &Part) {
+    fn add(&mut self, place: &Location, findings: Findings, part: &Part) {
         for fault in findings.faults {
             self.verdict.error(place, fault);
         }
@@ -112,9 +113,10 @@ impl Review {
         }
     }
 
-    fn finish(mut self, index: &Index) -> Verdict {
+    fn finish(mut self, index: &Index) -> Diagnostics {
         for (place, package, name) in &self.channels {
-            let graph = index.packages.get(package).and_then(|package| Graph::of(package, name));
+            let graph =
+                index.packages.get(package).and_then(|package| Graph::for_channel(package, name));
             let dead_ends = graph.map(|graph| graph.dead_ends()).unwrap_or_default();
             if !dead_ends.is_empty() {
                 let names = some_of(dead_ends.iter().map(|listing| &listing.name));

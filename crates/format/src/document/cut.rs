@@ -33,7 +33,7 @@ pub fn cut(
         let Some(text) = whole_characters(&buffer, has_ended) else {
             return Ok(Err(Error::Encoding));
         };
-        syntax = syntax.or_else(|| Syntax::of(text, has_ended));
+        syntax = syntax.or_else(|| Syntax::detect(text, has_ended));
         let Some(syntax) = syntax else { continue };
         let boundary = match syntax {
             _ if has_ended => Some((text.len(), text.len())),

@@ -20,19 +20,19 @@ pub enum Keep {
 }
 
 /// A [`Keep`] as a type, since the parsers' streams take a type and no seed.
-pub trait Sieve {
+pub trait FieldMask {
     const KEEP: Keep;
 }
 
 pub struct Whole;
 
-impl Sieve for Whole {
+impl FieldMask for Whole {
     const KEEP: Keep = Keep::All;
 }
 
 pub(super) struct Sifted<S>(pub Value, PhantomData<S>);
 
-impl<'de, S: Sieve> Deserialize<'de> for Sifted<S> {
+impl<'de, S: FieldMask> Deserialize<'de> for Sifted<S> {
     fn deserialize<D: Deserializer<'de>>(parser: D) -> Result<Self, D::Error> {
         S::KEEP.deserialize(parser).map(|value| Self(value, PhantomData))
     }

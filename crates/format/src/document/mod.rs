@@ -13,7 +13,7 @@ use serde_saphyr::{DuplicateKeyPolicy, Options};
 use self::field_mask::Sifted;
 pub use self::{
     cut::cut,
-    field_mask::{Keep, Sieve, Whole},
+    field_mask::{FieldMask, Keep, Whole},
 };
 use crate::limits;
 
@@ -77,7 +77,7 @@ impl<'a> Piece<'a> {
     }
 
     /// Visits its documents, holding one at a time. Positions are those of the file.
-    pub fn for_each<S: Sieve>(&self, mut visit: impl FnMut(Document)) -> Result<(), Error> {
+    pub fn for_each<S: FieldMask>(&self, mut visit: impl FnMut(Document)) -> Result<(), Error> {
         let (text, base) = (&*self.text, self.start.offset);
         let mut reached = self.start;
         let mut emit = |value: Value, span: Range<usize>| {
@@ -117,7 +117,7 @@ impl<'a> Piece<'a> {
         Error::Json(format!("{cause} at line {} column {column}", self.start.breaks + line))
     }
 
-    fn parse_yaml<S: Sieve>(&self, span: Range<usize>) -> Result<Vec<Sifted<S>>, Error> {
+    fn parse_yaml<S: FieldMask>(&self, span: Range<usize>) -> Result<Vec<Sifted<S>>, Error> {
         let parse = |text: &str| serde_saphyr::from_multiple_with_options(text, yaml_options());
         let document = self.text[span.clone()].trim_start_matches('\u{feff}');
         parse(document).map_err(|error| {
@@ -139,7 +139,7 @@ impl Syntax {
     /// That of a file which starts with `text`, once there is enough to tell. A YAML flow mapping
     /// also starts with a brace, and YAML documents may each be written as JSON, so the first value
     /// and what follows decide.
-    fn of(text: &str, is_all: bool) -> Option<Self> {
+    fn detect(text: &str, is_all: bool) -> Option<Self> {
         let by_first_mark = |text: &str, if_none| match text.trim_start().chars().next() {
             Some('{') => Some(Self::Json),
             Some(_) => Some(Self::Yaml),
@@ -161,7 +161,7 @@ impl Syntax {
 
 /// Whether the text is a stream of JSON objects.
 pub fn is_json(text: &str) -> bool {
-    Syntax::of(text, true) == Some(Syntax::Json)
+    Syntax::detect(text, true) == Some(Syntax::Json)
 }
 
 /// Cuts a stream before each `---` line, as Kubernetes does. Limits then apply per document.
@@ -317,12 +317,12 @@ mod tests {
 
     struct Sparse;
 
-    impl Sieve for Sparse {
+    impl FieldMask for Sparse {
         const KEEP: Keep = Keep::AllBut(&[("a", Keep::Nothing), ("b", Keep::Only(&["c"]))]);
     }
 
     /// The documents before the first fault, and that fault.
-    fn in_pieces<S: Sieve>(bytes: &[u8], size: usize) -> (Vec<Document>, Result<(), Error>) {
+    fn in_pieces<S: FieldMask>(bytes: &[u8], size: usize) -> (Vec<Document>, Result<(), Error>) {
         let (mut pieces, mut documents) = (Vec::new(), Vec::new());
         let outcome = cut(bytes, size, |piece| pieces.push(piece)).unwrap().and_then(|()| {
             pieces.iter().try_for_each(|piece| piece.for_each::<S>(|it| documents.push(it)))

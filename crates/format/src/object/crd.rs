@@ -78,7 +78,7 @@ impl Crd {
     }
 
     pub fn id(&self) -> ObjectId {
-        ObjectId::of(kinds::CRD, None, &self.name)
+        ObjectId::new(kinds::CRD, None, &self.name)
     }
 
     pub fn defines(&self, id: &ObjectId) -> bool {

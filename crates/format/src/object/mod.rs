@@ -74,15 +74,15 @@ impl Object {
 
     /// A stored object without what the server added. Its nulls stay: here they are data.
     pub fn restorable(body: Value) -> Self {
-        let mut object = Self { id: ObjectId::of_stored(&body), body };
+        let mut object = Self { id: ObjectId::from_body(&body), body };
         object.drop_server_fields();
         object
     }
 
     /// An item of a list of a built-in kind, which does not say its kind itself.
-    pub fn of_kind(kind: kinds::Kind, body: Value) -> Self {
-        let ObjectId { namespace, name, .. } = ObjectId::of_stored(&body);
-        Self::generated(ObjectId::of(kind, namespace.as_deref(), &name), body)
+    pub fn with_kind(kind: kinds::Kind, body: Value) -> Self {
+        let ObjectId { namespace, name, .. } = ObjectId::from_body(&body);
+        Self::generated(ObjectId::new(kind, namespace.as_deref(), &name), body)
     }
 
     pub fn id(&self) -> &ObjectId {

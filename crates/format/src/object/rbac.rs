@@ -13,8 +13,8 @@ pub fn bound_role(binding: &Object) -> Option<ObjectId> {
     let reference = binding.body().get("roleRef").filter(|_| is_rbac(binding.id()))?;
     Some(match text(&reference["kind"]) {
         "Role" => {
-            ObjectId::of(kinds::ROLE, binding.id().namespace.as_deref(), text(&reference["name"]))
+            ObjectId::new(kinds::ROLE, binding.id().namespace.as_deref(), text(&reference["name"]))
         }
-        _ => ObjectId::of(kinds::CLUSTER_ROLE, None, text(&reference["name"])),
+        _ => ObjectId::new(kinds::CLUSTER_ROLE, None, text(&reference["name"])),
     })
 }

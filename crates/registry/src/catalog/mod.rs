@@ -2,7 +2,7 @@
 
 mod repositories;
 
-use oplift_api::{CatalogSpec, Reason, conditions::Explanation, digest::Digest};
+use oplift_api::{CatalogSpec, Reason, conditions::StatusMessage, digest::Digest};
 use oplift_format::{
     catalog::{Index, Snapshot, Trust},
     reference::Reference,
@@ -29,11 +29,11 @@ impl Error {
     }
 }
 
-impl From<Error> for Explanation {
+impl From<Error> for StatusMessage {
     fn from(error: Error) -> Self {
         match error {
             Error::Registry(error) => error.into(),
-            Error::Spec(message) => Reason::InvalidSpec.because(message),
+            Error::Spec(message) => Reason::InvalidSpec.with_message(message),
         }
     }
 }

@@ -65,7 +65,7 @@ pub(super) async fn poll(
     }
     let listing =
         repositories.iter().flatten().map(|tag| format!("{} {}", tag.reference, tag.digest));
-    let digest = Digest::of(listing.collect::<Vec<_>>().join("\n"));
+    let digest = Digest::sha256(listing.collect::<Vec<_>>().join("\n"));
     if known == Some(&digest) {
         return Ok(None);
     }
@@ -100,7 +100,7 @@ pub(super) async fn poll(
             );
         }
     }
-    let (index, problems) = Index::of_blobs(blobs, "spec.repositories");
+    let (index, problems) = Index::from_blobs(blobs, "spec.repositories");
     faults.extend(problems.iter().map(ToString::to_string));
     Ok(Some(Snapshot { digest, index, faults, trust }))
 }

@@ -107,7 +107,7 @@ impl Layout {
     pub(super) fn manifest(&self, image: &Reference, digest: &Digest) -> Result<Manifest, Error> {
         let extent = self.blob(digest).ok_or_else(|| self.damaged(digest))?;
         let bytes = self.read(&extent, limits::REGISTRY_DOCUMENT_BYTES)?;
-        if Digest::of(&bytes) != *digest {
+        if Digest::sha256(&bytes) != *digest {
             return Err(self.damaged(digest));
         }
         Ok(Manifest::parse(bytes, image)?)
@@ -130,7 +130,7 @@ impl Layout {
     fn file(&self, name: &str) -> Option<Extent> {
         match &self.archived {
             Some(files) => files.get(name).cloned(),
-            None => Extent::of_file(self.path.join(name)),
+            None => Extent::from_file(self.path.join(name)),
         }
     }
 

@@ -7,7 +7,7 @@ use oplift_format::{
     bundle::{Bundle, images},
     catalog::{
         Index,
-        blob::{Blob, Terse},
+        blob::{Blob, IndexMask},
         read,
         selection::{Choice, Selection},
     },
@@ -105,10 +105,10 @@ impl Survey {
 }
 
 fn read_choice(files: &Files, choices: &[Choice], keep_catalog: bool) -> Result<Reading, String> {
-    let (index, faults) = Index::of(files);
+    let (index, faults) = Index::from_files(files);
     let mut reading = Reading::default();
     let mut selection =
-        (!choices.is_empty()).then(|| Selection::of(&index, choices)).transpose()?;
+        (!choices.is_empty()).then(|| Selection::new(&index, choices)).transpose()?;
     match selection.as_mut().filter(|selection| !keep_catalog && !selection.is_everything()) {
         Some(selection) => {
             let packed = Packed::catalog(&selection.filter(files)?);
@@ -125,7 +125,7 @@ fn read_choice(files: &Files, choices: &[Choice], keep_catalog: bool) -> Result<
         }
         _ => None,
     };
-    read::for_each(files, Terse, images, |located| {
+    read::for_each(files, IndexMask, images, |located| {
         if let Some((image, related)) = located.blob {
             reading.bundles.insert(image);
             reading.related.extend(related.into_iter().map(|related| related.image));

@@ -6,12 +6,12 @@ use oplift_api::{Check, Finding};
 use oplift_format::object::Crd;
 use serde::Serialize;
 
-use super::{ANY, Grant, RBAC, Rights, includes, listed};
+use super::{ANY, Grant, Permissions, RBAC, includes, listed};
 
 const WRITE: &[&str] = &["create", "update", "patch"];
 
 /// A way to more rights than were granted.
-struct Power {
+struct EscalationRule {
     what: &'static str,
     why: &'static str,
     groups: &'static [&'static str],
@@ -19,7 +19,7 @@ struct Power {
     verbs: &'static [&'static str],
 }
 
-const SECRETS: Power = Power {
+const SECRETS: EscalationRule = EscalationRule {
     what: "read Secrets outside its namespace",
     why: "they hold other accounts' tokens and keys",
     groups: &[""],
@@ -27,44 +27,44 @@ const SECRETS: Power = Power {
     verbs: &["get", "list", "watch"],
 };
 
-const POWERS: [Power; 7] = [
+const POWERS: [EscalationRule; 7] = [
     SECRETS,
-    Power {
+    EscalationRule {
         what: "run commands in pods (pods/exec)",
         why: "that gives it those pods' accounts and data",
         groups: &[""],
         resources: &["pods/exec", "pods/attach"],
         verbs: &["create", "get"],
     },
-    Power {
+    EscalationRule {
         what: "write RBAC",
         why: "it can hand its own rights to any account, and take rights from others",
         groups: &[RBAC],
         resources: &["roles", "clusterroles", "rolebindings", "clusterrolebindings"],
         verbs: WRITE,
     },
-    Power {
+    EscalationRule {
         what: "write webhook configurations",
         why: "a webhook sees every request that it matches, Secrets included, and can change or refuse it",
         groups: &["admissionregistration.k8s.io"],
         resources: &["mutatingwebhookconfigurations", "validatingwebhookconfigurations"],
         verbs: WRITE,
     },
-    Power {
+    EscalationRule {
         what: "escalate roles",
         why: "it can write a role with any right",
         groups: &[RBAC],
         resources: &["roles", "clusterroles"],
         verbs: &["escalate"],
     },
-    Power {
+    EscalationRule {
         what: "bind roles that it does not hold",
         why: "it can bind itself to cluster-admin",
         groups: &[RBAC],
         resources: &["roles", "clusterroles"],
         verbs: &["bind"],
     },
-    Power {
+    EscalationRule {
         what: "impersonate others",
         why: "it can act as an administrator",
         groups: &["", "authentication.k8s.io"],
@@ -74,7 +74,7 @@ const POWERS: [Power; 7] = [
 ];
 
 /// The operator as rights are judged for it.
-pub struct Holder<'a> {
+pub struct OperatorIdentity<'a> {
     pub name: &'a str,
     /// Where it runs.
     pub homes: BTreeSet<&'a str>,
@@ -84,7 +84,7 @@ pub struct Holder<'a> {
     pub is_upgrade: bool,
 }
 
-impl<'a> Holder<'a> {
+impl<'a> OperatorIdentity<'a> {
     pub fn new(
         name: &'a str,
         homes: impl IntoIterator<Item = &'a str>,
@@ -101,24 +101,24 @@ impl<'a> Holder<'a> {
 }
 
 #[derive(Debug, Clone, Serialize)]
-pub struct Takeover {
+pub struct Escalation {
     pub what: &'static str,
     pub why: &'static str,
     /// The rights that it rests on.
     pub rights: String,
 }
 
-impl Rights {
-    pub fn takeovers(&self, holder: &Holder<'_>) -> Vec<Takeover> {
+impl Permissions {
+    pub fn escalations(&self, holder: &OperatorIdentity<'_>) -> Vec<Escalation> {
         self.takeovers_beyond(&Self::default(), holder)
     }
 
-    fn takeovers_beyond(&self, before: &Self, holder: &Holder<'_>) -> Vec<Takeover> {
+    fn takeovers_beyond(&self, before: &Self, holder: &OperatorIdentity<'_>) -> Vec<Escalation> {
         let gained = self.beyond(before);
         let takeover = |what, why, grants: Vec<&Grant>| {
-            (!grants.is_empty()).then(|| Takeover { what, why, rights: listed(&grants) })
+            (!grants.is_empty()).then(|| Escalation { what, why, rights: listed(&grants) })
         };
-        let of_power = |power: &Power| {
+        let of_power = |power: &EscalationRule| {
             let gives = |grant: &&Grant| power.is_in(grant, &holder.homes);
             let is_held = |grant: &&Grant| {
                 before.0.iter().filter(gives).any(|held| held.reaches_as_far_as(grant))
@@ -142,9 +142,13 @@ impl Rights {
     }
 }
 
-pub fn changes(before: &Rights, after: &Rights, holder: &Holder<'_>) -> Vec<Finding> {
+pub fn changes(
+    before: &Permissions,
+    after: &Permissions,
+    holder: &OperatorIdentity<'_>,
+) -> Vec<Finding> {
     let subject = format!("The rights of {}", holder.name);
-    let finding = |Takeover { what, rights, .. }| {
+    let finding = |Escalation { what, rights, .. }| {
         let message =
             format!("it gains a way to take over the cluster, as it may {what}: {rights}");
         let finding = if holder.is_upgrade {
@@ -152,7 +156,7 @@ pub fn changes(before: &Rights, after: &Rights, holder: &Holder<'_>) -> Vec<Find
         } else {
             Check::Takeover.warn(&subject, message)
         };
-        finding.about(what)
+        finding.with_detail(what)
     };
     let mut findings: Vec<Finding> =
         after.takeovers_beyond(before, holder).into_iter().map(finding).collect();
@@ -160,14 +164,16 @@ pub fn changes(before: &Rights, after: &Rights, holder: &Holder<'_>) -> Vec<Find
     for (verb, grants) in [("gains", gained), ("loses", before.beyond(after))] {
         if !grants.is_empty() && !before.0.is_empty() {
             findings.push(
-                Check::Rights.warn(&subject, format!("it {verb} {}", listed(&grants))).about(verb),
+                Check::Rights
+                    .warn(&subject, format!("it {verb} {}", listed(&grants)))
+                    .with_detail(verb),
             );
         }
     }
     findings
 }
 
-impl Power {
+impl EscalationRule {
     fn is_in(&self, grant: &Grant, homes: &BTreeSet<&str>) -> bool {
         let is_routine = self.what == SECRETS.what
             && (grant.name.is_some()
@@ -198,7 +204,7 @@ mod tests {
     use super::*;
 
     /// `group resource verb [name]`, bound in a namespace or, for an empty one, cluster-wide.
-    fn rights((namespace, rule): (&str, &str)) -> Rights {
+    fn rights((namespace, rule): (&str, &str)) -> Permissions {
         let words: Vec<&str> = rule.split(' ').collect();
         let rule = format!(
             "{{apiGroups: ['{}'], resources: ['{}'], verbs: ['{}'], resourceNames: [{}]}}",
@@ -215,7 +221,7 @@ mod tests {
             "{{{api}, kind: {kind}, metadata: {{name: b, namespace: '{namespace}'}}, subjects: [{{}}], roleRef: {{kind: ClusterRole, name: all}}}}\n---
              {{{api}, kind: ClusterRole, metadata: {{name: all}}, aggregationRule: {{clusterRoleSelectors: [{{matchLabels: {{a: b}}}}]}}}}"
         );
-        Rights::of(
+        Permissions::from_objects(
             &objects(&own),
             &objects(&format!(
                 "{{{api}, kind: ClusterRole, metadata: {{name: part, labels: {{a: b}}}}, rules: [{rule}]}}"
@@ -254,7 +260,7 @@ mod tests {
             (none, ("", "own.example * *"), false),
             (("", "* * *"), ("", "apps * *"), false),
         ] {
-            let holder = Holder {
+            let holder = OperatorIdentity {
                 name: "p",
                 homes: ["home"].into(),
                 own_groups: ["own.example"].into(),

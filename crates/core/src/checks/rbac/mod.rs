@@ -8,7 +8,7 @@ use oplift_format::object::rbac::bound_role;
 use serde::Serialize;
 use serde_json::Value;
 
-pub use self::escalation::{Holder, Takeover, changes};
+pub use self::escalation::{Escalation, OperatorIdentity, changes};
 use oplift_api::{
     json::{items, strings, text},
     kinds,
@@ -33,7 +33,7 @@ struct Grant {
 
 /// All that the subjects of some bindings may do.
 #[derive(Debug, Clone, Default)]
-pub struct Rights(BTreeSet<Grant>);
+pub struct Permissions(BTreeSet<Grant>);
 
 /// The verbs on one resource in one place.
 #[derive(Debug, Clone, Serialize)]
@@ -44,9 +44,9 @@ pub struct Permission {
     pub verbs: Vec<String>,
 }
 
-impl Rights {
+impl Permissions {
     /// What the bindings among `own` grant. Roles are looked for there first, then in `others`.
-    pub fn of(own: &[Object], others: &[Object]) -> Self {
+    pub fn from_objects(own: &[Object], others: &[Object]) -> Self {
         let roles = || {
             own.iter().chain(
                 others.iter().filter(|other| own.iter().all(|object| object.id() != other.id())),

@@ -1,20 +1,20 @@
 //! Stored custom resources against a new schema. Only new harm to a real object blocks.
 
-mod tally;
+mod summary;
 
 use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-pub use self::tally::{Judgement, Tally};
+pub use self::summary::{Summary, ValidationResult};
 use oplift_api::{Check, Finding};
 use oplift_format::object::{Crd, schema};
 
-use crate::plan::crds::Course;
+use crate::plan::crds::StoragePath;
 
 /// Resources as one version shows them today, against the schema that will next be applied to them.
 #[derive(Debug, Clone)]
-pub struct Trial {
+pub struct SchemaCheck {
     pub crd: Crd,
     pub read_as: String,
     pub judged_as: String,
@@ -25,20 +25,22 @@ pub struct Trial {
 }
 
 /// The trials that a change of a CRD calls for, and a note on what none of them can tell.
-pub fn trials(live: &Value, new: &Value) -> (Vec<Trial>, Option<Finding>) {
+pub fn schema_checks(live: &Value, new: &Value) -> (Vec<SchemaCheck>, Option<Finding>) {
     let (old, next) = (Crd::read(live), Crd::read(new));
-    let Some(Course { settle_in, destination, dropped, .. }) = Course::of(&old, &next) else {
+    let Some(StoragePath { interim_storage, destination, dropped, .. }) =
+        StoragePath::between(&old, &next)
+    else {
         return (Vec::new(), None);
     };
     // Without a webhook, a version is only a label on the stored data.
-    let source = if old.converts_by_webhook && old.served.contains(&settle_in) {
-        Some(settle_in.as_str())
+    let source = if old.converts_by_webhook && old.served.contains(&interim_storage) {
+        Some(interim_storage.as_str())
     } else {
         old.readable_version()
     };
     let mut pairs: BTreeMap<(&str, &str), bool> = BTreeMap::new();
     let targets = [
-        Some(&settle_in).filter(|name| next.versions.contains(name)),
+        Some(&interim_storage).filter(|name| next.versions.contains(name)),
         Some(&destination).filter(|_| !next.converts_by_webhook),
     ];
     for target in targets.into_iter().flatten() {
@@ -60,7 +62,7 @@ pub fn trials(live: &Value, new: &Value) -> (Vec<Trial>, Option<Finding>) {
         }
     }
     let mut gap = None;
-    if next.converts_by_webhook && destination != settle_in {
+    if next.converts_by_webhook && destination != interim_storage {
         if old.converts_by_webhook && old.served.contains(&destination) {
             pairs.insert((&destination, &destination), false);
         } else {
@@ -70,7 +72,7 @@ pub fn trials(live: &Value, new: &Value) -> (Vec<Trial>, Option<Finding>) {
             gap = Some(Check::Conversion.unchecked(&old.id(), message));
         }
     }
-    let trials = pairs.into_iter().map(|((read_as, judged_as), is_essential)| Trial {
+    let schema_checks = pairs.into_iter().map(|((read_as, judged_as), is_essential)| SchemaCheck {
         old_schema: schema_of(live, read_as),
         new_schema: schema_of(new, judged_as),
         crd: old.clone(),
@@ -78,7 +80,7 @@ pub fn trials(live: &Value, new: &Value) -> (Vec<Trial>, Option<Finding>) {
         judged_as: judged_as.into(),
         is_essential,
     });
-    (trials.filter(|trial| trial.old_schema != trial.new_schema).collect(), gap)
+    (schema_checks.filter(|trial| trial.old_schema != trial.new_schema).collect(), gap)
 }
 
 fn schema_of(crd: &Value, version: &str) -> Value {
@@ -87,7 +89,7 @@ fn schema_of(crd: &Value, version: &str) -> Value {
     schema
 }
 
-impl Trial {
+impl SchemaCheck {
     /// Resources that cannot be read cannot be said to be safe.
     pub fn unreadable(&self, cause: &impl std::fmt::Display) -> Finding {
         let (check, message) = (

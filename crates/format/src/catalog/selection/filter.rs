@@ -7,12 +7,12 @@ use oplift_api::text::some_of;
 use super::Selection;
 use crate::{
     catalog::{
-        self, Graph, Listing, Node,
+        self, BundleEntry, Graph, Node,
         blob::{Blob, ChannelBlob, Entry},
         output::{self, Format},
         read,
     },
-    diagnostic::Verdict,
+    diagnostic::Diagnostics,
     document::Whole,
     files::Files,
 };
@@ -33,7 +33,7 @@ impl<'a> Selection<'a> {
         let mut blobs: Vec<Blob> = blobs.into_iter().filter_map(|blob| self.cut(blob)).collect();
         output::sort(&mut blobs);
         let filtered = Files::from([("catalog.json".into(), Format::Json.write(&blobs).into())]);
-        let Ok(Verdict { errors, .. }) = catalog::validate(&filtered);
+        let Ok(Diagnostics { errors, .. }) = catalog::validate(&filtered);
         if errors.is_empty() {
             return Ok(filtered);
         }
@@ -50,8 +50,8 @@ impl<'a> Selection<'a> {
         graph: &Graph<'a>,
     ) -> Result<(), String> {
         let kept = self.nodes(package, channel, graph);
-        let is_end = |end: &&Listing| !kept.iter().any(|n| n.succeeds(&end.name, &end.version));
-        let ends: Vec<&Listing> = kept.iter().map(|node| node.listing).filter(is_end).collect();
+        let is_end = |end: &&BundleEntry| !kept.iter().any(|n| n.succeeds(&end.name, &end.version));
+        let ends: Vec<&BundleEntry> = kept.iter().map(|node| node.listing).filter(is_end).collect();
         if ends.len() < 2 {
             return Ok(());
         }
@@ -91,7 +91,7 @@ impl<'a> Selection<'a> {
                     names.contains(name.as_str()) || !package.bundles.contains_key(name)
                 });
                 if channel.entries.len() < before {
-                    let graph = Graph::of(package, &channel.name)?;
+                    let graph = Graph::for_channel(package, &channel.name)?;
                     let kept = self.nodes(&package.name, &channel.name, &graph);
                     spell_out_edges(channel, &kept);
                 }
@@ -113,7 +113,8 @@ impl<'a> Selection<'a> {
 /// OLM wants each entry to be skipped, or on the head's chain of `replaces`. Where a cut breaks the
 /// chain, an edge that is there anyway, as a rule by `skipRange`, is repeated in `skips`.
 fn spell_out_edges(channel: &mut ChannelBlob, kept: &[&Node<'_>]) {
-    let successor = |of: &Listing| kept.iter().rfind(|node| node.succeeds(&of.name, &of.version));
+    let successor =
+        |of: &BundleEntry| kept.iter().rfind(|node| node.succeeds(&of.name, &of.version));
     let mut settled: BTreeSet<&String> = kept.iter().flat_map(|node| &node.edges.skips).collect();
     let mut link = kept.iter().rfind(|node| successor(node.listing).is_none());
     while let Some(node) = link.filter(|node| settled.insert(&node.listing.name)) {

@@ -13,12 +13,12 @@ use std::{
 };
 
 use oplift_api::{
-    Need,
+    Requirement,
     text::{self, some_of},
     version::{Constraint, RangeError},
 };
 
-use super::{Graph, Index, Listing, Node, Package};
+use super::{BundleEntry, Graph, Index, Node, Package};
 
 /// `PACKAGE[:CHANNEL,...][@RANGE]`. What is left out stands for all.
 #[derive(Debug, Clone)]
@@ -52,7 +52,7 @@ impl FromStr for Choice {
 }
 
 impl<'a> Selection<'a> {
-    pub fn of(index: &'a Index, choices: &[Choice]) -> Result<Self, String> {
+    pub fn new(index: &'a Index, choices: &[Choice]) -> Result<Self, String> {
         let mut selection =
             Self { index, kept: BTreeMap::new(), notes: Vec::new(), warnings: Vec::new() };
         choices.iter().try_for_each(|choice| selection.choose(choice))?;
@@ -149,7 +149,7 @@ impl<'a> Selection<'a> {
     }
 
     /// Adds one provider for each of a bundle's needs, unless one as good is there.
-    fn supply(&mut self, dependent: &str, listing: &'a Listing) {
+    fn supply(&mut self, dependent: &str, listing: &'a BundleEntry) {
         let needs = &listing.contract.needs;
         for need in needs {
             let others = self.index.packages.values().filter(|package| package.name != dependent);
@@ -158,7 +158,7 @@ impl<'a> Selection<'a> {
                     .into_iter()
                     .map(move |(channel, l)| (package, channel, l))
             });
-            let meets = |package: &Package, provider: &Listing, need: &Need| {
+            let meets = |package: &Package, provider: &BundleEntry, need: &Requirement| {
                 need.is_met_by(&package.name, &provider.version, &provider.contract.provides)
             };
             let providers = offered.filter(|(package, _, provider)| meets(package, provider, need));
@@ -207,7 +207,7 @@ impl<'a> Selection<'a> {
     }
 
     /// Whether it is new.
-    fn keep(&mut self, package: &'a str, channel: &'a str, listing: &'a Listing) -> bool {
+    fn keep(&mut self, package: &'a str, channel: &'a str, listing: &'a BundleEntry) -> bool {
         self.kept.entry(package).or_default().entry(channel).or_default().insert(&listing.name)
     }
 
@@ -224,7 +224,7 @@ impl<'a> Selection<'a> {
         graph.nodes.iter().filter(|node| self.is_in(package, channel, &node.listing.name)).collect()
     }
 
-    fn listings(&self) -> Vec<(&'a str, &'a Listing)> {
+    fn listings(&self) -> Vec<(&'a str, &'a BundleEntry)> {
         let all = self.index.packages.values().flat_map(|package| {
             package.bundles.values().map(|listing| (package.name.as_str(), listing))
         });
@@ -237,14 +237,14 @@ impl<'a> Selection<'a> {
             channels.iter().map(move |(channel, names)| (*package, *channel, names.len()))
         });
         let cut = channels.filter_map(|(package, channel, kept)| {
-            let graph = Graph::of(self.index.packages.get(package)?, channel)?;
+            let graph = Graph::for_channel(self.index.packages.get(package)?, channel)?;
             (kept < graph.nodes.len()).then_some((package, channel, graph))
         });
         cut.collect()
     }
 }
 
-fn listings_by_channel(package: &Package) -> Vec<(&str, &Listing)> {
+fn listings_by_channel(package: &Package) -> Vec<(&str, &BundleEntry)> {
     let entries = package.channels.iter().flat_map(|(name, channel)| {
         channel.entries.iter().map(move |entry| (name.as_str(), &entry.name))
     });

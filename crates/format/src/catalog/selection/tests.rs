@@ -31,10 +31,10 @@ fn package(name: &str, channels: &[(&str, &str)], properties: &[(&str, &str)]) -
 
 /// The filtered catalog, and all that was said of it.
 fn filtered(catalog: &Files, choices: &[&str]) -> Result<(Index, String), String> {
-    let (index, _) = Index::of(catalog);
+    let (index, _) = Index::from_files(catalog);
     let choices: Vec<Choice> = choices.iter().map(|choice| choice.parse().unwrap()).collect();
-    let mut selection = Selection::of(&index, &choices)?;
-    let filtered = Index::of(&selection.filter(catalog)?).0;
+    let mut selection = Selection::new(&index, &choices)?;
+    let filtered = Index::from_files(&selection.filter(catalog)?).0;
     Ok((filtered, [selection.notes, selection.warnings].concat().join("\n")))
 }
 
@@ -116,7 +116,7 @@ fn providers_come_along_in_a_version_that_meets_every_need() {
 
 /// Every pair of bundles of which the first leads to the second.
 fn upgrades(package: &Package, channel: &str) -> BTreeSet<(String, String)> {
-    let graph = Graph::of(package, channel).unwrap();
+    let graph = Graph::for_channel(package, channel).unwrap();
     let pairs = graph.nodes.iter().map(|node| node.listing).flat_map(|start| {
         let ends = graph.paths_from((&start.name, &start.version), |_, _| true).into_keys();
         ends.map(|end| (start.name.clone(), end.into()))
@@ -143,8 +143,8 @@ fn the_oldest_and_newest_of_a_published_channel_make_a_valid_catalog() {
         if source.values().map(Vec::len).sum::<usize>() > 200_000 {
             continue;
         }
-        for package in Index::of(&source).0.packages.values() {
-            let graph = Graph::of(package, &package.default_channel).unwrap();
+        for package in Index::from_files(&source).0.packages.values() {
+            let graph = Graph::for_channel(package, &package.default_channel).unwrap();
             let (oldest, newest) = (graph.nodes[0].listing, graph.head().unwrap());
             let choice = format!(
                 "{}:{}@{} || {}",
@@ -173,6 +173,6 @@ proptest! {
         let chosen: Vec<String> = chosen.map(|minor| format!("1.{minor}.0")).collect();
         let (index, _) = filtered(&source, &[&format!("p@{}", chosen.join(" || "))]).unwrap();
         prop_assert!(chosen.iter().all(|name| index.packages["p"].bundles.contains_key(name)));
-        assert_same_upgrades(&Index::of(&source).0.packages["p"], &index.packages["p"]);
+        assert_same_upgrades(&Index::from_files(&source).0.packages["p"], &index.packages["p"]);
     }
 }

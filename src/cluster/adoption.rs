@@ -10,7 +10,7 @@ use oplift_api::{
 };
 use oplift_core::{
     adopt::{Comparison, detect::Workload, helm},
-    installer::{Manager, Predecessor},
+    installer::{Manager, PreviousManager},
 };
 use oplift_format::object::{Live, Object};
 use serde_json::Value;
@@ -26,7 +26,8 @@ impl Cluster {
             let mut pages = Pages::of_bodies(&Route::all(kind, None));
             while let Some(page) = pages.next(self).await? {
                 workloads.extend(
-                    page.into_iter().map(|body| Workload::of(&Object::of_kind(kind, body))),
+                    page.into_iter()
+                        .map(|body| Workload::from_object(&Object::with_kind(kind, body))),
                 );
             }
         }
@@ -56,9 +57,9 @@ impl Cluster {
         manager: Manager,
         package: &str,
         olm_owners: &Live,
-    ) -> Result<Option<Predecessor>, Error> {
+    ) -> Result<Option<PreviousManager>, Error> {
         let mut owners = olm_owners.clone();
-        owners.retain(|id, live| Manager::behind(id, live).as_ref() == Some(&manager));
+        owners.retain(|id, live| Manager::from_owner(id, live).as_ref() == Some(&manager));
         let (mut records, mut contents) = (Live::new(), BTreeSet::new());
         match &manager {
             Manager::Helm { namespace, release } => {
@@ -88,7 +89,7 @@ impl Cluster {
                 records.extend(
                     all.into_iter()
                         .filter(asks_for_it)
-                        .map(|live| (ObjectId::of_stored(&live), json::metadata(&live))),
+                        .map(|live| (ObjectId::from_body(&live), json::metadata(&live))),
                 );
             }
             Manager::OlmV1 { extension } => {
@@ -96,7 +97,7 @@ impl Cluster {
                 records = self.selected(kinds::SECRET, None, &labels).await?;
             }
         }
-        Ok((!records.is_empty() || !owners.is_empty()).then_some(Predecessor {
+        Ok((!records.is_empty() || !owners.is_empty()).then_some(PreviousManager {
             manager,
             records,
             owners,
@@ -131,7 +132,7 @@ impl Cluster {
                 return Ok(None);
             };
             let defaulted = self.defaulted(wanted, &live).await?;
-            Ok(Some((wanted.id().clone(), Comparison::of(live, wanted, defaulted))))
+            Ok(Some((wanted.id().clone(), Comparison::new(live, wanted, defaulted))))
         };
         let comparisons: Vec<_> = wanted.iter().map(compare).collect();
         Ok(gather(comparisons).await?.into_iter().flatten().collect())
@@ -183,7 +184,7 @@ impl Cluster {
     /// The objects of a kind in every namespace; none if it is not served.
     pub async fn objects_of(&self, kind: Kind) -> Result<Vec<Object>, Error> {
         let bodies = self.bodies_of(kind, None).await?;
-        Ok(bodies.into_iter().map(|body| Object::of_kind(kind, body)).collect())
+        Ok(bodies.into_iter().map(|body| Object::with_kind(kind, body)).collect())
     }
 
     async fn bodies_of(&self, kind: Kind, namespace: Option<&str>) -> Result<Vec<Value>, Error> {

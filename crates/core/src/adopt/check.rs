@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use oplift_api::{
-    Check, Class, Contract, Finding, ObjectId, Reason, Release, conditions::Explanation, kinds,
-    labels, text::some_of,
+    Check, Class, Dependencies, Finding, ObjectId, Reason, Release, conditions::StatusMessage,
+    kinds, labels, text::some_of,
 };
 use oplift_format::{
     object::{Live, Object},
@@ -14,11 +14,11 @@ use oplift_format::{
 };
 use serde_json::Value;
 
-use super::{Comparison, Legacy};
+use super::{Adoption, Comparison};
 use crate::{
     certificate,
     diff::FieldChange,
-    installer::{Manager, Predecessor},
+    installer::{Manager, PreviousManager},
     installer_labels::TARGET_NAMESPACES,
     managed_fields,
 };
@@ -26,11 +26,11 @@ use crate::{
 /// OLM's own manifests make these, so removing it deletes them.
 const NAMESPACES_OF_OLM: [&str; 3] = ["olm", "olmv1-system", "operators"];
 
-pub struct Survey<'a> {
-    pub legacy: &'a Legacy,
+pub struct CheckInput<'a> {
+    pub adoption: &'a Adoption,
     pub package: &'a str,
     pub release: &'a Release,
-    pub contract: &'a Contract,
+    pub contract: &'a Dependencies,
     pub desired: &'a [Object],
     /// Whether oplift issues the operator's certificates.
     pub issues_certificates: bool,
@@ -38,36 +38,36 @@ pub struct Survey<'a> {
     pub csvs: &'a Live,
 }
 
-pub fn review(survey: &Survey<'_>) -> Result<Vec<Finding>, Explanation> {
+pub fn check(survey: &CheckInput<'_>) -> Result<Vec<Finding>, StatusMessage> {
     let mut findings = Vec::new();
-    for predecessor in &survey.legacy.predecessors {
+    for predecessor in &survey.adoption.previous_managers {
         findings.extend(survey.hold_of(predecessor)?);
     }
-    for (id, old) in &survey.legacy.inherited {
+    for (id, old) in &survey.adoption.inherited {
         findings.extend(survey.changes(id, old));
     }
     findings.extend(survey.unrecorded().chain(survey.rivals()).chain(survey.dependents()));
     Ok(findings)
 }
 
-impl Survey<'_> {
-    fn hold_of(&self, old: &Predecessor) -> Result<Vec<Finding>, Explanation> {
+impl CheckInput<'_> {
+    fn hold_of(&self, old: &PreviousManager) -> Result<Vec<Finding>, StatusMessage> {
         let (manager, mut findings) = (&old.manager, Vec::new());
         let is_going = |live: &ObjectMeta| {
             live.deletion_timestamp.is_some() && labels::label(live, labels::RETIRED_FOR).is_none()
         };
         if let Some((id, _)) = old.owners.iter().find(|(_, live)| is_going(live)) {
             return Err(Reason::Terminating
-                .because(format!("waiting for {id}, which is being deleted, to be gone")));
+                .with_message(format!("waiting for {id}, which is being deleted, to be gone")));
         }
         if let Some(other) = self.other_csv_of(old) {
-            return Err(Reason::Conflict.because(format!(
+            return Err(Reason::Conflict.with_message(format!(
                 "{manager} is in the middle of an upgrade, as there is {other} too; let it finish, or delete the one that does not run"
             )));
         }
         if let Some(shared) = self.held_apart(old) {
             if !manager.is_helm() {
-                return Err(Reason::Conflict.because(format!(
+                return Err(Reason::Conflict.with_message(format!(
                     "{shared} belongs to {manager}, which is another operator; if it is a CRD, leave it to that one with spec.dependencies.externalAPIGroups")));
             }
             findings.push(Check::Adoption.block(manager, format!(
@@ -89,7 +89,7 @@ impl Survey<'_> {
         let namespace = &self.release.namespace;
         if !old.owners.is_empty() && NAMESPACES_OF_OLM.contains(&namespace.as_str()) {
             findings.push(Check::Adoption.warn(
-                &ObjectId::of(kinds::NAMESPACE, None, namespace),
+                &ObjectId::new(kinds::NAMESPACE, None, namespace),
                 "it is in OLM's own manifests; when you remove OLM, keep this namespace, or the operator goes with it",
             ));
         }
@@ -97,7 +97,7 @@ impl Survey<'_> {
     }
 
     /// OLM labels all that is of one package in one namespace alike.
-    fn other_csv_of(&self, old: &Predecessor) -> Option<&ObjectId> {
+    fn other_csv_of(&self, old: &PreviousManager) -> Option<&ObjectId> {
         let mut keys =
             old.owners.values().flat_map(|live| live.labels.iter().flatten()).map(|(key, _)| key);
         let component = keys.find(|key| key.starts_with("operators.coreos.com/"))?;
@@ -106,7 +106,7 @@ impl Survey<'_> {
     }
 
     /// One of the bundle's objects that a manager has, if that manager does not run the operator.
-    fn held_apart(&self, old: &Predecessor) -> Option<&ObjectId> {
+    fn held_apart(&self, old: &PreviousManager) -> Option<&ObjectId> {
         let held: Vec<&ObjectId> = self.inherited_from(&old.manager).collect();
         let is_this_release =
             matches!(&old.manager, Manager::OlmV0 { csv, .. } if *csv == self.release.bundle);
@@ -117,9 +117,9 @@ impl Survey<'_> {
     }
 
     fn inherited_from(&self, manager: &Manager) -> impl Iterator<Item = &ObjectId> {
-        let inherited = self.legacy.inherited.iter();
+        let inherited = self.adoption.inherited.iter();
         inherited
-            .filter(move |(_, old)| Manager::of(&old.metadata).as_ref() == Some(manager))
+            .filter(move |(_, old)| Manager::from_metadata(&old.metadata).as_ref() == Some(manager))
             .map(|(id, _)| id)
     }
 
@@ -146,7 +146,7 @@ impl Survey<'_> {
                 "the bundle's would overwrite {}; build the bundle from what is installed, as with `helm get manifest`",
                 names(&differences)
             );
-            findings.push(Check::Adoption.block(id, message).of_resources([id.clone()].into()));
+            findings.push(Check::Adoption.block(id, message).with_resources([id.clone()].into()));
         } else if differences.len() > restarts.len() {
             let others: Vec<_> =
                 differences.into_iter().filter(|change| !restarts.contains(change)).collect();
@@ -171,7 +171,7 @@ impl Survey<'_> {
             let message = format!(
                 "it would serve other namespaces than it does now; set spec.watchNamespaces to [{watched}]"
             );
-            findings.push(Check::Adoption.block(id, message).about("scope"));
+            findings.push(Check::Adoption.block(id, message).with_detail("scope"));
         }
         findings
     }
@@ -179,18 +179,22 @@ impl Survey<'_> {
     /// Helm can keep its releases in a database.
     fn unrecorded(&self) -> impl Iterator<Item = Finding> {
         let is_unseen = |manager: &Manager| {
-            manager.is_helm() && self.legacy.predecessors.iter().all(|old| old.manager != *manager)
+            manager.is_helm()
+                && self.adoption.previous_managers.iter().all(|old| old.manager != *manager)
         };
-        self.legacy.managers().into_iter().filter(is_unseen).map(|release| {
+        self.adoption.managers().into_iter().filter(is_unseen).map(|release| {
             Check::Adoption.unchecked(&release, "no record of it can be read; if Helm keeps one outside the cluster, delete that, or `helm uninstall` will delete the operator")
         })
     }
 
     /// What would put the old install back, or fight over it.
     fn rivals(&self) -> impl Iterator<Item = Finding> {
-        let inherited = self.legacy.inherited.iter().map(|(id, old)| (id, &old.metadata));
-        let retired =
-            self.legacy.predecessors.iter().flat_map(|old| old.records.iter().chain(&old.owners));
+        let inherited = self.adoption.inherited.iter().map(|(id, old)| (id, &old.metadata));
+        let retired = self
+            .adoption
+            .previous_managers
+            .iter()
+            .flat_map(|old| old.records.iter().chain(&old.owners));
         let uids: BTreeSet<&String> =
             inherited.clone().filter_map(|(_, live)| live.uid.as_ref()).collect();
         let mut seen = BTreeSet::new();
@@ -207,8 +211,9 @@ impl Survey<'_> {
 
     /// OLM installs a provider again when it misses its ClusterServiceVersion.
     fn dependents(&self) -> impl Iterator<Item = Finding> {
-        let is_retired =
-            |id: &ObjectId| self.legacy.predecessors.iter().any(|old| old.owners.contains_key(id));
+        let is_retired = |id: &ObjectId| {
+            self.adoption.previous_managers.iter().any(|old| old.owners.contains_key(id))
+        };
         let leaves_olm = self.csvs.keys().any(is_retired);
         let needs_it = |live: &ObjectMeta| {
             let stated =

@@ -9,12 +9,12 @@ use oplift_api::{
 };
 use serde_json::Value;
 
-use super::Trial;
+use super::SchemaCheck;
 use crate::checks::schema;
 
 /// What one schema has against one resource.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Judgement {
+pub struct ValidationResult {
     pub erased: BTreeSet<String>,
     pub violations: BTreeSet<Violation>,
     /// Why the server's answer is partial or missing.
@@ -27,9 +27,9 @@ pub struct Violation {
     rule: String,
 }
 
-impl Judgement {
+impl ValidationResult {
     /// Reads the server's answer to a dry-run create: its warnings, and the causes of a refusal.
-    pub fn of(warnings: &[String], causes: &[Value]) -> Self {
+    pub fn from_response(warnings: &[String], causes: &[Value]) -> Self {
         let unknown = warnings
             .iter()
             .filter_map(|warning| warning.strip_prefix("unknown field \"")?.strip_suffix('"'));
@@ -39,7 +39,7 @@ impl Judgement {
             .partition(|cause| text(&cause["message"]).contains("rules were not checked"));
         Self {
             erased: unknown.map(Into::into).collect(),
-            violations: broken.into_iter().map(Violation::of).collect(),
+            violations: broken.into_iter().map(Violation::from_cause).collect(),
             unjudged: (!skipped.is_empty()).then(|| "the schema's CEL rules are not evaluated for a resource that is invalid already".into()),
         }
     }
@@ -47,7 +47,7 @@ impl Judgement {
 
 impl Violation {
     /// The value is left out: it may be a password, and this goes into a status.
-    fn of(cause: &Value) -> Self {
+    fn from_cause(cause: &Value) -> Self {
         let (field, message) = (text(&cause["field"]), text(&cause["message"]));
         let (kind, rest) = message.split_once(": ").unwrap_or((message, ""));
         let mut values =
@@ -80,7 +80,7 @@ impl Violation {
 
 /// The outcome of one trial, gathered resource by resource.
 #[derive(Debug, Default)]
-pub struct Tally {
+pub struct Summary {
     judged: usize,
     erased: BTreeMap<String, BTreeSet<ObjectId>>,
     newly_invalid: BTreeMap<Violation, BTreeSet<ObjectId>>,
@@ -88,8 +88,8 @@ pub struct Tally {
     unjudged: BTreeMap<String, BTreeSet<ObjectId>>,
 }
 
-impl Tally {
-    pub fn add(&mut self, id: &ObjectId, new: Judgement, old: &Judgement) {
+impl Summary {
+    pub fn add(&mut self, id: &ObjectId, new: ValidationResult, old: &ValidationResult) {
         self.judged += 1;
         self.add_erased(id, &new.erased);
         if let Some(why) = new.unjudged.filter(|_| new.violations.is_subset(&old.violations)) {
@@ -115,7 +115,7 @@ impl Tally {
         }
     }
 
-    pub fn findings(self, trial: &Trial) -> Vec<Finding> {
+    pub fn findings(self, trial: &SchemaCheck) -> Vec<Finding> {
         let (crd, version) = (trial.crd.id(), &trial.judged_as);
         let mut changes = schema::changes(&trial.old_schema, &trial.new_schema);
         changes.removed.retain(|field| !self.erased.contains_key(field));
@@ -124,7 +124,9 @@ impl Tally {
             let message = format!(
                 "{field} would be erased, as the new schema of {version} lacks it; move the value and remove the field"
             );
-            findings.push(Check::ErasedField.block(&crd, message).about(field).of_resources(ids));
+            findings.push(
+                Check::ErasedField.block(&crd, message).with_detail(field).with_resources(ids),
+            );
         }
         for (Violation { field, rule }, ids) in self.newly_invalid {
             let message = format!(
@@ -133,8 +135,8 @@ impl Tally {
             findings.push(
                 Check::InvalidResource
                     .block(&crd, message)
-                    .about(format_args!("{field} {rule}"))
-                    .of_resources(ids),
+                    .with_detail(format_args!("{field} {rule}"))
+                    .with_resources(ids),
             );
         }
         for (Violation { field, rule }, ids) in self.invalid_before {
@@ -142,14 +144,18 @@ impl Tally {
             findings.push(
                 Check::OldViolation
                     .warn(&crd, message)
-                    .about(format_args!("{field} {rule}"))
-                    .of_resources(ids),
+                    .with_detail(format_args!("{field} {rule}"))
+                    .with_resources(ids),
             );
         }
         for (why, ids) in self.unjudged {
             let message = format!("checked for erased fields, but not in full for validity: {why}");
-            findings
-                .push(Check::InvalidResource.unchecked(&crd, message).about(why).of_resources(ids));
+            findings.push(
+                Check::InvalidResource
+                    .unchecked(&crd, message)
+                    .with_detail(why)
+                    .with_resources(ids),
+            );
         }
         if !changes.removed.is_empty() {
             let message = format!(
@@ -157,14 +163,14 @@ impl Tally {
                 some_of(changes.removed),
                 count(self.judged, "resource")
             );
-            findings.push(Check::RemovedField.warn(&crd, message).about(version));
+            findings.push(Check::RemovedField.warn(&crd, message).with_detail(version));
         }
         if !changes.defaults.is_empty() {
             let message = format!(
                 "{version} has other defaults, which apply wherever the field is not stored: {}",
                 some_of(changes.defaults)
             );
-            findings.push(Check::ChangedDefault.warn(&crd, message).about(version));
+            findings.push(Check::ChangedDefault.warn(&crd, message).with_detail(version));
         }
         findings
     }
@@ -202,7 +208,10 @@ mod tests {
             ("Invalid value: failed rule: has(self.b)", "failed rule: has(self.b)"),
             ("Required value", "required value"),
         ] {
-            assert_eq!(Violation::of(&json!({"field": "spec.a", "message": message})).rule, rule);
+            assert_eq!(
+                Violation::from_cause(&json!({"field": "spec.a", "message": message})).rule,
+                rule
+            );
         }
     }
 }
