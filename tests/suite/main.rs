@@ -1,4 +1,4 @@
-//! oplift as its users meet it: the built binary, against files, registries and real API servers.
+//! End-to-end tests: the built binary against files, registries and real API servers.
 //!
 //! Tests that need cluster programs are ignored by plain `cargo test`; `cargo xtask test` runs them.
 

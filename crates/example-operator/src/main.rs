@@ -42,7 +42,7 @@ async fn main() -> Result<()> {
     let namespaces = env::var("WATCH_NAMESPACE").unwrap_or_default();
 
     let router = webhook::router().merge(conversion::router()).merge(info::router());
-    let router = router.layer(map_response(hang_up_if_stopping));
+    let router = router.layer(map_response(close_connection_if_stopping));
 
     let stop = async {
         terminate.recv().await;
@@ -58,7 +58,7 @@ async fn main() -> Result<()> {
 }
 
 /// The API server would otherwise keep its connection to this pod, and lose a call when it exits.
-async fn hang_up_if_stopping(mut response: Response) -> Response {
+async fn close_connection_if_stopping(mut response: Response) -> Response {
     if STOPPING.load(Ordering::Relaxed) {
         response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
     }

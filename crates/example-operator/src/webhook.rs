@@ -1,4 +1,4 @@
-//! The validating admission webhook, and the readiness probe that vouches for it.
+//! The validating admission webhook, and its readiness probe.
 
 use axum::routing::{get, post};
 use axum::{Json, Router};
@@ -15,7 +15,7 @@ pub fn router() -> Router {
 
 fn answer(review: &Value) -> Value {
     let request = &review["request"];
-    let mut response = match judge(request) {
+    let mut response = match validate_request(request) {
         Ok(()) => json!({"allowed": true}),
         Err(message) => json!({"allowed": false, "status": {"message": message}}),
     };
@@ -23,7 +23,7 @@ fn answer(review: &Value) -> Value {
     json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
 }
 
-fn judge(request: &Value) -> Result<(), String> {
+fn validate_request(request: &Value) -> Result<(), String> {
     let spec = &request["object"]["spec"];
     // A Cache that got in while the webhook was absent must still be able to lose its finalizer.
     if *spec == request["oldObject"]["spec"] {

@@ -38,9 +38,9 @@ pub fn build(binary: &str) -> Result<PathBuf> {
     build_with(build_command().arg("--test=testbed"), binary)
 }
 
-/// The same, optimised.
-pub fn build_release(binary: &str) -> Result<PathBuf> {
-    build_with(build_command().arg("--release"), binary)
+/// Builds a binary with a Cargo profile such as `release`.
+pub fn build_with_profile(binary: &str, profile: &str) -> Result<PathBuf> {
+    build_with(build_command().args(["--profile", profile]), binary)
 }
 
 /// Builds a statically linked binary, which runs in an otherwise empty image.

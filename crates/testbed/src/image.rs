@@ -40,7 +40,7 @@ struct File {
 
 impl Image {
     /// An image that holds only `binary`, in its root directory.
-    pub fn of(binary: &Path) -> Result<Self> {
+    pub fn from_binary(binary: &Path) -> Result<Self> {
         let name = binary.file_name().context("a binary needs a file name")?;
         let path = format!("/{}", name.display());
         let content =
@@ -49,8 +49,8 @@ impl Image {
     }
 
     /// The same with the shared libraries that `binary` needs, which spares tests a second, static build.
-    pub fn with_libraries_of(binary: &Path) -> Result<Self> {
-        let mut image = Self::of(binary)?;
+    pub fn with_shared_libraries(binary: &Path) -> Result<Self> {
+        let mut image = Self::from_binary(binary)?;
         let listing = Command::new("ldd").arg(binary).read()?;
         for path in listing.split_whitespace().filter(|word| word.starts_with('/')) {
             let content = fs::read(path).with_context(|| format!("cannot read {path}"))?;
@@ -146,12 +146,13 @@ mod tests {
         let binary = dir.path().join("program");
         fs::write(&binary, content)?;
         fs::File::open(&binary)?.set_modified(modified)?;
-        Image::of(&binary)?.write_layout(&dir.path().join("layout"))
+        Image::from_binary(&binary)?.write_layout(&dir.path().join("layout"))
     }
 
     #[test]
     fn the_digest_depends_on_content_alone() -> Result<()> {
-        let (then, now) = (SystemTime::UNIX_EPOCH, SystemTime::now());
+        let then = SystemTime::UNIX_EPOCH;
+        let now = SystemTime::now();
         assert_eq!(digest("same", then)?, digest("same", now)?);
         assert_ne!(digest("same", now)?, digest("other", now)?);
         Ok(())

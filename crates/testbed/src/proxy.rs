@@ -1,4 +1,4 @@
-//! A proxy on loopback that stands before a real server, and spoils the requests it is told to.
+//! A loopback proxy in front of a real server, which injects faults into chosen requests.
 
 use std::future::pending;
 use std::io;
@@ -63,7 +63,7 @@ pub enum Fault {
     BreakBody,
     /// The answer ends halfway, as if that were all of it.
     ShortenBody,
-    /// The watch shows nothing for this long, and then says that its history is gone.
+    /// The watch sends no events for this long, and then fails with 410 Gone.
     ExpireWatch(Duration),
 }
 
@@ -83,8 +83,8 @@ struct Relay {
 }
 
 impl Proxy {
-    /// Stands before a cluster's API server, and writes a `kubeconfig` in its directory that leads there.
-    pub fn before_api_server(
+    /// Proxies a cluster's API server, and writes a `kubeconfig` for the proxy in the cluster's directory.
+    pub fn for_api_server(
         cluster: &Cluster,
         kubeconfig: &str,
         rule: impl Fn(&Request) -> Option<Fault> + Send + Sync + 'static,
@@ -100,8 +100,8 @@ impl Proxy {
         Ok(proxy)
     }
 
-    /// Stands before a registry that speaks plain HTTP.
-    pub fn before_registry(
+    /// Proxies a plain HTTP registry.
+    pub fn for_registry(
         registry: &Registry,
         rule: impl Fn(&Request) -> Option<Fault> + Send + Sync + 'static,
     ) -> Result<Self> {
@@ -181,7 +181,8 @@ impl Relay {
 }
 
 fn relayed(answer: reqwest::Response) -> Response {
-    let (code, mut headers) = (answer.status(), answer.headers().clone());
+    let code = answer.status();
+    let mut headers = answer.headers().clone();
     headers.remove(TRANSFER_ENCODING);
     let chunks = stream::try_unfold(answer, async |mut answer| {
         Ok::<_, reqwest::Error>(answer.chunk().await?.map(|chunk| (chunk, answer)))

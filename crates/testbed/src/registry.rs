@@ -129,7 +129,7 @@ impl Registry {
     pub fn stop(&self) -> Result<()> {
         let mut state = self.state();
         if state.daemon.is_some() && matches!(self.server, Server::Crane) {
-            state.parked = self.park_images()?;
+            state.parked = self.save_images()?;
         }
         state.daemon = None;
         Ok(())
@@ -200,7 +200,7 @@ impl Registry {
         }
     }
 
-    fn park_images(&self) -> Result<Vec<(String, PathBuf)>> {
+    fn save_images(&self) -> Result<Vec<(String, PathBuf)>> {
         let list = |verb, of: &str| self.crane()?.args([verb, "--full-ref", of]).read();
         let mut parked = Vec::new();
         for repository in list("catalog", &self.host)?.lines() {

@@ -1,7 +1,7 @@
 //! A temporary directory that goes away even if its owner is killed.
 //!
 //! `Drop` does not run after SIGKILL, Ctrl-C or for a `static`, so the removal is left to a
-//! janitor process. It waits for the end of a pipe, which the kernel closes whatever happens.
+//! cleanup process. It waits for the end of a pipe, which the kernel closes whatever happens.
 
 use std::fs::{self, Permissions};
 use std::io::{self, PipeWriter, Write};
@@ -13,9 +13,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-/// An owner that died without saying goodbye may have left a `kubectl` running, which can create
+/// An owner that was killed may have left a `kubectl` running, which can create
 /// its cache directory anew: hence the second sweep.
-const JANITOR: &str = r#"
+const CLEANUP_SCRIPT: &str = r#"
 goodbye=$(cat)
 [ ! -f "$1/cleanup.sh" ] || (cd "$1" && sh cleanup.sh)
 rm -rf "$1" && [ -n "$goodbye" ] && exit
@@ -26,9 +26,9 @@ rm -rf "$1"
 #[derive(Debug)]
 pub(crate) struct Scratch {
     path: PathBuf,
-    // Fields drop in order: the pipe must close before the janitor is waited for.
+    // Fields drop in order: the pipe must close before the cleanup process is waited for.
     lease: PipeWriter,
-    _janitor: Janitor,
+    _janitor: CleanupProcess,
 }
 
 impl Scratch {
@@ -39,8 +39,8 @@ impl Scratch {
             .tempdir()
             .context("cannot create a temporary directory; check TMPDIR")?;
         let (leases, lease) = io::pipe()?;
-        let janitor = Command::new("sh")
-            .args(["-c", JANITOR, "janitor"])
+        let cleanup = Command::new("sh")
+            .args(["-c", CLEANUP_SCRIPT, "cleanup"])
             .arg(dir.path())
             .stdin(leases)
             .stdout(Stdio::null())
@@ -49,7 +49,7 @@ impl Scratch {
             .process_group(0)
             .spawn()
             .context("cannot start sh")?;
-        Ok(Arc::new(Self { path: dir.keep(), lease, _janitor: Janitor(janitor) }))
+        Ok(Arc::new(Self { path: dir.keep(), lease, _janitor: CleanupProcess(cleanup) }))
     }
 
     pub fn path(&self) -> &Path {
@@ -82,9 +82,9 @@ impl Drop for Scratch {
 }
 
 #[derive(Debug)]
-struct Janitor(Child);
+struct CleanupProcess(Child);
 
-impl Drop for Janitor {
+impl Drop for CleanupProcess {
     fn drop(&mut self) {
         let _ = self.0.wait();
     }

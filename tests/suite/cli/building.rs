@@ -2,37 +2,37 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Desk, Place, Widget, children, corpus, example, items};
+use crate::support::{CliEnv, TestEnv, Widget, children, corpus, example, items};
 
 const BUILD: &str = "bundle build --package widget --version 1.0.0";
 
-fn manifests(desk: &Desk, bundle: &str) -> Vec<Value> {
-    items(&desk.oplift(&format!("bundle manifests {bundle} -o json")).json()["items"]).to_vec()
+fn manifests(env: &CliEnv, bundle: &str) -> Vec<Value> {
+    items(&env.oplift(&format!("bundle manifests {bundle} -o json")).json()["items"]).to_vec()
 }
 
 #[test]
 fn files_directories_and_standard_input_give_the_same_bundle() {
-    let (desk, widget) = (Desk::new(), Widget::new("1.0.0"));
+    let env = CliEnv::new();
+    let widget = Widget::new("1.0.0");
     let text = widget.manifests();
-    desk.write(
+    env.write(
         "saved.yaml",
         format!("\u{feff}# a comment\n---\n---\n{text}\n---\n").replace('\n', "\r\n"),
     );
-    desk.write("tree/crd.json", widget.crd.to_string());
+    env.write("tree/crd.json", widget.crd.to_string());
     let rest =
         [vec![widget.deployment.clone(), widget.role.clone()], widget.others.clone()].concat();
-    desk.write(
+    env.write(
         "tree/deep/rest.yml",
         json!({"apiVersion": "v1", "kind": "List", "items": rest}).to_string(),
     );
-    desk.write("tree/README.md", "Not a manifest.");
-    desk.oplift_with_input(&format!("{BUILD} - --out piped"), &text)
-        .exits(0, &["7 objects, 1 CRD"]);
-    desk.oplift(&format!("{BUILD} saved.yaml --out saved")).ok();
-    desk.oplift(&format!("{BUILD} tree --out gathered")).exits(0, &["README.md is left out"]);
-    let piped = manifests(&desk, "piped");
+    env.write("tree/README.md", "Not a manifest.");
+    env.oplift_with_input(&format!("{BUILD} - --out piped"), &text).exits(0, &["7 objects, 1 CRD"]);
+    env.oplift(&format!("{BUILD} saved.yaml --out saved")).ok();
+    env.oplift(&format!("{BUILD} tree --out gathered")).exits(0, &["README.md is left out"]);
+    let piped = manifests(&env, "piped");
     assert_eq!(
-        [manifests(&desk, "saved"), manifests(&desk, "gathered")],
+        [manifests(&env, "saved"), manifests(&env, "gathered")],
         [piped.clone(), piped.clone()]
     );
     let kinds: Vec<&Value> = piped.iter().map(|object| &object["kind"]).collect();
@@ -44,7 +44,7 @@ fn files_directories_and_standard_input_give_the_same_bundle() {
 
 #[test]
 fn bad_sources_are_named_and_nothing_is_written() {
-    let desk = Desk::new();
+    let env = CliEnv::new();
     let account = "{apiVersion: v1, kind: ServiceAccount, metadata: {name: a}}";
     let deep = format!("a: {}", "[".repeat(100_000));
     for (content, phrases) in [
@@ -61,44 +61,40 @@ fn bad_sources_are_named_and_nothing_is_written() {
         ),
         (&deep, &["in.yaml", "invalid YAML"]),
     ] {
-        desk.write("in.yaml", content);
-        desk.oplift(&format!("{BUILD} in.yaml --out out")).refused(phrases);
-        assert!(!desk.dir().join("out").exists());
+        env.write("in.yaml", content);
+        env.oplift(&format!("{BUILD} in.yaml --out out")).refused(phrases);
+        assert!(!env.dir().join("out").exists());
     }
-    desk.write("in.yaml", account);
-    desk.oplift(&format!("{BUILD} in.yaml --out out --skip-range '<v1'"))
-        .refused(&["--skip-range"]);
-    desk.write("out/precious", "mine");
-    desk.oplift(&format!("{BUILD} in.yaml --out out")).refused(&["out is not empty"]);
-    desk.write("chart/Chart.yaml", "");
-    desk.oplift(&format!("{BUILD} chart --out new")).refused(&["helm cannot be run"]);
+    env.write("in.yaml", account);
+    env.oplift(&format!("{BUILD} in.yaml --out out --skip-range '<v1'")).refused(&["--skip-range"]);
+    env.write("out/precious", "mine");
+    env.oplift(&format!("{BUILD} in.yaml --out out")).refused(&["out is not empty"]);
+    env.write("chart/Chart.yaml", "");
+    env.oplift(&format!("{BUILD} chart --out new")).refused(&["helm cannot be run"]);
 }
 
 #[test]
 fn validate_reports_every_fault_and_push_warns_of_them() {
-    let desk = Desk::new();
+    let env = CliEnv::new();
     for version in children(example("").as_ref()) {
         assert_eq!(
-            desk.oplift(&format!("bundle validate '{}' -o json", version.display())).json()["warnings"],
+            env.oplift(&format!("bundle validate '{}' -o json", version.display())).json()["warnings"],
             json!([])
         );
     }
-    desk.oplift(&format!("bundle build '{}' --out cache", example("1.1.0"))).ok();
+    env.oplift(&format!("bundle build '{}' --out cache", example("1.1.0"))).ok();
     let csv = "cache/manifests/clusterserviceversion_cache.v1.1.0.yaml";
-    desk.write(
-        csv,
-        desk.read(csv).replace("deploymentName: cache-operator", "deploymentName: typo"),
-    );
+    env.write(csv, env.read(csv).replace("deploymentName: cache-operator", "deploymentName: typo"));
     std::fs::remove_file(
-        desk.dir().join("cache/manifests/customresourcedefinition_caches.example.oplift.dev.yaml"),
+        env.dir().join("cache/manifests/customresourcedefinition_caches.example.oplift.dev.yaml"),
     )
     .unwrap();
-    desk.oplift("bundle validate cache").refused(&[
+    env.oplift("bundle validate cache").refused(&[
         "\"typo\"",
         "caches.example.oplift.dev is named here",
         "2 errors",
     ]);
-    desk.oplift("bundle push cache $R/cache:1 --plain-http")
+    env.oplift("bundle push cache $R/cache:1 --plain-http")
         .exits(3, &["warning: manifests/", "\"typo\""]);
 }
 
@@ -106,7 +102,7 @@ fn validate_reports_every_fault_and_push_warns_of_them() {
 fn a_published_bundle_with_no_manifests_is_refused() {
     let Some(corpus) = corpus() else { return };
     let bundle = corpus.join("malformed/jupyter-notebook-validator-operator/1.0.7");
-    Desk::new()
+    CliEnv::new()
         .oplift(&format!("bundle validate '{}'", bundle.display()))
         .refused(&["has no manifests"]);
 }
@@ -114,7 +110,7 @@ fn a_published_bundle_with_no_manifests_is_refused() {
 #[test]
 fn every_version_in_the_package_manifest_layout_is_converted() {
     let Some(corpus) = corpus() else { return };
-    let desk = Desk::new();
+    let env = CliEnv::new();
     let versions = children(&corpus.join("legacy"))
         .into_iter()
         .flat_map(|package| children(&package))
@@ -122,13 +118,13 @@ fn every_version_in_the_package_manifest_layout_is_converted() {
     let versions: Vec<_> = versions.collect();
     assert_eq!(versions.len(), 39);
     for (number, version) in versions.iter().enumerate() {
-        desk.oplift(&format!("bundle build '{}' --out {number}", version.display())).ok();
+        env.oplift(&format!("bundle build '{}' --out {number}", version.display())).ok();
     }
     let zalando = format!(
         "bundle build '{}' --out zalando",
         corpus.join("legacy/postgres-operator").display()
     );
-    desk.oplift(&zalando).refused(&["--version", "1.2.0, 1.3.0, 1.4.0"]);
-    desk.oplift(&format!("{zalando} --version 1.4.0"))
+    env.oplift(&zalando).refused(&["--version", "1.2.0, 1.3.0, 1.4.0"]);
+    env.oplift(&format!("{zalando} --version 1.4.0"))
         .exits(0, &["converted from apiextensions.k8s.io/v1beta1", "unknown fields are kept"]);
 }

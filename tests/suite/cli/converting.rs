@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Desk, Place, corpus, yaml};
+use crate::support::{CliEnv, TestEnv, corpus, yaml};
 
 const SNIPPET: &str = "\
 apiVersion: v1
@@ -25,9 +25,9 @@ spec: {channel: stable, name: db, source: operatorhubio-catalog, sourceNamespace
 
 #[test]
 fn a_snippet_converts_alike_from_a_file_several_files_or_a_list() {
-    let desk = Desk::new();
-    desk.write("db.yaml", SNIPPET);
-    let run = desk.oplift("convert -f db.yaml");
+    let env = CliEnv::new();
+    env.write("db.yaml", SNIPPET);
+    let run = env.oplift("convert -f db.yaml");
     assert_eq!(run.stderr.lines().count(), 1, "{}", run.stderr);
     let converted = run.exits(0, &["db.yaml:10", "needs a Catalog operatorhubio-catalog"]);
     assert_eq!(
@@ -44,20 +44,20 @@ fn a_snippet_converts_alike_from_a_file_several_files_or_a_list() {
     );
 
     let documents: Vec<&str> = SNIPPET.split("---\n").collect();
-    desk.write("group.yaml", format!("\u{feff}{}", documents[1].replace('\n', "\r\n")));
-    assert_eq!(desk.oplift_with_input("convert -f - -f group.yaml", documents[2]).ok(), converted);
+    env.write("group.yaml", format!("\u{feff}{}", documents[1].replace('\n', "\r\n")));
+    assert_eq!(env.oplift_with_input("convert -f - -f group.yaml", documents[2]).ok(), converted);
     let items: Vec<_> = documents.into_iter().map(yaml).collect();
     let list = json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string();
-    let as_json = desk.oplift_with_input("convert -f - -o json", &list).json();
+    let as_json = env.oplift_with_input("convert -f - -o json", &list).json();
     assert_eq!(as_json["items"], json!([yaml(&converted)]));
-    assert_eq!(desk.oplift_with_input("convert -f -", &converted).ok(), converted);
+    assert_eq!(env.oplift_with_input("convert -f -", &converted).ok(), converted);
 }
 
 #[test]
 fn bad_input_is_named_and_nothing_is_printed() {
-    let desk = Desk::new();
+    let env = CliEnv::new();
     let refuses = |input: &str, phrases: &[&str]| {
-        assert_eq!(desk.oplift_with_input("convert -f -", input).refused(phrases), "");
+        assert_eq!(env.oplift_with_input("convert -f -", input).refused(phrases), "");
     };
     refuses(
         &SNIPPET.replace("name: db, ", ""),
@@ -69,8 +69,8 @@ fn bad_input_is_named_and_nothing_is_printed() {
         "{apiVersion: messaging.knative.dev/v1, kind: Subscription, metadata: {name: k}}",
         &["Subscription k: left out"],
     );
-    desk.oplift("convert -f absent.yaml").refused(&["cannot read absent.yaml"]);
-    desk.oplift("install -f db.yaml --channel x").exits(2, &["cannot be used with"]);
+    env.oplift("convert -f absent.yaml").refused(&["cannot read absent.yaml"]);
+    env.oplift("install -f db.yaml --channel x").exits(2, &["cannot be used with"]);
 }
 
 #[test]
@@ -80,7 +80,7 @@ fn what_both_olms_stored_is_converted() {
         [("v0", "stable", "spec.grpcPodConfig"), ("v1", "first", "spec.serviceAccount")]
     {
         let file = corpus.join(format!("live/olm-{generation}.yaml"));
-        let run = Desk::new().oplift(&format!("convert -o json -f '{}'", file.display()));
+        let run = CliEnv::new().oplift(&format!("convert -o json -f '{}'", file.display()));
         assert!(!run.stderr.contains("no such setting"), "{}", run.stderr);
         let list = yaml(&run.exits(0, &[dropped, "oplift adopt", "Deployment tiny/"]));
         let [catalog, subscription] = &list["items"].as_array().unwrap()[..] else {

@@ -1,34 +1,34 @@
-//! With the tools that people have: a real registry, crane, skopeo and Helm.
+//! Interoperability with a real registry, crane, skopeo and Helm.
 
 use std::fs;
 
 use serde_json::{Value, json};
 use testbed::{Program, Registry, process::Run as _};
 
-use crate::support::{Desk, Place, Run, Widget, assert_mentions, example, items, possible};
+use crate::support::{CliEnv, Run, TestEnv, Widget, assert_mentions, example, items, possible};
 
 #[test]
 #[ignore = "needs a registry"]
 fn pushes_are_reproducible_and_crane_and_skopeo_read_them() {
     let registry = Registry::start().unwrap();
-    let desk = Desk::beside(registry.host());
+    let env = CliEnv::with_registry(registry.host());
     let tool = |program: Program, line: &str| {
         let line = line.replace("$R", registry.host());
         registry
             .command(program.path().unwrap())
-            .current_dir(desk.dir())
+            .current_dir(env.dir())
             .args(line.split(' '))
             .read()
             .unwrap()
     };
-    let pushed = desk.push(example("1.1.0"), "cache:a");
-    desk.oplift("bundle pull $R/cache:a copy --plain-http").ok();
-    desk.write("copy/notes.txt", "Not part of the bundle.");
-    assert_eq!(desk.push("copy", "cache:b"), pushed);
+    let pushed = env.push(example("1.1.0"), "cache:a");
+    env.oplift("bundle pull $R/cache:a copy --plain-http").ok();
+    env.write("copy/notes.txt", "Not part of the bundle.");
+    assert_eq!(env.push("copy", "cache:b"), pushed);
     assert!(pushed.ends_with(tool(Program::Crane, "digest --insecure $R/cache:a").trim()));
-    desk.oplift("catalog add index $R/cache:a --plain-http").ok();
-    let catalog = desk.oplift("catalog push index $R/index:a --plain-http").ok();
-    assert_eq!(desk.oplift("catalog push index $R/index:b --plain-http").ok(), catalog);
+    env.oplift("catalog add index $R/cache:a --plain-http").ok();
+    let catalog = env.oplift("catalog push index $R/index:a --plain-http").ok();
+    assert_eq!(env.oplift("catalog push index $R/index:b --plain-http").ok(), catalog);
 
     for image in ["cache:a", "index:a"] {
         assert_mentions(
@@ -45,8 +45,8 @@ fn pushes_are_reproducible_and_crane_and_skopeo_read_them() {
     let copy = "copy --insecure-policy --src-tls-verify=false --dest-tls-verify=false --format=v2s2 docker://$R/cache:a docker://$R/docker:a";
     tool(Program::Skopeo, copy);
     assert_eq!(
-        desk.oplift("bundle manifests $R/docker:a --plain-http").ok(),
-        desk.oplift("bundle manifests copy").ok()
+        env.oplift("bundle manifests $R/docker:a --plain-http").ok(),
+        env.oplift("bundle manifests copy").ok()
     );
 }
 
@@ -57,48 +57,49 @@ fn a_registry_with_a_private_ca_and_a_password_is_used_with_both() {
         return;
     }
     let registry = Registry::start_secured().unwrap();
-    let desk = Desk::beside(registry.host());
-    fs::copy(registry.dir().join("ca.crt"), desk.dir().join("ca.crt")).unwrap();
-    desk.build(&Widget::new("1.0.0"));
+    let env = CliEnv::with_registry(registry.host());
+    fs::copy(registry.dir().join("ca.crt"), env.dir().join("ca.crt")).unwrap();
+    env.build(&Widget::new("1.0.0"));
     let push = "bundle push widget-1.0.0 $R/widget:1.0.0";
     let log_in = |password: &str| {
-        desk.write(
+        env.write(
             ".docker/config.json",
             json!({"auths": {registry.host(): {"username": Registry::USER, "password": password}}})
                 .to_string(),
         )
     };
-    desk.oplift(push).exits(3, &["--ca-file"]);
-    desk.oplift(&format!("{push} --ca-file ca.crt")).refused(&[
+    env.oplift(push).exits(3, &["--ca-file"]);
+    env.oplift(&format!("{push} --ca-file ca.crt")).refused(&[
         "denied",
         "without a login",
         ".docker/config.json",
     ]);
     log_in("wrong");
-    desk.oplift(&format!("{push} --ca-file ca.crt")).refused(&["denied", "with the login from"]);
+    env.oplift(&format!("{push} --ca-file ca.crt")).refused(&["denied", "with the login from"]);
     log_in(Registry::PASSWORD);
-    desk.oplift(&format!("{push} --ca-file ca.crt")).ok();
-    desk.oplift("bundle pull $R/widget:1.0.0 out --skip-tls-verify").ok();
+    env.oplift(&format!("{push} --ca-file ca.crt")).ok();
+    env.oplift("bundle pull $R/widget:1.0.0 out --skip-tls-verify").ok();
 }
 
 #[test]
 #[ignore = "needs Helm"]
 fn a_chart_is_built_with_its_crds_and_every_hook_is_accounted_for() {
-    let (desk, widget) = (Desk::new(), Widget::new("1.0.0"));
+    let env = CliEnv::new();
+    let widget = Widget::new("1.0.0");
     let hook = |name: &str, kind: &str, events: &str| {
         format!(
             "apiVersion: v1\nkind: {kind}\nmetadata:\n  name: {name}\n  annotations:\n    helm.sh/hook: {events}\n"
         )
     };
-    desk.write("chart/Chart.yaml", "{apiVersion: v2, name: widget, version: 0.1.0}");
-    desk.write("chart/crds/widgets.yaml", widget.crd.to_string());
-    desk.write("chart/templates/settings.yaml", "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: {{ .Release.Name }}\ndata:\n  text: {{ .Values.text | quote }}\n");
-    desk.write("chart/templates/kept.yaml", hook("kept", "Secret", "pre-install"));
-    desk.write("chart/templates/migrate.yaml", hook("migrate", "Pod", "pre-upgrade"));
-    let mut build = desk.command(
+    env.write("chart/Chart.yaml", "{apiVersion: v2, name: widget, version: 0.1.0}");
+    env.write("chart/crds/widgets.yaml", widget.crd.to_string());
+    env.write("chart/templates/settings.yaml", "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: {{ .Release.Name }}\ndata:\n  text: {{ .Values.text | quote }}\n");
+    env.write("chart/templates/kept.yaml", hook("kept", "Secret", "pre-install"));
+    env.write("chart/templates/migrate.yaml", hook("migrate", "Pod", "pre-upgrade"));
+    let mut build = env.command(
         "bundle build chart --package widget --version 1.0.0 --out out --set 'text=$(true); a b'",
     );
-    let run = Run::of(build.env("PATH", Program::Helm.path().unwrap().parent().unwrap()), "");
+    let run = Run::execute(build.env("PATH", Program::Helm.path().unwrap().parent().unwrap()), "");
     run.exits(
         0,
         &[
@@ -106,7 +107,7 @@ fn a_chart_is_built_with_its_crds_and_every_hook_is_accounted_for() {
             "Secret kept: this Helm hook (pre-install) is kept",
         ],
     );
-    let objects = desk.oplift("bundle manifests out -o json").json();
+    let objects = env.oplift("bundle manifests out -o json").json();
     let names: Vec<&Value> =
         items(&objects["items"]).iter().map(|object| &object["metadata"]["name"]).collect();
     assert_eq!(names, ["widget-system", "widgets.widget.example", "widget", "kept"]);

@@ -3,11 +3,11 @@
 mod building;
 mod catalogs;
 mod converting;
+mod credentials;
 mod interop;
-mod logins;
 mod manual;
 mod mirroring;
 mod opm;
-mod quirks;
+mod registries;
 mod usage;
 mod validation;

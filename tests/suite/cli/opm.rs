@@ -4,13 +4,14 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use crate::support::{
-    Desk, Place, assert_mentions, children, corpus, example, items, stand_in::StandIn, yaml,
+    CliEnv, TestEnv, assert_mentions, children, corpus, example, items,
+    mock_registry::MockRegistry, yaml,
 };
 
 #[test]
 fn render_equals_opm_for_every_bundle_in_the_corpus() {
     let Some(corpus) = corpus() else { return };
-    let desk = Desk::new();
+    let env = CliEnv::new();
     let bundles: Vec<_> =
         children(&corpus.join("bundles")).iter().flat_map(|package| children(package)).collect();
     assert_eq!(bundles.len(), 147);
@@ -21,7 +22,7 @@ fn render_equals_opm_for_every_bundle_in_the_corpus() {
             bundle.strip_prefix(corpus.join("bundles")).unwrap().display()
         ));
         let expected: Value = serde_json::from_slice(&std::fs::read(expected).unwrap()).unwrap();
-        desk.oplift(&format!("render {options} '{}'", bundle.display())).json() != expected
+        env.oplift(&format!("render {options} '{}'", bundle.display())).json() != expected
     };
     assert_eq!(
         bundles.iter().filter(differs).collect::<Vec<_>>(),
@@ -38,7 +39,7 @@ fn render_refuses_what_opm_refuses() {
     assert_eq!(paths.len(), 40);
     for path in paths {
         assert_eq!(
-            Desk::new()
+            CliEnv::new()
                 .oplift(&format!("render '{}'", corpus.join(path).display()))
                 .refused(&[path]),
             ""
@@ -49,19 +50,20 @@ fn render_refuses_what_opm_refuses() {
 #[test]
 fn the_corpus_catalog_is_valid_and_survives_a_migration() {
     let Some(corpus) = corpus() else { return };
-    let (desk, catalog) = (Desk::new(), format!("'{}'", corpus.join("catalog").display()));
-    assert_eq!(desk.oplift(&format!("validate {catalog} -o json")).json()["passed"], true);
-    desk.oplift(&format!("migrate {catalog} out")).exits(0, &["26 files"]);
-    desk.oplift(&format!("migrate {catalog} out")).refused(&["not empty"]);
-    let rendered = desk.oplift("render out").json_stream();
-    assert!(rendered == desk.oplift(&format!("render {catalog}")).json_stream());
+    let env = CliEnv::new();
+    let catalog = format!("'{}'", corpus.join("catalog").display());
+    assert_eq!(env.oplift(&format!("validate {catalog} -o json")).json()["passed"], true);
+    env.oplift(&format!("migrate {catalog} out")).exits(0, &["26 files"]);
+    env.oplift(&format!("migrate {catalog} out")).refused(&["not empty"]);
+    let rendered = env.oplift("render out").json_stream();
+    assert!(rendered == env.oplift(&format!("render {catalog}")).json_stream());
     assert_eq!(rendered.len(), 26 + 59 + 528);
-    assert_eq!(items(&desk.oplift("alpha list channels out -o json").json()).len(), 59);
+    assert_eq!(items(&env.oplift("alpha list channels out -o json").json()).len(), 59);
 }
 
 #[test]
 fn by_default_a_rendered_bundle_carries_its_objects() {
-    let rendered = Desk::new().oplift(&format!("render '{}' -o yaml", example("1.0.0"))).ok();
+    let rendered = CliEnv::new().oplift(&format!("render '{}' -o yaml", example("1.0.0"))).ok();
     let blob = yaml(&rendered);
     let objects = items(&blob["properties"])
         .iter()
@@ -82,26 +84,26 @@ fn by_default_a_rendered_bundle_carries_its_objects() {
 
 #[test]
 fn the_example_template_becomes_a_catalog_that_can_be_listed_and_drawn() {
-    let registry = StandIn::start();
-    let desk = Desk::beside(&registry.host);
+    let registry = MockRegistry::start();
+    let env = CliEnv::with_registry(&registry.host);
     for bundle in children(example("").as_ref()) {
-        desk.push(&bundle, &format!("cache-bundle:{}", bundle.file_name().unwrap().display()));
+        env.push(&bundle, &format!("cache-bundle:{}", bundle.file_name().unwrap().display()));
     }
     let template =
         std::fs::read_to_string(testbed::workspace_root().join("catalog/template.yaml")).unwrap();
     let template = template.replace("registry.example/oplift", &registry.host);
-    desk.write("template.yaml", &template);
-    let catalog = desk.oplift("alpha render-template semver template.yaml -o yaml --use-http").ok();
+    env.write("template.yaml", &template);
+    let catalog = env.oplift("alpha render-template semver template.yaml -o yaml --use-http").ok();
     assert_eq!(
-        desk.oplift_with_input("render-template -o yaml --plain-http", &template).ok(),
+        env.oplift_with_input("render-template -o yaml --plain-http", &template).ok(),
         catalog
     );
-    desk.oplift("render-template basic template.yaml").refused(&["has the schema olm.semver"]);
-    desk.write("index/catalog.yaml", catalog);
-    desk.oplift("validate index").ok();
+    env.oplift("render-template basic template.yaml").refused(&["has the schema olm.semver"]);
+    env.write("index/catalog.yaml", catalog);
+    env.oplift("validate index").ok();
 
     assert_eq!(
-        desk.oplift("alpha list packages index").ok(),
+        env.oplift("alpha list packages index").ok(),
         "NAME    DISPLAY NAME   DEFAULT CHANNEL\ncache   Cache          stable-v1\n"
     );
     let drawing = "\
@@ -111,8 +113,8 @@ cache / stable-v1 (default)
   │ ○ 1.0.1  skips 1.0.0
   │ ○ 1.0.0
 ";
-    assert_eq!(desk.oplift("graph index -o text").ok(), drawing);
-    let mermaid = desk
+    assert_eq!(env.oplift("graph index -o text").ok(), drawing);
+    let mermaid = env
         .oplift("alpha render-graph index -p cache --minimum-edge cache.v1.0.1 --draw-v0-semantics")
         .ok();
     assert_mentions(
@@ -123,22 +125,22 @@ cache / stable-v1 (default)
             "[\"cache.v1.0.1\"]:::skipped",
         ],
     );
-    desk.oplift("graph index -p cash").refused(&["no package cash"]);
+    env.oplift("graph index -p cash").refused(&["no package cash"]);
 }
 
 #[test]
 fn init_and_generate_write_what_a_pipeline_expects() {
-    let desk = Desk::new();
-    desk.write("README.md", "\u{feff}A cache.");
-    desk.write("icon", "<svg/>");
+    let env = CliEnv::new();
+    env.write("README.md", "\u{feff}A cache.");
+    env.write("icon", "<svg/>");
     let expected = json!({"schema": "olm.package", "name": "cache", "defaultChannel": "stable", "description": "A cache.",
         "icon": {"base64data": "PHN2Zy8+", "mediatype": "image/svg+xml"}});
-    assert_eq!(desk.oplift("init cache -c stable -d README.md -i icon").json(), expected);
-    desk.oplift("init cache -i README.md").refused(&["README.md is not a PNG"]);
+    assert_eq!(env.oplift("init cache -c stable -d README.md -i icon").json(), expected);
+    env.oplift("init cache -i README.md").refused(&["README.md is not a PNG"]);
 
-    desk.write("my index/catalog.json", "");
-    desk.oplift("generate dockerfile 'my index/' -i scratch -l 'note=a \"$b\"\nRUN c'").ok();
-    let dockerfile = desk.read("my index.Dockerfile");
+    env.write("my index/catalog.json", "");
+    env.oplift("generate dockerfile 'my index/' -i scratch -l 'note=a \"$b\"\nRUN c'").ok();
+    let dockerfile = env.read("my index.Dockerfile");
     assert_mentions(
         &dockerfile,
         &[
@@ -149,5 +151,5 @@ fn init_and_generate_write_what_a_pipeline_expects() {
         ],
     );
     assert!(!dockerfile.contains("ENTRYPOINT"));
-    desk.oplift("generate dockerfile 'my index'").refused(&["must not exist yet"]);
+    env.oplift("generate dockerfile 'my index'").refused(&["must not exist yet"]);
 }

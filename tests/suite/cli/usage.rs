@@ -1,26 +1,26 @@
 //! Exit codes, streams and completions.
 
-use crate::support::{Desk, Place, Run, Widget};
+use crate::support::{CliEnv, Run, TestEnv, Widget};
 
 #[test]
-fn exit_codes_tell_usage_from_refusal_from_outage() {
-    let desk = Desk::new();
-    desk.oplift("instal x").exits(2, &["install"]);
-    desk.oplift("install Not_A_Name").exits(2, &["lower-case"]);
-    desk.oplift("bundle validate typo").refused(&["no directory typo"]);
-    desk.oplift("install x --version '>=1<2'").refused(&["not a version range"]);
-    desk.oplift("bundle pull $R/x:1 out --plain-http").exits(3, &["cannot reach the registry"]);
-    desk.oplift("status").exits(3, &["kubeconfig"]);
+fn exit_codes_distinguish_usage_errors_refusals_and_outages() {
+    let env = CliEnv::new();
+    env.oplift("instal x").exits(2, &["install"]);
+    env.oplift("install Not_A_Name").exits(2, &["lower-case"]);
+    env.oplift("bundle validate typo").refused(&["no directory typo"]);
+    env.oplift("install x --version '>=1<2'").refused(&["not a version range"]);
+    env.oplift("bundle pull $R/x:1 out --plain-http").exits(3, &["cannot reach the registry"]);
+    env.oplift("status").exits(3, &["kubeconfig"]);
     let kubeconfig = "{current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: 'http://127.0.0.1:1'}}]}";
-    desk.write("kubeconfig", kubeconfig);
-    desk.oplift("status").exits(3, &["cannot reach the cluster at 127.0.0.1:1"]);
+    env.write("kubeconfig", kubeconfig);
+    env.oplift("status").exits(3, &["cannot reach the cluster at 127.0.0.1:1"]);
 }
 
 #[test]
 fn a_json_log_ends_with_the_error_as_json() {
-    let desk = Desk::new();
-    let mut controller = desk.command("controller --log-format json");
-    let run = Run::of(controller.env("OPLIFT_LOG", "off"), "");
+    let env = CliEnv::new();
+    let mut controller = env.command("controller --log-format json");
+    let run = Run::execute(controller.env("OPLIFT_LOG", "off"), "");
     let line: serde_json::Value = serde_json::from_str(&run.stderr).unwrap();
     assert_eq!(line["level"], "ERROR");
     run.exits(3, &["cannot use the kubeconfig"]);
@@ -28,10 +28,10 @@ fn a_json_log_ends_with_the_error_as_json() {
 
 #[test]
 fn text_from_a_bundle_cannot_drive_the_terminal() {
-    let desk = Desk::new();
-    desk.build(&Widget::new("1.0.0"));
-    desk.write("widget-1.0.0/manifests/\x1b[2J.yaml", "kind: [");
-    let run = desk.oplift("bundle validate widget-1.0.0");
+    let env = CliEnv::new();
+    env.build(&Widget::new("1.0.0"));
+    env.write("widget-1.0.0/manifests/\x1b[2J.yaml", "kind: [");
+    let run = env.oplift("bundle validate widget-1.0.0");
     assert!(!run.stderr.contains('\x1b'));
     run.refused(&["\\u{1b}[2J.yaml"]);
 }
@@ -39,7 +39,7 @@ fn text_from_a_bundle_cannot_drive_the_terminal() {
 #[test]
 fn completions_know_the_commands() {
     for shell in ["bash", "zsh", "fish"] {
-        Desk::new()
+        CliEnv::new()
             .oplift(&format!("completions {shell}"))
             .exits(0, &["render-template", "uninstall"]);
     }

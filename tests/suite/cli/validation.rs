@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Desk, Place, Run, items, yaml};
+use crate::support::{CliEnv, Run, TestEnv, items, yaml};
 
 const PACKAGE: usize = 0;
 const CHANNEL: usize = 1;
@@ -60,9 +60,9 @@ fn deprecation(entries: &str) -> Vec<Value> {
 
 /// Each blob is on the line of its number, counting from one.
 fn validate(blobs: &[Value], options: &str) -> Run {
-    let desk = Desk::new();
-    desk.write("index/p.json", blobs.iter().map(Value::to_string).collect::<Vec<_>>().join("\n"));
-    desk.oplift(&format!("validate index {options}"))
+    let env = CliEnv::new();
+    env.write("index/p.json", blobs.iter().map(Value::to_string).collect::<Vec<_>>().join("\n"));
+    env.oplift(&format!("validate index {options}"))
 }
 
 #[track_caller]
@@ -73,7 +73,7 @@ fn assert_refused(cases: &[(Vec<Value>, &str)]) {
 }
 
 #[test]
-fn a_valid_catalog_passes_in_silence() {
+fn a_valid_catalog_passes_without_output() {
     let run = validate(&catalog(), "");
     assert_eq!((run.code, run.stdout + &run.stderr), (Some(0), String::new()));
     validate(&entries("{name: p1, replaces: absent}, {name: p2, replaces: p1}, {name: p3, replaces: p2, skips: [gone]}"), "").ok();
@@ -93,7 +93,6 @@ fn package_rules() {
     validate(&identity("packageName: p, version: 2.0.0+rebuilt"), "").ok();
 }
 
-/// With field report R5.
 #[test]
 fn channel_rules() {
     assert_refused(&[
@@ -110,7 +109,6 @@ fn channel_rules() {
     ]);
 }
 
-/// With field report R6.
 #[test]
 fn graph_rules() {
     assert_refused(&[
@@ -189,7 +187,7 @@ fn deprecation_rules() {
 }
 
 #[test]
-fn every_error_comes_at_once_with_its_place() {
+fn all_errors_are_reported_together_with_their_locations() {
     let mut blobs = changed(PACKAGE, "defaultChannel: fast");
     blobs[FIRST + 1]["image"] = "".into();
     let verdict: Value = serde_json::from_str(&validate(&blobs, "-o json").refused(&[])).unwrap();

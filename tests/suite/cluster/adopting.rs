@@ -3,12 +3,11 @@
 use serde_json::{Value, json};
 use testbed::{Program, process::Run as _};
 
-use crate::support::{Place, World, assert_mentions, corpus, example, findings, items};
+use crate::support::{ClusterEnv, TestEnv, assert_mentions, corpus, example, findings, items};
 
 /// A chart of the example operator, with certificates of its own making.
-fn write_chart(world: &World, version: &str) {
-    let manifests =
-        world.oplift(&format!("bundle manifests '{}' -o json", example(version))).json();
+fn write_chart(env: &ClusterEnv, version: &str) {
+    let manifests = env.oplift(&format!("bundle manifests '{}' -o json", example(version))).json();
     let mut template = String::from(
         "{{- $ca := genCA `ca` 30 }}{{- $own := genSignedCert `cache` nil (list `cache-operator-service.cache-system.svc`) 30 $ca }}",
     );
@@ -29,125 +28,120 @@ fn write_chart(world: &World, version: &str) {
         }
         template = format!("{template}\n---\n{object:#}");
     }
-    world.write("chart/Chart.yaml", format!("{{apiVersion: v2, name: cache, version: {version}}}"));
-    world.write("chart/templates/all.yaml", template);
+    env.write("chart/Chart.yaml", format!("{{apiVersion: v2, name: cache, version: {version}}}"));
+    env.write("chart/templates/all.yaml", template);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn a_helm_release_is_adopted_with_its_pods_and_then_upgraded_and_removed() {
-    let Some(world) = World::real() else { return };
+    let Some(env) = ClusterEnv::real() else { return };
     // Fetched now, since `bundle build` looks for it first.
     let program = Program::Helm.path().unwrap();
     let helm = |line: &str| {
-        let mut helm = world.cluster.command(&program);
-        helm.args(line.split(' ')).arg("--namespace=cache-system").current_dir(world.dir()).read()
+        let mut helm = env.cluster.command(&program);
+        helm.args(line.split(' ')).arg("--namespace=cache-system").current_dir(env.dir()).read()
     };
     let publish = |source: &str, version: &str| {
         let out = format!("{source}-{version}");
-        world
-            .oplift(&format!(
-                "bundle build {source} --package cache --version {version} --out {out}"
-            ))
-            .ok();
-        world.push(out, &format!("cache:{version}"));
+        env.oplift(&format!(
+            "bundle build {source} --package cache --version {version} --out {out}"
+        ))
+        .ok();
+        env.push(out, &format!("cache:{version}"));
     };
-    world.kubectl("create namespace cache-system");
+    env.kubectl("create namespace cache-system");
     for version in ["1.1.0", "1.0.0"] {
-        write_chart(&world, version);
+        write_chart(&env, version);
         publish("chart", version);
     }
-    world.catalog_of(&["cache"]);
-    let before = world.objects();
+    env.create_catalog(&["cache"]);
+    let before = env.objects();
     helm("install cache ./chart --server-side=false").unwrap();
-    world.kubectl("set env deployment/cache-operator -n cache-system LOG_LEVEL=debug");
-    world.kubectl("rollout status deployment/cache-operator -n cache-system");
+    env.kubectl("set env deployment/cache-operator -n cache-system LOG_LEVEL=debug");
+    env.kubectl("rollout status deployment/cache-operator -n cache-system");
 
-    world.oplift("install cache").refused(&[
+    env.oplift("install cache").refused(&[
         "Conflict",
         "the Helm release cache-system/cache",
         "oplift adopt",
     ]);
-    world.apply("{apiVersion: example.oplift.dev/v1alpha1, kind: Cache, metadata: {name: pages, namespace: default}, spec: {sizeMiB: 64}}");
+    env.apply("{apiVersion: example.oplift.dev/v1alpha1, kind: Cache, metadata: {name: pages, namespace: default}, spec: {sizeMiB: 64}}");
 
     // Each rendering of the chart has another certificate.
-    let mark = world.mark();
-    world
-        .oplift("adopt cache")
+    let offset = env.audit_offset();
+    env.oplift("adopt cache")
         .refused(&["Secret cache-system/cache-operator-service-cert", "helm get manifest"]);
-    world.write("installed.yaml", helm("get manifest cache").unwrap());
+    env.write("installed.yaml", helm("get manifest cache").unwrap());
     publish("installed.yaml", "1.0.0");
-    world
-        .oplift("adopt cache --dry-run")
+    env.oplift("adopt cache --dry-run")
         .exits(0, &["Plan for cache: 1.0.0", "LOG_LEVEL", "Nothing blocks"]);
-    world.assert_no_writes_since(mark);
+    env.assert_no_writes_since(offset);
 
-    world.await_object("pods -n cache-system", |pods| items(&pods["items"]).len() == 1);
+    env.await_object("pods -n cache-system", |pods| items(&pods["items"]).len() == 1);
     let watched = ["pods -n cache-system", "caches -A", "crd caches.example.oplift.dev"];
-    let uids = world.uids(&watched);
-    let adopted = world.oplift("adopt cache -o json").json();
+    let uids = env.uids(&watched);
+    let adopted = env.oplift("adopt cache -o json").json();
     assert_eq!(adopted["status"]["adoptedFrom"], "the Helm release cache-system/cache");
     assert_mentions(&format!("{:#}", helm("uninstall cache").unwrap_err()), &["not found"]);
-    assert_eq!(world.uids(&watched), uids);
-    let backup = world.oplift("backups cache -o json").json();
-    world
-        .oplift(&format!("backups cache {}", backup[0]["name"].as_str().unwrap()))
+    assert_eq!(env.uids(&watched), uids);
+    let backup = env.oplift("backups cache -o json").json();
+    env.oplift(&format!("backups cache {}", backup[0]["name"].as_str().unwrap()))
         .exits(0, &["sh.helm.release.v1.cache.v1"]);
 
-    world.oplift("upgrade cache --to 1.1.0").ok();
-    let pod = &world.find("deployment cache-operator -n cache-system")["spec"]["template"]["spec"];
+    env.oplift("upgrade cache --to 1.1.0").ok();
+    let pod = &env.find("deployment cache-operator -n cache-system")["spec"]["template"]["spec"];
     assert_eq!(pod["hostname"], Value::Null);
     assert_mentions(&pod.to_string(), &["LOG_LEVEL", "cache-operator:1.1.0"]);
-    assert_eq!(world.uids(&watched[1..]), uids[1..]);
-    world.oplift("uninstall cache --policy DeleteAll --yes").ok();
-    world.kubectl("delete secrets -n oplift-system -l oplift.dev/backup-of");
-    world.await_only(&before);
+    assert_eq!(env.uids(&watched[1..]), uids[1..]);
+    env.oplift("uninstall cache --policy DeleteAll --yes").ok();
+    env.kubectl("delete secrets -n oplift-system -l oplift.dev/backup-of");
+    env.await_only(&before);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn cloudnative_pg_is_adopted_from_kubectl_and_upgraded() {
     let Some(corpus) = corpus() else { return };
-    let world = World::simulated();
+    let env = ClusterEnv::simulated();
     let release =
         |version: &str| corpus.join(format!("releases/cnpg-{version}.yaml")).display().to_string();
     for version in ["1.29.1", "1.30.0"] {
-        world
-            .oplift(&format!(
-                "bundle build '{}' --package cnpg --version {version} --out {version}",
-                release(version)
-            ))
-            .ok();
-        world.push(version, &format!("cnpg:{version}"));
+        env.oplift(&format!(
+            "bundle build '{}' --package cnpg --version {version} --out {version}",
+            release(version)
+        ))
+        .ok();
+        env.push(version, &format!("cnpg:{version}"));
     }
-    world.catalog_of(&["cnpg"]);
-    world.oplift("adopt cnpg").refused(&["no workload of cnpg runs"]);
-    world.cluster.kubectl(&["apply", "--server-side", "--filename", &release("1.29.1")]).unwrap();
+    env.create_catalog(&["cnpg"]);
+    env.oplift("adopt cnpg").refused(&["no workload of cnpg runs"]);
+    env.cluster.kubectl(&["apply", "--server-side", "--filename", &release("1.29.1")]).unwrap();
     let deployment = "deployment cnpg-controller-manager -n cnpg-system";
-    world.kubectl(&format!("set resources {deployment} --limits=memory=1Gi"));
-    world.kubectl(&format!("rollout restart {deployment}"));
-    world.kubectl(&format!("rollout status {deployment}"));
-    world.kubectl("annotate serviceaccount cnpg-manager -n cnpg-system cloud.example/role=db");
+    env.kubectl(&format!("set resources {deployment} --limits=memory=1Gi"));
+    env.kubectl(&format!("rollout restart {deployment}"));
+    env.kubectl(&format!("rollout status {deployment}"));
+    env.kubectl("annotate serviceaccount cnpg-manager -n cnpg-system cloud.example/role=db");
     // What the operator does when it starts.
     let injection = r#"[{"op":"add","path":"/webhooks/0/clientConfig/caBundle","value":"Y2E="}]"#;
     let webhooks = "validatingwebhookconfiguration cnpg-validating-webhook-configuration";
-    world.kubectl(&format!(
+    env.kubectl(&format!(
         "patch {webhooks} --field-manager=manager --type=json --patch={injection}"
     ));
-    world.apply("{apiVersion: postgresql.cnpg.io/v1, kind: Cluster, metadata: {name: db, namespace: default}, spec: {instances: 3, storage: {size: 1Gi}}}");
+    env.apply("{apiVersion: postgresql.cnpg.io/v1, kind: Cluster, metadata: {name: db, namespace: default}, spec: {instances: 3, storage: {size: 1Gi}}}");
     let watched = ["pods -n cnpg-system", "cluster db", "crd clusters.postgresql.cnpg.io"];
-    let uids = world.uids(&watched);
+    let uids = env.uids(&watched);
 
     // A bare Subscription starts from what runs too, but keeps no settings, and says what that costs.
-    world.write("bare.yaml", World::subscription("cnpg", "adopt: true"));
-    let plan = world.oplift("plan -f bare.yaml --read-only -o json").json();
+    env.write("bare.yaml", ClusterEnv::subscription("cnpg", "adopt: true"));
+    let plan = env.oplift("plan -f bare.yaml --read-only -o json").json();
     assert_eq!(plan["path"], json!(["1.29.1", "1.30.0"]));
     assert!(
         findings(&plan)
             .contains(&"warn restart Deployment cnpg-system/cnpg-controller-manager".into())
     );
 
-    let adopting = world.oplift("adopt cnpg -o json");
+    let adopting = env.oplift("adopt cnpg -o json");
     for false_alarm in ["caBundle", "whose value it gets", "takeover"] {
         assert!(!adopting.stderr.contains(false_alarm), "{}", adopting.stderr);
     }
@@ -156,17 +150,17 @@ fn cloudnative_pg_is_adopted_from_kubectl_and_upgraded() {
         json!([adopted["spec"]["version"], adopted["status"]["adoptedFrom"]]),
         json!(["1.29.1", "kubectl"])
     );
-    assert_eq!(world.uids(&watched), uids);
-    let managers = world
+    assert_eq!(env.uids(&watched), uids);
+    let managers = env
         .kubectl(&format!("get {deployment} -o jsonpath={{.metadata.managedFields[*].manager}}"));
     assert!(!managers.contains("kubectl"), "{managers}");
 
-    world.oplift("upgrade cnpg --to 1.30.0").ok();
-    assert_mentions(&world.find(deployment)["spec"].to_string(), &["cloudnative-pg:1.30.0", "1Gi"]);
+    env.oplift("upgrade cnpg --to 1.30.0").ok();
+    assert_mentions(&env.find(deployment)["spec"].to_string(), &["cloudnative-pg:1.30.0", "1Gi"]);
     assert_mentions(
-        &world.find("serviceaccount cnpg-manager -n cnpg-system").to_string(),
+        &env.find("serviceaccount cnpg-manager -n cnpg-system").to_string(),
         &["cloud.example/role"],
     );
-    assert_eq!(world.find(webhooks)["webhooks"][0]["clientConfig"]["caBundle"], "Y2E=");
-    assert_eq!(world.uids(&watched[1..]), uids[1..]);
+    assert_eq!(env.find(webhooks)["webhooks"][0]["clientConfig"]["caBundle"], "Y2E=");
+    assert_eq!(env.uids(&watched[1..]), uids[1..]);
 }

@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, path::Path};
 use serde_json::{Value, json};
 use testbed::{Program, process::Run as _};
 
-use crate::support::{Place, World, assert_mentions, corpus, findings, items, yaml};
+use crate::support::{ClusterEnv, TestEnv, assert_mentions, corpus, findings, items, yaml};
 
 const WATCHED: [&str; 4] =
     ["pods -n tiny", "widget w", "crd widgets.tiny.example.com", "deployment tiny -n tiny"];
@@ -16,19 +16,21 @@ fn recorded(corpus: &Path, name: &str) -> Vec<Value> {
         .unwrap()
 }
 
-/// A world with OLM's kinds, whose Catalog has the recorded operator and a later version without its variable.
-fn beside_olm(corpus: &Path) -> World {
-    let world = World::simulated();
-    let (v0, v1) = (recorded(corpus, "olm-v0.yaml"), recorded(corpus, "olm-v1.yaml"));
+/// A cluster with OLM's CRDs. Its Catalog has the recorded operator, and a later version
+/// without the recorded environment variable.
+fn env_with_olm_objects(corpus: &Path) -> ClusterEnv {
+    let env = ClusterEnv::simulated();
+    let v0 = recorded(corpus, "olm-v0.yaml");
+    let v1 = recorded(corpus, "olm-v1.yaml");
     let of_olm = v0.iter().chain(&v1).filter(|object| {
         let api_version = object["apiVersion"].as_str().unwrap();
         api_version.contains("operator") && object["kind"] != "OperatorCondition"
     });
     let crds: BTreeMap<String, String> =
         of_olm.map(|object| (object["kind"].to_string(), open_crd(object))).collect();
-    world.apply(&crds.into_values().collect::<Vec<_>>().join("\n---\n"));
-    world.kubectl("create namespace tiny");
-    world.kubectl("create namespace olm");
+    env.apply(&crds.into_values().collect::<Vec<_>>().join("\n---\n"));
+    env.kubectl("create namespace tiny");
+    env.kubectl("create namespace olm");
 
     let shipped = |kind: &str| {
         let object = v0.iter().find(|object| object["kind"] == kind).unwrap();
@@ -44,16 +46,15 @@ fn beside_olm(corpus: &Path) -> World {
         [0]["env"] = json!([]);
     for (version, csv) in [("1.0.0", first), ("1.1.0", second)] {
         let manifests = format!("{csv}\n{}", shipped("CustomResourceDefinition"));
-        world
-            .oplift_with_input(
-                &format!("bundle build - --package tiny --out {version}"),
-                &manifests,
-            )
-            .ok();
-        world.push(version, &format!("tiny:{version}"));
+        env.oplift_with_input(
+            &format!("bundle build - --package tiny --out {version}"),
+            &manifests,
+        )
+        .ok();
+        env.push(version, &format!("tiny:{version}"));
     }
-    world.catalog_of(&["tiny"]);
-    world
+    env.create_catalog(&["tiny"]);
+    env
 }
 
 fn open_crd(object: &Value) -> String {
@@ -69,9 +70,9 @@ fn open_crd(object: &Value) -> String {
 }
 
 /// Creates the objects, owners first, with their ownerReferences and field managers as they were.
-fn restore(world: &World, mut pending: Vec<Value>) {
+fn restore(env: &ClusterEnv, mut pending: Vec<Value>) {
     let kubectl = |verb: &str, objects: &[Value]| -> Vec<Value> {
-        let mut command = world.cluster.command(Program::Kubectl.path().unwrap());
+        let mut command = env.cluster.command(Program::Kubectl.path().unwrap());
         command.args([verb, "--filename=-", "--output=json", "--validate=false"]);
         let output = command
             .read_with_input(
@@ -122,7 +123,7 @@ fn restore(world: &World, mut pending: Vec<Value>) {
                     made["kind"].as_str().unwrap(),
                     made["metadata"]["name"].as_str().unwrap()
                 );
-                world.patch(
+                env.patch(
                     &what,
                     &json!({"metadata": {"managedFields": wanted["metadata"]["managedFields"]}})
                         .to_string(),
@@ -130,47 +131,45 @@ fn restore(world: &World, mut pending: Vec<Value>) {
             }
         }
     }
-    world.kubectl("rollout status deployment/tiny -n tiny");
-    world.apply(
+    env.kubectl("rollout status deployment/tiny -n tiny");
+    env.apply(
         "{apiVersion: tiny.example.com/v1, kind: Widget, metadata: {name: w, namespace: default}}",
     );
 }
 
 /// The adopted operator outlives OLM's kinds, has only oplift's roles, and upgrades cleanly.
-fn assert_free_of_olm(world: &World, owner: &str, uids: &[String]) {
-    world.await_object(owner, Value::is_null);
-    assert_eq!(world.uids(&WATCHED), uids);
-    let crd = world.find(WATCHED[2]);
+fn assert_free_of_olm(env: &ClusterEnv, owner: &str, uids: &[String]) {
+    env.await_object(owner, Value::is_null);
+    assert_eq!(env.uids(&WATCHED), uids);
+    let crd = env.find(WATCHED[2]);
     assert_eq!(crd["metadata"]["ownerReferences"], Value::Null);
     assert!(!crd["metadata"].to_string().contains("olm."), "{}", crd["metadata"]);
     assert!(
-        !world
-            .kubectl("get clusterroles,clusterrolebindings,roles,rolebindings -A -o name")
+        !env.kubectl("get clusterroles,clusterrolebindings,roles,rolebindings -A -o name")
             .contains("/tiny.v1.0.0")
     );
-    world.kubectl("auth can-i update widgets --as=system:serviceaccount:tiny:tiny");
+    env.kubectl("auth can-i update widgets --as=system:serviceaccount:tiny:tiny");
 
-    world.oplift("upgrade tiny --to 1.1.0").ok();
-    let template = world.find(WATCHED[3])["spec"]["template"].to_string();
+    env.oplift("upgrade tiny --to 1.1.0").ok();
+    let template = env.find(WATCHED[3])["spec"]["template"].to_string();
     assert!(
         !template.contains("VERSION") && !template.contains("operatorframework.io/properties"),
         "{template}"
     );
-    assert_eq!(world.uids(&WATCHED[1..]), uids[1..]);
+    assert_eq!(env.uids(&WATCHED[1..]), uids[1..]);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn an_adoption_from_olm_v0_resumes_after_a_crash() {
     let Some(corpus) = corpus() else { return };
-    let mut world = beside_olm(&corpus);
-    restore(&world, recorded(&corpus, "olm-v0.yaml"));
-    let (uids, mark, csv) =
-        (world.uids(&WATCHED), world.mark(), "clusterserviceversion tiny.v1.0.0 -n tiny");
-    let (guessed, chosen) = (
-        world.oplift("adopt tiny --dry-run -o json"),
-        world.oplift("adopt tiny --dry-run -o json --catalog main"),
-    );
+    let mut env = env_with_olm_objects(&corpus);
+    restore(&env, recorded(&corpus, "olm-v0.yaml"));
+    let uids = env.uids(&WATCHED);
+    let offset = env.audit_offset();
+    let csv = "clusterserviceversion tiny.v1.0.0 -n tiny";
+    let guessed = env.oplift("adopt tiny --dry-run -o json");
+    let chosen = env.oplift("adopt tiny --dry-run -o json --catalog main");
     assert_mentions(&guessed.stderr, &["OLM's source tiny", "--catalog"]);
     assert!(!chosen.stderr.contains("OLM's source"), "{chosen:?}");
     let plan = guessed.json();
@@ -180,38 +179,38 @@ fn an_adoption_from_olm_v0_resumes_after_a_crash() {
         yaml("{adopt: true, catalog: main, channel: stable, namespace: tiny, version: 1.0.0}")
     );
     assert_eq!(findings(&plan), ["warn OutOfRange Subscription tiny"]);
-    world.assert_no_writes_since(mark);
+    env.assert_no_writes_since(offset);
 
-    world.oplift("adopt tiny --no-wait").ok();
-    world.await_object(csv, |csv| csv["metadata"]["deletionTimestamp"].is_string());
-    world.kill_controller();
-    world.start_controller("");
-    world.oplift("adopt tiny").ok();
-    assert!(world.find("subscriptions.operators.coreos.com tiny -n tiny").is_null());
-    assert_free_of_olm(&world, csv, &uids);
+    env.oplift("adopt tiny --no-wait").ok();
+    env.await_object(csv, |csv| csv["metadata"]["deletionTimestamp"].is_string());
+    env.kill_controller();
+    env.start_controller("");
+    env.oplift("adopt tiny").ok();
+    assert!(env.find("subscriptions.operators.coreos.com tiny -n tiny").is_null());
+    assert_free_of_olm(&env, csv, &uids);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
-fn an_adoption_from_olm_v1_can_be_given_up_and_begun_again() {
+fn an_adoption_from_olm_v1_can_be_cancelled_and_restarted() {
     let Some(corpus) = corpus() else { return };
-    let world = beside_olm(&corpus);
-    restore(&world, recorded(&corpus, "olm-v1.yaml"));
-    let uids = world.uids(&WATCHED);
+    let env = env_with_olm_objects(&corpus);
+    restore(&env, recorded(&corpus, "olm-v1.yaml"));
+    let uids = env.uids(&WATCHED);
     // While OLM runs, it is waited for.
     let olm = "deployment operator-controller-controller-manager -n olm";
-    world.kubectl(&format!("create {olm} --image=registry.example/olm"));
-    world.subscribe("tiny", "adopt: true, uninstall: {policy: DeleteAll}");
-    world.await_object("opsub tiny", |live| {
+    env.kubectl(&format!("create {olm} --image=registry.example/olm"));
+    env.subscribe("tiny", "adopt: true, uninstall: {policy: DeleteAll}");
+    env.await_object("opsub tiny", |live| {
         live["status"]["conditions"].to_string().contains("waiting for OLM")
     });
-    world.kubectl("delete opsub tiny --wait=false");
-    world.await_reason("opsub tiny", "Uninstalling");
-    world.kubectl(&format!("delete {olm}"));
-    world.await_object("opsub tiny", Value::is_null);
-    assert_eq!(world.uids(&WATCHED), uids);
+    env.kubectl("delete opsub tiny --wait=false");
+    env.await_reason("opsub tiny", "Uninstalling");
+    env.kubectl(&format!("delete {olm}"));
+    env.await_object("opsub tiny", Value::is_null);
+    assert_eq!(env.uids(&WATCHED), uids);
 
     // Both versions have one image, and OLM's record is gone.
-    assert_eq!(world.oplift("adopt tiny -o json").json()["spec"]["version"], "1.0.0");
-    assert_free_of_olm(&world, "clusterextension tiny", &uids);
+    assert_eq!(env.oplift("adopt tiny -o json").json()["spec"]["version"], "1.0.0");
+    assert_free_of_olm(&env, "clusterextension tiny", &uids);
 }

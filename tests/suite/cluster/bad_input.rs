@@ -5,16 +5,16 @@ use std::{fs, net::TcpListener};
 use serde_json::{Value, json};
 use testbed::{Program, process::Run as _};
 
-use crate::support::{Place, Widget, World, assert_mentions, condition};
+use crate::support::{ClusterEnv, TestEnv, Widget, assert_mentions, condition};
 
 #[test]
 #[ignore = "needs a cluster"]
-fn a_subscription_that_names_what_does_not_exist_says_what_does() {
-    let world = World::offering(&[
+fn an_unknown_name_in_a_subscription_is_reported_with_the_alternatives() {
+    let env = ClusterEnv::with_catalog(&[
         Widget::new("1.0.0"),
         Widget::new("2.0.0").options("--channel fast --default-channel stable"),
     ]);
-    let mark = world.mark();
+    let offset = env.audit_offset();
     let cases: [(&str, &str, &[&str]); 6] = [
         ("package: wigdet", "UnknownPackage", &["did you mean widget?"]),
         ("package: widget, channel: stabel", "UnknownChannel", &["stabel", "fast, stable"]),
@@ -40,38 +40,36 @@ fn a_subscription_that_names_what_does_not_exist_says_what_does() {
         ),
     ];
     for (number, (spec, reason, phrases)) in cases.iter().enumerate() {
-        world.subscribe(&format!("bad-{number}"), spec);
-        world.await_refusal(&format!("bad-{number}"), reason, phrases);
+        env.subscribe(&format!("bad-{number}"), spec);
+        env.await_not_ready(&format!("bad-{number}"), reason, phrases);
     }
-    world.assert_no_writes_since(mark);
-    world.oplift("install widget").ok();
+    env.assert_no_writes_since(offset);
+    env.oplift("install widget").ok();
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn a_damaged_or_unusable_bundle_is_refused_whole() {
-    let world = World::simulated();
+    let env = ClusterEnv::simulated();
     let crane = |args: &[&str]| {
-        world
-            .cluster
+        env.cluster
             .command(Program::Crane.path().unwrap())
-            .current_dir(world.dir())
+            .current_dir(env.dir())
             .arg("--insecure")
             .args(args)
             .read()
             .unwrap()
     };
     let packages = ["corrupt", "truncated", "forged", "empty", "old", "swapped"];
-    let images = packages.map(|package| world.publish(&Widget::of(package, "1.0.0")));
-    world
-        .oplift(&format!(
-            "catalog add index {} --plain-http --cache-dir elsewhere",
-            images.join(" ")
-        ))
-        .ok();
+    let images = packages.map(|package| env.publish(&Widget::for_package(package, "1.0.0")));
+    env.oplift(&format!(
+        "catalog add index {} --plain-http --cache-dir elsewhere",
+        images.join(" ")
+    ))
+    .ok();
     let [corrupt, truncated, forged, empty, old, swapped] = &images;
     let damage = |digest: &str, change: fn(&mut Vec<u8>)| {
-        let path = world.cluster.registry().blob_path(digest);
+        let path = env.cluster.registry().blob_path(digest);
         let mut bytes = fs::read(&path).unwrap();
         change(&mut bytes);
         fs::write(path, bytes).unwrap();
@@ -86,78 +84,79 @@ fn a_damaged_or_unusable_bundle_is_refused_whole() {
     damage(&layer(truncated), |bytes| bytes.truncate(100));
     let relist = |package: &str, from: &str, to: &str| {
         let file = format!("index/{package}/catalog.yaml");
-        world.write(&file, world.read(&file).replace(from, to.trim()));
+        env.write(&file, env.read(&file).replace(from, to.trim()));
     };
-    relist("forged", forged, &format!("{}/forged@sha256:{}", world.host(), "0".repeat(64)));
+    relist("forged", forged, &format!("{}/forged@sha256:{}", env.host(), "0".repeat(64)));
     relist("swapped", swapped, old);
-    world
-        .cluster
+    env.cluster
         .command("tar")
-        .current_dir(world.dir())
+        .current_dir(env.dir())
         .args(["-cf", "empty.tar", "-C", "empty-1.0.0", "metadata"])
         .read()
         .unwrap();
     relist(
         "empty",
         empty,
-        &crane(&["append", "-f", "empty.tar", "-t", &format!("{}/empty:bare", world.host())]),
+        &crane(&["append", "-f", "empty.tar", "-t", &format!("{}/empty:bare", env.host())]),
     );
     let crd = "old-1.0.0/manifests/customresourcedefinition_widgets.old.example.yaml";
-    world.write(
+    env.write(
         crd,
-        world.read(crd).replace("apiextensions.k8s.io/v1", "apiextensions.k8s.io/v1beta1"),
+        env.read(crd).replace("apiextensions.k8s.io/v1", "apiextensions.k8s.io/v1beta1"),
     );
-    relist("old", old, &world.push("old-1.0.0", "old:beta"));
-    world.oplift("catalog push index $R/index:latest --plain-http").ok();
+    relist("old", old, &env.push("old-1.0.0", "old:beta"));
+    env.oplift("catalog push index $R/index:latest --plain-http").ok();
 
-    let mark = world.mark();
-    world.catalog("main", "image: '$R/index:latest'");
+    let offset = env.audit_offset();
+    env.catalog("main", "image: '$R/index:latest'");
     for package in packages {
-        world.subscribe(package, "");
+        env.subscribe(package, "");
     }
-    world.await_refusal("corrupt", "RegistryError", &["is corrupt", "push it again"]);
-    world.await_refusal("truncated", "RegistryError", &["is truncated", "after 100 of"]);
-    world.await_refusal("forged", "RegistryError", &["has no", "sha256:000"]);
-    world.await_refusal("empty", "InvalidContent", &["has no manifests"]);
-    world.await_refusal(
+    env.await_not_ready("corrupt", "RegistryError", &["is corrupt", "push it again"]);
+    env.await_not_ready("truncated", "RegistryError", &["is truncated", "after 100 of"]);
+    env.await_not_ready("forged", "RegistryError", &["has no", "sha256:000"]);
+    env.await_not_ready("empty", "InvalidContent", &["has no manifests"]);
+    env.await_not_ready(
         "old",
         "InvalidContent",
         &["v1beta1", "widgets.old.example", "oplift bundle build"],
     );
-    world.await_refusal("swapped", "InvalidContent", &["holds old 1.0.0"]);
-    world.assert_no_writes_since(mark);
+    env.await_not_ready("swapped", "InvalidContent", &["holds old 1.0.0"]);
+    env.assert_no_writes_since(offset);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn a_hanging_catalog_and_a_stuck_subscription_delay_no_other() {
-    let world =
-        World::offering(&[Widget::new("1.0.0"), Widget::of("stuck", "1.0.0").never_ready()]);
+    let env = ClusterEnv::with_catalog(&[
+        Widget::new("1.0.0"),
+        Widget::for_package("stuck", "1.0.0").never_ready(),
+    ]);
     // It takes connections and never answers.
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
-    world.catalog("hanging", &format!("image: '{}/index'", silent.local_addr().unwrap()));
-    world.catalog("malformed", "image: 'Not A Reference'");
-    world.subscribe("waiting", "catalog: hanging");
-    world.subscribe("stuck", "");
-    world.await_reason("opsub stuck", "Installing");
-    world.subscribe("widget", "");
-    world.await_installed("widget", "1.0.0");
+    env.catalog("hanging", &format!("image: '{}/index'", silent.local_addr().unwrap()));
+    env.catalog("malformed", "image: 'Not A Reference'");
+    env.subscribe("waiting", "catalog: hanging");
+    env.subscribe("stuck", "");
+    env.await_reason("opsub stuck", "Installing");
+    env.subscribe("widget", "");
+    env.await_installed("widget", "1.0.0");
 
     assert!(
-        world.find("opcat hanging")["status"].is_null(),
+        env.find("opcat hanging")["status"].is_null(),
         "the install waited for the hanging poll"
     );
-    assert_eq!(condition(&world.find("opsub waiting"), "Ready")["reason"], json!("CatalogLoading"));
+    assert_eq!(condition(&env.find("opsub waiting"), "Ready")["reason"], json!("CatalogLoading"));
     assert_mentions(
-        &world.await_reason("opcat malformed", "InvalidSpec"),
+        &env.await_reason("opcat malformed", "InvalidSpec"),
         &["spec.image", "not an image reference"],
     );
 }
 
 #[test]
 #[ignore = "needs a cluster"]
-fn the_api_server_refuses_what_the_schema_can_tell() {
-    let world = World::without_controller();
+fn the_api_server_rejects_specs_that_violate_the_schema() {
+    let env = ClusterEnv::without_controller();
     let catalog = |spec: &str| {
         format!(
             "{{apiVersion: oplift.dev/v1alpha1, kind: Catalog, metadata: {{name: c}}, spec: {{{spec}}}}}"
@@ -167,10 +166,10 @@ fn the_api_server_refuses_what_the_schema_can_tell() {
         (catalog(""), "exactly one of"),
         (catalog("image: a, repositories: [b]"), "exactly one of"),
         (catalog("image: a, pollInterval: often"), "pollInterval"),
-        (World::subscription(&"x".repeat(64), ""), "63"),
-        (World::subscription("s", "uninstall: {policy: Delete}"), "DeleteIfUnused"),
-        (World::subscription("s", "namespace: Not_One"), "spec.namespace"),
+        (ClusterEnv::subscription(&"x".repeat(64), ""), "63"),
+        (ClusterEnv::subscription("s", "uninstall: {policy: Delete}"), "DeleteIfUnused"),
+        (ClusterEnv::subscription("s", "namespace: Not_One"), "spec.namespace"),
     ] {
-        assert_mentions(&world.try_apply(&manifest).unwrap_err().to_string(), &[phrase]);
+        assert_mentions(&env.try_apply(&manifest).unwrap_err().to_string(), &[phrase]);
     }
 }

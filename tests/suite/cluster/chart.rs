@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::Path, process::Command};
 use serde_json::Value;
 use testbed::{Cluster, Pods, Program, process::Run, workspace_root};
 
-use crate::support::{Desk, Place, World, assert_mentions, yaml};
+use crate::support::{CliEnv, ClusterEnv, TestEnv, assert_mentions, yaml};
 
 const RELEASE: &str =
     "--namespace=oplift-system --set=image.repository=registry.example/oplift/oplift";
@@ -20,10 +20,10 @@ fn objects(manifests: &str) -> BTreeMap<String, Value> {
 #[test]
 #[ignore = "needs Helm"]
 fn the_chart_holds_what_the_kustomize_base_does() {
-    let desk = Desk::new();
+    let env = CliEnv::new();
     let run = |program: Program, line: &str| {
         let mut command = Command::new(program.path().unwrap());
-        command.env_clear().env("HOME", desk.dir()).current_dir(workspace_root());
+        command.env_clear().env("HOME", env.dir()).current_dir(workspace_root());
         command.args(line.split_whitespace()).read()
     };
     let template =
@@ -34,9 +34,9 @@ fn the_chart_holds_what_the_kustomize_base_does() {
     let mut base = build(Path::new("deploy"));
     base.retain(|_, object| object["kind"] != "Namespace");
     // Kustomize spells some numbers its own way, so the chart goes through it too.
-    desk.write("chart.yaml", template("--set=image.tag=latest").unwrap());
-    desk.write("kustomization.yaml", "resources: [chart.yaml]");
-    let mut chart = build(desk.dir());
+    env.write("chart.yaml", template("--set=image.tag=latest").unwrap());
+    env.write("kustomization.yaml", "resources: [chart.yaml]");
+    let mut chart = build(env.dir());
     for crd in chart.values_mut().filter(|object| object["kind"] == "CustomResourceDefinition") {
         crd["metadata"].as_object_mut().unwrap().remove("annotations");
     }
@@ -65,16 +65,19 @@ fn helm_upgrades_the_crds_and_never_deletes_them() {
         helm(&format!("upgrade --install --create-namespace --wait {RELEASE} oplift"), Some(chart))
     };
     // An earlier release, whose Subscriptions had another field in place of `suspend`.
-    let (chart, earlier) = (workspace_root().join("deploy/chart"), cluster.dir().join("earlier"));
+    let chart = workspace_root().join("deploy/chart");
+    let earlier = cluster.dir().join("earlier");
     Command::new("cp").arg("-R").args([&chart, &earlier]).read().unwrap();
     let crds = earlier.join("templates/crds.yaml");
     let text = std::fs::read_to_string(&crds).unwrap();
     std::fs::write(&crds, text.replace(" suspend:\n", " pause:\n")).unwrap();
     install(&earlier);
-    cluster.apply(&format!("---\n{}", World::subscription("db", "channel: stable"))).unwrap();
+    cluster.apply(&format!("---\n{}", ClusterEnv::subscription("db", "channel: stable"))).unwrap();
     let suspend = || {
-        cluster
-            .apply(&format!("---\n{}", World::subscription("db", "channel: stable, suspend: true")))
+        cluster.apply(&format!(
+            "---\n{}",
+            ClusterEnv::subscription("db", "channel: stable, suspend: true")
+        ))
     };
     assert_mentions(&suspend().unwrap_err().to_string(), &["suspend"]);
 

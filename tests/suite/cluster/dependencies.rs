@@ -2,11 +2,13 @@
 
 use serde_json::json;
 
-use crate::support::{Place, Widget, World, assert_mentions, condition, corpus, items, position};
+use crate::support::{
+    ClusterEnv, TestEnv, Widget, assert_mentions, condition, corpus, items, position,
+};
 
 /// Publishes a widget that needs these packages, each as `name range`.
-fn publish_needing(world: &World, package: &str, version: &str, needs: &[&str]) {
-    let directory = world.build(&Widget::of(package, version));
+fn publish_with_dependencies(env: &ClusterEnv, package: &str, version: &str, needs: &[&str]) {
+    let directory = env.build(&Widget::for_package(package, version));
     let need = |text: &&str| {
         text.split_once(' ').map(|(name, range)| json!({"type": "olm.package", "value": {"packageName": name, "version": range}}))
     };
@@ -15,107 +17,106 @@ fn publish_needing(world: &World, package: &str, version: &str, needs: &[&str]) 
         json!({"dependencies": needs.iter().map(need).collect::<Vec<_>>()}).to_string(),
     )
     .unwrap();
-    world.push(directory, &format!("{package}:{version}"));
+    env.push(directory, &format!("{package}:{version}"));
 }
 
 /// `app` needs `db` below 1.2, which needs `disk`.
-fn stack() -> World {
-    let world = World::simulated();
-    publish_needing(&world, "app", "1.0.0", &["db <1.2.0"]);
-    publish_needing(&world, "db", "1.0.0", &["disk >=1.0.0"]);
-    publish_needing(&world, "disk", "1.0.0", &[]);
-    world.catalog_of(&["app", "db", "disk"]);
-    world
+fn stack() -> ClusterEnv {
+    let env = ClusterEnv::simulated();
+    publish_with_dependencies(&env, "app", "1.0.0", &["db <1.2.0"]);
+    publish_with_dependencies(&env, "db", "1.0.0", &["disk >=1.0.0"]);
+    publish_with_dependencies(&env, "disk", "1.0.0", &[]);
+    env.create_catalog(&["app", "db", "disk"]);
+    env
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn providers_come_first_stay_in_range_and_go_last() {
-    let world = stack();
-    let (before, mark) = (world.objects(), world.mark());
-    world
-        .oplift("install app --dry-run")
+    let env = stack();
+    let before = env.objects();
+    let offset = env.audit_offset();
+    env.oplift("install app --dry-run")
         .exits(0, &["app needs db 1.0.0 (to be installed)", "  db needs disk 1.0.0"]);
-    world.oplift("install app").ok();
-    let deployments = |mark, verb: &str| -> Vec<String> {
-        let writes = world.writes_since(mark).into_iter();
+    env.oplift("install app").ok();
+    let deployments = |offset, verb: &str| -> Vec<String> {
+        let writes = env.writes_since(offset).into_iter();
         writes
             .filter(|write| write.resource == "deployments" && write.verb == verb)
             .map(|write| write.name)
             .collect()
     };
-    assert_eq!(deployments(mark, "patch"), ["disk", "db", "app"]);
-    world.await_object("opsub db", |db| {
+    assert_eq!(deployments(offset, "patch"), ["disk", "db", "app"]);
+    env.await_object("opsub db", |db| {
         db["status"]["neededBy"] == json!(["app"])
             && db["metadata"]["labels"]["oplift.dev/installed-for"] == "app"
     });
 
     for version in ["1.1.0", "1.2.0"] {
-        publish_needing(&world, "db", version, &["disk >=1.0.0"]);
+        publish_with_dependencies(&env, "db", version, &["disk >=1.0.0"]);
     }
-    world.await_installed("db", "1.1.0");
+    env.await_installed("db", "1.1.0");
     assert_mentions(
-        &world.await_condition("opsub db", "UpgradeAvailable", "Blocked"),
+        &env.await_condition("opsub db", "UpgradeAvailable", "Blocked"),
         &["1.2.0 would break Subscription app, which needs db <1.2.0"],
     );
-    world.oplift("uninstall disk --yes").refused(&["needed by Subscription db"]);
+    env.oplift("uninstall disk --yes").refused(&["needed by Subscription db"]);
 
-    let mark = world.mark();
-    world.kubectl("delete opsub disk db --wait=false");
-    world.await_refusal("db", "InUse", &["needed by Subscription app"]);
-    world.assert_no_writes_since(mark);
-    world.kubectl("delete opsub --all");
-    assert_eq!(deployments(mark, "delete"), ["app", "db", "disk"]);
-    world.await_only(&before);
+    let offset = env.audit_offset();
+    env.kubectl("delete opsub disk db --wait=false");
+    env.await_not_ready("db", "InUse", &["needed by Subscription app"]);
+    env.assert_no_writes_since(offset);
+    env.kubectl("delete opsub --all");
+    assert_eq!(deployments(offset, "delete"), ["app", "db", "disk"]);
+    env.await_only(&before);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn missing_providers_can_be_only_reported_and_an_unneeded_one_stays() {
-    let world = stack();
-    world.subscribe("app", "dependencies: {install: false}");
-    world.await_refusal("app", "Blocked", &["needs db 1.0.0, disk 1.0.0"]);
-    assert_eq!(items(&world.find("opsub")["items"]).len(), 1);
+    let env = stack();
+    env.subscribe("app", "dependencies: {install: false}");
+    env.await_not_ready("app", "Blocked", &["needs db 1.0.0, disk 1.0.0"]);
+    assert_eq!(items(&env.find("opsub")["items"]).len(), 1);
 
-    world.subscribe("db", "suspend: true, dependencies: {externalPackages: [disk]}");
-    world.subscribe("app", "dependencies: {externalPackages: [disk]}");
-    world.await_refusal(
+    env.subscribe("db", "suspend: true, dependencies: {externalPackages: [disk]}");
+    env.subscribe("app", "dependencies: {externalPackages: [disk]}");
+    env.await_not_ready(
         "app",
         "Blocked",
         &["needs db 1.0.0", "Subscription db is stalled", "spec.suspend"],
     );
-    world.kubectl("delete opsub db");
-    world.await_installed("app", "1.0.0");
-    assert!(world.find("opsub disk").is_null());
+    env.kubectl("delete opsub db");
+    env.await_installed("app", "1.0.0");
+    assert!(env.find("opsub disk").is_null());
 
-    world.oplift("uninstall app --yes").ok();
+    env.oplift("uninstall app --yes").ok();
     assert_mentions(
-        &world.await_condition("opsub db", "Unneeded", "Unneeded"),
+        &env.await_condition("opsub db", "Unneeded", "Unneeded"),
         &["oplift uninstall db"],
     );
-    world.await_installed("db", "1.0.0");
+    env.await_installed("db", "1.0.0");
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn a_cycle_is_installed_and_removed() {
-    let world = World::simulated();
-    publish_needing(&world, "hen", "1.0.0", &["egg 1.0.0", "hen 1.0.0"]);
-    publish_needing(&world, "egg", "1.0.0", &["hen 1.0.0"]);
-    world.catalog_of(&["hen", "egg"]);
-    let before = world.objects();
-    world.oplift("install hen").ok();
-    world.await_installed("egg", "1.0.0");
-    world.kubectl("delete opsub hen egg --timeout=2m");
-    world.await_only(&before);
+    let env = ClusterEnv::simulated();
+    publish_with_dependencies(&env, "hen", "1.0.0", &["egg 1.0.0", "hen 1.0.0"]);
+    publish_with_dependencies(&env, "egg", "1.0.0", &["hen 1.0.0"]);
+    env.create_catalog(&["hen", "egg"]);
+    let before = env.objects();
+    env.oplift("install hen").ok();
+    env.await_installed("egg", "1.0.0");
+    env.kubectl("delete opsub hen egg --timeout=2m");
+    env.await_only(&before);
 }
 
-/// With field reports R10 and R11.
 #[test]
 #[ignore = "needs a cluster"]
 fn the_corpus_dependencies_are_met_by_operators_and_not_by_leftover_crds() {
     let Some(corpus) = corpus() else { return };
-    let world = World::simulated();
+    let env = ClusterEnv::simulated();
     let bundles = [
         "cluster-aas-operator/0.1.5",
         "argocd-operator/0.5.0",
@@ -126,29 +127,28 @@ fn the_corpus_dependencies_are_met_by_operators_and_not_by_leftover_crds() {
         "l5-operator/0.0.3",
     ];
     for bundle in bundles {
-        world.push(corpus.join("bundles").join(bundle), &bundle.replace('/', ":"));
+        env.push(corpus.join("bundles").join(bundle), &bundle.replace('/', ":"));
     }
-    world.catalog_of(&[
+    env.create_catalog(&[
         "cluster-aas-operator",
         "pelorus-operator",
         "prometheus",
         "grafana-operator",
         "l5-operator",
     ]);
-    world.catalog("down", "image: 127.0.0.1:1/index");
-    world
-        .oplift("install l5-operator")
+    env.catalog("down", "image: 127.0.0.1:1/index");
+    env.oplift("install l5-operator")
         .refused(&["needs crunchy-postgres-operator >=5.1.0, which no Catalog offers"]);
-    world.oplift("install pelorus-operator").ok();
-    world.await_installed("grafana-operator", "4.8.0");
-    assert_eq!(condition(&world.await_installed("prometheus", "0.47.0"), "Unneeded"), &json!(null));
+    env.oplift("install pelorus-operator").ok();
+    env.await_installed("grafana-operator", "4.8.0");
+    assert_eq!(condition(&env.await_installed("prometheus", "0.47.0"), "Unneeded"), &json!(null));
 
-    world.catalog("argo", "repositories: [$R/argocd-operator]");
-    world.await_reason("opcat argo", "Loaded");
-    world.oplift("install argocd-operator").ok();
-    world.oplift("uninstall argocd-operator --policy KeepData --yes").ok();
-    let mark = world.mark();
-    world.oplift("install cluster-aas-operator").ok();
-    let writes = world.writes_since(mark);
+    env.catalog("argo", "repositories: [$R/argocd-operator]");
+    env.await_reason("opcat argo", "Loaded");
+    env.oplift("install argocd-operator").ok();
+    env.oplift("uninstall argocd-operator --policy KeepData --yes").ok();
+    let offset = env.audit_offset();
+    env.oplift("install cluster-aas-operator").ok();
+    let writes = env.writes_since(offset);
     assert!(writes[position(&writes, "patch", "deployments")].name.starts_with("argocd-operator"));
 }

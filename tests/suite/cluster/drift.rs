@@ -2,89 +2,87 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Place, Widget, World};
+use crate::support::{ClusterEnv, TestEnv, Widget};
 
-/// The periodic look comes long after a test gives up, so only a watch can pass this.
+/// The periodic resync comes long after the test's timeout, so only a watch can pass this.
 #[test]
 #[ignore = "needs a cluster"]
-fn what_is_deleted_or_edited_is_put_back() {
-    let world = World::offering(&[Widget::new("1.0.0")]);
-    world.oplift("install widget").ok();
-    let before = world.find("deployment widget -n widget-system");
-    world.kubectl("delete deployment widget -n widget-system");
-    world.await_object("deployment widget -n widget-system", |now| {
+fn deleted_and_edited_objects_are_repaired() {
+    let env = ClusterEnv::with_catalog(&[Widget::new("1.0.0")]);
+    env.oplift("install widget").ok();
+    let before = env.find("deployment widget -n widget-system");
+    env.kubectl("delete deployment widget -n widget-system");
+    env.await_object("deployment widget -n widget-system", |now| {
         now.is_object() && now["metadata"]["uid"] != before["metadata"]["uid"]
     });
 
-    let rules = world.find("clusterrole widget")["rules"].clone();
+    let rules = env.find("clusterrole widget")["rules"].clone();
     for edit in [
         "rules: [{apiGroups: ['*'], resources: ['*'], verbs: ['*']}]",
         "{metadata: {labels: null}, rules: null}",
     ] {
-        world.await_installed("widget", "1.0.0");
-        world.patch("clusterrole widget", edit);
-        world.await_object("clusterrole widget", |role| role["rules"] == rules);
+        env.await_installed("widget", "1.0.0");
+        env.patch("clusterrole widget", edit);
+        env.await_object("clusterrole widget", |role| role["rules"] == rules);
     }
-    world.kubectl("set image deployment/widget operator=registry.example/other -n widget-system");
-    world.await_object("deployment widget -n widget-system", |now| {
+    env.kubectl("set image deployment/widget operator=registry.example/other -n widget-system");
+    env.await_object("deployment widget -n widget-system", |now| {
         now["spec"]["template"] == before["spec"]["template"]
     });
 }
 
 #[test]
 #[ignore = "needs a cluster"]
-fn an_operator_at_rest_is_not_written_to_even_after_a_restart() {
-    let mut world = World::simulated();
-    world.push_examples(&["1.1.0"]);
-    world.publish(&Widget::new("1.0.0"));
-    world.catalog_of(&["cache", "widget"]);
-    world.oplift("install cache").ok();
-    world.oplift("install widget").ok();
-    world.kubectl("annotate deployment cache-operator -n cache-system note=mine");
-    let mark = world.mark();
-    world.stop_controller();
-    world.start_controller("");
-    world.oplift("upgrade cache").ok();
-    world.oplift("upgrade widget").ok();
-    world.assert_no_writes_since(mark);
+fn an_idle_operator_is_not_written_to_even_after_a_restart() {
+    let mut env = ClusterEnv::simulated();
+    env.push_examples(&["1.1.0"]);
+    env.publish(&Widget::new("1.0.0"));
+    env.create_catalog(&["cache", "widget"]);
+    env.oplift("install cache").ok();
+    env.oplift("install widget").ok();
+    env.kubectl("annotate deployment cache-operator -n cache-system note=mine");
+    let offset = env.audit_offset();
+    env.stop_controller();
+    env.start_controller("");
+    env.oplift("upgrade cache").ok();
+    env.oplift("upgrade widget").ok();
+    env.assert_no_writes_since(offset);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn a_lost_status_is_rebuilt_from_labels() {
-    let world = World::offering(&[Widget::new("1.0.0"), Widget::new("1.1.0")]);
-    world.oplift("install widget --version 1.0.0").ok();
+    let env = ClusterEnv::with_catalog(&[Widget::new("1.0.0"), Widget::new("1.1.0")]);
+    env.oplift("install widget --version 1.0.0").ok();
     let status = |subscription: &Value| {
         json!([subscription["status"]["installed"], subscription["status"]["inventory"]])
     };
-    let before = status(&world.find("opsub widget"));
-    let mark = world.mark();
-    world.patch("opsub widget --subresource=status", "status: null");
-    assert_eq!(status(&world.await_installed("widget", "1.0.0")), before);
-    world.assert_no_writes_since(mark);
+    let before = status(&env.find("opsub widget"));
+    let offset = env.audit_offset();
+    env.patch("opsub widget --subresource=status", "status: null");
+    assert_eq!(status(&env.await_installed("widget", "1.0.0")), before);
+    env.assert_no_writes_since(offset);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn repair_needs_no_registry() {
-    let mut world = World::offering(&[Widget::new("1.0.0")]);
-    world.oplift("install widget").ok();
-    world.cluster.registry().stop().unwrap();
-    world.stop_controller();
-    world.kubectl("delete clusterrole widget");
-    world.start_controller("");
-    world.await_object("clusterrole widget", Value::is_object);
+    let mut env = ClusterEnv::with_catalog(&[Widget::new("1.0.0")]);
+    env.oplift("install widget").ok();
+    env.cluster.registry().stop().unwrap();
+    env.stop_controller();
+    env.kubectl("delete clusterrole widget");
+    env.start_controller("");
+    env.await_object("clusterrole widget", Value::is_object);
 
-    world.stop_controller();
-    world.start_controller("--cache-dir empty");
-    world.await_reason("opsub widget", "RegistryUnreachable");
-    world.await_installed("widget", "1.0.0");
+    env.stop_controller();
+    env.start_controller("--cache-dir empty");
+    env.await_reason("opsub widget", "RegistryUnreachable");
+    env.await_installed("widget", "1.0.0");
 
-    world.patch("opsub widget", "spec: {config: {replicas: 2}}");
-    world.await_refusal("widget", "RegistryUnreachable", &[]);
-    world.patch("opsub widget", "metadata: {annotations: {oplift.dev/refresh: again}}");
-    world.await_object("opsub widget", |subscription| {
-        subscription["status"]["refreshed"] == "again"
-    });
-    world.await_refusal("widget", "RegistryUnreachable", &[]);
+    env.patch("opsub widget", "spec: {config: {replicas: 2}}");
+    env.await_not_ready("widget", "RegistryUnreachable", &[]);
+    env.patch("opsub widget", "metadata: {annotations: {oplift.dev/refresh: again}}");
+    env.await_object("opsub widget", |subscription| subscription["status"]["refreshed"] == "again");
+    env.await_not_ready("widget", "RegistryUnreachable", &[]);
 }

@@ -1,24 +1,24 @@
-//! One controller writes at a time, however its predecessor went.
+//! Leader election: only one controller writes at a time, however the previous leader ended.
 
 use serde_json::{Value, json};
 use testbed::{AuditEntry, Daemon};
 
-use crate::support::{Place, Widget, World, assert_mentions, wait, yaml};
+use crate::support::{ClusterEnv, TestEnv, Widget, assert_mentions, wait, yaml};
 
-/// A controller with an account of its own, whose right to Leases is a binding of its own.
-fn replica(world: &World, name: &str) -> Daemon {
-    world.kubectl(&format!("create serviceaccount {name}"));
+/// Starts a controller with its own ServiceAccount. A separate binding grants access to Leases.
+fn replica(env: &ClusterEnv, name: &str) -> Daemon {
+    env.kubectl(&format!("create serviceaccount {name}"));
     for role in ["work", "cluster-admin"] {
-        world.kubectl(&format!(
+        env.kubectl(&format!(
             "create clusterrolebinding {name}-{role} --clusterrole={role} --serviceaccount=default:{name}"
         ));
     }
-    let mut kubeconfig = yaml(&world.read("admin.kubeconfig"));
+    let mut kubeconfig = yaml(&env.read("admin.kubeconfig"));
     kubeconfig["users"][0]["user"] =
-        json!({"token": world.kubectl(&format!("create token {name}")).trim()});
-    world.write(name, kubeconfig.to_string());
+        json!({"token": env.kubectl(&format!("create token {name}")).trim()});
+    env.write(name, kubeconfig.to_string());
     let replica =
-        world.spawn_controller(name, &format!("--kubeconfig {name} --health-address 127.0.0.1:0"));
+        env.spawn_controller(name, &format!("--kubeconfig {name} --health-address 127.0.0.1:0"));
     wait("a replica to start", || replica.log().contains("serving"));
     replica
 }
@@ -29,53 +29,53 @@ fn await_log(replica: &Daemon, phrase: &str) {
 
 #[test]
 #[ignore = "needs a cluster"]
-fn leaders_that_are_cut_off_frozen_or_stopped_never_overlap() {
-    let world = World::without_controller();
-    world.apply(
+fn leaders_never_overlap_when_disconnected_frozen_or_stopped() {
+    let env = ClusterEnv::without_controller();
+    env.apply(
         "{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: work}, rules: [{resources: ['*'], verbs: ['*'], apiGroups:
           ['', apps, oplift.dev, widget.example, apiextensions.k8s.io, rbac.authorization.k8s.io, admissionregistration.k8s.io]}]}",
     );
-    let first = replica(&world, "first");
+    let first = replica(&env, "first");
     await_log(&first, "leading");
-    world.publish(&Widget::new("1.0.0"));
-    world.publish(&Widget::new("1.1.0").never_ready());
-    world.catalog_of(&["widget"]);
-    world.oplift("install widget --version 1.0.0").ok();
-    let second = replica(&world, "second");
-    let make_work = || world.kubectl("delete service widget -n widget-system --ignore-not-found");
+    env.publish(&Widget::new("1.0.0"));
+    env.publish(&Widget::new("1.1.0").never_ready());
+    env.create_catalog(&["widget"]);
+    env.oplift("install widget --version 1.0.0").ok();
+    let second = replica(&env, "second");
+    let make_work = || env.kubectl("delete service widget -n widget-system --ignore-not-found");
 
-    // The first cannot renew its Lease, but can still write, and is given reason to.
-    world.kubectl("delete clusterrolebinding first-cluster-admin");
-    let cut_off = world.mark();
+    // The first loses access to its Lease but can still write, and has drift to repair.
+    env.kubectl("delete clusterrolebinding first-cluster-admin");
+    let cut_off = env.audit_offset();
     wait("the second to lead", || {
         make_work();
         second.log().contains("leading")
     });
     assert_mentions(&first.log(), &["lost the leadership"]);
-    assert!(world.writes_since(cut_off)[0].user.ends_with("first"));
+    assert!(env.writes_since(cut_off)[0].user.ends_with("first"));
 
-    // To the third, a frozen leader is a killed one. But this one comes back, with work waiting.
-    let third = replica(&world, "third");
-    world.patch("opsub widget", "spec: {version: 1.1.0}");
-    world.await_reason("opsub widget", "Upgrading");
+    // A frozen leader looks dead to the third replica, but later resumes with work queued.
+    let third = replica(&env, "third");
+    env.patch("opsub widget", "spec: {version: 1.1.0}");
+    env.await_reason("opsub widget", "Upgrading");
     second.signal("STOP").unwrap();
-    world.patch(
+    env.patch(
         "opsub widget",
         "spec: {config: {containers: [{name: operator, image: registry.example/fixed}]}}",
     );
     make_work();
-    world.await_installed("widget", "1.1.0");
+    env.await_installed("widget", "1.1.0");
     second.signal("CONT").unwrap();
     await_log(&second, "lost the leadership");
-    assert_eq!(world.history("widget"), ["1.0.0 Complete", "1.1.0 Complete"]);
+    assert_eq!(env.history("widget"), ["1.0.0 Complete", "1.1.0 Complete"]);
 
-    let fourth = replica(&world, "fourth");
+    let fourth = replica(&env, "fourth");
     make_work();
     third.terminate().unwrap();
-    world.await_object("service widget -n widget-system", Value::is_object);
+    env.await_object("service widget -n widget-system", Value::is_object);
     await_log(&fourth, "leading");
     fourth.terminate().unwrap();
-    assert!(world.find("lease oplift-leader -n oplift-system")["spec"]["holderIdentity"].is_null());
+    assert!(env.find("lease oplift-leader -n oplift-system")["spec"]["holderIdentity"].is_null());
 
     // Losing a race for the Lease is no write.
     let is_write = |request: &AuditEntry| {
@@ -83,7 +83,7 @@ fn leaders_that_are_cut_off_frozen_or_stopped_never_overlap() {
             && !(request.name == "oplift-leader" && request.code == 409)
             && !["get", "list", "watch"].contains(&request.verb.as_str())
     };
-    let writes: Vec<_> = world.requests_since(0).into_iter().filter(is_write).collect();
+    let writes: Vec<_> = env.requests_since(0).into_iter().filter(is_write).collect();
     let terms = writes.chunk_by(|a, b| a.user == b.user);
     let leaders = terms.map(|term| term[0].user.rsplit(':').next().unwrap());
     assert_eq!(leaders.collect::<Vec<_>>(), ["first", "second", "third", "fourth"]);

@@ -1,4 +1,4 @@
-//! What the controller tells the tools that watch it: metrics, JSON logs, and marks for GitOps.
+//! Metrics, JSON logs, and the labels that GitOps tools depend on.
 
 use std::{
     collections::BTreeSet,
@@ -10,10 +10,10 @@ use std::{
 use jiff::Timestamp;
 use serde_json::Value;
 
-use crate::support::{Place, Widget, World, assert_mentions, wait};
+use crate::support::{ClusterEnv, TestEnv, Widget, assert_mentions, wait};
 
-fn log(world: &World) -> Vec<Value> {
-    let log = world.controller_log();
+fn log(env: &ClusterEnv) -> Vec<Value> {
+    let log = env.controller_log();
     let whole_lines = log.split_inclusive('\n').filter(|line| line.ends_with('\n'));
     whole_lines.map(|line| serde_json::from_str(line).expect(line)).collect()
 }
@@ -56,29 +56,29 @@ fn assert_files_agree_with(page: &str) {
 
 #[test]
 #[ignore = "needs a cluster"]
-fn metrics_and_logs_follow_the_objects_and_end_with_them() {
+fn metrics_and_logs_track_objects_until_they_are_deleted() {
     let began = Timestamp::now().as_second();
-    let mut world = World::without_controller();
-    world.start_controller(
+    let mut env = ClusterEnv::without_controller();
+    env.start_controller(
         "--health-address 127.0.0.1:0 --log-format json --certificate-lifetime 10h",
     );
-    let address = log(&world).iter().find_map(|line| line["address"].as_str().map(String::from));
+    let address = log(&env).iter().find_map(|line| line["address"].as_str().map(String::from));
     let address = address.unwrap();
-    world.push_examples(&["1.0.0"]);
-    world.publish(&Widget::new("1.0.0"));
-    world.catalog_of(&["cache", "widget"]);
-    world.apply(
+    env.push_examples(&["1.0.0"]);
+    env.publish(&Widget::new("1.0.0"));
+    env.create_catalog(&["cache", "widget"]);
+    env.apply(
         "{apiVersion: oplift.dev/v1alpha1, kind: Subscription, metadata: {name: cache, labels: {app.kubernetes.io/instance: tracked}}, spec: {}}",
     );
-    world.subscribe("widget", "");
-    world.subscribe("typo", "");
-    world.await_installed("widget", "1.0.0");
+    env.subscribe("widget", "");
+    env.subscribe("typo", "");
+    env.await_installed("widget", "1.0.0");
     let mut rescoped = Widget::new("1.1.0");
     rescoped.crd["spec"]["scope"] = "Cluster".into();
-    world.publish(&rescoped);
-    world.await_condition("opsub widget", "UpgradeAvailable", "Blocked");
-    world.await_reason("opsub typo", "UnknownPackage");
-    world.await_installed("cache", "1.0.0");
+    env.publish(&rescoped);
+    env.await_condition("opsub widget", "UpgradeAvailable", "Blocked");
+    env.await_reason("opsub typo", "UnknownPackage");
+    env.await_installed("cache", "1.0.0");
 
     let page = scrape(&address);
     assert_files_agree_with(&page);
@@ -91,35 +91,38 @@ fn metrics_and_logs_follow_the_objects_and_end_with_them() {
             concat!(r#"oplift_leader{version=""#, env!("CARGO_PKG_VERSION"), r#""} 1"#),
         ],
     );
-    let of = |name, gauge| {
+    let gauge_value = |name, gauge| {
         value(&page, &format!(r#"oplift_subscription_{gauge}{{subscription="{name}"}}"#))
     };
     let states = ["cache", "widget", "typo"]
-        .map(|name| ["ready", "blocked", "stalled"].map(|gauge| of(name, gauge)));
+        .map(|name| ["ready", "blocked", "stalled"].map(|gauge| gauge_value(name, gauge)));
     assert_eq!(states, [[1, 0, 0], [1, 1, 0], [0, 0, 1]]);
     let so_far = began..=Timestamp::now().as_second();
-    assert!(so_far.contains(&(of("cache", "certificate_expiry_timestamp_seconds") - 10 * 3600)));
+    assert!(
+        so_far
+            .contains(&(gauge_value("cache", "certificate_expiry_timestamp_seconds") - 10 * 3600))
+    );
     assert!(
         so_far.contains(&value(&page, r#"oplift_catalog_fresh_timestamp_seconds{catalog="main"}"#))
     );
     assert!(value(&page, r#"oplift_reconcile_duration_seconds_count{kind="Subscription"}"#) >= 3);
 
     let is_blocked = |line: &Value| line["reason"] == "Blocked" && line["name"] == "widget";
-    let blocked = log(&world).into_iter().find(is_blocked).unwrap();
+    let blocked = log(&env).into_iter().find(is_blocked).unwrap();
     assert_eq!([&blocked["level"], &blocked["kind"]], ["WARN", "Subscription"]);
     assert_mentions(blocked["message"].as_str().unwrap(), &["1.1.0 is blocked"]);
 
-    // Field report R28: Argo CD prunes what has its label and is not in Git.
+    // Argo CD prunes what has its label and is not in Git.
     let tracked = "get oplift,crds,namespaces,clusterroles,deployments,secrets -A -o name -l app.kubernetes.io/instance=tracked";
-    assert_eq!(world.kubectl(tracked).trim(), "subscription.oplift.dev/cache");
-    let annotations = &world.find("crd caches.example.oplift.dev")["metadata"]["annotations"];
+    assert_eq!(env.kubectl(tracked).trim(), "subscription.oplift.dev/cache");
+    let annotations = &env.find("crd caches.example.oplift.dev")["metadata"]["annotations"];
     assert_mentions(
         annotations["argocd.argoproj.io/sync-options"].as_str().unwrap(),
         &["Prune=false"],
     );
 
-    world.patch("opsub widget", "spec: {uninstall: {policy: Orphan}}");
-    world.kubectl("delete opsub/widget opsub/typo opcat/main");
+    env.patch("opsub widget", "spec: {uninstall: {policy: Orphan}}");
+    env.kubectl("delete opsub/widget opsub/typo opcat/main");
     wait("the series to end", || {
         let page = scrape(&address);
         ["\"widget\"", "\"typo\"", "oplift_catalog"].iter().all(|gone| !page.contains(gone))

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Place, Widget, World, assert_mentions, findings, items, yaml};
+use crate::support::{ClusterEnv, TestEnv, Widget, assert_mentions, findings, items, yaml};
 
 fn steps(plan: &Value) -> Vec<String> {
     let changing = items(&plan["steps"])
@@ -25,14 +25,14 @@ fn several_hops_are_shown_field_by_field_with_secrets_masked() {
     };
     let settings =
         |name: &str| format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}}}}}");
-    let world = World::offering(&[
+    let env = ClusterEnv::with_catalog(&[
         Widget::new("1.0.0").with(&secret("hunter1")).with(&settings("first")),
         Widget::new("1.1.0").with(&secret("hunter2")).with(&settings("second")),
         Widget::new("1.2.0").with(&secret("hunter3")),
     ]);
-    world.oplift("install widget --version 1.0.0").ok();
-    assert_mentions(&world.oplift("plan widget").ok(), &["Nothing to do", "1.2.0 is available"]);
-    let plan = world.oplift("plan widget --to 1.2.0 -o json").json();
+    env.oplift("install widget --version 1.0.0").ok();
+    assert_mentions(&env.oplift("plan widget").ok(), &["Nothing to do", "1.2.0 is available"]);
+    let plan = env.oplift("plan widget --to 1.2.0 -o json").json();
     assert_eq!(plan["path"], json!(["1.1.0", "1.2.0"]));
     assert_eq!(
         steps(&plan),
@@ -49,7 +49,7 @@ fn several_hops_are_shown_field_by_field_with_secrets_masked() {
     for (format, phrase) in
         [("", "1.0.0 → 1.1.0 → 1.2.0"), ("-o markdown", "```diff"), ("-o json", "\"changes\"")]
     {
-        let report = world.oplift(&format!("plan widget --to 1.2.0 --diff {format}")).ok();
+        let report = env.oplift(&format!("plan widget --to 1.2.0 --diff {format}")).ok();
         assert_mentions(
             &report,
             &[
@@ -64,24 +64,23 @@ fn several_hops_are_shown_field_by_field_with_secrets_masked() {
     }
 }
 
-/// With field report R29.
 #[test]
 #[ignore = "needs a cluster"]
 fn a_file_is_planned_as_it_would_be_applied() {
     let widget = Widget::new("1.0.0").with(
         "{apiVersion: widget.example/v1, kind: Widget, metadata: {name: own}, spec: {size: 1}}",
     );
-    let world = World::offering(&[widget]);
+    let env = ClusterEnv::with_catalog(&[widget]);
     let plan_of = |spec: &str| {
-        world.oplift_with_input(
+        env.oplift_with_input(
             "plan -f - -o json --diff",
-            &format!("\u{feff}# mine\r\n---\r\n{}", World::subscription("widget", spec)),
+            &format!("\u{feff}# mine\r\n---\r\n{}", ClusterEnv::subscription("widget", spec)),
         )
     };
     assert_eq!(findings(&plan_of("").json()), ["unchecked dry-run Widget widget-system/own"]);
     plan_of("verison: 1.0.0").refused(&["standard input:3", "verison"]);
 
-    world.oplift("install widget").ok();
+    env.oplift("install widget").ok();
     let plan =
         plan_of("config: {replicas: 2, nodeSelector: {beta.kubernetes.io/os: linux}}").json();
     assert_eq!(
@@ -98,7 +97,7 @@ fn a_file_is_planned_as_it_would_be_applied() {
 
 #[test]
 #[ignore = "needs a cluster"]
-fn a_new_way_to_take_over_the_cluster_blocks_for_one_version() {
+fn a_new_privilege_escalation_blocks_for_one_version() {
     let granting = |version: &str, rule: &str| {
         let mut widget = Widget::new(version);
         widget.role["rules"].as_array_mut().unwrap().push(yaml(rule));
@@ -106,22 +105,22 @@ fn a_new_way_to_take_over_the_cluster_blocks_for_one_version() {
     };
     let mut admin = Widget::new("1.3.0");
     admin.others[2]["roleRef"]["name"] = "cluster-admin".into();
-    let world = World::offering(&[
+    let env = ClusterEnv::with_catalog(&[
         Widget::new("1.0.0"),
         granting("1.1.0", "{apiGroups: [''], resources: [configmaps], verbs: [get, list]}"),
         granting("1.2.0", "{apiGroups: [''], resources: [secrets], verbs: [list]}"),
         admin,
     ]);
-    world.oplift("install widget --version 1.0.0").ok();
-    world.oplift("plan widget --to 1.1.0").exits(0, &["gains get/list on configmaps cluster-wide"]);
-    world.patch("opsub widget", "spec: {version: null}");
-    world.await_installed("widget", "1.1.0");
-    let message = world.await_condition("opsub widget", "UpgradeAvailable", "Blocked");
+    env.oplift("install widget --version 1.0.0").ok();
+    env.oplift("plan widget --to 1.1.0").exits(0, &["gains get/list on configmaps cluster-wide"]);
+    env.patch("opsub widget", "spec: {version: null}");
+    env.await_installed("widget", "1.1.0");
+    let message = env.await_condition("opsub widget", "UpgradeAvailable", "Blocked");
     assert_mentions(&message, &["1.2.0 is blocked", "list on secrets cluster-wide"]);
     let id = message.split(' ').find(|word| word.starts_with("takeover-")).unwrap();
-    world.oplift(&format!("upgrade widget --accept {id}")).refused(&["1.3.0 is blocked"]);
-    world.await_installed("widget", "1.2.0");
-    world.oplift("plan widget").refused(&[
+    env.oplift(&format!("upgrade widget --accept {id}")).refused(&["1.3.0 is blocked"]);
+    env.await_installed("widget", "1.2.0");
+    env.oplift("plan widget").refused(&[
         "pods/exec",
         "write RBAC",
         "write webhook configurations",
@@ -136,17 +135,17 @@ fn a_new_way_to_take_over_the_cluster_blocks_for_one_version() {
 #[ignore = "needs a cluster"]
 fn changes_to_the_api_are_named() {
     let old = Widget::new("1.0.0")
-        .with(&Widget::of("retired", "1.0.0").crd.to_string().replace("idget", "adget"));
+        .with(&Widget::for_package("retired", "1.0.0").crd.to_string().replace("idget", "adget"));
     let mut new = Widget::new("1.1.0");
     new.crd["spec"]["scope"] = "Cluster".into();
     new.crd["spec"]["names"]["shortNames"] = json!(["svc"]);
-    let world = World::offering(&[old, new]);
-    world.oplift("install widget --version 1.0.0").ok();
+    let env = ClusterEnv::with_catalog(&[old, new]);
+    env.oplift("install widget --version 1.0.0").ok();
     let phrases = [
         "from Namespaced to Cluster",
         "`kubectl get svc` could also mean services",
         "wadgets.retired.example",
         "no longer has it",
     ];
-    world.oplift("plan widget --to 1.1.0").refused(&phrases);
+    env.oplift("plan widget --to 1.1.0").refused(&phrases);
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::Value;
 use testbed::kubernetes_is_at_least;
 
-use crate::support::{Place, World, children, corpus, items};
+use crate::support::{ClusterEnv, TestEnv, children, corpus, items};
 
 fn crds(subscription: &Value) -> usize {
     items(&subscription["status"]["inventory"])
@@ -18,52 +18,51 @@ fn crds(subscription: &Value) -> usize {
 #[ignore = "needs a cluster"]
 fn cloudnative_pg_is_built_installed_upgraded_and_removed() {
     let Some(corpus) = corpus() else { return };
-    let world = World::simulated();
+    let env = ClusterEnv::simulated();
     for version in ["1.29.1", "1.30.0"] {
         let release = corpus.join(format!("releases/cnpg-{version}.yaml"));
-        world
-            .oplift(&format!(
-                "bundle build '{}' --package cloudnative-pg --version {version} --out {version}",
-                release.display()
-            ))
-            .ok();
-        world.oplift(&format!("bundle push {version} $R/cnpg:{version} --plain-http")).ok();
+        env.oplift(&format!(
+            "bundle build '{}' --package cloudnative-pg --version {version} --out {version}",
+            release.display()
+        ))
+        .ok();
+        env.oplift(&format!("bundle push {version} $R/cnpg:{version} --plain-http")).ok();
     }
-    world.oplift("catalog add index $R/cnpg:1.29.1 $R/cnpg:1.30.0 --plain-http").ok();
-    world.oplift("catalog push index $R/index --plain-http").ok();
-    world.catalog("main", "image: $R/index");
-    let before = world.objects();
+    env.oplift("catalog add index $R/cnpg:1.29.1 $R/cnpg:1.30.0 --plain-http").ok();
+    env.oplift("catalog push index $R/index --plain-http").ok();
+    env.catalog("main", "image: $R/index");
+    let before = env.objects();
 
-    assert_eq!(crds(&world.oplift("install cloudnative-pg --version ~1.29 -o json").json()), 10);
-    world.apply("{apiVersion: postgresql.cnpg.io/v1, kind: Cluster, metadata: {name: db, namespace: default}, spec: {instances: 3, storage: {size: 1Gi}}}");
-    assert_eq!(crds(&world.oplift("upgrade cloudnative-pg --to 1.30.0 -o json").json()), 11);
-    let deployment = world.find("deployment cnpg-controller-manager -n cnpg-system");
+    assert_eq!(crds(&env.oplift("install cloudnative-pg --version ~1.29 -o json").json()), 10);
+    env.apply("{apiVersion: postgresql.cnpg.io/v1, kind: Cluster, metadata: {name: db, namespace: default}, spec: {instances: 3, storage: {size: 1Gi}}}");
+    assert_eq!(crds(&env.oplift("upgrade cloudnative-pg --to 1.30.0 -o json").json()), 11);
+    let deployment = env.find("deployment cnpg-controller-manager -n cnpg-system");
     assert!(
         deployment["spec"]["template"]["spec"]["containers"][0]["image"]
             .as_str()
             .unwrap()
             .ends_with(":1.30.0")
     );
-    assert_eq!(world.find("cluster db")["spec"]["instances"], 3);
-    world.oplift("uninstall cloudnative-pg --policy DeleteAll --yes").ok();
-    world.await_only(&before);
+    assert_eq!(env.find("cluster db")["spec"]["instances"], 3);
+    env.oplift("uninstall cloudnative-pg --policy DeleteAll --yes").ok();
+    env.await_only(&before);
 }
 
 /// Installs `from`, lets it float, and returns the versions that it went through.
 fn follow(series: &Path, from: &str, to: &str) -> Vec<String> {
-    let world = World::simulated();
+    let env = ClusterEnv::simulated();
     let package = series.file_name().unwrap().to_str().unwrap();
     for bundle in children(series).into_iter().skip_while(|bundle| !bundle.ends_with(from)) {
-        world.push(&bundle, &format!("{package}:{}", bundle.file_name().unwrap().display()));
+        env.push(&bundle, &format!("{package}:{}", bundle.file_name().unwrap().display()));
     }
-    world.catalog_of(&[package]);
-    let before = world.objects();
-    world.oplift(&format!("install {package} --version {from}")).ok();
-    world.patch(&format!("opsub {package}"), "spec: {version: null}");
-    world.await_installed(package, to);
-    let history = world.history(package);
-    world.oplift(&format!("uninstall {package} --yes")).ok();
-    world.await_only(&before);
+    env.create_catalog(&[package]);
+    let before = env.objects();
+    env.oplift(&format!("install {package} --version {from}")).ok();
+    env.patch(&format!("opsub {package}"), "spec: {version: null}");
+    env.await_installed(package, to);
+    let history = env.history(package);
+    env.oplift(&format!("uninstall {package} --yes")).ok();
+    env.await_only(&before);
     history
 }
 
@@ -80,7 +79,10 @@ fn cert_manager_follows_edges_by_version() {
 #[test]
 #[ignore = "needs a cluster"]
 fn strimzi_follows_its_own_edges() {
-    let Some(corpus) = corpus().filter(|_| kubernetes_is_at_least(30)) else { return };
+    if !kubernetes_is_at_least(30) {
+        return;
+    }
+    let Some(corpus) = corpus() else { return };
     let history = follow(&corpus.join("bundles/strimzi-kafka-operator"), "1.0.0", "1.2.0");
     assert_eq!(history, ["1.0.0", "1.0.1", "1.1.0", "1.2.0"].map(|to| format!("{to} Complete")));
 }

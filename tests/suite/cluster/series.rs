@@ -7,31 +7,30 @@ use std::{collections::BTreeSet, path::Path};
 use serde_json::{Value, json};
 use testbed::kubernetes_is_at_least;
 
-use crate::support::{Place, World, corpus, findings, items};
+use crate::support::{ClusterEnv, TestEnv, corpus, findings, items};
 
 /// Publishes the versions. One with `v1beta1` CRDs is converted first.
-fn offering(bundles: &Path, package: &str, versions: &[&str]) -> World {
-    let world = World::simulated();
+fn env_with_catalog(bundles: &Path, package: &str, versions: &[&str]) -> ClusterEnv {
+    let env = ClusterEnv::simulated();
     for version in versions {
         let mut directory = bundles.join(package).join(version);
-        if world
+        if env
             .oplift(&format!("bundle validate '{}'", directory.display()))
             .stderr
             .contains("v1beta1")
         {
-            world.oplift(&format!("bundle build '{}' --out converted", directory.display())).ok();
+            env.oplift(&format!("bundle build '{}' --out converted", directory.display())).ok();
             directory = "converted".into();
         }
-        world.push(directory, &format!("{package}:{version}"));
+        env.push(directory, &format!("{package}:{version}"));
     }
-    world.catalog_of(&[package]);
-    world
+    env.create_catalog(&[package]);
+    env
 }
 
 /// Applies the examples in a bundle's CSV that the server takes, and returns how to get each.
-fn store_examples(world: &World, package: &str, version: &str, except: &[&str]) -> Vec<String> {
-    let entry =
-        world.oplift(&format!("render $R/{package}:{version} --migrate --plain-http")).json();
+fn store_examples(env: &ClusterEnv, package: &str, version: &str, except: &[&str]) -> Vec<String> {
+    let entry = env.oplift(&format!("render $R/{package}:{version} --migrate --plain-http")).json();
     let metadata = items(&entry["properties"])
         .iter()
         .find(|property| property["type"] == "olm.csv.metadata")
@@ -44,21 +43,21 @@ fn store_examples(world: &World, package: &str, version: &str, except: &[&str]) 
         .filter(|example| !except.iter().any(|kind| example["kind"] == *kind))
         .filter_map(|mut example| {
             example["metadata"]["namespace"] = "default".into();
-            let applied = world.try_apply(&example.to_string()).ok()?;
+            let applied = env.try_apply(&example.to_string()).ok()?;
             applied.split(' ').next().map(String::from)
         });
     stored.collect::<BTreeSet<_>>().into_iter().collect()
 }
 
 /// Goes through a series, accepting what blocks, and returns that as `version check`.
-fn blocks_in(
+fn blockers_in_series(
     package: &str,
     versions: &[&str],
     converted: &[&str],
     stored: usize,
 ) -> Option<Vec<String>> {
-    let world = offering(&corpus()?.join("bundles"), package, versions);
-    let info = world.oplift(&format!("info {package} -o json")).json();
+    let env = env_with_catalog(&corpus()?.join("bundles"), package, versions);
+    let info = env.oplift(&format!("info {package} -o json")).json();
     let channel = |version: &str| {
         items(&info["channels"])
             .iter()
@@ -67,22 +66,21 @@ fn blocks_in(
             .as_str()
             .unwrap()
     };
-    world
-        .oplift(&format!(
-            "install {package} --version {} --channel {}",
-            versions[0],
-            channel(versions[0])
-        ))
-        .ok();
-    let resources = store_examples(&world, package, versions[0], converted);
+    env.oplift(&format!(
+        "install {package} --version {} --channel {}",
+        versions[0],
+        channel(versions[0])
+    ))
+    .ok();
+    let resources = store_examples(&env, package, versions[0], converted);
     assert_eq!(resources.len(), stored, "{resources:?}");
     let uids = || -> Vec<Value> {
         resources
             .iter()
             .map(|name| {
-                world.find(&format!(
+                env.find(&format!(
                     "{name} --cache-dir={}",
-                    tempfile::tempdir_in(world.dir()).unwrap().path().display()
+                    tempfile::tempdir_in(env.dir()).unwrap().path().display()
                 ))["metadata"]["uid"]
                     .clone()
             })
@@ -95,10 +93,10 @@ fn blocks_in(
             "upgrade {package} --to {version} --channel {} --ignore-graph --timeout 5m",
             channel(version)
         );
-        let attempt = world.oplift(&upgrade);
+        let attempt = env.oplift(&upgrade);
         if attempt.code != Some(0) {
             attempt.refused(&["is blocked"]);
-            let plans = world.oplift(&format!("history {package} -o json")).json();
+            let plans = env.oplift(&format!("history {package} -o json")).json();
             let found = items(&items(&plans).last().unwrap()["status"]["findings"])
                 .iter()
                 .filter(|finding| finding["severity"] == "block");
@@ -107,7 +105,7 @@ fn blocks_in(
             blocks.extend(
                 found.map(|finding| format!("{version} {}", finding["check"].as_str().unwrap())),
             );
-            world.oplift(&format!("{upgrade} --accept {}", ids.join(","))).ok();
+            env.oplift(&format!("{upgrade} --accept {}", ids.join(","))).ok();
         }
     }
     assert_eq!(uids(), before);
@@ -122,7 +120,7 @@ macro_rules! series {
         fn $name() {
             $(if !kubernetes_is_at_least($minor) { return; })?
             let expected: &[&str] = &$blocks;
-            if let Some(blocks) = blocks_in($package, &$versions, &$converted, $stored) {
+            if let Some(blocks) = blockers_in_series($package, &$versions, &$converted, $stored) {
                 assert_eq!(blocks, expected);
             }
         }
@@ -146,34 +144,35 @@ series! {
 #[test]
 #[ignore = "needs a cluster"]
 fn strimzi_1_0_blocks_for_a_kafka_that_uses_a_removed_field_and_migrates_one_that_does_not() {
-    let Some(corpus) = corpus().filter(|_| kubernetes_is_at_least(30)) else { return };
-    let world = offering(&corpus.join("bundles"), "strimzi-kafka-operator", &["0.51.0", "1.0.0"]);
-    world.oplift("install strimzi-kafka-operator --name strimzi --version 0.51.0").ok();
+    if !kubernetes_is_at_least(30) {
+        return;
+    }
+    let Some(corpus) = corpus() else { return };
+    let env =
+        env_with_catalog(&corpus.join("bundles"), "strimzi-kafka-operator", &["0.51.0", "1.0.0"]);
+    env.oplift("install strimzi-kafka-operator --name strimzi --version 0.51.0").ok();
     let kafka = |name: &str, extra: &str| {
         let listeners = "listeners: [{name: plain, port: 9092, type: internal, tls: false}]";
         format!(
             "{{apiVersion: kafka.strimzi.io/v1beta2, kind: Kafka, metadata: {{name: {name}, namespace: default}}, spec: {{kafka: {{{listeners}, {extra}}}}}}}"
         )
     };
-    world.apply(&kafka("modern", "version: 4.1.0"));
-    world.apply(&kafka("dated", "replicas: 3"));
-    let spec = world.find("kafkas.v1beta2.kafka.strimzi.io modern")["spec"].clone();
+    env.apply(&kafka("modern", "version: 4.1.0"));
+    env.apply(&kafka("dated", "replicas: 3"));
+    let spec = env.find("kafkas.v1beta2.kafka.strimzi.io modern")["spec"].clone();
     let upgrade = "upgrade strimzi --channel strimzi-1.x --to 1.0.0 --ignore-graph";
     let plan = serde_json::from_str(
-        &world.oplift(&format!("{upgrade} --dry-run -o json")).refused(&["spec.kafka.replicas"]),
+        &env.oplift(&format!("{upgrade} --dry-run -o json")).refused(&["spec.kafka.replicas"]),
     )
     .unwrap();
     assert_eq!(
         findings(&plan).into_iter().filter(|line| line.starts_with("block")).collect::<Vec<_>>(),
         ["block erased-field Kafka default/dated"]
     );
-    world.oplift(upgrade).refused(&["Kafka default/dated"]);
+    env.oplift(upgrade).refused(&["Kafka default/dated"]);
 
-    world.apply(&kafka("dated", ""));
-    world.oplift(upgrade).ok();
-    assert_eq!(
-        world.find("crd kafkas.kafka.strimzi.io")["status"]["storedVersions"],
-        json!(["v1"])
-    );
-    assert_eq!(world.find("kafkas.v1.kafka.strimzi.io modern")["spec"], spec);
+    env.apply(&kafka("dated", ""));
+    env.oplift(upgrade).ok();
+    assert_eq!(env.find("crd kafkas.kafka.strimzi.io")["status"]["storedVersions"], json!(["v1"]));
+    assert_eq!(env.find("kafkas.v1.kafka.strimzi.io modern")["spec"], spec);
 }

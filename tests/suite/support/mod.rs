@@ -1,10 +1,10 @@
-//! What the tests share.
+//! Test environments, fixtures and assertions.
 
-mod desk;
+mod cli_env;
+mod cluster_env;
+pub mod mock_registry;
 mod run;
-pub mod stand_in;
 mod widget;
-mod world;
 
 use std::path::{Path, PathBuf};
 
@@ -12,10 +12,10 @@ use serde_json::Value;
 pub use testbed::possible;
 
 pub use self::{
-    desk::{Desk, Place},
+    cli_env::{CliEnv, TestEnv},
+    cluster_env::{ClusterEnv, condition, position, wait},
     run::Run,
     widget::Widget,
-    world::{World, condition, position, wait},
 };
 
 /// The public test corpus, which lies beside the checkout.

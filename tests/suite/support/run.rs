@@ -1,4 +1,4 @@
-//! A finished run of `oplift`, and what can be demanded of it.
+//! The result of running `oplift`, with assertions on it.
 
 use std::{
     io::{Seek, Write},
@@ -19,7 +19,7 @@ pub struct Run {
 }
 
 impl Run {
-    pub fn of(command: &mut Command, input: &str) -> Self {
+    pub fn execute(command: &mut Command, input: &str) -> Self {
         let mut file = tempfile::tempfile().unwrap();
         file.write_all(input.as_bytes()).unwrap();
         file.rewind().unwrap();
@@ -32,7 +32,7 @@ impl Run {
         }
     }
 
-    /// Demands this exit code and these phrases, on either stream. Returns standard output.
+    /// Asserts the exit code, and that each phrase is on stdout or stderr. Returns stdout.
     #[track_caller]
     pub fn exits(self, code: i32, phrases: &[&str]) -> String {
         let both = format!("{}\n{}{}", self.command, self.stdout, self.stderr);

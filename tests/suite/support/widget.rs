@@ -17,11 +17,11 @@ pub struct Widget {
 
 impl Widget {
     pub fn new(version: &str) -> Self {
-        Self::of("widget", version)
+        Self::for_package("widget", version)
     }
 
     /// Its kind is `Widget`, in the group `<package>.example`; it runs in `<package>-system`.
-    pub fn of(package: &str, version: &str) -> Self {
+    pub fn for_package(package: &str, version: &str) -> Self {
         let named = format!("metadata: {{name: {package}, namespace: {package}-system}}");
         let labels = format!("{{app: {package}}}");
         let rbac = "apiVersion: rbac.authorization.k8s.io/v1";

@@ -40,12 +40,12 @@ impl AuditEntry {
         !["get", "list", "watch"].contains(&self.verb.as_str()) && !self.dry_run
     }
 
-    /// Whether oplift asked, for anything but its leadership.
-    pub fn is_oplifts_work(&self) -> bool {
+    /// Whether oplift sent it, other than for leader election.
+    pub fn is_oplift_request(&self) -> bool {
         self.user_agent.starts_with("oplift/") && self.name != "oplift-leader"
     }
 
-    /// Whether oplift wrote something here, other than its own records and questions.
+    /// Whether it is a successful write by oplift, other than bookkeeping and access reviews.
     pub fn changes_an_operator(&self) -> bool {
         let is_record = self.group == "oplift.dev"
             || self.name.ends_with(".scratch.oplift.dev")

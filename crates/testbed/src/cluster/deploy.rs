@@ -29,7 +29,7 @@ impl Cluster {
     pub fn push_images(&self) -> Result<Images> {
         let [oplift, operator] = [cargo::build("oplift")?, cargo::build("example-operator")?];
         self.push_example_operator(&operator)?;
-        let controller = Image::with_libraries_of(&oplift)?.with_ca_roots()?;
+        let controller = Image::with_shared_libraries(&oplift)?.with_ca_roots()?;
         Ok(Images {
             oplift: self.registry.push(&controller, "oplift/oplift:dev")?,
             oplift_binary: oplift,
@@ -39,7 +39,7 @@ impl Cluster {
     /// Pushes one build of the example operator under the tag of every version in `catalog/`.
     fn push_example_operator(&self, binary: &Path) -> Result<()> {
         let name = format!("{OPERATOR_REPOSITORY}:dev");
-        let image = self.registry.push(&Image::with_libraries_of(binary)?, &name)?;
+        let image = self.registry.push(&Image::with_shared_libraries(binary)?, &name)?;
         for bundle in fs::read_dir(workspace_root().join("catalog/cache"))? {
             let mut crane = self.shell.program(Program::Crane)?;
             crane.args(["tag", "--insecure", &image]);

@@ -1,13 +1,13 @@
 //! A throwaway Kubernetes cluster, with a registry beside it.
 
 mod audit;
-mod census;
 mod control_plane;
 mod credentials;
 mod deploy;
 mod node;
 mod sandbox;
 mod simulator;
+mod snapshot;
 
 use std::ffi::OsStr;
 use std::path::Path;
@@ -28,7 +28,7 @@ use node::Node;
 use sandbox::Sandbox;
 use simulator::Simulator;
 
-/// What becomes of a cluster's pods.
+/// Whether a cluster's pods really run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pods {
     /// A kubelet runs them, in a network that has no way out. This takes root on Linux.

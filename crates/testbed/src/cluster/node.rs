@@ -66,7 +66,7 @@ impl Node {
             // A node is tainted until it is ready.
             let taints = shell.kubectl(&["get", "node/node", "-o=jsonpath={.spec.taints}"])?;
             ensure!(taints.is_empty(), "the node has the taints {taints}");
-            // Made a heartbeat after the node, the Lease would look like a test's leftover.
+            // The Lease appears one heartbeat after the node, and would look like a test's leftover.
             shell.kubectl(&["get", "lease/node", "--namespace=kube-node-lease"])
         })?;
 
@@ -97,7 +97,7 @@ fn push_pause_image(dir: &Path, registry: &Registry) -> Result<()> {
         .args(["-", cargo::STATIC_LINKING, "-Cstrip=symbols", "-o"])
         .arg(&pause)
         .read_with_input(PAUSE_PROGRAM)?;
-    registry.push(&Image::of(&pause)?, "pause:1").map(drop)
+    registry.push(&Image::from_binary(&pause)?, "pause:1").map(drop)
 }
 
 /// Has the node pull the images of the host `name` from a registry, over plain HTTP.
@@ -121,7 +121,8 @@ fn write_configuration(scratch: &Scratch, registry: &Registry) -> Result<()> {
 fn containerd_config(dir: &Path) -> Result<String> {
     let mut plugins = Program::CniPlugins.path()?;
     plugins.pop();
-    let (dir, plugins) = (dir.display(), plugins.display());
+    let dir = dir.display();
+    let plugins = plugins.display();
     Ok(format!(
         r#"version = 2
 root = "{dir}/containerd"
@@ -157,7 +158,7 @@ fn kubelet_config() -> Value {
         // Only what is inside the sandbox can reach it.
         "authentication": {"anonymous": {"enabled": true}, "webhook": {"enabled": false}},
         "authorization": {"mode": "AlwaysAllow"},
-        // It is a guest on this machine: control groups, swap and disk space are not its business.
+        // The kubelet must not manage the host's control groups, swap or disk space.
         "cgroupsPerQOS": false,
         "enforceNodeAllocatable": [],
         "failSwapOn": false,

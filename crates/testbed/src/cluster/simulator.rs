@@ -1,4 +1,4 @@
-//! A stand-in for scheduler and kubelet that reports pods as running without running them.
+//! Simulates the scheduler and kubelet: reports pods as running without running them.
 //!
 //! Pods are bound to no node, so the API server deletes them at once when asked to.
 

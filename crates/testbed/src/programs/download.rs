@@ -26,7 +26,7 @@ impl Download {
         let Self { url, checksums } = self;
         let file = url.rsplit('/').next().unwrap_or(url);
         let sums = String::from_utf8(curl(checksums)?)?;
-        let published = checksum_of(file, &sums)
+        let published = find_checksum(file, &sums)
             .with_context(|| format!("{checksums} has no checksum for {file}"))?;
         let content = curl(url)?;
         let actual = sha256(&content);
@@ -54,7 +54,7 @@ impl Download {
     }
 }
 
-fn checksum_of<'a>(file: &str, sums: &'a str) -> Option<&'a str> {
+fn find_checksum<'a>(file: &str, sums: &'a str) -> Option<&'a str> {
     sums.lines().find_map(|line| {
         let mut words = line.split_whitespace();
         let sum = words.next().filter(|sum| sum.len() == 64)?;

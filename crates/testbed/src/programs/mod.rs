@@ -157,7 +157,8 @@ impl Package {
         if home.exists() {
             fs::remove_dir_all(&home)?;
         }
-        let (files, bin) = (home.join("files"), home.join("bin.partial"));
+        let files = home.join("files");
+        let bin = home.join("bin.partial");
         fs::create_dir_all(&bin)?;
         match source {
             Source::Conda => {

@@ -146,7 +146,9 @@ fn kubernetes(
 fn etcd() -> Package {
     let file = format!("etcd-v{ETCD}-linux-{GO_ARCH}.tar.gz");
     let mut sources = vec![Source::Conda];
-    sources.extend((!MAC).then(|| github("etcd-io/etcd", ETCD, &file, "SHA256SUMS")));
+    if !MAC {
+        sources.push(github("etcd-io/etcd", ETCD, &file, "SHA256SUMS"));
+    }
     Package {
         name: "etcd",
         version: ETCD,

@@ -25,7 +25,8 @@ fn package(sources: Vec<Source>) -> Package {
 
 #[test]
 fn racing_callers_share_one_download_which_then_needs_no_source() -> Result<()> {
-    let (site, cache) = (tempdir()?, tempdir()?);
+    let site = tempdir()?;
+    let cache = tempdir()?;
     let package = package(vec![publish(&site, TOOL, CONTENT, &sha256(CONTENT))?]);
     let read = || fs::read(package.provide(TOOL, cache.path()).unwrap()).unwrap();
     thread::scope(|scope| {
@@ -39,14 +40,16 @@ fn racing_callers_share_one_download_which_then_needs_no_source() -> Result<()> 
 }
 
 #[test]
-fn an_archive_is_checked_against_its_own_line_and_gives_up_its_program() -> Result<()> {
-    let (site, cache) = (tempdir()?, tempdir()?);
+fn an_archive_is_verified_and_its_program_extracted() -> Result<()> {
+    let site = tempdir()?;
+    let cache = tempdir()?;
     let mut archive = tar::Builder::new(Vec::new());
     let mut header = tar::Header::new_ustar();
     header.set_size(CONTENT.len() as u64);
     archive.append_data(&mut header, format!("linux-amd64/{TOOL}"), CONTENT)?;
     let archive = gzip(&archive.into_inner()?)?;
-    let (other, own) = (sha256(b"other"), sha256(&archive));
+    let other = sha256(b"other");
+    let own = sha256(&archive);
     let checksums = format!("{other}  other-tool.tar.gz\n{own} *tool.tar.gz\n");
 
     let package = package(vec![publish(&site, "tool.tar.gz", &archive, &checksums)?]);
@@ -61,7 +64,8 @@ fn a_wrong_or_missing_checksum_installs_nothing() -> Result<()> {
         (sha256(b"what the maker released"), "but its maker published"),
         (unrelated, "has no checksum for"),
     ] {
-        let (site, cache) = (tempdir()?, tempdir()?);
+        let site = tempdir()?;
+        let cache = tempdir()?;
         let package = package(vec![publish(&site, TOOL, CONTENT, &checksums)?]);
         let error = package.provide(TOOL, cache.path()).unwrap_err().to_string();
         assert!(error.contains(complaint), "{error}");
@@ -72,8 +76,10 @@ fn a_wrong_or_missing_checksum_installs_nothing() -> Result<()> {
 }
 
 #[test]
-fn a_failing_source_gives_way_to_the_next() -> Result<()> {
-    let (gone, site, cache) = (tempdir()?, tempdir()?, tempdir()?);
+fn a_failing_source_falls_back_to_the_next() -> Result<()> {
+    let gone = tempdir()?;
+    let site = tempdir()?;
+    let cache = tempdir()?;
     let package = package(vec![
         publish(&gone, TOOL, CONTENT, &sha256(CONTENT))?,
         publish(&site, TOOL, CONTENT, &sha256(CONTENT))?,

@@ -1,4 +1,4 @@
-//! The testbed's own promises. These tests need cluster programs: run `cargo xtask test`.
+//! Tests of the testbed itself. They need cluster programs: run `cargo xtask test`.
 
 mod cleanup;
 mod registry;

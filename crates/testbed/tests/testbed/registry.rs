@@ -14,7 +14,7 @@ fn content_survives_an_outage_and_can_be_damaged() -> Result<()> {
     let crane = |args: &[&str]| registry.command("crane").args(args).read();
     let program = registry.dir().join("program");
     fs::write(&program, "content")?;
-    let image = Image::of(&program)?;
+    let image = Image::from_binary(&program)?;
     let pinned = registry.push(&image, "some/image:1")?;
     assert!(pinned.ends_with(&image.write_layout(&registry.dir().join("layout"))?));
 

@@ -7,55 +7,56 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use testbed::process::Run;
 
-use super::Rig;
-use super::gauge::{self, Cost};
-use super::handover::await_log;
+use super::BenchEnv;
+use super::failover::await_log;
 use super::large::{self, Catalog, Generator};
+use super::measure::{self, Cost};
 
 const RUNS: usize = 5;
-const PATIENCE: Duration = Duration::from_mins(2);
+const WAIT_TIMEOUT: Duration = Duration::from_mins(2);
 /// For the controller to finish with a load, before its memory is read.
 const SETTLING: Duration = Duration::from_secs(1);
 
-pub(super) fn run(rig: &Rig) -> Result<()> {
-    let generator = Generator::of_corpus(&rig.binary)?;
+pub(super) fn run(env: &BenchEnv) -> Result<()> {
+    let generator = Generator::from_corpus(&env.binary)?;
     // Each load gets a controller of its own, since a process has one peak.
-    rig.controller.signal("TERM")?;
+    env.controller.signal("TERM")?;
     println!("| Catalog | Usable, s | Peak memory, MiB | Afterwards, MiB |\n|---|--:|--:|--:|");
     large::SHAPES
         .into_iter()
-        .try_for_each(|shape| load(rig, &generator.write(rig.cluster.dir(), shape)?))
+        .try_for_each(|shape| load(env, &generator.write(env.cluster.dir(), shape)?))
 }
 
 /// Times a controller with an empty cache, from the Catalog's creation to its status.
-fn load(rig: &Rig, Catalog { name, root, label, bundles }: &Catalog) -> Result<()> {
-    rig.oplift("catalog push --plain-http")
+fn load(env: &BenchEnv, Catalog { name, root, label, bundles }: &Catalog) -> Result<()> {
+    env.oplift("catalog push --plain-http")
         .arg(root)
-        .arg(format!("{}/{name}", rig.cluster.registry().host()))
+        .arg(format!("{}/{name}", env.cluster.registry().host()))
         .read()?;
-    let (mut costs, mut resident) = (Vec::new(), 0);
+    let mut costs = Vec::new();
+    let mut resident = 0;
     for run in 0..RUNS {
         let line =
             format!("controller --health-address 127.0.0.1:0 --cache-dir cache-{name}-{run}");
-        let controller = rig.cluster.spawn(&format!("{name}-{run}"), rig.oplift(&line))?;
+        let controller = env.cluster.spawn(&format!("{name}-{run}"), env.oplift(&line))?;
         await_log(&controller, "leading")?;
         sleep(SETTLING / 2);
         let began = Instant::now();
-        rig.apply("Catalog", "main", &json!({"image": format!("$R/{name}"), "plainHTTP": true}))?;
+        env.apply("Catalog", "main", &json!({"image": format!("$R/{name}"), "plainHTTP": true}))?;
         let served = format!("--for=jsonpath={{.status.bundles}}={bundles}");
-        let timeout = format!("--timeout={}s", PATIENCE.as_secs());
-        rig.cluster.kubectl(&["wait", "catalogs.oplift.dev/main", &served, &timeout])?;
+        let timeout = format!("--timeout={}s", WAIT_TIMEOUT.as_secs());
+        env.cluster.kubectl(&["wait", "catalogs.oplift.dev/main", &served, &timeout])?;
         let time = began.elapsed();
         sleep(SETTLING);
-        let memory = |field| gauge::mebibytes(controller.id(), field).context("it has ended");
-        costs.push(Cost { time, peak_mib: memory(gauge::PEAK)? });
-        resident = resident.max(memory(gauge::RESIDENT)?);
-        let status = rig.cluster.get(&["catalogs.oplift.dev/main"])?["status"].take();
+        let memory = |field| measure::mebibytes(controller.id(), field).context("it has ended");
+        costs.push(Cost { time, peak_mib: memory(measure::PEAK)? });
+        resident = resident.max(memory(measure::RESIDENT)?);
+        let status = env.cluster.get(&["catalogs.oplift.dev/main"])?["status"].take();
         ensure!(!status.to_string().contains("InvalidContent"), "the catalog has faults: {status}");
-        rig.cluster.kubectl(&["delete", "catalogs.oplift.dev/main"])?;
+        env.cluster.kubectl(&["delete", "catalogs.oplift.dev/main"])?;
         controller.terminate()?;
     }
-    let Cost { time, peak_mib } = Cost::typical(costs);
+    let Cost { time, peak_mib } = Cost::summarize(costs);
     println!("| {label} | {:.2} | {peak_mib} | {resident} |", time.as_secs_f64());
     Ok(())
 }

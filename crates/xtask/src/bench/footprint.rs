@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use serde_json::json;
 
 use super::operators::{Operator, Tool, add_namespaces, publish};
-use super::{Rig, gauge};
+use super::{BenchEnv, measure};
 
 /// Operators and namespaces.
 const SIZES: [(usize, usize); 3] = [(20, 200), (20, 2000), (200, 2000)];
@@ -16,46 +16,50 @@ const SETTLING: Duration = Duration::from_secs(5);
 const IDLE: Duration = Duration::from_secs(15);
 const POLL: Duration = Duration::from_secs(5);
 
-pub(super) fn run(rig: &Rig) -> Result<()> {
+pub(super) fn run(env: &BenchEnv) -> Result<()> {
     let most = SIZES[2].0;
     let operators: Vec<Operator> = (0..most + 2 * BATCH).map(Operator).collect();
     let (operators, mut for_kubectl) = (&operators[..most], operators[most..].chunks(BATCH));
-    publish(rig, operators)?;
+    publish(env, operators)?;
     let interval = format!("--patch={}", json!({"spec": {"pollInterval": format!("{POLL:?}")}}));
-    rig.cluster.kubectl(&["patch", "opcat/main", "--type=merge", &interval])?;
-    add_namespaces(rig, most..most + 2 * BATCH)?;
+    env.cluster.kubectl(&["patch", "opcat/main", "--type=merge", &interval])?;
+    add_namespaces(env, most..most + 2 * BATCH)?;
     println!(
         "| Operators | Namespaces | RSS / anonymous, MiB | Last {BATCH} installs, s | Controller's CPU, s | All CPU, s | kubectl's {BATCH}, s | Idle requests / polls' in {IDLE:?} |\n|--:|--:|--:|--:|--:|--:|--:|--:|"
     );
-    let (mut installed, mut made) = (0, 0);
+    let mut installed = 0;
+    let mut made = 0;
     for (count, namespaces) in SIZES {
-        add_namespaces(rig, made..namespaces)?;
+        add_namespaces(env, made..namespaces)?;
         let mut cost = "| | |".to_owned();
         if count > installed {
             let (earlier, last) = operators[installed..count].split_at(count - installed - BATCH);
             earlier
                 .chunks(BATCH)
-                .try_for_each(|batch| Tool::Oplift.install(rig, batch).map(drop))?;
-            let (own, all) = (gauge::cpu_time(rig.controller.id())?, gauge::machine_cpu_time()?);
-            let time = Tool::Oplift.install(rig, last)?.as_secs_f64();
-            let own = gauge::cpu_time(rig.controller.id())?.saturating_sub(own).as_secs_f64();
-            let all = gauge::machine_cpu_time()?.saturating_sub(all).as_secs_f64();
+                .try_for_each(|batch| Tool::Oplift.install(env, batch).map(drop))?;
+            let own = measure::cpu_time(env.controller.id())?;
+            let all = measure::machine_cpu_time()?;
+            let time = Tool::Oplift.install(env, last)?.as_secs_f64();
+            let own = measure::cpu_time(env.controller.id())?.saturating_sub(own).as_secs_f64();
+            let all = measure::machine_cpu_time()?.saturating_sub(all).as_secs_f64();
             let floor =
-                Tool::Kubectl.install(rig, for_kubectl.next().unwrap_or_default())?.as_secs_f64();
+                Tool::Kubectl.install(env, for_kubectl.next().unwrap_or_default())?.as_secs_f64();
             cost = format!("{time:.1} | {own:.2} | {all:.1} | {floor:.1}");
         }
         (installed, made) = (count, namespaces);
 
         sleep(SETTLING);
-        let (mark, polled) = (rig.cluster.audit()?.len(), rig.cluster.registry().requests());
+        let mark = env.cluster.audit()?.len();
+        let polled = env.cluster.registry().requests();
         sleep(IDLE);
-        let polls = rig.cluster.registry().requests() - polled;
+        let polls = env.cluster.registry().requests() - polled;
         let idle =
-            rig.cluster.audit()?[mark..].iter().filter(|entry| entry.is_oplifts_work()).count();
+            env.cluster.audit()?[mark..].iter().filter(|entry| entry.is_oplift_request()).count();
         let memory = |field| {
-            gauge::mebibytes(rig.controller.id(), field).context("the controller has ended")
+            measure::mebibytes(env.controller.id(), field).context("the controller has ended")
         };
-        let (resident, anonymous) = (memory(gauge::RESIDENT)?, memory(gauge::ANONYMOUS)?);
+        let resident = memory(measure::RESIDENT)?;
+        let anonymous = memory(measure::ANONYMOUS)?;
         println!(
             "| {count} | {namespaces} | {resident} / {anonymous} | {cost} | {idle} / {polls} |"
         );

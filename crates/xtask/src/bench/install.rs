@@ -7,28 +7,28 @@ use std::time::Duration;
 use anyhow::Result;
 use testbed::AuditEntry;
 
-use super::Rig;
+use super::BenchEnv;
 use super::operators::{Operator, Tool, add_namespaces, publish};
 
 const RUNS: usize = 7;
 const AT_ONCE: usize = 20;
 const ROUNDS: usize = 5;
-/// Long enough for the passes that an install's own writes set off.
+/// Long enough for the reconciles that an install's own writes trigger.
 const AFTERMATH: Duration = Duration::from_secs(2);
 
-pub(super) fn run(rig: &Rig) -> Result<()> {
+pub(super) fn run(env: &BenchEnv) -> Result<()> {
     let count = Tool::ALL.len() * (RUNS + ROUNDS * AT_ONCE);
     let operators: Vec<Operator> = (0..count).map(Operator).collect();
-    add_namespaces(rig, 0..count.max(200))?;
-    publish(rig, &operators)?;
+    add_namespaces(env, 0..count.max(200))?;
+    publish(env, &operators)?;
     let (singles, crowds) = operators.split_at(Tool::ALL.len() * RUNS);
 
     // The tools take turns, as each CRD makes the server a little slower.
     let mut alone: BTreeMap<Tool, Vec<(Duration, Vec<AuditEntry>)>> = BTreeMap::new();
     for (operator, tool) in singles.chunks(1).zip(Tool::ALL.into_iter().cycle()) {
-        let mark = rig.cluster.audit()?.len();
-        let time = timed(rig, tool, operator)?;
-        let mut requests = rig.cluster.audit()?.split_off(mark);
+        let mark = env.cluster.audit()?.len();
+        let time = timed(env, tool, operator)?;
+        let mut requests = env.cluster.audit()?.split_off(mark);
         requests.retain(|entry| {
             entry.user_agent.starts_with(tool.agent()) && entry.resource != "leases"
         });
@@ -36,7 +36,7 @@ pub(super) fn run(rig: &Rig) -> Result<()> {
     }
     let mut together: BTreeMap<Tool, Vec<Duration>> = BTreeMap::new();
     for (crowd, tool) in crowds.chunks(AT_ONCE).zip(Tool::ALL.into_iter().cycle()) {
-        together.entry(tool).or_default().push(timed(rig, tool, crowd)?);
+        together.entry(tool).or_default().push(timed(env, tool, crowd)?);
     }
 
     println!(
@@ -67,8 +67,8 @@ pub(super) fn run(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
-fn timed(rig: &Rig, tool: Tool, operators: &[Operator]) -> Result<Duration> {
-    let time = tool.install(rig, operators)?;
+fn timed(env: &BenchEnv, tool: Tool, operators: &[Operator]) -> Result<Duration> {
+    let time = tool.install(env, operators)?;
     thread::sleep(AFTERMATH);
     Ok(time)
 }

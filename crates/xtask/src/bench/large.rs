@@ -26,8 +26,8 @@ pub const SHAPES: [Shape; 3] = [
 const PACKAGES: usize = 330;
 const BUNDLES: usize = 6500;
 const BYTES: usize = 135_000_000;
-/// Encloses the name of a blank in a form.
-const MARK: char = '\u{e000}';
+/// Encloses the name of a placeholder in a template.
+const DELIMITER: char = '\u{e000}';
 
 #[derive(Clone, Copy)]
 pub struct Shape {
@@ -43,19 +43,19 @@ pub struct Catalog {
     pub bundles: usize,
 }
 
-/// A blob's text, split at each [`MARK`]. Filling it in is far quicker than writing JSON.
-struct Form(Vec<String>);
+/// A blob's text, split at each [`DELIMITER`]. Filling it in is much faster than serializing JSON.
+struct Template(Vec<String>);
 
 #[derive(Default)]
 struct Model {
-    package: Option<Form>,
-    bundles: Vec<Form>,
+    package: Option<Template>,
+    bundles: Vec<Template>,
 }
 
 pub struct Generator(Vec<Model>);
 
 impl Generator {
-    pub fn of_corpus(oplift: &Path) -> Result<Self> {
+    pub fn from_corpus(oplift: &Path) -> Result<Self> {
         let mut blobs = Command::new(oplift).arg("render").arg(corpus().join("catalog")).read()?;
         for package in
             sorted_entries(&corpus().join("expected"))?.iter().filter(|path| path.is_dir())
@@ -64,34 +64,36 @@ impl Generator {
                 blobs += &fs::read_to_string(bundle)?;
             }
         }
-        Self::of(&blobs)
+        Self::new(&blobs)
     }
 
     /// Takes its models from a stream of JSON blobs.
-    fn of(blobs: &str) -> Result<Self> {
+    fn new(blobs: &str) -> Result<Self> {
         let mut models: BTreeMap<String, Model> = BTreeMap::new();
         for blob in serde_json::Deserializer::from_str(blobs).into_iter::<Value>() {
             let blob = blob?;
             let package = blob["package"].as_str().or(blob["name"].as_str()).unwrap_or_default();
             let model = models.entry(package.into()).or_default();
             match blob["schema"].as_str() {
-                Some("olm.package") => model.package = Some(package_form(&blob)?),
-                Some("olm.bundle") => model.bundles.push(bundle_form(blob)?),
+                Some("olm.package") => model.package = Some(package_template(&blob)?),
+                Some("olm.bundle") => model.bundles.push(bundle_template(blob)?),
                 _ => {}
             }
         }
         for model in models.values_mut().filter(|model| model.package.is_none()) {
-            model.package = Some(package_form(&Value::Null)?);
+            model.package = Some(package_template(&Value::Null)?);
         }
         Ok(Self(models.into_values().filter(|model| !model.bundles.is_empty()).collect()))
     }
 
     /// Writes `<package>/catalog.json` for each package, or one `catalog.json` for all.
     pub fn write(&self, parent: &Path, shape: Shape) -> Result<Catalog> {
-        let (root, scale) = (parent.join(shape.name), shape.scale);
+        let root = parent.join(shape.name);
+        let scale = shape.scale;
         let (heavy, light): (Vec<_>, Vec<_>) =
             self.0.iter().partition(|model| model.bytes_per_bundle() > BYTES / BUNDLES);
-        let (mut heavy, mut light) = (heavy.into_iter().cycle(), light.into_iter().cycle());
+        let mut heavy = heavy.into_iter().cycle();
+        let mut light = light.into_iter().cycle();
         let mut written = 0;
         for number in 0..PACKAGES * scale {
             let is_behind = written <= BYTES / PACKAGES * number;
@@ -109,7 +111,8 @@ impl Generator {
             // Or the kernel would write it out during the measurement.
             file.into_inner()?.sync_data()?;
         }
-        let (bundles, megabytes) = (BUNDLES * scale, written / 1_000_000);
+        let bundles = BUNDLES * scale;
+        let megabytes = written / 1_000_000;
         let layout = if shape.is_one_file { " in one file" } else { "" };
         let label = format!("{bundles} bundles, {megabytes} MB of JSON{layout}");
         Ok(Catalog { name: shape.name, root, label, bundles })
@@ -118,7 +121,7 @@ impl Generator {
 
 impl Model {
     fn bytes_per_bundle(&self) -> usize {
-        self.bundles.iter().flat_map(|form| &form.0).map(String::len).sum::<usize>()
+        self.bundles.iter().flat_map(|template| &template.0).map(String::len).sum::<usize>()
             / self.bundles.len()
     }
 
@@ -130,7 +133,8 @@ impl Model {
                 json!({"name": name(minor), "replaces": name(minor - 1), "skipRange": format!(">=1.0.0 <1.{minor}.0")})
             }
         };
-        let mut blobs = Vec::from_iter(self.package.as_ref().map(|form| form.filled(package, 0)));
+        let mut blobs =
+            Vec::from_iter(self.package.as_ref().map(|template| template.filled(package, 0)));
         for (channel, first) in [("fast", versions / 2), ("stable", 0)] {
             blobs.push(in_opm_format(&[
                 ("schema", json!("olm.channel")),
@@ -139,15 +143,15 @@ impl Model {
                 ("entries", (first..versions).map(entry).collect()),
             ])?);
         }
-        let form = |minor: usize| &self.bundles[minor * self.bundles.len() / versions];
-        blobs.extend((0..versions).map(|minor| form(minor).filled(package, minor)));
+        let template = |minor: usize| &self.bundles[minor * self.bundles.len() / versions];
+        blobs.extend((0..versions).map(|minor| template(minor).filled(package, minor)));
         Ok(blobs)
     }
 }
 
-impl Form {
-    fn of(fields: &[(&str, Value)]) -> Result<Self> {
-        Ok(Self(in_opm_format(fields)?.split(MARK).map(String::from).collect()))
+impl Template {
+    fn new(fields: &[(&str, Value)]) -> Result<Self> {
+        Ok(Self(in_opm_format(fields)?.split(DELIMITER).map(String::from).collect()))
     }
 
     fn filled(&self, package: &str, minor: usize) -> String {
@@ -179,22 +183,22 @@ fn sorted_entries(directory: &Path) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-fn blank(name: &str) -> String {
-    format!("{MARK}{name}{MARK}")
+fn placeholder(name: &str) -> String {
+    format!("{DELIMITER}{name}{DELIMITER}")
 }
 
-fn package_form(blob: &Value) -> Result<Form> {
-    Form::of(&[
+fn package_template(blob: &Value) -> Result<Template> {
+    Template::new(&[
         ("schema", json!("olm.package")),
-        ("name", json!(blank("package"))),
+        ("name", json!(placeholder("package"))),
         ("defaultChannel", json!("stable")),
         ("icon", blob["icon"].clone()),
         ("description", blob["description"].clone()),
     ])
 }
 
-fn bundle_form(mut blob: Value) -> Result<Form> {
-    let [package, version, digest] = ["package", "version", "digest"].map(blank);
+fn bundle_template(mut blob: Value) -> Result<Template> {
+    let [package, version, digest] = ["package", "version", "digest"].map(placeholder);
     for property in blob["properties"].as_array_mut().into_iter().flatten() {
         if property["type"] == "olm.package" {
             property["value"] = json!({"packageName": package, "version": version});
@@ -208,7 +212,7 @@ fn bundle_form(mut blob: Value) -> Result<Form> {
             related["image"] = json!(format!("{name}@sha256:{digest}"));
         }
     }
-    Form::of(&[
+    Template::new(&[
         ("schema", json!("olm.bundle")),
         ("name", json!(format!("{package}.v{version}"))),
         ("package", json!(package)),

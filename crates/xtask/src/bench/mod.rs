@@ -1,11 +1,11 @@
-//! Benchmarks, each of a release build. All but `validate` use a real API server with simulated pods.
+//! Benchmarks. All but `validate` use a real API server with simulated pods.
 
 mod catalog;
+mod failover;
 mod footprint;
-mod gauge;
-mod handover;
 mod install;
 mod large;
+mod measure;
 mod operators;
 mod plan;
 mod resolve;
@@ -23,23 +23,27 @@ pub struct Args {
     /// Which one. Without it, all are run
     #[arg(value_parser = ["plan", "resolve", "handover", "install", "footprint", "catalog", "validate"])]
     name: Option<String>,
+    /// The Cargo profile to build oplift with. Published images use `dist`
+    #[arg(long, default_value = "release")]
+    profile: String,
 }
 
-type Benchmark = fn(&Rig) -> Result<()>;
+type Benchmark = fn(&BenchEnv) -> Result<()>;
 
 /// A cluster with oplift's controller running beside it.
-struct Rig {
+struct BenchEnv {
     controller: Daemon,
     cluster: Cluster,
     binary: PathBuf,
 }
 
-pub fn run(Args { name }: &Args) -> Result<()> {
-    let binary = cargo::build_release("oplift")?;
+pub fn run(Args { name, profile }: &Args) -> Result<()> {
+    let binary = cargo::build_with_profile("oplift", profile)?;
+    println!("oplift was built with the Cargo profile `{profile}`.");
     let benchmarks: [(&str, Benchmark); _] = [
         ("plan", plan::run),
         ("resolve", resolve::run),
-        ("handover", handover::run),
+        ("handover", failover::run),
         ("install", install::run),
         ("footprint", footprint::run),
         ("catalog", catalog::run),
@@ -53,7 +57,7 @@ pub fn run(Args { name }: &Args) -> Result<()> {
         cluster.apply_oplift_crds()?;
         let mut controller = cluster.command(&binary);
         controller.arg("controller");
-        benchmark(&Rig {
+        benchmark(&BenchEnv {
             controller: cluster.spawn("oplift", controller)?,
             cluster,
             binary: binary.clone(),
@@ -62,7 +66,7 @@ pub fn run(Args { name }: &Args) -> Result<()> {
     Ok(())
 }
 
-impl Rig {
+impl BenchEnv {
     /// `$R` stands for the registry.
     fn oplift(&self, line: &str) -> Command {
         let mut command = self.cluster.command(&self.binary);

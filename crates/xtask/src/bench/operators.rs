@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use testbed::Program;
 use testbed::process::Run;
 
-use super::Rig;
+use super::BenchEnv;
 
 /// A CRD, an account, a role, a binding and a Deployment, in a namespace of the same name.
 pub(super) struct Operator(pub usize);
@@ -29,9 +29,10 @@ impl Operator {
 
     fn manifests(&self) -> String {
         let name = self.name();
-        let (group, labels) = (format!("{name}.example"), json!({"app": name}));
-        let (global, local) =
-            (json!({"name": name}), json!({"name": name, "namespace": name, "labels": labels}));
+        let group = format!("{name}.example");
+        let labels = json!({"app": name});
+        let global = json!({"name": name});
+        let local = json!({"name": name, "namespace": name, "labels": labels});
         let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
         let pod = json!({"serviceAccountName": name, "containers": [{"name": "operator", "image": "registry.example/operator:1.0.0"}]});
         let rbac = "rbac.authorization.k8s.io";
@@ -63,12 +64,12 @@ impl Tool {
     }
 
     /// Installs them side by side, each with commands of its own, and returns the time until all are ready.
-    pub fn install(self, rig: &Rig, operators: &[Operator]) -> Result<Duration> {
+    pub fn install(self, env: &BenchEnv, operators: &[Operator]) -> Result<Duration> {
         let began = Instant::now();
         thread::scope(|scope| {
             let installs: Vec<_> = operators
                 .iter()
-                .map(|operator| scope.spawn(move || self.install_one(rig, operator)))
+                .map(|operator| scope.spawn(move || self.install_one(env, operator)))
                 .collect();
             installs.into_iter().try_for_each(|install| {
                 install.join().map_err(|_| anyhow!("an install panicked"))?
@@ -77,12 +78,12 @@ impl Tool {
         Ok(began.elapsed())
     }
 
-    fn install_one(self, rig: &Rig, operator: &Operator) -> Result<()> {
+    fn install_one(self, env: &BenchEnv, operator: &Operator) -> Result<()> {
         let name = operator.name();
         let wait = |what: &str, condition: &str| {
-            let (object, condition) =
-                (format!("{what}/{name}"), format!("--for=condition={condition}"));
-            rig.cluster.kubectl(&[
+            let object = format!("{what}/{name}");
+            let condition = format!("--for=condition={condition}");
+            env.cluster.kubectl(&[
                 "wait",
                 &object,
                 &condition,
@@ -92,17 +93,17 @@ impl Tool {
             ])
         };
         match self {
-            Self::Kubectl => rig
+            Self::Kubectl => env
                 .cluster
                 .apply(&operator.manifests())
                 .and_then(|_| wait("deployments.v1.apps", "Available")),
             Self::Helm => {
-                let mut helm = rig.cluster.command(Program::Helm.path()?);
+                let mut helm = env.cluster.command(Program::Helm.path()?);
                 helm.args(["install", &name, "--namespace", &name, "--wait"])
-                    .arg(rig.cluster.dir().join("charts").join(&name))
+                    .arg(env.cluster.dir().join("charts").join(&name))
                     .read()
             }
-            Self::Oplift => rig
+            Self::Oplift => env
                 .apply("Subscription", &name, &json!({}))
                 .and_then(|()| wait("subscriptions.v1alpha1.oplift.dev", "Ready")),
         }
@@ -111,39 +112,39 @@ impl Tool {
 }
 
 /// Writes a chart of each, and makes the Catalog of their bundles.
-pub(super) fn publish(rig: &Rig, operators: &[Operator]) -> Result<()> {
+pub(super) fn publish(env: &BenchEnv, operators: &[Operator]) -> Result<()> {
     let mut images = Vec::new();
     for operator in operators {
         let name = operator.name();
-        let chart = rig.cluster.dir().join("charts").join(&name);
+        let chart = env.cluster.dir().join("charts").join(&name);
         fs::create_dir_all(chart.join("templates"))?;
         fs::write(
             chart.join("Chart.yaml"),
             json!({"apiVersion": "v2", "name": name, "version": "1.0.0"}).to_string(),
         )?;
         fs::write(chart.join("templates/all.yaml"), operator.manifests())?;
-        rig.oplift(&format!(
+        env.oplift(&format!(
             "bundle build charts/{name}/templates --package {name} --version 1.0.0 --out {name}"
         ))
         .read()?;
         images.push(
-            rig.oplift(&format!("bundle push {name} $R/bundles --plain-http"))
+            env.oplift(&format!("bundle push {name} $R/bundles --plain-http"))
                 .read()?
                 .trim()
                 .to_owned(),
         );
     }
-    rig.oplift("catalog add index --plain-http").args(images).read()?;
-    rig.oplift("catalog push index $R/index --plain-http").read()?;
-    rig.apply("Catalog", "main", &json!({"image": "$R/index", "plainHTTP": true}))?;
-    rig.cluster.kubectl(&["wait", "opcat/main", "--for=condition=Ready"]).map(drop)
+    env.oplift("catalog add index --plain-http").args(images).read()?;
+    env.oplift("catalog push index $R/index --plain-http").read()?;
+    env.apply("Catalog", "main", &json!({"image": "$R/index", "plainHTTP": true}))?;
+    env.cluster.kubectl(&["wait", "opcat/main", "--for=condition=Ready"]).map(drop)
 }
 
 /// Those of the operators of these numbers.
-pub(super) fn add_namespaces(rig: &Rig, numbers: Range<usize>) -> Result<()> {
+pub(super) fn add_namespaces(env: &BenchEnv, numbers: Range<usize>) -> Result<()> {
     let namespace = |number| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": Operator(number).name()}});
     if !numbers.is_empty() {
-        rig.cluster.apply(&stream(numbers.map(namespace)))?;
+        env.cluster.apply(&stream(numbers.map(namespace)))?;
     }
     Ok(())
 }

@@ -5,16 +5,17 @@ use serde_json::json;
 use testbed::process::Run;
 use testbed::{Cluster, Program, workspace_root};
 
-use super::Rig;
-use super::gauge::{self, Cost};
+use super::BenchEnv;
+use super::measure::{self, Cost};
 
 const FROM: &str = "1.29.1";
 const TO: &str = "1.30.0";
 const RESOURCES: [usize; 3] = [100, 1000, 10_000];
 const RUNS: usize = 3;
 
-pub(super) fn run(rig: &Rig) -> Result<()> {
-    let (cluster, oplift) = (&rig.cluster, |line: &str| rig.oplift(line));
+pub(super) fn run(env: &BenchEnv) -> Result<()> {
+    let cluster = &env.cluster;
+    let oplift = |line: &str| env.oplift(line);
     for version in [FROM, TO] {
         let release =
             workspace_root().join(format!("../shared/corpus/releases/cnpg-{version}.yaml"));
@@ -23,7 +24,7 @@ pub(super) fn run(rig: &Rig) -> Result<()> {
             .read()?;
         oplift(&format!("bundle push {version} $R/cnpg:{version} --plain-http")).read()?;
     }
-    rig.apply("Catalog", "main", &json!({"repositories": ["$R/cnpg"], "plainHTTP": true}))?;
+    env.apply("Catalog", "main", &json!({"repositories": ["$R/cnpg"], "plainHTTP": true}))?;
     oplift(&format!("install cnpg --version {FROM}")).read()?;
 
     println!("| Stored resources | Wall time, s | Peak memory, MiB |\n|--:|--:|--:|");
@@ -45,10 +46,10 @@ pub(super) fn run(rig: &Rig) -> Result<()> {
                 )
             };
             let before = judged()?;
-            runs.push(gauge::command(&mut oplift(&format!("plan cnpg --to {TO}")))?);
+            runs.push(measure::command(&mut oplift(&format!("plan cnpg --to {TO}")))?);
             ensure!(judged()? - before == count, "the server did not judge each resource once");
         }
-        let Cost { time, peak_mib } = Cost::typical(runs);
+        let Cost { time, peak_mib } = Cost::summarize(runs);
         println!("| {count} | {:.1} | {peak_mib} |", time.as_secs_f64());
     }
     Ok(())

@@ -1,8 +1,8 @@
 //! Installs and uninstalls the newest bundle of each package in the public corpus.
 
-mod bench;
-mod needs;
 mod report;
+mod requirements;
+mod runner;
 
 use std::fs;
 use std::path::PathBuf;
@@ -12,9 +12,9 @@ use std::thread;
 use anyhow::{Context, Result, anyhow, ensure};
 use testbed::{cargo, workspace_root};
 
-use self::bench::Bench;
+use self::runner::Runner;
 
-const MOST_CLUSTERS: usize = 4;
+const MAX_CLUSTERS: usize = 4;
 
 /// Well-known operators, and one of each rare shape: dependencies, an absent monitoring API,
 /// several deployments, no CRD, no AllNamespaces, kinds named like built-in ones.
@@ -51,13 +51,13 @@ struct Candidate {
     directory: PathBuf,
 }
 
-enum Verdict {
+enum Outcome {
     Installed(String),
     Refused(String),
     Failed(String),
 }
 
-impl Verdict {
+impl Outcome {
     /// The result in a word, and what there is to add.
     fn parts(&self) -> (&'static str, &str) {
         match self {
@@ -67,7 +67,7 @@ impl Verdict {
         }
     }
 
-    fn noting(self, note: &str) -> Self {
+    fn with_note(self, note: &str) -> Self {
         match self {
             Self::Installed(notes) => Self::Installed(format!("{notes} {note}").trim().into()),
             other => other,
@@ -95,38 +95,39 @@ pub fn run(args: &Args) -> Result<()> {
         wanted.iter().filter(|name| candidates.iter().all(|c| c.package != **name)).collect();
     ensure!(unknown.is_empty(), "the corpus has no {unknown:?}");
 
-    let (oplift, queue) = (cargo::build("oplift")?, Mutex::new(candidates.iter()));
-    let work = || -> Result<Vec<(&Candidate, Verdict)>> {
-        let mut bench = Bench::start(&oplift)?;
+    let oplift = cargo::build("oplift")?;
+    let queue = Mutex::new(candidates.iter());
+    let work = || -> Result<Vec<(&Candidate, Outcome)>> {
+        let mut runner = Runner::start(&oplift)?;
         let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
         Ok(std::iter::from_fn(next)
-            .map(|candidate| (candidate, bench.report_on(candidate)))
+            .map(|candidate| (candidate, runner.run_and_report(candidate)))
             .collect())
     };
     // Much of the time goes into waiting for namespaces to be deleted.
-    let benches = thread::available_parallelism()?
+    let runners = thread::available_parallelism()?
         .get()
         .saturating_add(1)
         .min(candidates.len())
-        .min(MOST_CLUSTERS);
+        .min(MAX_CLUSTERS);
     let outcomes: Result<Vec<_>> = thread::scope(|scope| {
-        let workers: Vec<_> = (0..benches).map(|_| scope.spawn(work)).collect();
+        let workers: Vec<_> = (0..runners).map(|_| scope.spawn(work)).collect();
         workers
             .into_iter()
             .map(|worker| worker.join().map_err(|_| anyhow!("a worker panicked"))?)
             .collect()
     });
-    let verdicts: Vec<_> = outcomes?.into_iter().flatten().collect();
+    let results: Vec<_> = outcomes?.into_iter().flatten().collect();
     if !args.sample {
-        report::update(&verdicts)?;
+        report::update(&results)?;
     }
-    let has_failed = |verdict: &Verdict| {
-        matches!(verdict, Verdict::Failed(_))
-            || (args.sample && matches!(verdict, Verdict::Refused(_)))
+    let has_failed = |outcome: &Outcome| {
+        matches!(outcome, Outcome::Failed(_))
+            || (args.sample && matches!(outcome, Outcome::Refused(_)))
     };
-    let failed: Vec<_> = verdicts
+    let failed: Vec<_> = results
         .iter()
-        .filter(|(_, verdict)| has_failed(verdict))
+        .filter(|(_, outcome)| has_failed(outcome))
         .map(|(candidate, _)| &candidate.package)
         .collect();
     ensure!(failed.is_empty(), "these did not pass: {failed:?}");

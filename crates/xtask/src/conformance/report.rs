@@ -8,20 +8,20 @@ use anyhow::Result;
 use testbed::process::Run;
 use testbed::{Program, workspace_root};
 
-use super::{Candidate, Verdict};
+use super::{Candidate, Outcome};
 
 /// Replaces the rows of these bundles, and keeps the others.
-pub(super) fn update(verdicts: &[(&Candidate, Verdict)]) -> Result<()> {
+pub(super) fn update(results: &[(&Candidate, Outcome)]) -> Result<()> {
     let path = workspace_root().join("docs/conformance.md");
-    let row = |(Candidate { package, version, .. }, verdict): &(&Candidate, Verdict)| {
-        let (result, notes) = verdict.parts();
+    let row = |(Candidate { package, version, .. }, outcome): &(&Candidate, Outcome)| {
+        let (result, notes) = outcome.parts();
         format!(
             "| {package} | {version} | {result} | {} |",
             notes.replace('|', "\\|").replace('\n', " ")
         )
     };
     let (old, new): (String, Vec<String>) =
-        (fs::read_to_string(&path).unwrap_or_default(), verdicts.iter().map(row).collect());
+        (fs::read_to_string(&path).unwrap_or_default(), results.iter().map(row).collect());
     let old = old.lines().skip_while(|line| !line.starts_with("|---")).skip(1);
     let rows: BTreeMap<Vec<&str>, &str> = old
         .chain(new.iter().map(String::as_str))
@@ -36,7 +36,8 @@ pub(super) fn update(verdicts: &[(&Candidate, Verdict)]) -> Result<()> {
     // A package with several bundles counts by its worst.
     let failed = packages("| FAILED |");
     let refused = packages("| refused |").difference(&failed).count();
-    let (all, failed) = (packages("|").len(), failed.len());
+    let all = packages("|").len();
+    let failed = failed.len();
     let kubernetes = Command::new(Program::KubeApiserver.path()?).arg("--version").read()?;
     let page = format!(
         "# Conformance\n\n<!-- Written by `cargo xtask conformance`. -->\n\n\

@@ -1,14 +1,14 @@
 //! The narrated demo: an operator's whole life on a throwaway cluster.
 
-mod keeper;
+mod daemon;
+mod env;
 mod narrator;
-mod stage;
-mod story;
+mod steps;
 
 use anyhow::Result;
 use testbed::Pods;
 
-use stage::Stage;
+use env::DemoEnv;
 
 #[derive(clap::Args)]
 #[expect(clippy::struct_excessive_bools, reason = "they are flags")]
@@ -24,16 +24,16 @@ pub struct Args {
     stop: bool,
     /// Be the background process that --keep starts
     #[arg(long, hide = true, requires = "keep")]
-    keeper: bool,
+    daemon: bool,
 }
 
 pub fn run(args: &Args) -> Result<()> {
     if args.stop {
-        keeper::stop()
-    } else if args.keeper {
-        keeper::serve(|| perform(args))
+        daemon::stop()
+    } else if args.daemon {
+        daemon::serve(|| perform(args))
     } else if args.keep {
-        keeper::launch()
+        daemon::launch()
     } else {
         drop(perform(args)?);
         println!("\nThe cluster is gone. To play with one, run `cargo xtask demo --keep`.");
@@ -41,9 +41,9 @@ pub fn run(args: &Args) -> Result<()> {
     }
 }
 
-fn perform(args: &Args) -> Result<Stage> {
+fn perform(args: &Args) -> Result<DemoEnv> {
     let pods = if args.simulate { Pods::Simulated } else { Pods::best_available() };
-    let stage = Stage::set(pods)?;
-    story::tell(&stage)?;
-    Ok(stage)
+    let demo = DemoEnv::start(pods)?;
+    steps::run(&demo)?;
+    Ok(demo)
 }

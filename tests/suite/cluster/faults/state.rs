@@ -1,4 +1,4 @@
-//! What there is of an operator, in a form that can be compared with another's.
+//! An operator's objects, normalized so that two operators can be compared.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,7 +11,7 @@ pub const KINDS: &str = "namespaces,crds,deployments,services,serviceaccounts,co
     clusterroles,clusterrolebindings,validatingwebhookconfigurations,leases,opsub,opplan";
 
 /// What differs between any two operators, and the label that the test keeps changing.
-const INCIDENTAL: [(&str, &[&str]); 5] = [
+const IGNORED_FIELDS: [(&str, &[&str]); 5] = [
     (
         "/metadata",
         &["uid", "resourceVersion", "creationTimestamp", "generation", "ownerReferences"],
@@ -30,7 +30,7 @@ pub struct State {
 }
 
 impl State {
-    pub fn of(package: &str, all: &Value) -> Self {
+    pub fn from_list(package: &str, all: &Value) -> Self {
         let mut state = Self::default();
         for object in items(&all["items"]) {
             let field = |name| object["metadata"][name].as_str().unwrap_or_default();
@@ -67,7 +67,7 @@ impl State {
         keys.into_iter().filter_map(differ).collect()
     }
 
-    /// What was deleted and made again.
+    /// The objects whose uid changed.
     pub fn replaced_since(&self, before: &Self) -> Vec<String> {
         let replaced = self
             .uids
@@ -78,7 +78,7 @@ impl State {
 }
 
 fn comparable(mut object: Value, package: &str) -> Value {
-    for (parent, fields) in INCIDENTAL {
+    for (parent, fields) in IGNORED_FIELDS {
         if let Some(Value::Object(parent)) = object.pointer_mut(parent) {
             parent.retain(|field, _| !fields.contains(&field.as_str()));
         }

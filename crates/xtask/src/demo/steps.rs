@@ -3,8 +3,8 @@
 use anyhow::{Result, ensure};
 use testbed::{AuditEntry, Pods};
 
+use super::env::DemoEnv;
 use super::narrator::{Narrator, chapter, say};
-use super::stage::Stage;
 
 const CATALOG: &str = "\
 kubectl apply -f - <<EOF
@@ -20,16 +20,17 @@ EOF";
 const SET_EVICTION: &str =
     r#"kubectl patch cache pages --type merge -p '{"spec": {"evictionPolicy": "LFU"}}'"#;
 
-pub fn tell(stage: &Stage) -> Result<()> {
-    let (narrator, pods) = (&stage.narrator, stage.cluster.pods());
+pub fn run(demo: &DemoEnv) -> Result<()> {
+    let narrator = &demo.narrator;
+    let pods = demo.cluster.pods();
     publish(narrator)?;
     install(narrator, pods)?;
     upgrade(narrator, pods)?;
     blocked_upgrade(narrator)?;
     install_again(narrator)?;
-    let earlier = stage.cluster.audit()?.len();
+    let earlier = demo.cluster.audit()?.len();
     uninstall(narrator)?;
-    show_order(&stage.cluster.audit()?[earlier..], pods)
+    show_order(&demo.cluster.audit()?[earlier..], pods)
 }
 
 fn publish(narrator: &Narrator) -> Result<()> {
@@ -140,7 +141,7 @@ fn show_order(audit: &[AuditEntry], pods: Pods) -> Result<()> {
         deleted.push(entry.resource.as_str());
     }
 
-    let mut promised = vec![
+    let mut expected = vec![
         "caches",
         "validatingwebhookconfigurations",
         "deployments",
@@ -148,12 +149,12 @@ fn show_order(audit: &[AuditEntry], pods: Pods) -> Result<()> {
     ];
     if pods == Pods::Real {
         // The work of the operator's finalizer.
-        promised.insert(1, "configmaps");
+        expected.insert(1, "configmaps");
     }
     let mut remaining = deleted.iter();
     ensure!(
-        promised.iter().all(|next| remaining.any(|kind| kind == next)),
-        "the deletions above should have come in the order {promised:?}"
+        expected.iter().all(|next| remaining.any(|kind| kind == next)),
+        "the deletions above should have come in the order {expected:?}"
     );
     Ok(())
 }

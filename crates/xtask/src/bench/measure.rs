@@ -18,7 +18,7 @@ pub struct Cost {
 
 impl Cost {
     /// The median time and the greatest memory of some runs.
-    pub fn typical(mut runs: Vec<Self>) -> Self {
+    pub fn summarize(mut runs: Vec<Self>) -> Self {
         runs.sort_by_key(|run| run.time);
         let peak_mib = runs.iter().map(|run| run.peak_mib).max().unwrap_or(0);
         Self { time: runs[runs.len() / 2].time, peak_mib }
@@ -27,8 +27,8 @@ impl Cost {
 
 /// Runs a command that must succeed. Its peak is the last that was seen before it ended.
 pub fn command(command: &mut Command) -> Result<Cost> {
-    let said = tempfile::NamedTempFile::new()?;
-    command.stdout(Stdio::null()).stderr(said.as_file().try_clone()?);
+    let messages = tempfile::NamedTempFile::new()?;
+    command.stdout(Stdio::null()).stderr(messages.as_file().try_clone()?);
     let began = Instant::now();
     let mut child = command.spawn()?;
     let mut peak_mib = 0;
@@ -37,7 +37,7 @@ pub fn command(command: &mut Command) -> Result<Cost> {
         sleep(Duration::from_millis(2));
     }
     let time = began.elapsed();
-    ensure!(child.wait()?.success(), "{command:?} failed:\n{}", fs::read_to_string(said)?);
+    ensure!(child.wait()?.success(), "{command:?} failed:\n{}", fs::read_to_string(messages)?);
     Ok(Cost { time, peak_mib })
 }
 

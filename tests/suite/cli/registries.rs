@@ -1,4 +1,4 @@
-//! Registries and images as they really are, played by a stand-in.
+//! Unusual registry behaviour and image layouts, against a mock registry.
 
 use std::io::Write;
 
@@ -6,18 +6,18 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::support::{
-    Desk, Place, Run, Widget, children,
-    stand_in::{StandIn, reply},
+    CliEnv, Run, TestEnv, Widget, children,
+    mock_registry::{MockRegistry, reply},
 };
 
 const PULL: &str = "bundle pull $R/widget:1.0.0 out --plain-http";
 const PUSH: &str = "bundle push widget-1.0.0 $R/other:1.0.0 --plain-http";
 
-fn published() -> (StandIn, Desk) {
-    let registry = StandIn::start();
-    let desk = Desk::beside(&registry.host);
-    desk.publish(&Widget::new("1.0.0"));
-    (registry, desk)
+fn published() -> (MockRegistry, CliEnv) {
+    let registry = MockRegistry::start();
+    let env = CliEnv::with_registry(&registry.host);
+    env.publish(&Widget::new("1.0.0"));
+    (registry, env)
 }
 
 fn archive(entries: &[(&str, &[u8])]) -> Vec<u8> {
@@ -33,7 +33,7 @@ fn archive(entries: &[(&str, &[u8])]) -> Vec<u8> {
     builder.into_inner().unwrap()
 }
 
-fn add_layer(registry: &StandIn, image: &str, layer: Vec<u8>) {
+fn add_layer(registry: &MockRegistry, image: &str, layer: Vec<u8>) {
     let mut store = registry.store();
     let mut manifest = store.manifest(image);
     manifest["layers"]
@@ -45,15 +45,16 @@ fn add_layer(registry: &StandIn, image: &str, layer: Vec<u8>) {
 
 #[test]
 fn the_last_layer_decides_which_files_are_a_catalogs() {
-    let (registry, desk) = published();
-    desk.oplift("catalog add index $R/widget:1.0.0 --plain-http").ok();
-    desk.oplift("catalog push index $R/index:1 --plain-http").ok();
+    let (registry, env) = published();
+    env.oplift("catalog add index $R/widget:1.0.0 --plain-http").ok();
+    env.oplift("catalog push index $R/index:1 --plain-http").ok();
     let add = |layer| {
         add_layer(&registry, "index:1", layer);
-        desk.oplift("validate $R/index:1 --plain-http")
+        env.oplift("validate $R/index:1 --plain-http")
     };
     let link = |path: &str, target: &str| {
-        let (mut builder, mut header) = (tar::Builder::new(Vec::new()), tar::Header::new_gnu());
+        let mut builder = tar::Builder::new(Vec::new());
+        let mut header = tar::Header::new_gnu();
         header.set_entry_type(tar::EntryType::Link);
         header.set_size(0);
         builder.append_link(&mut header, path, target).unwrap();
@@ -74,7 +75,7 @@ fn the_last_layer_decides_which_files_are_a_catalogs() {
 
 #[test]
 fn layers_apply_in_order_from_an_index_of_several_platforms() {
-    let (registry, desk) = published();
+    let (registry, env) = published();
     let changes = archive(&[
         ("manifests/.wh.service_widget.yaml", b""),
         ("metadata/note", b"new"),
@@ -98,13 +99,10 @@ fn layers_apply_in_order_from_an_index_of_several_platforms() {
     attestation["platform"] = json!({"os": "unknown", "architecture": "unknown"});
     store.tag("widget:1.0.0", &json!({"schemaVersion": 2, "mediaType": "application/vnd.oci.image.index.v1+json", "manifests": [attestation, image]}));
     drop(store);
-    desk.oplift(PULL).ok();
-    assert_eq!(desk.read("out/metadata/note"), "new");
+    env.oplift(PULL).ok();
+    assert_eq!(env.read("out/metadata/note"), "new");
     assert_eq!(
-        (
-            children(&desk.dir().join("out")).len(),
-            children(&desk.dir().join("out/manifests")).len()
-        ),
+        (children(&env.dir().join("out")).len(), children(&env.dir().join("out/manifests")).len()),
         (2, 6)
     );
 }
@@ -117,20 +115,20 @@ fn a_layer_that_escapes_or_explodes_is_refused_and_nothing_is_written() {
         (archive(&[("manifests/../../x", b"")]), "leaves the image"),
         (bomb.finish().unwrap(), "limit of 64 MiB"),
     ] {
-        let (registry, desk) = published();
+        let (registry, env) = published();
         add_layer(&registry, "widget:1.0.0", layer);
-        desk.oplift(PULL).refused(&[phrase]);
-        assert!(!desk.dir().join("out").exists() && !desk.dir().join("x").exists());
+        env.oplift(PULL).refused(&[phrase]);
+        assert!(!env.dir().join("out").exists() && !env.dir().join("x").exists());
     }
 }
 
 #[test]
 fn an_oversized_layer_is_refused_without_being_downloaded() {
-    let (registry, desk) = published();
+    let (registry, env) = published();
     let mut manifest = registry.store().manifest("widget:1.0.0");
     manifest["layers"][0]["size"] = (1_u64 << 40).into();
     registry.store().tag("widget:1.0.0", &manifest);
-    desk.oplift(PULL).refused(&["64 MiB to download"]);
+    env.oplift(PULL).refused(&["64 MiB to download"]);
     let layer = manifest["layers"][0]["digest"].as_str().unwrap();
     assert!(!registry.store().requests.iter().any(|request| request.is("GET", layer)));
 }
@@ -140,7 +138,7 @@ fn every_kind_of_content_is_checked_against_its_digest() {
     let parts: [fn(&Value) -> &Value; 2] =
         [|manifest| &manifest["config"], |manifest| &manifest["layers"][0]];
     for part in parts.map(Some).into_iter().chain([None]) {
-        let (registry, desk) = published();
+        let (registry, env) = published();
         let mut store = registry.store();
         let manifest = store.manifest("widget:1.0.0");
         let digest = part.map_or(store.tags["widget:1.0.0"].clone(), |part| {
@@ -149,39 +147,38 @@ fn every_kind_of_content_is_checked_against_its_digest() {
         let tampered = [&store.content[&digest][..], b" "].concat();
         store.content.insert(digest.clone(), tampered.into());
         drop(store);
-        desk.oplift(PULL).refused(&["is corrupt", &digest]);
+        env.oplift(PULL).refused(&["is corrupt", &digest]);
     }
 }
 
 #[test]
-fn a_busy_registry_is_asked_again_unless_it_asks_for_too_long() {
-    let (registry, desk) = published();
+fn a_busy_registry_is_retried_unless_retry_after_is_too_long() {
+    let (registry, env) = published();
     let mut refusals = vec![reply(503, &[], ""), reply(429, &[("retry-after", "1")], "")];
-    registry.set_quirk(move |_, _| refusals.pop());
-    desk.oplift(PULL).ok();
+    registry.intercept(move |_, _| refusals.pop());
+    env.oplift(PULL).ok();
     registry.store().requests.clear();
-    registry.set_quirk(|_, _| Some(reply(429, &[("retry-after", "3600")], "")));
-    desk.oplift(PULL).exits(3, &["429", "try again later"]);
+    registry.intercept(|_, _| Some(reply(429, &[("retry-after", "3600")], "")));
+    env.oplift(PULL).exits(3, &["429", "try again later"]);
     assert_eq!(registry.store().requests.len(), 1);
 }
 
 #[test]
 fn a_proxy_is_used() {
-    let (proxy, desk) = published();
+    let (proxy, env) = published();
     // Nothing listens on port 1, so only the proxy can answer.
-    let mut pull = desk.command("bundle pull 127.0.0.1:1/widget:1.0.0 out --plain-http");
-    Run::of(pull.env("HTTP_PROXY", format!("http://{}", proxy.host)), "").ok();
-    Run::of(pull.env("NO_PROXY", "127.0.0.1"), "").exits(3, &["cannot reach"]);
+    let mut pull = env.command("bundle pull 127.0.0.1:1/widget:1.0.0 out --plain-http");
+    Run::execute(pull.env("HTTP_PROXY", format!("http://{}", proxy.host)), "").ok();
+    Run::execute(pull.env("NO_PROXY", "127.0.0.1"), "").exits(3, &["cannot reach"]);
 }
 
-/// Field report R14.
 #[test]
-fn a_large_push_survives_the_ways_of_cloud_registries() {
-    let (registry, desk) = published();
+fn a_large_push_works_with_cloud_registry_behaviour() {
+    let (registry, env) = published();
     let noise: Vec<u8> =
         (0..(10_u32 << 20) / 32).flat_map(|n| Sha256::digest(n.to_le_bytes())).collect();
-    desk.write("widget-1.0.0/metadata/noise", &noise);
-    registry.set_quirk(|request, store| match request.method.as_str() {
+    env.write("widget-1.0.0/metadata/noise", &noise);
+    registry.intercept(|request, store| match request.method.as_str() {
         "POST" => Some(reply(202, &[("location", "/artifacts-uploads/1")], "")),
         "PATCH" if request.body.len() > 4 << 20 => Some(reply(416, &[], "")),
         "PATCH" => Some(reply(201, &[], "")),
@@ -190,16 +187,16 @@ fn a_large_push_survives_the_ways_of_cloud_registries() {
         }
         _ => None,
     });
-    desk.oplift(PUSH).ok();
-    desk.oplift("bundle pull $R/other:1.0.0 out --plain-http").ok();
-    assert!(std::fs::read(desk.dir().join("out/metadata/noise")).unwrap() == noise);
+    env.oplift(PUSH).ok();
+    env.oplift("bundle pull $R/other:1.0.0 out --plain-http").ok();
+    assert!(std::fs::read(env.dir().join("out/metadata/noise")).unwrap() == noise);
 }
 
 #[test]
 fn an_upload_that_is_accepted_and_dropped_does_not_move_the_tag() {
-    let (registry, desk) = published();
-    desk.write("widget-1.0.0/metadata/note", "new");
-    registry.set_quirk(|request, _| request.is("PUT", "/uploads/").then(|| reply(201, &[], "")));
-    desk.oplift(PUSH).refused(&["did not store it whole"]);
+    let (registry, env) = published();
+    env.write("widget-1.0.0/metadata/note", "new");
+    registry.intercept(|request, _| request.is("PUT", "/uploads/").then(|| reply(201, &[], "")));
+    env.oplift(PUSH).refused(&["did not store it whole"]);
     assert!(!registry.store().tags.contains_key("other:1.0.0"));
 }

@@ -1,7 +1,7 @@
 //! Keeps the demo's cluster running after the command has returned to the shell.
 //!
 //! A cluster dies with the process that started it. So `--keep` performs the demo in a second
-//! process, the keeper, and only relays its output. The keeper then waits on a socket for `--stop`.
+//! process, the daemon, and only relays its output. The daemon then waits on a socket for `--stop`.
 
 use std::env;
 use std::fs;
@@ -15,34 +15,34 @@ use std::thread;
 use anyhow::{Context, Result, bail, ensure};
 use testbed::process::quote;
 
-use super::stage::Stage;
+use super::env::DemoEnv;
 
-/// The keeper's last line of output.
+/// The daemon's last line of output.
 const FINISHED: &str = "\0finished";
 
-/// Starts a keeper with this process's arguments, and relays its output until the demo is over.
+/// Starts a daemon with this process's arguments, and relays its output until the demo is over.
 pub fn launch() -> Result<()> {
     let (output, writer) = io::pipe()?;
-    let mut keeper = Command::new(env::current_exe()?)
+    let mut daemon = Command::new(env::current_exe()?)
         .args(env::args_os().skip(1))
-        .arg("--keeper")
+        .arg("--daemon")
         .stdin(Stdio::piped())
         .stdout(writer.try_clone()?)
         .stderr(writer)
         .process_group(0)
         .spawn()?;
-    let mut leash = keeper.stdin.take().context("the keeper has no stdin")?;
+    let mut daemon_stdin = daemon.stdin.take().context("the daemon has no stdin")?;
     for line in BufReader::new(output).lines() {
         match line?.as_str() {
-            FINISHED => return Ok(writeln!(leash, "stay")?),
+            FINISHED => return Ok(writeln!(daemon_stdin, "stay")?),
             line => println!("{line}"),
         }
     }
-    bail!("the demo ended with {}; nothing is kept", keeper.wait()?)
+    bail!("the demo ended with {}; nothing is kept", daemon.wait()?)
 }
 
-/// Performs the demo and holds its stage until [`stop`] calls.
-pub fn serve(perform: impl FnOnce() -> Result<Stage>) -> Result<()> {
+/// Runs the demo and keeps its environment until [`stop`] connects.
+pub fn serve(perform: impl FnOnce() -> Result<DemoEnv>) -> Result<()> {
     // If the launcher is interrupted before it says to stay, nobody wants this cluster.
     thread::spawn(|| {
         if io::stdin().lines().next().is_none() {
@@ -55,7 +55,7 @@ pub fn serve(perform: impl FnOnce() -> Result<Stage>) -> Result<()> {
         !is_kept()?,
         "an earlier demo's cluster is still up; remove it with `cargo xtask demo --stop`"
     );
-    let stage = perform()?;
+    let demo = perform()?;
     let _ = fs::remove_file(&socket);
     let listener = UnixListener::bind(&socket)
         .with_context(|| format!("cannot listen on {}", socket.display()))?;
@@ -68,7 +68,7 @@ The cluster is still up, with the example catalog in it. To use it from this she
 
 To remove it: cargo xtask demo --stop
 {FINISHED}",
-        quote(&stage.environment)
+        quote(&demo.environment)
     );
 
     // A caller that says nothing only wanted to know whether a cluster is kept.
@@ -76,20 +76,20 @@ To remove it: cargo xtask demo --stop
         .incoming()
         .flatten()
         .find(|caller| BufReader::new(caller).lines().next().is_some());
-    drop(stage);
+    drop(demo);
     fs::remove_file(socket)?;
     drop(caller);
     Ok(())
 }
 
-/// Asks the keeper to remove its cluster, and waits until it hangs up, having done so.
+/// Asks the daemon to remove its cluster, and waits until it hangs up, having done so.
 pub fn stop() -> Result<()> {
-    let Ok(mut keeper) = UnixStream::connect(socket()?) else {
+    let Ok(mut daemon) = UnixStream::connect(socket()?) else {
         println!("No demo cluster is running.");
         return Ok(());
     };
-    keeper.write_all(b"stop\n")?;
-    io::read_to_string(keeper)?;
+    daemon.write_all(b"stop\n")?;
+    io::read_to_string(daemon)?;
     println!("The cluster is gone. Open a new shell to have your own kubectl back.");
     Ok(())
 }

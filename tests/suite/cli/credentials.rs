@@ -1,4 +1,4 @@
-//! Where the command line finds logins, and where it sends them. Field report R12.
+//! Where the CLI finds registry credentials, and where it sends them.
 
 use std::{fs, os::unix::fs::PermissionsExt};
 
@@ -6,21 +6,21 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
 use crate::support::{
-    Desk, Place, Run, Widget,
-    stand_in::{StandIn, reply},
+    CliEnv, Run, TestEnv, Widget,
+    mock_registry::{MockRegistry, reply},
 };
 
 const PULL: &str = "bundle validate $R/widget:1.0.0 --plain-http";
 
-fn guarded() -> (StandIn, Desk) {
-    let registry = StandIn::start();
-    let desk = Desk::beside(&registry.host);
-    desk.publish(&Widget::new("1.0.0"));
-    registry.set_quirk(|request, _| {
+fn registry_requiring_auth() -> (MockRegistry, CliEnv) {
+    let registry = MockRegistry::start();
+    let env = CliEnv::with_registry(&registry.host);
+    env.publish(&Widget::new("1.0.0"));
+    registry.intercept(|request, _| {
         (request.header("authorization") != basic())
             .then(|| reply(401, &[("www-authenticate", "Basic realm=\"r\"")], ""))
     });
-    (registry, desk)
+    (registry, env)
 }
 
 fn basic() -> String {
@@ -33,48 +33,48 @@ fn auth_file(host: &str) -> String {
 
 #[test]
 fn a_credential_helper_is_asked() {
-    let (_registry, desk) = guarded();
-    desk.write(".docker/config.json", json!({"credHelpers": {desk.host(): "stub"}}).to_string());
-    desk.oplift(PULL).refused(&["docker-credential-stub", "cannot be run"]);
+    let (_registry, env) = registry_requiring_auth();
+    env.write(".docker/config.json", json!({"credHelpers": {env.host(): "stub"}}).to_string());
+    env.oplift(PULL).refused(&["docker-credential-stub", "cannot be run"]);
     let script = format!(
         "#!/bin/sh\nread host\n[ \"$1 $host\" = 'get {}' ] && echo '{}'\n",
-        desk.host(),
+        env.host(),
         json!({"Username": "robot", "Secret": "hunter2"})
     );
     fs::set_permissions(
-        desk.write("bin/docker-credential-stub", script),
+        env.write("bin/docker-credential-stub", script),
         fs::Permissions::from_mode(0o755),
     )
     .unwrap();
-    desk.oplift(PULL).ok();
+    env.oplift(PULL).ok();
 }
 
 #[test]
-fn registry_auth_file_is_read_and_errors_say_where_was_looked() {
-    let (_registry, desk) = guarded();
-    let with_file = || Run::of(desk.command(PULL).env("REGISTRY_AUTH_FILE", "auth.json"), "");
+fn registry_auth_file_is_read_and_errors_list_the_searched_paths() {
+    let (_registry, env) = registry_requiring_auth();
+    let with_file = || Run::execute(env.command(PULL).env("REGISTRY_AUTH_FILE", "auth.json"), "");
     with_file().refused(&["without a login", "auth.json", ".docker/config.json"]);
-    desk.write("auth.json", "{\"auths\": hunter2}");
+    env.write("auth.json", "{\"auths\": hunter2}");
     let run = with_file();
     assert!(!run.stderr.contains("hunter2"));
     run.refused(&["auth.json", "not a Docker configuration"]);
-    desk.write("auth.json", format!("\u{feff}{}\r\n", auth_file(desk.host())));
+    env.write("auth.json", format!("\u{feff}{}\r\n", auth_file(env.host())));
     with_file().ok();
 }
 
 #[test]
-fn a_login_does_not_follow_a_redirect_to_storage() {
-    let ((registry, desk), storage) = (guarded(), StandIn::start());
-    desk.write(".docker/config.json", auth_file(desk.host()));
+fn credentials_are_not_sent_after_a_redirect_to_storage() {
+    let ((registry, env), storage) = (registry_requiring_auth(), MockRegistry::start());
+    env.write(".docker/config.json", auth_file(env.host()));
     storage.store().content = registry.store().content.clone();
     let elsewhere = storage.host.clone();
-    registry.set_quirk(move |request, _| match request.header("authorization") {
+    registry.intercept(move |request, _| match request.header("authorization") {
         "" => Some(reply(401, &[("www-authenticate", "Basic realm=\"r\"")], "")),
         _ => request.is("GET", "/blobs/").then(|| {
             reply(307, &[("location", &format!("http://{elsewhere}{}", request.uri))], "")
         }),
     });
-    desk.oplift(&format!("{PULL} --cache-dir empty")).ok();
+    env.oplift(&format!("{PULL} --cache-dir empty")).ok();
     let requests = &storage.store().requests;
     assert!(
         requests.len() == 2
@@ -84,10 +84,11 @@ fn a_login_does_not_follow_a_redirect_to_storage() {
 
 #[test]
 fn a_token_is_fetched_for_each_scope() {
-    let (registry, desk) = guarded();
-    desk.write(".docker/config.json", auth_file(desk.host()));
-    let challenge = format!("Bearer realm=\"http://{}/token\",service=\"stand-in\"", registry.host);
-    registry.set_quirk(move |request, _| {
+    let (registry, env) = registry_requiring_auth();
+    env.write(".docker/config.json", auth_file(env.host()));
+    let challenge =
+        format!("Bearer realm=\"http://{}/token\",service=\"mock-registry\"", registry.host);
+    registry.intercept(move |request, _| {
         if request.is("GET", "/token") && request.header("authorization") == basic() {
             let token = if request.uri.query()?.contains("push") { "write" } else { "read" };
             return Some(reply(200, &[], json!({"access_token": token}).to_string()));
@@ -96,8 +97,8 @@ fn a_token_is_fetched_for_each_scope() {
             || (request.method == "GET" && request.header("authorization") == "Bearer read");
         (!allowed).then(|| reply(401, &[("www-authenticate", &challenge)], ""))
     });
-    desk.oplift(PULL).ok();
-    desk.publish(&Widget::new("1.1.0"));
+    env.oplift(PULL).ok();
+    env.publish(&Widget::new("1.1.0"));
     assert_eq!(
         registry.store().requests.iter().filter(|request| request.is("GET", "/token")).count(),
         2

@@ -5,22 +5,22 @@ use std::{collections::BTreeSet, path::Path, process::Command, time::Duration};
 use serde_json::{Value, json};
 use testbed::{AuditEntry, Cluster, Daemon, Pods, Program, eventually};
 
-use super::{Place, Widget, assert_mentions, desk::OPLIFT, example, items, yaml};
+use super::{TestEnv, Widget, assert_mentions, cli_env::OPLIFT, example, items, yaml};
 
 /// Generous, since several clusters share few cores. A passing test never waits this long.
-const PATIENCE: Duration = Duration::from_mins(3);
+const WAIT_TIMEOUT: Duration = Duration::from_mins(3);
 
-pub struct World {
+pub struct ClusterEnv {
     controller: Option<Daemon>,
     pub cluster: Cluster,
 }
 
-impl World {
+impl ClusterEnv {
     /// Pods are simulated, and the controller runs beside the cluster.
     pub fn simulated() -> Self {
-        let mut world = Self::without_controller();
-        world.start_controller("");
-        world
+        let mut env = Self::without_controller();
+        env.start_controller("");
+        env
     }
 
     pub fn without_controller() -> Self {
@@ -31,23 +31,24 @@ impl World {
 
     /// Pods are real, and the controller is one of them, from `deploy/`.
     pub fn real() -> Option<Self> {
-        super::possible(Pods::Real.prepare()).then(|| {
-            let cluster = Cluster::start(Pods::Real).unwrap();
-            cluster.deploy_oplift(&cluster.push_images().unwrap()).unwrap();
-            Self { controller: None, cluster }
-        })
+        if !super::possible(Pods::Real.prepare()) {
+            return None;
+        }
+        let cluster = Cluster::start(Pods::Real).unwrap();
+        cluster.deploy_oplift(&cluster.push_images().unwrap()).unwrap();
+        Some(Self { controller: None, cluster })
     }
 
-    /// A simulated world whose Catalog `main` has these widgets.
-    pub fn offering(widgets: &[Widget]) -> Self {
-        let world = Self::simulated();
+    /// Starts a cluster with simulated pods, and a Catalog `main` with these widgets.
+    pub fn with_catalog(widgets: &[Widget]) -> Self {
+        let env = Self::simulated();
         for widget in widgets {
-            world.publish(widget);
+            env.publish(widget);
         }
         let packages: BTreeSet<&str> =
             widgets.iter().map(|widget| widget.package.as_str()).collect();
-        world.catalog_of(&Vec::from_iter(packages));
-        world
+        env.create_catalog(&Vec::from_iter(packages));
+        env
     }
 
     pub fn start_controller(&mut self, options: &str) {
@@ -65,7 +66,7 @@ impl World {
         self.controller.take().unwrap().terminate().unwrap();
     }
 
-    /// Without warning, as a crash would. Its Lease is cleared, to spare the next one the wait.
+    /// Sends SIGKILL, and deletes the Lease so that the next controller need not wait for it.
     pub fn kill_controller(&mut self) {
         self.controller = None;
         self.kubectl("delete lease oplift-leader -n oplift-system");
@@ -138,7 +139,7 @@ impl World {
     }
 
     /// Makes the Catalog `main`, of these repositories.
-    pub fn catalog_of(&self, repositories: &[&str]) {
+    pub fn create_catalog(&self, repositories: &[&str]) {
         let repositories: Vec<String> =
             repositories.iter().map(|name| format!("$R/{name}")).collect();
         self.catalog("main", &format!("repositories: {}", json!(repositories)));
@@ -162,7 +163,7 @@ impl World {
     /// Waits until an object passes a test, and returns it.
     #[track_caller]
     pub fn await_object(&self, what: &str, test: impl Fn(&Value) -> bool) -> Value {
-        let awaited = eventually(what, PATIENCE, || {
+        let awaited = eventually(what, WAIT_TIMEOUT, || {
             let object = self.find(what);
             anyhow::ensure!(
                 test(&object),
@@ -186,9 +187,9 @@ impl World {
         self.await_condition(what, "Ready", reason)
     }
 
-    /// Waits until a Subscription is refused for this reason, and checks the message.
+    /// Waits until a Subscription is not ready for this reason, and checks the message.
     #[track_caller]
-    pub fn await_refusal(&self, name: &str, reason: &str, phrases: &[&str]) {
+    pub fn await_not_ready(&self, name: &str, reason: &str, phrases: &[&str]) {
         assert_mentions(&self.await_reason(&format!("opsub {name}"), reason), phrases);
         assert_eq!(condition(&self.find(&format!("opsub {name}")), "Ready")["status"], "False");
     }
@@ -204,7 +205,7 @@ impl World {
     /// Waits until the cluster holds exactly these objects again.
     #[track_caller]
     pub fn await_only(&self, before: &BTreeSet<String>) {
-        self.cluster.await_objects(before, PATIENCE).unwrap();
+        self.cluster.await_objects(before, WAIT_TIMEOUT).unwrap();
     }
 
     pub fn objects(&self) -> BTreeSet<String> {
@@ -219,7 +220,7 @@ impl World {
         objects.iter().map(uids).inspect(|uids| assert!(!uids.trim().is_empty())).collect()
     }
 
-    /// Each move of a Subscription, as `to phase`.
+    /// The InstallPlans of a Subscription, each as `version phase`.
     pub fn history(&self, name: &str) -> Vec<String> {
         let plans = self.find(&format!("opplan -l oplift.dev/subscription={name}"));
         let line = |plan: &Value| {
@@ -232,30 +233,30 @@ impl World {
         items(&plans["items"]).iter().map(line).collect()
     }
 
-    /// Where the audit log ends now.
-    pub fn mark(&self) -> usize {
+    /// The current length of the audit log, to pass to `requests_since` or `writes_since`.
+    pub fn audit_offset(&self) -> usize {
         self.cluster.audit().unwrap().len()
     }
 
-    pub fn requests_since(&self, mark: usize) -> Vec<AuditEntry> {
-        self.cluster.audit().unwrap().split_off(mark)
+    pub fn requests_since(&self, offset: usize) -> Vec<AuditEntry> {
+        self.cluster.audit().unwrap().split_off(offset)
     }
 
-    /// What oplift has changed since a mark, leaving out its own records.
-    pub fn writes_since(&self, mark: usize) -> Vec<AuditEntry> {
-        let mut writes = self.requests_since(mark);
+    /// oplift's writes since an audit log offset, without those to its own bookkeeping objects.
+    pub fn writes_since(&self, offset: usize) -> Vec<AuditEntry> {
+        let mut writes = self.requests_since(offset);
         writes.retain(AuditEntry::changes_an_operator);
         writes
     }
 
     #[track_caller]
-    pub fn assert_no_writes_since(&self, mark: usize) {
-        let writes = self.writes_since(mark);
+    pub fn assert_no_writes_since(&self, offset: usize) {
+        let writes = self.writes_since(offset);
         assert!(writes.is_empty(), "{writes:#?}");
     }
 }
 
-impl Place for World {
+impl TestEnv for ClusterEnv {
     fn dir(&self) -> &Path {
         self.cluster.dir()
     }
@@ -269,7 +270,7 @@ impl Place for World {
     }
 }
 
-impl Drop for World {
+impl Drop for ClusterEnv {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let log = self.controller_log();
@@ -290,7 +291,7 @@ pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
     current.find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
 }
 
-/// Where the first request with this verb for this resource is.
+/// The index of the first request with this verb and resource.
 #[track_caller]
 pub fn position(requests: &[AuditEntry], verb: &str, resource: &str) -> usize {
     let found = requests.iter().position(|entry| entry.verb == verb && entry.resource == resource);
@@ -299,5 +300,5 @@ pub fn position(requests: &[AuditEntry], verb: &str, resource: &str) -> usize {
 
 #[track_caller]
 pub fn wait(what: &str, mut holds: impl FnMut() -> bool) {
-    eventually(what, PATIENCE, || Ok(holds().then_some(()))).unwrap();
+    eventually(what, WAIT_TIMEOUT, || Ok(holds().then_some(()))).unwrap();
 }

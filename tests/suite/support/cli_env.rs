@@ -1,4 +1,4 @@
-//! Where `oplift` is run: a directory of its own, with none of the user's settings.
+//! Runs `oplift` in a temporary directory, isolated from the user's settings.
 
 use std::{
     fs,
@@ -12,7 +12,7 @@ use super::{Run, Widget};
 
 pub const OPLIFT: &str = env!("CARGO_BIN_EXE_oplift");
 
-pub trait Place {
+pub trait TestEnv {
     fn dir(&self) -> &Path;
 
     /// The registry that `$R` stands for.
@@ -40,7 +40,7 @@ pub trait Place {
     }
 
     fn oplift_with_input(&self, line: &str, input: &str) -> Run {
-        Run::of(&mut self.command(line), input)
+        Run::execute(&mut self.command(line), input)
     }
 
     fn write(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
@@ -79,24 +79,24 @@ pub trait Place {
     }
 }
 
-/// A place with no cluster.
-pub struct Desk {
+/// A test environment without a cluster.
+pub struct CliEnv {
     home: TempDir,
     host: String,
 }
 
-impl Desk {
+impl CliEnv {
     pub fn new() -> Self {
         // Nothing listens on port 1.
-        Self::beside("127.0.0.1:1")
+        Self::with_registry("127.0.0.1:1")
     }
 
-    pub fn beside(registry: &str) -> Self {
+    pub fn with_registry(registry: &str) -> Self {
         Self { home: tempfile::tempdir().unwrap(), host: registry.into() }
     }
 }
 
-impl Place for Desk {
+impl TestEnv for CliEnv {
     fn dir(&self) -> &Path {
         self.home.path()
     }

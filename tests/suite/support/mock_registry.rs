@@ -1,4 +1,4 @@
-//! A registry in memory, on loopback, which a test can give the quirks of real ones.
+//! An in-memory OCI registry on loopback. A test can intercept its requests.
 
 use std::{
     collections::BTreeMap,
@@ -24,8 +24,8 @@ pub struct Request {
     pub body: Bytes,
 }
 
-/// Answers a request in the registry's place, or leaves it be.
-type Quirk = Box<dyn FnMut(&Request, &mut Store) -> Option<Response> + Send>;
+/// Returns a response to override the registry's, or `None` to let the registry answer.
+type Interceptor = Box<dyn FnMut(&Request, &mut Store) -> Option<Response> + Send>;
 
 #[derive(Default)]
 pub struct Store {
@@ -36,7 +36,7 @@ pub struct Store {
     pub requests: Vec<Request>,
 }
 
-pub struct StandIn {
+pub struct MockRegistry {
     pub host: String,
     shared: Arc<Shared>,
     _runtime: Runtime,
@@ -45,21 +45,26 @@ pub struct StandIn {
 #[derive(Default)]
 struct Shared {
     store: Mutex<Store>,
-    quirk: Mutex<Option<Quirk>>,
+    interceptor: Mutex<Option<Interceptor>>,
 }
 
-impl StandIn {
+impl MockRegistry {
     pub fn start() -> Self {
         let runtime = Runtime::new().unwrap();
         let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
-        let (host, shared) = (listener.local_addr().unwrap().to_string(), Arc::<Shared>::default());
+        let host = listener.local_addr().unwrap().to_string();
+        let shared = Arc::<Shared>::default();
         let handle = async |State(shared): State<Arc<Shared>>, method, uri, headers, body| {
             let request = Request { method, uri, headers, body };
             let mut store = shared.store.lock().unwrap();
             store.requests.push(request.clone());
-            let quirky =
-                shared.quirk.lock().unwrap().as_mut().and_then(|quirk| quirk(&request, &mut store));
-            quirky.unwrap_or_else(|| store.answer(&request))
+            let intercepted = shared
+                .interceptor
+                .lock()
+                .unwrap()
+                .as_mut()
+                .and_then(|interceptor| interceptor(&request, &mut store));
+            intercepted.unwrap_or_else(|| store.answer(&request))
         };
         let router = Router::new()
             .fallback(handle)
@@ -69,11 +74,11 @@ impl StandIn {
         Self { host, shared, _runtime: runtime }
     }
 
-    pub fn set_quirk(
+    pub fn intercept(
         &self,
-        quirk: impl FnMut(&Request, &mut Store) -> Option<Response> + Send + 'static,
+        interceptor: impl FnMut(&Request, &mut Store) -> Option<Response> + Send + 'static,
     ) {
-        *self.shared.quirk.lock().unwrap() = Some(Box::new(quirk));
+        *self.shared.interceptor.lock().unwrap() = Some(Box::new(interceptor));
     }
 
     pub fn store(&self) -> MutexGuard<'_, Store> {
@@ -102,7 +107,7 @@ impl Store {
         descriptor
     }
 
-    /// What a well-behaved registry would say.
+    /// The response of a registry that follows the distribution spec.
     pub fn answer(&mut self, request: &Request) -> Response {
         let parts: Vec<&str> = request.uri.path().split('/').skip(2).collect();
         match (request.method.as_str(), &parts[..]) {

@@ -1,4 +1,4 @@
-//! A cluster on which bundles are tried, one after another.
+//! Installs and uninstalls bundles on one cluster, one after another.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -10,43 +10,43 @@ use serde_json::{Value, json};
 use testbed::process::Run;
 use testbed::{AuditEntry, Cluster, Daemon, Pods};
 
-use super::{Candidate, Verdict, needs};
+use super::{Candidate, Outcome, requirements};
 
-const SETTLING: Duration = Duration::from_mins(1);
+const CLEANUP_TIMEOUT: Duration = Duration::from_mins(1);
 
-pub(super) struct Bench {
+pub(super) struct Runner {
     controller: Option<Daemon>,
     cluster: Cluster,
     oplift: PathBuf,
     /// What the cluster holds between two packages.
-    at_rest: BTreeSet<String>,
+    baseline: BTreeSet<String>,
 }
 
-impl Bench {
+impl Runner {
     pub fn start(built: &Path) -> Result<Self> {
         let cluster = Cluster::start(Pods::Simulated)?;
         cluster.apply_oplift_crds()?;
         // A run is long, and a rebuild meanwhile must not change what is tested.
         let oplift = cluster.dir().join("oplift");
         cluster.command("cp").arg(built).arg(&oplift).read()?;
-        let mut bench = Self { controller: None, cluster, oplift, at_rest: BTreeSet::new() };
-        bench.controller = Some(bench.cluster.spawn("oplift", bench.command(&["controller"]))?);
-        Ok(bench)
+        let mut runner = Self { controller: None, cluster, oplift, baseline: BTreeSet::new() };
+        runner.controller = Some(runner.cluster.spawn("oplift", runner.command(&["controller"]))?);
+        Ok(runner)
     }
 
-    pub fn report_on(&mut self, candidate: &Candidate) -> Verdict {
-        let verdict = self.try_out(candidate).unwrap_or_else(|error| {
-            self.at_rest.clear();
-            Verdict::Failed(format!("{error:#}"))
+    pub fn run_and_report(&mut self, candidate: &Candidate) -> Outcome {
+        let outcome = self.run_candidate(candidate).unwrap_or_else(|error| {
+            self.baseline.clear();
+            Outcome::Failed(format!("{error:#}"))
         });
-        let (result, notes) = verdict.parts();
+        let (result, notes) = outcome.parts();
         eprintln!("{} {}: {result}. {notes}", candidate.package, candidate.version);
-        verdict
+        outcome
     }
 
     /// Makes the PriorityClasses that a bundle's pods name and the bundle lacks. An operator makes
     /// those once it runs, which a simulated one never does.
-    fn stand_in_for_operator(&self, bundle: &Path) -> Result<BTreeSet<String>> {
+    fn create_priority_classes(&self, bundle: &Path) -> Result<BTreeSet<String>> {
         let manifests: Value = serde_json::from_str(
             &self
                 .command(&["bundle", "manifests", "--output=json"])
@@ -62,14 +62,14 @@ impl Bench {
         };
         let named = objects()
             .filter_map(|object| object["spec"]["template"]["spec"]["priorityClassName"].as_str());
-        let lacking: BTreeSet<String> = named
+        let missing: BTreeSet<String> = named
             .filter(|name| !name.is_empty() && !name.starts_with("system-") && !is_shipped(name))
             .map(Into::into)
             .collect();
-        for name in &lacking {
+        for name in &missing {
             self.cluster.kubectl(&["create", "priorityclass", name, "--value=1"])?;
         }
-        Ok(lacking)
+        Ok(missing)
     }
 
     fn command(&self, args: &[&str]) -> Command {
@@ -78,42 +78,44 @@ impl Bench {
         command
     }
 
-    fn try_out(&mut self, candidate: &Candidate) -> Result<Verdict> {
+    fn run_candidate(&mut self, candidate: &Candidate) -> Result<Outcome> {
         let entry = self.publish(&candidate.directory)?;
         let package = entry["package"].as_str().context("the bundle names no package")?;
-        if self.at_rest.is_empty() {
-            self.at_rest = self.cluster.objects()?;
+        if self.baseline.is_empty() {
+            self.baseline = self.cluster.objects()?;
         }
-        let classes = self.stand_in_for_operator(&candidate.directory)?;
-        let external = needs::as_external(&entry);
-        let mut verdict = self.install_and_remove(package, &BTreeSet::new())?;
-        if let Verdict::Refused(cause) = &verdict
+        let classes = self.create_priority_classes(&candidate.directory)?;
+        let external = requirements::as_external(&entry);
+        let mut outcome = self.install_and_remove(package, &BTreeSet::new())?;
+        if let Outcome::Refused(cause) = &outcome
             && !external.is_empty()
         {
-            let cause = format!("Its needs were declared external. Without that: {cause}");
-            verdict = self.install_and_remove(package, &external)?.noting(&cause);
+            let cause = format!("Its dependencies were declared external. Without that: {cause}");
+            outcome = self.install_and_remove(package, &external)?.with_note(&cause);
         }
         for name in &classes {
             self.cluster.kubectl(&["delete", "priorityclass", name])?;
         }
-        self.cluster.await_objects(&self.at_rest, SETTLING)?;
+        self.cluster.await_objects(&self.baseline, CLEANUP_TIMEOUT)?;
         let made = "A PriorityClass that it names but does not ship was made for it.";
-        Ok(if classes.is_empty() { verdict } else { verdict.noting(made) })
+        Ok(if classes.is_empty() { outcome } else { outcome.with_note(made) })
     }
 
-    fn install_and_remove(&self, package: &str, options: &BTreeSet<String>) -> Result<Verdict> {
-        let mark = self.cluster.audit()?.len();
+    fn install_and_remove(&self, package: &str, options: &BTreeSet<String>) -> Result<Outcome> {
+        let offset = self.cluster.audit()?.len();
         let Output { status, stderr, .. } =
             self.command(&["install", package, "--timeout=4m"]).args(options).output()?;
-        let said = String::from_utf8_lossy(&stderr);
-        let has_written = self.cluster.audit()?[mark..].iter().any(AuditEntry::changes_an_operator);
+        let messages = String::from_utf8_lossy(&stderr);
+        let has_written =
+            self.cluster.audit()?[offset..].iter().any(AuditEntry::changes_an_operator);
         let providers = self.cluster.get(&["opsub", "--selector=oplift.dev/installed-for"])?;
         self.cluster.kubectl(&["delete", "opsub", "--all", "--timeout=3m"])?;
         if !status.success() {
-            let reason = said.rsplit_once("error: ").filter(|_| status.code() == Some(1));
-            let (_, reason) = reason.with_context(|| said.to_string())?;
-            ensure!(!has_written, "it was refused after a write: {said}");
-            return Ok(Verdict::Refused(reason.trim().into()));
+            ensure!(status.code() == Some(1), "{messages}");
+            let reason = messages.rsplit_once("error: ");
+            let (_, reason) = reason.with_context(|| messages.to_string())?;
+            ensure!(!has_written, "it was refused after a write: {messages}");
+            return Ok(Outcome::Refused(reason.trim().into()));
         }
         let providers = providers["items"].as_array().into_iter().flatten();
         let providers = providers.filter_map(|provider| {
@@ -121,13 +123,14 @@ impl Bench {
             Some(format!("With {} {version}.", provider["metadata"]["name"].as_str()?))
         });
         let skipped =
-            said.contains("warning: Skipped").then(|| "Monitoring objects skipped.".into());
-        Ok(Verdict::Installed(providers.chain(skipped).collect::<Vec<_>>().join(" ")))
+            messages.contains("warning: Skipped").then(|| "Monitoring objects skipped.".into());
+        Ok(Outcome::Installed(providers.chain(skipped).collect::<Vec<_>>().join(" ")))
     }
 
     /// Makes a bundle and its providers the whole content of the cluster's one Catalog, and returns its entry.
     fn publish(&self, bundle: &Path) -> Result<Value> {
-        let (registry, index) = (self.cluster.registry().host(), tempfile::tempdir()?);
+        let registry = self.cluster.registry().host();
+        let index = tempfile::tempdir()?;
         let push = |kind: &str, directory: &Path| {
             let pushed = self
                 .command(&[kind, "push"])
@@ -139,7 +142,7 @@ impl Bench {
         let mut images = vec![push("bundle", bundle)?];
         let entry =
             serde_json::from_str(&self.command(&["render", "--migrate", &images[0]]).read()?)?;
-        for provider in needs::providers(&entry)? {
+        for provider in requirements::providers(&entry)? {
             images.push(push("bundle", &provider)?);
         }
         self.command(&["catalog", "add"]).arg(index.path()).args(images).read()?;

@@ -1,4 +1,4 @@
-//! Everything that a cluster holds, to show that something left no trace.
+//! A snapshot of all objects in a cluster, to check that nothing was left behind.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use super::Cluster;
 use crate::eventually;
 
 /// Kinds that only record what happened, or that the server makes up when asked.
-const UNCOUNTED: [&str; 3] = ["events", "events.events.k8s.io", "componentstatuses"];
+const IGNORED_KINDS: [&str; 3] = ["events", "events.events.k8s.io", "componentstatuses"];
 const COLUMNS: &str =
     "--output=custom-columns=A:.apiVersion,K:.kind,S:.metadata.namespace,N:.metadata.name";
 
@@ -17,11 +17,11 @@ impl Cluster {
     /// Every object of every kind, as `apiVersion kind namespace name`.
     pub fn objects(&self) -> Result<BTreeSet<String>> {
         let kinds = self.kubectl(&["api-resources", "--verbs=list", "--output=name"])?;
-        let kinds: Vec<&str> = kinds.lines().filter(|kind| !UNCOUNTED.contains(kind)).collect();
-        let listing =
+        let kinds: Vec<&str> = kinds.lines().filter(|kind| !IGNORED_KINDS.contains(kind)).collect();
+        let table =
             self.kubectl(&["get", &kinds.join(","), "--all-namespaces", "--no-headers", COLUMNS])?;
-        let tidy = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ");
-        Ok(listing.lines().map(tidy).collect())
+        let normalize = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ");
+        Ok(table.lines().map(normalize).collect())
     }
 
     /// Waits until the cluster holds exactly these [`objects`](Self::objects).

@@ -1,4 +1,4 @@
-//! The demo's setting: a cluster, a registry, oplift's controller, and a shell that reaches them.
+//! The demo's environment: a cluster, a registry, the controller, and a shell that reaches them.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -10,7 +10,7 @@ use testbed::{Cluster, Daemon, Pods, Program, cargo, workspace_root};
 
 use super::narrator::{Narrator, chapter, say};
 
-pub struct Stage {
+pub struct DemoEnv {
     /// With real pods, the controller is one of them instead.
     _controller: Option<Daemon>,
     pub cluster: Cluster,
@@ -19,8 +19,8 @@ pub struct Stage {
     pub environment: PathBuf,
 }
 
-impl Stage {
-    pub fn set(pods: Pods) -> Result<Self> {
+impl DemoEnv {
+    pub fn start(pods: Pods) -> Result<Self> {
         chapter(
             "A throwaway cluster",
             "Starting Kubernetes and a registry, and building oplift. The first time, this takes\n\
@@ -76,7 +76,8 @@ fn write_environment(cluster: &Cluster, oplift: &Path) -> Result<PathBuf> {
     for program in [Program::Kubectl, Program::Crane] {
         write_launcher(&bin.join(program.name()), &cluster.command(program.path()?))?;
     }
-    let (bin, registry) = (quote(bin), cluster.registry().host());
+    let bin = quote(bin);
+    let registry = cluster.registry().host();
     let script = format!("export PATH={bin}:\"$PATH\"\nexport REGISTRY={registry}\n");
     let path = cluster.dir().join("env.sh");
     fs::write(&path, script)?;
