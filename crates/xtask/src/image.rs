@@ -15,7 +15,7 @@ pub struct Args {
     #[arg(long)]
     plain_http: bool,
     /// The Cargo profile to build with
-    #[arg(long, default_value = "release")]
+    #[arg(long, default_value = "dist")]
     profile: String,
 }
 
@@ -26,7 +26,7 @@ pub fn run(args: &Args) -> Result<()> {
     crane.args(args.plain_http.then_some("--insecure"));
 
     let binary = cargo::build_static("oplift", &args.profile)?;
-    let image = Image::of(&binary)?.with_ca_roots()?;
+    let image = Image::from_binary(&binary)?.with_ca_roots()?;
     let pinned = image.push(crane, &args.reference).with_context(|| {
         format!(
             "cannot push {}; if the registry wants a login, use `docker login` or `{} auth login`",
