@@ -9,7 +9,7 @@ use oplift_api::{
 };
 use oplift_format::{
     bundle::{
-        self, Bundle, Edges, Manifest,
+        self, Bundle, BundleManifest, Edges,
         build::{self, Recipe},
         helm::{self, Rendering},
         package_manifest::{self, Wanted},
@@ -87,7 +87,7 @@ pub struct Args {
 /// What the sources have given so far.
 struct Gathered {
     recipe: Recipe,
-    manifests: Vec<Manifest>,
+    manifests: Vec<BundleManifest>,
     /// A converted bundle's dependencies and properties.
     metadata: Files,
 }

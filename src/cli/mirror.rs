@@ -11,7 +11,7 @@ use oplift_api::{
     digest::Digest,
     text::{self, count},
 };
-use oplift_format::{catalog::selection::Choice, document, reference::Reference};
+use oplift_format::{catalog::selection::PackageFilter, document, reference::Reference};
 use oplift_registry::{
     Access, Client, Keys,
     mirror::{
@@ -38,7 +38,7 @@ pub struct Args {
 
     /// Only this package and what it needs, as NAME[:CHANNEL,...][@RANGE]; may be repeated
     #[arg(short, long = "package", value_name = "PACKAGE")]
-    packages: Vec<Choice>,
+    packages: Vec<PackageFilter>,
 
     /// Copy the catalog itself unfiltered, so that it keeps its digest and its signature
     #[arg(long, requires = "packages")]

@@ -1,7 +1,7 @@
 //! `spec.config` of a Subscription.
 //!
-//! Pieces of a pod are kept as free-form JSON: they mean what the cluster's own version of
-//! Kubernetes says, and the dry run judges them there.
+//! Pod fields are kept as free-form JSON. Their schema depends on the cluster's Kubernetes version,
+//! so a server-side dry run validates them.
 
 use std::{borrow::Cow, collections::BTreeMap};
 
@@ -15,41 +15,42 @@ pub struct Config {
     #[serde(flatten)]
     pub every_container: ContainerSettings,
 
-    /// Settings for single containers, applied after those for all.
+    /// Settings for individual containers, applied after the settings for all containers.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub containers: Vec<ContainerConfig>,
 
-    /// The number of pods of every Deployment.
+    /// The replica count of every Deployment.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0, max = i32::MAX))]
     pub replicas: Option<i32>,
 
-    /// Pod volumes. One replaces the volume of the same name, or is added.
+    /// Volumes to add to the pods. Each replaces an existing volume with the same name.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub volumes: Vec<RawExtension>,
 
-    /// Pod tolerations, added unless an identical one exists.
+    /// Tolerations to add to the pods, unless an identical one exists.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tolerations: Vec<RawExtension>,
 
-    /// Secrets for pulling the operator's images, as `{name: ...}`, added to the pod's.
+    /// Image pull secrets to add to the pods, each written as `{name: ...}`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub image_pull_secrets: Vec<RawExtension>,
 
-    /// Replaces the pod's node selector; `{}` clears it.
+    /// Replaces the pods' node selector. `{}` clears it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node_selector: Option<BTreeMap<String, String>>,
 
-    /// Each of nodeAffinity, podAffinity and podAntiAffinity replaces the pod's, or removes it if
-    /// `{}`. An empty affinity removes all three.
+    /// Each of nodeAffinity, podAffinity and podAntiAffinity that is set replaces that part of the
+    /// pods' affinity, or removes it if set to `{}`. An empty affinity removes all three.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub affinity: Option<RawExtension>,
 
-    /// Annotations for Deployments and their pods. The bundle's own win.
+    /// Annotations to add to Deployments and their pods. The bundle's own annotations take
+    /// precedence.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub annotations: BTreeMap<String, String>,
 
-    /// Accepted and unused, as in OLM.
+    /// Accepted for compatibility with OLM, and ignored.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub selector: Option<RawExtension>,
 
@@ -61,7 +62,7 @@ pub struct Config {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ContainerSettings {
-    /// Environment variables. One replaces the variable of the same name, or is added.
+    /// Environment variables to add. Each replaces an existing variable with the same name.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub env: Vec<RawExtension>,
 
@@ -69,16 +70,16 @@ pub struct ContainerSettings {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub env_from: Vec<RawExtension>,
 
-    /// Volume mounts. One replaces the mount of the same name, or is added.
+    /// Volume mounts to add. Each replaces an existing mount with the same name.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub volume_mounts: Vec<RawExtension>,
 
-    /// Replaces the whole resources block.
+    /// Replaces the container's resource requests and limits as a whole.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resources: Option<RawExtension>,
 
-    /// Arguments to add; `--flag=value` replaces that flag. Outside `containers`, they go to the
-    /// main container of each Deployment only, as a sidecar would not understand them.
+    /// Arguments to add. `--flag=value` replaces an existing value of that flag. When set outside
+    /// `containers`, they are added only to each Deployment's main container, not to sidecars.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub args: Vec<String>,
 }
@@ -88,7 +89,8 @@ pub struct ContainerConfig {
     /// The name of a container or init container.
     pub name: String,
 
-    /// The Deployment that it is in. The default is every one that has such a container.
+    /// The Deployment that has the container. Defaults to every Deployment with a container of this
+    /// name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deployment: Option<String>,
 
@@ -102,31 +104,32 @@ pub struct ContainerConfig {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Patch {
-    /// The objects to patch. Matching none is an error.
+    /// The objects to patch. It is an error if none match.
     pub target: PatchTarget,
 
-    /// YAML or JSON: a list is a JSON patch (RFC 6902), and a mapping a merge patch (RFC 7386).
+    /// The patch, as YAML or JSON. A list is a JSON patch (RFC 6902), and a mapping is a merge
+    /// patch (RFC 7386).
     pub patch: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PatchTarget {
-    /// The objects' kind.
+    /// The kind of the objects to patch.
     pub kind: String,
 
-    /// The object's name. The default is every object of the kind.
+    /// The name of the object to patch. Defaults to every object of the kind.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
 }
 
-/// A piece of a pod, written as in a pod.
+/// A free-form object. Pod settings use the same syntax as in a pod spec.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct RawExtension(pub Map<String, Value>);
 
 impl JsonSchema for RawExtension {
     fn schema_name() -> Cow<'static, str> {
-        "Fragment".into()
+        "RawExtension".into()
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
@@ -135,7 +138,7 @@ impl JsonSchema for RawExtension {
 }
 
 impl From<&RawExtension> for Value {
-    fn from(fragment: &RawExtension) -> Self {
-        Self::Object(fragment.0.clone())
+    fn from(raw: &RawExtension) -> Self {
+        Self::Object(raw.0.clone())
     }
 }

@@ -10,7 +10,10 @@ use std::{
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
-/// A SHA-256 digest. It is safe in paths and URLs, since it cannot hold anything else.
+/// The CRD pattern for a digest. It admits only what [`Digest`] parses.
+pub(crate) const DIGEST_PATTERN: &str = "^sha256:[0-9a-fA-F]{64}$";
+
+/// A validated SHA-256 digest, safe to use in paths and URLs.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Digest([u8; 32]);
@@ -25,14 +28,15 @@ impl Digest {
     }
 
     pub fn sha256_reader(mut content: impl Read) -> io::Result<Self> {
-        let (mut hasher, mut buffer) = (Sha256::new(), vec![0; 1 << 16]);
+        let mut hasher = Sha256::new();
+        let mut buffer = vec![0; 1 << 16];
         while let read @ 1.. = content.read(&mut buffer)? {
             hasher.update(&buffer[..read]);
         }
         Ok(hasher.into())
     }
 
-    /// One that no other call, here or elsewhere, will give.
+    /// A random digest, for use as a unique identifier.
     pub fn unique() -> Self {
         Self::sha256(RandomState::new().hash_one(jiff::Timestamp::now()).to_le_bytes())
     }
@@ -41,7 +45,7 @@ impl Digest {
         hex::encode(self.0)
     }
 
-    /// Enough of the digest to tell revisions of one thing apart.
+    /// The first 16 hexadecimal digits.
     pub fn short(&self) -> String {
         hex::encode(&self.0[..8])
     }

@@ -1,30 +1,41 @@
-//! Lengths of time, written as Kubernetes writes them.
+//! Durations in Go's syntax, as Kubernetes writes them.
 
 use std::{borrow::Cow, fmt, str::FromStr, time::Duration};
 
+use kube_core::duration::ParseError;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize, Serializer};
 
 /// The schema allows five digits before each unit.
 const LARGEST_NUMBER: u64 = 99_999;
 
-/// A length of time such as `90s` or `1h30m`.
+/// The longest duration that the schema can express in hours, about eleven years.
+const LONGEST: Duration = Duration::from_hours(LARGEST_NUMBER);
+
+/// A duration such as `90s` or `1h30m`.
+// Longer values are clamped to `LONGEST`, so adding one to a timestamp cannot overflow.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
-#[serde(transparent)]
-pub struct GoDuration(kube_core::Duration);
+#[serde(try_from = "String")]
+pub struct GoDuration(Duration);
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("write a length of time like 90s, 10m or 1h30m")]
+pub struct InvalidDuration;
 
 impl GoDuration {
     pub fn minutes(count: u64) -> Self {
-        Self(Duration::from_mins(count).into())
+        Self(Duration::from_secs(count.saturating_mul(60)).min(LONGEST))
     }
 
     pub fn duration(self) -> Duration {
-        self.0.into()
+        self.0
     }
 
-    /// In seconds where the schema allows that. It knows no unit below the millisecond.
+    /// Formats in seconds, adding hours if the seconds exceed five digits. Truncates to
+    /// milliseconds, the smallest unit in the schema.
     fn in_seconds_or_hours(self) -> String {
-        let (seconds, millis) = (self.duration().as_secs(), self.duration().subsec_millis());
+        let seconds = self.0.as_secs();
+        let millis = self.0.subsec_millis();
         let hours = if seconds > LARGEST_NUMBER { seconds / 3600 } else { 0 };
         let rest = Duration::new(seconds - hours * 3600, millis * 1_000_000);
         match (hours, rest.is_zero()) {
@@ -37,11 +48,22 @@ impl GoDuration {
 }
 
 impl FromStr for GoDuration {
-    type Err = String;
+    type Err = InvalidDuration;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let parsed = text.parse().map(Self);
-        parsed.map_err(|_| "write a length of time like 90s, 10m or 1h30m".into())
+    fn from_str(text: &str) -> Result<Self, InvalidDuration> {
+        match text.parse::<kube_core::Duration>() {
+            Ok(parsed) => Ok(Self(Duration::from(parsed).min(LONGEST))),
+            Err(ParseError::Overflow) => Ok(Self(LONGEST)),
+            Err(_) => Err(InvalidDuration),
+        }
+    }
+}
+
+impl TryFrom<String> for GoDuration {
+    type Error = InvalidDuration;
+
+    fn try_from(text: String) -> Result<Self, InvalidDuration> {
+        text.parse()
     }
 }
 
@@ -64,10 +86,10 @@ impl Serialize for GoDuration {
 
 impl JsonSchema for GoDuration {
     fn schema_name() -> Cow<'static, str> {
-        "Interval".into()
+        "GoDuration".into()
     }
 
-    /// The pattern admits only what parses, so that a stored object can always be read.
+    /// The pattern admits only values that parse, so a stored object can always be decoded.
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
         json_schema!({"type": "string", "pattern": r"^([0-9]{1,5}(\.[0-9]{1,3})?(ms|s|m|h)){1,4}$"})
     }
@@ -78,7 +100,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn what_is_written_fits_the_schema() {
+    fn absurd_durations_are_clamped() {
+        for text in ["99999999999h", "99999h99999h", "999999999999999999999999999h"] {
+            let decoded: GoDuration = serde_json::from_value(text.into()).unwrap();
+            assert_eq!(decoded.to_string(), "99999h");
+            assert!(jiff::Timestamp::UNIX_EPOCH.checked_add(decoded.duration()).is_ok());
+        }
+        assert_eq!(GoDuration::minutes(u64::MAX).duration(), LONGEST);
+    }
+
+    #[test]
+    fn serialized_durations_match_the_schema() {
         for (given, written, shown) in [
             ("0s", "0s", "0s"),
             ("500ms", "500ms", "500ms"),
@@ -87,10 +119,10 @@ mod tests {
             ("48h1.5s", "48h1.5s", "48h1.5s"),
             ("2000h", "2000h", "2000h"),
         ] {
-            let interval: GoDuration = given.parse().unwrap();
-            assert_eq!(serde_json::to_value(interval).unwrap(), written);
-            assert_eq!(interval.to_string(), shown);
-            assert_eq!(written.parse(), Ok(interval));
+            let duration: GoDuration = given.parse().unwrap();
+            assert_eq!(serde_json::to_value(duration).unwrap(), written);
+            assert_eq!(duration.to_string(), shown);
+            assert_eq!(written.parse(), Ok(duration));
         }
     }
 }

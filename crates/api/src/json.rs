@@ -1,12 +1,12 @@
-//! Reading and editing JSON of unknown shape. Indexing a `Value` mutably panics on the wrong
-//! type; nothing here does.
+//! Reads and edits untyped JSON. Unlike mutable indexing of a `Value`, nothing here panics on an
+//! unexpected type.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 pub trait Edit {
-    /// The value at `path`, made if absent. Anything but a mapping on the way is replaced.
+    /// The value at `path`, created if absent. Non-object values along the path are replaced.
     fn entry(&mut self, path: &[&str]) -> &mut Value;
 
     fn set(&mut self, path: &[&str], value: impl Into<Value>) {
@@ -15,7 +15,7 @@ pub trait Edit {
 
     fn unset(&mut self, path: &[&str]) -> Option<Value>;
 
-    /// The list at `path`, made if absent.
+    /// The array at `path`, created if absent.
     fn list(&mut self, path: &[&str]) -> &mut Vec<Value>;
 
     /// Every value that `path` reaches, where `*` stands for each item of a list.
@@ -59,7 +59,7 @@ impl Edit for Value {
     }
 }
 
-/// A list's items; none for anything else.
+/// The items of an array, or an empty slice for any other value.
 pub fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
@@ -69,7 +69,7 @@ pub fn strings(value: &Value) -> impl Iterator<Item = &str> {
     items(value).iter().filter_map(Value::as_str)
 }
 
-/// A string; empty for anything else.
+/// The text of a string, or `""` for any other value.
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
@@ -85,7 +85,7 @@ pub fn drop_nulls(value: &mut Value) {
     }
 }
 
-/// Respells keys that differ from one of `names` in case alone, as Go's decoder would accept them.
+/// Renames keys that match one of `names` ignoring case, because Go's JSON decoder accepts them.
 pub fn respell_keys(value: &mut Value, names: &[&str]) {
     let Some(fields) = value.as_object_mut() else {
         return;
@@ -112,13 +112,22 @@ pub fn scalar_text(value: &Value) -> Option<String> {
     }
 }
 
-/// Reads a typed value. The error names the field that did not fit.
-pub fn typed<T: serde::de::DeserializeOwned>(value: Value) -> Result<T, String> {
-    serde_path_to_error::deserialize(value).map_err(|error| error.to_string())
+/// A JSON value does not match the type it was read as. The message starts with the field's path.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct DecodeError {
+    message: String,
 }
 
-/// The same, leaving the value as it is. Keeping track of the path is slow, so it waits for an error.
-pub fn typed_copy<T: serde::de::DeserializeOwned>(value: &Value) -> Result<T, String> {
+/// Deserializes a value. The error names the field that did not match.
+pub fn typed<T: serde::de::DeserializeOwned>(value: Value) -> Result<T, DecodeError> {
+    serde_path_to_error::deserialize(value)
+        .map_err(|error| DecodeError { message: error.to_string() })
+}
+
+/// Like [`typed`], but borrows the value. Tracking the field path is slow, so it is done only after
+/// an error.
+pub fn typed_copy<T: serde::de::DeserializeOwned>(value: &Value) -> Result<T, DecodeError> {
     T::deserialize(value).or_else(|_| typed(value.clone()))
 }
 
@@ -131,7 +140,7 @@ pub fn difference(old: &Value, new: &Value) -> Value {
     changed.map(|key| (key.clone(), difference(&old[key], &new[key]))).collect()
 }
 
-/// Whether it is a list or a mapping with nothing in it.
+/// Whether the value is an empty array or object.
 pub fn is_empty(value: &Value) -> bool {
     value.as_object().is_some_and(Map::is_empty) || value.as_array().is_some_and(Vec::is_empty)
 }
@@ -141,7 +150,8 @@ pub fn metadata(object: &Value) -> ObjectMeta {
     ObjectMeta::deserialize(&object["metadata"]).unwrap_or_default()
 }
 
-/// A value of ours as JSON. Our types have string keys only, which is all that can go wrong.
+/// Serializes one of oplift's own types. This fails only for non-string map keys, which they never
+/// have.
 pub fn to_value(value: &impl serde::Serialize) -> Value {
     serde_json::to_value(value).expect("maps have string keys")
 }

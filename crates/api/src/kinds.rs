@@ -1,6 +1,6 @@
-//! What oplift knows about kinds without asking a cluster.
+//! Well-known Kubernetes kinds, and facts about them that need no API discovery.
 
-/// A kind at the version that oplift uses it in.
+/// A kind, with the API version that oplift uses for it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Kind {
     pub api_version: &'static str,
@@ -56,16 +56,16 @@ pub const VALIDATING_WEBHOOKS: Kind =
 pub const VOLUME: Kind = kind("v1", "PersistentVolume", "persistentvolumes");
 pub const VOLUME_CLAIM: Kind = kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims");
 
-/// The part that an object plays in the order of an install.
+/// The category of an object, which determines when it is applied during an install.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Class {
     Namespace,
     Crd,
     Webhooks,
     ApiService,
-    /// Runs pods for as long as it exists.
+    /// A Deployment, StatefulSet or DaemonSet.
     Workload,
-    /// Runs once.
+    /// A Job or a bare Pod.
     Task,
     Other,
 }
@@ -91,7 +91,7 @@ pub fn group_of(api_version: &str) -> &str {
     api_version.split_once('/').map_or("", |(group, _)| group)
 }
 
-/// Kubernetes' own cluster-scoped resources, by group.
+/// The built-in cluster-scoped resources: each API group with its space-separated plurals.
 pub const CLUSTER_SCOPED_PLURALS: [(&str, &str); 14] = [
     ("", "componentstatuses namespaces nodes persistentvolumes"),
     (
@@ -118,12 +118,12 @@ pub const CLUSTER_SCOPED_PLURALS: [(&str, &str); 14] = [
     ),
 ];
 
-/// Whether a group is Kubernetes' own, and so never needs an operator in order to be read.
+/// Whether an API group is built into Kubernetes, so reading it never depends on an operator.
 pub fn is_built_in(group: &str) -> bool {
     !group.contains('.') || group.ends_with(".k8s.io")
 }
 
-/// A first guess at the scope of a kind. A cluster's discovery has the last word.
+/// Guesses whether a kind is cluster-scoped. Prefer API discovery when a cluster is available.
 pub fn is_cluster_scoped(group: &str, kind: &str) -> bool {
     match group {
         "" => matches!(kind, "Namespace" | "Node" | "PersistentVolume"),
@@ -140,12 +140,13 @@ pub fn is_cluster_scoped(group: &str, kind: &str) -> bool {
     }
 }
 
-/// Whether objects of this group only feed an add-on, so that an operator runs without them.
+/// Whether the group belongs to an add-on, such as monitoring, that an operator can run without.
 pub fn is_optional(group: &str) -> bool {
     matches!(group, "monitoring.coreos.com" | "console.openshift.io" | "autoscaling.k8s.io")
 }
 
-/// The API version of a kind that registry+v1 allows. OLM goes by kind, so bundles can omit it.
+/// The default API version of a kind allowed in registry+v1. OLM looks only at the kind, so bundles
+/// may omit `apiVersion`.
 pub fn usual_api_version(kind: &str) -> Option<&'static str> {
     Some(match kind {
         "ConfigMap" | "Secret" | "Service" | "ServiceAccount" => "v1",
@@ -160,7 +161,7 @@ pub fn usual_api_version(kind: &str) -> Option<&'static str> {
     })
 }
 
-/// Whether Kubernetes stopped serving this version of a kind by 1.25, the oldest that oplift supports.
+/// Whether this API version was removed in or before Kubernetes 1.25, the oldest supported release.
 pub fn is_retired(api_version: &str) -> bool {
     matches!(
         api_version,

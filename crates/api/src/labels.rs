@@ -1,48 +1,52 @@
-//! The labels, annotations and other names that oplift leaves in a cluster. They are stored
-//! data: a later release must still understand each.
+//! The labels, annotations and finalizers that oplift sets, and functions that read them. They are
+//! stored in clusters, so later releases must keep understanding them.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
+use crate::{Release, Subscription};
+
 pub const FIELD_MANAGER: &str = "oplift";
 
-/// Holds a Subscription until its operator is uninstalled.
+/// Finalizer: keeps a Subscription until its operator is uninstalled.
 pub const FINALIZER: &str = "oplift.dev/uninstall";
 
 /// Label: the Subscription that installed the object.
 pub const SUBSCRIPTION: &str = "oplift.dev/subscription";
 
-/// Label: the package that the object belongs to. It outlives the Subscription, which is how a
-/// later one of any name finds what was kept.
+/// Label: the package that the object belongs to. It stays after an uninstall, so a later
+/// Subscription with any name can find the objects that were kept.
 pub const PACKAGE: &str = "oplift.dev/package";
 
-/// Annotation: the [`Release`](super::Release) that the object was last applied from, as JSON.
+/// Annotation: the [`Release`] that the object was last applied from, as JSON.
 pub const RELEASE: &str = "oplift.dev/release";
 
 /// Annotation: a digest of the object as it was last applied.
 pub const APPLIED: &str = "oplift.dev/applied";
 
-/// Annotation, set by users on a Catalog or a Subscription: a new value asks for a poll now.
+/// Annotation that users set on a Catalog or Subscription: a new value triggers an immediate poll.
 pub const REFRESH: &str = "oplift.dev/refresh";
 
-/// Label: the tenant that alone has the object.
+/// Label: the tenant that the object belongs to, unless it is shared.
 pub const TENANT: &str = "oplift.dev/tenant";
 
-/// Label on a Subscription: the one that it was made for.
+/// Label on a Subscription created as a dependency: the Subscription that required it.
 pub const INSTALLED_FOR: &str = "oplift.dev/installed-for";
 
-/// Annotation on such a Subscription: the version that it keeps to while the other waits for it.
+/// Annotation on a Subscription created as a dependency: the version it stays at while the
+/// dependent Subscription waits for it.
 pub const FIRST_VERSION: &str = "oplift.dev/first-version";
 
-/// Holds an object of OLM's, deleted and so inert, until its operator is taken over.
+/// Finalizer: keeps a deleted OLM object, which OLM no longer acts on, until its operator is
+/// adopted.
 pub const ADOPTION_FINALIZER: &str = "oplift.dev/adoption";
 
-/// Label on such an object: the package that is being adopted.
+/// Label on an object with the adoption finalizer: the package that is being adopted.
 pub const RETIRED_FOR: &str = "oplift.dev/retired-for";
 
 /// Annotation on an adopted workload: its pod template is still the old manager's.
 pub const INHERITED_PODS: &str = "oplift.dev/inherited-pods";
 
-/// Label: a CRD that exists only for the moment of a check.
+/// Label: a temporary CRD created for a preflight check.
 pub const SCRATCH: &str = "oplift.dev/scratch";
 
 /// Label: the Subscription whose resources a Secret holds a backup of.
@@ -59,6 +63,19 @@ pub fn annotation<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {
     metadata.annotations.as_ref()?.get(key).map(String::as_str)
 }
 
-pub fn release(metadata: &ObjectMeta) -> Option<super::Release> {
+pub fn release(metadata: &ObjectMeta) -> Option<Release> {
     serde_json::from_str(annotation(metadata, RELEASE)?).ok()
+}
+
+impl Subscription {
+    /// Whether this Subscription has claimed its package. It writes no objects before that.
+    pub fn holds_package(&self) -> bool {
+        self.metadata.finalizers.iter().flatten().any(|name| name == FINALIZER)
+    }
+
+    /// Whether the latest refresh request, if any, has been handled.
+    pub fn has_refreshed(&self) -> bool {
+        let answered = self.status.as_ref().and_then(|status| status.refreshed.as_deref());
+        self.is_deleting() || annotation(&self.metadata, REFRESH) == answered
+    }
 }

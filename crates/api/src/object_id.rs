@@ -1,4 +1,4 @@
-//! What identifies an object.
+//! The identity of a Kubernetes object.
 
 use std::{cmp::Ordering, fmt};
 
@@ -9,15 +9,15 @@ use serde_json::Value;
 use crate::{Class, json::text, kinds};
 
 /// An object in the cluster.
-// The API version only says how to reach it: two ids that differ in that alone are equal.
+// The version in `api_version` is not part of the identity: ids that differ only in it are equal.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ObjectId {
-    /// The group and version that the object is reached by.
+    /// The API group and version used to access the object.
     pub api_version: String,
     /// The object's kind.
     pub kind: String,
-    /// The object's namespace; absent if it is cluster-scoped.
+    /// The object's namespace. Unset for a cluster-scoped object.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
     /// The object's name.

@@ -1,4 +1,4 @@
-//! What a bundle provides, and what it needs of others.
+//! The APIs that a bundle provides, and its requirements on other operators.
 
 use std::fmt;
 
@@ -6,23 +6,23 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    DependenciesSpec, Gvk, RawExtension,
+    Gvk, RawExtension,
     version::{CatalogRange, Version},
 };
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Dependencies {
-    /// Its APIs, each as group, version and kind.
+    /// The APIs that the operator provides, each with a group, version and kind.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Vec<RawExtension>")]
     pub provides: Vec<Gvk>,
-    /// What other operators must be there for it.
+    /// The packages and APIs that the operator requires from other operators.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Vec<RawExtension>")]
     pub needs: Vec<Requirement>,
 }
 
-/// A test that one bundle in the cluster must pass.
+/// A constraint that some installed bundle must satisfy.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Requirement {
@@ -34,7 +34,8 @@ pub enum Requirement {
     All(Vec<Requirement>),
     Any(Vec<Requirement>),
     Not(Vec<Requirement>),
-    /// Nothing passes it. The text says what it is.
+    /// A constraint that oplift cannot evaluate, and that is therefore never met. The text
+    /// describes it.
     Unsupported(String),
 }
 
@@ -55,7 +56,8 @@ impl Dependencies {
 }
 
 impl Requirement {
-    /// The first part that cannot be evaluated. It spoils the whole, wherever it stands.
+    /// The first part that cannot be evaluated. Any such part makes the whole requirement
+    /// unsatisfiable.
     pub fn unsupported(&self) -> Option<&str> {
         match self {
             Self::Unsupported(what) => Some(what),
@@ -82,49 +84,14 @@ impl Requirement {
         }
     }
 
-    /// Whether the name alone shows that no version of a package meets it, which spares a look at each.
+    /// Whether the package name alone shows that no version can match, so its versions need not be
+    /// checked.
     pub fn rules_out(&self, package: &str) -> bool {
         match self {
             Self::Package { name, .. } => name != package,
             Self::All(parts) => parts.iter().any(|part| part.rules_out(package)),
             Self::Any(parts) => parts.iter().all(|part| part.rules_out(package)),
             Self::Api(_) | Self::Not(_) | Self::Unsupported(_) => false,
-        }
-    }
-
-    pub fn is_external(&self, declared: &DependenciesSpec) -> bool {
-        match self {
-            Self::Package { name, .. } => declared.external_packages.contains(name),
-            Self::Api(api) => declared.external_api_groups.contains(&api.group),
-            Self::Any(parts) => parts.iter().any(|part| part.is_external(declared)),
-            Self::All(parts) => {
-                parts.iter().all(|part| part.is_external(declared) || matches!(part, Self::Not(_)))
-            }
-            Self::Not(_) | Self::Unsupported(_) => false,
-        }
-    }
-
-    pub fn declare_external(&self, declared: &mut DependenciesSpec) {
-        match self {
-            _ if self.is_external(declared) => {}
-            Self::Package { name, .. } => declared.external_packages.push(name.clone()),
-            Self::Api(api) => declared.external_api_groups.push(api.group.clone()),
-            Self::All(parts) | Self::Any(parts) => {
-                for part in parts {
-                    part.declare_external(declared);
-                }
-            }
-            Self::Not(_) | Self::Unsupported(_) => {}
-        }
-    }
-
-    /// What to put in `spec.dependencies` to declare it external.
-    pub fn declaration(&self) -> Option<String> {
-        match self {
-            Self::Package { name, .. } => Some(format!("externalPackages: [{name}]")),
-            Self::Api(api) => Some(format!("externalAPIGroups: [{}]", api.group)),
-            Self::All(parts) | Self::Any(parts) => parts.iter().find_map(Self::declaration),
-            Self::Not(_) | Self::Unsupported(_) => None,
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Small helpers for wording messages.
+//! Helpers for formatting messages and checking names.
 
 use std::{borrow::Cow, error::Error, fmt::Display};
 
@@ -31,7 +31,7 @@ pub fn size(bytes: u64) -> String {
     }
 }
 
-/// Cuts text to at most `limit` bytes.
+/// Truncates text to at most `limit` bytes, ending it with `...`.
 pub fn clip(text: &str, limit: usize) -> String {
     if text.len() <= limit {
         return text.into();
@@ -40,24 +40,24 @@ pub fn clip(text: &str, limit: usize) -> String {
     format!("{}...", &text[..end])
 }
 
-/// Escapes control characters, so that text from a bundle or a server cannot drive the terminal.
+/// Escapes control characters, so text from a bundle or server cannot inject terminal commands.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let drives_terminal = |c: char| c.is_control() && c != '\n';
-    if !text.contains(drives_terminal) {
+    let needs_escape = |c: char| c.is_control() && c != '\n';
+    if !text.contains(needs_escape) {
         return text.into();
     }
     let escape = |c: char| {
-        if drives_terminal(c) { c.escape_default().to_string() } else { c.to_string() }
+        if needs_escape(c) { c.escape_default().to_string() } else { c.to_string() }
     };
     text.chars().map(escape).collect::<String>().into()
 }
 
-/// The innermost cause, which is where HTTP libraries keep the part that a person can act on.
+/// The innermost error's message. HTTP libraries keep the useful detail there.
 pub fn root_cause(error: &dyn Error) -> String {
     error.source().map_or_else(|| error.to_string(), root_cause)
 }
 
-/// The candidate that `typed` is most likely a slip for.
+/// The candidate that `typed` is most likely a misspelling of.
 pub fn closest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     candidates
         .into_iter()
@@ -93,7 +93,7 @@ mod tests {
     }
 
     #[test]
-    fn escape_sequences_are_shown_not_obeyed() {
+    fn control_characters_are_escaped() {
         assert_eq!(printable("a\x1b[2J\r\nb"), "a\\u{1b}[2J\\r\nb");
     }
 }

@@ -8,36 +8,39 @@ use crate::GoDuration;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Upgrade {
-    /// Automatic, the default, takes every upgrade that spec.version allows. Manual goes no
-    /// further than approvedVersion or an exact pin.
+    /// Automatic (the default) installs every upgrade that spec.version allows. Manual upgrades
+    /// only as far as approvedVersion, or an exact version in spec.version.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approval: Option<Approval>,
 
-    /// With Manual approval, the highest version to go to.
+    /// With Manual approval, the highest version to upgrade to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 256))]
     pub approved_version: Option<String>,
 
-    /// When a hop may begin. One that has begun is finished.
+    /// The maintenance window in which an upgrade may start. An upgrade that has started continues
+    /// after the window closes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub window: Option<Window>,
 
-    /// The least rest between two hops: each may restart every database that the operator runs.
+    /// The minimum time between two consecutive upgrades, such as "24h". Useful when each upgrade
+    /// restarts the workloads that the operator manages.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub min_interval: Option<GoDuration>,
 
-    /// Allows one jump or downgrade, to this version, where the channel has no edge. Every other
-    /// check still runs, and CRDs are never downgraded.
+    /// Allows an upgrade or downgrade directly to this version, even if the channel has no upgrade
+    /// edge to it. All other checks still run, and CRDs are never downgraded.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 256))]
     pub ignore_graph_to: Option<String>,
 
-    /// How long a version may take to become healthy before it counts as failed. The default is 10m.
+    /// How long a new version may take to become healthy before it is reported as failed. Defaults
+    /// to 10m.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub timeout: Option<GoDuration>,
 
-    /// The ids of blocking findings to go on in spite of. Resources that would be harmed are saved
-    /// first; `oplift backups` gives them back.
+    /// The ids of blocking findings to accept, so that the upgrade proceeds despite them. Affected
+    /// custom resources are backed up first; use `oplift backups` to retrieve them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub accept: Vec<String>,
 }
@@ -51,18 +54,18 @@ pub enum Approval {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Window {
-    /// The days on which it opens. The default is every day.
+    /// The days on which the window opens. Defaults to every day.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub days: Vec<Day>,
 
-    /// The time of day at which it opens, such as "02:00".
+    /// The time of day at which the window opens, such as "02:00".
     #[schemars(regex(pattern = "^([01][0-9]|2[0-3]):[0-5][0-9]$"))]
     pub start: String,
 
-    /// How long it stays open, past midnight if need be.
+    /// How long the window stays open, such as "4h". It may extend past midnight.
     pub duration: GoDuration,
 
-    /// An IANA time zone, such as Asia/Seoul. The default is UTC.
+    /// An IANA time zone, such as Asia/Seoul. Defaults to UTC.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub time_zone: Option<String>,
 }

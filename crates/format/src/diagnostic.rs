@@ -1,4 +1,4 @@
-//! Faults in files, each with its place.
+//! Errors and warnings about files, each with its location.
 
 use std::fmt;
 
@@ -37,7 +37,7 @@ impl Location {
         Self { file: file.into(), line: Some(line) }
     }
 
-    pub fn problem(&self, message: impl fmt::Display) -> Diagnostic {
+    pub fn diagnostic(&self, message: impl fmt::Display) -> Diagnostic {
         Diagnostic { place: self.clone(), message: message.to_string() }
     }
 }
@@ -58,7 +58,7 @@ impl From<Diagnostic> for Diagnostics {
 }
 
 impl Diagnostics {
-    /// opm's `passed` and `error`, and beside them each problem with its place.
+    /// The JSON report: opm's `passed` and `error` fields, plus each diagnostic with its location.
     pub fn as_data(&self) -> Value {
         let mut data = json!({"passed": self.errors.is_empty(), "errors": self.errors, "warnings": self.warnings});
         if !self.errors.is_empty() {
@@ -68,11 +68,11 @@ impl Diagnostics {
         data
     }
 
-    pub fn error(&mut self, place: &Location, message: impl fmt::Display) {
-        self.errors.push(place.problem(message));
+    pub fn error(&mut self, location: &Location, message: impl fmt::Display) {
+        self.errors.push(location.diagnostic(message));
     }
 
-    pub fn warn(&mut self, place: &Location, message: impl fmt::Display) {
-        self.warnings.push(place.problem(message));
+    pub fn warn(&mut self, location: &Location, message: impl fmt::Display) {
+        self.warnings.push(location.diagnostic(message));
     }
 }

@@ -1,4 +1,5 @@
-//! A tree of files in memory: what a bundle or a catalog is, in a directory and in an image alike.
+//! Reads and writes file trees. Bundles and catalogs use this form, whether from a directory or an
+//! image.
 
 use std::{
     collections::BTreeMap,
@@ -11,7 +12,7 @@ use crate::limits::{self, Size};
 /// Contents by relative, slash-separated path. No path has an empty, `.` or `..` part.
 pub type Files = BTreeMap<String, Vec<u8>>;
 
-/// The same tree, with where each file is on disk in place of its content.
+/// Like [`Files`], but with each file's path on disk instead of its content.
 pub type Paths = BTreeMap<String, PathBuf>;
 
 #[derive(Debug, thiserror::Error)]
@@ -43,12 +44,14 @@ pub fn read_all(paths: Paths) -> Result<Files, Error> {
 pub fn list(root: &Path, limit: Size, wanted: impl Fn(&str) -> bool) -> Result<Paths, Error> {
     let too_large = |limit| Error::TooLarge { path: root.into(), limit };
     let mut files = Paths::new();
-    let (mut entries, mut bytes) = (0, 0);
+    let mut entries = 0;
+    let mut bytes = 0;
     let mut pending = vec![(root.to_owned(), String::new())];
     while let Some((directory, prefix)) = pending.pop() {
         for entry in fs::read_dir(&directory).map_err(failed_to("read", &directory))? {
             let entry = entry.map_err(failed_to("read", &directory))?;
-            let (path, name) = (entry.path(), entry.file_name());
+            let path = entry.path();
+            let name = entry.file_name();
             let name = name.to_string_lossy();
             if prefix.is_empty() && !wanted(&name) {
                 continue;
@@ -83,12 +86,12 @@ pub fn write(root: &Path, files: &Files) -> Result<(), Error> {
     files.try_for_each(|(name, content)| replace(&root.join(name), content))
 }
 
-/// Replaces a file in one step, so that a crash leaves the old content or the new.
+/// Replaces a file atomically, so a crash leaves either the old content or the new.
 pub fn replace(path: &Path, content: &[u8]) -> Result<(), Error> {
     replace_with(path, |mut file| io::Write::write_all(&mut file, content))
 }
 
-/// The same, with what `fill` writes.
+/// Like [`replace`], with the content written by `fill`.
 pub fn replace_with(
     path: &Path,
     fill: impl FnOnce(&fs::File) -> io::Result<()>,
@@ -96,15 +99,16 @@ pub fn replace_with(
     let write = || {
         let directory = path.parent().unwrap_or(Path::new("."));
         fs::create_dir_all(directory)?;
-        let draft = tempfile::Builder::new().make_in(directory, |at| fs::File::create_new(at))?;
-        fill(draft.as_file())?;
-        draft.persist(path)?;
+        let temporary =
+            tempfile::Builder::new().make_in(directory, |at| fs::File::create_new(at))?;
+        fill(temporary.as_file())?;
+        temporary.persist(path)?;
         Ok(())
     };
     write().map_err(failed_to("write", path))
 }
 
-/// The files below `directory`, with their paths from there on.
+/// The files below `directory`, with paths relative to it.
 pub fn below<'a>(
     files: &'a Files,
     directory: &'a str,

@@ -1,5 +1,5 @@
-//! Bounds on input. Each is far above the largest published bundle or catalog; `docs/limits.md`
-//! sets them side by side.
+//! Limits on input size. Each is far above the largest published bundle or catalog; see
+//! `docs/limits.md`.
 
 const MIB: u64 = 1 << 20;
 
@@ -7,20 +7,20 @@ const MIB: u64 = 1 << 20;
 pub const REGISTRY_DOCUMENT_BYTES: u64 = 4 * MIB;
 pub const TAGS: usize = 100_000;
 pub const LAYERS: usize = 128;
-/// Below one index, at any depth.
+/// Manifests below one image index, at any depth.
 pub const MANIFESTS: usize = 1000;
-/// The index of a mirror on disk.
+/// The index file of a mirror on disk.
 pub const LAYOUT_INDEX_BYTES: u64 = 256 * MIB;
-/// Of one image.
+/// Referrers of one image.
 pub const REFERRERS: usize = 1000;
-/// How many are tried, in each of cosign's layouts.
+/// Signatures tried in each of cosign's layouts.
 pub const SIGNATURES: usize = 100;
 pub const YAML_DEPTH: usize = 100;
 pub const YAML_ALIASES: usize = 10_000;
 /// Nodes in one YAML document, counting those that aliases repeat.
 pub const YAML_NODES: usize = 2_000_000;
 
-/// Every thread has room to read YAML of the greatest depth, in a debug build too.
+/// Enough stack to parse YAML of the maximum depth, even in a debug build.
 pub const STACK_BYTES: usize = 8 << 20;
 
 /// How large a bundle or a catalog may be.
@@ -38,7 +38,7 @@ pub const BUNDLE: Size = Size { download_bytes: 64 * MIB, unpacked_bytes: 64 * M
 pub const CATALOG: Size =
     Size { download_bytes: 1024 * MIB, unpacked_bytes: 2048 * MIB, files: 200_000 };
 
-/// A byte limit as messages give it.
+/// Formats a byte limit for messages.
 pub fn in_mib(bytes: u64) -> String {
     format!("{} MiB", bytes.div_ceil(MIB))
 }

@@ -1,4 +1,4 @@
-//! The typed facts that bundles and catalogs state about a bundle.
+//! OLM properties: the typed values attached to a bundle, package or channel.
 
 use oplift_api::json;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -20,14 +20,21 @@ pub struct Property {
     pub value: Value,
 }
 
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("property {kind} is malformed: {cause}")]
+pub struct MalformedProperty {
+    kind: String,
+    cause: json::DecodeError,
+}
+
 impl Property {
     pub fn new(kind: &str, value: &impl Serialize) -> Self {
         Self { kind: kind.into(), value: json::to_value(value) }
     }
 
-    pub fn read<T: DeserializeOwned>(&self) -> Result<T, String> {
+    pub fn read<T: DeserializeOwned>(&self) -> Result<T, MalformedProperty> {
         json::typed_copy(&self.value)
-            .map_err(|cause| format!("property {} is malformed: {cause}", self.kind))
+            .map_err(|cause| MalformedProperty { kind: self.kind.clone(), cause })
     }
 }
 

@@ -11,30 +11,30 @@ use crate::property::{self, Property};
 
 const LABEL_REQUIRED: &str = "olm.label.required";
 
-/// Needs that the bundle meets itself are left out.
+/// Requirements that the bundle satisfies itself are omitted.
 pub fn from_properties(package: &str, version: &Version, properties: &[Property]) -> Dependencies {
     let provides: Vec<Gvk> = property::values(properties, property::GVK);
     let stated = properties.iter().filter_map(|Property { kind, value }| match kind.as_str() {
-        property::PACKAGE_REQUIRED => Some(package_need(value)),
-        property::GVK_REQUIRED => Some(api_need(value)),
-        property::CONSTRAINT => Some(constraint_need(value)),
+        property::PACKAGE_REQUIRED => Some(package_requirement(value)),
+        property::GVK_REQUIRED => Some(api_requirement(value)),
+        property::CONSTRAINT => Some(constraint_requirement(value)),
         LABEL_REQUIRED => Some(Requirement::Unsupported(format!("the label {}", value["label"]))),
         _ => None,
     });
     let mut needs: Vec<Requirement> = stated
-        .flat_map(separated)
-        .filter(|need| !need.is_met_by(package, version, &provides))
+        .flat_map(split_conjunction)
+        .filter(|requirement| !requirement.is_met_by(package, version, &provides))
         .collect();
     needs.sort();
     needs.dedup();
     Dependencies { provides, needs }
 }
 
-fn package_need(value: &Value) -> Requirement {
+fn package_requirement(value: &Value) -> Requirement {
     let (name, range) = (text(&value["packageName"]), text(&value["versionRange"]));
     match range.parse::<CatalogRange>() {
         Ok(_) => Requirement::Package { name: name.into(), range: range.into() },
-        // It stays a need of that package, so that declaring the package external still helps.
+        // Keep the package name, so that declaring the package external still satisfies it.
         Err(_) => Requirement::Any(vec![
             Requirement::Package { name: name.into(), range: ">=0.0.0".into() },
             Requirement::Unsupported(format!("the malformed range {range:?}")),
@@ -42,18 +42,19 @@ fn package_need(value: &Value) -> Requirement {
     }
 }
 
-fn api_need(value: &Value) -> Requirement {
+fn api_requirement(value: &Value) -> Requirement {
     Requirement::Api(serde_json::from_value(value.clone()).unwrap_or_default())
 }
 
-fn constraint_need(value: &Value) -> Requirement {
-    let parts = |key: &str| items(&value[key]["constraints"]).iter().map(constraint_need).collect();
+fn constraint_requirement(value: &Value) -> Requirement {
+    let parts =
+        |key: &str| items(&value[key]["constraints"]).iter().map(constraint_requirement).collect();
     match ["gvk", "package", "all", "any", "not", "cel"]
         .into_iter()
         .find(|key| !value[key].is_null())
     {
-        Some("gvk") => api_need(&value["gvk"]),
-        Some("package") => package_need(&value["package"]),
+        Some("gvk") => api_requirement(&value["gvk"]),
+        Some("package") => package_requirement(&value["package"]),
         Some("all") => Requirement::All(parts("all")),
         Some("any") => Requirement::Any(parts("any")),
         Some("not") => Requirement::Not(parts("not")),
@@ -62,24 +63,25 @@ fn constraint_need(value: &Value) -> Requirement {
     }
 }
 
-/// In OLM one bundle must pass all of an `all`, which two packages never can. Here each part
-/// may have its own provider, and a `not` narrows those. Alone it forbids nothing, as in OLM.
-fn separated(need: Requirement) -> Vec<Requirement> {
-    match need {
-        Requirement::Not(_) if need.unsupported().is_none() => Vec::new(),
+/// Splits an `all` into separate requirements. OLM requires one bundle to satisfy all of it, which
+/// is impossible for two packages. Here each part may have its own provider, and a `not` restricts
+/// those providers. A `not` on its own forbids nothing, as in OLM.
+fn split_conjunction(requirement: Requirement) -> Vec<Requirement> {
+    match requirement {
+        Requirement::Not(_) if requirement.unsupported().is_none() => Vec::new(),
         Requirement::All(parts) => {
             let (exclusions, wanted): (Vec<_>, Vec<_>) = parts.into_iter().partition(|part| {
                 matches!(part, Requirement::Not(_)) && part.unsupported().is_none()
             });
-            let narrowed = |need| {
+            let narrowed = |requirement| {
                 if exclusions.is_empty() {
-                    need
+                    requirement
                 } else {
-                    Requirement::All([vec![need], exclusions.clone()].concat())
+                    Requirement::All([vec![requirement], exclusions.clone()].concat())
                 }
             };
-            wanted.into_iter().flat_map(separated).map(narrowed).collect()
+            wanted.into_iter().flat_map(split_conjunction).map(narrowed).collect()
         }
-        need => vec![need],
+        requirement => vec![requirement],
     }
 }

@@ -1,11 +1,10 @@
-//! What unit tests share.
+//! Fixtures for unit tests.
 
 use std::path::Path;
 
+use oplift_api::{Mirror, Release, digest::Digest, version::Version};
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::Value;
-
-use oplift_api::{Mirror, Release, digest::Digest, version::Version};
 
 use crate::{
     bundle::Bundle,
@@ -72,10 +71,10 @@ pub fn package(entries: &str) -> Package {
     let channel =
         yaml(&format!("{{schema: olm.channel, package: p, name: stable, entries: [{entries}]}}"));
     let Ok(Blob::Channel(channel)) = Blob::parse(channel) else { panic!("not a channel") };
-    package_of(channel)
+    package_with_channel(channel)
 }
 
-pub fn package_of(channel: ChannelBlob) -> Package {
+pub fn package_with_channel(channel: ChannelBlob) -> Package {
     let bundle = |name: &str| {
         format!(
             "{{schema: olm.bundle, package: p, name: {name}, properties: [{{type: olm.package, value: {{packageName: p, version: {name}}}}}]}}"
@@ -88,7 +87,7 @@ pub fn package_of(channel: ChannelBlob) -> Package {
         .chain(["{schema: olm.package, name: p, defaultChannel: stable}".into()]);
     let mut blobs: Vec<Blob> = texts.map(|text| Blob::parse(yaml(&text)).unwrap()).collect();
     blobs.push(Blob::Channel(channel));
-    let (mut index, problems) = Index::from_blobs(blobs, "a test");
-    assert_eq!(problems, []);
+    let (mut index, diagnostics) = Index::from_blobs(blobs, "a test");
+    assert_eq!(diagnostics, []);
     index.packages.remove("p").unwrap()
 }

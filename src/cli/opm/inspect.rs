@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use oplift_api::text;
 use oplift_format::catalog::{
     self, Graph, Index, Package,
-    draw::{self, Selection},
+    diagram::{self, DiagramOptions},
 };
 use serde_json::{Map, Value, json};
 
@@ -168,7 +168,7 @@ impl Draw {
                 index.packages.values().any(|package| package.bundles.contains_key(bundle));
             ensure!(exists, "the catalog has no bundle {bundle}; `oplift list bundles` names them");
         }
-        let selection = Selection {
+        let selection = DiagramOptions {
             package: self.package_name.as_deref(),
             minimum: self.minimum_edge.as_deref(),
             mark_skipped: self.mark_skipped,
@@ -176,8 +176,8 @@ impl Draw {
         let fitting =
             if std::io::stdout().is_terminal() { Drawing::Text } else { Drawing::Mermaid };
         console::data(&text::printable(&match self.output.unwrap_or(fitting) {
-            Drawing::Text => draw::text(&index, &selection),
-            Drawing::Mermaid => draw::mermaid(&index, &selection),
+            Drawing::Text => diagram::text(&index, &selection),
+            Drawing::Mermaid => diagram::mermaid(&index, &selection),
         }))
     }
 }

@@ -7,12 +7,12 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use oplift_api::text;
 use oplift_format::{
-    bundle::{Bundle, describe},
+    bundle::{Bundle, properties},
     catalog::{
         Index,
         blob::Blob,
-        draw::{self, Selection},
-        entry::{self, Detail},
+        diagram::{self, DiagramOptions},
+        entry::{self, MetadataLevel},
         output::{self, Format},
         read,
         template::{self, Rendered, Template},
@@ -93,15 +93,15 @@ enum TemplateFormat {
 }
 
 impl Migration {
-    fn detail(self) -> Detail {
+    fn detail(self) -> MetadataLevel {
         let migrates = self.migrate || self.migrate_level == Some(Level::BundleObjectToCsvMetadata);
-        if migrates { Detail::CsvMetadata } else { Detail::Objects }
+        if migrates { MetadataLevel::CsvMetadata } else { MetadataLevel::Objects }
     }
 
     /// Migrated, and in opm's order.
     fn finish(self, mut blobs: Vec<Blob>) -> Vec<Blob> {
         for blob in &mut blobs {
-            if let (Blob::Bundle(bundle), Detail::CsvMetadata) = (blob, self.detail()) {
+            if let (Blob::Bundle(bundle), MetadataLevel::CsvMetadata) = (blob, self.detail()) {
                 bundle.migrate();
             }
         }
@@ -119,7 +119,7 @@ impl Render {
                 (Content::Bundle, files) => {
                     let bundle = source.parse_bundle(&files)?;
                     bundle.ignored.iter().for_each(console::warn);
-                    describe::check(&bundle).with_context(|| source.to_string())?;
+                    properties::check(&bundle).with_context(|| source.to_string())?;
                     let image = match (source.image()?, &self.image_ref_template) {
                         (Some(_), _) => source.to_string(),
                         (None, Some(template)) => image_from(template, &bundle)?,
@@ -144,7 +144,7 @@ impl RenderTemplate {
         let render = async |image: &str| {
             let bundle = Bundle::parse(&client.bundle(&image.parse::<Reference>()?).await?)
                 .with_context(|| image.to_owned())?;
-            anyhow::Ok((image.to_owned(), entry::entry(&bundle, image, Detail::Objects)))
+            anyhow::Ok((image.to_owned(), entry::entry(&bundle, image, MetadataLevel::Objects)))
         };
         let rendered: Rendered = stream::iter(template.images())
             .map(render)
@@ -156,9 +156,10 @@ impl RenderTemplate {
         console::data(&match self.output {
             TemplateFormat::Json => Format::Json.write(blobs),
             TemplateFormat::Yaml => Format::Yaml.write(blobs),
-            TemplateFormat::Mermaid => {
-                draw::mermaid(&Index::from_blobs(blobs, "the template").0, &Selection::default())
-            }
+            TemplateFormat::Mermaid => diagram::mermaid(
+                &Index::from_blobs(blobs, "the template").0,
+                &DiagramOptions::default(),
+            ),
         })
     }
 

@@ -1,11 +1,11 @@
-//! The grammar of `skipRange` and `versionRange`: that of Go's blang/semver.
+//! Parses `skipRange` and `versionRange`, which use the grammar of Go's blang/semver.
 //!
-//! Published catalogs depend on its oddities, so they are kept: one-character words are dropped,
-//! and any word with an `x` in it is treated as a wildcard.
+//! Published catalogs depend on its quirks, so they are kept: one-character words are dropped, and
+//! any word containing an `x` is treated as a wildcard.
 
 use std::{cmp::Ordering, str::FromStr};
 
-use super::{RangeError, Version};
+use super::{RangeError, RangeSyntaxError, Version};
 
 /// A range as catalogs write it. Pre-releases are ordinary versions here.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -35,7 +35,7 @@ impl FromStr for CatalogRange {
     fn from_str(text: &str) -> Result<Self, RangeError> {
         words(text)
             .split(|word| word == "||")
-            .map(alternative)
+            .map(parse_alternative)
             .collect::<Result<_, _>>()
             .map(|any_of| Self { any_of })
             .map_err(|cause| RangeError {
@@ -59,48 +59,48 @@ fn words(text: &str) -> Vec<String> {
     words
 }
 
-fn alternative(words: &[String]) -> Result<Vec<Bound>, String> {
+fn parse_alternative(words: &[String]) -> Result<Vec<Bound>, RangeSyntaxError> {
     if words.is_empty() {
-        return Err("a comparison is missing".into());
+        return Err(RangeSyntaxError::MissingComparison);
     }
     let mut bounds = Vec::new();
     for word in words {
         let first_digit = word
             .find(|c: char| c.is_ascii_digit())
-            .ok_or_else(|| format!("{word:?} has no version"))?;
+            .ok_or_else(|| RangeSyntaxError::MissingVersion(word.clone()))?;
         let (operator, version) = word.split_at(first_digit);
         if word.contains('x') {
             bounds.extend(wildcard(operator, version)?);
         } else {
-            bounds.push(bound(operator, strict(version)?)?);
+            bounds.push(bound(operator, parse_strict(version)?)?);
         }
     }
     Ok(bounds)
 }
 
-fn wildcard(operator: &str, pattern: &str) -> Result<Vec<Bound>, String> {
+fn wildcard(operator: &str, pattern: &str) -> Result<Vec<Bound>, RangeSyntaxError> {
     let mut filled = pattern.replacen(".x.x", ".x", 1).replacen(".x", ".0", 1);
     if filled.split('.').count() == 2 {
         filled.push_str(".0");
     }
-    let first = strict(&filled)?;
-    let beyond = match pattern.split('.').collect::<Vec<_>>()[..] {
+    let first = parse_strict(&filled)?;
+    let upper_bound = match pattern.split('.').collect::<Vec<_>>()[..] {
         [_, "x"] => Ok(Version::new(first.major.saturating_add(1), 0, 0)),
         [_, _, "x"] => Ok(Version::new(first.major, first.minor.saturating_add(1), 0)),
-        _ => Err(format!("the x in {pattern:?} is read as a misplaced wildcard")),
+        _ => Err(RangeSyntaxError::MisplacedWildcard(pattern.into())),
     };
     let comparisons = match operator {
         ">=" | "<" => vec![(operator, first)],
-        ">" => vec![(">=", beyond?)],
-        "<=" => vec![("<", beyond?)],
-        "" | "=" | "==" => vec![(">=", first), ("<", beyond?)],
-        "!" | "!=" => vec![("<", first), (">=", beyond?)],
+        ">" => vec![(">=", upper_bound?)],
+        "<=" => vec![("<", upper_bound?)],
+        "" | "=" | "==" => vec![(">=", first), ("<", upper_bound?)],
+        "!" | "!=" => vec![("<", first), (">=", upper_bound?)],
         _ => vec![("=", first)],
     };
     comparisons.into_iter().map(|(operator, version)| bound(operator, version)).collect()
 }
 
-fn bound(operator: &str, version: Version) -> Result<Bound, String> {
+fn bound(operator: &str, version: Version) -> Result<Bound, RangeSyntaxError> {
     use Ordering::{Equal, Greater, Less};
     let accepts: &[Ordering] = match operator {
         "" | "=" | "==" => &[Equal],
@@ -109,11 +109,14 @@ fn bound(operator: &str, version: Version) -> Result<Bound, String> {
         "<=" => &[Less, Equal],
         ">" => &[Greater],
         ">=" => &[Greater, Equal],
-        _ => return Err(format!("{operator:?} is not an operator")),
+        _ => return Err(RangeSyntaxError::UnknownOperator(operator.into())),
     };
     Ok(Bound { accepts, version })
 }
 
-fn strict(text: &str) -> Result<Version, String> {
-    text.parse().map_err(|error| format!("{text:?} is not a version ({error})"))
+fn parse_strict(text: &str) -> Result<Version, RangeSyntaxError> {
+    Version::parse(text).map_err(|error| RangeSyntaxError::InvalidSemver {
+        text: text.into(),
+        cause: error.to_string(),
+    })
 }

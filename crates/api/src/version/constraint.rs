@@ -1,8 +1,8 @@
-//! The grammar of `spec.version`: that of Go's Masterminds/semver, which Helm and OLM v1 use.
+//! Parses `spec.version`, which uses the grammar of Go's Masterminds/semver, like Helm and OLM v1.
 
 use std::{cmp::Ordering, fmt, str::FromStr};
 
-use super::{RangeError, Version};
+use super::{RangeError, RangeSyntaxError, Version};
 
 /// A range or an exact pin, as people write it in a Subscription.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -13,7 +13,7 @@ pub struct Constraint {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 struct Comparator {
-    operator: Operator,
+    operator: Comparison,
     /// The version with zeros in place of wildcards.
     floor: Version,
     /// How many leading numbers were written out, from none in `*` to three.
@@ -21,7 +21,7 @@ struct Comparator {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Operator {
+enum Comparison {
     Equal,
     NotEqual,
     Less,
@@ -33,33 +33,34 @@ enum Operator {
 }
 
 /// Longer spellings come first, so that the first prefix found is the right one.
-const OPERATORS: [(&str, Operator); 11] = [
-    ("!=", Operator::NotEqual),
-    ("<=", Operator::AtMost),
-    ("=<", Operator::AtMost),
-    (">=", Operator::AtLeast),
-    ("=>", Operator::AtLeast),
-    ("~>", Operator::Tilde),
-    ("=", Operator::Equal),
-    ("<", Operator::Less),
-    (">", Operator::Greater),
-    ("~", Operator::Tilde),
-    ("^", Operator::Caret),
+const OPERATORS: [(&str, Comparison); 11] = [
+    ("!=", Comparison::NotEqual),
+    ("<=", Comparison::AtMost),
+    ("=<", Comparison::AtMost),
+    (">=", Comparison::AtLeast),
+    ("=>", Comparison::AtLeast),
+    ("~>", Comparison::Tilde),
+    ("=", Comparison::Equal),
+    ("<", Comparison::Less),
+    (">", Comparison::Greater),
+    ("~", Comparison::Tilde),
+    ("^", Comparison::Caret),
 ];
 
 impl Constraint {
     /// A pre-release matches only an alternative that itself mentions a pre-release.
     pub fn allows(&self, version: &Version) -> bool {
         self.any_of.iter().any(|all| {
-            let invited = version.pre.is_empty() || all.iter().any(|c| !c.floor.pre.is_empty());
-            invited && all.iter().all(|comparator| comparator.allows(version))
+            let prerelease_allowed =
+                version.pre.is_empty() || all.iter().any(|c| !c.floor.pre.is_empty());
+            prerelease_allowed && all.iter().all(|comparator| comparator.allows(version))
         })
     }
 
-    /// Whether this names one version and never floats.
+    /// Whether this is one exact version rather than a range.
     pub fn is_pin(&self) -> bool {
         matches!(&self.any_of[..], [all] if matches!(&all[..],
-            [Comparator { operator: Operator::Equal, precision: 3, .. }]))
+            [Comparator { operator: Comparison::Equal, precision: 3, .. }]))
     }
 }
 
@@ -72,14 +73,14 @@ impl Comparator {
             written => self.compare_numbers(version, written),
         };
         match self.operator {
-            Operator::Equal => at_least_floor && ordering.is_eq(),
-            Operator::NotEqual => ordering.is_ne(),
-            Operator::Less => !at_least_floor,
-            Operator::AtMost => ordering.is_le(),
-            Operator::Greater => ordering.is_gt(),
-            Operator::AtLeast => at_least_floor,
-            Operator::Tilde => at_least_floor && shares(self.precision.min(2)),
-            Operator::Caret => {
+            Comparison::Equal => at_least_floor && ordering.is_eq(),
+            Comparison::NotEqual => ordering.is_ne(),
+            Comparison::Less => !at_least_floor,
+            Comparison::AtMost => ordering.is_le(),
+            Comparison::Greater => ordering.is_gt(),
+            Comparison::AtLeast => at_least_floor,
+            Comparison::Tilde => at_least_floor && shares(self.precision.min(2)),
+            Comparison::Caret => {
                 let leading_zeros = numbers(&self.floor).iter().take_while(|n| **n == 0).count();
                 at_least_floor && shares(self.precision.min(leading_zeros + 1))
             }
@@ -90,8 +91,8 @@ impl Comparator {
         numbers(version)[..count].cmp(&numbers(&self.floor)[..count])
     }
 
-    fn new(operator: Operator, text: &str) -> Result<Self, String> {
-        let malformed = || format!("{text:?} is not a version");
+    fn new(operator: Comparison, text: &str) -> Result<Self, RangeSyntaxError> {
+        let malformed = || RangeSyntaxError::InvalidVersion(text.into());
         let bare = text.strip_prefix('v').unwrap_or(text);
         let (core, suffix) = bare.split_at(bare.find(['-', '+']).unwrap_or(bare.len()));
         let parts = core
@@ -119,32 +120,33 @@ fn numbers(version: &Version) -> [u64; 3] {
     [version.major, version.minor, version.patch]
 }
 
-fn alternative(text: &str) -> Result<Vec<Comparator>, String> {
+fn parse_alternative(text: &str) -> Result<Vec<Comparator>, RangeSyntaxError> {
     let mut words = text
         .split(|c: char| c == ',' || c.is_whitespace())
         .filter(|word| !word.is_empty())
         .peekable();
     let mut all = Vec::new();
     while let Some(word) = words.next() {
-        let spelled = OPERATORS
+        let with_operator = OPERATORS
             .iter()
             .find_map(|(symbol, operator)| Some((*operator, word.strip_prefix(symbol)?)));
-        match spelled {
+        match with_operator {
             Some((operator, "")) => {
-                let version = words.next().ok_or(format!("{word:?} needs a version"))?;
+                let version =
+                    words.next().ok_or_else(|| RangeSyntaxError::MissingVersion(word.into()))?;
                 all.push(Comparator::new(operator, version)?);
             }
             Some((operator, version)) => all.push(Comparator::new(operator, version)?),
             None if words.next_if_eq(&"-").is_some() => {
-                let end = words.next().ok_or("\"-\" needs a version after it")?;
-                all.push(Comparator::new(Operator::AtLeast, word)?);
-                all.push(Comparator::new(Operator::AtMost, end)?);
+                let end = words.next().ok_or(RangeSyntaxError::MissingUpperBound)?;
+                all.push(Comparator::new(Comparison::AtLeast, word)?);
+                all.push(Comparator::new(Comparison::AtMost, end)?);
             }
-            None => all.push(Comparator::new(Operator::Equal, word)?),
+            None => all.push(Comparator::new(Comparison::Equal, word)?),
         }
     }
     if all.is_empty() {
-        return Err("a comparison is missing".into());
+        return Err(RangeSyntaxError::MissingComparison);
     }
     Ok(all)
 }
@@ -153,7 +155,7 @@ impl FromStr for Constraint {
     type Err = RangeError;
 
     fn from_str(text: &str) -> Result<Self, RangeError> {
-        let any_of: Result<_, _> = text.split("||").map(alternative).collect();
+        let any_of: Result<_, _> = text.split("||").map(parse_alternative).collect();
         let any_of = any_of.map_err(|cause| RangeError {
             text: text.into(),
             cause,

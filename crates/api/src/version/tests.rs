@@ -1,8 +1,8 @@
-use crate::testing::{seeded, v};
 use proptest::prelude::*;
 use testbed::shared;
 
 use super::*;
+use crate::testing::{seeded, v};
 
 /// The reference table gives, for a range and a version, what each Go library answers.
 #[test]
@@ -16,7 +16,7 @@ fn both_grammars_agree_with_the_reference_table() {
         .skip_while(|line| !line.starts_with("| Range | Version |"))
         .take_while(|line| line.starts_with('|'))
         .skip(2);
-    let verdict = |answer: Result<bool, RangeError>| match answer {
+    let table_cell = |answer: Result<bool, RangeError>| match answer {
         Ok(true) => "yes",
         Ok(false) => "no",
         Err(_) => "error",
@@ -28,8 +28,8 @@ fn both_grammars_agree_with_the_reference_table() {
         let version = v(cells[1]);
         let catalog = range.parse().map(|r: CatalogRange| r.contains(&version));
         let spec = range.parse().map(|r: Constraint| r.allows(&version));
-        assert!(cells[2].starts_with(verdict(catalog)), "blang: {row}");
-        assert!(cells[3].starts_with(verdict(spec)), "Masterminds: {row}");
+        assert!(cells[2].starts_with(table_cell(catalog)), "blang: {row}");
+        assert!(cells[3].starts_with(table_cell(spec)), "Masterminds: {row}");
         checked += 1;
     }
     assert!(checked >= 34, "only {checked} rows were found");
@@ -66,7 +66,7 @@ fn only_a_full_bare_version_is_a_pin() {
 }
 
 #[test]
-fn sloppy_versions_are_read_as_olm_reads_them() {
+fn loose_versions_are_parsed_as_in_olm() {
     assert_eq!(parse_tolerant(" v1.02 ").unwrap(), v("1.2.0"));
     assert_eq!(parse_tolerant("1.19.0-0").unwrap(), v("1.19.0-0"));
     assert!(parse_tolerant("1.2-rc").is_err());
@@ -76,6 +76,11 @@ fn sloppy_versions_are_read_as_olm_reads_them() {
 
 proptest! {
     #![proptest_config(seeded())]
+
+    #[test]
+    fn every_version_that_the_schema_admits_parses(text in VERSION_PATTERN.trim_matches(['^', '$'])) {
+        prop_assert!(Version::parse(&text).is_ok(), "{}", text);
+    }
 
     #[test]
     fn a_refused_range_is_quoted_in_its_error(text in "[0-9xXv*.<>=!~^|, +aé-]{0,24}") {

@@ -54,7 +54,7 @@ impl<'a> Fields<'a> {
         let read = |value: Value| {
             let is_scalar = value.is_number() || value.is_boolean();
             json::typed(value).map_err(|cause| {
-                let is_unquoted = is_scalar && cause.ends_with("a string");
+                let is_unquoted = is_scalar && cause.to_string().ends_with("a string");
                 let advice = if is_unquoted { "; put it in quotes" } else { "" };
                 self.error(field, format_args!("{cause}{advice}"))
             })

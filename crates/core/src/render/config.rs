@@ -170,7 +170,8 @@ fn apply_patch(Patch { target, patch }: &Patch, objects: &mut [Object]) -> Resul
     for object in targets {
         let mut body = object.body().clone();
         if document.value.is_array() {
-            let operations: json_patch::Patch = oplift_api::json::typed(document.value.clone())?;
+            let operations: json_patch::Patch = oplift_api::json::typed(document.value.clone())
+                .map_err(|error| error.to_string())?;
             json_patch::patch(&mut body, &operations)
                 .map_err(|error| format!("{}: {error}", object.id()))?;
         } else {

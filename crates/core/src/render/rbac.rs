@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use oplift_api::{ObjectId, kinds};
-use oplift_format::{bundle::csv::Permission, object::Object};
+use oplift_format::{bundle::csv::StrategyPermissions, object::Object};
 use serde_json::{Value, json};
 
 use super::csv::Instance;
@@ -13,7 +13,7 @@ pub fn accounts(instance: &Instance<'_>) -> Vec<Object> {
     let strategy = &instance.csv.spec.install.spec;
     let permitted = strategy.permissions.iter().chain(&strategy.cluster_permissions);
     let names: BTreeSet<&str> =
-        permitted.map(Permission::account).filter(|name| *name != "default").collect();
+        permitted.map(StrategyPermissions::account).filter(|name| *name != "default").collect();
     let account = |name| Object::generated(instance.id(kinds::SERVICE_ACCOUNT, name), json!({}));
     names.into_iter().map(account).collect()
 }
@@ -41,7 +41,7 @@ pub fn grants(instance: &Instance<'_>) -> Vec<Object> {
     objects
 }
 
-fn by_account(permissions: &[Permission]) -> BTreeMap<&str, Vec<Value>> {
+fn by_account(permissions: &[StrategyPermissions]) -> BTreeMap<&str, Vec<Value>> {
     let mut rules: BTreeMap<&str, Vec<Value>> = BTreeMap::new();
     for permission in permissions {
         rules.entry(permission.account()).or_default().extend_from_slice(&permission.rules);

@@ -1,4 +1,4 @@
-//! Making a bundle's files from loose manifests.
+//! Builds a bundle's files from a list of manifests.
 
 use std::collections::BTreeMap;
 
@@ -6,11 +6,11 @@ use oplift_api::version::Version;
 use serde_json::json;
 
 use super::{
-    Edges, MANIFESTS, Manifest,
+    BundleManifest, Edges, MANIFESTS,
     csv::{self, Csv},
     helm,
     metadata::{self as keys, ANNOTATIONS_FILE},
-    modernize,
+    v1beta1,
 };
 use crate::{
     diagnostic::{Diagnostic, Location},
@@ -19,11 +19,11 @@ use crate::{
     object::Object,
 };
 
-/// What the manifests themselves do not say.
+/// Bundle metadata that cannot be derived from the manifests.
 #[derive(Debug, Clone, Default)]
 pub struct Recipe {
     pub package: String,
-    /// A ClusterServiceVersion brings its own.
+    /// Required unless the manifests include a ClusterServiceVersion.
     pub version: Option<Version>,
     pub channels: Vec<String>,
     pub default_channel: Option<String>,
@@ -40,22 +40,22 @@ pub struct Built {
 }
 
 /// Builds a registry+v1 bundle if the manifests include a CSV, and a plain one otherwise.
-pub fn build(manifests: Vec<Manifest>, recipe: &Recipe) -> Result<Built, Diagnostic> {
+pub fn build(manifests: Vec<BundleManifest>, recipe: &Recipe) -> Result<Built, Diagnostic> {
     let csv = manifests.iter().rfind(|manifest| csv::is_csv(&manifest.object));
     let csv = csv.cloned().map(Csv::parse).transpose()?;
     let annotations = json!({"annotations": annotations(recipe, csv.as_ref())?});
     let mut files =
         Files::from([(ANNOTATIONS_FILE.into(), document::to_yaml(&annotations).into())]);
     let mut notes = Vec::new();
-    for Manifest { place, object } in manifests {
+    for BundleManifest { place: location, object } in manifests {
         let id = object.id().clone();
-        let mut note = |what: String| notes.push(place.problem(format!("{id}: {what}")));
-        let Some(object) = helm::carry_hook(object, &mut note) else {
+        let mut note = |what: String| notes.push(location.diagnostic(format!("{id}: {what}")));
+        let Some(object) = helm::convert_hook(object, &mut note) else {
             continue;
         };
-        let mut object = modernize::to_v1(object, &mut note);
+        let mut object = v1beta1::to_v1(object, &mut note);
         object.drop_server_fields();
-        files.insert(free_path(&files, &object), document::to_yaml(&object).into());
+        files.insert(unused_path(&files, &object), document::to_yaml(&object).into());
     }
     Ok(Built { files, notes })
 }
@@ -75,7 +75,7 @@ fn annotations(
         (Some(csv), Some(version)) if csv.version != *version => {
             let differs =
                 format!("this is version {}, not {version}; leave out --version", csv.version);
-            return Err(csv.place.problem(differs));
+            return Err(csv.place.diagnostic(differs));
         }
         (Some(csv), _)
             if recipe.edges != Edges::default()
@@ -83,7 +83,7 @@ fn annotations(
                 || recipe.watch_variable.is_some() =>
         {
             let own = "a ClusterServiceVersion states its own upgrade edges and namespaces; set them there";
-            return Err(csv.place.problem(own));
+            return Err(csv.place.diagnostic(own));
         }
         (Some(_), _) => annotations.extend([(keys::MEDIA_TYPE_KEY, keys::REGISTRY_V1.into())]),
         (None, Some(version)) => annotations.extend([
@@ -97,7 +97,7 @@ fn annotations(
         ]),
         (None, None) => {
             return Err(Location::file(ANNOTATIONS_FILE)
-                .problem("the manifests state no version; give --version"));
+                .diagnostic("the manifests state no version; give --version"));
         }
     }
     annotations.retain(|_, value| !value.is_empty());
@@ -105,7 +105,7 @@ fn annotations(
 }
 
 /// A file name that is legal on every system and that no other object has taken.
-fn free_path(files: &Files, object: &Object) -> String {
+fn unused_path(files: &Files, object: &Object) -> String {
     let id = object.id();
     let portable = |c: char| {
         if c.is_ascii_alphanumeric() || "._".contains(c) { c } else { '-' }

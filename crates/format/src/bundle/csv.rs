@@ -11,7 +11,7 @@ use oplift_api::{
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{Edges, Manifest, metadata};
+use super::{BundleManifest, Edges, metadata};
 use crate::{
     diagnostic::{Diagnostic, Location},
     object::{Crd, Object},
@@ -20,7 +20,7 @@ use crate::{
 #[derive(Debug, Clone)]
 pub struct Csv {
     pub place: Location,
-    /// The whole document, for the descriptive fields that catalogs repeat.
+    /// The whole document, for the descriptive fields that are copied into catalogs.
     pub body: Value,
     pub name: String,
     pub version: Version,
@@ -56,8 +56,8 @@ pub struct Install {
 #[serde(default, rename_all = "camelCase")]
 pub struct Strategy {
     pub deployments: Vec<Deployment>,
-    pub permissions: Vec<Permission>,
-    pub cluster_permissions: Vec<Permission>,
+    pub permissions: Vec<StrategyPermissions>,
+    pub cluster_permissions: Vec<StrategyPermissions>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -70,7 +70,7 @@ pub struct Deployment {
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Permission {
+pub struct StrategyPermissions {
     service_account_name: String,
     pub rules: Vec<Value>,
 }
@@ -139,7 +139,9 @@ pub fn is_csv(object: &Object) -> bool {
 }
 
 impl Csv {
-    pub fn parse(Manifest { place, object }: Manifest) -> Result<Self, Diagnostic> {
+    pub fn parse(
+        BundleManifest { place: location, object }: BundleManifest,
+    ) -> Result<Self, Diagnostic> {
         let mut body = object.body().clone();
         let mut spec = body["spec"].clone();
         json::respell_keys(
@@ -156,7 +158,7 @@ impl Csv {
         body.set(&["spec"], spec.clone());
         let written = json::text(&spec["version"]);
         let version = version::parse_tolerant(written).map_err(|_| {
-            place.problem(format!(
+            location.diagnostic(format!(
                 "spec.version is {}; set it to a version such as \"1.2.3\"",
                 spec["version"]
             ))
@@ -164,9 +166,10 @@ impl Csv {
         Ok(Self {
             name: object.id().name.clone(),
             annotations: metadata::annotations(&body["metadata"]["annotations"]),
-            spec: json::typed(spec).map_err(|cause| place.problem(format!("spec.{cause}")))?,
+            spec: json::typed(spec)
+                .map_err(|cause| location.diagnostic(format!("spec.{cause}")))?,
             version,
-            place,
+            place: location,
             body,
         })
     }
@@ -201,7 +204,7 @@ impl Csv {
     }
 }
 
-impl Permission {
+impl StrategyPermissions {
     pub fn account(&self) -> &str {
         or_default_account(&self.service_account_name)
     }

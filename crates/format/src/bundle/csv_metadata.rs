@@ -1,24 +1,25 @@
-//! The `olm.csv.metadata` property. opm passes a CSV through Go types to make it, which drops
-//! unknown fields, fills some in and omits others when empty; the tables here state that shape.
+//! Builds the `olm.csv.metadata` property. opm builds it by decoding a CSV into Go types, which
+//! drops unknown fields, adds some defaults and omits some empty fields. The tables here mirror
+//! those types.
 
 use oplift_api::json::{is_empty, items, scalar_text};
 use serde_json::{Value, json};
 
-use self::Shape::{List, Opaque, Record, Text, TextMap};
+use self::GoType::{List, Opaque, Record, Text, TextMap};
 
-enum Shape {
+enum GoType {
     Text,
     TextMap,
-    /// Kept as written. The value is what stands in for an absent one.
+    /// Copied unchanged. The function gives the default for an absent value.
     Opaque(fn() -> Value),
-    List(&'static Shape),
+    List(&'static GoType),
     /// Fields that are always written, then fields that are omitted when empty.
-    Record(Fields, Fields),
+    Record(GoFields, GoFields),
 }
 
-type Fields = &'static [(&'static str, Shape)];
+type GoFields = &'static [(&'static str, GoType)];
 
-const DESCRIPTORS: Shape = List(&Record(
+const DESCRIPTORS: GoType = List(&Record(
     &[("path", Text)],
     &[
         ("displayName", Text),
@@ -28,9 +29,9 @@ const DESCRIPTORS: Shape = List(&Record(
     ],
 ));
 
-const RESOURCES: Shape = List(&Record(&[("name", Text), ("kind", Text), ("version", Text)], &[]));
+const RESOURCES: GoType = List(&Record(&[("name", Text), ("kind", Text), ("version", Text)], &[]));
 
-const CRDS: Shape = List(&Record(
+const CRDS: GoType = List(&Record(
     &[("name", Text), ("version", Text), ("kind", Text)],
     &[
         ("displayName", Text),
@@ -42,7 +43,7 @@ const CRDS: Shape = List(&Record(
     ],
 ));
 
-const API_SERVICES: Shape = List(&Record(
+const API_SERVICES: GoType = List(&Record(
     &[("name", Text), ("group", Text), ("version", Text), ("kind", Text)],
     &[
         ("deploymentName", Text),
@@ -56,9 +57,9 @@ const API_SERVICES: Shape = List(&Record(
     ],
 ));
 
-const LINK: Shape = Record(&[], &[("name", Text), ("url", Text)]);
+const LINK: GoType = Record(&[], &[("name", Text), ("url", Text)]);
 
-const METADATA: Shape = Record(
+const METADATA: GoType = Record(
     &[
         (
             "apiServiceDefinitions",
@@ -85,7 +86,7 @@ const METADATA: Shape = Record(
     ],
 );
 
-pub fn of(csv: &Value) -> Value {
+pub fn from_csv(csv: &Value) -> Value {
     let mut source = csv["spec"].as_object().cloned().unwrap_or_default();
     for (name, value) in [
         ("annotations", &csv["metadata"]["annotations"]),
@@ -95,22 +96,22 @@ pub fn of(csv: &Value) -> Value {
     ] {
         source.insert(name.into(), value.clone());
     }
-    fit(&source.into(), &METADATA)
+    convert(&source.into(), &METADATA)
 }
 
-fn fit(value: &Value, shape: &Shape) -> Value {
-    match shape {
+fn convert(value: &Value, go_type: &GoType) -> Value {
+    match go_type {
         Text => scalar_text(value).unwrap_or_default().into(),
         TextMap => {
             let entries = value.as_object().into_iter().flatten();
-            entries.map(|(key, value)| (key.clone(), fit(value, &Text))).collect()
+            entries.map(|(key, value)| (key.clone(), convert(value, &Text))).collect()
         }
         Opaque(absent) if value.is_null() => absent(),
         Opaque(_) => value.clone(),
-        List(item) => items(value).iter().map(|value| fit(value, item)).collect(),
+        List(item) => items(value).iter().map(|value| convert(value, item)).collect(),
         Record(always, optional) => {
-            let field = |(name, shape): &(&str, Shape)| {
-                ((*name).to_owned(), fit(lookup(value, name), shape))
+            let field = |(name, go_type): &(&str, GoType)| {
+                ((*name).to_owned(), convert(lookup(value, name), go_type))
             };
             let is_omitted = |value: &Value| value.is_null() || value == "" || is_empty(value);
             let optional = optional.iter().map(field).filter(|(_, value)| !is_omitted(value));

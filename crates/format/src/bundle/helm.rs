@@ -1,4 +1,4 @@
-//! Helm charts as a source of manifests.
+//! Renders Helm charts into manifests, and converts their hooks.
 
 use std::{
     io,
@@ -66,25 +66,25 @@ fn without_pull_report(output: &[u8]) -> Vec<u8> {
     lines.skip_while(is_report).flatten().copied().collect()
 }
 
-/// Keeps a hook that only sets up lasting state, as an ordinary object, and drops any other.
-/// Either way it is noted. Objects that are not hooks pass untouched.
-pub fn carry_hook(mut object: Object, note: &mut impl FnMut(String)) -> Option<Object> {
+/// Converts a hook that creates lasting state into an ordinary object, and drops any other hook.
+/// Both cases are reported to `note`. Other objects are returned unchanged.
+pub fn convert_hook(mut object: Object, note: &mut impl FnMut(String)) -> Option<Object> {
     let Some(events) = object.annotation(HOOK).map(str::to_owned) else {
         return Some(object);
     };
     let on_install = events.split(',').any(|event| event.trim().ends_with("-install"));
     let temporary =
         object.annotation(HOOK_DELETE_POLICY).is_some_and(|p| p.contains("hook-succeeded"));
-    let obstacle = match object.class() {
+    let cause = match object.class() {
         Class::Crd if on_install => None,
         Class::Task => Some("oplift runs no hooks"),
         _ if !on_install => Some("it is not part of an install"),
         _ if temporary => Some("Helm deletes it after use"),
         _ => None,
     };
-    if let Some(obstacle) = obstacle {
+    if let Some(cause) = cause {
         note(format!(
-            "this Helm hook ({events}) is left out, as {obstacle}; if the operator needs it, do its work another way"
+            "this Helm hook ({events}) is left out, as {cause}; if the operator needs it, do its work another way"
         ));
         return None;
     }

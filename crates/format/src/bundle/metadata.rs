@@ -1,6 +1,6 @@
 //! A bundle's `metadata/` directory. Files are recognised by content, not name, as opm does.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt::Display};
 
 use oplift_api::{json, version::Version};
 use serde_json::Value;
@@ -10,7 +10,7 @@ use crate::{
     diagnostic::{Diagnostic, Location},
     document,
     files::{self, Files},
-    property::{self, PackageRange, PackageVersion, Property},
+    property::{self, MalformedProperty, PackageRange, PackageVersion, Property},
 };
 
 pub const MEDIA_TYPE_KEY: &str = "operators.operatorframework.io.bundle.mediatype.v1";
@@ -20,7 +20,7 @@ pub const PACKAGE_KEY: &str = "operators.operatorframework.io.bundle.package.v1"
 pub const CHANNELS_KEY: &str = "operators.operatorframework.io.bundle.channels.v1";
 pub const DEFAULT_CHANNEL_KEY: &str = "operators.operatorframework.io.bundle.channel.default.v1";
 
-// What a plain bundle says here, for want of a ClusterServiceVersion.
+// Annotations that a plain bundle uses in place of a ClusterServiceVersion.
 pub const VERSION_KEY: &str = "oplift.dev/version";
 pub const NAMESPACE_KEY: &str = "oplift.dev/namespace";
 pub const WATCH_VARIABLE_KEY: &str = "oplift.dev/watch-variable";
@@ -34,13 +34,13 @@ pub const ANNOTATIONS_FILE: &str = "metadata/annotations.yaml";
 
 #[derive(Debug, Clone)]
 pub struct Metadata {
-    /// Where the annotations are.
+    /// The file that holds the annotations.
     pub place: Location,
     pub package: String,
     pub annotations: BTreeMap<String, String>,
     /// Declared properties, and dependencies in their form as properties.
     pub properties: Vec<Property>,
-    /// Files that are not YAML. opm passes over them, and so may lose a dependency.
+    /// Files that are not valid YAML. opm ignores them, which can silently drop a dependency.
     pub unreadable: Vec<Diagnostic>,
 }
 
@@ -49,27 +49,27 @@ impl Metadata {
         let mut documents = Vec::new();
         let mut unreadable = Vec::new();
         for (name, content) in files::below(files, METADATA) {
-            let place = Location::file(format!("{METADATA}/{name}"));
+            let location = Location::file(format!("{METADATA}/{name}"));
             match document::read(content) {
-                Ok(read) => documents.extend(read.into_iter().map(|d| (place.clone(), d.value))),
-                Err(error) => unreadable.push(place.problem(error)),
+                Ok(read) => documents.extend(read.into_iter().map(|d| (location.clone(), d.value))),
+                Err(error) => unreadable.push(location.diagnostic(error)),
             }
         }
-        let annotated = documents.iter().find_map(|(place, value)| {
+        let annotated = documents.iter().find_map(|(location, value)| {
             let annotations = annotations(&value["annotations"]);
             let package = annotations.get(PACKAGE_KEY).filter(|name| !name.is_empty())?.clone();
-            Some((place.clone(), package, annotations))
+            Some((location.clone(), package, annotations))
         });
-        let Some((place, package, annotations)) = annotated else {
+        let Some((location, package, annotations)) = annotated else {
             return Err(unreadable.pop().unwrap_or_else(|| {
                 let missing =
                     format!("this is not a bundle: no annotation {PACKAGE_KEY} names its package");
-                Location::file(ANNOTATIONS_FILE).problem(missing)
+                Location::file(ANNOTATIONS_FILE).diagnostic(missing)
             }));
         };
         let mut properties = first_list(&documents, "properties", Ok)?;
         properties.extend(first_list(&documents, "dependencies", as_requirement)?);
-        Ok(Self { place, package, annotations, properties, unreadable })
+        Ok(Self { place: location, package, annotations, properties, unreadable })
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {
@@ -102,7 +102,7 @@ impl Metadata {
         let text = self.get(VERSION_KEY).unwrap_or_default();
         text.parse().map_err(|_| {
             self.place
-                .problem(format!("{VERSION_KEY} is {text:?}; set it to a version such as 1.2.3"))
+                .diagnostic(format!("{VERSION_KEY} is {text:?}; set it to a version such as 1.2.3"))
         })
     }
 
@@ -114,7 +114,7 @@ impl Metadata {
         }
     }
 
-    /// What a plain bundle's operator reads the namespaces to watch from.
+    /// The environment variable that tells a plain bundle's operator which namespaces to watch.
     pub fn watch_variable(&self) -> Option<&str> {
         self.get(WATCH_VARIABLE_KEY)
     }
@@ -134,18 +134,18 @@ pub(super) fn annotations(value: &Value) -> BTreeMap<String, String> {
 fn first_list(
     documents: &[(Location, Value)],
     key: &str,
-    convert: fn(Property) -> Result<Property, String>,
+    convert: fn(Property) -> Result<Property, MalformedProperty>,
 ) -> Result<Vec<Property>, Diagnostic> {
     let has_items = |(_, value): &&(Location, Value)| !json::items(&value[key]).is_empty();
-    let Some((place, value)) = documents.iter().find(has_items) else {
+    let Some((location, value)) = documents.iter().find(has_items) else {
         return Ok(Vec::new());
     };
-    json::typed::<Vec<Property>>(value[key].clone())
-        .and_then(|items| items.into_iter().map(convert).collect())
-        .map_err(|cause| place.problem(format!("{key}: {cause}")))
+    let invalid = |cause: &dyn Display| location.diagnostic(format!("{key}: {cause}"));
+    let items: Vec<Property> = json::typed_copy(&value[key]).map_err(|cause| invalid(&cause))?;
+    items.into_iter().map(|item| convert(item).map_err(|cause| invalid(&cause))).collect()
 }
 
-fn as_requirement(dependency: Property) -> Result<Property, String> {
+fn as_requirement(dependency: Property) -> Result<Property, MalformedProperty> {
     Ok(match dependency.kind.as_str() {
         property::GVK => {
             Property::new(property::GVK_REQUIRED, &dependency.read::<oplift_api::Gvk>()?)

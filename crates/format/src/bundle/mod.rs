@@ -1,23 +1,23 @@
 //! Bundles: one version of one operator, as `registry+v1` or `plain+v0`.
 //!
-//! Reading is as lenient as the more lenient of the two OLMs, so that what runs there runs here.
-//! [`validate`] is the strict view, for authors.
+//! Parsing accepts whatever OLM v0 or v1 accepts. [`validate`] applies stricter rules, for authors.
 
 pub mod build;
 pub mod csv;
 mod csv_metadata;
-pub mod describe;
 pub mod helm;
 pub mod images;
 mod metadata;
-mod modernize;
 pub mod package_manifest;
+pub mod properties;
 #[cfg(test)]
 mod tests;
+mod v1beta1;
 mod validate;
 
 use std::path::Path;
 
+use oplift_api::{Class, Dependencies, ObjectId, json::Edit, kinds, version::Version};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -26,8 +26,6 @@ pub use self::{
     metadata::Metadata,
     validate::{obstacles, validate},
 };
-use crate::requirements;
-use oplift_api::{Class, Dependencies, ObjectId, json::Edit, kinds, version::Version};
 
 use crate::{
     diagnostic::{Diagnostic, Location},
@@ -35,6 +33,7 @@ use crate::{
     files::{self, Files},
     limits,
     object::{self, Crd, Object},
+    requirements,
 };
 
 pub const MANIFESTS: &str = "manifests";
@@ -43,20 +42,20 @@ pub const METADATA: &str = "metadata";
 #[derive(Debug, Clone)]
 pub struct Bundle {
     pub metadata: Metadata,
-    /// What catalogs and upgrade edges call this bundle.
+    /// The bundle's name in catalogs and upgrade edges.
     pub name: String,
     pub version: Version,
     pub edges: Edges,
     /// Present in registry+v1 bundles only.
     pub csv: Option<Csv>,
     /// Every object but the ClusterServiceVersion.
-    pub manifests: Vec<Manifest>,
-    /// What was passed over in a registry+v1 bundle, as OLM passes over it.
+    pub manifests: Vec<BundleManifest>,
+    /// Files and objects of a registry+v1 bundle that were ignored, as they are by OLM.
     pub ignored: Vec<Diagnostic>,
 }
 
 #[derive(Debug, Clone)]
-pub struct Manifest {
+pub struct BundleManifest {
     pub place: Location,
     pub object: Object,
 }
@@ -106,17 +105,21 @@ impl Bundle {
                 manifests.extend(read?);
             } else if name.contains('/') {
                 ignored.push(
-                    Location::file(file).problem("registry+v1 has no subdirectories; move it up"),
+                    Location::file(file)
+                        .diagnostic("registry+v1 has no subdirectories; move it up"),
                 );
             } else {
-                read.map_or_else(|problem| ignored.push(problem), |read| manifests.extend(read));
+                match read {
+                    Ok(read) => manifests.extend(read),
+                    Err(diagnostic) => ignored.push(diagnostic),
+                }
             }
         }
         if manifests.is_empty() {
             let none = "the bundle has no manifests; put the operator's objects in this directory";
             return Err(ignored
                 .pop()
-                .unwrap_or_else(|| Location::file("manifests/").problem(none)));
+                .unwrap_or_else(|| Location::file("manifests/").diagnostic(none)));
         }
         if metadata.is_plain() {
             let version = metadata.plain_version()?;
@@ -155,27 +158,29 @@ impl Bundle {
     }
 
     pub fn dependencies(&self) -> Dependencies {
-        requirements::from_properties(self.package(), &self.version, &describe::properties(self))
+        requirements::from_properties(self.package(), &self.version, &properties::derive(self))
     }
 
-    /// Whether an object is a sample of one of the operator's own kinds, which got into a registry+v1
-    /// bundle by being named like a built-in one. OLM goes by the kind's name, and never creates it.
+    /// Whether an object in a registry+v1 bundle is a sample custom resource whose kind has the
+    /// same name as a built-in kind. OLM matches on the kind's name only, and never creates such an
+    /// object.
     pub fn is_stray_sample(&self, id: &ObjectId) -> bool {
-        let is_namesake = self.csv.is_some()
+        let shadows_built_in = self.csv.is_some()
             && kinds::usual_api_version(&id.kind)
                 .is_some_and(|usual| kinds::group_of(usual) != id.group());
-        is_namesake && self.crds().iter().any(|crd| crd.defines(id))
+        shadows_built_in && self.crds().iter().any(|crd| crd.defines(id))
     }
 
     /// The namespace that a plain bundle's manifests were written for.
     pub fn home_namespace(&self) -> Option<&str> {
-        let of_class = |class| self.objects().map(Object::id).filter(move |id| id.class() == class);
-        let of_workload = || of_class(Class::Workload).find_map(|id| id.namespace.as_deref());
-        let shipped = || of_class(Class::Namespace).map(|id| id.name.as_str()).next();
-        of_workload().or(self.metadata.plain_namespace()).or_else(shipped)
+        let with_class =
+            |class| self.objects().map(Object::id).filter(move |id| id.class() == class);
+        let from_workload = || with_class(Class::Workload).find_map(|id| id.namespace.as_deref());
+        let shipped = || with_class(Class::Namespace).map(|id| id.name.as_str()).next();
+        from_workload().or(self.metadata.plain_namespace()).or_else(shipped)
     }
 
-    /// Where the operator goes unless a Subscription says otherwise.
+    /// The namespace to install into if the Subscription does not name one.
     pub fn default_namespace(&self) -> String {
         let own = match &self.csv {
             Some(csv) => csv.suggested_namespace(),
@@ -192,16 +197,17 @@ pub fn system_namespace(package: &str) -> String {
 }
 
 /// Every object in a file.
-pub fn read_manifests(file: &str, content: &[u8]) -> Result<Vec<Manifest>, Diagnostic> {
-    let documents = document::read(content).map_err(|error| Location::file(file).problem(error))?;
+pub fn read_manifests(file: &str, content: &[u8]) -> Result<Vec<BundleManifest>, Diagnostic> {
+    let documents =
+        document::read(content).map_err(|error| Location::file(file).diagnostic(error))?;
     let mut manifests = Vec::new();
     for document in documents {
-        let place = Location::line(file, document.line);
+        let location = Location::line(file, document.line);
         for value in object::expand_lists(document.value) {
             let object =
-                Object::new(with_api_version(value)).map_err(|error| place.problem(error))?;
-            let place = place.clone();
-            manifests.push(Manifest { place, object });
+                Object::new(with_api_version(value)).map_err(|error| location.diagnostic(error))?;
+            let location = location.clone();
+            manifests.push(BundleManifest { place: location, object });
         }
     }
     Ok(manifests)
@@ -209,27 +215,30 @@ pub fn read_manifests(file: &str, content: &[u8]) -> Result<Vec<Manifest>, Diagn
 
 fn with_api_version(mut value: Value) -> Value {
     let usual = value["kind"].as_str().and_then(kinds::usual_api_version);
-    if let (Some(usual), None) = (usual, value["apiVersion"].as_str()) {
+    if let Some(usual) = usual
+        && !value["apiVersion"].is_string()
+    {
         value.set(&["apiVersion"], usual);
     }
     value
 }
 
-/// Of several ClusterServiceVersions the last counts, as in both OLMs.
+/// Removes and parses the ClusterServiceVersion. If there are several, the last is used, as in OLM.
 fn take_csv(
-    manifests: &mut Vec<Manifest>,
+    manifests: &mut Vec<BundleManifest>,
     ignored: &mut Vec<Diagnostic>,
 ) -> Result<Csv, Diagnostic> {
-    let mut found: Vec<Manifest> = manifests.extract_if(.., |m| csv::is_csv(&m.object)).collect();
+    let mut found: Vec<BundleManifest> =
+        manifests.extract_if(.., |m| csv::is_csv(&m.object)).collect();
     let Some(last) = found.pop() else {
-        // An unreadable file is most likely the one that is looked for.
+        // If a file could not be parsed, it was probably the ClusterServiceVersion.
         return Err(ignored.pop().unwrap_or_else(|| {
-            Location::file("manifests/").problem(
+            Location::file("manifests/").diagnostic(
                 "a registry+v1 bundle needs a ClusterServiceVersion; for ordinary manifests use `oplift bundle build`",
             )
         }));
     };
     let surplus = "a bundle has one ClusterServiceVersion; remove this one";
-    ignored.extend(found.iter().map(|manifest| manifest.place.problem(surplus)));
+    ignored.extend(found.iter().map(|manifest| manifest.place.diagnostic(surplus)));
     Csv::parse(last)
 }

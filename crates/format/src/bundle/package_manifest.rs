@@ -1,5 +1,5 @@
-//! The layout that came before bundles: a directory per version, beside a `*.package.yaml` that
-//! names the head of each channel.
+//! Reads OLM's legacy package manifest layout: one directory per version, next to a
+//! `*.package.yaml` that names the head of each channel.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,7 +7,7 @@ use oplift_api::{json, text, version::Version};
 use serde::Deserialize;
 
 use super::{
-    Manifest,
+    BundleManifest,
     csv::{self, Csv},
     read_manifests,
 };
@@ -33,11 +33,11 @@ struct ChannelHead {
 }
 
 /// One version of a package, with the channels that lead to it.
-pub struct Selection {
+pub struct SelectedVersion {
     pub package: String,
     pub channels: Vec<String>,
     pub default_channel: Option<String>,
-    pub manifests: Vec<Manifest>,
+    pub manifests: Vec<BundleManifest>,
 }
 
 /// How the wanted version is named.
@@ -52,18 +52,19 @@ pub fn is_package_file(name: &str) -> bool {
 }
 
 /// Picks one version from the files of a whole package directory.
-pub fn select(files: &Files, wanted: Wanted<'_>) -> Result<Selection, Diagnostic> {
+pub fn select(files: &Files, wanted: Wanted<'_>) -> Result<SelectedVersion, Diagnostic> {
     let (name, content) = files
         .iter()
         .find(|(name, _)| is_package_file(name))
-        .ok_or_else(|| Location::file(".").problem("there is no *.package.yaml"))?;
-    let place = Location::file(name);
-    let first = document::read(content).map_err(|error| place.problem(error))?.into_iter().next();
+        .ok_or_else(|| Location::file(".").diagnostic("there is no *.package.yaml"))?;
+    let location = Location::file(name);
+    let first =
+        document::read(content).map_err(|error| location.diagnostic(error))?.into_iter().next();
     let package: PackageFile = json::typed(first.map(|d| d.value).unwrap_or_default())
-        .map_err(|cause| place.problem(cause))?;
+        .map_err(|cause| location.diagnostic(cause))?;
 
     let mut csvs = BTreeMap::new();
-    let mut manifests: BTreeMap<&str, Result<Vec<Manifest>, Diagnostic>> = BTreeMap::new();
+    let mut manifests: BTreeMap<&str, Result<Vec<BundleManifest>, Diagnostic>> = BTreeMap::new();
     for (path, content) in files {
         let Some((directory, _)) = path.split_once('/') else {
             continue;
@@ -73,7 +74,7 @@ pub fn select(files: &Files, wanted: Wanted<'_>) -> Result<Selection, Diagnostic
         csvs.extend(
             found.filter_map(|manifest| Some((directory, Csv::parse(manifest.clone()).ok()?))),
         );
-        // A fault matters only if it is in the wanted version.
+        // An error matters only if it is in the requested version.
         let so_far = manifests.remove(directory).unwrap_or(Ok(Vec::new()));
         manifests.insert(directory, so_far.and_then(|so_far| Ok([so_far, read?].concat())));
     }
@@ -86,16 +87,15 @@ pub fn select(files: &Files, wanted: Wanted<'_>) -> Result<Selection, Diagnostic
     let Some((directory, manifests)) = directory.and_then(|name| manifests.remove_entry(name))
     else {
         let known = text::some_of(csvs.values().map(|csv| &csv.version));
-        return Err(
-            place.problem(format!("choose one of this package's versions with --version: {known}"))
-        );
+        return Err(location
+            .diagnostic(format!("choose one of this package's versions with --version: {known}")));
     };
     let leads_here = |channel: &&ChannelHead| {
         csvs.get(directory)
             .is_some_and(|csv| ancestry(&channel.head, &csvs).contains(csv.name.as_str()))
     };
     let channels = package.channels.iter().filter(leads_here);
-    Ok(Selection {
+    Ok(SelectedVersion {
         channels: channels.filter_map(|channel| json::scalar_text(&channel.name)).collect(),
         package: package.package_name,
         default_channel: package.default_channel,
@@ -103,12 +103,13 @@ pub fn select(files: &Files, wanted: Wanted<'_>) -> Result<Selection, Diagnostic
     })
 }
 
-/// The head and all that it replaces or skips, at any remove.
+/// The head and every CSV that it replaces or skips, directly or transitively.
 fn ancestry<'a>(head: &'a str, csvs: &'a BTreeMap<&str, Csv>) -> BTreeSet<&'a str> {
     let mut found = BTreeSet::new();
     let mut pending = vec![head];
     while let Some(name) = pending.pop() {
-        if let (true, Some(csv)) = (found.insert(name), csvs.values().find(|csv| csv.name == name))
+        if found.insert(name)
+            && let Some(csv) = csvs.values().find(|csv| csv.name == name)
         {
             pending.extend(csv.spec.skips.iter().chain([&csv.spec.replaces]).map(String::as_str));
         }

@@ -9,7 +9,6 @@ fn with(name: &str, content: &str) -> Bundle {
     Bundle::parse(&files).unwrap()
 }
 
-/// Field report R1.
 #[test]
 fn every_document_of_a_file_is_read() {
     let text = "# head\n---\n{kind: Role, metadata: {name: a}}\n---\n---\n{kind: RoleBinding, metadata: {name: b}}";
@@ -20,7 +19,7 @@ fn every_document_of_a_file_is_read() {
 }
 
 #[test]
-fn a_file_that_olm_passes_over_is_installed_without_but_fails_validation() {
+fn a_file_that_olm_ignores_does_not_block_an_install_but_fails_validation() {
     let bundle = with("manifests/notes.txt", "a: [");
     assert_eq!(obstacles(&bundle), []);
     assert_eq!(validate(&bundle).errors[0].place.file, "manifests/notes.txt");
@@ -45,7 +44,7 @@ fn a_converted_crd_is_structural_and_still_keeps_every_field() {
         additionalPrinterColumns: [{name: P, type: string, JSONPath: .spec.port}],
         validation: {openAPIV3Schema: {properties: {spec: {properties: {port: {anyOf: [{type: integer}, {type: string}]}, any: {$ref: x}}}}}}}}";
     let mut notes = Vec::new();
-    let new = modernize::to_v1(objects(old).remove(0), &mut |note| notes.push(note));
+    let new = v1beta1::to_v1(objects(old).remove(0), &mut |note| notes.push(note));
     let keep = "x-kubernetes-preserve-unknown-fields";
     let spec = json!({"type": "object", keep: true, "properties": {"port": {"x-kubernetes-int-or-string": true}, "any": {keep: true}}});
     let expected = json!([{

@@ -1,7 +1,7 @@
-//! Adding bundles to a catalog's files.
+//! Adds bundles to a catalog's files.
 //!
-//! Channels are rebuilt as a three-way merge: an entry that still reads as oplift would have
-//! written it is updated, and one that someone edited stays. Only changed documents are rewritten.
+//! Channels are rebuilt with a three-way merge: entries that still match what oplift generated are
+//! updated, and entries edited by hand are kept. Only changed documents are rewritten.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,13 +9,13 @@ use oplift_api::text;
 
 use super::{
     blob::{Blob, BundleBlob, ChannelBlob, PackageBlob},
-    edges::{self, DECLARED, Declared, MAJOR_STEPS, Member},
+    edges::{self, ChannelMember, DECLARED, Declared, MAJOR_STEPS},
     output::Format,
     read::{self, Located},
 };
 use crate::{
     bundle::Bundle,
-    catalog::entry::{self, Detail},
+    catalog::entry::{self, MetadataLevel},
     diagnostic::Diagnostic,
     document,
     files::Files,
@@ -29,16 +29,16 @@ pub enum Error {
     #[error(
         "{name} is already in the catalog as {image}; a published version must not change, so give this one a new version, or remove the old entry first"
     )]
-    Taken { name: String, image: String },
+    VersionExists { name: String, image: String },
     #[error(
         "{0:?} cannot be a package's name; use at most 63 lower-case letters, digits and inner hyphens"
     )]
     PackageName(String),
 }
 
-/// A bundle's catalog entry, with all that is needed to place it in channels.
+/// Renders a bundle's catalog entry, including its declared channels and edges.
 pub fn entry(bundle: &Bundle, image: &str) -> BundleBlob {
-    let mut entry = entry::entry(bundle, image, Detail::CsvMetadata);
+    let mut entry = entry::entry(bundle, image, MetadataLevel::CsvMetadata);
     entry.properties.push(Property::new(DECLARED, &Declared::from_bundle(bundle)));
     entry
 }
@@ -55,7 +55,7 @@ pub fn to_files(files: &Files, entries: Vec<BundleBlob>) -> Result<Files, Error>
         let content = files.get(path).and_then(|content| document::decode(content).ok());
         content.unwrap_or_default().into_owned()
     };
-    // From the back, so that the spans of earlier documents stay right.
+    // Edit from the end of the file, so the spans of earlier documents stay valid.
     for (old, new) in before.iter().zip(&blobs).rev().filter(|(old, new)| old.blob != **new) {
         let text = texts.entry(old.place.file.clone()).or_insert_with_key(text_of);
         let start = old.span.start + document::leading_filler(&text[old.span.clone()]);
@@ -67,7 +67,7 @@ pub fn to_files(files: &Files, entries: Vec<BundleBlob>) -> Result<Files, Error>
         text.replace_range(start..old.span.end, &written);
     }
     for new in &blobs[before.len()..] {
-        let text = texts.entry(home_of(new.package(), &before)).or_insert_with_key(text_of);
+        let text = texts.entry(package_file(new.package(), &before)).or_insert_with_key(text_of);
         if !text.is_empty() && !text.ends_with('\n') {
             text.push('\n');
         }
@@ -77,7 +77,7 @@ pub fn to_files(files: &Files, entries: Vec<BundleBlob>) -> Result<Files, Error>
 }
 
 /// The file that declares the package, or a new one.
-fn home_of(package: &str, existing: &[Located]) -> String {
+fn package_file(package: &str, existing: &[Located]) -> String {
     let declares =
         |located: &&Located| matches!(&located.blob, Blob::Package(blob) if blob.name == package);
     let found = existing.iter().find(declares);
@@ -87,7 +87,10 @@ fn home_of(package: &str, existing: &[Located]) -> String {
 /// Adds one entry. Blobs are changed in place or appended, never moved.
 pub fn to_blobs(blobs: &mut Vec<Blob>, entry: BundleBlob) -> Result<(), Error> {
     let package = entry.package.clone();
-    let Some(new) = member(&entry).filter(|_| text::is_dns_label(&package)) else {
+    if !text::is_dns_label(&package) {
+        return Err(Error::PackageName(package));
+    }
+    let Some(new) = member(&entry) else {
         return Err(Error::PackageName(package));
     };
     let siblings = blobs.iter().filter_map(|blob| match blob {
@@ -99,12 +102,14 @@ pub fn to_blobs(blobs: &mut Vec<Blob>, entry: BundleBlob) -> Result<(), Error> {
     match siblings.clone().find(same) {
         Some(existing) if existing.image == entry.image => return Ok(()),
         Some(existing) => {
-            let (name, image) = (existing.name.clone(), existing.image.clone());
-            return Err(Error::Taken { name, image });
+            return Err(Error::VersionExists {
+                name: existing.name.clone(),
+                image: existing.image.clone(),
+            });
         }
         None => {}
     }
-    let old: Vec<Member> = siblings.filter_map(member).collect();
+    let old: Vec<ChannelMember> = siblings.filter_map(member).collect();
     let all = [&old[..], std::slice::from_ref(&new)].concat();
 
     let is_package = |blob: &Blob| matches!(blob, Blob::Package(blob) if blob.name == package);
@@ -119,43 +124,47 @@ pub fn to_blobs(blobs: &mut Vec<Blob>, entry: BundleBlob) -> Result<(), Error> {
         let is_channel = |blob: &Blob| matches!(blob, Blob::Channel(c) if c.package == package && c.name == *name);
         let blank = Blob::Channel(edges::channel(&package, name, Vec::new()));
         if let Blob::Channel(channel) = find_or_append(blobs, is_channel, blank) {
-            join(channel, &old, &new);
+            add_to_channel(channel, &old, &new);
         }
     }
     blobs.push(Blob::Bundle(entry));
     Ok(())
 }
 
-fn find_or_append(blobs: &mut Vec<Blob>, is_it: impl Fn(&Blob) -> bool, blank: Blob) -> &mut Blob {
-    let position = blobs.iter().position(is_it).unwrap_or_else(|| {
+fn find_or_append(
+    blobs: &mut Vec<Blob>,
+    is_match: impl Fn(&Blob) -> bool,
+    blank: Blob,
+) -> &mut Blob {
+    let position = blobs.iter().position(is_match).unwrap_or_else(|| {
         blobs.push(blank);
         blobs.len() - 1
     });
     &mut blobs[position]
 }
 
-/// A bundle that was listed by other means has declared no channels.
-fn member(blob: &BundleBlob) -> Option<Member> {
-    Some(Member {
+/// A bundle that oplift did not add has no declared channels.
+fn member(blob: &BundleBlob) -> Option<ChannelMember> {
+    Some(ChannelMember {
         name: blob.name.clone(),
         version: blob.identity().ok()?.version.parse().ok()?,
         declared: property::values(&blob.properties, DECLARED).pop().unwrap_or_default(),
     })
 }
 
-fn join(channel: &mut ChannelBlob, known: &[Member], new: &Member) {
+fn add_to_channel(channel: &mut ChannelBlob, known: &[ChannelMember], new: &ChannelMember) {
     let is_listed =
-        |member: &&Member| channel.entries.iter().any(|entry| entry.name == member.name);
-    let listed: Vec<&Member> = known.iter().filter(is_listed).collect();
+        |member: &&ChannelMember| channel.entries.iter().any(|entry| entry.name == member.name);
+    let listed: Vec<&ChannelMember> = known.iter().filter(is_listed).collect();
     let before = edges::channel(&channel.package, &channel.name, listed.clone());
     let after = edges::channel(&channel.package, &channel.name, [&listed[..], &[new]].concat());
-    let is_ours =
+    let is_generated =
         |name: &str| listed.iter().any(|m| m.name == name && !m.declared.channels.is_empty());
 
     let mut generated = BTreeSet::new();
     for fresh in after.entries {
         match channel.entries.iter_mut().find(|entry| entry.name == fresh.name) {
-            Some(entry) if is_ours(&entry.name) && before.entries.contains(entry) => {
+            Some(entry) if is_generated(&entry.name) && before.entries.contains(entry) => {
                 *entry = fresh.clone()
             }
             Some(_) => continue,

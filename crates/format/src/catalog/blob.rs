@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    bundle::{Edges, describe},
+    bundle::{Edges, properties},
     document::{self, FieldMask, Keep},
-    property::{self, PackageVersion, Property},
+    property::{self, MalformedProperty, PackageVersion, Property},
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -24,7 +24,7 @@ pub enum Blob {
     Bundle(BundleBlob),
     #[serde(rename = "olm.deprecations")]
     Deprecations(DeprecationsBlob),
-    /// Any other schema, kept whole.
+    /// Any other schema, kept unchanged.
     #[serde(untagged)]
     Other(Value),
 }
@@ -54,14 +54,14 @@ pub struct Icon {
 pub struct ChannelBlob {
     pub name: String,
     pub package: String,
-    pub entries: Vec<Entry>,
+    pub entries: Vec<ChannelEntry>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub properties: Vec<Property>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Entry {
+pub struct ChannelEntry {
     pub name: String,
     #[serde(flatten)]
     pub edges: Edges,
@@ -128,16 +128,17 @@ const FIELD_NAMES: &[&str] = &[
     "value",
 ];
 
-/// Blobs without the prose and examples of `olm.csv.metadata`, which are most of a catalog's bytes
-/// and matter only to those who write blobs out again.
+/// Drops the descriptions and examples in `olm.csv.metadata`. They are most of a catalog's size,
+/// and are needed only to write blobs back out.
 pub struct IndexMask;
 
 impl FieldMask for IndexMask {
-    const KEEP: Keep = Keep::AllBut(&[("properties", Keep::AllBut(&[("value", TERSE_VALUE)]))]);
+    const KEEP: Keep = Keep::AllBut(&[("properties", Keep::AllBut(&[("value", INDEXED_VALUE)]))]);
 }
 
-/// A property's type may come after its value, so this must leave alone what is read of any type.
-const TERSE_VALUE: Keep = Keep::AllBut(&[
+/// A property's type may follow its value, so this must keep every field that is read from a
+/// property of any type.
+const INDEXED_VALUE: Keep = Keep::AllBut(&[
     ("annotations", Keep::Only(&["description"])),
     ("apiServiceDefinitions", Keep::Nothing),
     ("crdDescriptions", Keep::Nothing),
@@ -150,30 +151,58 @@ const TERSE_VALUE: Keep = Keep::AllBut(&[
     ("provider", Keep::Nothing),
 ]);
 
+/// Why a document is not a valid catalog blob.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum InvalidBlob {
+    #[error("the field {0:?} appears twice, in different cases")]
+    DuplicateField(String),
+    #[error("{key} must be a string; put {value} in quotes")]
+    NotAString { key: &'static str, value: Value },
+    #[error(
+        "a catalog document needs a `schema`; list files that are not part of the catalog in .indexignore"
+    )]
+    MissingSchema,
+    #[error(transparent)]
+    Decode(#[from] json::DecodeError),
+}
+
+/// Why a bundle's package and version cannot be read from its `olm.package` property.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum InvalidIdentity {
+    #[error("it needs exactly one olm.package property, and has {0}")]
+    PropertyCount(usize),
+    #[error(transparent)]
+    Malformed(#[from] MalformedProperty),
+    #[error("its olm.package property names {named:?}, not {expected:?}")]
+    WrongPackage { named: String, expected: String },
+    #[error("{version:?} is not a semantic version ({cause})")]
+    InvalidVersion { version: String, cause: String },
+}
+
 impl Blob {
-    pub fn parse(mut value: Value) -> Result<Self, String> {
+    pub fn parse(mut value: Value) -> Result<Self, InvalidBlob> {
         let mut keys = BTreeSet::new();
         let fields = value.as_object().into_iter().flatten();
         if let Some(key) = fields.map(|(key, _)| key).find(|key| !keys.insert(key.to_lowercase())) {
-            return Err(format!("the field {key:?} appears twice, in different cases"));
+            return Err(InvalidBlob::DuplicateField(key.clone()));
         }
         json::respell_keys(&mut value, &["schema", "package", "name"]);
         for key in ["schema", "package", "name"] {
             if !value[key].is_null() && !value[key].is_string() {
-                return Err(format!("{key} must be a string; put {} in quotes", value[key]));
+                return Err(InvalidBlob::NotAString { key, value: value[key].clone() });
             }
         }
         match json::text(&value["schema"]) {
-            "" => Err("a catalog document needs a `schema`; list files that are not part of the catalog in .indexignore".into()),
-            "olm.package" => lenient(value).map(Self::Package),
-            "olm.channel" => lenient(value).map(Self::Channel),
-            "olm.bundle" => lenient(value).map(Self::Bundle),
-            "olm.deprecations" => lenient(value).map(Self::Deprecations),
+            "" => Err(InvalidBlob::MissingSchema),
+            "olm.package" => decode_like_go(value).map(Self::Package),
+            "olm.channel" => decode_like_go(value).map(Self::Channel),
+            "olm.bundle" => decode_like_go(value).map(Self::Bundle),
+            "olm.deprecations" => decode_like_go(value).map(Self::Deprecations),
             _ => Ok(Self::Other(value)),
         }
     }
 
-    /// The package that the blob belongs to; empty for some of other schemas.
+    /// The package that the blob belongs to. May be empty for other schemas.
     pub fn package(&self) -> &str {
         match self {
             Self::Package(package) => &package.name,
@@ -185,8 +214,9 @@ impl Blob {
     }
 }
 
-/// Reads as Go does: field names in any case, and null for absent. Property values stay as they are.
-fn lenient<T: serde::de::DeserializeOwned>(mut value: Value) -> Result<T, String> {
+/// Decodes as Go does: field names ignore case, and null means absent. Property values are
+/// unchanged.
+fn decode_like_go<T: serde::de::DeserializeOwned>(mut value: Value) -> Result<T, InvalidBlob> {
     for path in [&[][..], &["entries", "*"], &["properties", "*"], &["relatedImages", "*"]] {
         for record in value.each(path) {
             json::respell_keys(record, FIELD_NAMES);
@@ -195,21 +225,19 @@ fn lenient<T: serde::de::DeserializeOwned>(mut value: Value) -> Result<T, String
             }
         }
     }
-    json::typed(value)
+    Ok(json::typed(value)?)
 }
 
 impl BundleBlob {
     /// The one `olm.package` property.
-    pub fn identity(&self) -> Result<PackageVersion, String> {
+    pub fn identity(&self) -> Result<PackageVersion, InvalidIdentity> {
         match property::of_kind(&self.properties, property::PACKAGE).collect::<Vec<_>>()[..] {
-            [only] => only.read(),
-            ref found => {
-                Err(format!("it needs exactly one olm.package property, and has {}", found.len()))
-            }
+            [only] => Ok(only.read()?),
+            ref found => Err(InvalidIdentity::PropertyCount(found.len())),
         }
     }
 
-    /// The ClusterServiceVersion, if the entry repeats the bundle's objects.
+    /// The ClusterServiceVersion, if the entry embeds the bundle's objects.
     pub fn csv(&self) -> Option<Value> {
         property::of_kind(&self.properties, property::BUNDLE_OBJECT).find_map(|object| {
             let bytes = BASE64_STANDARD.decode(object.value["data"].as_str()?).ok()?;
@@ -221,12 +249,16 @@ impl BundleBlob {
         })
     }
 
-    /// Swaps the repeated objects for `olm.csv.metadata`, where an image has them anyway.
+    /// Replaces the embedded objects with `olm.csv.metadata`, if the entry has an image to get them
+    /// from.
     pub fn migrate(&mut self) {
         let migrated = property::of_kind(&self.properties, property::CSV_METADATA).next().is_some();
-        if let (false, false, Some(csv)) = (migrated, self.image.is_empty(), self.csv()) {
+        if !migrated
+            && !self.image.is_empty()
+            && let Some(csv) = self.csv()
+        {
             self.properties.retain(|property| property.kind != property::BUNDLE_OBJECT);
-            self.properties.push(describe::csv_metadata_property(&csv));
+            self.properties.push(properties::csv_metadata_property(&csv));
         }
     }
 }

@@ -1,14 +1,14 @@
-//! Channels built from bundles, where no catalog states them.
+//! Generates channels and upgrade edges from bundles, for sources that have no catalog.
 //!
-//! A bundle with no `replaces` gets edges by version beside its own: it skips the earlier patches
-//! of its minor, and replaces the newest patch of the minor before. So no minor is ever left out.
+//! A bundle without `replaces` gets edges based on its version: it skips earlier patches of its
+//! minor version and replaces the newest patch of the previous minor. No minor version is skipped.
 
 use std::collections::BTreeSet;
 
 use oplift_api::version::Version;
 use serde::{Deserialize, Serialize};
 
-use super::blob::{ChannelBlob, Entry};
+use super::blob::{ChannelBlob, ChannelEntry};
 use crate::{
     bundle::{Bundle, Edges},
     property::Property,
@@ -17,13 +17,14 @@ use crate::{
 /// A bundle property that holds a [`Declared`], so that channels can be rebuilt without a pull.
 pub const DECLARED: &str = "oplift.dev/declared";
 
-/// A channel property: the entries whose `replaces` was made up across a major version. The edge
-/// keeps the channel valid for OLM; oplift takes it only when `spec.version` asks for that major.
+/// A channel property listing the entries whose generated `replaces` crosses a major version. The
+/// edge keeps the channel valid for OLM. oplift follows it only if `spec.version` asks for that
+/// major version.
 pub const MAJOR_STEPS: &str = "oplift.dev/major-steps";
 
 const FALLBACK_CHANNEL: &str = "stable";
 
-/// What a bundle says about its place in a catalog.
+/// The channels and upgrade edges that a bundle declares.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Declared {
@@ -35,7 +36,7 @@ pub struct Declared {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Member {
+pub struct ChannelMember {
     pub name: String,
     pub version: Version,
     pub declared: Declared,
@@ -55,10 +56,10 @@ impl Declared {
     }
 }
 
-/// One channel of exactly these members.
-pub fn channel(package: &str, name: &str, mut members: Vec<&Member>) -> ChannelBlob {
+/// Builds a channel that contains exactly these bundles.
+pub fn channel(package: &str, name: &str, mut members: Vec<&ChannelMember>) -> ChannelBlob {
     members.sort_by_key(|member| &member.version);
-    let minor = |member: &Member| (member.version.major, member.version.minor);
+    let minor = |member: &ChannelMember| (member.version.major, member.version.minor);
     let mut entries = Vec::new();
     let mut major_steps = BTreeSet::new();
     for (position, member) in members.iter().enumerate() {
@@ -82,7 +83,7 @@ pub fn channel(package: &str, name: &str, mut members: Vec<&Member>) -> ChannelB
             }
         }
         let name = member.name.clone();
-        entries.push(Entry { name, edges });
+        entries.push(ChannelEntry { name, edges });
     }
     ChannelBlob {
         name: name.into(),
@@ -96,8 +97,9 @@ pub fn major_steps_property(steps: &BTreeSet<String>) -> Option<Property> {
     (!steps.is_empty()).then(|| Property::new(MAJOR_STEPS, steps))
 }
 
-/// The channel that the newest bundle names, if it exists; else the first of the newest stable bundle.
-pub fn default_channel(members: &[Member]) -> Option<&str> {
+/// The default channel that the newest bundle names, if it exists. Otherwise the first channel of
+/// the newest stable bundle.
+pub fn default_channel(members: &[ChannelMember]) -> Option<&str> {
     let exists =
         |name: &&String| members.iter().any(|member| member.declared.channels.contains(name));
     let newest = members.iter().max_by_key(|member| &member.version)?;

@@ -1,4 +1,4 @@
-//! A bundle's entry in a catalog, as `opm render` makes it.
+//! Renders a bundle as an `olm.bundle` blob, as `opm render` does.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use oplift_api::{
@@ -12,24 +12,24 @@ use crate::{
     bundle::{
         Bundle,
         csv::Csv,
-        describe::{csv_metadata_property, properties},
+        properties::{csv_metadata_property, derive},
     },
     property::{self, Property},
 };
 
-/// How much of a bundle its catalog entry repeats.
+/// How much of a bundle is embedded in its catalog entry.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Detail {
+pub enum MetadataLevel {
     /// Every manifest, as `olm.bundle.object`.
     Objects,
-    /// The descriptive part of the CSV. An entry with no image keeps its objects all the same.
+    /// The descriptive fields of the CSV. An entry without an image still embeds its objects.
     CsvMetadata,
 }
 
-pub fn entry(bundle: &Bundle, image: &str, detail: Detail) -> BundleBlob {
-    let mut properties = properties(bundle);
+pub fn entry(bundle: &Bundle, image: &str, detail: MetadataLevel) -> BundleBlob {
+    let mut properties = derive(bundle);
     let csv = bundle.csv.as_ref();
-    if detail == Detail::CsvMetadata && !image.is_empty() {
+    if detail == MetadataLevel::CsvMetadata && !image.is_empty() {
         properties.extend(csv.map(|csv| csv_metadata_property(&csv.body)));
     } else {
         let bodies = bundle.objects().map(crate::object::Object::body);
@@ -65,8 +65,7 @@ fn related_images(bundle: &Bundle, own: &str) -> Vec<RelatedImage> {
         .map(|container| text(&container["image"]));
     for image in images.chain([own]).filter(|image| !image.is_empty()) {
         if related.iter().all(|known| known.image != image) {
-            let (name, image) = (String::new(), image.into());
-            related.push(RelatedImage { name, image });
+            related.push(RelatedImage { name: String::new(), image: image.into() });
         }
     }
     related.sort_by(|a, b| a.image.cmp(&b.image));

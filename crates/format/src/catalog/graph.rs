@@ -1,10 +1,10 @@
-//! A channel as a graph of upgrades. The resolver, the validator and the drawings share it.
+//! A channel's upgrade graph, used by the resolver, the validator and the diagrams.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use oplift_api::version::{CatalogRange, Version};
 
-use super::{BundleEntry, Package, blob::Entry};
+use super::{BundleEntry, Package, blob::ChannelEntry};
 use crate::bundle::Edges;
 
 pub struct Graph<'a> {
@@ -16,22 +16,30 @@ pub struct Graph<'a> {
 pub struct Node<'a> {
     pub listing: &'a BundleEntry,
     pub edges: &'a Edges,
-    /// Absent also where it does not parse, as in both OLMs.
+    /// `None` if the range is absent or does not parse. OLM v0 and v1 also ignore a malformed
+    /// range.
     skip_range: Option<CatalogRange>,
     is_major_step: bool,
 }
 
-/// The entries that none replaces or skips. A valid channel has one.
-pub fn heads(entries: &[Entry]) -> Vec<&str> {
+/// The entries that no other entry replaces or skips. A valid channel has exactly one.
+pub fn heads(entries: &[ChannelEntry]) -> Vec<&str> {
     let succeeded: BTreeSet<&str> = entries.iter().flat_map(|entry| entry.edges.named()).collect();
     let names = entries.iter().map(|entry| entry.name.as_str());
     names.filter(|name| !succeeded.contains(name)).collect()
 }
 
+impl Package {
+    /// The head of the default channel.
+    pub fn head(&self) -> Option<&BundleEntry> {
+        Graph::for_channel(self, &self.default_channel)?.head()
+    }
+}
+
 impl<'a> Graph<'a> {
     pub fn for_channel(package: &'a Package, channel: &str) -> Option<Self> {
         let channel = package.channels.get(channel)?;
-        let node = |entry: &'a Entry| {
+        let node = |entry: &'a ChannelEntry| {
             Some(Node {
                 listing: package.bundles.get(&entry.name)?,
                 edges: &entry.edges,
@@ -47,13 +55,13 @@ impl<'a> Graph<'a> {
         Some(Self { nodes, head })
     }
 
-    /// Where the channel leads, which need not be its highest version. Of several, the newest.
+    /// The channel's head, which need not be its highest version. If there are several, the newest.
     pub fn head(&self) -> Option<&'a BundleEntry> {
         Some(self.nodes.get(self.head?)?.listing)
     }
 
-    /// For each bundle that can be reached from the named one, the fewest hops to it; of equally
-    /// short paths, the one through newer versions. `may_enter` sees a hop's start and end.
+    /// The shortest upgrade path to each bundle reachable from the given one. Ties prefer newer
+    /// versions. `may_enter` is called with each hop's starting version and its target.
     pub fn paths_from(
         &self,
         (name, version): (&str, &Version),
@@ -63,12 +71,13 @@ impl<'a> Graph<'a> {
         let mut queue = VecDeque::from([(name, version, Vec::new())]);
         while let Some((from, from_version, path)) = queue.pop_front() {
             for node in self.nodes.iter().rev() {
-                let listing = node.listing;
-                let is_new = listing.name != name && !paths.contains_key(listing.name.as_str());
+                let bundle_entry = node.listing;
+                let is_new =
+                    bundle_entry.name != name && !paths.contains_key(bundle_entry.name.as_str());
                 if is_new && node.succeeds(from, from_version) && may_enter(from_version, node) {
-                    let path = [&path[..], &[listing]].concat();
-                    paths.insert(listing.name.as_str(), path.clone());
-                    queue.push_back((&listing.name, &listing.version, path));
+                    let path = [&path[..], &[bundle_entry]].concat();
+                    paths.insert(bundle_entry.name.as_str(), path.clone());
+                    queue.push_back((&bundle_entry.name, &bundle_entry.version, path));
                 }
             }
         }
@@ -77,17 +86,17 @@ impl<'a> Graph<'a> {
 
     /// The bundles from which no path leads to the head.
     pub fn dead_ends(&self) -> Vec<&'a BundleEntry> {
-        let mut cut_off: Vec<&Node<'a>> = self.nodes.iter().collect();
+        let mut unreached: Vec<&Node<'a>> = self.nodes.iter().collect();
         let mut reaching: Vec<&Node<'a>> =
-            self.head.map(|head| cut_off.remove(head)).into_iter().collect();
+            self.head.map(|head| unreached.remove(head)).into_iter().collect();
         while let Some(next) = reaching.pop() {
             reaching.extend(
-                cut_off.extract_if(.., |node| {
+                unreached.extract_if(.., |node| {
                     next.succeeds(&node.listing.name, &node.listing.version)
                 }),
             );
         }
-        cut_off.into_iter().map(|node| node.listing).collect()
+        unreached.into_iter().map(|node| node.listing).collect()
     }
 }
 
@@ -96,13 +105,14 @@ impl Node<'_> {
         self.edges.named().any(|named| named == name) || self.skips_by_range(version)
     }
 
-    /// Published ranges such as `>=1.0.0` also cover later versions. That is never a way down.
+    /// Whether `skipRange` covers `version`. Ranges such as `>=1.0.0` also match newer versions;
+    /// those are excluded so that a range never causes a downgrade.
     pub fn skips_by_range(&self, version: &Version) -> bool {
         *version < self.listing.version
             && self.skip_range.as_ref().is_some_and(|range| range.contains(version))
     }
 
-    /// Whether coming from `version` would cross a major by an edge that the author never stated.
+    /// Whether upgrading from `version` crosses a major version by an edge that oplift generated.
     pub fn is_unstated_major_step(&self, version: &Version) -> bool {
         self.is_major_step
             && version.major != self.listing.version.major

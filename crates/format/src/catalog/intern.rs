@@ -1,44 +1,33 @@
-//! Most versions of a package have the same APIs and needs, so an index keeps each such set once.
+//! Stores each distinct set of dependencies once, since most versions of a package share one.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::HashSet,
     ops::Deref,
     sync::{Arc, Mutex},
 };
 
 use oplift_api::Dependencies;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 
-use super::BundleEntry;
 use crate::sync::lock;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(from = "Dependencies", into = "Dependencies")]
 pub struct InternedDependencies(Arc<Dependencies>);
 
-/// Sharing begins while a catalog is read: memory that is freed later seldom goes back to the system.
+/// Used while a catalog is being read, because memory freed later is seldom returned to the system.
 #[derive(Default)]
 pub struct Interner(Mutex<HashSet<InternedDependencies>>);
 
 impl Interner {
-    pub fn share(&self, contract: &mut InternedDependencies) {
+    pub fn share(&self, dependencies: &mut InternedDependencies) {
         let mut known = lock(&self.0);
-        match known.get(contract) {
-            Some(same) => contract.clone_from(same),
-            None => drop(known.insert(contract.clone())),
+        if let Some(same) = known.get(dependencies) {
+            dependencies.clone_from(same);
+        } else {
+            known.insert(dependencies.clone());
         }
     }
-}
-
-pub fn stored_listings<'de, D: Deserializer<'de>>(
-    parser: D,
-) -> Result<BTreeMap<String, BundleEntry>, D::Error> {
-    let (mut listings, pool) =
-        (BTreeMap::<String, BundleEntry>::deserialize(parser)?, Interner::default());
-    for listing in listings.values_mut() {
-        pool.share(&mut listing.contract);
-    }
-    Ok(listings)
 }
 
 impl Deref for InternedDependencies {
@@ -50,8 +39,8 @@ impl Deref for InternedDependencies {
 }
 
 impl From<Dependencies> for InternedDependencies {
-    fn from(contract: Dependencies) -> Self {
-        Self(contract.into())
+    fn from(dependencies: Dependencies) -> Self {
+        Self(dependencies.into())
     }
 }
 

@@ -7,11 +7,12 @@
 
 pub mod add;
 pub mod blob;
-pub mod draw;
+pub mod diagram;
 pub mod edges;
 pub mod entry;
 mod graph;
 mod index;
+mod index_builder;
 mod intern;
 pub mod output;
 pub mod read;

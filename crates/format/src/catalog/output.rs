@@ -1,4 +1,4 @@
-//! Writing blobs the way opm does.
+//! Writes catalog blobs in opm's format and order.
 
 use oplift_api::json;
 use serde::Serialize;
@@ -15,7 +15,7 @@ pub enum Format {
 }
 
 impl Format {
-    /// The format that a file is in. An empty one becomes YAML.
+    /// Detects a file's format. An empty file counts as YAML.
     pub fn detect(text: &str) -> Self {
         if document::is_json(text) { Self::Json } else { Self::Yaml }
     }
@@ -27,7 +27,7 @@ impl Format {
         }
     }
 
-    /// A stream of documents.
+    /// Serializes documents as one stream.
     pub fn write<T: Serialize>(self, documents: impl IntoIterator<Item = T>) -> String {
         if self == Self::Yaml {
             return document::to_yaml_stream(documents);
@@ -43,7 +43,7 @@ impl Format {
     }
 }
 
-/// Package by package: the package, channels, bundles, other schemas, deprecations.
+/// Sorts by package, then in this order: package, channels, bundles, other schemas, deprecations.
 pub fn sort(blobs: &mut [Blob]) {
     blobs.sort_by_cached_key(|blob| {
         let (rank, name) = match blob {

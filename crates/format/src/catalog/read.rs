@@ -1,7 +1,7 @@
-//! From a catalog's files to its blobs, on several threads and without holding the files.
+//! Parses a catalog's files into blobs, in parallel and without keeping the files in memory.
 //!
-//! One thread reads each file once and cuts it into pieces. The others parse the pieces and boil
-//! each blob down to what the caller wants of it, which is all that stays in memory.
+//! One thread reads each file once and splits it into chunks. Worker threads parse the chunks and
+//! apply the caller's `project` function to each blob. Only its results stay in memory.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -17,22 +17,22 @@ use std::{
 };
 
 use super::{
-    blob::Blob,
+    blob::{Blob, InvalidBlob},
     tree::{FileId, FileIds, Tree},
 };
 use crate::{
     diagnostic::{Diagnostic, Location},
-    document::{self, Document, FieldMask, Piece, Whole},
+    document::{self, Chunk, Document, FieldMask, Whole},
     files::{self, Files, Paths},
     limits,
     sync::lock,
 };
 
-const PIECE_BYTES: usize = 64 << 10;
-/// Past this, the one thread that reads cannot keep them busy.
-const MOST_PARSERS: usize = 4;
+const CHUNK_BYTES: usize = 64 << 10;
+/// The single reader thread cannot keep more parsers than this busy.
+const MAX_PARSER_THREADS: usize = 4;
 
-/// A blob, or what was made of it.
+/// A blob, or a value derived from it, with its location.
 pub struct Located<T = Blob> {
     pub blob: T,
     pub place: Location,
@@ -40,126 +40,134 @@ pub struct Located<T = Blob> {
     pub span: Range<usize>,
 }
 
-/// A catalog directory's files. A repository's own `.git` is never content.
+/// Lists the files of a catalog directory, excluding `.git`.
 pub fn listing(root: &Path) -> Result<Paths, files::Error> {
     files::list(root, limits::CATALOG, |name| name != ".git")
 }
 
-/// The same with their content, for rewriting or packing them.
+/// Reads the files of a catalog directory into memory, for rewriting or packing.
 pub fn directory(root: &Path) -> Result<Files, files::Error> {
     files::read_all(listing(root)?)
 }
 
-/// Every blob, or the first thing that could not be read.
+/// Parses every blob, failing on the first error.
 pub fn all(files: &Files) -> Result<Vec<Located>, Diagnostic> {
     let mut blobs = Vec::new();
-    let problems = for_each(files, Whole, |blob| blob, |located| blobs.push(located));
-    problems.into_iter().next().map_or(Ok(blobs), Err)
+    let diagnostics = for_each(files, Whole, |blob| blob, |located| blobs.push(located));
+    match diagnostics.into_iter().next() {
+        Some(first) => Err(first),
+        None => Ok(blobs),
+    }
 }
 
 /// [`scan`] for files in memory, which cannot fail to be read.
 pub fn for_each<T: Send + Clone>(
     files: &Files,
-    sieve: impl FieldMask,
-    boil_down: impl Fn(Blob) -> T + Sync,
+    mask: impl FieldMask,
+    project: impl Fn(Blob) -> T + Sync,
     visit: impl FnMut(Located<T>),
 ) -> Vec<Diagnostic> {
-    let Ok::<_, Infallible>(problems) = scan(files, sieve, boil_down, visit);
-    problems
+    let Ok::<_, Infallible>(diagnostics) = scan(files, mask, project, visit);
+    diagnostics
 }
 
-/// Visits what `boil_down` makes of each blob, by path and line, and returns what could not be
-/// parsed. `boil_down` runs in any order, and also on files that turn out to be hidden or ignored.
+/// Calls `visit` with `project(blob)` for each blob, ordered by path and line, and returns the
+/// parse errors. `project` runs in any order, and also on files that turn out to be hidden or
+/// ignored.
 pub fn scan<C: Tree, S: FieldMask, T: Send + Clone>(
     catalog: &C,
     _: S,
-    boil_down: impl Fn(Blob) -> T + Sync,
+    project: impl Fn(Blob) -> T + Sync,
     mut visit: impl FnMut(Located<T>),
 ) -> Result<Vec<Diagnostic>, C::Error> {
     let parsed = Mutex::new(BTreeMap::new());
-    let parse = |(ticket, order, piece): Job| {
-        let outcome = Parsed::new::<S>(piece, &boil_down);
-        lock(&parsed).insert((ticket, order), outcome);
+    let parse = |(file_id, sequence, chunk): Job| {
+        let outcome = Parsed::new::<S>(chunk, &project);
+        lock(&parsed).insert((file_id, sequence), outcome);
     };
-    let tickets = with_workers(parse, |send| {
+    let file_ids = with_workers(parse, |send| {
         let mut next = FileId::default();
-        catalog.read(&mut |file| cut(file, next.draw(), send))
+        catalog.read(&mut |file| send_chunks(file, next.allocate(), send))
     })?;
-    let mut problems = Vec::new();
-    for (path, pieces) in by_path(tickets, std::mem::take(&mut *lock(&parsed))) {
-        let mut pieces = Rc::unwrap_or_clone(pieces);
-        if pieces.last().is_some_and(|last| last.fault == Some(document::Error::Encoding)) {
-            pieces.drain(..pieces.len() - 1);
+    let mut diagnostics = Vec::new();
+    for (path, chunks) in by_path(file_ids, std::mem::take(&mut *lock(&parsed))) {
+        let mut chunks = Rc::unwrap_or_clone(chunks);
+        if chunks.last().is_some_and(|last| last.error == Some(document::Error::Encoding)) {
+            chunks.drain(..chunks.len() - 1);
         }
-        for Parsed { blobs, fault } in pieces {
+        for Parsed { blobs, error } in chunks {
             for (line, span, blob) in blobs {
-                let place = Location::line(&path, line);
+                let location = Location::line(&path, line);
                 match blob {
-                    Ok(blob) => visit(Located { blob, place, span }),
-                    Err(cause) => problems.push(place.problem(cause)),
+                    Ok(blob) => visit(Located { blob, place: location, span }),
+                    Err(cause) => diagnostics.push(location.diagnostic(cause)),
                 }
             }
-            if let Some(fault) = fault {
-                problems.push(Location::file(&path).problem(fault));
+            if let Some(error) = error {
+                diagnostics.push(Location::file(&path).diagnostic(error));
                 break;
             }
         }
     }
-    Ok(problems)
+    Ok(diagnostics)
 }
 
-/// A piece, with its file and its number there. In place of the last may stand why there is none.
-type Job = (FileId, usize, Result<Piece<'static>, document::Error>);
+/// A file's id, a sequence number within the file, and the chunk or the error that ended the file.
+type Job = (FileId, usize, Result<Chunk<'static>, document::Error>);
 
-fn cut(file: &mut dyn Read, ticket: FileId, send: &dyn Fn(Job)) -> io::Result<FileId> {
-    let mut order = 0;
-    let mut send = |piece| {
-        order += 1;
-        send((ticket, order, piece));
+fn send_chunks(file: &mut dyn Read, file_id: FileId, send: &dyn Fn(Job)) -> io::Result<FileId> {
+    let mut sequence = 0;
+    let mut send = |chunk| {
+        sequence += 1;
+        send((file_id, sequence, chunk));
     };
-    if let Err(not_text) = document::cut(file, PIECE_BYTES, |piece| send(Ok(piece)))? {
+    if let Err(not_text) = document::split(file, CHUNK_BYTES, |chunk| send(Ok(chunk)))? {
         send(Err(not_text));
     }
-    Ok(ticket)
+    Ok(file_id)
 }
 
-/// What a piece held, up to the fault that ends its file.
+/// The blobs of one chunk, up to the first syntax or encoding error.
 #[derive(Clone)]
 struct Parsed<T> {
     /// Each with its line and its span.
-    blobs: Vec<(usize, Range<usize>, Result<T, String>)>,
-    fault: Option<document::Error>,
+    blobs: Vec<(usize, Range<usize>, Result<T, InvalidBlob>)>,
+    error: Option<document::Error>,
 }
 
 impl<T> Parsed<T> {
     fn new<S: FieldMask>(
-        piece: Result<Piece, document::Error>,
-        boil_down: impl Fn(Blob) -> T,
+        chunk: Result<Chunk, document::Error>,
+        project: impl Fn(Blob) -> T,
     ) -> Self {
         let mut blobs = Vec::new();
-        let outcome = piece.and_then(|piece| {
-            piece.for_each::<S>(|Document { value, line, span }| {
-                blobs.push((line, span, Blob::parse(value).map(&boil_down)))
+        let outcome = chunk.and_then(|chunk| {
+            chunk.for_each::<S>(|Document { value, line, span }| {
+                blobs.push((line, span, Blob::parse(value).map(&project)))
             })
         });
-        Self { blobs, fault: outcome.err() }
+        Self { blobs, error: outcome.err() }
     }
 }
 
-/// Each path's pieces in order. Hard links share theirs.
-fn by_path<T>(tickets: FileIds, pieces: BTreeMap<(FileId, usize), T>) -> Vec<(String, Rc<Vec<T>>)> {
+/// Groups chunks by path, in order. Hard links share the same chunks.
+fn by_path<T>(
+    file_ids: FileIds,
+    chunks: BTreeMap<(FileId, usize), T>,
+) -> Vec<(String, Rc<Vec<T>>)> {
     let mut files: HashMap<FileId, Vec<T>> = HashMap::new();
-    for ((ticket, _), piece) in pieces {
-        files.entry(ticket).or_default().push(piece);
+    for ((file_id, _), chunk) in chunks {
+        files.entry(file_id).or_default().push(chunk);
     }
     let files: HashMap<_, _> = files.into_iter().map(|(at, file)| (at, Rc::new(file))).collect();
-    let file_of = |(path, ticket)| Some((path, files.get(&ticket)?.clone()));
-    tickets.into_iter().filter_map(file_of).collect()
+    let file_of = |(path, file_id)| Some((path, files.get(&file_id)?.clone()));
+    file_ids.into_iter().filter_map(file_of).collect()
 }
 
-/// Lets `produce` hand jobs to threads that do `work`. It waits while they are behind.
+/// Runs `work` on worker threads for each job that `produce` sends. Sending blocks while the queue
+/// is full.
 fn with_workers<J: Send, R>(work: impl Fn(J) + Sync, produce: impl FnOnce(&dyn Fn(J)) -> R) -> R {
-    let count = thread::available_parallelism().map_or(1, NonZero::get).min(MOST_PARSERS);
+    let count = thread::available_parallelism().map_or(1, NonZero::get).min(MAX_PARSER_THREADS);
     thread::scope(|scope| {
         let (sender, receiver) = mpsc::sync_channel(2 * count);
         for receiver in iter::repeat_n(Arc::new(Mutex::new(receiver)), count) {

@@ -12,17 +12,18 @@ use super::Index;
 pub struct Snapshot {
     pub digest: Digest,
     pub index: Index,
-    /// What is wrong with it. The index holds the rest.
+    /// Errors in the catalog. The index holds everything that was valid.
     pub faults: Vec<String>,
     #[serde(default)]
     pub trust: Trust,
 }
 
-/// How content was checked, so that it is not used under a stricter spec than it passed.
+/// How the content was verified, so that it is not reused after the Catalog's spec becomes
+/// stricter.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Trust {
-    /// The fingerprints of the keys that were accepted. With none, nothing was checked.
+    /// The fingerprints of the accepted keys. Empty if signatures were not verified.
     pub keys: BTreeSet<Digest>,
-    /// Whether a tag was left out for its signature.
+    /// Whether any tag was excluded because its signature failed verification.
     pub has_refused: bool,
 }

@@ -11,7 +11,9 @@ use oplift_api::{
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::blob::{Blob, BundleBlob, ChannelBlob, Entry, PackageBlob};
+use super::blob::{
+    Blob, BundleBlob, ChannelBlob, ChannelEntry, InvalidBlob, InvalidIdentity, PackageBlob,
+};
 use crate::bundle::Edges;
 
 pub const BASIC: &str = "olm.template.basic";
@@ -28,7 +30,7 @@ pub struct Semver {
     schema: String,
     generate_major_channels: bool,
     generate_minor_channels: bool,
-    default_channel_type_preference: Option<Stream>,
+    default_channel_type_preference: Option<ChannelType>,
     candidate: Tier,
     fast: Tier,
     stable: Tier,
@@ -49,7 +51,7 @@ struct TierBundle {
 /// Whether a channel spans a major version or a minor one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Stream {
+enum ChannelType {
     Major,
     Minor,
 }
@@ -57,8 +59,32 @@ enum Stream {
 /// Catalog entries by the image that they were rendered from.
 pub type Rendered = BTreeMap<String, BundleBlob>;
 
+#[derive(Debug, thiserror::Error)]
+pub enum TemplateError {
+    #[error("the schema is {0:?}; a template's is {BASIC} or {SEMVER}")]
+    UnknownSchema(String),
+    #[error("the olm.bundle {0:?} must have an image and nothing else")]
+    NotOnlyAnImage(String),
+    #[error("{0} was not rendered")]
+    NotRendered(String),
+    #[error("defaultChannelTypePreference names a type of channel that is not generated")]
+    PreferenceNotGenerated,
+    #[error("the bundles must be of one package, and are of: {}", text::some_of(.0))]
+    NotOnePackage(Vec<String>),
+    #[error("the version of {image}: {cause}")]
+    InvalidVersion { image: String, cause: semver::Error },
+    #[error("{0} and {1} have the same version, build metadata aside; remove one")]
+    DuplicateVersion(String, String),
+    #[error(transparent)]
+    Decode(#[from] json::DecodeError),
+    #[error(transparent)]
+    Blob(#[from] InvalidBlob),
+    #[error(transparent)]
+    Identity(#[from] InvalidIdentity),
+}
+
 impl Template {
-    pub fn parse(mut value: Value) -> Result<Self, String> {
+    pub fn parse(mut value: Value) -> Result<Self, TemplateError> {
         let tiers = ["candidate", "fast", "stable"];
         let settings = [
             "schema",
@@ -85,9 +111,9 @@ impl Template {
                             .for_each(|record| json::respell_keys(record, &[key]));
                     }
                 }
-                json::typed(value).map(Self::Semver)
+                Ok(Self::Semver(json::typed(value)?))
             }
-            other => Err(format!("the schema is {other:?}; a template's is {BASIC} or {SEMVER}")),
+            other => Err(TemplateError::UnknownSchema(other.into())),
         }
     }
 
@@ -108,7 +134,7 @@ impl Template {
         }
     }
 
-    pub fn render(&self, rendered: &Rendered) -> Result<Vec<Blob>, String> {
+    pub fn render(&self, rendered: &Rendered) -> Result<Vec<Blob>, TemplateError> {
         match self {
             Self::Semver(semver) => semver.render(rendered),
             Self::Basic(blobs) => {
@@ -122,7 +148,7 @@ impl Template {
     }
 }
 
-fn basic_entry(value: Value) -> Result<Blob, String> {
+fn basic_entry(value: Value) -> Result<Blob, TemplateError> {
     match Blob::parse(value)? {
         Blob::Bundle(bundle)
             if bundle.image.is_empty()
@@ -130,7 +156,7 @@ fn basic_entry(value: Value) -> Result<Blob, String> {
                     && bundle.properties.is_empty()
                     && bundle.related_images.is_empty()) =>
         {
-            Err(format!("the olm.bundle {:?} must have an image and nothing else", bundle.image))
+            Err(TemplateError::NotOnlyAnImage(bundle.image))
         }
         blob => Ok(blob),
     }
@@ -143,8 +169,8 @@ fn image_of(blob: &Blob) -> Option<&str> {
     }
 }
 
-fn lookup<'a>(rendered: &'a Rendered, image: &str) -> Result<&'a BundleBlob, String> {
-    rendered.get(image).ok_or_else(|| format!("{image} was not rendered"))
+fn lookup<'a>(rendered: &'a Rendered, image: &str) -> Result<&'a BundleBlob, TemplateError> {
+    rendered.get(image).ok_or_else(|| TemplateError::NotRendered(image.into()))
 }
 
 impl Semver {
@@ -153,26 +179,23 @@ impl Semver {
         [("candidate", &self.candidate), ("fast", &self.fast), ("stable", &self.stable)]
     }
 
-    /// The streams to generate; the last is preferred for the default channel.
-    fn streams(&self) -> Result<Vec<Stream>, String> {
-        let mut streams = match (self.generate_major_channels, self.generate_minor_channels) {
-            (true, true) => vec![Stream::Major, Stream::Minor],
-            (true, false) => vec![Stream::Major],
-            (false, _) => vec![Stream::Minor],
+    /// The channel types to generate. The last is preferred for the default channel.
+    fn channel_types(&self) -> Result<Vec<ChannelType>, TemplateError> {
+        let mut channel_types = match (self.generate_major_channels, self.generate_minor_channels) {
+            (true, true) => vec![ChannelType::Major, ChannelType::Minor],
+            (true, false) => vec![ChannelType::Major],
+            (false, _) => vec![ChannelType::Minor],
         };
         if let Some(preferred) = self.default_channel_type_preference {
-            if !streams.contains(&preferred) {
-                return Err(
-                    "defaultChannelTypePreference names a type of channel that is not generated"
-                        .into(),
-                );
+            if !channel_types.contains(&preferred) {
+                return Err(TemplateError::PreferenceNotGenerated);
             }
-            streams.sort_by_key(|stream| *stream == preferred);
+            channel_types.sort_by_key(|channel_type| *channel_type == preferred);
         }
-        Ok(streams)
+        Ok(channel_types)
     }
 
-    fn render(&self, rendered: &Rendered) -> Result<Vec<Blob>, String> {
+    fn render(&self, rendered: &Rendered) -> Result<Vec<Blob>, TemplateError> {
         let mut package = PackageBlob::default();
         let mut channels: Vec<ChannelBlob> = Vec::new();
         let mut bundles: BTreeMap<&str, &BundleBlob> = BTreeMap::new();
@@ -180,10 +203,12 @@ impl Semver {
             let members = members(tier, rendered)?;
             bundles.extend(members.iter().map(|(_, bundle)| (bundle.name.as_str(), *bundle)));
             let mut latest_start = None;
-            for stream in self.streams()? {
-                let channel_name = |version: &Version| match stream {
-                    Stream::Major => format!("{tier_name}-v{}", version.major),
-                    Stream::Minor => format!("{tier_name}-v{}.{}", version.major, version.minor),
+            for channel_type in self.channel_types()? {
+                let channel_name = |version: &Version| match channel_type {
+                    ChannelType::Major => format!("{tier_name}-v{}", version.major),
+                    ChannelType::Minor => {
+                        format!("{tier_name}-v{}.{}", version.major, version.minor)
+                    }
                 };
                 for run in members.chunk_by(|a, b| channel_name(&a.0) == channel_name(&b.0)) {
                     let (first_version, first) = &run[0];
@@ -202,9 +227,8 @@ impl Semver {
         }
         let packages: BTreeSet<&String> = bundles.values().map(|bundle| &bundle.package).collect();
         let [name] = Vec::from_iter(&packages)[..] else {
-            return Err(format!(
-                "the bundles must be of one package, and are of: {}",
-                text::some_of(&packages)
+            return Err(TemplateError::NotOnePackage(
+                packages.iter().map(ToString::to_string).collect(),
             ));
         };
         package.name.clone_from(name);
@@ -225,30 +249,31 @@ impl Semver {
     }
 }
 
-type Member<'a> = (Version, &'a BundleBlob);
+type VersionedBundle<'a> = (Version, &'a BundleBlob);
 
 /// A tier's bundles, by ascending version.
-fn members<'a>(tier: &Tier, rendered: &'a Rendered) -> Result<Vec<Member<'a>>, String> {
+fn members<'a>(
+    tier: &Tier,
+    rendered: &'a Rendered,
+) -> Result<Vec<VersionedBundle<'a>>, TemplateError> {
     let mut members = Vec::new();
     for TierBundle { image } in &tier.bundles {
         let bundle = lookup(rendered, image)?;
         let version = bundle.identity()?.version.parse::<Version>();
-        members
-            .push((version.map_err(|error| format!("the version of {image}: {error}"))?, bundle));
+        let version = version
+            .map_err(|cause| TemplateError::InvalidVersion { image: image.clone(), cause })?;
+        members.push((version, bundle));
     }
     members.sort_by(|a, b| a.0.cmp(&b.0));
     match members.array_windows().find(|[a, b]| a.0.cmp_precedence(&b.0).is_eq()) {
-        Some([a, b]) => Err(format!(
-            "{} and {} have the same version, build metadata aside; remove one",
-            a.1.image, b.1.image
-        )),
+        Some([a, b]) => Err(TemplateError::DuplicateVersion(a.1.image.clone(), b.1.image.clone())),
         None => Ok(members),
     }
 }
 
-/// Only a minor's newest version has edges: it replaces the previous minor's newest, and skips
-/// every other lower version of its major.
-fn entry((version, bundle): &Member<'_>, tier: &[Member<'_>]) -> Entry {
+/// Only the newest patch of a minor version has edges. It replaces the newest patch of the previous
+/// minor, and skips all other lower versions with the same major version.
+fn entry((version, bundle): &VersionedBundle<'_>, tier: &[VersionedBundle<'_>]) -> ChannelEntry {
     let same_major = tier.iter().filter(|(other, _)| other.major == version.major);
     let mut edges = Edges::default();
     if !same_major.clone().any(|(other, _)| other.minor == version.minor && other > version) {
@@ -262,5 +287,5 @@ fn entry((version, bundle): &Member<'_>, tier: &[Member<'_>]) -> Entry {
         edges.skips.sort();
     }
     let name = bundle.name.clone();
-    Entry { name, edges }
+    ChannelEntry { name, edges }
 }

@@ -5,14 +5,14 @@ use proptest::prelude::*;
 use testbed::shared;
 
 use super::{
-    blob::{Blob, Entry, IndexMask},
-    edges::{self, Declared, Member},
+    blob::{Blob, ChannelEntry, IndexMask},
+    edges::{self, ChannelMember, Declared},
     template::{Rendered, Template},
     *,
 };
 use crate::{
     document,
-    testing::{files, package_of, seeded, yaml},
+    testing::{files, package_with_channel, seeded, yaml},
 };
 
 #[test]
@@ -43,7 +43,7 @@ fn the_corpus_templates_render_to_the_corpus_channels() {
             // Some were published with an older opm, which also skipped what it replaced.
             let channels =
                 published.packages.values_mut().flat_map(|package| package.channels.values_mut());
-            for Entry { edges, .. } in channels.flat_map(|channel| &mut channel.entries) {
+            for ChannelEntry { edges, .. } in channels.flat_map(|channel| &mut channel.entries) {
                 edges.skips.retain(|skipped| *skipped != edges.replaces);
             }
         }
@@ -51,7 +51,6 @@ fn the_corpus_templates_render_to_the_corpus_channels() {
     }
 }
 
-/// Field report R7.
 #[test]
 fn a_semver_template_takes_build_metadata_unless_that_is_all_that_differs() {
     let render = |versions: [&str; 2]| {
@@ -67,24 +66,29 @@ fn a_semver_template_takes_build_metadata_unless_that_is_all_that_differs() {
         Template::parse(yaml(&template)).unwrap().render(&rendered.into())
     };
     assert_eq!(render(["1.0.0+a", "1.0.1+b"]).unwrap().len(), 4);
-    assert!(render(["1.0.0+a", "1.0.0+b"]).unwrap_err().contains("build metadata aside"));
+    assert!(
+        render(["1.0.0+a", "1.0.0+b"]).unwrap_err().to_string().contains("build metadata aside")
+    );
 }
 
 #[test]
-fn a_fault_in_one_package_leaves_the_others_indexed() {
-    let sound = "{schema: olm.package, name: p, defaultChannel: c}\n---\n{schema: olm.channel, package: p, name: c}";
-    let (index, problems) = Index::from_files(&files(&[
-        ("p.yaml", sound),
+fn an_error_in_one_package_leaves_the_others_indexed() {
+    let valid = "{schema: olm.package, name: p, defaultChannel: c}\n---\n{schema: olm.channel, package: p, name: c}";
+    let (index, diagnostics) = Index::from_files(&files(&[
+        ("p.yaml", valid),
         ("q.yaml", "schema: ["),
         ("docs/a.md", "b"),
         (".indexignore", "docs/"),
     ]));
     assert_eq!(index.packages.keys().collect::<Vec<_>>(), ["p"]);
-    assert_eq!(problems.iter().map(|problem| &problem.place.file).collect::<Vec<_>>(), ["q.yaml"]);
+    assert_eq!(
+        diagnostics.iter().map(|diagnostic| &diagnostic.place.file).collect::<Vec<_>>(),
+        ["q.yaml"]
+    );
 }
 
 #[test]
-fn a_long_file_counts_up_to_its_first_fault_unless_it_is_not_text() {
+fn a_long_file_is_read_up_to_its_first_error_unless_it_is_not_text() {
     let package = |n| {
         format!(
             "{{\"schema\": \"olm.package\", \"name\": \"p{n}\", \"description\": \"{:900}\"}}\n",
@@ -94,8 +98,8 @@ fn a_long_file_counts_up_to_its_first_fault_unless_it_is_not_text() {
     let packages = |numbers: std::ops::Range<usize>| numbers.map(package).collect::<String>();
     let read = |parts: &[&[u8]]| {
         let (files, mut lines) = ([("a".into(), parts.concat())].into(), Vec::new());
-        let problems = read::for_each(&files, IndexMask, drop, |it| lines.extend(it.place.line));
-        (lines, problems.iter().map(ToString::to_string).collect::<Vec<_>>())
+        let diagnostics = read::for_each(&files, IndexMask, drop, |it| lines.extend(it.place.line));
+        (lines, diagnostics.iter().map(ToString::to_string).collect::<Vec<_>>())
     };
     let (head, tail) = (packages(0..300), packages(300..600));
     assert_eq!(
@@ -109,7 +113,7 @@ fn a_long_file_counts_up_to_its_first_fault_unless_it_is_not_text() {
 }
 
 #[test]
-fn an_index_needs_nothing_that_is_left_out_of_terse_blobs() {
+fn the_index_mask_drops_nothing_that_the_index_needs() {
     let Some(corpus) = shared("corpus") else { return };
     // These have each kind of dependency, and native APIs.
     let rendered = ["cert-manager", "cluster-aas-operator", "debezium-operator", "ndmspc-operator"]
@@ -126,13 +130,13 @@ fn an_index_needs_nothing_that_is_left_out_of_terse_blobs() {
     }
 }
 
-fn member(version: Version, channels: &[&str], default: Option<&str>) -> Member {
+fn member(version: Version, channels: &[&str], default: Option<&str>) -> ChannelMember {
     let declared = Declared {
         channels: channels.iter().map(|name| (*name).into()).collect(),
         default_channel: default.map(Into::into),
         ..Declared::default()
     };
-    Member { name: version.to_string(), version, declared }
+    ChannelMember { name: version.to_string(), version, declared }
 }
 
 #[test]
@@ -148,8 +152,8 @@ proptest! {
 
     #[test]
     fn edges_by_version_lead_to_the_newest_through_every_minor(numbers in prop::collection::btree_set((0..3u64, 0..3u64, 0..3u64), 2..12)) {
-        let members: Vec<Member> = numbers.iter().map(|(x, y, z)| member(Version::new(*x, *y, *z), &[], None)).collect();
-        let package = package_of(edges::channel("p", "stable", members.iter().collect()));
+        let members: Vec<ChannelMember> = numbers.iter().map(|(x, y, z)| member(Version::new(*x, *y, *z), &[], None)).collect();
+        let package = package_with_channel(edges::channel("p", "stable", members.iter().collect()));
         let graph = Graph::for_channel(&package, "stable").unwrap();
         let (oldest, newest) = (&members[0], members.last().unwrap());
         prop_assert!(graph.dead_ends().is_empty());

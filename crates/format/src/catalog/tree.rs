@@ -1,4 +1,4 @@
-//! Where a catalog's files come from, and which of them are content.
+//! Reads a catalog's file tree from memory or disk, applying `.indexignore` rules.
 
 use std::{
     collections::BTreeMap,
@@ -16,53 +16,54 @@ use crate::{
 
 const IGNORE_FILE: &str = ".indexignore";
 
-/// Stands for a file that was read. In an image, its path is certain only after the last layer.
+/// Identifies a file that was read. In an image, its final path is known only after the last layer.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FileId(usize);
 
 impl FileId {
-    /// Takes this ticket, and leaves the next in its place.
-    pub(super) fn draw(&mut self) -> Self {
+    /// Returns this id and advances to the next.
+    pub(super) fn allocate(&mut self) -> Self {
         std::mem::replace(self, Self(self.0 + 1))
     }
 }
 
 pub type FileIds = BTreeMap<String, FileId>;
 
-/// Takes in a file.
+/// Consumes a file's content and returns the id assigned to it.
 pub type FileSink<'a> = dyn FnMut(&mut dyn Read) -> io::Result<FileId> + 'a;
 
-/// A catalog's files, wherever they are.
+/// A source of catalog files.
 pub trait Tree {
     type Error;
 
-    /// Hands in every file that may be content, and returns the tickets of those that are.
-    fn read(&self, intake: &mut FileSink) -> Result<FileIds, Self::Error>;
+    /// Passes each candidate file to `sink`, and returns the ids of those that belong to the
+    /// catalog, by path.
+    fn read(&self, sink: &mut FileSink) -> Result<FileIds, Self::Error>;
 }
 
 impl Tree for Files {
     type Error = Infallible;
 
-    fn read(&self, intake: &mut FileSink) -> Result<FileIds, Infallible> {
-        let tickets = content_files(self).map(|(path, content)| {
-            (path.clone(), intake(&mut content.as_slice()).expect("memory can be read"))
+    fn read(&self, sink: &mut FileSink) -> Result<FileIds, Infallible> {
+        let file_ids = content_files(self).map(|(path, content)| {
+            (path.clone(), sink(&mut content.as_slice()).expect("memory can be read"))
         });
-        Ok(tickets.collect())
+        Ok(file_ids.collect())
     }
 }
 
 impl Tree for Paths {
     type Error = files::Error;
 
-    fn read(&self, intake: &mut FileSink) -> Result<FileIds, files::Error> {
+    fn read(&self, sink: &mut FileSink) -> Result<FileIds, files::Error> {
         let mut ignore_files = self.clone();
         ignore_files.retain(|name, _| is_ignore_file(name));
         let rules = Rules::among(&files::read_all(ignore_files)?);
-        let tickets = self.iter().filter(|(name, _)| rules.admit(name)).map(|(name, path)| {
-            let ticket = File::open(path).and_then(|mut file| intake(&mut file));
-            Ok((name.clone(), ticket.map_err(failed_to("read", path))?))
+        let file_ids = self.iter().filter(|(name, _)| rules.admit(name)).map(|(name, path)| {
+            let file_id = File::open(path).and_then(|mut file| sink(&mut file));
+            Ok((name.clone(), file_id.map_err(failed_to("read", path))?))
         });
-        tickets.collect()
+        file_ids.collect()
     }
 }
 
@@ -87,13 +88,13 @@ impl Rules {
         Self(rules)
     }
 
-    /// The nearest `.indexignore` that mentions a file decides.
+    /// Whether a file belongs to the catalog. The nearest `.indexignore` that matches it decides.
     pub fn admit(&self, path: &str) -> bool {
-        let verdict = self.0.iter().find_map(|(directory, rules)| {
-            let verdict = rules.matched_path_or_any_parents(path.strip_prefix(directory)?, false);
-            (!verdict.is_none()).then(|| verdict.is_ignore())
+        let matched = self.0.iter().find_map(|(directory, rules)| {
+            let matched = rules.matched_path_or_any_parents(path.strip_prefix(directory)?, false);
+            (!matched.is_none()).then(|| matched.is_ignore())
         });
-        verdict != Some(true) && !is_ignore_file(path)
+        matched != Some(true) && !is_ignore_file(path)
     }
 }
 

@@ -1,25 +1,24 @@
-//! Leaving the bulk out of a document while it is parsed.
+//! Drops unneeded fields from a document while it is parsed.
 //!
-//! What is left out goes through the parser like the rest, so a file has the same faults whatever
-//! is kept of it. It is just never stored.
+//! Dropped fields are still parsed, so a file reports the same errors under any mask.
 
 use std::{fmt, marker::PhantomData};
 
 use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
-/// What to keep of a value. For a list, it holds for each item.
+/// Which parts of a value to keep. For a list, it applies to each item.
 #[derive(Clone, Copy)]
 pub enum Keep {
     All,
     Nothing,
-    /// Of a mapping: all but what is said of these fields.
+    /// Keep all fields of a mapping, applying the given masks to the listed ones.
     AllBut(&'static [(&'static str, Keep)]),
-    /// Of a mapping: these fields alone.
+    /// Keep only these fields of a mapping.
     Only(&'static [&'static str]),
 }
 
-/// A [`Keep`] as a type, since the parsers' streams take a type and no seed.
+/// A [`Keep`] as a type, because the streaming parsers do not accept a `DeserializeSeed`.
 pub trait FieldMask {
     const KEEP: Keep;
 }
@@ -30,9 +29,9 @@ impl FieldMask for Whole {
     const KEEP: Keep = Keep::All;
 }
 
-pub(super) struct Sifted<S>(pub Value, PhantomData<S>);
+pub(super) struct Masked<S>(pub Value, PhantomData<S>);
 
-impl<'de, S: FieldMask> Deserialize<'de> for Sifted<S> {
+impl<'de, S: FieldMask> Deserialize<'de> for Masked<S> {
     fn deserialize<D: Deserializer<'de>>(parser: D) -> Result<Self, D::Error> {
         S::KEEP.deserialize(parser).map(|value| Self(value, PhantomData))
     }

@@ -1,7 +1,7 @@
-//! The one place that reads and writes YAML and JSON, with the values that kubectl would see.
+//! Reads and writes YAML and JSON. Scalars are interpreted as kubectl interprets them.
 
-mod cut;
 mod field_mask;
+mod split;
 
 use std::{borrow::Cow, ops::Range};
 
@@ -10,20 +10,20 @@ use serde::{Serialize, de::IgnoredAny};
 use serde_json::Value;
 use serde_saphyr::{DuplicateKeyPolicy, Options};
 
-use self::field_mask::Sifted;
+use self::field_mask::Masked;
 pub use self::{
-    cut::cut,
     field_mask::{FieldMask, Keep, Whole},
+    split::split,
 };
 use crate::limits;
 
-const UTF8_MARK: &[u8] = b"\xEF\xBB\xBF";
+const UTF8_BOM: &[u8] = b"\xEF\xBB\xBF";
 
 /// One non-empty document of a file.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Document {
     pub value: Value,
-    /// Where its content starts, counting from one.
+    /// The one-based line on which its content starts.
     pub line: usize,
     /// Its bytes in the decoded text.
     pub span: Range<usize>,
@@ -44,12 +44,12 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Error> {
     let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
         let (pairs, odd) = rest.as_chunks();
         let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
-        text.ok().filter(|_| odd.is_empty()).map(Cow::Owned)
+        if odd.is_empty() { text.ok().map(Cow::Owned) } else { None }
     };
     match bytes {
         [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
         [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => str::from_utf8(bytes.strip_prefix(UTF8_MARK).unwrap_or(bytes)).ok().map(Cow::Borrowed),
+        _ => str::from_utf8(bytes.strip_prefix(UTF8_BOM).unwrap_or(bytes)).ok().map(Cow::Borrowed),
     }
     .ok_or(Error::Encoding)
 }
@@ -57,40 +57,41 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Error> {
 /// Every non-empty document of a file.
 pub fn read(bytes: &[u8]) -> Result<Vec<Document>, Error> {
     let mut documents = Vec::new();
-    Piece::whole(decode(bytes)?).for_each::<Whole>(|document| documents.push(document))?;
+    Chunk::whole(decode(bytes)?).for_each::<Whole>(|document| documents.push(document))?;
     Ok(documents)
 }
 
 /// Some consecutive documents of a file.
-pub struct Piece<'a> {
+pub struct Chunk<'a> {
     text: Cow<'a, str>,
-    /// Text after this belongs to the next piece.
+    /// The end of this chunk's documents. Any text after it is lookahead from the next chunk.
     end: usize,
     syntax: Syntax,
-    start: Position,
+    start: TextPosition,
 }
 
-impl<'a> Piece<'a> {
+impl<'a> Chunk<'a> {
     fn whole(text: Cow<'a, str>) -> Self {
         let syntax = if is_json(&text) { Syntax::Json } else { Syntax::Yaml };
-        Self { end: text.len(), text, syntax, start: Position::default() }
+        Self { end: text.len(), text, syntax, start: TextPosition::default() }
     }
 
-    /// Visits its documents, holding one at a time. Positions are those of the file.
+    /// Parses and visits the documents one at a time. Positions are relative to the file.
     pub fn for_each<S: FieldMask>(&self, mut visit: impl FnMut(Document)) -> Result<(), Error> {
-        let (text, base) = (&*self.text, self.start.offset);
+        let text = &*self.text;
+        let base = self.start.offset;
         let mut reached = self.start;
         let mut emit = |value: Value, span: Range<usize>| {
             let content = span.start + leading_filler(&text[span.clone()]);
             reached = reached.after(&text[reached.offset - base..content]);
             if !value.is_null() {
                 let span = base + span.start..base + span.end;
-                visit(Document { value, line: reached.breaks + 1, span });
+                visit(Document { value, line: reached.newlines + 1, span });
             }
         };
         match self.syntax {
             Syntax::Json => {
-                let mut stream = serde_json::Deserializer::from_str(text).into_iter::<Sifted<S>>();
+                let mut stream = serde_json::Deserializer::from_str(text).into_iter::<Masked<S>>();
                 while let start = stream.byte_offset()
                     && start != self.end
                     && let Some(value) = stream.next()
@@ -111,18 +112,19 @@ impl<'a> Piece<'a> {
     }
 
     fn json_error(&self, error: &serde_json::Error) -> Error {
-        let (text, line, column) = (error.to_string(), error.line(), error.column());
+        let text = error.to_string();
+        let line = error.line();
         let cause = text.rsplit_once(" at line ").map_or(&*text, |(cause, _)| cause);
-        let column = column + if line == 1 { self.start.column } else { 0 };
-        Error::Json(format!("{cause} at line {} column {column}", self.start.breaks + line))
+        let column = error.column() + if line == 1 { self.start.column } else { 0 };
+        Error::Json(format!("{cause} at line {} column {column}", self.start.newlines + line))
     }
 
-    fn parse_yaml<S: FieldMask>(&self, span: Range<usize>) -> Result<Vec<Sifted<S>>, Error> {
+    fn parse_yaml<S: FieldMask>(&self, span: Range<usize>) -> Result<Vec<Masked<S>>, Error> {
         let parse = |text: &str| serde_saphyr::from_multiple_with_options(text, yaml_options());
         let document = self.text[span.clone()].trim_start_matches('\u{feff}');
         parse(document).map_err(|error| {
-            // Parsing again below blank lines makes the error's position that of the file.
-            let padding = "\n".repeat(self.start.after(&self.text[..span.start]).breaks);
+            // Parse again with blank lines prepended, so the error has the file's line number.
+            let padding = "\n".repeat(self.start.after(&self.text[..span.start]).newlines);
             let error = parse(&(padding + document)).err().unwrap_or(error);
             Error::Yaml(error.to_string())
         })
@@ -136,24 +138,24 @@ enum Syntax {
 }
 
 impl Syntax {
-    /// That of a file which starts with `text`, once there is enough to tell. A YAML flow mapping
-    /// also starts with a brace, and YAML documents may each be written as JSON, so the first value
-    /// and what follows decide.
+    /// Detects the syntax of a file that starts with `text`, or returns `None` if more text is
+    /// needed. A YAML flow mapping also starts with a brace, and YAML documents may be written as
+    /// JSON, so this looks at the first value and what follows it.
     fn detect(text: &str, is_all: bool) -> Option<Self> {
-        let by_first_mark = |text: &str, if_none| match text.trim_start().chars().next() {
+        let by_first_char = |text: &str, if_none| match text.trim_start().chars().next() {
             Some('{') => Some(Self::Json),
             Some(_) => Some(Self::Yaml),
             None => is_all.then_some(if_none),
         };
-        if by_first_mark(text, Self::Yaml)? == Self::Yaml {
+        if by_first_char(text, Self::Yaml)? == Self::Yaml {
             return Some(Self::Yaml);
         }
-        // A number that is cut short would pass for a malformed one.
-        let in_number = |mark: char| !is_all && "0123456789+-.eE".contains(mark);
+        // A truncated number would look malformed.
+        let in_number = |c: char| !is_all && "0123456789+-.eE".contains(c);
         let json = serde_json::Deserializer::from_str(text.trim_end_matches(in_number));
         let mut stream = json.into_iter::<IgnoredAny>();
         match stream.next()? {
-            Ok(_) => by_first_mark(&text[stream.byte_offset()..], Self::Json),
+            Ok(_) => by_first_char(&text[stream.byte_offset()..], Self::Json),
             Err(error) => (is_all || !error.is_eof()).then_some(Self::Yaml),
         }
     }
@@ -164,14 +166,17 @@ pub fn is_json(text: &str) -> bool {
     Syntax::detect(text, true) == Some(Syntax::Json)
 }
 
-/// Cuts a stream before each `---` line, as Kubernetes does. Limits then apply per document.
+/// Splits a stream before each `---` line, as Kubernetes does, so limits apply per document.
 fn yaml_spans(text: &str) -> Vec<Range<usize>> {
     let mut spans = Vec::new();
-    let (mut start, mut offset, mut has_content) = (0, 0, false);
+    let mut start = 0;
+    let mut offset = 0;
+    let mut has_content = false;
     for line in text.split_inclusive('\n') {
         if has_content && is_separator(line) {
             spans.push(start..offset);
-            (start, has_content) = (offset, false);
+            start = offset;
+            has_content = false;
         }
         has_content = has_content || !is_filler(line);
         offset += line.len();
@@ -217,19 +222,19 @@ fn yaml_options() -> Options {
     }
 }
 
-/// A place in a decoded file, counted in bytes and line breaks from its start.
+/// A position in a decoded file, counted in bytes and newlines from its start.
 #[derive(Clone, Copy, Default)]
-struct Position {
+struct TextPosition {
     offset: usize,
-    breaks: usize,
+    newlines: usize,
     column: usize,
 }
 
-impl Position {
+impl TextPosition {
     fn after(self, text: &str) -> Self {
         Self {
             offset: self.offset + text.len(),
-            breaks: self.breaks + memchr::memchr_iter(b'\n', text.as_bytes()).count(),
+            newlines: self.newlines + memchr::memchr_iter(b'\n', text.as_bytes()).count(),
             column: text.rfind('\n').map_or(self.column + text.len(), |at| text.len() - at - 1),
         }
     }
@@ -321,11 +326,11 @@ mod tests {
         const KEEP: Keep = Keep::AllBut(&[("a", Keep::Nothing), ("b", Keep::Only(&["c"]))]);
     }
 
-    /// The documents before the first fault, and that fault.
-    fn in_pieces<S: FieldMask>(bytes: &[u8], size: usize) -> (Vec<Document>, Result<(), Error>) {
-        let (mut pieces, mut documents) = (Vec::new(), Vec::new());
-        let outcome = cut(bytes, size, |piece| pieces.push(piece)).unwrap().and_then(|()| {
-            pieces.iter().try_for_each(|piece| piece.for_each::<S>(|it| documents.push(it)))
+    /// The documents before the first error, and that error.
+    fn in_chunks<S: FieldMask>(bytes: &[u8], size: usize) -> (Vec<Document>, Result<(), Error>) {
+        let (mut chunks, mut documents) = (Vec::new(), Vec::new());
+        let outcome = split(bytes, size, |chunk| chunks.push(chunk)).unwrap().and_then(|()| {
+            chunks.iter().try_for_each(|chunk| chunk.for_each::<S>(|it| documents.push(it)))
         });
         (documents, outcome)
     }
@@ -335,26 +340,26 @@ mod tests {
         for document in ["{\n  \"a\": \"é}{\"\n}\n", "{\"a\":{}}", "---\na: é\n"] {
             let mut lengths = Vec::new();
             let file = document.repeat(1000);
-            cut(file.as_bytes(), 100, |piece| lengths.push(piece.text.len())).unwrap().unwrap();
+            split(file.as_bytes(), 100, |chunk| lengths.push(chunk.text.len())).unwrap().unwrap();
             assert!(lengths.iter().all(|length| *length < 200), "{document}: {lengths:?}");
-            assert_eq!(in_pieces::<Whole>(file.as_bytes(), 100).0.len(), 1000);
+            assert_eq!(in_chunks::<Whole>(file.as_bytes(), 100).0.len(), 1000);
         }
     }
 
     #[test]
     fn what_is_left_out_is_still_checked() {
-        let sifted = |text: &str| in_pieces::<Sparse>(text.as_bytes(), 100);
+        let masked = |text: &str| in_chunks::<Sparse>(text.as_bytes(), 100);
         let whole = json!({"a": [{"c": 1}], "b": [{"c": {"a": 1}, "d": 2}, 1.5, null], "e": "f"});
         for text in [whole.to_string(), to_yaml(&whole)] {
             let kept = json!({"b": [{"c": {"a": 1}}, 1.5, null], "e": "f"});
-            assert_eq!(sifted(&text).0[0].value, kept);
+            assert_eq!(masked(&text).0[0].value, kept);
         }
         for text in [r#"{"a": "\ud800"}"#, r#"{"a": 1e999}"#, "a: *nowhere", "a: {[1]: 2}"] {
-            assert_eq!(sifted(text).1.unwrap_err(), read(text.as_bytes()).unwrap_err());
+            assert_eq!(masked(text).1.unwrap_err(), read(text.as_bytes()).unwrap_err());
         }
     }
 
-    /// JSON or YAML with a stray mark here and there, and boundaries that only seem to be.
+    /// JSON or YAML with stray characters, and text that only looks like a document boundary.
     fn stream() -> impl Strategy<Value = Vec<u8>> {
         let json = r#"(\{[ \n]?"a": ?(-1\.5e3|true|"é\}\{"|"\} \{\\"b"|\[\{\},?\n?\{"b":1\}\])\n?\}(\r?\n| )?){0,6}"#;
         let yaml =
@@ -367,7 +372,7 @@ mod tests {
             b"\"",
             b"\n---\n",
             b"\xFF",
-            UTF8_MARK,
+            UTF8_BOM,
         ]);
         (prop_oneof![json, yaml], stray, any::<prop::sample::Index>()).prop_map(
             |(text, stray, at)| {
@@ -383,9 +388,9 @@ mod tests {
         #[test]
         fn a_file_reads_the_same_wherever_it_is_cut(bytes in stream()) {
             let mut documents = Vec::new();
-            let outcome = decode(&bytes).and_then(|text| Piece::whole(text).for_each::<Whole>(|it| documents.push(it)));
+            let outcome = decode(&bytes).and_then(|text| Chunk::whole(text).for_each::<Whole>(|it| documents.push(it)));
             for size in [1, 3, 5, 7, 20] {
-                prop_assert_eq!(in_pieces::<Whole>(&bytes, size), (documents.clone(), outcome.clone()));
+                prop_assert_eq!(in_chunks::<Whole>(&bytes, size), (documents.clone(), outcome.clone()));
             }
         }
 

@@ -1,4 +1,4 @@
-//! Applying an image's layers, in order and in one pass.
+//! Unpacks an image's layers in order, reading each once.
 
 use std::{
     collections::BTreeMap,
@@ -30,8 +30,9 @@ pub enum Error {
     TooLarge(String),
 }
 
-/// What `take` makes of each file below `root` whose first path part from there passes `wanted`.
-/// It also gets the files that a later layer hides, and need not read a file to its end.
+/// Calls `take` on each file below `root` whose top-level name passes `wanted`, and returns the
+/// results by path. `take` is also called on files that a later layer hides, and need not read to
+/// the end.
 pub fn unpack<T: Clone>(
     layers: impl IntoIterator<Item = impl Read>,
     root: &str,
@@ -45,22 +46,22 @@ pub fn unpack<T: Clone>(
         let top = path.strip_prefix(&prefix).and_then(|rest| rest.split('/').next());
         top.is_some_and(|top| !top.is_empty() && wanted(top))
     };
-    let mut tree = Tree { files: BTreeMap::new(), take, limit, entries: 0, bytes: 0 };
+    let mut merged = MergedLayers { files: BTreeMap::new(), take, limit, entries: 0, bytes: 0 };
     for layer in layers {
-        tree.apply(layer, &is_content)?;
+        merged.apply(layer, &is_content)?;
     }
-    let files = tree.files.into_iter();
+    let files = merged.files.into_iter();
     Ok(files.map(|(path, (content, _))| (path[prefix.len()..].to_owned(), content)).collect())
 }
 
-/// The `take` that keeps a file as it is.
+/// A `take` function that returns the file's content.
 pub fn whole(_path: &str, file: &mut dyn Read) -> io::Result<Vec<u8>> {
     let mut content = Vec::new();
     file.read_to_end(&mut content).map(|_| content)
 }
 
-struct Tree<T, F> {
-    /// Each with its size.
+struct MergedLayers<T, F> {
+    /// Each file's value and size, by path.
     files: BTreeMap<String, (T, u64)>,
     take: F,
     limit: Size,
@@ -68,7 +69,7 @@ struct Tree<T, F> {
     bytes: u64,
 }
 
-impl<T: Clone, F: FnMut(&str, &mut dyn Read) -> io::Result<T>> Tree<T, F> {
+impl<T: Clone, F: FnMut(&str, &mut dyn Read) -> io::Result<T>> MergedLayers<T, F> {
     fn apply(&mut self, layer: impl Read, is_content: &impl Fn(&str) -> bool) -> Result<(), Error> {
         // Headers can claim any length too, so the stream as a whole is bounded as well.
         let mut stream = decompressed(layer)?.take(self.limit.unpacked_bytes.saturating_mul(2));
@@ -181,7 +182,7 @@ fn normalized(path: &str) -> Result<String, Error> {
     }
 }
 
-/// Goes by the first bytes, since media types are often wrong.
+/// Detects the compression from the first bytes, since media types are often wrong.
 fn decompressed<'a>(layer: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
     let mut source = BufReader::with_capacity(1 << 16, layer);
     Ok(match source.fill_buf()? {

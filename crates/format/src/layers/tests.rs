@@ -4,7 +4,7 @@ use super::*;
 use crate::{files::Files, testing::files};
 
 /// Writes names straight into the header, since the tar crate refuses the bad ones.
-fn layer_of(entries: &[(&str, EntryType, &str)]) -> Vec<u8> {
+fn typed_layer(entries: &[(&str, EntryType, &str)]) -> Vec<u8> {
     let mut builder = tar::Builder::new(Vec::new());
     for (path, kind, text) in entries {
         let mut header = tar::Header::new_gnu();
@@ -24,7 +24,7 @@ fn layer_of(entries: &[(&str, EntryType, &str)]) -> Vec<u8> {
 fn layer(entries: &[(&str, &str)]) -> Vec<u8> {
     let regular: Vec<_> =
         entries.iter().map(|(path, text)| (*path, EntryType::Regular, *text)).collect();
-    layer_of(&regular)
+    typed_layer(&regular)
 }
 
 fn apply(layers: &[Vec<u8>], root: &str) -> Result<Files, Error> {
@@ -55,7 +55,7 @@ fn later_layers_replace_and_hide() {
 
 #[test]
 fn only_the_root_is_kept_and_it_can_be_hidden_whole() {
-    let base = layer_of(&[
+    let base = typed_layer(&[
         ("bin/sh", EntryType::Symlink, "busybox"),
         ("configs2/x", EntryType::Regular, "1"),
     ]);
@@ -65,18 +65,18 @@ fn only_the_root_is_kept_and_it_can_be_hidden_whole() {
 }
 
 #[test]
-fn nothing_reaches_outside() {
+fn paths_and_links_cannot_leave_the_image() {
     let climbing = apply(&[layer(&[("a/../../etc/passwd", "x")])], "");
     assert!(matches!(climbing, Err(Error::Escapes(_))));
     for kind in [EntryType::Symlink, EntryType::Link] {
-        let linked = apply(&[layer_of(&[("a", kind, "/etc/passwd")])], "");
+        let linked = apply(&[typed_layer(&[("a", kind, "/etc/passwd")])], "");
         assert!(matches!(linked, Err(Error::NotRegular(_))));
     }
 }
 
 #[test]
 fn a_hard_link_is_a_copy() {
-    let linked = layer_of(&[("a", EntryType::Regular, "1"), ("b", EntryType::Link, "a")]);
+    let linked = typed_layer(&[("a", EntryType::Regular, "1"), ("b", EntryType::Link, "a")]);
     assert_eq!(apply(&[linked], "").unwrap(), files(&[("a", "1"), ("b", "1")]));
 }
 

@@ -1,4 +1,4 @@
-//! What a CustomResourceDefinition says, short of its schemas.
+//! A summary of a CustomResourceDefinition, without its schemas.
 
 use oplift_api::{
     Class, ObjectId,
@@ -26,7 +26,7 @@ pub struct Crd {
 }
 
 impl Crd {
-    /// Reads a CRD, live or from a bundle. It judges nothing: the API server does that.
+    /// Reads a CRD from the cluster or a bundle. Validation is left to the API server.
     pub fn read(body: &Value) -> Self {
         let spec = &body["spec"];
         let named = |keep: fn(&Value) -> bool| -> Vec<String> {
@@ -72,7 +72,7 @@ impl Crd {
             .unwrap_or(&Value::Null)
     }
 
-    /// What kubectl finds it by.
+    /// The plural and short names that kubectl accepts for it.
     pub fn names(&self) -> impl Iterator<Item = &String> {
         [&self.plural].into_iter().chain(&self.short_names)
     }
@@ -85,7 +85,7 @@ impl Crd {
         id.group() == self.group && id.kind == self.kind
     }
 
-    /// The version to read resources in: that of storage if it is served, as it needs no conversion.
+    /// The version to read resources in. Prefers the storage version, which needs no conversion.
     pub fn readable_version(&self) -> Option<&str> {
         let storage = self.storage.as_ref().filter(|name| self.served.contains(name));
         storage.or(self.served.first()).map(String::as_str)

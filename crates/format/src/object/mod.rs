@@ -4,7 +4,6 @@ mod crd;
 pub mod rbac;
 pub mod schema;
 
-pub use crd::Crd;
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -16,7 +15,9 @@ use oplift_api::{
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
-/// The metadata of objects that exist.
+pub use self::crd::Crd;
+
+/// The metadata of objects that exist in the cluster.
 pub type Live = BTreeMap<ObjectId, ObjectMeta>;
 
 /// A manifest whose `apiVersion`, `kind` and name are present and safe to put in a URL.
@@ -60,7 +61,7 @@ impl Object {
         Ok(Self { id, body })
     }
 
-    /// An object that oplift makes itself, from its identity and its other fields.
+    /// Builds an object that oplift generates, from its identity and its other fields.
     pub fn generated(id: ObjectId, mut body: Value) -> Self {
         json::drop_nulls(&mut body);
         body.set(&["apiVersion"], id.api_version.as_str());
@@ -72,14 +73,15 @@ impl Object {
         object
     }
 
-    /// A stored object without what the server added. Its nulls stay: here they are data.
+    /// A stored object without its server-set fields. Nulls are kept, since here they are user
+    /// data.
     pub fn restorable(body: Value) -> Self {
         let mut object = Self { id: ObjectId::from_body(&body), body };
         object.drop_server_fields();
         object
     }
 
-    /// An item of a list of a built-in kind, which does not say its kind itself.
+    /// Wraps an item from a list response. Items of built-in kinds omit `apiVersion` and `kind`.
     pub fn with_kind(kind: kinds::Kind, body: Value) -> Self {
         let ObjectId { namespace, name, .. } = ObjectId::from_body(&body);
         Self::generated(ObjectId::new(kind, namespace.as_deref(), &name), body)
@@ -93,7 +95,7 @@ impl Object {
         &self.body
     }
 
-    /// For fields other than the identity, which [`Self::id`] would not follow.
+    /// Must not be used to change the identity, since [`Self::id`] would not be updated.
     pub fn body_mut(&mut self) -> &mut Value {
         &mut self.body
     }
@@ -122,7 +124,7 @@ impl Object {
         }
     }
 
-    /// Removes what only a server writes, as found in `kubectl get -o yaml`.
+    /// Removes the server-set fields found in the output of `kubectl get -o yaml`.
     pub fn drop_server_fields(&mut self) {
         for field in [
             "creationTimestamp",
@@ -166,7 +168,7 @@ mod tests {
     use crate::testing::yaml;
 
     #[test]
-    fn a_name_cannot_leave_its_place_in_a_url() {
+    fn names_that_are_unsafe_in_a_url_are_refused() {
         for name in ["..", "a/b", "a%2Fb"] {
             let body =
                 yaml(&format!("{{apiVersion: v1, kind: Secret, metadata: {{name: '{name}'}}}}"));

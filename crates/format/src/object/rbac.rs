@@ -10,7 +10,10 @@ pub fn is_rbac(id: &ObjectId) -> bool {
 
 /// The role that a binding grants.
 pub fn bound_role(binding: &Object) -> Option<ObjectId> {
-    let reference = binding.body().get("roleRef").filter(|_| is_rbac(binding.id()))?;
+    if !is_rbac(binding.id()) {
+        return None;
+    }
+    let reference = binding.body().get("roleRef")?;
     Some(match text(&reference["kind"]) {
         "Role" => {
             ObjectId::new(kinds::ROLE, binding.id().namespace.as_deref(), text(&reference["name"]))

@@ -1,4 +1,4 @@
-//! The vocabulary of a CRD's schema.
+//! The OpenAPI keywords allowed in a CRD's schema, and functions that prune a schema.
 
 use oplift_api::json::Edit;
 use serde_json::Value;
@@ -13,7 +13,7 @@ const STRUCTURAL: &str = "additionalProperties default description enum example 
     x-kubernetes-list-type x-kubernetes-map-type x-kubernetes-preserve-unknown-fields \
     x-kubernetes-validations";
 
-/// Those that it may have under conditions.
+/// The keywords that a structural schema allows only with restrictions.
 const CONDITIONAL: [&str; 5] = ["allOf", "anyOf", "not", "oneOf", "uniqueItems"];
 
 pub fn is_structural_keyword(key: &str) -> bool {
@@ -39,7 +39,7 @@ pub fn drop_unknown_keywords(schema: &mut Value) {
     }
 }
 
-/// Removes the prose, which is most of a schema and changes nothing about it.
+/// Removes descriptions, which are most of a schema's size and do not affect validation.
 pub fn drop_descriptions(schema: &mut Value) {
     schema.unset(&["description"]);
     let fields = schema.get_mut("properties").and_then(Value::as_object_mut);

@@ -1,7 +1,7 @@
-//! The grammar of image references, as the distribution project defines it.
+//! Parses image references, following the distribution project's grammar.
 //!
-//! oci-spec has it as one regular expression, which this spares
-//! the tens of thousands of references in a catalog. A test holds the two to the same results.
+//! oci-spec uses a regular expression, which is slow for the tens of thousands of references in a
+//! catalog. A property test checks that both give the same results.
 
 use super::Reference;
 
@@ -23,7 +23,7 @@ pub enum ParseError {
     DigestUnsupported,
 }
 
-/// Reads `[host[:port]/]path[:tag][@digest]`, and fills in what Docker takes for granted.
+/// Parses `[host[:port]/]path[:tag][@digest]`, applying Docker's defaults.
 pub fn parse(text: &str) -> Result<Reference, ParseError> {
     let (tagged, digest) = split_off(text, text.find('@'));
     let (name, tag) =
@@ -33,7 +33,7 @@ pub fn parse(text: &str) -> Result<Reference, ParseError> {
     } else if !(is_name(name) && tag.is_none_or(is_tag) && digest.is_none_or(is_digest)) {
         return Err(ParseError::ReferenceInvalidFormat);
     }
-    let (registry, repository) = located(name);
+    let (registry, repository) = split_registry(name);
     if repository.len() > LONGEST_REPOSITORY {
         return Err(ParseError::NameTooLong);
     }
@@ -47,12 +47,12 @@ pub fn parse(text: &str) -> Result<Reference, ParseError> {
     })
 }
 
-/// What stands before a mark, and what after it if there is one.
-fn split_off(text: &str, mark: Option<usize>) -> (&str, Option<&str>) {
-    mark.map_or((text, None), |at| (&text[..at], Some(&text[at + 1..])))
+/// Splits `text` around the separator at `index`, if there is one.
+fn split_off(text: &str, index: Option<usize>) -> (&str, Option<&str>) {
+    index.map_or((text, None), |at| (&text[..at], Some(&text[at + 1..])))
 }
 
-fn located(name: &str) -> (String, String) {
+fn split_registry(name: &str) -> (String, String) {
     let (registry, path) = match name.split_once('/') {
         Some(("index.docker.io", path)) => (DOCKER_HUB, path),
         Some((host, path)) if host.contains(['.', ':']) || host == "localhost" => (host, path),
@@ -70,21 +70,22 @@ fn is_name(name: &str) -> bool {
 fn is_host(text: &str) -> bool {
     let (host, port) = split_off(text, text.find(':'));
     let is_label = |label: &str| {
-        is_run_of(label, |mark| mark.is_ascii_alphanumeric() || mark == '-')
+        consists_of(label, |c| c.is_ascii_alphanumeric() || c == '-')
             && label.trim_matches('-') == label
     };
     host.split('.').all(is_label)
-        && port.is_none_or(|port| is_run_of(port, |it| it.is_ascii_digit()))
+        && port.is_none_or(|port| consists_of(port, |it| it.is_ascii_digit()))
 }
 
 fn is_path_part(part: &str) -> bool {
-    let is_plain = |mark: char| mark.is_ascii_lowercase() || mark.is_ascii_digit();
-    let is_joint = |gap: &str| matches!(gap, "." | "_" | "__") || gap.bytes().all(|it| it == b'-');
-    part.starts_with(is_plain) && part.ends_with(is_plain) && part.split(is_plain).all(is_joint)
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    let is_separator =
+        |gap: &str| matches!(gap, "." | "_" | "__") || gap.bytes().all(|it| it == b'-');
+    part.starts_with(is_plain) && part.ends_with(is_plain) && part.split(is_plain).all(is_separator)
 }
 
 fn is_tag(tag: &str) -> bool {
-    is_run_of(tag, |mark| mark.is_alphanumeric() || matches!(mark, '_' | '.' | '-'))
+    consists_of(tag, |c| c.is_alphanumeric() || matches!(c, '_' | '.' | '-'))
         && !tag.starts_with(['.', '-'])
         && tag.chars().count() <= LONGEST_TAG
 }
@@ -92,12 +93,12 @@ fn is_tag(tag: &str) -> bool {
 fn is_digest(digest: &str) -> bool {
     let is_word = |word: &str| {
         word.starts_with(|first: char| first.is_ascii_alphabetic())
-            && is_run_of(word, |mark| mark.is_ascii_alphanumeric())
+            && consists_of(word, |c| c.is_ascii_alphanumeric())
     };
     digest.split_once(':').is_some_and(|(algorithm, digits)| {
         algorithm.split(['-', '_', '+', '.']).all(is_word)
             && digits.len() >= 32
-            && is_run_of(digits, |mark| mark.is_ascii_hexdigit())
+            && consists_of(digits, |c| c.is_ascii_hexdigit())
     })
 }
 
@@ -109,7 +110,7 @@ fn check_algorithm(digest: &str) -> Result<(), ParseError> {
     }
 }
 
-fn is_run_of(text: &str, fits: impl Fn(char) -> bool) -> bool {
+fn consists_of(text: &str, fits: impl Fn(char) -> bool) -> bool {
     !text.is_empty() && text.chars().all(fits)
 }
 

@@ -74,17 +74,17 @@ impl Reference {
         }
     }
 
-    /// The tag under which things attached to a digest are kept: `sha256-<hex><suffix>`.
+    /// The tag that stores artifacts attached to a digest: `sha256-<hex><suffix>`.
     pub fn beside(&self, digest: &Digest, suffix: &str) -> Self {
         self.tagged(format!("sha256-{}{suffix}", digest.hex()))
     }
 
-    /// `tag` must be a valid one.
+    /// Sets the tag without validating it.
     pub fn tagged(&self, tag: String) -> Self {
         Self { tag: Some(tag), digest: None, ..self.clone() }
     }
 
-    /// What names the manifest in a URL.
+    /// The digest or tag that identifies the manifest in a URL.
     pub fn selector(&self) -> &str {
         self.digest.as_deref().or(self.tag.as_deref()).unwrap_or("latest")
     }
@@ -95,7 +95,7 @@ impl FromStr for Reference {
 
     fn from_str(text: &str) -> Result<Self, MalformedReference> {
         let malformed = |cause: &dyn fmt::Display| MalformedReference {
-            // What stands before an @ with a path after it is a login.
+            // Text before an @ that is followed by a path is credentials. Keep it out of the error.
             text: text
                 .rsplit_once('@')
                 .filter(|(_, rest)| rest.contains('/'))

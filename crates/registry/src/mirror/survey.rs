@@ -9,7 +9,7 @@ use oplift_format::{
         Index,
         blob::{Blob, IndexMask},
         read,
-        selection::{Choice, Selection},
+        selection::{PackageFilter, Selection},
     },
     files::Files,
     reference::Reference,
@@ -22,7 +22,7 @@ use crate::{Client, Content, Keys, Packed, blocking};
 pub struct Order {
     pub catalog: Reference,
     /// None stands for everything.
-    pub choices: Vec<Choice>,
+    pub choices: Vec<PackageFilter>,
     /// Whether the catalog itself is copied as it is, whatever is chosen.
     pub keep_catalog: bool,
     /// Prefixes of related images to leave out.
@@ -104,14 +104,21 @@ impl Survey {
     }
 }
 
-fn read_choice(files: &Files, choices: &[Choice], keep_catalog: bool) -> Result<Reading, String> {
+fn read_choice(
+    files: &Files,
+    choices: &[PackageFilter],
+    keep_catalog: bool,
+) -> Result<Reading, String> {
     let (index, faults) = Index::from_files(files);
     let mut reading = Reading::default();
-    let mut selection =
-        (!choices.is_empty()).then(|| Selection::new(&index, choices)).transpose()?;
+    let mut selection = (!choices.is_empty())
+        .then(|| Selection::new(&index, choices))
+        .transpose()
+        .map_err(|error| error.to_string())?;
     match selection.as_mut().filter(|selection| !keep_catalog && !selection.is_everything()) {
         Some(selection) => {
-            let packed = Packed::catalog(&selection.filter(files)?);
+            let packed =
+                Packed::catalog(&selection.filter(files).map_err(|error| error.to_string())?);
             reading.filtered = Some(packed.map_err(|error| error.to_string())?);
         }
         None if index.packages.is_empty() => return Err("it has no packages".into()),

@@ -1,8 +1,10 @@
-//! A part of a catalog that stands alone: what was chosen, the upgrades between, and what it needs.
+//! Selects a self-contained part of a catalog: the requested bundles, the upgrade paths between
+//! them, and their dependencies.
 //!
-//! No upgrade edge is ever made up. Bundles are added where a path needs them, and a choice that
+//! Upgrade edges are never invented. Bundles are added where a path needs them, and a request that
 //! only a new edge could make valid is refused.
 
+mod error;
 mod filter;
 #[cfg(test)]
 mod tests;
@@ -18,11 +20,12 @@ use oplift_api::{
     version::{Constraint, RangeError},
 };
 
+pub use self::error::SelectionError;
 use super::{BundleEntry, Graph, Index, Node, Package};
 
-/// `PACKAGE[:CHANNEL,...][@RANGE]`. What is left out stands for all.
+/// `PACKAGE[:CHANNEL,...][@RANGE]`. An omitted part matches everything.
 #[derive(Debug, Clone)]
-pub struct Choice {
+pub struct PackageFilter {
     package: String,
     channels: Vec<String>,
     range: Option<Constraint>,
@@ -32,16 +35,19 @@ pub struct Selection<'a> {
     index: &'a Index,
     /// The bundles' names, by package and channel.
     kept: BTreeMap<&'a str, BTreeMap<&'a str, BTreeSet<&'a str>>>,
-    /// What differs from the choice, and why.
+    /// How the result differs from the request, and why.
     pub notes: Vec<String>,
     pub warnings: Vec<String>,
 }
 
-impl FromStr for Choice {
+impl FromStr for PackageFilter {
     type Err = RangeError;
 
     fn from_str(text: &str) -> Result<Self, RangeError> {
-        let (name, range) = text.split_once('@').map_or((text, None), |(a, b)| (a, Some(b)));
+        let (name, range) = match text.split_once('@') {
+            Some((name, range)) => (name, Some(range)),
+            None => (text, None),
+        };
         let (package, channels) = name.split_once(':').unwrap_or((name, ""));
         Ok(Self {
             package: package.into(),
@@ -52,28 +58,28 @@ impl FromStr for Choice {
 }
 
 impl<'a> Selection<'a> {
-    pub fn new(index: &'a Index, choices: &[Choice]) -> Result<Self, String> {
+    pub fn new(index: &'a Index, choices: &[PackageFilter]) -> Result<Self, SelectionError> {
         let mut selection =
             Self { index, kept: BTreeMap::new(), notes: Vec::new(), warnings: Vec::new() };
-        choices.iter().try_for_each(|choice| selection.choose(choice))?;
-        let mut supplied = BTreeSet::new();
+        choices.iter().try_for_each(|choice| selection.add_matching(choice))?;
+        let mut resolved = BTreeSet::new();
         loop {
-            for (package, channel, graph) in selection.cut_channels() {
-                selection.connect(package, channel, &graph);
+            for (package, channel, graph) in selection.partial_channels() {
+                selection.add_upgrade_paths(package, channel, &graph);
             }
-            let mut fresh = selection.listings();
-            fresh.retain(|(package, listing)| supplied.insert((*package, &listing.name)));
-            if fresh.is_empty() {
+            let mut unresolved = selection.bundles();
+            unresolved
+                .retain(|(package, bundle_entry)| resolved.insert((*package, &bundle_entry.name)));
+            if unresolved.is_empty() {
                 break;
             }
-            // The newest first, as older ones may well do with the same providers.
-            fresh.sort_by_cached_key(|(_, listing)| listing.order());
-            fresh
-                .into_iter()
-                .rev()
-                .for_each(|(package, listing)| selection.supply(package, listing));
+            // Newest first, since its providers often satisfy the older bundles too.
+            unresolved.sort_by_cached_key(|(_, bundle_entry)| bundle_entry.order());
+            for (package, bundle_entry) in unresolved.into_iter().rev() {
+                selection.add_providers(package, bundle_entry);
+            }
         }
-        for (package, channel, graph) in selection.cut_channels() {
+        for (package, channel, graph) in selection.partial_channels() {
             selection.warn_of_stranded(package, channel, &graph);
         }
         Ok(selection)
@@ -87,44 +93,54 @@ impl<'a> Selection<'a> {
         let has_all = |package: &Package| {
             package.channels.keys().all(|channel| self.names(&package.name, channel).is_some())
         };
-        self.index.packages.values().all(has_all) && self.cut_channels().is_empty()
+        self.index.packages.values().all(has_all) && self.partial_channels().is_empty()
     }
 
-    fn choose(&mut self, Choice { package: name, channels, range }: &Choice) -> Result<(), String> {
+    fn add_matching(
+        &mut self,
+        PackageFilter { package: name, channels, range }: &PackageFilter,
+    ) -> Result<(), SelectionError> {
         let packages = &self.index.packages;
         let package = packages.get(name).ok_or_else(|| {
-            match text::closest(name, packages.keys().map(String::as_str)) {
-                Some(similar) => format!("there is no package {name:?}; did you mean {similar}?"),
-                None => format!("there is no package {name:?}; `oplift list packages` names them"),
-            }
+            let similar =
+                text::closest(name, packages.keys().map(String::as_str)).map(String::from);
+            SelectionError::UnknownPackage { name: name.clone(), similar }
         })?;
         if let Some(unknown) = channels.iter().find(|name| !package.channels.contains_key(*name)) {
-            let known = some_of(package.channels.keys());
-            return Err(format!("{name} has no channel {unknown:?}; its channels are: {known}"));
+            return Err(SelectionError::UnknownChannel {
+                package: name.clone(),
+                channel: unknown.clone(),
+                known: package.channels.keys().cloned().collect(),
+            });
         }
-        let mut offered = listings_by_channel(package);
-        offered.retain(|(channel, _)| channels.is_empty() || channels.iter().any(|c| c == channel));
-        let allowed: Vec<_> = (offered.iter())
-            .filter(|(_, listing)| range.as_ref().is_none_or(|r| r.allows(&listing.version)))
+        let mut candidates = bundles_by_channel(package);
+        candidates
+            .retain(|(channel, _)| channels.is_empty() || channels.iter().any(|c| c == channel));
+        let allowed: Vec<_> = (candidates.iter())
+            .filter(|(_, bundle_entry)| {
+                range.as_ref().is_none_or(|r| r.allows(&bundle_entry.version))
+            })
             .collect();
         let unmatched = channels.iter().find(|c| !allowed.iter().any(|(channel, _)| channel == c));
         if allowed.is_empty() || unmatched.is_some() {
-            offered.retain(|(channel, _)| unmatched.is_none_or(|unmatched| unmatched == channel));
-            let versions: BTreeSet<_> = offered.iter().map(|(_, l)| &l.version).collect();
-            return Err(format!(
-                "{}{name} has no version in the range; choose from: {}",
-                unmatched.map(|channel| format!("channel {channel} of ")).unwrap_or_default(),
-                some_of(versions.into_iter().rev())
-            ));
+            candidates
+                .retain(|(channel, _)| unmatched.is_none_or(|unmatched| unmatched == channel));
+            let versions: BTreeSet<_> = candidates.iter().map(|(_, l)| &l.version).collect();
+            return Err(SelectionError::NoVersionInRange {
+                package: name.clone(),
+                channel: unmatched.cloned(),
+                available: versions.into_iter().rev().cloned().collect(),
+            });
         }
-        for (channel, listing) in allowed {
-            self.keep(&package.name, channel, listing);
+        for (channel, bundle_entry) in allowed {
+            self.keep(&package.name, channel, bundle_entry);
         }
         Ok(())
     }
 
-    /// Adds bundles until each kept one leads to every other that it leads to in the whole channel.
-    fn connect(&mut self, package: &'a str, channel: &'a str, graph: &Graph<'a>) {
+    /// Adds intermediate bundles until selected bundles reach each other as they do in the full
+    /// channel.
+    fn add_upgrade_paths(&mut self, package: &'a str, channel: &'a str, graph: &Graph<'a>) {
         let mut starts = self.nodes(package, channel, graph);
         while let Some(start) = starts.pop().map(|node| node.listing) {
             let from = (start.name.as_str(), &start.version);
@@ -148,24 +164,29 @@ impl<'a> Selection<'a> {
         }
     }
 
-    /// Adds one provider for each of a bundle's needs, unless one as good is there.
-    fn supply(&mut self, dependent: &str, listing: &'a BundleEntry) {
-        let needs = &listing.contract.needs;
-        for need in needs {
+    /// Adds a provider for each of a bundle's requirements, unless an equally good one is selected.
+    fn add_providers(&mut self, dependent: &str, bundle_entry: &'a BundleEntry) {
+        let requirements = &bundle_entry.contract.needs;
+        for requirement in requirements {
             let others = self.index.packages.values().filter(|package| package.name != dependent);
-            let offered = others.flat_map(|package| {
-                listings_by_channel(package)
+            let candidates = others.flat_map(|package| {
+                bundles_by_channel(package)
                     .into_iter()
                     .map(move |(channel, l)| (package, channel, l))
             });
-            let meets = |package: &Package, provider: &BundleEntry, need: &Requirement| {
-                need.is_met_by(&package.name, &provider.version, &provider.contract.provides)
+            let meets = |package: &Package, provider: &BundleEntry, requirement: &Requirement| {
+                requirement.is_met_by(&package.name, &provider.version, &provider.contract.provides)
             };
-            let providers = offered.filter(|(package, _, provider)| meets(package, provider, need));
+            let providers =
+                candidates.filter(|(package, _, provider)| meets(package, provider, requirement));
             let best = providers.max_by_key(|(package, channel, provider)| {
                 (
-                    // Only one version of a package can run, so it has to meet all needs of it.
-                    needs.iter().filter(|need| meets(package, provider, need)).count(),
+                    // Only one version of a package can run, so it must meet every requirement on
+                    // it.
+                    requirements
+                        .iter()
+                        .filter(|requirement| meets(package, provider, requirement))
+                        .count(),
                     self.is_in(&package.name, channel, &provider.name),
                     self.names(&package.name, channel).is_some(),
                     *channel == package.default_channel,
@@ -173,16 +194,15 @@ impl<'a> Selection<'a> {
                     provider.order(),
                 )
             });
-            let name = &listing.name;
+            let name = &bundle_entry.name;
             match best {
                 Some((package, channel, provider)) => {
                     if self.keep(&package.name, channel, provider) {
-                        let (package, version) = (&package.name, &provider.version);
-                        self.notes.push(format!("adding {package} {version}: {name} needs {need}"));
+                        self.notes.push(format!("adding {} {}: {name} needs {requirement}", package.name, provider.version));
                     }
                 }
                 None => self.warnings.push(format!(
-                    "{name} needs {need}, which this catalog lacks; it must come from elsewhere"
+                    "{name} needs {requirement}, which this catalog lacks; it must come from elsewhere"
                 )),
             }
         }
@@ -206,9 +226,9 @@ impl<'a> Selection<'a> {
         }
     }
 
-    /// Whether it is new.
-    fn keep(&mut self, package: &'a str, channel: &'a str, listing: &'a BundleEntry) -> bool {
-        self.kept.entry(package).or_default().entry(channel).or_default().insert(&listing.name)
+    /// Selects a bundle. Returns whether it was not selected before.
+    fn keep(&mut self, package: &'a str, channel: &'a str, bundle_entry: &'a BundleEntry) -> bool {
+        self.kept.entry(package).or_default().entry(channel).or_default().insert(&bundle_entry.name)
     }
 
     fn names(&self, package: &str, channel: &str) -> Option<&BTreeSet<&'a str>> {
@@ -224,15 +244,15 @@ impl<'a> Selection<'a> {
         graph.nodes.iter().filter(|node| self.is_in(package, channel, &node.listing.name)).collect()
     }
 
-    fn listings(&self) -> Vec<(&'a str, &'a BundleEntry)> {
+    fn bundles(&self) -> Vec<(&'a str, &'a BundleEntry)> {
         let all = self.index.packages.values().flat_map(|package| {
-            package.bundles.values().map(|listing| (package.name.as_str(), listing))
+            package.bundles.values().map(|bundle_entry| (package.name.as_str(), bundle_entry))
         });
-        all.filter(|(package, listing)| self.has(package, &listing.name)).collect()
+        all.filter(|(package, bundle_entry)| self.has(package, &bundle_entry.name)).collect()
     }
 
     /// The channels of which only a part is kept, each with its whole graph.
-    fn cut_channels(&self) -> Vec<(&'a str, &'a str, Graph<'a>)> {
+    fn partial_channels(&self) -> Vec<(&'a str, &'a str, Graph<'a>)> {
         let channels = self.kept.iter().flat_map(|(package, channels)| {
             channels.iter().map(move |(channel, names)| (*package, *channel, names.len()))
         });
@@ -244,7 +264,7 @@ impl<'a> Selection<'a> {
     }
 }
 
-fn listings_by_channel(package: &Package) -> Vec<(&str, &BundleEntry)> {
+fn bundles_by_channel(package: &Package) -> Vec<(&str, &BundleEntry)> {
     let entries = package.channels.iter().flat_map(|(name, channel)| {
         channel.entries.iter().map(move |entry| (name.as_str(), &entry.name))
     });

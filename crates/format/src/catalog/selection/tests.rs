@@ -29,10 +29,11 @@ fn package(name: &str, channels: &[(&str, &str)], properties: &[(&str, &str)]) -
     format!("---\n{}\n", documents.join("\n---\n"))
 }
 
-/// The filtered catalog, and all that was said of it.
-fn filtered(catalog: &Files, choices: &[&str]) -> Result<(Index, String), String> {
+/// The filtered catalog, and its notes and warnings.
+fn filtered(catalog: &Files, choices: &[&str]) -> Result<(Index, String), SelectionError> {
     let (index, _) = Index::from_files(catalog);
-    let choices: Vec<Choice> = choices.iter().map(|choice| choice.parse().unwrap()).collect();
+    let choices: Vec<PackageFilter> =
+        choices.iter().map(|choice| choice.parse().unwrap()).collect();
     let mut selection = Selection::new(&index, &choices)?;
     let filtered = Index::from_files(&selection.filter(catalog)?).0;
     Ok((filtered, [selection.notes, selection.warnings].concat().join("\n")))
@@ -49,26 +50,28 @@ fn catalog(text: &str) -> Files {
 
 const CHAIN: &str = "{name: 1.0.0}, {name: 1.1.0, replaces: 1.0.0}, {name: 1.2.0, replaces: 1.1.0}, {name: 1.3.0, replaces: 1.2.0}";
 
-/// Field report R15.
 #[test]
 fn a_range_that_cuts_another_channel_than_the_default_is_repaired() {
     let deprecations = "---\n{schema: olm.deprecations, package: p, entries: [
         {reference: {schema: olm.channel, name: stable}, message: a},
         {reference: {schema: olm.bundle, name: 1.0.0}, message: b}]}";
     let source = package("p", &[("stable", "{name: 1.0.0}"), ("fast", CHAIN)], &[]) + deprecations;
-    let (index, said) = filtered(&catalog(&source), &["p:fast@1.0.0 || 1.3.0"]).unwrap();
+    let (index, messages) = filtered(&catalog(&source), &["p:fast@1.0.0 || 1.3.0"]).unwrap();
     assert_eq!(bundles(&index), ["p: 1.0.0, 1.1.0, 1.2.0, 1.3.0"]);
     assert_eq!(index.packages["p"].default_channel, "fast");
     assert!(index.packages["p"].bundles["1.0.0"].deprecation.is_some());
-    assert!(said.contains("adding p 1.1.0, 1.2.0: the upgrade from 1.0.0 to 1.3.0"), "{said}");
+    assert!(
+        messages.contains("adding p 1.1.0, 1.2.0: the upgrade from 1.0.0 to 1.3.0"),
+        "{messages}"
+    );
 
-    let (index, said) = filtered(&catalog(&source), &["p:fast@>=1.2"]).unwrap();
+    let (index, messages) = filtered(&catalog(&source), &["p:fast@>=1.2"]).unwrap();
     assert_eq!(bundles(&index), ["p: 1.2.0, 1.3.0"]);
-    assert!(said.contains("no upgrade path from 1.0.0;"), "{said}");
+    assert!(messages.contains("no upgrade path from 1.0.0;"), "{messages}");
 }
 
 #[test]
-fn a_choice_that_cannot_stand_is_refused_with_the_way_out() {
+fn an_invalid_filter_is_refused_with_a_hint() {
     let patches = "{name: 1.0.0}, {name: 1.0.1}, {name: 1.0.2, skips: [1.0.0, 1.0.1]}";
     let source =
         catalog(&package("postgres", &[("stable", patches), ("old", "{name: 0.9.0}")], &[]));
@@ -79,15 +82,15 @@ fn a_choice_that_cannot_stand_is_refused_with_the_way_out() {
         ("postgres@2", "choose from: 1.0.2, 1.0.1, 1.0.0, 0.9.0"),
         ("postgres:old,stable@1", "channel old of postgres has no version"),
     ] {
-        let error = filtered(&source, &[choice]).unwrap_err();
+        let error = filtered(&source, &[choice]).unwrap_err().to_string();
         assert!(error.contains(phrase), "{error}");
     }
     let two_heads = catalog(&package("p", &[("stable", "{name: 1.0.0}, {name: 2.0.0}")], &[]));
-    assert!(filtered(&two_heads, &["p"]).unwrap_err().contains("several heads"));
+    assert!(filtered(&two_heads, &["p"]).unwrap_err().to_string().contains("several heads"));
 }
 
 #[test]
-fn providers_come_along_in_a_version_that_meets_every_need() {
+fn providers_are_added_in_a_version_that_meets_every_requirement() {
     let api = "{group: g, version: v1, kind: K}";
     let needs = |package: &str, range: &str| {
         format!(
@@ -107,9 +110,9 @@ fn providers_come_along_in_a_version_that_meets_every_need() {
         package("other", &[("stable", CHAIN)], &[]),
     ];
     let source = catalog(&source.concat());
-    let (index, said) = filtered(&source, &["app"]).unwrap();
+    let (index, messages) = filtered(&source, &["app"]).unwrap();
     assert_eq!(bundles(&index), ["app: 1.0.0", "db: 1.1.0", "disk: 1.2.0"]);
-    assert!(said.contains("needs tape >1.0.0, which this catalog lacks"), "{said}");
+    assert!(messages.contains("needs tape >1.0.0, which this catalog lacks"), "{messages}");
     let (index, _) = filtered(&source, &["app", "disk@1.0.0"]).unwrap();
     assert_eq!(bundles(&index)[2], "disk: 1.0.0");
 }
@@ -139,7 +142,7 @@ fn the_oldest_and_newest_of_a_published_channel_make_a_valid_catalog() {
     let Some(corpus) = shared("corpus/catalog") else { return };
     for directory in corpus.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
         let source = read::directory(&directory).unwrap();
-        // The large ones take long to read, for their descriptions and not their graphs.
+        // Skip large catalogs: their descriptions are slow to parse and add nothing to the graph.
         if source.values().map(Vec::len).sum::<usize>() > 200_000 {
             continue;
         }

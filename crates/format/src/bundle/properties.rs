@@ -18,11 +18,12 @@ pub fn check(bundle: &Bundle) -> Result<(), Diagnostic> {
     let Some(csv) = &bundle.csv else {
         return Ok(());
     };
-    let (apis, crds) = (&csv.spec.crds, bundle.crds());
+    let apis = &csv.spec.crds;
+    let crds = bundle.crds();
     if let Some(api) = apis.owned.iter().chain(&apis.required).find(|api| !api.name.contains('.')) {
         return Err(csv
             .place
-            .problem(format!("the CRD name {:?} must read <plural>.<group>", api.name)));
+            .diagnostic(format!("the CRD name {:?} must read <plural>.<group>", api.name)));
     }
     let is_shipped = |api: &&Api| {
         crds.iter().any(|crd| {
@@ -30,7 +31,7 @@ pub fn check(bundle: &Bundle) -> Result<(), Diagnostic> {
         })
     };
     if let Some(api) = apis.owned.iter().find(|api| !is_shipped(api)) {
-        return Err(csv.place.problem(format!(
+        return Err(csv.place.diagnostic(format!(
             "it owns {}, which no CRD in manifests/ defines as {}; add it",
             api.as_crd(),
             api.name
@@ -39,15 +40,15 @@ pub fn check(bundle: &Bundle) -> Result<(), Diagnostic> {
     let mut declared = property::of_kind(&bundle.metadata.properties, property::GVK);
     declared
         .try_for_each(|api| api.read::<Gvk>().map(drop))
-        .map_err(|cause| Location::file("metadata/").problem(cause))
+        .map_err(|cause| Location::file("metadata/").diagnostic(cause))
 }
 
 pub fn csv_metadata_property(csv: &Value) -> Property {
-    Property::new(property::CSV_METADATA, &csv_metadata::of(csv))
+    Property::new(property::CSV_METADATA, &csv_metadata::from_csv(csv))
 }
 
-/// What the bundle is, provides and requires, in opm's order.
-pub fn properties(bundle: &Bundle) -> Vec<Property> {
+/// The bundle's package, provided APIs and requirements, in opm's order.
+pub fn derive(bundle: &Bundle) -> Vec<Property> {
     let csv = bundle.csv.as_ref();
     let declared = bundle.metadata.properties.iter().filter(|p| p.kind != property::PACKAGE);
     let mut properties: Vec<Property> =
@@ -64,8 +65,9 @@ pub fn properties(bundle: &Bundle) -> Vec<Property> {
     }
     for crd in bundle.crds() {
         properties.extend(crd.versions.iter().map(|version| {
-            let (group, kind, version) = (crd.group.clone(), crd.kind.clone(), version.clone());
-            Property::new(property::GVK, &Gvk { group, kind, version })
+            let gvk =
+                Gvk { group: crd.group.clone(), kind: crd.kind.clone(), version: version.clone() };
+            Property::new(property::GVK, &gvk)
         }));
     }
     if let Some(spec) = csv.map(|csv| &csv.spec) {
@@ -84,7 +86,7 @@ pub fn properties(bundle: &Bundle) -> Vec<Property> {
     properties
 }
 
-/// The properties in the CSV's own annotation. A malformed one counts as none, as in opm.
+/// The properties in the CSV's `olm.properties` annotation. A malformed one is ignored, as in opm.
 fn annotated(csv: &Csv) -> Vec<Property> {
     let text = csv.annotations.get("olm.properties");
     text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()

@@ -45,7 +45,7 @@ fn convert_crd(crd: &mut Value, note: &mut impl FnMut(String)) {
         note("marked as an unapproved API, which v1 demands in this group".into());
     }
     let spec = crd.entry(&["spec"]);
-    let mut schemas = Schemas {
+    let mut converter = SchemaConverter {
         keep_unknown: spec.unset(&["preserveUnknownFields"]) != Some(json!(false)),
         dropped: BTreeSet::new(),
     };
@@ -63,7 +63,9 @@ fn convert_crd(crd: &mut Value, note: &mut impl FnMut(String)) {
     }
     for version in spec.list(&["versions"]) {
         for (key, value) in &shared {
-            if let (Some(value), true) = (value, version[key].is_null()) {
+            if let Some(value) = value
+                && version[key].is_null()
+            {
                 version.set(&[key], value.clone());
             }
         }
@@ -71,7 +73,7 @@ fn convert_crd(crd: &mut Value, note: &mut impl FnMut(String)) {
             rename(column, &["JSONPath"], &["jsonPath"]);
         }
         let root = version["schema"]["openAPIV3Schema"].clone();
-        version.set(&["schema"], json!({"openAPIV3Schema": schemas.root(root)}));
+        version.set(&["schema"], json!({"openAPIV3Schema": converter.root(root)}));
     }
     if spec["conversion"]["strategy"] == "Webhook" {
         let conversion = spec.entry(&["conversion"]);
@@ -82,15 +84,15 @@ fn convert_crd(crd: &mut Value, note: &mut impl FnMut(String)) {
         );
         rename(conversion, &["webhookClientConfig"], &["webhook", "clientConfig"]);
     }
-    if schemas.keep_unknown {
+    if converter.keep_unknown {
         note(format!(
             "its schema now says {KEEP_UNKNOWN}, so that unknown fields are kept as before"
         ));
     }
-    if !schemas.dropped.is_empty() {
+    if !converter.dropped.is_empty() {
         note(format!(
             "dropped what a v1 schema cannot hold: {}",
-            oplift_api::text::some_of(&schemas.dropped)
+            oplift_api::text::some_of(&converter.dropped)
         ));
     }
 }
@@ -101,13 +103,13 @@ fn rename(value: &mut Value, from: &[&str], to: &[&str]) {
     }
 }
 
-/// Makes schemas structural, only ever by accepting more.
-struct Schemas {
+/// Makes schemas structural. It only ever loosens validation.
+struct SchemaConverter {
     keep_unknown: bool,
     dropped: BTreeSet<String>,
 }
 
-impl Schemas {
+impl SchemaConverter {
     fn root(&mut self, mut schema: Value) -> Value {
         schema.set(&["type"], "object");
         if schema.unset(&["properties", "metadata", "properties"]).is_some() {

@@ -1,5 +1,7 @@
 //! The Subscription kind.
 
+mod dependencies;
+
 use std::collections::BTreeSet;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
@@ -7,9 +9,12 @@ use kube_derive::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::dependencies::DependenciesSpec;
 use crate::{
     Class, Config, DNS_LABEL, Dependencies, GoDuration, Mirror, ObjectId, Reason, Upgrade,
-    conditions, digest::Digest, labels, version::Version,
+    conditions,
+    digest::{DIGEST_PATTERN, Digest},
+    version::{VERSION_PATTERN, Version},
 };
 
 /// Which operator to run, and how to upgrade and remove it. Every field is optional.
@@ -31,7 +36,8 @@ use crate::{
     printcolumn = r#"{"name": "Catalog", "type": "string", "priority": 1, "jsonPath": ".status.installed.catalog"}"#,
     printcolumn = r#"{"name": "Message", "type": "string", "priority": 1, "jsonPath": ".status.conditions[?(@.type==\"Ready\")].message"}"#
 )]
-// A field's own rule does not run when the field is absent on either side.
+// These rules are on the spec because a rule on a field is skipped when the old or new value is
+// absent.
 #[x_kube(
     crates(kube_core = "::kube_core"),
     validation = Rule::new("has(self.__namespace__) == has(oldSelf.__namespace__) && (!has(self.__namespace__) || self.__namespace__ == oldSelf.__namespace__)")
@@ -43,91 +49,79 @@ use crate::{
 )]
 #[serde(rename_all = "camelCase")]
 pub struct SubscriptionSpec {
-    /// The package to install. The default is the Subscription's name. Immutable.
+    /// The package to install. Defaults to the Subscription's name. Immutable.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = DNS_LABEL), length(max = 63))]
     pub package: Option<String>,
 
-    /// The Catalog to install from. The default is the one of highest priority that has the
-    /// package; after that the operator stays with it until this field says otherwise.
+    /// The Catalog to install from. Defaults to the highest-priority Catalog that has the package.
+    /// Once installed, the operator keeps using that Catalog until this field names another.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub catalog: Option<String>,
 
-    /// The channel to follow. The default is the package's default channel.
+    /// The channel to follow. Defaults to the package's default channel.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub channel: Option<String>,
 
-    /// A range such as "~1.29" or ">=1.2.0 <2.0.0", or an exact version, which never floats.
+    /// The versions to allow: a range such as "~1.29" or ">=1.2.0 <2.0.0", or an exact version,
+    /// which pins the operator to it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 256))]
     pub version: Option<String>,
 
-    /// Where the operator runs; created if absent. The default is the bundle's own or suggested
-    /// namespace, else `<package>-system`. Immutable.
+    /// The namespace to run the operator in, created if it does not exist. Defaults to the
+    /// namespace that the bundle uses or suggests, and otherwise to `<package>-system`. Immutable.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = DNS_LABEL), length(max = 63))]
     pub namespace: Option<String>,
 
-    /// The namespaces that the operator serves; its roles and webhooks are narrowed to them. The
-    /// default is all of them where the bundle allows that, else the operator's own.
+    /// The namespaces that the operator watches. Its roles and webhooks are limited to them.
+    /// Defaults to all namespaces if the bundle supports that, and otherwise to the operator's own.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(inner(regex(pattern = DNS_LABEL)))]
     pub watch_namespaces: Vec<String>,
 
-    /// Runs one instance in each of these namespaces, serving that one alone, and all at one version.
-    /// Taking one off the list uninstalls it there, by uninstall.policy.
+    /// Runs a separate instance of the operator in each of these namespaces. Each instance watches
+    /// only its own namespace, and all run the same version. Removing a namespace from the list
+    /// uninstalls that instance according to uninstall.policy.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(min = 1), inner(regex(pattern = DNS_LABEL)))]
     pub tenants: Vec<String>,
 
-    /// Changes to the operator's Deployments and other objects.
+    /// Customizes the operator's Deployments and other objects.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub config: Option<Config>,
 
-    /// What the bundle needs from other operators.
+    /// How to satisfy the bundle's dependencies on other operators.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dependencies: Option<DependenciesSpec>,
 
-    /// Takes over the operator, at the version that runs, if Helm, OLM or kubectl installed it. It
-    /// has no effect after the first install. `oplift adopt` also keeps the install's settings.
+    /// Adopts an existing installation made by Helm, OLM or kubectl, at its running version. Has no
+    /// effect after the first install. Use `oplift adopt` to also carry over the installation's
+    /// settings.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adopt: Option<bool>,
 
-    /// Stops installs, upgrades and repairs. Deleting the Subscription still uninstalls.
+    /// Pauses installs, upgrades and drift repair. Deleting the Subscription still uninstalls the
+    /// operator.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub suspend: Option<bool>,
 
-    /// How the operator moves between versions.
+    /// Controls when and how the operator is upgraded.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub upgrade: Option<Upgrade>,
 
-    /// What deleting the Subscription does.
+    /// Controls what happens when the Subscription is deleted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub uninstall: Option<Uninstall>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct DependenciesSpec {
-    /// Whether to subscribe to missing providers, or only to report them. The default is true.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub install: Option<bool>,
-
-    /// Required packages that are provided by other means.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub external_packages: Vec<String>,
-
-    /// API groups that are provided by other means. The bundle's own CRDs of these groups are
-    /// left to their owner.
-    #[serde(default, skip_serializing_if = "Vec::is_empty", rename = "externalAPIGroups")]
-    pub external_api_groups: Vec<String>,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Uninstall {
-    /// DeleteIfUnused, the default, removes everything unless users' custom resources exist, and
-    /// waits while they do. DeleteAll removes those too. KeepData removes the operator and keeps
-    /// CRDs and resources. Orphan leaves everything running. It can be changed while a delete waits.
+    /// DeleteIfUnused (the default) waits until users have deleted their custom resources, then
+    /// removes everything. DeleteAll also deletes those custom resources. KeepData removes the
+    /// operator but keeps its CRDs and custom resources. Orphan leaves everything running. The
+    /// policy can be changed while a deletion is waiting.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub policy: Option<UninstallPolicy>,
 }
@@ -141,7 +135,7 @@ pub enum UninstallPolicy {
     Orphan,
 }
 
-/// What is installed, and what is happening to it.
+/// The installed version, and the progress of any install, upgrade or uninstall.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SubscriptionStatus {
@@ -149,11 +143,11 @@ pub struct SubscriptionStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub installed: Option<Release>,
 
-    /// Who had installed the operator, if it was adopted.
+    /// The tool that previously managed the operator, if it was adopted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adopted_from: Option<String>,
 
-    /// When the last hop was completed. A first install is none.
+    /// When the last upgrade finished. Unset after a first install.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub upgraded_at: Option<Time>,
 
@@ -161,12 +155,13 @@ pub struct SubscriptionStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub target: Option<Target>,
 
-    /// The version that an upgrade would lead to, or else a newer one that is held back. UpgradeAvailable says why it waits.
+    /// The version that an upgrade would install, or a newer version that is being held back. The
+    /// UpgradeAvailable condition explains why it is not installed yet.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "Option<String>")]
+    #[schemars(with = "Option<String>", regex(pattern = VERSION_PATTERN))]
     pub available: Option<Version>,
 
-    /// When the first of the operator's serving certificates expires, unless it is renewed.
+    /// The earliest expiry time among the operator's serving certificates.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub certificate_expires_at: Option<Time>,
 
@@ -174,37 +169,40 @@ pub struct SubscriptionStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub plan: Option<String>,
 
-    /// Every object that belongs to the operator. One is listed before it is written, and until it is gone.
+    /// Every object that belongs to the operator. An object is listed before it is created, and
+    /// stays listed until it is gone.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     #[schemars(with = "Vec<ObjectId>")]
     pub inventory: BTreeSet<ObjectId>,
 
-    /// How each tenant's instance is doing.
+    /// The state of each tenant's instance.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tenants: Vec<TenantStatus>,
 
-    /// What the operator provides and needs, so that others can go by it with no catalog.
+    /// The APIs that the operator provides and the dependencies that it requires. Recorded here so
+    /// that dependencies can be resolved when the catalog is unavailable.
     #[serde(default, skip_serializing_if = "Dependencies::is_empty")]
     pub contract: Dependencies,
 
-    /// The packages that the next move waits for.
+    /// The packages that the next install or upgrade is waiting for.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     #[schemars(with = "Vec<String>")]
     pub awaited: BTreeSet<String>,
 
-    /// The Subscriptions that need this operator.
+    /// The Subscriptions that depend on this operator.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub needed_by: Vec<String>,
 
-    /// The last value of the annotation oplift.dev/refresh that the catalogs were polled for.
+    /// The last value of the oplift.dev/refresh annotation that the controller has handled.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub refreshed: Option<String>,
 
-    /// Ready, and where they apply Reconciling, Stalled, UpgradeAvailable, Deprecated, Skipped, MirrorsPending, Unneeded and TenantLeaving.
+    /// The Ready condition is always present. Reconciling, Stalled, UpgradeAvailable, Deprecated,
+    /// Skipped, MirrorsPending, Unneeded and TenantLeaving are present when they apply.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 
-    /// The last generation of the spec that the operator's objects were made to match.
+    /// The last generation of the spec that was applied to the operator's objects.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub applied_generation: Option<i64>,
 
@@ -216,20 +214,20 @@ pub struct SubscriptionStatus {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Release {
     /// The bundle's version.
-    #[schemars(with = "String")]
+    #[schemars(with = "String", regex(pattern = VERSION_PATTERN))]
     pub version: Version,
     /// The bundle's name in its catalog.
     pub bundle: String,
     /// The repository that the bundle was pulled from.
     pub repository: String,
     /// The digest of the bundle's image.
-    #[schemars(with = "String")]
+    #[schemars(with = "String", regex(pattern = DIGEST_PATTERN))]
     pub digest: Digest,
     /// The Catalog that listed the bundle.
     pub catalog: String,
     /// The namespace that the operator runs in.
     pub namespace: String,
-    /// The Catalog's mirrors, as the operator's pods use them.
+    /// The Catalog's registry mirrors, as applied to the operator's pods.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub mirrors: Vec<Mirror>,
 }
@@ -239,7 +237,7 @@ pub struct Release {
 pub struct Target {
     #[serde(flatten)]
     pub release: Release,
-    /// When the move to this release began.
+    /// When the install of this release started.
     pub started_at: Time,
 }
 
@@ -247,9 +245,9 @@ pub struct Target {
 pub struct TenantStatus {
     /// The tenant's namespace.
     pub namespace: String,
-    /// Whether its pods run as they should.
+    /// Whether the instance's pods are ready.
     pub ready: bool,
-    /// What it is waiting for, if anything.
+    /// What the instance is waiting for, if it is not ready.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
 }
@@ -263,12 +261,7 @@ impl Subscription {
         self.spec.package.as_deref().unwrap_or(self.name())
     }
 
-    /// Whether it has won its package. Until then it has written nothing.
-    pub fn holds_package(&self) -> bool {
-        self.metadata.finalizers.iter().flatten().any(|name| name == labels::FINALIZER)
-    }
-
-    /// The Catalog that it is bound to: the one that it names, else the one that it came from.
+    /// The Catalog named in the spec, or else the one that the current release came from.
     pub fn catalog(&self) -> Option<&str> {
         let named = self.spec.catalog.as_deref().filter(|name| !name.is_empty());
         named.or_else(|| Some(&self.status.as_ref()?.current()?.catalog))
@@ -294,12 +287,6 @@ impl Subscription {
         self.status.as_ref().map_or(&NONE, |status| &status.awaited)
     }
 
-    /// Whether no request for a poll is waiting.
-    pub fn has_refreshed(&self) -> bool {
-        let answered = self.status.as_ref().and_then(|status| status.refreshed.as_deref());
-        self.is_deleting() || labels::annotation(&self.metadata, labels::REFRESH) == answered
-    }
-
     pub fn is_deleting(&self) -> bool {
         self.metadata.deletion_timestamp.is_some()
     }
@@ -315,19 +302,20 @@ impl SubscriptionSpec {
         chosen.unwrap_or_else(|| GoDuration::minutes(10))
     }
 
-    /// The listed tenants, and those that were and still have an instance.
+    /// The tenants in the spec, plus removed tenants whose instance still exists.
     pub fn active_tenants(&self, status: &SubscriptionStatus) -> BTreeSet<String> {
-        let workloads = status
-            .inventory
-            .iter()
-            .filter(|id| !self.tenants.is_empty() && id.class() == Class::Workload);
+        if self.tenants.is_empty() {
+            return BTreeSet::new();
+        }
+        let workloads = status.inventory.iter().filter(|id| id.class() == Class::Workload);
         workloads
             .filter_map(|id| id.namespace.clone())
             .chain(self.tenants.iter().cloned())
             .collect()
     }
 
-    /// An adoption that has begun is finished, whatever becomes of the field.
+    /// Whether an adoption is requested or in progress. Once started, it continues even if
+    /// `spec.adopt` is unset.
     pub fn is_adopting(&self, status: &SubscriptionStatus) -> bool {
         status.is_half_adopted() || (self.adopt == Some(true) && status.installed.is_none())
     }
@@ -342,7 +330,8 @@ impl SubscriptionSpec {
 }
 
 impl SubscriptionStatus {
-    /// During a move the old pods still run, so their needs hold as well.
+    /// Records the dependencies. During a transition the old pods still run, so their requirements
+    /// are kept too.
     pub fn set_contract(&mut self, mut contract: Dependencies) {
         if self.target.is_some() && self.installed.is_some() {
             contract.needs.append(&mut self.contract.needs);
@@ -356,7 +345,7 @@ impl SubscriptionStatus {
         self.installed.is_none() && self.adopted_from.is_some()
     }
 
-    /// Whether the move under way was tried for its whole timeout.
+    /// Whether the transition in progress has timed out.
     pub fn has_failed(&self) -> bool {
         let stalled = conditions::find(&self.conditions, conditions::STALLED);
         self.target.is_some()

@@ -1,30 +1,30 @@
-//! Cutting a file between documents as it is read, into pieces that can be parsed apart.
+//! Splits a file at document boundaries while reading it, into chunks that parse independently.
 
 use std::{
     borrow::Cow,
     io::{self, Read},
-    mem,
 };
 
-use super::{Error, Piece, Position, Syntax, UTF8_MARK, decode, yaml_spans};
+use super::{Chunk, Error, Syntax, TextPosition, UTF8_BOM, decode, yaml_spans};
 
-/// Reads until a file ends or turns out not to be text. A piece has about `size` bytes, or as many
-/// more as a document takes.
-pub fn cut(
+/// Reads to the end of the file or to the first encoding error. Each chunk has about `size` bytes,
+/// or more if one document is larger.
+pub fn split(
     mut file: impl Read,
     size: usize,
-    mut emit: impl FnMut(Piece<'static>),
+    mut emit: impl FnMut(Chunk<'static>),
 ) -> io::Result<Result<(), Error>> {
     let mut buffer = Vec::with_capacity(size);
-    file.by_ref().take(UTF8_MARK.len() as u64).read_to_end(&mut buffer)?;
-    if buffer == UTF8_MARK {
+    file.by_ref().take(UTF8_BOM.len() as u64).read_to_end(&mut buffer)?;
+    if buffer == UTF8_BOM {
         buffer.clear();
     } else if let [0xFE | 0xFF, ..] = buffer[..] {
-        // Perhaps UTF-16, in which nobody saves a large file.
+        // Probably UTF-16. Such files are small in practice, so read it whole.
         file.read_to_end(&mut buffer)?;
-        return Ok(decode(&buffer).map(|text| emit(Piece::whole(text.into_owned().into()))));
+        return Ok(decode(&buffer).map(|text| emit(Chunk::whole(text.into_owned().into()))));
     }
-    let (mut start, mut syntax) = (Position::default(), None);
+    let mut start = TextPosition::default();
+    let mut syntax = None;
     loop {
         // Doubling bounds how often a long document is searched for its end.
         let wanted = size.max(buffer.len());
@@ -40,10 +40,9 @@ pub fn cut(
             Syntax::Json => last_json_boundary(text),
             Syntax::Yaml => last_yaml_boundary(text).map(|end| (end, end)),
         };
-        let Some((end, proof_end)) = boundary else { continue };
-        let next = start.after(&text[..end]);
-        let (text, start) = (Cow::Owned(text[..proof_end].into()), mem::replace(&mut start, next));
-        emit(Piece { text, end, syntax, start });
+        let Some((end, lookahead_end)) = boundary else { continue };
+        emit(Chunk { text: Cow::Owned(text[..lookahead_end].into()), end, syntax, start });
+        start = start.after(&text[..end]);
         if has_ended {
             return Ok(Ok(()));
         }
@@ -51,7 +50,7 @@ pub fn cut(
     }
 }
 
-/// The text, short of a last character whose bytes have not all come yet.
+/// Decodes the buffer, leaving out a final character that is not completely read yet.
 fn whole_characters(bytes: &[u8], has_ended: bool) -> Option<&str> {
     match str::from_utf8(bytes) {
         Err(error) if error.error_len().is_none() && !has_ended => {
@@ -61,11 +60,13 @@ fn whole_characters(bytes: &[u8], has_ended: bool) -> Option<&str> {
     }
 }
 
-/// Where one object last ends before another, and where the text that proves it ends.
+/// Finds the last boundary between two top-level objects. Returns its offset, and the end of the
+/// lookahead text that identifies it.
 ///
-/// `}{"a`, with any space between the marks, is valid nowhere else: inside a value a comma would be
-/// missing, and inside a string the quote would end it right before a letter. Where it is not valid,
-/// the parser stops within the proof, and so says just what it would of the whole file.
+/// `}{"a`, with optional whitespace, is valid only between top-level objects: inside a value a
+/// comma would be missing, and inside a string the quote would end it right before a letter. In
+/// invalid input the parser fails within the lookahead, so it reports the same error as for the
+/// whole file.
 fn last_json_boundary(text: &str) -> Option<(usize, usize)> {
     text.rmatch_indices('{').find_map(|(brace, _)| {
         let before = text[..brace].trim_end_matches(JSON_SPACE);
