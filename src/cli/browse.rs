@@ -93,7 +93,8 @@ impl Search {
     pub async fn run(self, global: &Global) -> Result<()> {
         let offers = offers(global, self.catalog.as_deref()).await?;
         if offers.iter().all(|offer| offer.content.is_none()) {
-            resolve::source(&offers, "packages", self.catalog.as_deref())?;
+            resolve::source(&offers, "packages", self.catalog.as_deref())
+                .map_err(oplift_api::conditions::StatusMessage::from)?;
         }
         let mut found = Vec::new();
         for offer in &offers {
@@ -128,7 +129,8 @@ impl Search {
 impl Info {
     pub async fn run(self, global: &Global) -> Result<()> {
         let offers = offers(global, self.catalog.as_deref()).await?;
-        let (offer, package) = resolve::source(&offers, &self.package, self.catalog.as_deref())?;
+        let (offer, package) = resolve::source(&offers, &self.package, self.catalog.as_deref())
+            .map_err(oplift_api::conditions::StatusMessage::from)?;
         let summary = Summary::of(offer, package);
         let facts = [
             ("Package:", summary.name),

@@ -103,6 +103,7 @@ async fn foresee(
     let removal = pipeline.removal(&mut remains, policy).await?;
     let mut forecast = Forecast::of(&removal.plan);
     let needed = dependents::in_use(subscription, &pipeline.cluster.neighbours().await?)
+        .map(oplift_api::conditions::StatusMessage::from)
         .filter(|why| why.reason == Reason::InUse);
     if let Some(why) = needed.or_else(|| uninstall::in_use(subscription.name(), &removal.in_use)) {
         forecast = Forecast::default();

@@ -23,7 +23,7 @@ impl Pass<'_> {
         if let Some(why) =
             dependency::check_install_allowed(&self.subscription, &release.version, providers)
         {
-            return Ok(Some(why));
+            return Ok(Some(why.into()));
         }
         let unready: Vec<&Provider> = providers.iter().filter(|provider| !provider.ready).collect();
         if !unready.is_empty() {

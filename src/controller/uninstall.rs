@@ -73,7 +73,7 @@ impl Pass<'_> {
         if let Some(why) =
             dependents::in_use(&self.subscription, &self.cluster().neighbours().await?)
         {
-            return Ok(Err(Health::from_problem(self.revived(why).await?)));
+            return Ok(Err(Health::from_problem(self.revived(why.into()).await?)));
         }
         let executed = self.cluster().execute(&removal.plan, Guard::OwnCrdStays).await;
         let progress = match refusal(executed.map_err(|error| error.without_values().into()))? {

@@ -88,7 +88,10 @@ impl Pipeline {
                 .current()
                 .or(running.as_ref())
                 .is_some_and(|release| release.bundle == listing.name);
-            let of_others = || breaks_dependent(listing).or_else(|| supply(listing).err());
+            let of_others = || {
+                breaks_dependent(listing)
+                    .or_else(|| supply(listing).err().map(|error| error.to_string()))
+            };
             platform
                 .incompatibility(listing.min_kube_version.as_ref(), &listing.native_apis)
                 .or_else(|| if is_current { None } else { of_others() })

@@ -76,3 +76,23 @@ impl From<registry::Error> for Error {
         Self::Refused(error.into())
     }
 }
+
+macro_rules! refusals {
+    ($($error:ty),*) => {$(
+        impl From<$error> for Error {
+            fn from(error: $error) -> Self {
+                Self::Refused(error.into())
+            }
+        }
+    )*};
+}
+
+refusals!(
+    oplift_core::adopt::AdoptionError,
+    oplift_core::dependency::MissingProvidersError,
+    oplift_core::ownership::ConflictError,
+    oplift_core::recovery::TenancyError,
+    oplift_core::resolve::SourceError,
+    oplift_core::resolve::SpecError,
+    oplift_core::resolve::UpgradePathError
+);

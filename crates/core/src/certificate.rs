@@ -1,8 +1,11 @@
-//! Serving certificates. Each has an authority of its own, whose key is thrown away.
+//! Issues and rotates serving certificates. Each has its own CA, whose key is discarded.
 //!
-//! Every decision is made from the certificate itself. Halfway through its life a new one is
-//! issued, and both authorities are trusted until the old one expires. Most operators reload the
-//! files; for those that do not, pods restart once the old one has a quarter of its life left.
+//! Every decision is made from the certificate itself. Halfway through its lifetime a new one is
+//! issued, and both CAs are trusted until the old one expires. Most operators reload the files; for
+//! those that do not, pods restart once the old one has a quarter of its lifetime left.  Every
+//! decision is made from the certificate itself. Halfway through its life a new one is issued, and
+//! both authorities are trusted until the old one expires. Most operators reload the files; for
+//! those that do not, pods restart once the old one has a quarter of its life left.
 
 use std::time::Duration;
 
@@ -22,12 +25,12 @@ use x509_parser::{
 pub const DEFAULT_LIFETIME: Duration = Duration::from_hours(2 * 365 * 24);
 /// Changing it restarts the pods, for operators that read their certificate only once.
 pub const RESTART_ANNOTATION: &str = "oplift.dev/certificate";
-/// How its value begins while the pods can go on with the certificate that OLM gave them.
+/// The prefix of that annotation's value while pods still use the certificate that OLM issued.
 pub const INHERITED: &str = "inherited-";
 /// Covers an API server whose clock is behind.
 const BACKDATE: Duration = Duration::from_hours(1);
 const AUTHORITIES_KEY: &str = "ca.crt";
-/// Where OLM keeps its authority. An adopted operator goes on with that certificate.
+/// The key of the CA in OLM's Secret. An adopted operator keeps using that certificate.
 const OLM_AUTHORITY_KEY: &str = "olmCAKey";
 const PEM_END: &str = "-----END CERTIFICATE-----\n";
 
@@ -39,7 +42,7 @@ pub struct Certificate {
     leaf: String,
     key: String,
     /// Changes when pods must restart.
-    pub restart_mark: String,
+    pub restart_token: String,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -66,7 +69,8 @@ pub fn first_expiry<'a>(objects: impl IntoIterator<Item = &'a Object>) -> Option
     secrets.filter_map(|secret| expiry(&stored_text(secret.body(), "tls.crt"))).min()
 }
 
-/// The certificate to use now: the one in the live Secret while it is sound and young, else a new one.
+/// The certificate in the live Secret if it is valid and in the first half of its lifetime, and
+/// otherwise a new one.
 pub fn current(
     live_secret: &Value,
     names: &[String],
@@ -74,36 +78,37 @@ pub fn current(
     now: Timestamp,
 ) -> Result<Certificate, Error> {
     let field = |key: &str| stored_text(live_secret, key);
-    let outlasts = |pem: &str, span: Duration| {
+    let is_valid_for = |pem: &str, span: Duration| {
         let needed = now.as_second().saturating_add_unsigned(span.as_secs());
         inspect(pem, |x509| x509.validity().not_after.timestamp() > needed)
     };
-    let (mut leaf, mut key) = (field("tls.crt"), field("tls.key"));
+    let mut leaf = field("tls.crt");
+    let mut key = field("tls.key");
     let stored = field(AUTHORITIES_KEY) + &field(OLM_AUTHORITY_KEY);
-    let unexpired = stored.split_inclusive(PEM_END).filter(|pem| outlasts(pem, Duration::ZERO));
+    let unexpired = stored.split_inclusive(PEM_END).filter(|pem| is_valid_for(pem, Duration::ZERO));
     let mut authorities: Vec<String> = unexpired.map(Into::into).collect();
 
     let is_trusted = authorities.iter().any(|authority| is_issued_by(&leaf, authority));
-    let is_sound = is_trusted && outlasts(&leaf, Duration::ZERO) && serves(&leaf, &key, names);
-    if !is_sound {
-        // What pods serve is then unknown, so there is nothing to overlap with.
+    let is_valid = is_trusted && is_valid_for(&leaf, Duration::ZERO) && serves(&leaf, &key, names);
+    if !is_valid {
+        // The certificate that pods serve is unknown, so no old CA needs to stay trusted.
         authorities.clear();
     }
-    if !is_sound || !outlasts(&leaf, lifetime / 2) {
+    if !is_valid || !is_valid_for(&leaf, lifetime / 2) {
         let authority;
         (authority, leaf, key) = issue(names, lifetime, now)?;
         authorities.insert(0, authority);
     }
-    let oldest_tolerable = authorities.iter().rfind(|pem| outlasts(pem, lifetime / 4));
+    let oldest_tolerable = authorities.iter().rfind(|pem| is_valid_for(pem, lifetime / 4));
     Ok(Certificate {
-        restart_mark: oldest_tolerable.map(|pem| restart_mark(pem)).unwrap_or_default(),
+        restart_token: oldest_tolerable.map(|pem| restart_token(pem)).unwrap_or_default(),
         authorities: authorities.concat(),
         leaf,
         key,
     })
 }
 
-fn restart_mark(authority: &str) -> String {
+fn restart_token(authority: &str) -> String {
     let is_own = inspect(authority, |x509| x509.subject().to_string().starts_with("CN=oplift "));
     format!("{}{}", if is_own { "" } else { INHERITED }, Digest::sha256(authority).short())
 }
@@ -113,7 +118,7 @@ fn stored_text(secret: &Value, key: &str) -> String {
     String::from_utf8(bytes).unwrap_or_default()
 }
 
-/// False, or none, for anything that does not parse.
+/// Returns the default value for PEM text that does not parse.
 fn inspect<T: Default>(pem: &str, read: impl FnOnce(&X509Certificate<'_>) -> T) -> T {
     let block = Pem::iter_from_buffer(pem.as_bytes()).next().and_then(Result::ok);
     block.and_then(|block| block.parse_x509().ok().map(|x509| read(&x509))).unwrap_or_default()
@@ -141,7 +146,7 @@ fn serves(leaf: &str, key: &str, names: &[String]) -> bool {
     })
 }
 
-/// A private key holds its public half, in each of the encodings that issuers use.
+/// Every private key encoding that issuers use contains the public key, so search for that.
 fn is_key_of(leaf: &X509Certificate<'_>, key: &str) -> bool {
     let parsed = leaf.public_key().parsed();
     let public = match &parsed {
@@ -166,7 +171,8 @@ fn issue(
     let parameters = |names: &[String], common_name: &str| {
         let mut parameters = CertificateParams::new(names)?;
         parameters.distinguished_name.push(DnType::CommonName, common_name);
-        (parameters.not_before, parameters.not_after) = (now - BACKDATE, end);
+        parameters.not_before = now - BACKDATE;
+        parameters.not_after = end;
         Ok::<_, rcgen::Error>(parameters)
     };
     let authority_key = KeyPair::generate()?;
@@ -203,15 +209,15 @@ mod tests {
         let second = on_day(51, &first);
         assert_ne!(second.leaf, first.leaf);
         assert!(second.authorities.ends_with(&first.authorities));
-        assert_eq!(second.restart_mark, first.restart_mark);
+        assert_eq!(second.restart_token, first.restart_token);
 
         let restarted = on_day(76, &second);
         assert_eq!((&restarted.leaf, &restarted.authorities), (&second.leaf, &second.authorities));
-        assert_ne!(restarted.restart_mark, first.restart_mark);
+        assert_ne!(restarted.restart_token, first.restart_token);
 
         let later = on_day(100, &restarted);
         assert!(!later.authorities.contains(&first.authorities));
-        assert_eq!(later.restart_mark, restarted.restart_mark);
+        assert_eq!(later.restart_token, restarted.restart_token);
     }
 
     #[test]
@@ -237,11 +243,12 @@ mod tests {
         let (kept, renewed, late) = (on_day(0, &olms), on_day(60, &olms), on_day(80, &olms));
         assert_eq!(kept.leaf, olms.leaf);
         assert!(
-            kept.restart_mark.starts_with(INHERITED) && renewed.restart_mark == kept.restart_mark
+            kept.restart_token.starts_with(INHERITED)
+                && renewed.restart_token == kept.restart_token
         );
         assert!(
             late.authorities.ends_with(&olms.authorities)
-                && !late.restart_mark.starts_with(INHERITED)
+                && !late.restart_token.starts_with(INHERITED)
         );
     }
 
@@ -257,7 +264,7 @@ mod tests {
         ] {
             let replaced = on_day(1, &damaged);
             assert_ne!(replaced.leaf, damaged.leaf);
-            assert_ne!(replaced.restart_mark, damaged.restart_mark);
+            assert_ne!(replaced.restart_token, damaged.restart_token);
             assert!(on_day(1, &replaced) == replaced);
         }
     }

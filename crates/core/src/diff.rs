@@ -1,4 +1,4 @@
-//! The fields in which two forms of an object differ.
+//! Lists the fields in which two versions of an object differ.
 
 use std::{collections::BTreeSet, fmt};
 
@@ -21,7 +21,7 @@ pub struct FieldChange {
     pub to: Value,
 }
 
-/// The way to a field, shown as `spec.containers[manager].image`.
+/// The path of a field, shown as `spec.containers[manager].image`.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Path(Vec<Part>);
 
@@ -87,10 +87,11 @@ impl Part {
     }
 }
 
-/// Leaves out oplift's marks and what the server keeps for itself. A Secret's values are masked.
+/// Ignores oplift's own annotations, the status and server-set metadata. A Secret's values are
+/// masked.
 pub fn between(old: &Object, new: &Object) -> Vec<FieldChange> {
     let mut changes = Vec::new();
-    compare(&substance(old), &substance(new), &Path::default(), &mut changes);
+    compare(&comparable_body(old), &comparable_body(new), &Path::default(), &mut changes);
     if new.id().is(kinds::SECRET) {
         let values =
             changes.iter_mut().filter(|change| !change.field.starts_with(&["metadata", "labels"]));
@@ -104,7 +105,7 @@ pub fn between(old: &Object, new: &Object) -> Vec<FieldChange> {
     changes
 }
 
-fn substance(object: &Object) -> Value {
+fn comparable_body(object: &Object) -> Value {
     let mut object = object.clone();
     object.drop_server_fields();
     let mut body = object.body_mut().take();
@@ -125,7 +126,7 @@ fn compare(old: &Value, new: &Value, path: &Path, changes: &mut Vec<FieldChange>
             let path = Path([path.parts(), std::slice::from_ref(part)].concat());
             compare(part.lookup(old), part.lookup(new), &path, changes);
         }
-        // Otherwise only the order differs, which is shown whole.
+        // If no part differs, only the order does, and the whole list is reported.
         if changes.len() > before {
             return;
         }

@@ -1,8 +1,11 @@
-//! Whether a live object is still as oplift applied it, told from its metadata alone.
+//! Detects drift of a live object from its metadata alone.
 //!
-//! An annotation holds a digest of what was applied, which shows a change on our side. Whoever
-//! changes or removes a field takes it out of our `managedFields` entry, which shows a change on
-//! theirs. No value is compared, so defaults and normalised values never look like drift.
+//! An annotation holds a hash of what was applied, which shows changes to the desired state. Anyone
+//! who changes or removes a field also removes it from oplift's `managedFields` entry, which shows
+//! changes to the live state. No values are compared, so defaults and normalised values never look
+//! like drift.  An annotation holds a digest of what was applied, which shows a change on our side.
+//! Whoever changes or removes a field takes it out of our `managedFields` entry, which shows a
+//! change on theirs. No value is compared, so defaults and normalised values never look like drift.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use oplift_api::{
@@ -19,16 +22,18 @@ use crate::installer_labels;
 pub fn with_applied_hash(mut object: Object, live: Option<&ObjectMeta>) -> Object {
     let digest = Digest::sha256(object.body().to_string());
     object.set_annotation(labels::APPLIED, &digest.short());
-    if let Some(live) = live.filter(|_| object.id().is(kinds::SECRET)) {
-        leave_filled_blanks(&mut object, live);
+    if let Some(live) = live
+        && object.id().is(kinds::SECRET)
+    {
+        omit_filled_blank_values(&mut object, live);
     }
     object
 }
 
-pub fn is_current(with_applied_hash: &Object, live: &ObjectMeta) -> bool {
+pub fn is_current(desired: &Object, live: &ObjectMeta) -> bool {
     let Some(owned) = owned_fields(live) else { return false };
     let is_owned = |(key, value): (&String, &Value)| match key.as_str() {
-        // The identity belongs to no manager.
+        // No field manager owns these.
         "apiVersion" | "kind" => true,
         "metadata" => {
             let mut metadata = value.clone();
@@ -43,8 +48,8 @@ pub fn is_current(with_applied_hash: &Object, live: &ObjectMeta) -> bool {
         }
         _ => owns_field(owned, key, value),
     };
-    applied_hash(live) == with_applied_hash.annotation(labels::APPLIED)
-        && with_applied_hash.body().as_object().into_iter().flatten().all(is_owned)
+    applied_hash(live) == desired.annotation(labels::APPLIED)
+        && desired.body().as_object().into_iter().flatten().all(is_owned)
 }
 
 pub fn applied_hash(live: &ObjectMeta) -> Option<&str> {
@@ -61,7 +66,7 @@ pub fn owned_fields(live: &ObjectMeta) -> Option<&Map<String, Value>> {
 }
 
 /// Bundles ship Secrets with blank values for their operator to fill in.
-fn leave_filled_blanks(secret: &mut Object, live: &ObjectMeta) {
+fn omit_filled_blank_values(secret: &mut Object, live: &ObjectMeta) {
     let is_filled = |key: &str| {
         let others = live
             .managed_fields
@@ -82,7 +87,7 @@ fn owns_field(owned: &Map<String, Value>, key: &str, value: &Value) -> bool {
 }
 
 fn owns(owned: &Value, value: &Value) -> bool {
-    // With nothing below it, the value is owned whole.
+    // An entry with no children means that the whole value is owned.
     let Some(owned) = owned.as_object().filter(|owned| !owned.is_empty()) else {
         return true;
     };

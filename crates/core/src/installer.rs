@@ -1,4 +1,4 @@
-//! The installers that leave their name on what they install, and what they keep beside it.
+//! Identifies Helm and OLM as the manager of an object, from its labels and annotations.
 
 use std::{collections::BTreeSet, fmt};
 
@@ -12,7 +12,7 @@ use oplift_format::object::Live;
 
 use crate::{installer_labels::OLM_V1_OWNER, managed_fields};
 
-/// The kinds that OLM generates for an operator, and that hold nothing of a user's.
+/// Kinds that OLM generates for an operator and that hold no user data.
 pub const REPLACEABLE: [Kind; 8] = [
     kinds::CERTIFICATE,
     kinds::CLUSTER_ROLE,
@@ -31,20 +31,20 @@ pub enum Manager {
     OlmV1 { extension: String },
 }
 
-/// A manager that still has a hold on the operator.
+/// A manager that still has records of the operator or owns its objects.
 #[derive(Debug, Clone)]
 pub struct PreviousManager {
     pub manager: Manager,
     /// Helm's revisions, OLM v1's too, and OLM v0's Subscriptions. Deleting them deletes nothing else.
     pub records: Live,
-    /// The objects of OLM's whose deletion would take the operator along.
+    /// OLM objects whose deletion would cascade to the operator.
     pub owners: Live,
-    /// What a Helm release is made of.
+    /// The objects of a Helm release.
     pub contents: BTreeSet<ObjectId>,
 }
 
 impl Manager {
-    /// OLM v1 comes first, as it leaves Helm's marks too.
+    /// OLM v1 is checked first, because it also sets Helm's annotations.
     pub fn from_metadata(metadata: &ObjectMeta) -> Option<Self> {
         let olm_v1 =
             label(metadata, OLM_V1_OWNER).map(|name| Self::OlmV1 { extension: name.into() });
@@ -88,8 +88,8 @@ impl fmt::Display for Manager {
     }
 }
 
-/// Whether OLM itself made this object for one of these installs. An operator may put the same marks
-/// on what it makes, and that stays.
+/// Whether OLM itself created this object for one of these installs. An operator may copy the same
+/// labels to objects that it creates, and those must be kept.
 pub fn is_superseded(live: &ObjectMeta, managers: &BTreeSet<Manager>) -> bool {
     let is_for = |manager: &Manager| match (manager, Manager::from_metadata(live)) {
         (Manager::Helm { .. }, _) => false,

@@ -1,7 +1,9 @@
-//! Moving the ownership of fields.
+//! Transfers field ownership from a previous manager to oplift.
 //!
-//! A forced apply only shares a field with its old manager, so a later release could never remove
-//! it. The old manager's entries in `managedFields` are therefore made oplift's own first.
+//! A forced apply only shares an unchanged field with its old manager, so a later release could
+//! never remove it. The old manager's `managedFields` entries are therefore merged into oplift's
+//! first.  A forced apply only shares a field with its old manager, so a later release could never
+//! remove it. The old manager's entries in `managedFields` are therefore made oplift's own first.
 
 use std::collections::BTreeSet;
 
@@ -15,7 +17,7 @@ use serde_json::{Value, json};
 
 use crate::{drift, installer_labels};
 
-/// Beside every manager whose name begins with `kubectl`.
+/// Field managers of installers, in addition to those that start with `kubectl`.
 const INSTALLERS: [&str; 11] = [
     "argocd-controller",
     "before-first-apply",
@@ -30,7 +32,7 @@ const INSTALLERS: [&str; 11] = [
     labels::FIELD_MANAGER,
 ];
 
-/// The groups of the owners that go with OLM.
+/// API groups of the owners that are deleted along with OLM's install.
 const RETIRED_OWNERS: [&str; 3] =
     ["cert-manager.io", "olm.operatorframework.io", "operators.coreos.com"];
 
@@ -42,50 +44,56 @@ pub fn is_retired_owner(api_version: &str) -> bool {
     RETIRED_OWNERS.contains(&kinds::group_of(api_version))
 }
 
-/// Who wrote the object itself, rather than its status or scale.
+/// The field managers of the object itself, not of a subresource, with their fields.
 pub fn writers(live: &ObjectMeta) -> impl Iterator<Item = (&str, &Value)> {
     let entries = live.managed_fields.iter().flatten().filter(|entry| entry.subresource.is_none());
     entries.filter_map(|entry| Some((entry.manager.as_deref()?, &entry.fields_v1.as_ref()?.0)))
 }
 
-/// The known installers, and whoever has most of the bundle's fields, as it made the object.
-/// What others wrote, such as an injected `caBundle`, stays theirs.
+/// The known installers, and the manager that owns most of the bundle's fields, which is assumed to
+/// have created the object. Other managers keep their fields, such as an injected `caBundle`.
 pub fn former_managers(live: &ObjectMeta, wanted: &Object) -> BTreeSet<String> {
-    let shares = writers(live).map(|(manager, fields)| (share(fields, wanted.body()), manager));
-    let maker = shares.filter(|(share, _)| *share > 0).max().map(|(_, manager)| manager);
+    let counts =
+        writers(live).map(|(manager, fields)| (owned_field_count(fields, wanted.body()), manager));
+    let creator = counts
+        .filter(|(owned_field_count, _)| *owned_field_count > 0)
+        .max()
+        .map(|(_, manager)| manager);
     let known = writers(live).map(|(manager, _)| manager).filter(|manager| is_installer(manager));
-    known.chain(maker).map(Into::into).collect()
+    known.chain(creator).map(Into::into).collect()
 }
 
-fn share(fields: &Value, wanted: &Value) -> usize {
+fn owned_field_count(fields: &Value, wanted: &Value) -> usize {
     let owned = fields.as_object().into_iter().flatten().filter_map(|(key, fields)| {
         let part = match key.strip_prefix("f:") {
             Some(name) => wanted.get(name),
             None => items(wanted).iter().find(|item| drift::selects(key, item)),
         };
-        Some(1 + share(fields, part?))
+        Some(1 + owned_field_count(fields, part?))
     });
     owned.sum()
 }
 
-fn is_taken(entry: &ManagedFieldsEntry, managers: &BTreeSet<String>) -> bool {
+fn is_transferred(entry: &ManagedFieldsEntry, managers: &BTreeSet<String>) -> bool {
     let manager = entry.manager.as_deref().unwrap_or_default();
     entry.subresource.is_none() && (managers.contains(manager) || manager == labels::FIELD_MANAGER)
 }
 
 /// The sets of fields that stay with their managers.
-pub fn of_third_parties<'a>(
+pub fn third_party_fields<'a>(
     live: &'a ObjectMeta,
     managers: &BTreeSet<String>,
 ) -> impl Iterator<Item = &'a Value> {
-    let entries = live.managed_fields.iter().flatten().filter(|entry| !is_taken(entry, managers));
+    let entries =
+        live.managed_fields.iter().flatten().filter(|entry| !is_transferred(entry, managers));
     entries.filter_map(|entry| Some(&entry.fields_v1.as_ref()?.0))
 }
 
-/// The merge patch that makes these managers' fields oplift's, and removes the old manager's marks.
+/// The merge patch that gives these managers' fields to oplift and removes their labels and
+/// annotations.
 pub fn transfer(live: &ObjectMeta, api_version: &str, managers: &BTreeSet<String>) -> Value {
     let (taken, others): (Vec<_>, Vec<_>) =
-        live.managed_fields.iter().flatten().partition(|entry| is_taken(entry, managers));
+        live.managed_fields.iter().flatten().partition(|entry| is_transferred(entry, managers));
     let mut fields = json!({});
     for owned in taken.iter().filter_map(|entry| entry.fields_v1.as_ref()) {
         json_patch::merge(&mut fields, &owned.0);
@@ -101,7 +109,7 @@ pub fn transfer(live: &ObjectMeta, api_version: &str, managers: &BTreeSet<String
 
     let before = json!({"labels": live.labels, "annotations": live.annotations});
     let mut after = before.clone();
-    installer_labels::strip_marks(&mut after);
+    installer_labels::strip_metadata(&mut after);
     let owners = live.owner_references.iter().flatten();
     let owners: Vec<_> = owners.filter(|owner| !is_retired_owner(&owner.api_version)).collect();
     let mut metadata = difference(&before, &after);
@@ -111,7 +119,7 @@ pub fn transfer(live: &ObjectMeta, api_version: &str, managers: &BTreeSet<String
     json!({"metadata": metadata})
 }
 
-/// Takes out of a live object what is among a third party's `fields`, and that the bundle does not set.
+/// Removes from a live object the third party's `fields` that the bundle does not set.
 pub fn drop_foreign(live: &mut Value, wanted: &Value, fields: &Value) {
     let stays = |live: &mut Value, wanted: &Value, fields: &Value| {
         drop_foreign(live, wanted, fields);

@@ -1,11 +1,11 @@
-//! Whose an object is.
+//! Finds who owns an object, and detects conflicts between owners.
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use oplift_api::{
     Class, ObjectId, Reason, Subscription, SubscriptionStatus,
-    conditions::StatusMessage,
+    conditions::{Reportable, StatusMessage},
     kinds,
     labels::{self, label},
     text,
@@ -13,12 +13,63 @@ use oplift_api::{
 
 use crate::installer::Manager;
 
-/// One Subscription holds a package at a time, so the package's label is what counts.
+/// Something that a Subscription needs belongs to another Subscription or installer.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum ConflictError {
+    #[error("{object}{} already exists, installed by {}; an operator exists once in a cluster, so {}", more_objects(*.more), text::some_of(.holders), conflict_advice(*.is_held_by_oplift))]
+    ObjectExists {
+        object: Box<ObjectId>,
+        more: usize,
+        holders: Vec<String>,
+        is_held_by_oplift: bool,
+    },
+    #[error(
+        "{object} belongs to Subscription {subscription} (package {package}), and can have one owner only; uninstall that package first"
+    )]
+    InOtherInventory { object: Box<ObjectId>, subscription: String, package: String },
+    #[error(
+        "the package {package} is held by Subscription {subscription}; an operator exists once in a cluster, so edit that Subscription and delete this one"
+    )]
+    PackageHeld { package: String, subscription: String },
+    #[error(
+        "an earlier Subscription left {package} running in {actual}, not in {wanted}; to take it over, create this one with that namespace"
+    )]
+    NamespaceMismatch { package: String, actual: String, wanted: String },
+}
+
+impl Reportable for ConflictError {
+    fn reason(&self) -> Reason {
+        Reason::Conflict
+    }
+}
+
+impl From<ConflictError> for StatusMessage {
+    fn from(error: ConflictError) -> Self {
+        error.status_message()
+    }
+}
+
+fn more_objects(count: usize) -> String {
+    match count {
+        0 => String::new(),
+        _ => format!(", like {} of this bundle,", text::count(count, "more object")),
+    }
+}
+
+fn conflict_advice(is_held_by_oplift: bool) -> &'static str {
+    if is_held_by_oplift {
+        "uninstall that package first"
+    } else {
+        "take it over with `oplift adopt`, or remove that installation first (deleting a CRD deletes its resources)"
+    }
+}
+
+/// Only one Subscription can hold a package, so the package label identifies the owner.
 pub fn has_package_label(metadata: &ObjectMeta, package: &str) -> bool {
     label(metadata, labels::PACKAGE) == Some(package)
 }
 
-/// The manager that an object declares, if any does.
+/// The owner that an object's labels or annotations name, if any.
 pub fn declared_holder(metadata: &ObjectMeta) -> Option<String> {
     let oplift = label(metadata, labels::PACKAGE).map(|package| {
         format!(
@@ -47,73 +98,67 @@ pub fn holder(metadata: &ObjectMeta) -> String {
     })
 }
 
-/// Explains that these objects exist and are another's. A CRD is named first: it is the real clash.
-pub fn conflict(mut taken: Vec<(&ObjectId, &ObjectMeta)>) -> Option<StatusMessage> {
+/// The conflict for objects that exist and belong to someone else. It names a CRD first, because
+/// that is usually the cause.
+pub fn conflict(mut taken: Vec<(&ObjectId, &ObjectMeta)>) -> Option<ConflictError> {
     taken.sort_by_key(|(id, _)| id.class() != Class::Crd);
     let (first, metadata) = taken.first()?;
     let mut holders: Vec<String> = taken.iter().map(|(_, metadata)| holder(metadata)).collect();
     holders.sort();
     holders.dedup();
-    let others = match taken.len() - 1 {
-        0 => String::new(),
-        more => format!(", like {} of this bundle,", text::count(more, "more object")),
-    };
-    let way_out = if label(metadata, labels::PACKAGE).is_some() {
-        "uninstall that package first"
-    } else {
-        "take it over with `oplift adopt`, or remove that installation first (deleting a CRD deletes its resources)"
-    };
-    Some(Reason::Conflict.with_message(format!(
-        "{first}{others} already exists, installed by {}; an operator exists once in a cluster, so {way_out}",
-        text::some_of(holders)
-    )))
+    Some(ConflictError::ObjectExists {
+        object: Box::new((*first).clone()),
+        more: taken.len() - 1,
+        holders,
+        is_held_by_oplift: label(metadata, labels::PACKAGE).is_some(),
+    })
 }
 
-/// Objects that are used as they are if someone else has made them.
+/// Whether an object that someone else created is used unchanged instead of being a conflict.
 pub fn is_shared(id: &ObjectId) -> bool {
     id.class() == Class::Namespace || (id.is(kinds::SERVICE_ACCOUNT) && id.name == "default")
 }
 
-/// Explains that another Subscription holds the package, or has one of the wanted objects on record.
+/// The conflict if another Subscription holds the package, or has a wanted object in its inventory.
 pub fn subscription_conflict(
     subscription: &Subscription,
     wanted: &BTreeSet<ObjectId>,
     all: &[Arc<Subscription>],
-) -> Option<StatusMessage> {
-    let mut rivals =
+) -> Option<ConflictError> {
+    let mut others =
         all.iter().filter(|other| other.name() != subscription.name() && other.holds_package());
-    if let Some(rival) = rivals.clone().find(|rival| rival.package() == subscription.package()) {
-        return Some(held_by(rival));
+    if let Some(other) = others.clone().find(|other| other.package() == subscription.package()) {
+        return Some(held_by(other));
     }
-    rivals.find_map(|rival| {
-        let contested = wanted.intersection(&rival.status.as_ref()?.inventory).filter(|id| !is_shared(id));
+    others.find_map(|other| {
+        let contested =
+            wanted.intersection(&other.status.as_ref()?.inventory).filter(|id| !is_shared(id));
         let first = contested.min_by_key(|id| id.class() != Class::Crd)?;
-        Some(Reason::Conflict.with_message(format!(
-            "{first} belongs to Subscription {} (package {}), and can have one owner only; uninstall that package first",
-            rival.name(),
-            rival.package()
-        )))
+        Some(ConflictError::InOtherInventory {
+            object: Box::new(first.clone()),
+            subscription: other.name().into(),
+            package: other.package().into(),
+        })
     })
 }
 
-pub fn held_by(rival: &Subscription) -> StatusMessage {
-    Reason::Conflict.with_message(format!(
-        "the package {} is held by Subscription {}; an operator exists once in a cluster, so edit that Subscription and delete this one",
-        rival.package(),
-        rival.name()
-    ))
+pub fn held_by(other: &Subscription) -> ConflictError {
+    ConflictError::PackageHeld {
+        package: other.package().into(),
+        subscription: other.name().into(),
+    }
 }
 
-/// Explains that the operator was left running in another namespace than the spec names.
+/// The conflict if the operator was left running in a different namespace than the spec names.
 pub fn namespace_mismatch(
     subscription: &Subscription,
     found: &SubscriptionStatus,
-) -> Option<StatusMessage> {
-    let (wanted, actual) = (subscription.spec.namespace.as_ref()?, &found.current()?.namespace);
-    (wanted != actual).then(|| {
-        Reason::Conflict.with_message(format!(
-            "an earlier Subscription left {} running in {actual}, not in {wanted}; to take it over, create this one with that namespace",
-            subscription.package()
-        ))
+) -> Option<ConflictError> {
+    let wanted = subscription.spec.namespace.as_ref()?;
+    let actual = &found.current()?.namespace;
+    (wanted != actual).then(|| ConflictError::NamespaceMismatch {
+        package: subscription.package().into(),
+        actual: actual.clone(),
+        wanted: wanted.clone(),
     })
 }

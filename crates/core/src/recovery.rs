@@ -1,33 +1,66 @@
-//! Rebuilding a Subscription's status from the marks on its objects.
+//! Rebuilds a Subscription's status from the labels and annotations on its objects.
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use oplift_api::{Class, Reason, SubscriptionStatus, Target, conditions::StatusMessage, labels};
+use oplift_api::{
+    Class, ObjectId, Reason, SubscriptionStatus, Target,
+    conditions::{Reportable, StatusMessage},
+    labels,
+};
 use oplift_format::object::Live;
 
-/// The traces that a Subscription with these tenants may take up. An instance that was left
-/// running for a tenant not on the list is not its to remove.
-pub fn for_tenants(mut traces: Live, tenants: &[String]) -> Result<Live, StatusMessage> {
-    let mut workloads = traces.iter().filter(|(id, _)| id.class() == Class::Workload);
+/// An earlier Subscription left the operator running, and only one of the two has `spec.tenants`.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum TenancyError {
+    #[error(
+        "an earlier Subscription with spec.tenants left {workload} running; to take it over, create this one with them too"
+    )]
+    HadTenants { workload: Box<ObjectId> },
+    #[error(
+        "an earlier Subscription without spec.tenants left {workload} running; to take it over, create this one without them too"
+    )]
+    HadNoTenants { workload: Box<ObjectId> },
+}
+
+impl Reportable for TenancyError {
+    fn reason(&self) -> Reason {
+        Reason::Conflict
+    }
+}
+
+impl From<TenancyError> for StatusMessage {
+    fn from(error: TenancyError) -> Self {
+        error.status_message()
+    }
+}
+
+/// Keeps the labelled objects that a Subscription with these tenants may take over. It must not
+/// remove an instance that was left running for a tenant that is not listed.
+pub fn for_tenants(mut labelled: Live, tenants: &[String]) -> Result<Live, TenancyError> {
+    let mut workloads = labelled.iter().filter(|(id, _)| id.class() == Class::Workload);
     if let Some((id, _)) = workloads
         .find(|(_, live)| labels::label(live, labels::TENANT).is_some() == tenants.is_empty())
     {
-        let way = if tenants.is_empty() { "with" } else { "without" };
-        return Err(Reason::Conflict.with_message(format!("an earlier Subscription {way} spec.tenants left {id} running; to take it over, create this one {way} them too")));
+        let workload = Box::new(id.clone());
+        return Err(if tenants.is_empty() {
+            TenancyError::HadTenants { workload }
+        } else {
+            TenancyError::HadNoTenants { workload }
+        });
     }
-    traces.retain(|_, live| {
+    labelled.retain(|_, live| {
         labels::label(live, labels::TENANT)
             .is_none_or(|name| tenants.iter().any(|tenant| tenant == name))
     });
-    Ok(traces)
+    Ok(labelled)
 }
 
-/// The oldest workload tells what is installed, and any newer object that a move was under way.
-/// CRDs tell neither: they outlast a downgrade and an uninstall.
-pub fn rebuild_status(status: &mut SubscriptionStatus, traces: &Live, now: Timestamp) {
-    status.inventory.extend(traces.keys().cloned());
+/// The oldest workload gives the installed release, and any newer object means that an upgrade was
+/// in progress. CRDs are ignored, because they remain after a downgrade or an uninstall.
+pub fn rebuild_status(status: &mut SubscriptionStatus, labelled: &Live, now: Timestamp) {
+    status.inventory.extend(labelled.keys().cloned());
     let releases = |wanted: fn(Class) -> bool| {
-        let objects = traces.iter().filter(move |(id, _)| wanted(id.class()));
+        let objects = labelled.iter().filter(move |(id, _)| wanted(id.class()));
         objects.filter_map(|(_, live)| labels::release(live))
     };
     let Some(installed) =

@@ -1,11 +1,10 @@
-//! What a user has to know before an adoption begins, and what stands in its way.
+//! Preflight checks for an adoption.
 
 use std::collections::BTreeSet;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use oplift_api::{
-    Check, Class, Dependencies, Finding, ObjectId, Reason, Release, conditions::StatusMessage,
-    kinds, labels, text::some_of,
+    Check, Class, Dependencies, Finding, ObjectId, Release, kinds, labels, text::some_of,
 };
 use oplift_format::{
     object::{Live, Object},
@@ -14,7 +13,7 @@ use oplift_format::{
 };
 use serde_json::Value;
 
-use super::{Adoption, Comparison};
+use super::{Adoption, comparison::Comparison, error::AdoptionError};
 use crate::{
     certificate,
     diff::FieldChange,
@@ -23,8 +22,8 @@ use crate::{
     managed_fields,
 };
 
-/// OLM's own manifests make these, so removing it deletes them.
-const NAMESPACES_OF_OLM: [&str; 3] = ["olm", "olmv1-system", "operators"];
+/// OLM's own manifests create these namespaces, so uninstalling OLM deletes them.
+const OLM_NAMESPACES: [&str; 3] = ["olm", "olmv1-system", "operators"];
 
 pub struct CheckInput<'a> {
     pub adoption: &'a Adoption,
@@ -38,40 +37,48 @@ pub struct CheckInput<'a> {
     pub csvs: &'a Live,
 }
 
-pub fn check(survey: &CheckInput<'_>) -> Result<Vec<Finding>, StatusMessage> {
+pub fn check(input: &CheckInput<'_>) -> Result<Vec<Finding>, AdoptionError> {
     let mut findings = Vec::new();
-    for predecessor in &survey.adoption.previous_managers {
-        findings.extend(survey.hold_of(predecessor)?);
+    for previous in &input.adoption.previous_managers {
+        findings.extend(input.check_manager(previous)?);
     }
-    for (id, old) in &survey.adoption.inherited {
-        findings.extend(survey.changes(id, old));
+    for (id, old) in &input.adoption.inherited {
+        findings.extend(input.changes(id, old));
     }
-    findings.extend(survey.unrecorded().chain(survey.rivals()).chain(survey.dependents()));
+    findings.extend(
+        input
+            .releases_without_records()
+            .chain(input.competing_controllers())
+            .chain(input.dependents()),
+    );
     Ok(findings)
 }
 
 impl CheckInput<'_> {
-    fn hold_of(&self, old: &PreviousManager) -> Result<Vec<Finding>, StatusMessage> {
-        let (manager, mut findings) = (&old.manager, Vec::new());
-        let is_going = |live: &ObjectMeta| {
+    fn check_manager(&self, old: &PreviousManager) -> Result<Vec<Finding>, AdoptionError> {
+        let manager = &old.manager;
+        let mut findings = Vec::new();
+        let is_terminating = |live: &ObjectMeta| {
             live.deletion_timestamp.is_some() && labels::label(live, labels::RETIRED_FOR).is_none()
         };
-        if let Some((id, _)) = old.owners.iter().find(|(_, live)| is_going(live)) {
-            return Err(Reason::Terminating
-                .with_message(format!("waiting for {id}, which is being deleted, to be gone")));
+        if let Some((id, _)) = old.owners.iter().find(|(_, live)| is_terminating(live)) {
+            return Err(AdoptionError::OwnerTerminating { owner: Box::new(id.clone()) });
         }
-        if let Some(other) = self.other_csv_of(old) {
-            return Err(Reason::Conflict.with_message(format!(
-                "{manager} is in the middle of an upgrade, as there is {other} too; let it finish, or delete the one that does not run"
-            )));
+        if let Some(other) = self.find_other_csv(old) {
+            return Err(AdoptionError::UpgradeInProgress {
+                manager: manager.clone(),
+                other_csv: Box::new(other.clone()),
+            });
         }
-        if let Some(shared) = self.held_apart(old) {
+        if let Some(shared) = self.object_of_other_operator(old) {
             if !manager.is_helm() {
-                return Err(Reason::Conflict.with_message(format!(
-                    "{shared} belongs to {manager}, which is another operator; if it is a CRD, leave it to that one with spec.dependencies.externalAPIGroups")));
+                return Err(AdoptionError::OwnedByOtherOperator {
+                    object: Box::new(shared.clone()),
+                    manager: manager.clone(),
+                });
             }
             findings.push(Check::Adoption.block(manager, format!(
-                "it has {shared} but does not run the operator, and Helm would forget this release too; if it is another operator's, leave its CRDs to it with spec.dependencies.externalAPIGroups"
+                "it owns {shared} but does not run the operator, and adoption would delete this Helm release's records too; if it belongs to another operator, leave its CRDs to that operator with spec.dependencies.externalAPIGroups"
             )));
         }
         let extras: BTreeSet<_> = old
@@ -81,23 +88,24 @@ impl CheckInput<'_> {
             .collect();
         if !extras.is_empty() {
             let message = format!(
-                "the bundle lacks {}; that stays as it is, managed by nobody",
+                "the bundle lacks {}; these objects are left in place, unmanaged",
                 some_of(extras)
             );
             findings.push(Check::Kept.warn(manager, message));
         }
         let namespace = &self.release.namespace;
-        if !old.owners.is_empty() && NAMESPACES_OF_OLM.contains(&namespace.as_str()) {
+        if !old.owners.is_empty() && OLM_NAMESPACES.contains(&namespace.as_str()) {
             findings.push(Check::Adoption.warn(
                 &ObjectId::new(kinds::NAMESPACE, None, namespace),
-                "it is in OLM's own manifests; when you remove OLM, keep this namespace, or the operator goes with it",
+                "it is in OLM's own manifests; when you remove OLM, keep this namespace, or the operator is deleted with it",
             ));
         }
         Ok(findings)
     }
 
-    /// OLM labels all that is of one package in one namespace alike.
-    fn other_csv_of(&self, old: &PreviousManager) -> Option<&ObjectId> {
+    /// Finds a second CSV of the same install. OLM gives all objects of one package in one
+    /// namespace the same label.
+    fn find_other_csv(&self, old: &PreviousManager) -> Option<&ObjectId> {
         let mut keys =
             old.owners.values().flat_map(|live| live.labels.iter().flatten()).map(|(key, _)| key);
         let component = keys.find(|key| key.starts_with("operators.coreos.com/"))?;
@@ -105,15 +113,15 @@ impl CheckInput<'_> {
         others.find(|(_, live)| labels::label(live, component).is_some()).map(|(id, _)| id)
     }
 
-    /// One of the bundle's objects that a manager has, if that manager does not run the operator.
-    fn held_apart(&self, old: &PreviousManager) -> Option<&ObjectId> {
+    /// A bundle object that this manager owns although it does not run the operator.
+    fn object_of_other_operator(&self, old: &PreviousManager) -> Option<&ObjectId> {
         let held: Vec<&ObjectId> = self.inherited_from(&old.manager).collect();
         let is_this_release =
             matches!(&old.manager, Manager::OlmV0 { csv, .. } if *csv == self.release.bundle);
         let runs_operator = is_this_release
             || held.iter().any(|id| id.class() == Class::Workload)
             || self.desired.iter().all(|object| object.class() != Class::Workload);
-        held.first().copied().filter(|_| !runs_operator)
+        if runs_operator { None } else { held.first().copied() }
     }
 
     fn inherited_from(&self, manager: &Manager) -> impl Iterator<Item = &ObjectId> {
@@ -123,18 +131,19 @@ impl CheckInput<'_> {
             .map(|(id, _)| id)
     }
 
-    /// Names fields and never their values, which may be passwords.
+    /// The findings name fields but never their values, which may be passwords.
     fn changes(&self, id: &ObjectId, old: &Comparison) -> Vec<Finding> {
         let Some((live, bundle)) = &old.forms else {
             return vec![Check::Adoption.unchecked(
                 id,
-                "the API server would not try it, so it cannot be compared with the bundle's",
+                "the API server rejected the dry run, so it cannot be compared with the bundle's",
             )];
         };
         if self.issues_certificates && certificate::is_secret(bundle) {
             return Vec::new();
         }
-        let (differences, restarts) = (old.differences(), old.restarts());
+        let differences = old.differences();
+        let restarts = old.restarts();
         let names = |changes: &[FieldChange]| some_of(changes.iter().map(|change| &change.field));
         let mut findings = Vec::new();
         let is_overwritten =
@@ -143,7 +152,7 @@ impl CheckInput<'_> {
             && live.body()["data"].as_object().into_iter().flatten().any(is_overwritten)
         {
             let message = format!(
-                "the bundle's would overwrite {}; build the bundle from what is installed, as with `helm get manifest`",
+                "the bundle's Secret would overwrite {}; build the bundle from what is installed, as with `helm get manifest`",
                 names(&differences)
             );
             findings.push(Check::Adoption.block(id, message).with_resources([id.clone()].into()));
@@ -152,7 +161,7 @@ impl CheckInput<'_> {
                 differences.into_iter().filter(|change| !restarts.contains(change)).collect();
             findings.push(Check::Adoption.warn(
                 id,
-                format!("it differs from the bundle, whose value it gets, in {}", names(&others)),
+                format!("these fields will be reset to the bundle's values: {}", names(&others)),
             ));
         }
         if id.class() == Class::Workload && !restarts.is_empty() {
@@ -176,8 +185,8 @@ impl CheckInput<'_> {
         findings
     }
 
-    /// Helm can keep its releases in a database.
-    fn unrecorded(&self) -> impl Iterator<Item = Finding> {
+    /// Reports Helm releases with no record in the cluster. Helm can store them in a database.
+    fn releases_without_records(&self) -> impl Iterator<Item = Finding> {
         let is_unseen = |manager: &Manager| {
             manager.is_helm()
                 && self.adoption.previous_managers.iter().all(|old| old.manager != *manager)
@@ -187,8 +196,8 @@ impl CheckInput<'_> {
         })
     }
 
-    /// What would put the old install back, or fight over it.
-    fn rivals(&self) -> impl Iterator<Item = Finding> {
+    /// Reports controllers that would restore the old install or compete for its objects.
+    fn competing_controllers(&self) -> impl Iterator<Item = Finding> {
         let inherited = self.adoption.inherited.iter().map(|(id, old)| (id, &old.metadata));
         let retired = self
             .adoption
@@ -202,14 +211,14 @@ impl CheckInput<'_> {
             let controller = live.owner_references.iter().flatten().find(|owner| {
                 owner.controller == Some(true) && !managed_fields::is_retired_owner(&owner.api_version) && !uids.contains(&owner.uid)
             });
-            let rival = controller.map(|owner| format!("{} {}", owner.kind, owner.name)).or_else(|| syncer(live).map(Into::into))?;
-            seen.insert(rival.clone()).then(|| {
-                Check::Adoption.block(&rival, format!("it manages {id}, and would put the old install back or delete the operator; have it let go without pruning"))
+            let competitor = controller.map(|owner| format!("{} {}", owner.kind, owner.name)).or_else(|| gitops_tool(live).map(Into::into))?;
+            seen.insert(competitor.clone()).then(|| {
+                Check::Adoption.block(&competitor, format!("it manages {id}, and would restore the old install or delete the operator; make it stop managing the operator, without pruning"))
             })
         })
     }
 
-    /// OLM installs a provider again when it misses its ClusterServiceVersion.
+    /// Reports OLM operators that depend on this one. OLM would reinstall it once its CSV is gone.
     fn dependents(&self) -> impl Iterator<Item = Finding> {
         let is_retired = |id: &ObjectId| {
             self.adoption.previous_managers.iter().any(|old| old.owners.contains_key(id))
@@ -224,8 +233,8 @@ impl CheckInput<'_> {
                 .and_then(|list| serde_json::from_value(list.take()).ok())
                 .unwrap_or_default();
             let needs = requirements::from_properties("", &self.release.version, &properties).needs;
-            needs.iter().any(|need| {
-                need.is_met_by(self.package, &self.release.version, &self.contract.provides)
+            needs.iter().any(|requirement| {
+                requirement.is_met_by(self.package, &self.release.version, &self.contract.provides)
             })
         };
         self.csvs.iter().filter(move |(id, live)| leaves_olm && !is_retired(id) && needs_it(live)).map(|(id, _)| {
@@ -234,11 +243,17 @@ impl CheckInput<'_> {
     }
 }
 
-fn syncer(live: &ObjectMeta) -> Option<&'static str> {
-    let is_of_flux = ["helm.toolkit.fluxcd.io/name", "kustomize.toolkit.fluxcd.io/name"]
+fn gitops_tool(live: &ObjectMeta) -> Option<&'static str> {
+    let is_flux = ["helm.toolkit.fluxcd.io/name", "kustomize.toolkit.fluxcd.io/name"]
         .iter()
         .any(|key| labels::label(live, key).is_some());
-    let is_of_argo = labels::annotation(live, "argocd.argoproj.io/tracking-id").is_some()
+    let is_argo = labels::annotation(live, "argocd.argoproj.io/tracking-id").is_some()
         || managed_fields::writers(live).any(|(manager, _)| manager == "argocd-controller");
-    is_of_flux.then_some("Flux").or(is_of_argo.then_some("Argo CD"))
+    if is_flux {
+        Some("Flux")
+    } else if is_argo {
+        Some("Argo CD")
+    } else {
+        None
+    }
 }

@@ -1,4 +1,4 @@
-//! How a live object differs from the bundle's, in what is somebody's setting.
+//! Compares a live object with the bundle's, ignoring defaults and installers' metadata.
 
 use std::collections::BTreeSet;
 
@@ -21,10 +21,10 @@ pub struct Comparison {
     pub metadata: ObjectMeta,
     /// The field managers whose fields become oplift's.
     pub managers: BTreeSet<String>,
-    /// The live object and the bundle's, without defaults, conventions or third parties' fields to
-    /// tell them apart. Absent if the server would not say what its defaults are.
+    /// The live object and the bundle's, without differences in defaults, installers' metadata or
+    /// third parties' fields. `None` if the API server rejected the dry run that fills in defaults.
     pub forms: Option<(Object, Object)>,
-    /// As the pods run now.
+    /// The live pod template.
     template: Value,
 }
 
@@ -37,7 +37,7 @@ impl Comparison {
         let forms = defaulted.map(|defaulted| {
             let mut forms = [live, defaulted].map(Object::restorable);
             for form in forms.iter_mut().map(Object::body_mut) {
-                for foreign in managed_fields::of_third_parties(&metadata, &managers) {
+                for foreign in managed_fields::third_party_fields(&metadata, &managers) {
                     managed_fields::drop_foreign(form, wanted.body(), foreign);
                 }
                 installer_labels::strip(form);
@@ -47,7 +47,7 @@ impl Comparison {
         Self { metadata, managers, forms, template }
     }
 
-    /// From the live value to the bundle's.
+    /// Each change goes from the live value to the bundle's.
     pub fn differences(&self) -> Vec<FieldChange> {
         let changes = self.forms.iter().flat_map(|(live, bundle)| diff::between(live, bundle));
         changes.filter(|change| !is_reordering(change)).collect()
@@ -60,24 +60,22 @@ impl Comparison {
         differences
     }
 
-    /// Gives a sealed workload the pod template that runs now, if that differs in conventions alone.
-    /// The next apply, for whatever reason, brings oplift's own.
-    pub fn spare_pods(&self, with_applied_hash: &mut Object) {
-        if with_applied_hash.class() != Class::Workload
-            || self.forms.is_none()
-            || !self.restarts().is_empty()
+    /// Keeps the live pod template if it differs only in installers' metadata, so that pods do not
+    /// restart. The next apply of the workload sets oplift's own template.
+    pub fn spare_pods(&self, desired: &mut Object) {
+        if desired.class() != Class::Workload || self.forms.is_none() || !self.restarts().is_empty()
         {
             return;
         }
-        let template = with_applied_hash.body_mut().entry(&["spec", "template"]);
+        let template = desired.body_mut().entry(&["spec", "template"]);
         let mut wanted = std::mem::replace(template, self.template.clone());
         installer_labels::strip_template(&mut wanted);
         fill(template, &wanted);
-        with_applied_hash.set_annotation(labels::INHERITED_PODS, "true");
+        desired.set_annotation(labels::INHERITED_PODS, "true");
     }
 }
 
-/// Order means nothing in a list of records or of flags.
+/// Whether a change only reorders a list of objects or flags, where order has no effect.
 fn is_reordering(FieldChange { field, from, to }: &FieldChange) -> bool {
     let sorted = |list: &Value| {
         let is_unordered = |item: &Value| item.is_object() || text(item).starts_with("--");
@@ -88,8 +86,8 @@ fn is_reordering(FieldChange { field, from, to }: &FieldChange) -> bool {
     !field.ends_with("initContainers") && sorted(from).is_some_and(|from| Some(from) == sorted(to))
 }
 
-/// Adds what only `wanted` has. That is the zero values, which the server does not store, and which
-/// have to be oplift's fields or they would look like drift.
+/// Adds the fields that only `wanted` has. These are zero values, which the API server does not
+/// store. oplift must own them, or they would look like drift.
 fn fill(live: &mut Value, wanted: &Value) {
     match (live, wanted) {
         (Value::Object(own), Value::Object(wanted)) => {

@@ -1,4 +1,4 @@
-//! Recognising which version of an operator runs, and where, from its workloads.
+//! Detects from the workloads which version of an operator runs, and in which namespaces.
 
 use std::{
     cmp::Reverse,
@@ -6,8 +6,7 @@ use std::{
 };
 
 use oplift_api::{
-    ObjectId, Reason, Release, SubscriptionSpec,
-    conditions::StatusMessage,
+    ObjectId, Release, SubscriptionSpec,
     json::{self, items, strings, text},
     text::some_of,
     version::{self, Version},
@@ -15,12 +14,13 @@ use oplift_api::{
 use oplift_format::{catalog::BundleEntry, object::Object};
 use serde_json::Value;
 
+use super::error::AdoptionError;
 use crate::{
     installer::Manager,
     installer_labels::{CONDITION_VARIABLE, TARGET_NAMESPACES},
 };
 
-/// The little of a workload that tells what it runs.
+/// The parts of a workload that identify what it runs.
 #[derive(Debug, Clone)]
 pub struct Workload {
     pub id: ObjectId,
@@ -29,33 +29,34 @@ pub struct Workload {
     pub bundle: Option<String>,
     /// The namespaces that OLM has told it to serve; none for all.
     pub watched: Vec<String>,
-    labelled: Option<Version>,
-    images: BTreeSet<Image>,
+    version_label: Option<Version>,
+    images: BTreeSet<ImageName>,
     /// Its containers' commands, arguments and variables.
     settings: BTreeSet<String>,
 }
 
 /// An image without its registry and path, which a mirror changes.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Image {
+struct ImageName {
     name: String,
     /// The tag, the digest or both, with their separators.
-    edition: String,
+    tag_and_digest: String,
 }
 
-/// The grounds for taking a workload to be of a release, from the weakest to the strongest.
+/// The evidence that a workload belongs to a release, from weakest to strongest.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Confidence {
-    /// It is the same operator, and something says that it is another version.
+    /// The same operator, but its image tag or labels name another version.
     Contradicted,
-    /// Nothing says which version it is.
+    /// Nothing names a version.
     Unstated,
     Version,
     Images,
     Declared,
 }
 
-/// How well a release fits what runs. Several may have the same images, and then the rest decides.
+/// How well a release matches a workload. If several releases have the same images, the later
+/// fields break the tie.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Match {
     pub confidence: Confidence,
@@ -74,7 +75,8 @@ pub struct DetectedInstall {
 
 impl Workload {
     pub fn from_object(object: &Object) -> Self {
-        let (metadata, template) = (&object.body()["metadata"], &object.body()["spec"]["template"]);
+        let metadata = &object.body()["metadata"];
+        let template = &object.body()["spec"]["template"];
         let manager = Manager::from_metadata(&json::metadata(object.body()));
         let watched = text(&template["metadata"]["annotations"][TARGET_NAMESPACES]).split(',');
         let containers = items(&template["spec"]["containers"]);
@@ -86,20 +88,21 @@ impl Workload {
             },
             manager,
             watched: watched.filter(|name| !name.is_empty()).map(Into::into).collect(),
-            labelled: version::parse_tolerant(text(
+            version_label: version::parse_tolerant(text(
                 &metadata["labels"]["app.kubernetes.io/version"],
             ))
             .ok(),
-            images: containers.iter().map(Image::parse).collect(),
+            images: containers.iter().map(ImageName::parse).collect(),
             settings: containers.iter().flat_map(settings).collect(),
         }
     }
 
-    /// Whether anything about it names this bundle, which can be told without pulling that.
-    pub fn hints_at(&self, listing: &BundleEntry) -> bool {
-        self.bundle.as_ref() == Some(&listing.name)
-            || self.is_tagged(&listing.version)
-            || self.labelled.as_ref() == Some(&listing.version)
+    /// Whether the workload's labels or image tags name this bundle. This needs no pull of the
+    /// bundle.
+    pub fn hints_at(&self, entry: &BundleEntry) -> bool {
+        self.bundle.as_ref() == Some(&entry.name)
+            || self.is_tagged(&entry.version)
+            || self.version_label.as_ref() == Some(&entry.version)
     }
 
     /// Whether it runs the operator's own image, and not merely the same sidecar.
@@ -111,26 +114,27 @@ impl Workload {
         own.any(|own| self.images.iter().any(|image| image.name == own.name))
     }
 
-    /// `None` if it is only a namesake: many operators are called `controller-manager`.
-    fn confidence(&self, shipped: &Self, listing: &BundleEntry, home: &str) -> Option<Confidence> {
-        let counterpart = |image: &&Image| shipped.images.iter().any(|own| own.name == image.name);
-        let shared: Vec<&Image> = self.images.iter().filter(counterpart).collect();
+    /// `None` if only the name matches: many operators are called `controller-manager`.
+    fn confidence(&self, shipped: &Self, entry: &BundleEntry, home: &str) -> Option<Confidence> {
+        let counterpart =
+            |image: &&ImageName| shipped.images.iter().any(|own| own.name == image.name);
+        let shared: Vec<&ImageName> = self.images.iter().filter(counterpart).collect();
         let is_other_tag =
-            |image: &&Image| image.version().is_some() && !shipped.images.contains(image);
-        Some(if self.bundle.as_ref() == Some(&listing.name) {
+            |image: &&ImageName| image.version().is_some() && !shipped.images.contains(image);
+        Some(if self.bundle.as_ref() == Some(&entry.name) {
             Confidence::Declared
         } else if shared.len() < shipped.images.len() && self.id.namespace.as_deref() != Some(home)
         {
             return None;
         } else if shipped.images.is_subset(&self.images) {
             Confidence::Images
-        } else if self.is_tagged(&listing.version) {
+        } else if self.is_tagged(&entry.version) {
             Confidence::Version
         } else if self.bundle.is_some() || shared.iter().any(is_other_tag) {
             Confidence::Contradicted
         } else {
-            match &self.labelled {
-                Some(version) if *version == listing.version => Confidence::Version,
+            match &self.version_label {
+                Some(version) if *version == entry.version => Confidence::Version,
                 Some(_) => Confidence::Contradicted,
                 None => Confidence::Unstated,
             }
@@ -151,37 +155,37 @@ fn settings(container: &Value) -> impl Iterator<Item = String> {
     )
 }
 
-impl Image {
+impl ImageName {
     fn parse(container: &Value) -> Self {
         let last = text(&container["image"]).rsplit('/').next().unwrap_or_default();
-        let (name, edition) = last.split_at(last.find([':', '@']).unwrap_or(last.len()));
-        Self { name: name.into(), edition: edition.into() }
+        let (name, tag_and_digest) = last.split_at(last.find([':', '@']).unwrap_or(last.len()));
+        Self { name: name.into(), tag_and_digest: tag_and_digest.into() }
     }
 
     fn version(&self) -> Option<Version> {
-        let tag = self.edition.strip_prefix(':')?.split('@').next()?;
-        version::parse_tolerant(tag).ok().filter(|_| tag.contains('.'))
+        let tag = self.tag_and_digest.strip_prefix(':')?.split('@').next()?;
+        if tag.contains('.') { version::parse_tolerant(tag).ok() } else { None }
     }
 }
 
-/// Holds a bundle's workloads against the cluster's. The worst fit counts, since all
-/// instances of an operator must be at one version.
+/// Matches a bundle's workloads with the cluster's. The worst match counts, because all instances
+/// of an operator must run one version.
 pub fn recognise(
     shipped: &[Workload],
-    listing: &BundleEntry,
+    entry: &BundleEntry,
     release: Release,
     live: &[Workload],
 ) -> Option<(Match, DetectedInstall)> {
-    let (mut fits, mut instances) = (Vec::new(), BTreeMap::new());
+    let mut matches = Vec::new();
+    let mut instances = BTreeMap::new();
     for own in shipped {
-        for workload in live
-            .iter()
-            .filter(|live| (&live.id.kind, &live.id.name) == (&own.id.kind, &own.id.name))
+        for workload in
+            live.iter().filter(|live| live.id.kind == own.id.kind && live.id.name == own.id.name)
         {
-            if let Some(confidence) = workload.confidence(own, listing, &release.namespace) {
+            if let Some(confidence) = workload.confidence(own, entry, &release.namespace) {
                 let distance =
                     Reverse(workload.settings.symmetric_difference(&own.settings).count());
-                fits.push(Match { confidence, is_named: workload.hints_at(listing), distance });
+                matches.push(Match { confidence, is_named: workload.hints_at(entry), distance });
                 instances
                     .entry(workload.id.namespace.clone().unwrap_or_default())
                     .or_insert_with(|| workload.clone());
@@ -190,7 +194,7 @@ pub fn recognise(
     }
     let namespace = instances.keys().next()?.clone();
     Some((
-        fits.into_iter().min()?,
+        matches.into_iter().min()?,
         DetectedInstall { release: Release { namespace, ..release }, instances },
     ))
 }
@@ -198,50 +202,49 @@ pub fn recognise(
 impl DetectedInstall {
     /// Whether it is certain that this release runs, and not one whose bundle cannot be read.
     /// Releases may share their images, so the workloads or a pin must also name this one.
-    pub fn rules_out(&self, unread: &BundleEntry, fit: Match, is_pinned: bool) -> bool {
+    pub fn rules_out(&self, unread: &BundleEntry, best_match: Match, is_pinned: bool) -> bool {
         let is_other_named = self.instances.values().any(|workload| workload.hints_at(unread));
-        match fit.confidence {
+        match best_match.confidence {
             Confidence::Declared => true,
-            Confidence::Images => (fit.is_named || is_pinned) && !is_other_named,
+            Confidence::Images => (best_match.is_named || is_pinned) && !is_other_named,
             Confidence::Version | Confidence::Unstated | Confidence::Contradicted => false,
         }
     }
 
-    /// Refuses a spec that would leave an instance behind, and start another elsewhere.
-    pub fn check_place(&self, spec: &SubscriptionSpec) -> Result<(), StatusMessage> {
-        let found = some_of(self.instances.keys());
-        let way_out = match (&spec.namespace, &spec.tenants[..]) {
-            (_, []) if self.instances.len() > 1 => {
-                format!("create the Subscription with spec.tenants: [{found}]")
+    /// Refuses a spec that would leave a running instance unmanaged and start another elsewhere.
+    pub fn check_place(&self, spec: &SubscriptionSpec) -> Result<(), AdoptionError> {
+        let bundle = self.release.bundle.clone();
+        let namespaces: Vec<String> = self.instances.keys().cloned().collect();
+        match (&spec.namespace, &spec.tenants[..]) {
+            (_, []) if namespaces.len() > 1 => {
+                Err(AdoptionError::TenantsRequired { bundle, namespaces })
             }
-            (Some(wanted), []) if !self.instances.contains_key(wanted) => {
-                "create the Subscription with that namespace".into()
+            (Some(wanted), []) if !namespaces.contains(wanted) => {
+                Err(AdoptionError::NamespaceMismatch { bundle, namespaces })
             }
-            (_, tenants @ [_, ..]) if self.instances.keys().any(|name| !tenants.contains(name)) => {
-                "list each in spec.tenants".into()
+            (_, tenants @ [_, ..]) if namespaces.iter().any(|name| !tenants.contains(name)) => {
+                Err(AdoptionError::TenantsIncomplete { bundle, namespaces })
             }
-            _ => return Ok(()),
-        };
-        Err(Reason::Conflict.with_message(format!(
-            "{} runs in {found}; to adopt it, {way_out}",
-            self.release.bundle
-        )))
+            _ => Ok(()),
+        }
     }
 
-    pub fn unknown_version(&self, package: &str) -> StatusMessage {
+    pub fn unknown_version(&self, package: &str) -> AdoptionError {
         let describe = |workload: &Workload| {
-            let images =
-                workload.images.iter().map(|image| format!("{}{}", image.name, image.edition));
+            let images = workload
+                .images
+                .iter()
+                .map(|image| format!("{}{}", image.name, image.tag_and_digest));
             format!(
                 "{} ({})",
                 workload.id,
                 workload.bundle.clone().unwrap_or_else(|| some_of(images))
             )
         };
-        Reason::UnknownVersion.with_message(format!(
-            "no one version of {package} in Catalog {} is that of {}. Publish that version's bundle, or have the old manager upgrade to one that is there; if the image names no version, state it as an exact spec.version",
-            self.release.catalog,
-            some_of(self.instances.values().map(describe))
-        ))
+        AdoptionError::UnknownVersion {
+            package: package.into(),
+            catalog: self.release.catalog.clone(),
+            workloads: self.instances.values().map(describe).collect(),
+        }
     }
 }

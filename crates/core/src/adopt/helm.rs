@@ -1,4 +1,4 @@
-//! Reading Helm's record of a release.
+//! Reads Helm's release records.
 
 use std::{collections::BTreeSet, io::Read};
 
@@ -20,8 +20,11 @@ pub fn contents(record: &Value) -> Option<BTreeSet<ObjectId>> {
     let release: Value = serde_json::from_reader(std::io::BufReader::new(unpacked)).ok()?;
     let manifests = bundle::read_manifests(&id.name, text(&release["manifest"]).as_bytes()).ok()?;
     let placed = |mut object: ObjectId| {
-        let is_namespaced = !kinds::is_cluster_scoped(object.group(), &object.kind);
-        object.namespace = object.namespace.or(id.namespace.clone()).filter(|_| is_namespaced);
+        object.namespace = if kinds::is_cluster_scoped(object.group(), &object.kind) {
+            None
+        } else {
+            object.namespace.or(id.namespace.clone())
+        };
         object
     };
     Some(manifests.iter().map(|manifest| placed(manifest.object.id().clone())).collect())

@@ -1,16 +1,17 @@
-//! Taking over an operator that Helm, OLM or kubectl installed.
+//! Adopts an operator that Helm, OLM or kubectl installed.
 //!
-//! An adoption is a first install of the version that runs, with a hand-over ahead of it:
+//! An adoption is a first install of the version that runs, preceded by a handover:
 //!
 //! ```text
 //! create what is new -> retire the old manager -> take each object's fields -> the usual steps
 //! ```
 //!
-//! Like every plan it is made afresh on each pass, so it resumes from any step.
+//! Like every plan, it is recomputed on each reconcile, so it can resume from any step.
 
 mod check;
 mod comparison;
 pub mod detect;
+mod error;
 pub mod helm;
 pub mod settings;
 #[cfg(test)]
@@ -18,23 +19,26 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use self::{
-    check::{CheckInput, check},
-    comparison::Comparison,
-};
-use crate::installer::{Manager, PreviousManager};
 use oplift_api::{Class, ObjectId, text};
 use oplift_format::object::Live;
 
-use crate::ownership;
+pub use self::{
+    check::{CheckInput, check},
+    comparison::Comparison,
+    error::AdoptionError,
+};
+use crate::{
+    installer::{Manager, PreviousManager},
+    ownership,
+};
 
-/// What is left to take over, and to clear away.
+/// Objects still to adopt from the previous manager, and objects to delete.
 #[derive(Debug, Clone, Default)]
 pub struct Adoption {
     pub previous_managers: Vec<PreviousManager>,
     /// The release's objects that exist and are not oplift's yet.
     pub inherited: BTreeMap<ObjectId, Comparison>,
-    /// What OLM generated under names of its own, where oplift generates the same under others.
+    /// Objects that OLM generated and that oplift replaces with its own, under different names.
     pub superseded: Live,
 }
 
@@ -47,14 +51,14 @@ impl Adoption {
         self.inherited.keys().chain(self.superseded.keys())
     }
 
-    /// The predecessors, and those that only the workloads still name.
+    /// The previous managers, including those known only from the workloads' labels.
     pub fn managers(&self) -> BTreeSet<Manager> {
         let workloads = self.inherited.iter().filter(|(id, _)| id.class() == Class::Workload);
         let named = workloads.filter_map(|(_, old)| Manager::from_metadata(&old.metadata));
         self.previous_managers.iter().map(|old| old.manager.clone()).chain(named).collect()
     }
 
-    /// Who installed the operator, in words.
+    /// Who installed the operator, for messages.
     pub fn origin(&self) -> String {
         let managers = self.managers();
         match self.inherited.iter().min_by_key(|(id, _)| id.class() != Class::Workload) {
@@ -63,7 +67,7 @@ impl Adoption {
         }
     }
 
-    /// What is deleted or changed, and so is saved first.
+    /// The objects that the adoption deletes or changes. They are backed up first.
     pub fn altered(&self) -> impl Iterator<Item = &ObjectId> {
         let retired = self
             .previous_managers

@@ -1,18 +1,23 @@
-//! Keeping a live install's differences from its bundle as `spec.config`.
+//! Records a live install's differences from its bundle as `spec.config`.
 //!
-//! The config outlives this version, so nothing is kept that would hold a later one back: no image,
-//! no value that names the version, and no list that the bundle has too, such as a role's rules.
+//! The config also applies to later versions, so it omits what would hold them back: images, values
+//! that contain the version, and lists that the bundle has too, such as a role's rules.  The config
+//! outlives this version, so nothing is kept that would hold a later one back: no image, no value
+//! that names the version, and no list that the bundle has too, such as a role's rules.
 
 use std::collections::BTreeMap;
 
+use json_patch::{
+    AddOperation, PatchOperation, RemoveOperation, TestOperation, jsonptr::PointerBuf,
+};
 use oplift_api::{
     Class, Config, ContainerConfig, ContainerSettings, ObjectId, Patch, PatchTarget, RawExtension,
-    json::{Edit, items, strings},
+    json::{self, Edit, items, strings},
     kinds,
     version::Version,
 };
 use oplift_format::{document, object::Object};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::Comparison;
 use crate::{
@@ -21,20 +26,22 @@ use crate::{
     installer_labels::TARGET_NAMESPACES,
 };
 
-/// Adds to `config` what it can of each difference.
+/// Adds each difference to `config`, where it can be expressed there.
 pub fn keep(inherited: &BTreeMap<ObjectId, Comparison>, version: &Version, config: &mut Config) {
     let deployments = inherited.keys().filter(|id| id.is(kinds::DEPLOYMENT)).map(|id| &id.name);
-    let is_alone = deployments.clone().min() == deployments.max();
+    let is_only_deployment = deployments.clone().min() == deployments.max();
     let version = version.to_string();
     for (id, old) in inherited.iter().filter(|(id, _)| !id.name.contains(&version)) {
         let Some((live, bundle)) = &old.forms else {
             continue;
         };
-        let mut keeper = ConfigBuilder { config, live, bundle, version: &version, is_alone };
-        let (mut merge, mut operations) = (Value::Null, Vec::new());
+        let mut builder =
+            ConfigBuilder { config, live, bundle, version: &version, is_only_deployment };
+        let mut merge = Value::Null;
+        let mut operations = Vec::new();
         for change in old.differences() {
-            let is_kept = id.is(kinds::DEPLOYMENT) && keeper.as_setting(change.field.parts());
-            if is_kept || !keeper.may_patch(&change) {
+            let is_kept = id.is(kinds::DEPLOYMENT) && builder.record_setting(change.field.parts());
+            if is_kept || !builder.may_patch(&change) {
                 continue;
             }
             match change.field.parts().iter().map(Part::key).collect::<Option<Vec<_>>>() {
@@ -42,11 +49,14 @@ pub fn keep(inherited: &BTreeMap<ObjectId, Comparison>, version: &Version, confi
                 None => operations.extend(guarded_operations(bundle.body(), &change)),
             }
         }
-        let texts = [
-            (!merge.is_null()).then_some(merge),
-            (!operations.is_empty()).then(|| operations.into()),
-        ];
-        for patch in texts.iter().flatten().map(document::to_yaml) {
+        let mut patches = Vec::new();
+        if !merge.is_null() {
+            patches.push(merge);
+        }
+        if !operations.is_empty() {
+            patches.push(json::to_value(&operations));
+        }
+        for patch in patches.iter().map(document::to_yaml) {
             let target = PatchTarget { kind: id.kind.clone(), name: Some(id.name.clone()) };
             add_missing(&mut config.patches, [Patch { target, patch }]);
         }
@@ -58,17 +68,18 @@ struct ConfigBuilder<'a> {
     live: &'a Object,
     bundle: &'a Object,
     version: &'a str,
-    /// Whether this is the only Deployment, so that a setting for all is one for it.
-    is_alone: bool,
+    /// Whether this is the only Deployment, so that settings for all Deployments can be used.
+    is_only_deployment: bool,
 }
 
 impl ConfigBuilder<'_> {
-    /// Whether the field is one that `config` has a setting for.
-    fn as_setting(&mut self, path: &[Part]) -> bool {
+    /// Records the field in its dedicated setting of `config`. Returns false if there is no such
+    /// setting.
+    fn record_setting(&mut self, path: &[Part]) -> bool {
         let keys: Vec<&str> = path.iter().map(|part| part.key().unwrap_or("*")).collect();
         let extras = |depth: usize| self.extras(&path[..depth]);
         match keys[..] {
-            ["spec", "replicas"] if self.is_alone => {
+            ["spec", "replicas"] if self.is_only_deployment => {
                 let replicas = self.live.body()["spec"]["replicas"].as_i64();
                 self.config.replicas = replicas.and_then(|number| number.try_into().ok());
             }
@@ -78,7 +89,7 @@ impl ConfigBuilder<'_> {
                 "spec",
                 list @ ("volumes" | "tolerations" | "imagePullSecrets"),
                 ..,
-            ] if self.is_alone => {
+            ] if self.is_only_deployment => {
                 let extras = extras(4);
                 let kept = match list {
                     "volumes" => &mut self.config.volumes,
@@ -96,18 +107,20 @@ impl ConfigBuilder<'_> {
                 field @ ("env" | "envFrom" | "volumeMounts" | "resources" | "args"),
                 ..,
             ] => {
-                let (extras, whole) = (extras(6), Part::follow(&path[..6], self.live.body()));
+                let extras = extras(6);
+                let whole = Part::follow(&path[..6], self.live.body());
                 let mut settings = ContainerSettings::default();
                 match field {
                     "env" => add_records(&mut settings.env, &extras),
                     "envFrom" => add_records(&mut settings.env_from, &extras),
                     "volumeMounts" => add_records(&mut settings.volume_mounts, &extras),
                     "resources" => {
-                        settings.resources = whole.as_object().cloned().map(RawExtension)
+                        settings.resources = whole.as_object().cloned().map(RawExtension);
                     }
-                    // A value apart from its flag cannot be told from a command.
+                    // Keep only flags: a value that is a separate argument looks the same as a
+                    // subcommand.
                     _ if strings(&extras).all(|flag| flag.starts_with('-')) => {
-                        settings.args.extend(strings(&extras).map(Into::into))
+                        settings.args.extend(strings(&extras).map(Into::into));
                     }
                     _ => {}
                 }
@@ -122,12 +135,12 @@ impl ConfigBuilder<'_> {
     fn extras(&self, list: &[Part]) -> Value {
         let shipped = items(Part::follow(list, self.bundle.body()));
         let is_setting = |item: &&Value| {
-            let namesake = shipped
+            let same_name = shipped
                 .iter()
                 .find(|other| item["name"].is_string() && other["name"] == item["name"]);
             !shipped.contains(item)
                 && !self.names_release(item)
-                && !namesake.is_some_and(|other| self.names_release(other))
+                && !same_name.is_some_and(|other| self.names_release(other))
         };
         items(Part::follow(list, self.live.body())).iter().filter(is_setting).cloned().collect()
     }
@@ -136,7 +149,7 @@ impl ConfigBuilder<'_> {
         if new == ContainerSettings::default() {
             return;
         }
-        let deployment = (!self.is_alone).then(|| self.live.id().name.clone());
+        let deployment = (!self.is_only_deployment).then(|| self.live.id().name.clone());
         let containers = &mut self.config.containers;
         let is_it =
             |known: &mut ContainerConfig| known.name == name && known.deployment == deployment;
@@ -162,13 +175,13 @@ impl ConfigBuilder<'_> {
 
     fn may_patch(&self, FieldChange { field, from, to }: &FieldChange) -> bool {
         let id = self.live.id();
-        let is_substance = id.class() == Class::Crd || id.is(kinds::SECRET);
+        let only_metadata_is_patchable = id.class() == Class::Crd || id.is(kinds::SECRET);
         let is_own_item = matches!(field.parts().last(), Some(Part::Item(_))) && !to.is_null();
         let is_fixed = ["image", "rules", RESTART_ANNOTATION, TARGET_NAMESPACES]
             .iter()
             .any(|name| field.ends_with(name))
             || (field.ends_with("caBundle") && !to.is_null())
-            || (is_substance && !field.starts_with(&["metadata"]));
+            || (only_metadata_is_patchable && !field.starts_with(&["metadata"]));
         // A Secret's annotations are masked like its data.
         let is_masked = id.is(kinds::SECRET) && !field.starts_with(&["metadata", "labels"]);
         !(is_fixed
@@ -186,24 +199,28 @@ impl ConfigBuilder<'_> {
 }
 
 /// A JSON patch that restores the live value, and fails if a later version has moved the item that it is in.
-fn guarded_operations(bundle: &Value, change: &FieldChange) -> Vec<Value> {
-    let (mut pointer, mut operations, mut value) = (String::new(), Vec::new(), bundle);
+fn guarded_operations(bundle: &Value, change: &FieldChange) -> Vec<PatchOperation> {
+    let mut path = PointerBuf::new();
+    let mut operations = Vec::new();
+    let mut value = bundle;
     for part in change.field.parts() {
         let position = items(value).iter().position(|item| item["name"] == part.name());
-        let token = match (part, position) {
-            (Part::Key(key), _) => key.replace('~', "~0").replace('/', "~1"),
-            (Part::Item(_), Some(position)) => position.to_string(),
-            (Part::Item(_), None) => "-".into(),
-        };
-        pointer = format!("{pointer}/{token}");
-        operations.extend(position.map(
-            |_| json!({"op": "test", "path": format!("{pointer}/name"), "value": part.name()}),
-        ));
+        match (part, position) {
+            (Part::Key(key), _) => path.push_back(key.as_str()),
+            (Part::Item(name), Some(position)) => {
+                path.push_back(position);
+                operations.push(PatchOperation::Test(TestOperation {
+                    path: path.with_trailing_token("name"),
+                    value: name.as_str().into(),
+                }));
+            }
+            (Part::Item(_), None) => path.push_back("-"),
+        }
         value = part.lookup(value);
     }
     operations.push(match &change.from {
-        Value::Null => json!({"op": "remove", "path": pointer}),
-        live => json!({"op": "add", "path": pointer, "value": live}),
+        Value::Null => PatchOperation::Remove(RemoveOperation { path }),
+        live => PatchOperation::Add(AddOperation { path, value: live.clone() }),
     });
     operations
 }

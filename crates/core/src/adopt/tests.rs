@@ -23,13 +23,13 @@ fn compared(live: &Object, bundle: &Object) -> Comparison {
     Comparison::new(live.body().clone(), bundle, Some(bundle.body().clone()))
 }
 
-fn listing(version: &str) -> BundleEntry {
-    let listing = json!({"name": format!("p.v{version}"), "version": version, "release": "", "image": "", "display_name": "", "summary": "", "native_apis": [], "contract": {}});
-    json::typed(listing).unwrap()
+fn entry(version: &str) -> BundleEntry {
+    let entry = json!({"name": format!("p.v{version}"), "version": version, "release": "", "image": "", "display_name": "", "summary": "", "native_apis": [], "contract": {}});
+    json::typed(entry).unwrap()
 }
 
 #[test]
-fn a_version_is_told_from_olm_then_images_then_labels() {
+fn a_version_is_detected_from_olm_then_images_then_labels() {
     let running = |metadata: &str, image: &str| {
         Workload::from_object(&deployment(
             metadata,
@@ -66,16 +66,20 @@ fn a_version_is_told_from_olm_then_images_then_labels() {
     ] {
         let found = detect::recognise(
             &shipped,
-            &listing("1.2.0"),
+            &entry("1.2.0"),
             release("1.2.0"),
             &[running(metadata, image)],
         );
-        assert_eq!(found.map(|(fit, _)| fit.confidence), expected, "{metadata} {image}");
+        assert_eq!(
+            found.map(|(best_match, _)| best_match.confidence),
+            expected,
+            "{metadata} {image}"
+        );
     }
 
     let recognised = |other_image| {
         let live = [running("namespace: a", "op:1.2.0"), running("namespace: b", other_image)];
-        detect::recognise(&shipped, &listing("1.2.0"), release("1.2.0"), &live).unwrap()
+        detect::recognise(&shipped, &entry("1.2.0"), release("1.2.0"), &live).unwrap()
     };
     assert_eq!(recognised("op:1.1.0").0.confidence, Confidence::Contradicted);
     let (both, spec) =
@@ -108,10 +112,11 @@ fn only_a_certain_match_rules_out_a_bundle_that_cannot_be_read() {
         ("op@sha256:0", "", "op:1.2.0", true, false),
         ("op:1.2.0", "", "op:latest", true, false),
     ] {
-        let (own, live) = (running("", shipped), running(labels, image));
-        let (fit, found) =
-            detect::recognise(&own, &listing("1.2.0"), release("1.2.0"), &live).unwrap();
-        let is_certain = found.rules_out(&listing("1.3.0"), fit, is_pinned);
+        let own = running("", shipped);
+        let live = running(labels, image);
+        let (best_match, found) =
+            detect::recognise(&own, &entry("1.2.0"), release("1.2.0"), &live).unwrap();
+        let is_certain = found.rules_out(&entry("1.3.0"), best_match, is_pinned);
         assert_eq!(is_certain, expected, "{shipped} {labels} {image} {is_pinned}");
     }
 }
@@ -156,7 +161,7 @@ fn settings_are_kept_but_nothing_that_names_the_release() {
 }
 
 #[test]
-fn pods_are_spared_if_only_conventions_differ_and_that_is_no_drift() {
+fn pods_do_not_restart_or_drift_if_only_installer_metadata_differs() {
     let ours = |extra: &str| {
         let pod = format!(
             "hostNetwork: false, containers: [{{name: op, env: [{{name: OPERATOR_CONDITION_NAME, value: p}}{extra}]}}]"
@@ -228,7 +233,7 @@ fn the_installers_fields_move_and_a_third_partys_stay() {
 }
 
 /// The objects that block the adoption of `live` from the ClusterServiceVersion `p.v1`, or the refusal.
-fn obstacles(live: &[Object], other_csv: &str) -> Result<Vec<String>, String> {
+fn blockers(live: &[Object], other_csv: &str) -> Result<Vec<String>, AdoptionError> {
     let bundle = [
         deployment("", "", ""),
         objects("{apiVersion: v1, kind: Secret, metadata: {name: s}, data: {key: bmV3}}").remove(0),
@@ -237,7 +242,7 @@ fn obstacles(live: &[Object], other_csv: &str) -> Result<Vec<String>, String> {
         (ObjectId::new(kinds::CSV, Some("ns"), name), json::typed(yaml(metadata)).unwrap())
     };
     let own = csv("p.v1", "labels: {operators.coreos.com/p.n: ''}");
-    let predecessor = |name: &str| PreviousManager {
+    let previous = |name: &str| PreviousManager {
         manager: Manager::OlmV0 { namespace: "ns".into(), csv: name.into() },
         records: Live::new(),
         owners: [own.clone()].into(),
@@ -246,7 +251,7 @@ fn obstacles(live: &[Object], other_csv: &str) -> Result<Vec<String>, String> {
     let named =
         live.iter().filter_map(|object| object.body()["metadata"]["labels"]["olm.owner"].as_str());
     let adoption = Adoption {
-        previous_managers: named.map(predecessor).collect(),
+        previous_managers: named.map(previous).collect(),
         inherited: live
             .iter()
             .zip(&bundle)
@@ -254,7 +259,7 @@ fn obstacles(live: &[Object], other_csv: &str) -> Result<Vec<String>, String> {
             .collect(),
         ..Adoption::default()
     };
-    let survey = CheckInput {
+    let input = CheckInput {
         adoption: &adoption,
         package: "p",
         release: &release("1.0.0"),
@@ -263,7 +268,7 @@ fn obstacles(live: &[Object], other_csv: &str) -> Result<Vec<String>, String> {
         issues_certificates: true,
         csvs: &[own.clone(), csv("other", other_csv)].into(),
     };
-    let findings = check(&survey).map_err(|why| why.message)?.into_iter();
+    let findings = check(&input)?.into_iter();
     Ok(findings
         .filter(|finding| finding.severity == Severity::Block)
         .map(|finding| finding.object)
@@ -281,23 +286,28 @@ fn what_would_undo_an_adoption_or_be_lost_in_it_blocks() {
     };
     let secret =
         |rest: &str| objects(&format!("{{apiVersion: v1, kind: Secret, {rest}}}")).remove(0);
-    assert_eq!(obstacles(&[owned("", "")], "{}").unwrap(), [""; 0]);
+    assert_eq!(blockers(&[owned("", "")], "{}").unwrap(), [""; 0]);
     assert_eq!(
-        obstacles(&[owned("kustomize.toolkit.fluxcd.io/name: apps", "")], "{}").unwrap(),
+        blockers(&[owned("kustomize.toolkit.fluxcd.io/name: apps", "")], "{}").unwrap(),
         ["Flux"]
     );
     assert_eq!(
-        obstacles(&[owned("", "annotations: {olm.targetNamespaces: a}")], "{}").unwrap(),
+        blockers(&[owned("", "annotations: {olm.targetNamespaces: a}")], "{}").unwrap(),
         ["Deployment d"]
     );
     let filled = secret("metadata: {name: s}, data: {key: b2xk}");
-    assert_eq!(obstacles(&[owned("", ""), filled], "{}").unwrap(), ["Secret s"]);
+    assert_eq!(blockers(&[owned("", ""), filled], "{}").unwrap(), ["Secret s"]);
 
     let needs = r#"annotations: {operatorframework.io/properties: '{"properties": [{"type": "olm.package.required", "value": {"packageName": "p", "versionRange": ">=1.0.0"}}]}'}"#;
-    assert_eq!(obstacles(&[owned("", "")], needs).unwrap(), ["ClusterServiceVersion ns/other"]);
-    let successor = obstacles(&[owned("", "")], "labels: {operators.coreos.com/p.n: ''}");
-    assert!(successor.unwrap_err().contains("in the middle of an upgrade"));
+    assert_eq!(blockers(&[owned("", "")], needs).unwrap(), ["ClusterServiceVersion ns/other"]);
+    let successor = blockers(&[owned("", "")], "labels: {operators.coreos.com/p.n: ''}");
+    assert!(successor.unwrap_err().to_string().contains("in the middle of an upgrade"));
     let anothers =
         secret("metadata: {name: s, labels: {olm.owner: q.v1, olm.owner.namespace: ns}}");
-    assert!(obstacles(&[owned("", ""), anothers], "{}").unwrap_err().contains("another operator"));
+    assert!(
+        blockers(&[owned("", ""), anothers], "{}")
+            .unwrap_err()
+            .to_string()
+            .contains("another operator")
+    );
 }

@@ -1,9 +1,9 @@
-//! What a CRD's change means for the clients of its API.
+//! Checks how a CRD change affects the clients of its API.
 
 use oplift_api::{Check, Finding, text::some_of};
 use oplift_format::object::Crd;
 
-/// An API that the cluster serves, by the words that kubectl finds it by.
+/// An API that the cluster serves, with the names that kubectl resolves to it.
 #[derive(Debug, Clone)]
 pub struct Served {
     pub group: String,
@@ -17,7 +17,7 @@ pub fn changes(old: &Crd, new: &Crd) -> Vec<Finding> {
     if old.namespaced != new.namespaced {
         let scope = |crd: &Crd| if crd.namespaced { "Namespaced" } else { "Cluster" };
         findings.push(Check::Scope.block(&new.id(), format!(
-            "its scope changes from {} to {}, which takes deleting it with every resource; save those, uninstall, and install this version",
+            "its scope changes from {} to {}, which requires deleting the CRD and all its resources; back them up, uninstall, and install this version",
             scope(old),
             scope(new)
         )));
@@ -35,7 +35,8 @@ pub fn changes(old: &Crd, new: &Crd) -> Vec<Finding> {
     findings
 }
 
-/// The names that a CRD brings anew and another API has. `replaced` are the CRDs that change with it.
+/// Reports new names of a CRD that another API already uses. `replaced` are the CRDs that change
+/// along with it.
 pub fn collisions(
     old: Option<&Crd>,
     new: &Crd,
@@ -52,7 +53,9 @@ pub fn collisions(
             .filter(is_new)
             .filter(|name| **name == api.plural || api.short_names.contains(name))
             .collect();
-        shared.extend((api.group == new.group && api.kind == new.kind).then_some(&new.kind));
+        if api.group == new.group && api.kind == new.kind {
+            shared.push(&new.kind);
+        }
         let other = format!("{}.{}", api.plural, api.group);
         let other = other.trim_end_matches('.');
         let finding = match (shared.first()?, api.group == new.group) {

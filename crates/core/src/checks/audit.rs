@@ -1,4 +1,4 @@
-//! What an operator can do, from its objects.
+//! Summarises an operator's permissions and fail-closed webhooks for `oplift audit`.
 
 use std::collections::BTreeSet;
 
@@ -16,7 +16,7 @@ use super::rbac::{Escalation, OperatorIdentity, Permission, Permissions};
 #[serde(rename_all = "camelCase")]
 pub struct Audit {
     pub rights: Vec<Permission>,
-    /// The rights that amount to cluster-admin.
+    /// The permissions that are equivalent to cluster-admin.
     pub escalations: Vec<Escalation>,
     pub failing_closed: Vec<ClosedWebhook>,
     pub notes: Vec<String>,
@@ -32,8 +32,8 @@ pub struct ClosedWebhook {
 }
 
 /// `others` are the roles that the operator's bindings name and that are not its own.
-pub fn audit(objects: &[Object], others: &[Object], holder: &OperatorIdentity<'_>) -> Audit {
-    let rights = Permissions::from_objects(objects, others);
+pub fn audit(objects: &[Object], others: &[Object], operator: &OperatorIdentity<'_>) -> Audit {
+    let permissions = Permissions::from_objects(objects, others);
     let known = |role: &_| objects.iter().chain(others).any(|object| object.id() == role);
     let unknown = objects
         .iter()
@@ -44,8 +44,10 @@ pub fn audit(objects: &[Object], others: &[Object], holder: &OperatorIdentity<'_
         .iter()
         .map(|role| format!("It is also bound to {role}, whose rules only a cluster knows."))
         .collect();
-    if let Some(variable) = watch_variable(objects).filter(|_| rights.spans_namespaces()) {
-        notes.push(format!("It reads {variable}. That variable alone narrows no rights: only spec.watchNamespaces does."));
+    if let Some(variable) = watch_variable(objects)
+        && permissions.spans_namespaces()
+    {
+        notes.push(format!("It reads {variable}. That variable alone does not narrow its permissions: only spec.watchNamespaces does."));
     }
     let configurations = objects.iter().filter(|object| object.class() == Class::Webhooks);
     let closed = configurations
@@ -65,8 +67,8 @@ pub fn audit(objects: &[Object], others: &[Object], holder: &OperatorIdentity<'_
         }
     };
     Audit {
-        rights: rights.permissions(),
-        escalations: rights.escalations(holder),
+        rights: permissions.permissions(),
+        escalations: permissions.escalations(operator),
         failing_closed: closed.map(describe).collect(),
         notes,
     }

@@ -1,4 +1,5 @@
-//! What a change would cost: in stored resources, in APIs and in rights.
+//! Preflight checks of a change: its effect on stored resources, served APIs and RBAC permissions.
+//! The caller reads the cluster and makes the dry runs.
 //!
 //! These are the decisions. Reading the cluster and asking its API server is done in `cluster`.
 
@@ -12,7 +13,7 @@ use std::collections::BTreeSet;
 
 use oplift_api::{Finding, version::Version};
 
-/// The final list for one version: each problem once, acceptances applied, the gravest first.
+/// Merges duplicate findings of one version, marks the accepted ones, and sorts by severity.
 pub fn finalize(findings: Vec<Finding>, version: &Version, accepted: &[String]) -> Vec<Finding> {
     let mut merged: Vec<Finding> = Vec::new();
     for finding in findings {

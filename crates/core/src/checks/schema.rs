@@ -1,4 +1,4 @@
-//! What a structural schema keeps, by the API server's rules of pruning.
+//! Applies the API server's pruning rules to structural schemas, and compares schemas.
 
 use std::collections::BTreeSet;
 
@@ -27,7 +27,7 @@ pub fn erased(resource: &Value, schema: &Value) -> BTreeSet<String> {
             }
             match field_schema(schema, name) {
                 Some(known) if field.is_object() || field.is_array() => {
-                    walk(field, known, &join(path, name), false, found)
+                    walk(field, known, &join(path, name), false, found);
                 }
                 None if !keeps_unknown => drop(found.insert(join(path, name))),
                 _ => {}
@@ -39,7 +39,7 @@ pub fn erased(resource: &Value, schema: &Value) -> BTreeSet<String> {
     found
 }
 
-/// How two schemas differ in what does not need a resource to be seen.
+/// The differences between two schemas that can be found without looking at resources.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Changes {
     pub removed: Vec<String>,
@@ -74,7 +74,7 @@ pub fn changes(old: &Value, new: &Value) -> Changes {
             match field_schema(new, name) {
                 // A new field's inner defaults apply only once someone sets it.
                 Some(after) if !before.is_null() || !after["default"].is_null() => {
-                    walk(before, after, &join(path, name), found)
+                    walk(before, after, &join(path, name), found);
                 }
                 None if new[KEEP_UNKNOWN] != true => found.removed.push(join(path, name)),
                 _ => {}
@@ -86,7 +86,7 @@ pub fn changes(old: &Value, new: &Value) -> Changes {
     found
 }
 
-/// `spec.a[3].b` as `spec.a[*].b`: one problem, wherever in a list it is.
+/// Turns `spec.a[3].b` into `spec.a[*].b`, so that all items of a list share one finding.
 pub fn generalized(path: &str) -> String {
     let mut pieces = path.split('[');
     let head = pieces.next().unwrap_or_default().to_owned();

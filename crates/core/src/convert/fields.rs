@@ -1,4 +1,4 @@
-//! Reading an object by taking its fields away, so that whatever is left can be named.
+//! Reads an object by removing each field that is used, so that the remaining ones can be reported.
 
 use std::{collections::BTreeMap, fmt::Display};
 
@@ -15,7 +15,7 @@ use serde_json::{Map, Value, json};
 
 use super::{Converted, Error, Note};
 
-/// What OLM's `spec.config` has. Each means the same in ours.
+/// The fields of OLM's `spec.config`. Each has the same meaning in oplift.
 const CONFIG: [&str; 10] = [
     "affinity",
     "annotations",
@@ -29,7 +29,7 @@ const CONFIG: [&str; 10] = [
     "volumes",
 ];
 
-/// Annotations in which OLM keeps records. Its others are settings.
+/// Annotations that OLM writes for its own use. Its other annotations are settings.
 const RECORDS: [&str; 2] = ["olm.generated-by", "olm.providedAPIs"];
 
 pub struct Fields<'a> {
@@ -75,7 +75,7 @@ impl<'a> Fields<'a> {
         Err(self.error(field, format_args!("{name:?} is not a name; use {rule}")))
     }
 
-    /// A selector that selects everything is none.
+    /// Returns `None` for a selector that matches everything.
     pub fn selector(&mut self, field: &str) -> Result<Option<Selector>, Error> {
         let selector = LabelSelector {
             match_labels: self.take(&format!("{field}.matchLabels"))?,
@@ -100,21 +100,21 @@ impl<'a> Fields<'a> {
     }
 
     /// Drops a field, and says so unless it has the value that `needs_no_note`.
-    pub fn drop_unless(&mut self, field: &str, needs_no_note: impl Into<Value>, why: &str) {
+    pub fn drop_unless(&mut self, field: &str, needs_no_note: impl Into<Value>, cause: &str) {
         let value: Option<Value> = self.take(field).unwrap_or_default();
         if value.is_some_and(|value| value != needs_no_note.into()) {
-            self.note(field, format_args!("not carried over; {why}"));
+            self.note(field, format_args!("not carried over; {cause}"));
         }
     }
 
-    pub fn drop(&mut self, field: &str, why: &str) {
-        self.drop_unless(field, Value::Null, why);
+    pub fn drop(&mut self, field: &str, cause: &str) {
+        self.drop_unless(field, Value::Null, cause);
     }
 
-    /// Gives up on the whole object.
-    pub fn abandon<T>(&mut self, field: &str, why: &str) -> Option<T> {
+    /// Skips the whole object, with a note.
+    pub fn skip_object<T>(&mut self, field: &str, cause: &str) -> Option<T> {
         self.rest = json!({});
-        self.note(field, format_args!("no Catalog is made; {why}"));
+        self.note(field, format_args!("no Catalog is made; {cause}"));
         None
     }
 
@@ -129,7 +129,7 @@ impl<'a> Fields<'a> {
     pub fn finish<T>(mut self, spec: T) -> Converted<T> {
         let annotations = metadata(self.object, "annotations").into_keys();
         let settings = annotations
-            .filter(|key| is_olms(key) && !RECORDS.contains(&key.as_str()))
+            .filter(|key| is_olm_key(key) && !RECORDS.contains(&key.as_str()))
             .map(|key| format!("the annotation {key}"));
         for field in leaves(&self.rest, "").into_iter().chain(settings) {
             self.note(&field, "not carried over; oplift knows no such setting");
@@ -145,7 +145,7 @@ pub fn metadata(object: &Object, which: &str) -> BTreeMap<String, String> {
 }
 
 /// Whether a label or an annotation is one that OLM reads or writes.
-pub fn is_olms(key: &str) -> bool {
+pub fn is_olm_key(key: &str) -> bool {
     ["olm.", "operators.coreos.com/", "operatorframework.io/"]
         .iter()
         .any(|prefix| key.starts_with(prefix))

@@ -1,5 +1,6 @@
-//! OLM's objects as oplift's. A field is carried over, named in a [`Note`], or refused.
+//! Converts OLM's objects to oplift's. Each field is converted, reported in a [`Note`], or refused.
 
+mod common;
 mod fields;
 mod set;
 #[cfg(test)]
@@ -9,29 +10,25 @@ mod v1;
 
 use std::fmt;
 
-use serde_json::{Value, json};
-pub use set::{Made, manifests};
-
 use oplift_api::{
-    Catalog, GoDuration, ObjectId, SubscriptionSpec,
+    Catalog, ObjectId, SubscriptionSpec,
     kinds::{
-        CATALOG_SOURCE, CLUSTER_CATALOG, CLUSTER_EXTENSION, CSV, Kind, NAMESPACE, OLM_SUBSCRIPTION,
+        CATALOG_SOURCE, CLUSTER_CATALOG, CLUSTER_EXTENSION, Kind, NAMESPACE, OLM_SUBSCRIPTION,
         OPERATOR_GROUP,
     },
 };
-use oplift_format::{object::Object, reference::Reference};
+use oplift_format::object::Object;
+use serde_json::Value;
 
-use self::fields::Fields;
+pub use self::set::{Made, manifests};
+use self::{common::all, fields::Fields};
 use crate::resolve::VersionPolicy;
 
-/// The kinds that ask OLM for an operator.
+/// The kinds with which a user requests an operator from OLM.
 pub const INSTALLS: [Kind; 2] = [OLM_SUBSCRIPTION, CLUSTER_EXTENSION];
 
-/// The kinds that give those their scope and their source.
+/// The kinds that define the watched namespaces and the catalog of an install.
 pub const SURROUNDINGS: [Kind; 4] = [NAMESPACE, OPERATOR_GROUP, CATALOG_SOURCE, CLUSTER_CATALOG];
-
-const OWN_RIGHTS: &str =
-    "oplift installs with its own rights, and `oplift audit` shows what the operator gets";
 
 /// Something about one of OLM's objects that was not carried over, or works differently now.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -73,22 +70,24 @@ pub fn is_install(id: &ObjectId) -> bool {
     INSTALLS.into_iter().any(|kind| id.is(kind))
 }
 
-/// What a v0 Subscription or a ClusterExtension asks for, from a file or from a cluster.
+/// Converts an OLM v0 Subscription or a ClusterExtension. It consults the OperatorGroups,
+/// Namespaces, other Subscriptions, ClusterServiceVersions and ClusterCatalogs in `context`.
+/// `package` is always set, and `catalog` is OLM's name for the source; see [`catalog_for`].
 ///
 /// Of the objects `around` it, these are consulted: OperatorGroups, Namespaces, other
 /// Subscriptions, ClusterServiceVersions and ClusterCatalogs. `package` is always set, and
 /// `catalog` is OLM's name for the source; see [`catalog_for`].
 pub fn subscription(
     object: &Object,
-    around: &[Object],
+    context: &[Object],
 ) -> Result<Converted<SubscriptionSpec>, Error> {
     let mut fields = Fields::new(object);
     let spec = if object.id().is(CLUSTER_EXTENSION) {
-        v1::extension(&mut fields, around)?
+        v1::extension(&mut fields, context)?
     } else {
-        v0::subscription(&mut fields, around)?
+        v0::subscription(&mut fields, context)?
     };
-    VersionPolicy::from_spec(&spec).map_err(|why| Note::new(object, why))?;
+    VersionPolicy::from_spec(&spec).map_err(|cause| Note::new(object, cause))?;
     Ok(fields.finish(spec))
 }
 
@@ -103,24 +102,25 @@ pub fn catalog(object: &Object) -> Result<Converted<Option<Value>>, Error> {
     Ok(fields.finish(spec))
 }
 
-/// Which of oplift's Catalogs stands for a source of OLM's.
+/// The oplift Catalog that corresponds to an OLM catalog.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Counterpart<'a> {
     Catalog(&'a str),
     /// The source is the public one, so any Catalog that has the package will do.
     Any,
-    /// A private source must not give way to a public package of the same name.
+    /// No Catalog matches. A private catalog must not be replaced by a public package of the same
+    /// name.
     Unknown,
 }
 
-/// Goes by name, and then by the image that the source has among the objects `around`.
+/// Matches by name, and then by the image that the source has in `context`.
 pub fn catalog_for<'a>(
     source: &str,
-    around: &[Object],
+    context: &[Object],
     catalogs: &'a [Catalog],
 ) -> Counterpart<'a> {
     const PUBLIC: [&str; 3] = ["operatorhubio-catalog", "operatorhubio", "community-operators"];
-    let sources = all(around, CATALOG_SOURCE).chain(all(around, CLUSTER_CATALOG));
+    let sources = all(context, CATALOG_SOURCE).chain(all(context, CLUSTER_CATALOG));
     let images: Vec<&str> = sources
         .filter(|object| object.id().name == source)
         .map(|object| &object.body()["spec"])
@@ -135,30 +135,4 @@ pub fn catalog_for<'a>(
         None if PUBLIC.contains(&source) => Counterpart::Any,
         None => Counterpart::Unknown,
     }
-}
-
-fn all(objects: &[Object], kind: Kind) -> impl Iterator<Item = &Object> {
-    objects.iter().filter(move |object| object.id().is(kind))
-}
-
-/// What the two kinds of catalog have in common.
-fn catalog_spec(
-    fields: &mut Fields<'_>,
-    image_field: &str,
-    poll: Option<GoDuration>,
-) -> Result<Value, Error> {
-    let image: String = fields.require(image_field)?;
-    let reference: Reference = image.parse().map_err(|cause| fields.error(image_field, cause))?;
-    if poll.is_none() && reference.digest().is_none() {
-        fields.note(
-            image_field,
-            "OLM did not poll this tag, and oplift does every 10m; name a digest to hold it still",
-        );
-    }
-    let priority: Option<i32> = fields.take("spec.priority")?;
-    Ok(json!({
-        "image": image,
-        "pollInterval": poll.map(|interval| interval.to_string()),
-        "priority": priority.filter(|priority| *priority != 0),
-    }))
 }

@@ -1,16 +1,17 @@
-//! Converting manifests together: OLM's names are per namespace, and ours are cluster-wide.
+//! Converts a set of manifests together, because OLM's names are per namespace and oplift's are
+//! cluster-wide.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use oplift_api::{
     self as api, ObjectId, SubscriptionSpec,
     json::Edit,
-    kinds::{self, Kind},
+    kinds::{self, CATALOG_SOURCE, CLUSTER_CATALOG, Kind, OPERATOR_GROUP},
 };
 use oplift_format::object::Object;
 use serde_json::{Value, json};
 
-use super::{CATALOG_SOURCE, CLUSTER_CATALOG, Converted, Error, Note, OPERATOR_GROUP, all, fields};
+use super::{Converted, Error, Note, common::all, fields};
 
 #[derive(Debug, Default)]
 pub struct Conversion {
@@ -23,7 +24,7 @@ pub struct Conversion {
 #[derive(Debug, Clone)]
 pub struct Made {
     pub object: Object,
-    /// What it was made from, which is itself if it needed no converting.
+    /// The object that it was converted from, or its own id if it needed no conversion.
     pub origin: ObjectId,
 }
 
@@ -38,22 +39,23 @@ impl Made {
     }
 
     pub fn set_catalog(&mut self, name: Option<&str>) {
-        let (body, path) = (self.object.body_mut(), ["spec", "catalog"]);
+        let body = self.object.body_mut();
+        let path = ["spec", "catalog"];
         match name {
             Some(name) => body.set(&path, name),
             None => drop(body.unset(&path)),
         }
     }
 
-    /// Keeps the author's labels and annotations. Those of a stored object stay behind: a tool
-    /// that tracks by them would take the new object for its own, and prune it.
+    /// Copies labels and annotations from a manifest, but not from a live object: a tool that
+    /// tracks objects by them would treat the new object as its own, and prune it.
     fn new(kind: Kind, name: &str, spec: &Value, origin: &Object) -> Self {
         let id = ObjectId::new(kind, None, name);
         let mut object = Object::generated(id, json!({"spec": spec}));
         if origin.body()["metadata"]["uid"].is_null() {
             for which in ["labels", "annotations"] {
                 let entries = fields::metadata(origin, which).into_iter();
-                for (key, value) in entries.filter(|(key, _)| !fields::is_olms(key)) {
+                for (key, value) in entries.filter(|(key, _)| !fields::is_olm_key(key)) {
                     object.body_mut().set(&["metadata", which, &key], value);
                 }
             }
@@ -73,8 +75,8 @@ impl Made {
     }
 }
 
-/// Converts OLM's objects, keeps oplift's, and names the rest. The `live` objects are only
-/// consulted, where none of the `given` ones stands in for them.
+/// Converts OLM's objects, keeps oplift's, and adds a note for each other object. `live` objects
+/// only provide context, unless a `given` object replaces them.
 pub fn manifests(given: &[Object], live: &[Object]) -> Result<Conversion, Error> {
     let given = distinct(given)?;
     let is_replaced = |old: &Object| {
@@ -82,7 +84,7 @@ pub fn manifests(given: &[Object], live: &[Object]) -> Result<Conversion, Error>
         given.iter().any(|new| new.id() == old.id())
             || (old.id().is(OPERATOR_GROUP) && all(&given, OPERATOR_GROUP).any(same_group))
     };
-    let around: Vec<Object> =
+    let context: Vec<Object> =
         given.iter().chain(live.iter().filter(|old| !is_replaced(old))).cloned().collect();
 
     let mut conversion = Conversion::default();
@@ -100,7 +102,7 @@ pub fn manifests(given: &[Object], live: &[Object]) -> Result<Conversion, Error>
                 conversion.add_catalog(Made::new(api::CATALOG, &id.name, &spec, object))?;
             }
         } else if super::is_install(id) {
-            let spec = conversion.noted(super::subscription(object, &around)?);
+            let spec = conversion.noted(super::subscription(object, &context)?);
             let status = &object.body()["status"];
             if !(status["installedCSV"].is_null() && status["install"].is_null()) {
                 let advice = "OLM has installed it; on that cluster, use `oplift adopt` instead";
@@ -112,16 +114,16 @@ pub fn manifests(given: &[Object], live: &[Object]) -> Result<Conversion, Error>
             others.push(object);
         }
     }
-    let homes: BTreeSet<Option<String>> =
+    let namespaces: BTreeSet<Option<String>> =
         by_package.values().flatten().map(|(_, spec)| spec.namespace.clone()).collect();
     for (package, copies) in &by_package {
         conversion.add_subscription(package, copies)?;
     }
-    conversion.notes.extend(others.into_iter().filter_map(|other| left_out(other, &homes)));
+    conversion.notes.extend(others.into_iter().filter_map(|other| left_out(other, &namespaces)));
     Ok(conversion)
 }
 
-/// The same object may be given twice, but not in two forms.
+/// Removes duplicates. Two different specs for one object are an error.
 fn distinct(objects: &[Object]) -> Result<Vec<Object>, Error> {
     let mut seen = BTreeMap::new();
     let mut distinct = Vec::new();
@@ -146,15 +148,15 @@ fn check_name(id: &ObjectId) -> Result<(), Error> {
     })
 }
 
-/// `homes` are the namespaces that the converted operators run in.
-fn left_out(object: &Object, homes: &BTreeSet<Option<String>>) -> Option<Note> {
+/// `namespaces` are those that the converted operators run in.
+fn left_out(object: &Object, namespaces: &BTreeSet<Option<String>>) -> Option<Note> {
     let id = object.id();
-    let why = if id.is(OPERATOR_GROUP) {
-        if homes.contains(&id.namespace) {
+    let cause = if id.is(OPERATOR_GROUP) {
+        if namespaces.contains(&id.namespace) {
             return None;
         }
         "it only sets the scope of Subscriptions in its namespace, and none was given"
-    } else if id.is(kinds::NAMESPACE) && homes.contains(&Some(id.name.clone())) {
+    } else if id.is(kinds::NAMESPACE) && namespaces.contains(&Some(id.name.clone())) {
         if ["labels", "annotations"].iter().all(|which| fields::metadata(object, which).is_empty())
         {
             return None;
@@ -163,7 +165,7 @@ fn left_out(object: &Object, homes: &BTreeSet<Option<String>>) -> Option<Note> {
     } else {
         "oplift has no counterpart to it; apply it with kubectl if it is still needed"
     };
-    Some(Note::new(object, format_args!("left out: {why}")))
+    Some(Note::new(object, format_args!("left out: {cause}")))
 }
 
 impl Conversion {
@@ -223,7 +225,9 @@ impl Conversion {
                 format_args!("its name is taken or not valid, so it is now called {name}"),
             ));
         }
-        spec.package.take_if(|package| package == name);
+        if spec.package.as_deref() == Some(name) {
+            spec.package = None;
+        }
         self.subscriptions.push(Made::new(api::SUBSCRIPTION, name, &json!(spec), origin));
         Ok(())
     }

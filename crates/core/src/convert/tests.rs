@@ -47,8 +47,8 @@ fn the_operator_group_sets_the_scope() {
     let scoped = |rest: &str, watched: &str, noted| {
         let labelled =
             "---\n{apiVersion: v1, kind: Namespace, metadata: {name: c, labels: {team: x}}}";
-        let around = objects(&(group("a", rest) + labelled));
-        let converted = subscription(&objects(&v0("a", ""))[0], &around).unwrap();
+        let context = objects(&(group("a", rest) + labelled));
+        let converted = subscription(&objects(&v0("a", ""))[0], &context).unwrap();
         assert_eq!(
             (converted.spec.watch_namespaces.join(" "), converted.notes.len()),
             (watched.into(), noted)
@@ -83,7 +83,8 @@ fn manual_approval_stops_where_olm_would() {
     };
     check(&[manual("db-2.v1.2.3-rc.1")], &at("1.2.3-rc.1"), &[]);
     check(&[manual("db.0.4.0")], &at("0.4.0"), &[]);
-    let csv = object(CSV, "name: odd, namespace: operators", "spec: {version: 2.0.0}");
+    let csv =
+        object(oplift_api::kinds::CSV, "name: odd, namespace: operators", "spec: {version: 2.0.0}");
     check(&[manual("odd"), csv], &at("2.0.0"), &["left out"]);
     refused(&[manual("odd")], "cannot tell the version of odd");
     check(
@@ -138,7 +139,8 @@ fn an_invalid_name_is_replaced_or_refused() {
     for name in ["My_DB".to_owned(), "d".repeat(64)] {
         let metadata = format!("name: {name}, namespace: operators");
         let named = |kind, rest| object(kind, &metadata, rest);
-        let (install, rule) = (named(OLM_SUBSCRIPTION, "spec: {name: db}"), "metadata.name: it is");
+        let install = named(OLM_SUBSCRIPTION, "spec: {name: db}");
+        let rule = "metadata.name: it is";
         refused(&[install.clone(), object(api::SUBSCRIPTION, "name: db", "")], rule);
         check(&[install], "[{namespace: operators}]", &["its name is taken or not valid"]);
         refused(&[named(CATALOG_SOURCE, "spec: {image: r.example/c}")], rule);
@@ -222,11 +224,11 @@ fn catalogs_are_converted_if_they_are_images() {
 
 #[test]
 fn only_the_public_source_gives_way_to_another_catalog() {
-    let around = objects(&object(CATALOG_SOURCE, "name: corp", "spec: {image: r.example/c}"));
+    let context = objects(&object(CATALOG_SOURCE, "name: corp", "spec: {image: r.example/c}"));
     let catalogs = [("main", None), ("ours", Some("r.example/c".to_owned()))]
         .map(|(name, image)| Catalog::new(name, CatalogSpec { image, ..CatalogSpec::default() }));
     let found = ["main", "corp", "operatorhubio-catalog", "private"]
-        .map(|source| catalog_for(source, &around, &catalogs));
+        .map(|source| catalog_for(source, &context, &catalogs));
     assert_eq!(
         found,
         [

@@ -1,10 +1,10 @@
-//! OLM v0: Subscription, OperatorGroup and CatalogSource.
+//! Converts OLM v0's Subscription, OperatorGroup and CatalogSource.
 
 use kube_core::SelectorExt;
 use oplift_api::{
     Approval, GoDuration, SubscriptionSpec, Upgrade,
     json::{self, Edit},
-    kinds::{self, Kind},
+    kinds::{self, CSV, Kind, OLM_SUBSCRIPTION, OPERATOR_GROUP},
     text,
     version::{self, Version},
 };
@@ -12,7 +12,8 @@ use oplift_format::object::Object;
 use serde_json::{Value, json};
 
 use super::{
-    CSV, Error, OLM_SUBSCRIPTION, OPERATOR_GROUP, OWN_RIGHTS, all, catalog_spec,
+    Error,
+    common::{OWN_PERMISSIONS, all, catalog_spec},
     fields::{self, Fields},
 };
 
@@ -21,7 +22,10 @@ const GLOBAL_GROUP_NAMESPACES: [&str; 2] = ["operators", "openshift-operators"];
 /// A CatalogSource anywhere else serves its own namespace only.
 const GLOBAL_CATALOG_NAMESPACES: [&str; 2] = ["olm", "openshift-marketplace"];
 
-pub fn subscription(fields: &mut Fields<'_>, around: &[Object]) -> Result<SubscriptionSpec, Error> {
+pub fn subscription(
+    fields: &mut Fields<'_>,
+    context: &[Object],
+) -> Result<SubscriptionSpec, Error> {
     let package = fields.require("spec.name")?;
     let namespace = fields.object.id().namespace.clone();
     if namespace.is_none() {
@@ -35,32 +39,36 @@ pub fn subscription(fields: &mut Fields<'_>, around: &[Object]) -> Result<Subscr
         catalog: fields.take("spec.source")?,
         channel: fields.take("spec.channel")?,
         config: fields.config("spec.config")?,
-        upgrade: upgrade(fields, around)?,
-        watch_namespaces: scope(fields, around)?,
+        upgrade: upgrade(fields, context)?,
+        watch_namespaces: scope(fields, context)?,
         ..SubscriptionSpec::default()
     })
 }
 
 /// The objects of a kind in the same namespace.
-fn beside<'a>(object: &Object, around: &'a [Object], kind: Kind) -> Vec<&'a Object> {
-    all(around, kind).filter(|other| other.id().namespace == object.id().namespace).collect()
+fn in_same_namespace<'a>(object: &Object, context: &'a [Object], kind: Kind) -> Vec<&'a Object> {
+    all(context, kind).filter(|other| other.id().namespace == object.id().namespace).collect()
 }
 
-fn upgrade(fields: &mut Fields<'_>, around: &[Object]) -> Result<Option<Upgrade>, Error> {
+fn upgrade(fields: &mut Fields<'_>, context: &[Object]) -> Result<Option<Upgrade>, Error> {
     const APPROVAL: &str = "spec.installPlanApproval";
     const START: &str = "spec.startingCSV";
     let object = fields.object;
     let installed = object.body()["status"]["installedCSV"].as_str();
     let start: Option<String> = fields.take(START)?;
     if fields.take(APPROVAL)? != Some(Approval::Manual) {
-        if let Some(start) = start.filter(|_| installed.is_none()) {
+        if let Some(start) = start
+            && installed.is_none()
+        {
             let message = format!(
-                "not carried over; oplift installs at once the newest version, to which OLM would have upgraded {start}. Set spec.version to stay on one"
+                "not carried over; oplift directly installs the newest version, to which OLM would have upgraded {start}. Set spec.version to stay on one"
             );
             fields.note(START, message);
         }
         let is_manual = |other: &&Object| other.body()["spec"]["installPlanApproval"] == "Manual";
-        if let Some(other) = beside(object, around, OLM_SUBSCRIPTION).into_iter().find(is_manual) {
+        if let Some(other) =
+            in_same_namespace(object, context, OLM_SUBSCRIPTION).into_iter().find(is_manual)
+        {
             let message = format!(
                 "under OLM its upgrades waited for approval, because those of {} do; set spec.upgrade.approval to Manual to keep that",
                 other.id()
@@ -69,7 +77,7 @@ fn upgrade(fields: &mut Fields<'_>, around: &[Object]) -> Result<Option<Upgrade>
         }
         return Ok(None);
     }
-    let csvs = beside(object, around, CSV);
+    let csvs = in_same_namespace(object, context, CSV);
     let approved = installed.or(start.as_deref()).map(|name| {
         version_of(name, &csvs).ok_or_else(|| {
             fields.error(START, format_args!("cannot tell the version of {name}; give its ClusterServiceVersion too, or remove the field and set spec.version afterwards"))
@@ -86,7 +94,7 @@ fn upgrade(fields: &mut Fields<'_>, around: &[Object]) -> Result<Option<Upgrade>
     }))
 }
 
-/// From the ClusterServiceVersion if it is at hand, else from the end of its name.
+/// Reads the version from the ClusterServiceVersion if it was given, and otherwise from its name.
 fn version_of(name: &str, csvs: &[&Object]) -> Option<Version> {
     let csv = csvs.iter().find(|csv| csv.id().name == name);
     let stated = csv.and_then(|csv| csv.body()["spec"]["version"].as_str());
@@ -97,9 +105,9 @@ fn version_of(name: &str, csvs: &[&Object]) -> Option<Version> {
 }
 
 /// The namespaces to watch, from the OperatorGroup; none for all.
-fn scope(fields: &mut Fields<'_>, around: &[Object]) -> Result<Vec<String>, Error> {
+fn scope(fields: &mut Fields<'_>, context: &[Object]) -> Result<Vec<String>, Error> {
     let own = fields.object.id().namespace.as_deref();
-    match beside(fields.object, around, OPERATOR_GROUP)[..] {
+    match in_same_namespace(fields.object, context, OPERATOR_GROUP)[..] {
         [] => {
             if !own.is_some_and(|own| GLOBAL_GROUP_NAMESPACES.contains(&own)) {
                 fields.note(
@@ -111,7 +119,7 @@ fn scope(fields: &mut Fields<'_>, around: &[Object]) -> Result<Vec<String>, Erro
         }
         [group] => {
             let mut group = Fields::new(group);
-            let targets = targets(&mut group, around)?;
+            let targets = targets(&mut group, context)?;
             fields.notes.extend(group.finish(()).notes);
             Ok(targets)
         }
@@ -124,10 +132,10 @@ fn scope(fields: &mut Fields<'_>, around: &[Object]) -> Result<Vec<String>, Erro
     }
 }
 
-fn targets(group: &mut Fields<'_>, around: &[Object]) -> Result<Vec<String>, Error> {
+fn targets(group: &mut Fields<'_>, context: &[Object]) -> Result<Vec<String>, Error> {
     const LISTED: &str = "spec.targetNamespaces";
     const SELECTOR: &str = "spec.selector";
-    group.drop("spec.serviceAccountName", OWN_RIGHTS);
+    group.drop("spec.serviceAccountName", OWN_PERMISSIONS);
     group.drop_unless("spec.staticProvidedAPIs", false, "a CRD has one owner in the cluster");
     group.drop_unless(
         "spec.upgradeStrategy",
@@ -135,9 +143,12 @@ fn targets(group: &mut Fields<'_>, around: &[Object]) -> Result<Vec<String>, Err
         "a later release can always supersede a failed one",
     );
     let listed: Vec<String> = group.take(LISTED)?.unwrap_or_default();
-    let Some(selector) = group.selector(SELECTOR)?.filter(|_| listed.is_empty()) else {
-        let named = listed.into_iter().filter(|name| !name.is_empty());
-        return named.map(|name| group.label(LISTED, name)).collect();
+    let selector = match group.selector(SELECTOR)? {
+        Some(selector) if listed.is_empty() => selector,
+        _ => {
+            let named = listed.into_iter().filter(|name| !name.is_empty());
+            return named.map(|name| group.label(LISTED, name)).collect();
+        }
     };
     let recorded = json::strings(&group.object.body()["status"]["namespaces"]);
     let mut selected: Vec<String> = recorded.map(Into::into).collect();
@@ -145,10 +156,10 @@ fn targets(group: &mut Fields<'_>, around: &[Object]) -> Result<Vec<String>, Err
         let matches =
             |namespace: &&Object| selector.matches(&fields::metadata(namespace, "labels"));
         selected
-            .extend(all(around, kinds::NAMESPACE).filter(matches).map(|it| it.id().name.clone()));
+            .extend(all(context, kinds::NAMESPACE).filter(matches).map(|it| it.id().name.clone()));
     }
     if selected.is_empty() {
-        // No list at all would widen the operator's rights to the whole cluster.
+        // An empty list would widen the operator's permissions to the whole cluster.
         let unknown = "no namespace is known to match it; list them in spec.targetNamespaces";
         selected.push(
             group.object.id().namespace.clone().ok_or_else(|| group.error(SELECTOR, unknown))?,
@@ -172,13 +183,12 @@ pub fn catalog(fields: &mut Fields<'_>) -> Result<Option<Value>, Error> {
     if json::text(&spec["image"]).is_empty()
         && let Some(source) = ["address", "configMap"].iter().find(|key| !spec[**key].is_null())
     {
-        let why = "oplift reads catalogs from a registry, where `oplift catalog push` puts them";
-        return Ok(fields.abandon(&format!("spec.{source}"), why));
+        let cause = "oplift reads catalogs from a registry, where `oplift catalog push` puts them";
+        return Ok(fields.skip_object(&format!("spec.{source}"), cause));
     }
     let poll = fields.take::<String>(POLL)?.map(|text| {
         text.parse().unwrap_or_else(|_| {
-            fields
-                .note(POLL, format_args!("{text:?} is no length of time; 15m is used, as in OLM"));
+            fields.note(POLL, format_args!("{text:?} is not a duration; 15m is used, as in OLM"));
             GoDuration::minutes(15)
         })
     });

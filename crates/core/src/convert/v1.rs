@@ -1,15 +1,16 @@
-//! OLM v1: ClusterExtension and ClusterCatalog.
+//! Converts OLM v1's ClusterExtension and ClusterCatalog.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use kube_core::SelectorExt;
-use oplift_api::{GoDuration, SubscriptionSpec, Upgrade, json, text};
+use oplift_api::{GoDuration, SubscriptionSpec, Upgrade, json, kinds::CLUSTER_CATALOG, text};
 use oplift_format::object::Object;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    CLUSTER_CATALOG, Error, OWN_RIGHTS, all, catalog_spec,
+    Error,
+    common::{OWN_PERMISSIONS, all, catalog_spec},
     fields::{self, Fields},
 };
 
@@ -22,13 +23,14 @@ enum Availability {
     Unavailable,
 }
 
-pub fn extension(fields: &mut Fields<'_>, around: &[Object]) -> Result<SubscriptionSpec, Error> {
+pub fn extension(fields: &mut Fields<'_>, context: &[Object]) -> Result<SubscriptionSpec, Error> {
     const PACKAGE: &str = "spec.source.catalog.packageName";
     const WATCHED: &str = "spec.config.inline.watchNamespace";
-    let (package, namespace) = (fields.require(PACKAGE)?, fields.require("spec.namespace")?);
+    let package = fields.require(PACKAGE)?;
+    let namespace = fields.require("spec.namespace")?;
     let watched = fields.take(WATCHED)?.map(|name| fields.label(WATCHED, name)).transpose()?;
     let timeout = minutes(fields, "spec.progressDeadlineMinutes")?;
-    fields.drop("spec.serviceAccount", OWN_RIGHTS);
+    fields.drop("spec.serviceAccount", OWN_PERMISSIONS);
     fields.drop_unless("spec.source.sourceType", "Catalog", "packages come from Catalogs");
     fields.drop_unless("spec.config.configType", "Inline", "only inline settings are read");
     fields.drop_unless(
@@ -44,7 +46,7 @@ pub fn extension(fields: &mut Fields<'_>, around: &[Object]) -> Result<Subscript
     Ok(SubscriptionSpec {
         package: Some(fields.label(PACKAGE, package)?),
         namespace: Some(fields.label("spec.namespace", namespace)?),
-        catalog: source(fields, around)?,
+        catalog: source(fields, context)?,
         channel: channel(fields)?,
         version: fields.take("spec.source.catalog.version")?,
         watch_namespaces: watched.into_iter().collect(),
@@ -70,7 +72,7 @@ fn channel(fields: &mut Fields<'_>) -> Result<Option<String>, Error> {
 }
 
 /// The one catalog that the selector allows.
-fn source(fields: &mut Fields<'_>, around: &[Object]) -> Result<Option<String>, Error> {
+fn source(fields: &mut Fields<'_>, context: &[Object]) -> Result<Option<String>, Error> {
     const SELECTOR: &str = "spec.source.catalog.selector";
     let Some(selector) = fields.selector(SELECTOR)? else { return Ok(None) };
     // A catalog that the selector names is a candidate even if it was not given.
@@ -81,7 +83,7 @@ fn source(fields: &mut Fields<'_>, around: &[Object]) -> Result<Option<String>, 
         .flat_map(|expression| json::strings(&expression["values"]))
         .chain(written["matchLabels"][NAME_LABEL].as_str())
         .map(|name| (name, BTreeMap::new()));
-    let given = all(around, CLUSTER_CATALOG)
+    let given = all(context, CLUSTER_CATALOG)
         .map(|catalog| (catalog.id().name.as_str(), fields::metadata(catalog, "labels")));
     let mut selected = BTreeSet::new();
     for (name, mut labels) in named.chain(given) {
@@ -104,7 +106,10 @@ fn source(fields: &mut Fields<'_>, around: &[Object]) -> Result<Option<String>, 
 pub fn catalog(fields: &mut Fields<'_>) -> Result<Option<Value>, Error> {
     const AVAILABILITY: &str = "spec.availabilityMode";
     if fields.take(AVAILABILITY)? == Some(Availability::Unavailable) {
-        return Ok(fields.abandon(AVAILABILITY, "this one is switched off, and ours cannot be"));
+        return Ok(fields.skip_object(
+            AVAILABILITY,
+            "this catalog is disabled, and an oplift Catalog cannot be disabled",
+        ));
     }
     fields.drop_unless("spec.source.type", "Image", "the image is used");
     let poll = minutes(fields, "spec.source.image.pollIntervalMinutes")?;

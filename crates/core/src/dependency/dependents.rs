@@ -1,59 +1,70 @@
-//! Who among the installed operators depends on whom. It is told from their statuses alone, so it
-//! needs no catalog.
+//! Finds dependencies between installed operators. It reads only their statuses, so it needs no
+//! catalog.
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use oplift_api::{Reason, Requirement, Subscription, conditions::StatusMessage, text::some_of};
+use oplift_api::{Reason, Requirement, Subscription};
 use oplift_format::catalog::BundleEntry;
 
-/// The needs that `provider` meets, and no other operator that is staying.
-fn relying<'a>(
+use super::error::DependentsError;
+
+/// The requirements that `provider` meets and that no other remaining operator meets.
+fn sole_requirements<'a>(
     provider: &Subscription,
     all: &'a [Arc<Subscription>],
 ) -> Vec<(&'a Subscription, &'a Requirement)> {
     let others = || all.iter().map(Arc::as_ref).filter(|other| other.name() != provider.name());
-    let needs = others().flat_map(|dependent| {
-        needs_of(dependent, provider).into_iter().map(move |need| (dependent, need))
+    let requirements = others().flat_map(|dependent| {
+        requirements_on(dependent, provider)
+            .into_iter()
+            .map(move |requirement| (dependent, requirement))
     });
-    needs
-        .filter(|(_, need)| {
-            meets(provider, need)
-                && !others().any(|other| !other.is_deleting() && meets(other, need))
+    requirements
+        .filter(|(_, requirement)| {
+            meets(provider, requirement)
+                && !others().any(|other| !other.is_deleting() && meets(other, requirement))
         })
         .collect()
 }
 
-/// The needs that this provider may have to meet.
-fn needs_of<'a>(dependent: &'a Subscription, provider: &Subscription) -> Vec<&'a Requirement> {
+/// The dependent's requirements, without those that it declares external.
+fn requirements_on<'a>(
+    dependent: &'a Subscription,
+    provider: &Subscription,
+) -> Vec<&'a Requirement> {
     let declared = dependent.spec.dependencies.as_ref();
-    let is_waived = |need: &Requirement| {
+    let is_external = |requirement: &Requirement| {
         declared.is_some_and(|declared| {
-            need.is_external(declared)
+            requirement.is_external(declared)
                 || declared.external_packages.iter().any(|name| name == provider.package())
         })
     };
-    let needs = dependent.status.iter().flat_map(|status| &status.contract.needs);
-    needs.filter(|need| !is_waived(need)).collect()
+    let requirements = dependent.status.iter().flat_map(|status| &status.contract.needs);
+    requirements.filter(|requirement| !is_external(requirement)).collect()
 }
 
-fn meets(subscription: &Subscription, need: &Requirement) -> bool {
+fn meets(subscription: &Subscription, requirement: &Requirement) -> bool {
     let status = subscription.status.as_ref();
     status.is_some_and(|status| {
         status.current().is_some_and(|release| {
-            need.is_met_by(subscription.package(), &release.version, &status.contract.provides)
+            requirement.is_met_by(
+                subscription.package(),
+                &release.version,
+                &status.contract.provides,
+            )
         })
     })
 }
 
-pub fn any_meets(all: &[Arc<Subscription>], need: &Requirement) -> bool {
-    all.iter().any(|other| !other.is_deleting() && meets(other, need))
+pub fn any_meets(all: &[Arc<Subscription>], requirement: &Requirement) -> bool {
+    all.iter().any(|other| !other.is_deleting() && meets(other, requirement))
 }
 
 /// The Subscriptions that need this one, or are waiting for it.
 pub fn dependents<'a>(provider: &Subscription, all: &'a [Arc<Subscription>]) -> BTreeSet<&'a str> {
     let waiting =
         all.iter().map(Arc::as_ref).filter(|other| other.awaited().contains(provider.package()));
-    relying(provider, all)
+    sole_requirements(provider, all)
         .into_iter()
         .map(|(dependent, _)| dependent)
         .chain(waiting)
@@ -68,37 +79,39 @@ fn providers<'a>(
 ) -> impl Iterator<Item = &'a Subscription> {
     all.iter().map(Arc::as_ref).filter(|other| {
         other.name() != dependent.name()
-            && needs_of(dependent, other).iter().any(|need| meets(other, need))
+            && requirements_on(dependent, other).iter().any(|requirement| meets(other, requirement))
     })
 }
 
-/// For each version of a provider, why it must not be moved to. The text goes on from that version.
+/// Returns a function that says why a version of the provider would break a dependent. The text
+/// follows that version in a sentence.
 pub fn dependent_blockers<'a>(
     provider: &'a Subscription,
     all: &'a [Arc<Subscription>],
 ) -> impl Fn(&BundleEntry) -> Option<String> {
-    let relying = relying(provider, all);
-    move |listing| {
-        let (dependent, need) = relying.iter().find(|(_, need)| {
-            !need.is_met_by(provider.package(), &listing.version, &listing.contract.provides)
+    let sole_requirements = sole_requirements(provider, all);
+    move |bundle| {
+        let (dependent, requirement) = sole_requirements.iter().find(|(_, requirement)| {
+            !requirement.is_met_by(provider.package(), &bundle.version, &bundle.contract.provides)
         })?;
         Some(format!(
-            "would break Subscription {}, which needs {need}; upgrade or uninstall that first, or have it declare {} external",
+            "would break Subscription {}, which needs {requirement}; upgrade or uninstall that first, or have it declare {} external",
             dependent.name(),
             provider.package()
         ))
     }
 }
 
-fn is_free_to_go(subscription: &Subscription) -> bool {
+fn can_be_uninstalled(subscription: &Subscription) -> bool {
     let mut conditions = subscription.status.iter().flat_map(|status| &status.conditions);
     subscription.is_deleting()
         && subscription.is_observed()
         && !conditions.any(|condition| Reason::InUse.is_reason_of(condition))
 }
 
-/// Why a provider may not go yet. In a cycle it waits only until the other is free to go too.
-pub fn in_use(provider: &Subscription, all: &[Arc<Subscription>]) -> Option<StatusMessage> {
+/// Why a provider cannot be uninstalled yet. In a dependency cycle, it waits only until the other
+/// Subscription can be uninstalled too.
+pub fn in_use(provider: &Subscription, all: &[Arc<Subscription>]) -> Option<DependentsError> {
     let mut upstream: Vec<&Subscription> = vec![provider];
     let mut visited = 0;
     while let Some(next) = upstream.get(visited).copied() {
@@ -110,24 +123,22 @@ pub fn in_use(provider: &Subscription, all: &[Arc<Subscription>]) -> Option<Stat
     }
     let is_in_cycle =
         |dependent: &Subscription| upstream.iter().any(|other| other.name() == dependent.name());
-    let dependents = relying(provider, all).into_iter().map(|(dependent, _)| dependent);
+    let dependents = sole_requirements(provider, all).into_iter().map(|(dependent, _)| dependent);
     let (leaving, staying): (Vec<_>, Vec<_>) = dependents
-        .filter(|d| !(is_in_cycle(d) && is_free_to_go(d)))
+        .filter(|d| !(is_in_cycle(d) && can_be_uninstalled(d)))
         .partition(|dependent| dependent.is_deleting());
     let names = |dependents: Vec<&Subscription>| {
-        some_of(dependents.into_iter().map(Subscription::name).collect::<BTreeSet<_>>())
+        let names: BTreeSet<&str> = dependents.into_iter().map(Subscription::name).collect();
+        names.into_iter().map(String::from).collect()
     };
-    if staying.is_empty() {
-        return (!leaving.is_empty()).then(|| {
-            Reason::Uninstalling.with_message(format!(
-                "waiting for Subscription {}, which needs it, to be gone",
-                names(leaving)
-            ))
+    if !staying.is_empty() {
+        return Some(DependentsError::InUse {
+            package: provider.package().into(),
+            dependents: names(staying),
         });
     }
-    Some(Reason::InUse.with_message(format!(
-        "the operator is needed by Subscription {}. Delete that too, or declare {} external in its spec.dependencies",
-        names(staying),
-        provider.package()
-    )))
+    if !leaving.is_empty() {
+        return Some(DependentsError::StillUninstalling { dependents: names(leaving) });
+    }
+    None
 }

@@ -1,73 +1,84 @@
-//! Why a bundle's needs cannot be met, in a few sentences that end in a way out.
+//! Explains why a bundle's requirements cannot be met, and what the user can do.
 
 use std::slice;
 
 use oplift_api::{Requirement, text::some_of};
 
-use super::resolver::{Candidate, Resolver};
+use super::{
+    error::UnsatisfiableError,
+    resolver::{Candidate, Resolver},
+};
 
-/// Beyond this, a chain of needs is not worth reading.
-const DEEPEST: usize = 5;
+/// Longer chains of requirements are cut off to keep the message readable.
+const MAX_DEPTH: usize = 5;
 
-/// Goes on from the bundle's name and version: "needs ...".
-pub fn failure<'a>(market: &Resolver<'a>, root: &Candidate<'a>) -> String {
-    let (cause, culprit) = needs(market, root, &root.contract.needs, 0);
-    let declaration = culprit.and_then(Requirement::declaration).map(|field| {
-        format!(". If it is provided by other means, say so in spec.dependencies with {field}")
-    });
-    format!("{cause}{}", declaration.unwrap_or_default())
+/// The explanation follows the bundle's name and version in a sentence: "needs ...".
+pub fn failure<'a>(resolver: &Resolver<'a>, root: &Candidate<'a>) -> UnsatisfiableError {
+    let (explanation, unmet) = explain_unmet(resolver, root, &root.contract.needs, 0);
+    UnsatisfiableError { explanation, declaration: unmet.and_then(Requirement::declaration) }
 }
 
-/// The cause, and the need at the end of its chain.
-fn needs<'a>(
-    market: &Resolver<'a>,
+/// Returns the explanation, and the requirement at the end of the chain.
+fn explain_unmet<'a>(
+    resolver: &Resolver<'a>,
     root: &Candidate<'a>,
-    needs: &'a [Requirement],
+    requirements: &'a [Requirement],
     depth: usize,
 ) -> (String, Option<&'a Requirement>) {
-    let Some(need) = needs.iter().find(|need| market.solve(root, slice::from_ref(need)).is_none())
+    let Some(requirement) = requirements
+        .iter()
+        .find(|requirement| resolver.solve(root, slice::from_ref(requirement)).is_none())
     else {
-        let open = needs.iter().filter(|need| !market.is_external(need));
+        let open = requirements.iter().filter(|requirement| !resolver.is_external(requirement));
         return (
             format!(
-                "needs {}. Each can be had, but not all together, as a package or a CRD exists once in a cluster; choose another version",
+                "needs {}. These dependencies conflict with each other, because a package or a CRD can exist only once in a cluster; choose another version",
                 some_of(open)
             ),
             None,
         );
     };
-    if let Some(what) = need.unsupported() {
+    if let Some(what) = requirement.unsupported() {
         return (
             format!("has a dependency that oplift cannot evaluate: {what}; choose another version"),
-            Some(need),
+            Some(requirement),
         );
     }
-    match &market.candidates(root, need)[..] {
-        [] => (format!("needs {need}, {}", absence(market, root, need)), Some(need)),
-        [best, others @ ..] if depth < DEEPEST => {
-            let (cause, culprit) = self::needs(market, root, best.open_needs(), depth + 1);
+    match &resolver.candidates(root, requirement)[..] {
+        [] => (
+            format!("needs {requirement}, {}", explain_no_candidate(resolver, root, requirement)),
+            Some(requirement),
+        ),
+        [best, others @ ..] if depth < MAX_DEPTH => {
+            let (cause, unmet) = explain_unmet(resolver, root, best.open_requirements(), depth + 1);
             let rest =
-                if others.is_empty() { "" } else { "Nothing that has it can be installed: " };
-            (format!("needs {need}. {rest}{} {} {cause}", best.package, best.version), culprit)
+                if others.is_empty() { "" } else { "None of its providers can be installed: " };
+            (format!("needs {requirement}. {rest}{} {} {cause}", best.package, best.version), unmet)
         }
         _ => (
-            format!("needs {need}, whose own needs cannot be met; plan its install to see why"),
-            Some(need),
+            format!(
+                "needs {requirement}, whose own dependencies cannot be met; plan its install to see why"
+            ),
+            Some(requirement),
         ),
     }
 }
 
-fn absence<'a>(market: &Resolver<'a>, root: &Candidate<'a>, need: &Requirement) -> String {
-    let listed = market.listed(need);
-    let is_meant = |package: &str| {
-        matches!(need, Requirement::Package { name, .. } if name == package)
+fn explain_no_candidate<'a>(
+    resolver: &Resolver<'a>,
+    root: &Candidate<'a>,
+    requirement: &Requirement,
+) -> String {
+    let listed = resolver.listed(requirement);
+    let is_relevant = |package: &str| {
+        matches!(requirement, Requirement::Package { name, .. } if name == package)
             || listed.iter().any(|candidate| candidate.package == package)
     };
-    if let Some(other) = market.others.iter().find(|other| is_meant(other.package())) {
+    if let Some(other) = resolver.others.iter().find(|other| is_relevant(other.package())) {
         let name = other.name();
-        return match market.installed().find(|installed| installed.package == other.package()) {
+        return match resolver.installed().find(|installed| installed.package == other.package()) {
             Some(installed) => format!(
-                "but {} {} is installed; move Subscription {name} to a version that fits",
+                "but {} {} is installed; change Subscription {name} to a version that fits",
                 installed.package, installed.version
             ),
             None if other.is_deleting() => {
@@ -84,10 +95,10 @@ fn absence<'a>(market: &Resolver<'a>, root: &Candidate<'a>, need: &Requirement) 
             format!("which only its own version {} has; choose that one", only.version)
         }
         Some(best) => {
-            let owner = market
+            let owner = resolver
                 .installed()
                 .chain([*root])
-                .find(|there| there.contract.clashes_with(best.contract));
+                .find(|existing| existing.contract.clashes_with(best.contract));
             format!(
                 "but {} would bring a CRD that {} has; only one of them can be installed",
                 best.package,

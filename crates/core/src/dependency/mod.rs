@@ -1,13 +1,19 @@
-//! Operators that need each other, across the whole cluster.
+//! Resolves dependencies between operators across the cluster.
 //!
+//! Only an operator meets a requirement; a CRD that merely exists does not. An installed operator
+//! is never changed to satisfy another, so a failure affects only the package with the requirement.
 //! Only an operator meets a need: a CRD that merely exists does not. What is installed is never
 //! changed for another's sake, so a failure touches only the package that has the need.
 
 pub mod dependents;
+mod error;
 mod explain;
+mod providers;
 mod resolver;
 mod solver;
 #[cfg(test)]
 mod tests;
 
-pub use resolver::{Provider, Resolver, check_install_allowed};
+pub use error::{DependentsError, MissingProvidersError, UnsatisfiableError};
+pub use providers::{Provider, check_install_allowed};
+pub use resolver::Resolver;

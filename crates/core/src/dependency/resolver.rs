@@ -1,30 +1,25 @@
-//! Everything that could meet a need: the cluster's operators, and the catalogs' bundles.
+//! Collects the candidates for a requirement from installed operators and catalogs, and runs the
+//! solver.
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, BTreeSet, HashSet, VecDeque},
+    collections::{BTreeMap, HashSet},
     sync::Arc,
 };
 
-use oplift_api::{
-    Dependencies, DependenciesSpec, Reason, Requirement, Subscription, conditions::StatusMessage,
-    text::some_of, version::Version,
-};
+use oplift_api::{Dependencies, DependenciesSpec, Requirement, Subscription, version::Version};
 use oplift_format::catalog::{BundleEntry, Package};
-use serde::Serialize;
 
-use super::{
-    explain,
-    solver::{self, Choice},
-};
+use super::solver::{self, SolverOption};
 use crate::resolve::{CatalogView, VersionPolicy};
 
 pub struct Resolver<'a> {
     pub offers: &'a [CatalogView],
-    /// Every Subscription but the dependent.
+    /// Every Subscription except the dependent.
     pub others: &'a [Arc<Subscription>],
-    /// The dependent's catalog, and what it declares external.
+    /// The dependent's catalog.
     pub catalog: &'a str,
+    /// What the dependent declares external.
     pub declared: &'a DependenciesSpec,
     pub kubernetes: &'a Version,
 }
@@ -40,35 +35,15 @@ pub(super) struct Candidate<'a> {
     pub listed: Option<(&'a str, &'a str)>,
 }
 
-/// One operator that a release needs, directly or through another.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Provider {
-    pub package: String,
-    pub version: Version,
-    /// The package that needs it.
-    pub needed_by: String,
-    /// How many needs lie between the dependent and it, counting its own.
-    #[serde(skip)]
-    pub depth: usize,
-    /// Absent if one has to be made.
-    pub subscription: Option<String>,
-    #[serde(skip)]
-    pub listed: Option<(String, String)>,
-    pub ready: bool,
-    /// Whether it needs the dependent in turn, so that neither can wait for the other.
-    #[serde(skip)]
-    pub is_mutual: bool,
-}
-
 impl<'a> Candidate<'a> {
-    /// What is installed has had its needs met, by its own declarations if need be.
-    pub fn open_needs(&self) -> &'a [Requirement] {
+    /// The requirements still to resolve. Those of an installed operator are already met, or
+    /// declared external.
+    pub fn open_requirements(&self) -> &'a [Requirement] {
         if self.listed.is_some() { &self.contract.needs } else { &[] }
     }
 
-    pub fn meets(&self, need: &Requirement) -> bool {
-        need.is_met_by(self.package, self.version, &self.contract.provides)
+    pub fn meets(&self, requirement: &Requirement) -> bool {
+        requirement.is_met_by(self.package, self.version, &self.contract.provides)
     }
 
     fn key(&self) -> (&str, &Version, Option<(&str, &str)>) {
@@ -77,44 +52,24 @@ impl<'a> Candidate<'a> {
 }
 
 impl<'a> Resolver<'a> {
-    /// The providers that a bundle needs, as a tree in depth-first order; or why there are none.
-    pub fn resolve(
-        &self,
-        package: &'a str,
-        listing: &'a BundleEntry,
-    ) -> Result<Vec<Provider>, String> {
-        if listing.contract.needs.is_empty() {
-            return Ok(Vec::new());
-        }
-        let root = Candidate {
-            package,
-            version: &listing.version,
-            contract: &listing.contract,
-            subscription: None,
-            listed: None,
-        };
-        let chosen = self
-            .solve(&root, &listing.contract.needs)
-            .ok_or_else(|| explain::failure(self, &root))?;
-        let mut tree = Vec::new();
-        self.descend(&chosen, &root, 1, &mut tree);
-        Ok(tree)
-    }
-
-    /// The root, then providers for these needs and for their own.
+    /// Returns the root, followed by providers for these requirements and for their own.
     pub(super) fn solve(
         &self,
         root: &Candidate<'a>,
-        needs: &'a [Requirement],
+        requirements: &'a [Requirement],
     ) -> Option<Vec<Candidate<'a>>> {
-        let (mut candidates, mut options) = (vec![*root], Vec::new());
+        let mut candidates = vec![*root];
+        let mut options = Vec::new();
         let mut packages = BTreeMap::new();
         let mut meeting: BTreeMap<&Requirement, Vec<usize>> = BTreeMap::new();
         while let Some(candidate) = candidates.get(options.len()).copied() {
-            let own_needs = if options.is_empty() { needs } else { candidate.open_needs() };
-            let mut option = Choice::default();
-            for need in own_needs.iter().filter(|need| !self.is_external(need)) {
-                let positions = meeting.entry(need).or_insert_with(|| {
+            let own_requirements =
+                if options.is_empty() { requirements } else { candidate.open_requirements() };
+            let mut option = SolverOption::default();
+            for requirement in
+                own_requirements.iter().filter(|requirement| !self.is_external(requirement))
+            {
+                let positions = meeting.entry(requirement).or_insert_with(|| {
                     let position = |found: Candidate<'a>| {
                         candidates
                             .iter()
@@ -124,9 +79,9 @@ impl<'a> Resolver<'a> {
                                 candidates.len() - 1
                             })
                     };
-                    self.candidates(root, need).into_iter().map(position).collect()
+                    self.candidates(root, requirement).into_iter().map(position).collect()
                 });
-                option.needs.push(positions.clone());
+                option.requirements.push(positions.clone());
             }
             let next = packages.len();
             option.package = *packages.entry(candidate.package).or_insert(next);
@@ -145,41 +100,44 @@ impl<'a> Resolver<'a> {
     }
 
     /// An API counts as external too if a package that is declared so would provide it.
-    pub(super) fn is_external(&self, need: &Requirement) -> bool {
-        let external = self.offers.iter().flat_map(|offer| {
-            self.declared.external_packages.iter().filter_map(|name| offer.package(name))
+    pub(super) fn is_external(&self, requirement: &Requirement) -> bool {
+        let external = self.offers.iter().flat_map(|view| {
+            self.declared.external_packages.iter().filter_map(|name| view.package(name))
         });
         let mut bundles = external
-            .flat_map(|package| package.bundles.values().map(move |listing| (package, listing)));
-        need.is_external(self.declared)
-            || bundles.any(|(package, listing)| {
-                need.is_met_by(&package.name, &listing.version, &listing.contract.provides)
+            .flat_map(|package| package.bundles.values().map(move |bundle| (package, bundle)));
+        requirement.is_external(self.declared)
+            || bundles.any(|(package, bundle)| {
+                requirement.is_met_by(&package.name, &bundle.version, &bundle.contract.provides)
             })
     }
 
-    /// What can be had for a need, the best first. If something that is there meets it, that is all.
+    /// The installable candidates for a requirement, best first. If the root or an installed
+    /// operator meets it, that is the only candidate.
     pub(super) fn candidates(
         &self,
         root: &Candidate<'a>,
-        need: &Requirement,
+        requirement: &Requirement,
     ) -> Vec<Candidate<'a>> {
         let present: Vec<Candidate<'a>> = [*root].into_iter().chain(self.installed()).collect();
-        if let Some(found) = present.iter().find(|candidate| candidate.meets(need)) {
+        if let Some(found) = present.iter().find(|candidate| candidate.meets(requirement)) {
             return vec![*found];
         }
-        let taken: HashSet<_> = present.iter().flat_map(|there| there.contract.kinds()).collect();
+        let taken: HashSet<_> =
+            present.iter().flat_map(|existing| existing.contract.kinds()).collect();
         let is_possible = |candidate: &Candidate<'_>| {
-            present.iter().all(|there| there.package != candidate.package)
+            present.iter().all(|existing| existing.package != candidate.package)
                 && !candidate.contract.kinds().any(|kind| taken.contains(&kind))
         };
-        self.listed(need).into_iter().filter(is_possible).collect()
+        self.listed(requirement).into_iter().filter(is_possible).collect()
     }
 
     pub(super) fn installed(&self) -> impl Iterator<Item = Candidate<'a>> {
         self.others.iter().filter(|other| other.holds_package() && !other.is_deleting()).filter_map(
             |subscription| {
                 let status = subscription.status.as_ref()?;
-                let (package, version) = (subscription.package(), &status.current()?.version);
+                let package = subscription.package();
+                let version = &status.current()?.version;
                 Some(Candidate {
                     package,
                     version,
@@ -191,52 +149,52 @@ impl<'a> Resolver<'a> {
         )
     }
 
-    /// The catalogs' bundles that meet a need: those of a package that is subscribed to first, then
-    /// the dependent's catalog, priority, the default channel, and the newest version.
-    pub(super) fn listed(&self, need: &Requirement) -> Vec<Candidate<'a>> {
+    /// The catalog bundles that meet a requirement. Packages with a Subscription come first, then
+    /// the dependent's catalog, then catalog priority, the default channel and the newest version.
+    pub(super) fn listed(&self, requirement: &Requirement) -> Vec<Candidate<'a>> {
         let mut found = Vec::new();
-        for offer in self.offers {
-            let packages = offer.content.iter().flat_map(|content| content.index.packages.values());
-            for package in packages.filter(|package| !need.rules_out(&package.name)) {
-                let runs = |listing: &&BundleEntry| {
-                    listing
+        for view in self.offers {
+            let packages = view.content.iter().flat_map(|content| content.index.packages.values());
+            for package in packages.filter(|package| !requirement.rules_out(&package.name)) {
+                let runs = |bundle: &&BundleEntry| {
+                    bundle
                         .min_kube_version
                         .as_ref()
                         .is_none_or(|minimum| minimum.cmp_precedence(self.kubernetes).is_le())
                 };
-                let meeting = package.bundles.values().filter(|listing| {
-                    need.is_met_by(&package.name, &listing.version, &listing.contract.provides)
+                let meeting = package.bundles.values().filter(|bundle| {
+                    requirement.is_met_by(&package.name, &bundle.version, &bundle.contract.provides)
                 });
-                for listing in meeting.filter(runs) {
+                for bundle in meeting.filter(runs) {
                     let subscription = self
                         .others
                         .iter()
                         .map(Arc::as_ref)
                         .filter(|other| other.package() == package.name)
                         .max_by_key(|other| other.holds_package());
-                    let Some(channel) = channel_of(offer, package, listing, subscription) else {
+                    let Some(channel) = channel_of(view, package, bundle, subscription) else {
                         continue;
                     };
                     let source = (
                         subscription.is_none(),
-                        offer.catalog != self.catalog,
-                        Reverse(offer.priority),
-                        &offer.catalog,
+                        view.catalog != self.catalog,
+                        Reverse(view.priority),
+                        &view.catalog,
                     );
                     let rank = (
                         source,
                         channel != package.default_channel,
                         &package.name,
-                        listing.deprecation.is_some(),
-                        Reverse(listing.order()),
+                        bundle.deprecation.is_some(),
+                        Reverse(bundle.order()),
                     );
-                    let listed = Some((offer.catalog.as_str(), channel));
+                    let listed = Some((view.catalog.as_str(), channel));
                     found.push((
                         rank,
                         Candidate {
                             package: &package.name,
-                            version: &listing.version,
-                            contract: &listing.contract,
+                            version: &bundle.version,
+                            contract: &bundle.contract,
                             subscription,
                             listed,
                         },
@@ -247,95 +205,29 @@ impl<'a> Resolver<'a> {
         found.sort_by(|a, b| a.0.cmp(&b.0));
         found.into_iter().map(|(_, candidate)| candidate).collect()
     }
-
-    fn providers_of<'b>(
-        &self,
-        chosen: &'b [Candidate<'a>],
-        dependent: &Candidate<'a>,
-    ) -> Vec<&'b Candidate<'a>> {
-        let needs = dependent.contract.needs.iter().filter(|need| !self.is_external(need));
-        needs.filter_map(|need| chosen.iter().find(|candidate| candidate.meets(need))).collect()
-    }
-
-    fn descend(
-        &self,
-        chosen: &[Candidate<'a>],
-        dependent: &Candidate<'a>,
-        depth: usize,
-        tree: &mut Vec<Provider>,
-    ) {
-        for provider in self.providers_of(chosen, dependent) {
-            if provider.package == chosen[0].package
-                || tree.iter().any(|known| known.package == provider.package)
-            {
-                continue;
-            }
-            tree.push(Provider {
-                package: provider.package.into(),
-                version: provider.version.clone(),
-                needed_by: dependent.package.into(),
-                depth,
-                subscription: provider.subscription.map(|subscription| subscription.name().into()),
-                listed: provider.listed.map(|(catalog, channel)| (catalog.into(), channel.into())),
-                ready: provider.listed.is_none()
-                    && provider.subscription.is_some_and(Subscription::is_ready),
-                is_mutual: self.leads_to_root(chosen, provider),
-            });
-            self.descend(chosen, provider, depth + 1, tree);
-        }
-    }
-
-    fn leads_to_root(&self, chosen: &[Candidate<'a>], from: &Candidate<'a>) -> bool {
-        let (mut seen, mut queue) = (BTreeSet::new(), VecDeque::from([from]));
-        while let Some(next) = queue.pop_front() {
-            queue.extend(
-                self.providers_of(chosen, next)
-                    .into_iter()
-                    .filter(|provider| seen.insert(provider.package)),
-            );
-        }
-        seen.contains(chosen[0].package)
-    }
 }
 
-/// The channel to follow for a bundle. A Subscription that is there already has the say.
+/// The channel to follow for a bundle. An existing Subscription for the package decides it.
 fn channel_of<'a>(
-    offer: &CatalogView,
+    view: &CatalogView,
     package: &'a Package,
-    listing: &BundleEntry,
+    bundle: &BundleEntry,
     subscription: Option<&Subscription>,
 ) -> Option<&'a str> {
     let having = package
         .channels
         .iter()
-        .filter(|(_, channel)| channel.entries.iter().any(|entry| entry.name == listing.name));
+        .filter(|(_, channel)| channel.entries.iter().any(|entry| entry.name == bundle.name));
     let mut names = having.map(|(name, _)| name.as_str());
     let Some(subscription) = subscription else {
         return names.min_by_key(|name| *name != package.default_channel);
     };
-    let wish = VersionPolicy::from_spec(&subscription.spec)
+    let policy = VersionPolicy::from_spec(&subscription.spec)
         .ok()
-        .filter(|wish| wish.allows(&listing.version))?;
-    let is_its_source = !subscription.is_deleting()
-        && subscription.catalog().is_none_or(|name| name == offer.catalog);
-    names.find(|name| is_its_source && *name == wish.channel_in(package))
-}
-
-impl std::fmt::Display for Provider {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} {}", self.package, self.version)
+        .filter(|policy| policy.allows(&bundle.version))?;
+    if subscription.is_deleting() || subscription.catalog().is_some_and(|name| name != view.catalog)
+    {
+        return None;
     }
-}
-
-/// Explains that providers are missing, if the Subscription wants them only reported.
-pub fn check_install_allowed(
-    subscription: &Subscription,
-    version: &Version,
-    providers: &[Provider],
-) -> Option<StatusMessage> {
-    let missing: Vec<&Provider> =
-        providers.iter().filter(|provider| provider.subscription.is_none()).collect();
-    (!missing.is_empty() && !subscription.spec.installs_dependencies()).then(|| {
-        Reason::Blocked.with_message(format!("{version} needs {}; subscribe to each, or remove `install: false` from spec.dependencies", some_of(missing)))
-    })
+    names.find(|name| *name == policy.channel_in(package))
 }

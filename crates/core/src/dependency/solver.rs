@@ -1,4 +1,4 @@
-//! The choice of providers as a satisfiability problem. All use of resolvo is here.
+//! Chooses providers with a SAT solver. This is the only file that uses resolvo.
 
 use std::{collections::BTreeMap, fmt::Display};
 
@@ -8,17 +8,18 @@ use resolvo::{
     VersionSetUnionId,
 };
 
-/// One version of one package. Options are named by their position.
+/// One version of one package. Options refer to each other by index.
 #[derive(Debug, Clone, Default)]
-pub struct Choice {
+pub struct SolverOption {
     pub package: usize,
-    /// For each need, the options that meet it, the best first.
-    pub needs: Vec<Vec<usize>>,
+    /// For each requirement, the options that meet it, best first.
+    pub requirements: Vec<Vec<usize>>,
     pub clashes: Vec<usize>,
 }
 
-/// Options that hold the first, one version per package, in which every need is met and nothing is needless.
-pub fn solve(options: &[Choice]) -> Option<Vec<usize>> {
+/// Chooses the first option and a minimal set of others that meets every requirement, with one
+/// version per package.
+pub fn solve(options: &[SolverOption]) -> Option<Vec<usize>> {
     let mut encoding =
         Encoding { options, sets: Vec::new(), unions: Vec::new(), dependencies: Vec::new() };
     for option in options {
@@ -30,26 +31,27 @@ pub fn solve(options: &[Choice]) -> Option<Vec<usize>> {
         Solver::new(encoding).solve(Problem::new().requirements(vec![root.into()])).ok()?;
     let mut chosen: Vec<usize> = solved.into_iter().map(DenseIndex::to_index).collect();
     chosen.sort_unstable();
-    // A provider that was taken for one need may be made needless by one taken later.
-    while let Some(needless) =
+    // A provider chosen for one requirement can be made redundant by one chosen later.
+    while let Some(redundant) =
         chosen.iter().rposition(|option| *option != 0 && is_complete(options, &chosen, *option))
     {
-        chosen.remove(needless);
+        chosen.remove(redundant);
     }
     Some(chosen)
 }
 
-fn is_complete(options: &[Choice], chosen: &[usize], without: usize) -> bool {
-    let is_met =
-        |need: &Vec<usize>| need.iter().any(|option| *option != without && chosen.contains(option));
+fn is_complete(options: &[SolverOption], chosen: &[usize], without: usize) -> bool {
+    let is_met = |requirement: &Vec<usize>| {
+        requirement.iter().any(|option| *option != without && chosen.contains(option))
+    };
     chosen
         .iter()
         .filter(|option| **option != without)
-        .all(|option| options[*option].needs.iter().all(is_met))
+        .all(|option| options[*option].requirements.iter().all(is_met))
 }
 
 struct Encoding<'a> {
-    options: &'a [Choice],
+    options: &'a [SolverOption],
     /// A package, and some of its options.
     sets: Vec<(usize, Vec<usize>)>,
     unions: Vec<Vec<VersionSetId>>,
@@ -62,13 +64,14 @@ impl Encoding<'_> {
         VersionSetId::from_index(self.sets.len() - 1)
     }
 
-    /// `None` for an option with a need that nothing meets.
-    fn encode(&mut self, option: &Choice) -> Option<KnownDependencies> {
+    /// `None` for an option with a requirement that nothing meets.
+    fn encode(&mut self, option: &SolverOption) -> Option<KnownDependencies> {
         let options = self.options;
         let mut known = KnownDependencies::default();
-        for need in &option.needs {
+        for requirement in &option.requirements {
             // A set for each run keeps the order of preference across packages.
-            let runs = need.chunk_by(|a, b| options[*a].package == options[*b].package && a < b);
+            let runs =
+                requirement.chunk_by(|a, b| options[*a].package == options[*b].package && a < b);
             let union: Vec<VersionSetId> =
                 runs.map(|run| self.set(options[run[0]].package, run.into())).collect();
             union.first()?;
@@ -76,8 +79,8 @@ impl Encoding<'_> {
             known.requirements.push(VersionSetUnionId::from_index(self.unions.len() - 1).into());
         }
         let mut rivals: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
-        for rival in &option.clashes {
-            rivals.entry(options[*rival].package).or_default().push(*rival);
+        for other in &option.clashes {
+            rivals.entry(options[*other].package).or_default().push(*other);
         }
         for (package, clashing) in rivals {
             let allowed =
@@ -173,7 +176,7 @@ mod tests {
 
     use super::*;
 
-    fn is_valid(options: &[Choice], chosen: &[usize]) -> bool {
+    fn is_valid(options: &[SolverOption], chosen: &[usize]) -> bool {
         let fits = |a: &usize| {
             chosen.iter().all(|b| {
                 a == b
@@ -184,22 +187,24 @@ mod tests {
         chosen.contains(&0) && chosen.iter().all(fits) && is_complete(options, chosen, usize::MAX)
     }
 
-    fn catalogs() -> impl Strategy<Value = Vec<Choice>> {
+    fn catalogs() -> impl Strategy<Value = Vec<SolverOption>> {
         let some = |most| {
             prop::collection::btree_set(0..9_usize, 0..most).prop_map(Vec::from_iter).prop_shuffle()
         };
         let option = (0..5_usize, prop::collection::vec(some(5), 0..3), some(2));
         prop::collection::vec(option, 9).prop_map(|options| {
-            let is_other = |package: usize, rival: &usize| options[*rival].0 != package;
+            let is_other = |package: usize, other: &usize| options[*other].0 != package;
             let choice =
-                |(package, needs, clashes): &(usize, Vec<Vec<usize>>, Vec<usize>)| Choice {
-                    package: *package,
-                    needs: needs.clone(),
-                    clashes: clashes
-                        .iter()
-                        .copied()
-                        .filter(|rival| is_other(*package, rival))
-                        .collect(),
+                |(package, requirements, clashes): &(usize, Vec<Vec<usize>>, Vec<usize>)| {
+                    SolverOption {
+                        package: *package,
+                        requirements: requirements.clone(),
+                        clashes: clashes
+                            .iter()
+                            .copied()
+                            .filter(|other| is_other(*package, other))
+                            .collect(),
+                    }
                 };
             options.iter().map(choice).collect()
         })

@@ -12,7 +12,7 @@ use crate::resolve::CatalogView;
 
 /// Each bundle reads `package version [channel]; property; ...`. A property is `+Kind` for an API
 /// that it provides, `Kind` for one that it needs, `package range`, or a constraint in braces.
-fn offer(catalog: &str, priority: i32, bundles: &[&str]) -> CatalogView {
+fn catalog_view(catalog: &str, priority: i32, bundles: &[&str]) -> CatalogView {
     let api = |kind: &str| json!({"group": "g", "version": "v1", "kind": kind});
     let property = |text: &str| match text.split_once(' ') {
         _ if text.starts_with('{') => json!({"type": "olm.constraint", "value": yaml(text)}),
@@ -64,8 +64,8 @@ fn offer(catalog: &str, priority: i32, bundles: &[&str]) -> CatalogView {
     }
 }
 
-fn installed(offer: &CatalogView, package: &str, version: &str) -> Arc<Subscription> {
-    let status = json!({"installed": release(version), "contract": offer.package(package).unwrap().bundles[version].contract});
+fn installed(catalog_view: &CatalogView, package: &str, version: &str) -> Arc<Subscription> {
+    let status = json!({"installed": release(version), "contract": catalog_view.package(package).unwrap().bundles[version].contract});
     json::typed(json!({"metadata": {"name": package, "finalizers": [labels::FINALIZER]}, "spec": {}, "status": status})).map(Arc::new).unwrap()
 }
 
@@ -75,7 +75,7 @@ fn outcome(
     others: &[Arc<Subscription>],
     declared: &DependenciesSpec,
 ) -> String {
-    let market = Resolver {
+    let resolver = Resolver {
         offers,
         others,
         catalog: &offers[0].catalog,
@@ -93,22 +93,25 @@ fn outcome(
                 .map_or("installed".into(), |(catalog, channel)| format!("{catalog}/{channel}"))
         )
     };
-    let supply = market.resolve("a", &offers[0].package("a").unwrap().bundles["1.0.0"]);
-    supply.map_or_else(|why| why, |tree| tree.iter().map(line).collect::<Vec<_>>().join(" "))
+    let providers = resolver.resolve("a", &offers[0].package("a").unwrap().bundles["1.0.0"]);
+    providers.map_or_else(
+        |error| error.to_string(),
+        |tree| tree.iter().map(line).collect::<Vec<_>>().join(" "),
+    )
 }
 
 fn alone(bundles: &[&str]) -> String {
-    outcome(&[offer("main", 0, bundles)], &[], &DependenciesSpec::default())
+    outcome(&[catalog_view("main", 0, bundles)], &[], &DependenciesSpec::default())
 }
 
-/// With field report R9.
 #[test]
 fn the_choice_prefers_what_is_installed_then_the_own_catalog_priority_and_default_channel() {
     let own = ["a 1.0.0; K", "b 1.0.0; +K", "b 1.1.0; +K", "b 2.0.0 beta; +K"];
-    let (low, high) = (offer("low", 1, &["b 3.0.0; +K"]), offer("high", 2, &["c 4.0.0; +K"]));
+    let (low, high) =
+        (catalog_view("low", 1, &["b 3.0.0; +K"]), catalog_view("high", 2, &["c 4.0.0; +K"]));
     let none = DependenciesSpec::default();
     for order in [[0, 1, 2, 3], [3, 2, 1, 0], [2, 0, 3, 1]] {
-        let main = offer("main", 0, &order.map(|at| own[at]));
+        let main = catalog_view("main", 0, &order.map(|at| own[at]));
         assert_eq!(
             outcome(&[main.clone(), low.clone(), high.clone()], &[], &none),
             ">b 1.1.0 main/stable"
@@ -119,13 +122,13 @@ fn the_choice_prefers_what_is_installed_then_the_own_catalog_priority_and_defaul
         );
     }
     assert_eq!(
-        outcome(&[offer("main", 0, &own[..1]), low, high], &[], &none),
+        outcome(&[catalog_view("main", 0, &own[..1]), low, high], &[], &none),
         ">c 4.0.0 high/stable"
     );
 }
 
 #[test]
-fn it_backtracks_and_takes_nothing_needless() {
+fn the_solver_backtracks_and_chooses_nothing_redundant() {
     let package = |name: &str, range: &str| {
         format!("{{package: {{packageName: {name}, versionRange: '{range}'}}}}")
     };
@@ -168,18 +171,18 @@ fn a_failure_is_explained_with_a_way_out() {
         (&["a 1.0.0; K"][..], format!("needs the API K (g/v1), which no Catalog offers for this cluster; add one that does. {external} externalAPIGroups: [g]")),
         (
             &["a 1.0.0; b >0.0.0", "b 1.0.0; c 1.0.0", "b 2.0.0; c 2.0.0"],
-            format!("needs b >0.0.0. Nothing that has it can be installed: b 2.0.0 needs c 2.0.0, which no Catalog offers for this cluster; add one that does. {external} externalPackages: [c]"),
+            format!("needs b >0.0.0. None of its providers can be installed: b 2.0.0 needs c 2.0.0, which no Catalog offers for this cluster; add one that does. {external} externalPackages: [c]"),
         ),
         (
             &["a 1.0.0; b 1.0.0; c 1.0.0", "b 1.0.0; c 2.0.0", "c 1.0.0", "c 2.0.0"],
-            "needs b 1.0.0, c 1.0.0. Each can be had, but not all together, as a package or a CRD exists once in a cluster; choose another version".into(),
+            "needs b 1.0.0, c 1.0.0. These dependencies conflict with each other, because a package or a CRD can exist only once in a cluster; choose another version".into(),
         ),
         (&["a 1.0.0; +K; b 1.0.0", "b 1.0.0; +K"], format!("needs b 1.0.0, but b would bring a CRD that a has; only one of them can be installed. {external} externalPackages: [b]")),
         (&["a 1.0.0; {not: {constraints: [{cel: {rule: 'true'}}]}}"], "has a dependency that oplift cannot evaluate: the CEL rule \"true\"; choose another version".into()),
     ] {
         assert_eq!(alone(bundles), expected);
     }
-    let main = offer("main", 0, &["a 1.0.0; b >=2.0.0", "b 1.0.0", "b 2.0.0"]);
+    let main = catalog_view("main", 0, &["a 1.0.0; b >=2.0.0", "b 1.0.0", "b 2.0.0"]);
     let too_old = outcome(
         std::slice::from_ref(&main),
         &[installed(&main, "b", "1.0.0")],
@@ -188,7 +191,7 @@ fn a_failure_is_explained_with_a_way_out() {
     assert_eq!(
         too_old,
         format!(
-            "needs b >=2.0.0, but b 1.0.0 is installed; move Subscription b to a version that fits. {external} externalPackages: [b]"
+            "needs b >=2.0.0, but b 1.0.0 is installed; change Subscription b to a version that fits. {external} externalPackages: [b]"
         )
     );
 }
@@ -199,7 +202,7 @@ fn an_external_package_covers_its_apis() {
         DependenciesSpec { external_packages: vec!["b".into()], ..DependenciesSpec::default() };
     assert_eq!(
         outcome(
-            &[offer("main", 0, &["a 1.0.0; K; L", "b 1.0.0; +K", "c 1.0.0; +L"])],
+            &[catalog_view("main", 0, &["a 1.0.0; K; L", "b 1.0.0; +K", "c 1.0.0; +L"])],
             &[],
             &declared
         ),
@@ -212,14 +215,16 @@ fn declaring_a_package_external_does_not_waive_a_cel_rule_beside_it() {
     let bundle = "a 1.0.0; {all: {constraints: [{package: {packageName: b, versionRange: 1.0.0}}, {cel: {rule: 'true'}}]}}";
     let declared =
         DependenciesSpec { external_packages: vec!["b".into()], ..DependenciesSpec::default() };
-    assert!(outcome(&[offer("main", 0, &[bundle])], &[], &declared).contains("the CEL rule"));
+    assert!(
+        outcome(&[catalog_view("main", 0, &[bundle])], &[], &declared).contains("the CEL rule")
+    );
 }
 
 #[test]
-fn declaring_a_provider_external_releases_it_from_a_need_of_its_api() {
-    let main = offer("main", 0, &["a 1.0.0; K", "b 1.0.0; +K"]);
+fn declaring_a_provider_external_covers_a_requirement_on_its_api() {
+    let main = catalog_view("main", 0, &["a 1.0.0; K", "b 1.0.0; +K"]);
     let mut all = ["a", "b"].map(|package| installed(&main, package, "1.0.0"));
-    assert!(dependents::in_use(&all[1], &all).unwrap().message.contains("declare b external"));
+    assert!(dependents::in_use(&all[1], &all).unwrap().to_string().contains("declare b external"));
     Arc::make_mut(&mut all[0]).spec.dependencies = Some(DependenciesSpec {
         external_packages: vec!["b".into()],
         ..DependenciesSpec::default()

@@ -163,7 +163,7 @@ impl Planner<'_> {
             .filter_map(existing)
             .filter(|(id, live)| is_foreign(id) && !is_adoptable(live));
         if let Some(conflict) = ownership::conflict(taken.collect()) {
-            return Err(conflict);
+            return Err(conflict.into());
         }
         self.plan.inventory = desired.iter().map(|object| object.id().clone()).collect();
         Ok(desired)

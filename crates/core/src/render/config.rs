@@ -1,4 +1,4 @@
-//! `spec.config`, merged by OLM's rules.
+//! Applies `spec.config` to rendered objects, with OLM's merge rules.
 
 use oplift_api::{
     Config, ContainerConfig, ContainerSettings, Patch, RawExtension,
@@ -8,7 +8,7 @@ use oplift_api::{
 use oplift_format::{document, object::Object};
 use serde_json::{Value, json};
 
-use super::Error;
+use super::error::{Error, PatchError};
 
 pub fn apply(config: &Config, objects: &mut [Object]) -> Result<(), Error> {
     let mut deployments: Vec<&mut Object> =
@@ -20,8 +20,7 @@ pub fn apply(config: &Config, objects: &mut [Object]) -> Result<(), Error> {
         configure_named(wanted, &mut deployments)?;
     }
     for (position, patch) in config.patches.iter().enumerate() {
-        apply_patch(patch, objects)
-            .map_err(|cause| Error(format!("spec.config.patches[{position}]: {cause}")))?;
+        apply_patch(patch, objects).map_err(|cause| Error::Patch { position, cause })?;
     }
     Ok(())
 }
@@ -142,19 +141,17 @@ fn configure_named(wanted: &ContainerConfig, deployments: &mut [&mut Object]) ->
             }
         }
     }
-    found.then_some(()).ok_or_else(|| {
-        let known = oplift_api::text::some_of(known);
-        Error(format!(
-            "spec.config.containers names {:?}, but the bundle's containers are: {known}",
-            wanted.name
-        ))
-    })
+    if found {
+        return Ok(());
+    }
+    Err(Error::UnknownContainer { name: wanted.name.clone(), known })
 }
 
-fn apply_patch(Patch { target, patch }: &Patch, objects: &mut [Object]) -> Result<(), String> {
-    let documents = document::read(patch.as_bytes()).map_err(|error| error.to_string())?;
+fn apply_patch(Patch { target, patch }: &Patch, objects: &mut [Object]) -> Result<(), PatchError> {
+    let documents =
+        document::read(patch.as_bytes()).map_err(|error| PatchError::Syntax(error.to_string()))?;
     let [document] = &documents[..] else {
-        return Err("a patch must be one YAML or JSON document".into());
+        return Err(PatchError::NotOneDocument);
     };
     let is_target = |object: &&mut Object| {
         object.id().kind == target.kind
@@ -162,25 +159,23 @@ fn apply_patch(Patch { target, patch }: &Patch, objects: &mut [Object]) -> Resul
     };
     let mut targets = objects.iter_mut().filter(is_target).peekable();
     if targets.peek().is_none() {
-        return Err(
-            "its target matches nothing; `oplift bundle manifests` lists the bundle's objects"
-                .into(),
-        );
+        return Err(PatchError::NoTarget);
     }
     for object in targets {
         let mut body = object.body().clone();
         if document.value.is_array() {
-            let operations: json_patch::Patch = oplift_api::json::typed(document.value.clone())
-                .map_err(|error| error.to_string())?;
-            json_patch::patch(&mut body, &operations)
-                .map_err(|error| format!("{}: {error}", object.id()))?;
+            let operations: json_patch::Patch = serde_json::from_value(document.value.clone())
+                .map_err(|error| PatchError::Syntax(error.to_string()))?;
+            json_patch::patch(&mut body, &operations).map_err(|cause| PatchError::Failed {
+                object: Box::new(object.id().clone()),
+                cause: cause.to_string(),
+            })?;
         } else {
             json_patch::merge(&mut body, &document.value);
         }
         let patched = Object::new(body).ok().filter(|patched| patched.id() == object.id());
-        *object = patched.ok_or_else(|| {
-            format!("it may not change the kind, name or namespace of {}", object.id())
-        })?;
+        *object =
+            patched.ok_or_else(|| PatchError::ChangesIdentity(Box::new(object.id().clone())))?;
     }
     Ok(())
 }

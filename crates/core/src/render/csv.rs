@@ -1,8 +1,8 @@
-//! registry+v1 bundles: what OLM makes of a ClusterServiceVersion.
+//! Renders a registry+v1 bundle into the objects that OLM would create for its CSV.
 
 use std::collections::BTreeSet;
 
-use oplift_api::{ObjectId, json::Edit, kinds, text};
+use oplift_api::{json::Edit, kinds};
 use oplift_format::{
     bundle::{
         Bundle,
@@ -12,40 +12,27 @@ use oplift_format::{
 };
 use serde_json::{Value, json};
 
-use super::{Error, RenderInput, config::replace_or_add, normalize, rbac, serving};
+use super::{
+    Error, RenderInput, config::replace_or_add, instance::Instance, normalize, rbac, serving,
+};
 use crate::installer_labels::{CONDITION_VARIABLE, TARGET_NAMESPACES};
 
-/// One installation of a CSV.
-pub struct Instance<'a> {
-    pub package: &'a str,
-    pub csv: &'a Csv,
-    pub namespace: &'a str,
-    /// Empty for all namespaces.
-    pub watched: BTreeSet<&'a str>,
-}
-
-impl Instance<'_> {
-    pub fn id(&self, kind: kinds::Kind, name: &str) -> ObjectId {
-        ObjectId::new(kind, Some(self.namespace), name)
-    }
-}
-
-/// Where two objects share an identity, the later one is meant to win.
+/// If two returned objects have the same id, the later one takes precedence.
 pub fn objects(
     bundle: &Bundle,
     csv: &Csv,
     mut shipped: Vec<Object>,
-    setting: RenderInput<'_>,
+    input: RenderInput<'_>,
 ) -> Result<Vec<Object>, Error> {
     let instance = Instance {
         package: bundle.package(),
         csv,
-        namespace: setting.namespace,
-        watched: watched(csv, setting)?,
+        namespace: input.namespace,
+        watched: watched(csv, input)?,
     };
     for object in &mut shipped {
         if object.id().namespace.is_some() {
-            object.set_namespace(Some(setting.namespace));
+            object.set_namespace(Some(input.namespace));
         }
     }
     let mut objects = rbac::accounts(&instance);
@@ -54,19 +41,19 @@ pub fn objects(
     objects.extend(rbac::user_roles(&instance));
     objects.extend(csv.deployments().iter().map(|entry| deployment(&instance, entry)));
     objects.extend(operator_condition(&instance));
-    serving::add(&instance, setting.certificates, &mut objects);
+    serving::add(&instance, input.certificates, &mut objects);
     objects.iter_mut().for_each(normalize::as_olm_decodes);
     Ok(objects)
 }
 
-fn watched<'a>(csv: &Csv, setting: RenderInput<'a>) -> Result<BTreeSet<&'a str>, Error> {
-    let own = setting.namespace;
+fn watched<'a>(csv: &Csv, input: RenderInput<'a>) -> Result<BTreeSet<&'a str>, Error> {
+    let own = input.namespace;
     let mut watched: BTreeSet<&str> =
-        setting.spec.watch_namespaces.iter().map(String::as_str).collect();
+        input.spec.watch_namespaces.iter().map(String::as_str).collect();
     if watched.is_empty() && !csv.supports("AllNamespaces") {
         watched.insert(own);
     }
-    let needed: &[&str] = match (watched.len(), watched.contains(own)) {
+    let needed: &[&'static str] = match (watched.len(), watched.contains(own)) {
         (0, _) => &[],
         (1, true) => &["OwnNamespace"],
         (1, false) => &["SingleNamespace"],
@@ -77,12 +64,12 @@ fn watched<'a>(csv: &Csv, setting: RenderInput<'a>) -> Result<BTreeSet<&'a str>,
         None => Ok(watched),
         Some(mode) => {
             let supported = csv.spec.install_modes.iter().filter(|mode| mode.supported);
-            Err(Error(format!(
-                "watching {} needs the install mode {mode}, but {} supports only {}; change spec.watchNamespaces",
-                text::some_of(&watched),
-                csv.name,
-                text::some_of(supported.map(|mode| &mode.name))
-            )))
+            Err(Error::UnsupportedInstallMode {
+                csv: csv.name.clone(),
+                mode,
+                watched: watched.into_iter().map(String::from).collect(),
+                supported: supported.map(|mode| mode.name.clone()).collect(),
+            })
         }
     }
 }
@@ -110,7 +97,9 @@ fn deployment(instance: &Instance<'_>, entry: &Deployment) -> Object {
     Object::generated(instance.id(kinds::DEPLOYMENT, &entry.name), body)
 }
 
-/// The object in which an operator can say `Upgradeable=False`, and its right to do so.
+/// The OperatorCondition in which an operator can set `Upgradeable=False`, and the Role that lets
+/// it. The RBAC check recognises that Role by its name, so that a new version is no change of
+/// permissions.
 fn operator_condition(instance: &Instance<'_>) -> Vec<Object> {
     let deployments = instance.csv.deployments();
     if deployments.is_empty() {

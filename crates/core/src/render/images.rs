@@ -11,8 +11,8 @@ use oplift_format::{
 };
 use serde_json::Value;
 
-/// Points the pods at the mirrors: their own images, `RELATED_IMAGE_*`, and any other variable or
-/// argument that repeats an image of the bundle, as operators pass those on to what they run.
+/// Rewrites images to their mirrors: container images, `RELATED_IMAGE_*`, and any other variable or
+/// argument that contains an image of the bundle, because operators pass those to their operands.
 pub fn redirect(bundle: &Bundle, mirrors: &[Mirror], objects: &mut [Object]) {
     let mut known = in_bundle(bundle);
     known.extend(objects.iter().filter_map(pod_of).flat_map(named_in).map(String::from));
@@ -43,7 +43,7 @@ pub fn redirect(bundle: &Bundle, mirrors: &[Mirror], objects: &mut [Object]) {
     }
 }
 
-/// The tag and the digest stay as they are written, or absent: an operator may add its own.
+/// Keeps the tag and digest as written, and adds none, because an operator may append its own.
 fn mirrored(image: &str, mirrors: &[Mirror]) -> Option<String> {
     let repository = Mirror::locate(mirrors, &image.parse::<Reference>().ok()?.repository())?;
     let last = image.rsplit('/').next()?;

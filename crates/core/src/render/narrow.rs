@@ -1,4 +1,4 @@
-//! Narrowing a plain bundle, which was written for a whole cluster, to some namespaces.
+//! Restricts a plain bundle that was written for a whole cluster to some namespaces.
 
 use std::collections::BTreeSet;
 
@@ -10,20 +10,20 @@ use oplift_api::{
 use oplift_format::object::{Crd, Object, rbac::bound_role};
 use serde_json::{Value, json};
 
-use super::{Error, config::replace_or_add};
+use super::{Error, config::replace_or_add, rbac::role_ref};
 
-/// It grants only reviews, which have no namespace.
-const HARMLESS_ROLE: &str = "system:auth-delegator";
+/// This role allows only token and access reviews, which are cluster-scoped.
+const AUTH_DELEGATOR_ROLE: &str = "system:auth-delegator";
 
-pub struct Scope<'a> {
-    /// What the operator reads its namespaces from.
+pub struct WatchScope<'a> {
+    /// The environment variable from which the operator reads its namespaces.
     pub variable: &'a str,
-    pub home: &'a str,
+    pub operator_namespace: &'a str,
     pub watched: BTreeSet<&'a str>,
     pub crds: &'a [Crd],
 }
 
-pub fn narrowed(objects: &[Object], scope: &Scope<'_>) -> Result<Vec<Object>, Error> {
+pub fn narrowed(objects: &[Object], scope: &WatchScope<'_>) -> Result<Vec<Object>, Error> {
     let mut narrowed = Vec::new();
     for mut object in objects.iter().cloned() {
         match object.class() {
@@ -42,7 +42,7 @@ pub fn narrowed(objects: &[Object], scope: &Scope<'_>) -> Result<Vec<Object>, Er
                 }
             }
             _ if object.id().is(kinds::CLUSTER_ROLE_BINDING)
-                && object.body()["roleRef"]["name"] != HARMLESS_ROLE =>
+                && object.body()["roleRef"]["name"] != AUTH_DELEGATOR_ROLE =>
             {
                 narrowed.extend(split(&object, objects, scope)?);
                 continue;
@@ -54,27 +54,32 @@ pub fn narrowed(objects: &[Object], scope: &Scope<'_>) -> Result<Vec<Object>, Er
     Ok(narrowed)
 }
 
-/// The term of a `namespaceSelector` that admits only these.
+/// A `namespaceSelector` expression that matches only these namespaces.
 pub fn among_namespaces(names: &BTreeSet<&str>) -> Value {
     json!({"key": "kubernetes.io/metadata.name", "operator": "In", "values": names})
 }
 
-/// The role is bound in each namespace instead, and only its rules on cluster-scoped resources stay cluster-wide.
-fn split(binding: &Object, objects: &[Object], scope: &Scope<'_>) -> Result<Vec<Object>, Error> {
+/// Replaces a ClusterRoleBinding with a RoleBinding in each namespace. Only the role's rules on
+/// cluster-scoped resources stay cluster-wide.
+fn split(
+    binding: &Object,
+    objects: &[Object],
+    scope: &WatchScope<'_>,
+) -> Result<Vec<Object>, Error> {
     let role = bound_role(binding).and_then(|id| objects.iter().find(|object| *object.id() == id));
     let role = role.filter(|role| role.body()["aggregationRule"].is_null()).ok_or_else(|| {
         let name = text(&binding.body()["roleRef"]["name"]);
-        Error(format!("{} grants {name}, whose rules are not in the bundle and so cannot be narrowed; remove spec.watchNamespaces", binding.id()))
+        Error::RoleNotInBundle { binding: Box::new(binding.id().clone()), role: name.into() }
     })?;
     let name = format!("oplift:{}", binding.id().name);
     let bind = |kind, namespace, role: &str| {
-        let reference = json!({"apiGroup": binding.id().group(), "kind": kinds::CLUSTER_ROLE.name, "name": role});
+        let reference = role_ref(&ObjectId::new(kinds::CLUSTER_ROLE, None, role));
         Object::generated(
             ObjectId::new(kind, namespace, &name),
             json!({"roleRef": reference, "subjects": binding.body()["subjects"]}),
         )
     };
-    let namespaces = &scope.watched | &[scope.home].into();
+    let namespaces = &scope.watched | &[scope.operator_namespace].into();
     let mut objects: Vec<Object> = namespaces
         .into_iter()
         .map(|namespace| bind(kinds::ROLE_BINDING, Some(namespace), &role.id().name))
@@ -93,7 +98,8 @@ fn split(binding: &Object, objects: &[Object], scope: &Scope<'_>) -> Result<Vec<
     Ok(objects)
 }
 
-/// A resource of unknown scope is taken to be namespaced: too few rights show, and too many do not.
+/// A resource of unknown scope is treated as namespaced, because a missing permission gets noticed
+/// and an excess one does not. Rules stay untyped to keep any unknown fields.
 fn cluster_scoped_part(rule: &Value, crds: &[Crd]) -> Vec<Value> {
     if !rule["nonResourceURLs"].is_null() {
         return vec![rule.clone()];

@@ -1,4 +1,4 @@
-//! Making manifests fit for server-side apply, which is stricter than what they were written for.
+//! Adjusts manifests for server-side apply, which is stricter than create and update.
 
 use std::collections::BTreeSet;
 
@@ -20,10 +20,11 @@ const CA_BUNDLE_OWNERS: [&[&str]; 3] = [
     &["spec"],
 ];
 
-/// For every object of every bundle.
+/// Applies to every object of every bundle.
 pub fn for_apply(object: &mut Object) {
     object.drop_server_fields();
-    let (id, class) = (object.id().clone(), object.class());
+    let id = object.id().clone();
+    let class = object.class();
     let body = object.body_mut();
     body.unset(&["status"]);
     for key in ["labels", "annotations"] {
@@ -40,20 +41,20 @@ pub fn for_apply(object: &mut Object) {
     }
     match class {
         Class::Crd | Class::Webhooks | Class::ApiService => drop_placeholder_ca_bundles(body),
-        Class::Workload => drop_repeats(body.entry(&["spec", "template", "spec"])),
-        // A finished Job must stay, or the next pass would run it again.
+        Class::Workload => drop_duplicates(body.entry(&["spec", "template", "spec"])),
+        // A finished Job must be kept, or the next reconcile would run it again.
         Class::Task => drop(body.unset(&["spec", "ttlSecondsAfterFinished"])),
         _ if id.is(kinds::SECRET) => encode_string_data(body),
         // The aggregation controller owns the rules.
         _ if id.is(kinds::CLUSTER_ROLE) && body["aggregationRule"].is_object() => {
-            drop(body.unset(&["rules"]))
+            body.unset(&["rules"]);
         }
         _ => {}
     }
 }
 
-/// OLM reads registry+v1 objects into Go types, which drops unknown fields without a word. So
-/// published bundles have misplaced fields, which an apply would refuse.
+/// Drops unknown fields, as OLM does when it decodes registry+v1 objects into Go types. Published
+/// bundles have misplaced fields, which an apply would reject.
 pub fn as_olm_decodes(object: &mut Object) {
     let id = object.id().clone();
     let body = object.body_mut();
@@ -76,7 +77,8 @@ pub fn as_olm_decodes(object: &mut Object) {
     }
 }
 
-/// What does not fit the type at all is left for the API server to explain.
+/// An object that does not decode is left unchanged, for the API server to reject with a clear
+/// error.
 fn keep_known<T: DeserializeOwned + Serialize>(body: &mut Value) {
     if let Ok(typed) = T::deserialize(&*body) {
         keep_common(body, &json::to_value(&typed));
@@ -90,7 +92,7 @@ fn keep_common(value: &mut Value, known: &Value) {
             !known[key].is_null()
         }),
         Value::Array(list) => {
-            list.iter_mut().zip(items(known)).for_each(|(item, known)| keep_common(item, known))
+            list.iter_mut().zip(items(known)).for_each(|(item, known)| keep_common(item, known));
         }
         _ => {}
     }
@@ -123,7 +125,7 @@ fn drop_unknown_crd_fields(crd: &mut Value) {
         .for_each(schema::drop_unknown_keywords);
 }
 
-/// A dummy value is refused by newer servers, and would overwrite the injected one.
+/// Newer API servers reject a placeholder, and it would overwrite the injected value.
 fn drop_placeholder_ca_bundles(body: &mut Value) {
     for path in CA_BUNDLE_OWNERS {
         for owner in body.each(path) {
@@ -137,8 +139,8 @@ fn drop_placeholder_ca_bundles(body: &mut Value) {
     }
 }
 
-/// A create takes a variable or a port twice, and the last one counts. An apply does not.
-fn drop_repeats(pod: &mut Value) {
+/// A create accepts a duplicate variable or port and uses the last. An apply rejects it.
+fn drop_duplicates(pod: &mut Value) {
     for kind in ["containers", "initContainers"] {
         for container in pod.each(&[kind, "*"]) {
             keep_last(container, "env", |variable| variable["name"].to_string());
@@ -158,7 +160,7 @@ fn keep_last(parent: &mut Value, list: &str, key: impl Fn(&Value) -> String) {
     }
 }
 
-/// The server stores only `data`, so only there can a change be noticed.
+/// The API server stores only `data`, so drift can be detected only there.
 fn encode_string_data(secret: &mut Value) {
     let Some(Value::Object(strings)) = secret.unset(&["stringData"]) else {
         return;

@@ -1,4 +1,4 @@
-//! Plain bundles: their manifests as they are, moved to the chosen namespace.
+//! Renders a plain bundle by moving its manifests to the chosen namespace.
 
 use oplift_api::{
     Class, ObjectId,
@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::{
     Error, RenderInput,
-    narrow::{self, Scope},
+    narrow::{self, WatchScope},
 };
 
 /// The fields by which built-in kinds refer to a namespace.
@@ -29,24 +29,30 @@ const INJECTION_ANNOTATIONS: [&str; 2] =
 pub fn objects(
     bundle: &Bundle,
     shipped: Vec<Object>,
-    setting: RenderInput<'_>,
+    input: RenderInput<'_>,
 ) -> Result<Vec<Object>, Error> {
-    let objects = match bundle.home_namespace().filter(|home| *home != setting.namespace) {
+    let objects = match bundle.home_namespace().filter(|home| *home != input.namespace) {
         Some(home) => {
-            shipped.into_iter().map(|object| relocated(object, home, setting.namespace)).collect()
+            shipped.into_iter().map(|object| relocated(object, home, input.namespace)).collect()
         }
         None => shipped,
     };
-    if setting.spec.watch_namespaces.is_empty() {
+    if input.spec.watch_namespaces.is_empty() {
         return Ok(objects);
     }
-    let variable = bundle.metadata.watch_variable().ok_or_else(|| {
-        Error(format!("{} does not say how to tell its operator what to watch; build it with --watch-variable, or leave out spec.watchNamespaces", bundle.name))
-    })?;
-    let watched = setting.spec.watch_namespaces.iter().map(String::as_str).collect();
+    let variable = bundle
+        .metadata
+        .watch_variable()
+        .ok_or_else(|| Error::NoWatchVariable { bundle: bundle.name.clone() })?;
+    let watched = input.spec.watch_namespaces.iter().map(String::as_str).collect();
     narrow::narrowed(
         &objects,
-        &Scope { variable, home: setting.namespace, watched, crds: &bundle.crds() },
+        &WatchScope {
+            variable,
+            operator_namespace: input.namespace,
+            watched,
+            crds: &bundle.crds(),
+        },
     )
 }
 

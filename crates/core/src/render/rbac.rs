@@ -1,13 +1,14 @@
-//! The accounts and roles of a registry+v1 bundle. Their names do not change between versions,
-//! so an upgrade edits them in place.
+//! Renders the ServiceAccounts, roles and bindings of a registry+v1 bundle. They are named after
+//! the package and the account, so an upgrade updates them in place.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use oplift_api::{ObjectId, kinds};
+use k8s_openapi::api::rbac::v1::{PolicyRule, RoleRef, Subject};
+use oplift_api::{ObjectId, json, kinds};
 use oplift_format::{bundle::csv::StrategyPermissions, object::Object};
 use serde_json::{Value, json};
 
-use super::csv::Instance;
+use super::instance::Instance;
 
 pub fn accounts(instance: &Instance<'_>) -> Vec<Object> {
     let strategy = &instance.csv.spec.install.spec;
@@ -18,14 +19,16 @@ pub fn accounts(instance: &Instance<'_>) -> Vec<Object> {
     names.into_iter().map(account).collect()
 }
 
-/// `permissions` hold in the watched namespaces and the operator's own; `clusterPermissions` everywhere.
+/// `permissions` apply in the watched namespaces and the operator's own, and `clusterPermissions`
+/// in all.
 pub fn grants(instance: &Instance<'_>) -> Vec<Object> {
     let strategy = &instance.csv.spec.install.spec;
     let mut namespaced = by_account(&strategy.permissions);
     let mut cluster_wide = by_account(&strategy.cluster_permissions);
     if instance.watched.is_empty() {
         for (account, rules) in std::mem::take(&mut namespaced) {
-            let namespaces = json!({"apiGroups": [""], "resources": ["namespaces"], "verbs": ["get", "list", "watch"]});
+            let namespaces =
+                json::to_value(&policy_rule("", "namespaces", &["get", "list", "watch"]));
             cluster_wide.entry(account).or_default().extend(rules.into_iter().chain([namespaces]));
         }
     }
@@ -71,12 +74,16 @@ pub fn binding(
     accounts: &BTreeSet<&str>,
 ) -> Object {
     let kind = if namespace.is_some() { kinds::ROLE_BINDING } else { kinds::CLUSTER_ROLE_BINDING };
-    let subject =
-        |name| json!({"kind": "ServiceAccount", "name": name, "namespace": instance.namespace});
-    let body = json!({
-        "roleRef": {"apiGroup": role.group(), "kind": role.kind, "name": role.name},
-        "subjects": accounts.iter().map(subject).collect::<Value>(),
-    });
+    let subjects: Vec<Subject> = accounts
+        .iter()
+        .map(|&name| Subject {
+            kind: kinds::SERVICE_ACCOUNT.name.into(),
+            name: name.into(),
+            namespace: Some(instance.namespace.into()),
+            api_group: None,
+        })
+        .collect();
+    let body = json!({"roleRef": role_ref(role), "subjects": subjects});
     Object::generated(ObjectId::new(kind, namespace, &name(instance, purpose)), body)
 }
 
@@ -88,16 +95,17 @@ pub fn user_roles(instance: &Instance<'_>) -> Vec<Object> {
         spec.api_services.owned.iter().map(|api| (api.name.as_str(), api.group.as_str()));
     let owned: BTreeSet<(&str, &str)> = crds.chain(aggregated).collect();
     let crd_names: BTreeSet<&String> = spec.crds.owned.iter().map(|api| &api.name).collect();
+    if owned.is_empty() {
+        return Vec::new();
+    }
     let role = |(level, verbs): (&str, &[&str])| {
-        let rule = |(plural, group): &(&str, &str)| json!({"apiGroups": [group], "resources": [plural], "verbs": verbs});
-        let mut rules: Vec<Value> = owned.iter().map(rule).collect();
+        let mut rules: Vec<PolicyRule> =
+            owned.iter().map(|(plural, group)| policy_rule(group, plural, verbs)).collect();
         if level == "view" && !crd_names.is_empty() {
-            rules.push(json!({
-                "apiGroups": ["apiextensions.k8s.io"],
-                "resources": ["customresourcedefinitions"],
-                "resourceNames": crd_names,
-                "verbs": ["get"],
-            }));
+            rules.push(PolicyRule {
+                resource_names: Some(crd_names.iter().copied().cloned().collect()),
+                ..policy_rule("apiextensions.k8s.io", "customresourcedefinitions", &["get"])
+            });
         }
         let labels = json!({format!("rbac.authorization.k8s.io/aggregate-to-{level}"): "true"});
         let id =
@@ -109,9 +117,22 @@ pub fn user_roles(instance: &Instance<'_>) -> Vec<Object> {
         ("edit", &["create", "update", "patch", "delete"]),
         ("view", &["get", "list", "watch"]),
     ];
-    levels.into_iter().filter(|_| !owned.is_empty()).map(role).collect()
+    levels.into_iter().map(role).collect()
 }
 
 fn name(instance: &Instance<'_>, purpose: &str) -> String {
     format!("oplift:{}:{purpose}", instance.package)
+}
+
+fn policy_rule(group: &str, resource: &str, verbs: &[&str]) -> PolicyRule {
+    PolicyRule {
+        api_groups: Some(vec![group.into()]),
+        resources: Some(vec![resource.into()]),
+        verbs: verbs.iter().map(|&verb| verb.into()).collect(),
+        ..PolicyRule::default()
+    }
+}
+
+pub fn role_ref(role: &ObjectId) -> RoleRef {
+    RoleRef { api_group: role.group().into(), kind: role.kind.clone(), name: role.name.clone() }
 }

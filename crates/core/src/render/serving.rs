@@ -1,5 +1,5 @@
-//! What a registry+v1 bundle serves to the API server: webhooks and aggregated APIs, each
-//! Deployment behind one Service with one certificate.
+//! Renders the webhooks and aggregated APIs of a registry+v1 bundle. Each Deployment that serves
+//! any gets one Service and one certificate.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,7 +15,7 @@ use oplift_format::{
 };
 use serde_json::{Value, json};
 
-use super::{csv::Instance, narrow, rbac};
+use super::{config::replace_or_add, instance::Instance, narrow, rbac};
 use crate::certificate::{self, Certificate};
 
 /// Where OLM mounts the certificate: the volume, the directory, and the files' stem.
@@ -135,16 +135,16 @@ impl Endpoint<'_> {
     fn mount(&self, template: &mut Value, certificate: &Certificate) {
         template.set(
             &["metadata", "annotations", certificate::RESTART_ANNOTATION],
-            certificate.restart_mark.as_str(),
+            certificate.restart_token.as_str(),
         );
-        let mut displaced = BTreeSet::new();
+        let mut replaced = BTreeSet::new();
         for container in template.each(&["spec", "containers", "*"]) {
             let mounts = container.list(&["volumeMounts"]);
             for (name, directory, _) in MOUNTS {
                 let is_there = |mount: &mut Value| {
                     text(&mount["mountPath"]).trim_end_matches('/') == directory
                 };
-                displaced.extend(
+                replaced.extend(
                     mounts.extract_if(.., is_there).map(|mount| text(&mount["name"]).to_owned()),
                 );
                 mounts.push(json!({"name": name, "mountPath": directory, "readOnly": true}));
@@ -153,16 +153,16 @@ impl Endpoint<'_> {
         // A displaced volume usually names a Secret that nothing creates, and would keep the pod from starting.
         for kind in ["containers", "initContainers"] {
             for name in template.each(&["spec", kind, "*", "volumeMounts", "*", "name"]) {
-                displaced.remove(text(name));
+                replaced.remove(text(name));
             }
         }
         let volumes = template.list(&["spec", "volumes"]);
-        volumes.retain(|volume| !displaced.contains(text(&volume["name"])));
+        volumes.retain(|volume| !replaced.contains(text(&volume["name"])));
         for (name, _, stem) in MOUNTS {
             let item = |extension| json!({"key": format!("tls.{extension}"), "path": format!("{stem}.{extension}")});
             let secret =
                 json!({"secretName": self.secret.name, "items": [item("crt"), item("key")]});
-            super::config::replace_or_add(volumes, json!({"name": name, "secret": secret}));
+            replace_or_add(volumes, json!({"name": name, "secret": secret}));
         }
     }
 

@@ -1,4 +1,4 @@
-//! One instance of an operator in each of several namespaces, over one set of CRDs.
+//! Renders one instance of an operator for each tenant namespace, with shared CRDs.
 
 use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 
@@ -8,66 +8,61 @@ use oplift_format::{
     object::{Crd, Object},
 };
 
-use super::{Error, RenderInput, render};
+use super::{Error, RenderInput, TenantError, render};
 
-/// `setting.namespace` is not used: each tenant has its own.
+/// `input.namespace` is ignored, because each tenant has its own.
 pub fn render_for_each(
     bundle: &Bundle,
-    setting: RenderInput<'_>,
+    input: RenderInput<'_>,
     tenants: &BTreeSet<String>,
 ) -> Result<Vec<Object>, Error> {
-    let refuse = |cause: &str| {
-        Error(format!(
-            "{} cannot run once per tenant, as {cause}; use spec.watchNamespaces in a Subscription without spec.tenants",
-            bundle.name
-        ))
-    };
+    let refuse = |cause| Error::TenantsUnsupported { bundle: bundle.name.clone(), cause };
     match &bundle.csv {
         Some(csv) if !csv.supports("OwnNamespace") => {
-            return Err(refuse("it lacks the install mode OwnNamespace"));
+            return Err(refuse(TenantError::NoOwnNamespaceMode));
         }
         None if bundle.metadata.watch_variable().is_none() => {
-            return Err(refuse("it was built without --watch-variable"));
+            return Err(refuse(TenantError::NoWatchVariable));
         }
         _ => {}
     }
     let mut all: BTreeMap<ObjectId, Object> = BTreeMap::new();
     for tenant in tenants {
         let spec =
-            SubscriptionSpec { watch_namespaces: vec![tenant.clone()], ..setting.spec.clone() };
-        for object in render(bundle, RenderInput { spec: &spec, namespace: tenant, ..setting })? {
+            SubscriptionSpec { watch_namespaces: vec![tenant.clone()], ..input.spec.clone() };
+        for object in render(bundle, RenderInput { spec: &spec, namespace: tenant, ..input })? {
             let id = object.id().clone();
             match id.class() {
                 Class::Crd if Crd::read(object.body()).converts_by_webhook => {
-                    return Err(refuse(&format!(
-                        "{id} has a conversion webhook, which only one instance could serve"
-                    )));
+                    return Err(refuse(TenantError::ConversionWebhook(id.into())));
                 }
                 Class::Workload if id.namespace.as_ref() != Some(tenant) => {
-                    return Err(refuse(&format!("{id} runs in another namespace")));
+                    return Err(refuse(TenantError::WorkloadInOtherNamespace(id.into())));
                 }
                 Class::ApiService => {
-                    return Err(refuse(&format!("only one instance could serve {id}")));
+                    return Err(refuse(TenantError::ApiService(id.into())));
                 }
                 Class::Webhooks if bundle.csv.is_none() => {
-                    return Err(refuse(&format!("its operator may know {id} by that fixed name")));
+                    return Err(refuse(TenantError::FixedWebhookName(id.into())));
                 }
                 _ => {}
             }
             let object = for_tenant(object, tenant);
             match all.entry(object.id().clone()) {
                 Entry::Occupied(shared) if *shared.get() != object => {
-                    return Err(refuse(&format!("each instance would need its own {id}")));
+                    return Err(refuse(TenantError::SharedObjectDiffers(id.into())));
                 }
                 Entry::Occupied(_) => {}
-                Entry::Vacant(place) => drop(place.insert(object)),
+                Entry::Vacant(slot) => {
+                    slot.insert(object);
+                }
             }
         }
     }
     Ok(all.into_values().collect())
 }
 
-/// Marks what is the tenant's alone, and gives it a name of its own where it lies outside the tenant's namespace.
+/// Labels the objects that belong to one tenant. Those outside its namespace get a unique name.
 fn for_tenant(object: Object, tenant: &str) -> Object {
     let id = object.id().clone();
     let is_inside =

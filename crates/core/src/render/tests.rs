@@ -21,7 +21,6 @@ fn pod(spec: &str) -> Value {
     find(&rendered(&example("1.1.0"), spec).unwrap(), "Deployment home/cache-operator")["spec"]["template"].take()
 }
 
-/// Field report R4.
 #[test]
 fn pods_get_what_olm_gives_them() {
     let pod = pod("");
@@ -92,7 +91,8 @@ fn config_is_merged_by_olms_rules() {
         tolerations: [{key: a}, {key: a}], volumes: [{name: webhook-cert, emptyDir: {}}], affinity: {nodeAffinity: {k: 1}, podAffinity: {}},
         annotations: {olm.operatorNamespace: lost, note: kept}, imagePullSecrets: [{name: pull}], args: [--level=1],
         containers: [{name: operator, image: mine, args: [--level=2, -v]}]}");
-    let (spec, container) = (&pod["spec"], &pod["spec"]["containers"][0]);
+    let spec = &pod["spec"];
+    let container = &spec["containers"][0];
     let names: Vec<&Value> =
         items(&container["env"]).iter().map(|variable| &variable["name"]).collect();
     assert_eq!(names, ["WATCH_NAMESPACE", "OPERATOR_CONDITION_NAME", "NEW"]);
@@ -126,9 +126,12 @@ fn a_patch_must_match_and_may_not_rename() {
     let objects = patched("Deployment", "[{op: remove, path: /spec/minReadySeconds}]").unwrap();
     let spec = &find(&objects, "Deployment home/cache-operator")["spec"];
     assert_eq!(json!([spec["replicas"], spec["minReadySeconds"]]), json!([3, null]));
-    assert!(patched("Job", "{}").unwrap_err().0.contains("matches nothing"));
+    assert!(patched("Job", "{}").unwrap_err().to_string().contains("matches nothing"));
     assert!(
-        patched("Service", "metadata: {name: other}").unwrap_err().0.contains("may not change")
+        patched("Service", "metadata: {name: other}")
+            .unwrap_err()
+            .to_string()
+            .contains("may not change")
     );
 }
 
@@ -150,7 +153,7 @@ fn conversion_and_aggregated_apis_are_wired_to_the_service() {
 }
 
 #[test]
-fn what_a_create_tolerates_and_an_apply_does_not_is_tidied() {
+fn manifests_are_normalized_for_server_side_apply() {
     let mut pair = objects(
         "{apiVersion: apps/v1, kind: Deployment, metadata: {name: a, labels: {number: 1}}, status: {}, spec: {namespace_mismatch: 1, selector: {},
           template: {spec: {containers: [{name: c, env: [{name: A, value: old}, {name: A, value: new}]}]}}}}\n---

@@ -1,4 +1,4 @@
-//! What keeps an upgrade waiting although there is a way to it.
+//! Decides whether an available upgrade has to wait: for the operator, for approval or for a time.
 
 use std::fmt::Display;
 
@@ -11,10 +11,12 @@ use oplift_api::{
 };
 use serde_json::Value;
 
+use super::error::SpecError;
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Blocker {
     pub cause: StatusMessage,
-    /// When it ends, if time alone ends it.
+    /// When the wait ends, if it depends only on time.
     pub until: Option<Timestamp>,
 }
 
@@ -24,7 +26,7 @@ impl From<StatusMessage> for Blocker {
     }
 }
 
-/// Reads an OperatorCondition. An administrator's override decides alone.
+/// Reads `Upgradeable` from an OperatorCondition. An entry in `spec.overrides` takes precedence.
 pub fn operator_blocker(object: &Value) -> Option<StatusMessage> {
     let lists = [
         &object["spec"]["overrides"],
@@ -36,7 +38,7 @@ pub fn operator_blocker(object: &Value) -> Option<StatusMessage> {
     let metadata = &object["metadata"];
     (upgradeable["status"] == "False").then(|| {
         Reason::Held.with_message(format!(
-            "the operator says that it cannot be upgraded now ({}: {}); to overrule it, set Upgradeable to True in spec.overrides of OperatorCondition {}/{}",
+            "the operator says that it cannot be upgraded now ({}: {}); to override that, set Upgradeable to True in spec.overrides of OperatorCondition {}/{}",
             text(&upgradeable["reason"]),
             text(&upgradeable["message"]),
             text(&metadata["namespace"]),
@@ -51,19 +53,19 @@ pub fn awaiting_approval(subscription: &str, version: &Version) -> StatusMessage
     ))
 }
 
-/// What the rest between hops and the window say to a hop to `version` now.
+/// Checks `spec.upgrade.minInterval` and `spec.upgrade.window` for an upgrade to `version` at
+/// `now`.
 pub fn schedule(
     upgrade: &Upgrade,
     last_hop: Option<Timestamp>,
     version: &Version,
     now: Timestamp,
-) -> Result<Option<Blocker>, StatusMessage> {
-    let rested = last_hop
+) -> Result<Option<Blocker>, SpecError> {
+    let interval_end = last_hop
         .zip(upgrade.min_interval)
         .and_then(|(last, rest)| last.checked_add(rest.duration()).ok());
-    if let Some(until) = rested.filter(|until| *until > now) {
-        let message =
-            format!("{version} waits until {until:.0}, for the rest in spec.upgrade.minInterval");
+    if let Some(until) = interval_end.filter(|until| *until > now) {
+        let message = format!("{version} is delayed until {until:.0} by spec.upgrade.minInterval");
         return Ok(Some(Blocker {
             cause: Reason::Resting.with_message(message),
             until: Some(until),
@@ -72,14 +74,14 @@ pub fn schedule(
     window(upgrade, version, now)
 }
 
-/// What the window says to a change that restarts the operator.
+/// Checks `spec.upgrade.window` for a change that restarts the operator.
 pub fn window(
     upgrade: &Upgrade,
     change: &impl Display,
     now: Timestamp,
-) -> Result<Option<Blocker>, StatusMessage> {
-    let opening =
-        upgrade.window.as_ref().map(|window| next_opening(window, now)).transpose()?.flatten();
+) -> Result<Option<Blocker>, SpecError> {
+    let Some(window) = &upgrade.window else { return Ok(None) };
+    let opening = next_opening(window, now)?;
     Ok(opening.map(|opening| {
         let message = format!(
             "{change} waits for spec.upgrade.window, which opens on {}",
@@ -92,21 +94,16 @@ pub fn window(
     }))
 }
 
-/// `None` while the window is open. A start that daylight saving skips comes an hour later.
-pub fn next_opening(window: &Window, now: Timestamp) -> Result<Option<Zoned>, StatusMessage> {
-    let invalid =
-        |cause: &str| Reason::InvalidSpec.with_message(format!("spec.upgrade.window: {cause}"));
+/// When the window next opens, or `None` while it is open. A start time that daylight saving skips
+/// moves an hour later.
+pub fn next_opening(window: &Window, now: Timestamp) -> Result<Option<Zoned>, SpecError> {
     let name = window.time_zone.as_deref().unwrap_or("UTC");
-    let zone = TimeZone::get(name).map_err(|_| {
-        invalid(&format!("{name:?} is not a time zone; use an IANA name such as Asia/Seoul"))
-    })?;
-    let start: civil::Time =
-        window.start.parse().map_err(|_| invalid("write start like \"02:00\""))?;
+    let zone = TimeZone::get(name).map_err(|_| SpecError::WindowTimeZone(name.into()))?;
+    let start: civil::Time = window.start.parse().map_err(|_| SpecError::WindowStart)?;
     let length = SignedDuration::try_from(window.duration.duration())
         .ok()
-        .filter(SignedDuration::is_positive);
-    let length =
-        length.ok_or_else(|| invalid("it would never be open; set a duration such as 4h"))?;
+        .filter(SignedDuration::is_positive)
+        .ok_or(SpecError::WindowDuration)?;
     let first_day = now.to_zoned(zone.clone()).date().saturating_sub(jiff::Span::new().weeks(1));
     let days = first_day.series(jiff::Span::new().days(1)).take(15);
     let is_listed = |day: &civil::Date| {
@@ -137,7 +134,7 @@ mod tests {
     }
 
     #[test]
-    fn a_window_keeps_to_its_zone_and_may_span_midnight() {
+    fn a_window_uses_its_time_zone_and_may_span_midnight() {
         let seoul = "{days: [Sat], start: '23:00', duration: 4h, timeZone: Asia/Seoul}";
         assert_eq!(opening(seoul, "2027-01-02T13:59:59Z").unwrap(), "2027-01-02T14:00:00Z");
         assert_eq!(opening(seoul, "2027-01-02T14:00:00Z"), None);
@@ -146,7 +143,7 @@ mod tests {
     }
 
     #[test]
-    fn a_start_that_the_clocks_skip_still_comes() {
+    fn a_start_skipped_by_daylight_saving_moves_later() {
         let berlin = "{start: '02:30', duration: 10m, timeZone: Europe/Berlin}";
         assert_eq!(opening(berlin, "2027-03-27T12:00:00Z").unwrap(), "2027-03-28T01:30:00Z");
     }

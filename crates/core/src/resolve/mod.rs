@@ -1,5 +1,6 @@
-//! Choosing: which catalog, which version, by which hops, and which hop now.
+//! Chooses the catalog, the version, the upgrade path to it, and the next hop.
 
+mod error;
 pub mod gate;
 mod next;
 mod platform;
@@ -9,6 +10,7 @@ mod tests;
 mod upgrade_path;
 mod version_policy;
 
+pub use error::{CatalogFailure, SourceError, SpecError, UpgradePathError};
 pub use next::{Next, next};
 pub use platform::Platform;
 pub use source::{CatalogView, source};

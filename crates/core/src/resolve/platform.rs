@@ -1,4 +1,4 @@
-//! What a bundle may demand of the cluster itself.
+//! Checks a bundle's minimum Kubernetes version and required APIs against the cluster.
 
 use std::collections::BTreeSet;
 
@@ -10,17 +10,18 @@ use oplift_api::{
 #[derive(Debug, Clone)]
 pub struct Platform {
     pub kubernetes: Version,
-    /// Of the APIs that were asked about, those that are not served.
+    /// The required APIs that the cluster does not serve.
     pub absent_apis: BTreeSet<Gvk>,
 }
 
 impl Platform {
-    /// Vendors append their own parts, as in `v1.30.4-eks-a737599`. They are no pre-release.
+    /// Parses the API server's version. A vendor suffix, as in `v1.30.4-eks-a737599`, is dropped
+    /// because it is not a pre-release.
     pub fn version_of(git_version: &str) -> Option<Version> {
         version::parse_tolerant(git_version.split(['-', '+']).next()?).ok()
     }
 
-    /// Why a bundle with these demands cannot run here, if it cannot.
+    /// Why a bundle with these requirements cannot run in this cluster, if it cannot.
     pub fn incompatibility(&self, minimum: Option<&Version>, apis: &[Gvk]) -> Option<String> {
         if let Some(minimum) =
             minimum.filter(|minimum| minimum.cmp_precedence(&self.kubernetes).is_gt())

@@ -1,18 +1,21 @@
-//! Which catalog a package comes from.
+//! Chooses the Catalog that a package comes from.
 
 use std::sync::Arc;
 
-use oplift_api::{Reason, conditions::StatusMessage, text};
+use oplift_api::{conditions::StatusMessage, text};
 use oplift_format::catalog::{Package, Snapshot};
+
+use super::error::{CatalogFailure, SourceError};
 
 /// A Catalog, as the resolver sees it.
 #[derive(Debug, Clone)]
 pub struct CatalogView {
     pub catalog: String,
     pub priority: i32,
-    /// The last good content.
+    /// The content of the last successful poll.
     pub content: Option<Arc<Snapshot>>,
-    /// What the last poll ran into. With neither this nor content, the first poll is under way.
+    /// The error of the last poll. If this and `content` are both unset, the first poll is still
+    /// running.
     pub last_error: Option<StatusMessage>,
 }
 
@@ -26,72 +29,62 @@ impl CatalogView {
     }
 }
 
-/// `named` is the Subscription's catalog, or else the one that it was installed from.
+/// Finds the Catalog of the highest priority that has the package. `named` restricts the search to
+/// the Subscription's catalog, or else to the one that it was installed from.
 pub fn source<'a>(
-    offers: &'a [CatalogView],
+    catalogs: &'a [CatalogView],
     package: &str,
     named: Option<&str>,
-) -> Result<(&'a CatalogView, &'a Package), StatusMessage> {
+) -> Result<(&'a CatalogView, &'a Package), SourceError> {
     let eligible: Vec<&CatalogView> =
-        offers.iter().filter(|offer| named.is_none_or(|name| name == offer.catalog)).collect();
+        catalogs.iter().filter(|view| named.is_none_or(|name| name == view.catalog)).collect();
     if eligible.is_empty() {
-        return Err(Reason::CatalogUnavailable.with_message(match named {
-            Some(name) => {
-                let known = text::some_of(offers.iter().map(|offer| &offer.catalog));
-                format!(
-                    "there is no Catalog {name}; create it, or set spec.catalog to one of: {known}"
-                )
-            }
-            None => format!("there is no Catalog; create one that has {package}"),
-        }));
+        return Err(match named {
+            Some(name) => SourceError::UnknownCatalog {
+                name: name.into(),
+                known: catalogs.iter().map(|view| view.catalog.clone()).collect(),
+            },
+            None => SourceError::NoCatalogs { package: package.into() },
+        });
     }
-    let having = eligible.iter().filter_map(|offer| Some((*offer, offer.package(package)?)));
-    let top = having.clone().map(|(offer, _)| offer.priority).max();
-    // Only a catalog that could still win is worth waiting for.
+    let providing = eligible.iter().filter_map(|view| Some((*view, view.package(package)?)));
+    let top = providing.clone().map(|(view, _)| view.priority).max();
+    // Wait only for a catalog whose priority is higher than that of the best match so far.
     if let Some(loading) =
-        eligible.iter().find(|offer| offer.is_loading() && Some(offer.priority) > top)
+        eligible.iter().find(|view| view.is_loading() && Some(view.priority) > top)
     {
-        return Err(Reason::CatalogLoading
-            .with_message(format!("waiting for Catalog {} to load", loading.catalog)));
+        return Err(SourceError::Loading { catalog: loading.catalog.clone() });
     }
-    match having.filter(|(offer, _)| Some(offer.priority) == top).collect::<Vec<_>>()[..] {
+    match providing.filter(|(view, _)| Some(view.priority) == top).collect::<Vec<_>>()[..] {
         [only] => Ok(only),
         [] => Err(not_found(&eligible, package)),
-        ref tied => Err(Reason::AmbiguousCatalog.with_message(format!(
-            "{package} is in the Catalogs {}, which have the same priority; set spec.catalog to one of them",
-            text::some_of(tied.iter().map(|(offer, _)| &offer.catalog))
-        ))),
+        ref tied => Err(SourceError::Ambiguous {
+            package: package.into(),
+            catalogs: tied.iter().map(|(view, _)| view.catalog.clone()).collect(),
+        }),
     }
 }
 
-fn not_found(searched: &[&CatalogView], package: &str) -> StatusMessage {
+fn not_found(searched: &[&CatalogView], package: &str) -> SourceError {
+    let failures = searched
+        .iter()
+        .filter_map(|view| {
+            Some(CatalogFailure { catalog: view.catalog.clone(), cause: view.last_error.clone()? })
+        })
+        .collect();
     let loaded: Vec<&CatalogView> =
-        searched.iter().copied().filter(|offer| offer.content.is_some()).collect();
-    let troubles = searched.iter().filter_map(|offer| {
-        Some(format!("Catalog {} has a problem: {}", offer.catalog, offer.last_error.as_ref()?))
-    });
-    let troubles: Vec<String> = troubles.take(3).collect();
+        searched.iter().copied().filter(|view| view.content.is_some()).collect();
     if loaded.is_empty() {
-        let is_unreachable = |offer: &&CatalogView| {
-            offer.last_error.as_ref().is_some_and(|why| why.reason == Reason::RegistryUnreachable)
-        };
-        let reason = if searched.iter().all(is_unreachable) {
-            Reason::RegistryUnreachable
-        } else {
-            Reason::CatalogUnavailable
-        };
-        return reason.with_message(format!("cannot look for {package}. {}", troubles.join(". ")));
+        return SourceError::NoneLoaded { package: package.into(), failures };
     }
     let names = loaded
         .iter()
-        .filter_map(|offer| offer.content.as_ref())
+        .filter_map(|view| view.content.as_ref())
         .flat_map(|content| content.index.packages.keys());
-    let advice = match text::closest(package, names.map(String::as_str)) {
-        Some(similar) => format!("did you mean {similar}?"),
-        None => "`oplift search` lists what there is.".into(),
-    };
-    let catalogs = text::some_of(loaded.iter().map(|offer| &offer.catalog));
-    let message =
-        format!("no package {package} is in Catalog {catalogs}; {advice} {}", troubles.join(". "));
-    Reason::UnknownPackage.with_message(message.trim_end())
+    SourceError::UnknownPackage {
+        package: package.into(),
+        catalogs: loaded.iter().map(|view| view.catalog.clone()).collect(),
+        similar: text::closest(package, names.map(String::as_str)).map(Into::into),
+        failures,
+    }
 }

@@ -1,7 +1,5 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use oplift_api::{
-    Gvk, Reason, Release, SubscriptionStatus, Target, conditions::StatusMessage, json,
-};
+use oplift_api::{Gvk, Reason, Release, SubscriptionStatus, Target, conditions::Reportable, json};
 use oplift_format::{
     catalog::{BundleEntry, Package},
     testing::{package, release, v, yaml},
@@ -11,7 +9,7 @@ use super::*;
 
 const CHAIN: &str = "{name: 1.0.0}, {name: 1.1.0, replaces: 1.0.0}, {name: 1.2.0, replaces: 1.1.0}";
 
-fn wish(spec: &str) -> VersionPolicy {
+fn policy(spec: &str) -> VersionPolicy {
     VersionPolicy::from_spec(&json::typed(yaml(&format!("{{{spec}}}"))).unwrap()).unwrap()
 }
 
@@ -22,17 +20,18 @@ fn platform() -> Platform {
     }
 }
 
-fn veto(listing: &BundleEntry) -> Option<String> {
-    platform().incompatibility(listing.min_kube_version.as_ref(), &listing.native_apis)
+fn find_incompatibility(entry: &BundleEntry) -> Option<String> {
+    platform().incompatibility(entry.min_kube_version.as_ref(), &entry.native_apis)
 }
 
 /// The hops, then the version that is held back and the reason.
 fn outcome(package: &Package, spec: &str, from: Option<&str>) -> Result<String, Reason> {
-    let upgrade_path = upgrade_path(package, &wish(spec), &veto, from.map(release).as_ref())
-        .map_err(|why| why.reason)?;
+    let upgrade_path =
+        upgrade_path(package, &policy(spec), &find_incompatibility, from.map(release).as_ref())
+            .map_err(|error| error.reason())?;
     let held = upgrade_path
         .held_back
-        .map(|(listing, why)| format!("({} {})", listing.version, why.reason));
+        .map(|(entry, cause)| format!("({} {})", entry.version, cause.reason));
     Ok(upgrade_path
         .hops
         .iter()
@@ -43,7 +42,7 @@ fn outcome(package: &Package, spec: &str, from: Option<&str>) -> Result<String, 
 }
 
 #[test]
-fn routes_follow_the_edges_within_the_range() {
+fn upgrade_paths_follow_the_edges_within_the_range() {
     let skipping = "{name: 1.0.0}, {name: 1.1.0, replaces: 1.0.0}, {name: 1.2.0, replaces: 1.1.0, skipRange: '<1.2.0'}";
     let skipped_link = "{name: 1.0.0}, {name: 1.1.0, replaces: 1.0.0}, {name: 1.2.0, replaces: 1.1.0, skips: [1.1.0]}";
     let bad_range = "{name: 1.0.0}, {name: 1.1.0, replaces: 1.0.0}, {name: 1.2.0, replaces: 1.1.0, skipRange: '<v1.2.0'}";
@@ -70,12 +69,12 @@ fn routes_follow_the_edges_within_the_range() {
         (CHAIN, "channel: fast", None, Err(Reason::UnknownChannel)),
         (skipping, "", Some("1.0.0"), Ok("1.2.0")),
         (skipping, "", Some("0.5.0"), Ok("1.2.0")),
-        // Field reports R5 and R6.
+        // An invalid skipRange is ignored, and a skipped version can still be a hop.
         (bad_range, "", Some("1.0.0"), Ok("1.1.0 1.2.0")),
         (skipped_link, "", Some("1.0.0"), Ok("1.1.0 1.2.0")),
         (head_is_lower, "", None, Ok("1.0.0")),
         (open_range, "", Some("2.0.0"), Ok("")),
-        // Field report R7: of versions that differ in build metadata alone, the greater text wins.
+        // Of versions that differ only in build metadata, the greater text wins.
         ("{name: 1.0.0+b}, {name: 1.0.0+a}", "", None, Ok("1.0.0+b")),
     ] {
         assert_eq!(
@@ -86,7 +85,6 @@ fn routes_follow_the_edges_within_the_range() {
     }
 }
 
-/// Field report R8.
 #[test]
 fn the_newest_version_that_the_cluster_can_run_is_chosen() {
     let mut package = package(CHAIN);
@@ -107,10 +105,10 @@ fn a_deprecated_version_is_chosen_only_when_asked_for() {
 }
 
 #[test]
-fn a_move_is_finished_unless_it_has_failed_or_is_ruled_out() {
+fn a_transition_continues_unless_it_has_failed_or_is_no_longer_allowed() {
     let package = package(CHAIN);
     let step =
-        |spec: &str, installed: &str, target: &str, failed| -> Result<String, StatusMessage> {
+        |spec: &str, installed: &str, target: &str, failed| -> Result<String, UpgradePathError> {
             let status = SubscriptionStatus {
                 installed: Some(release(installed)),
                 target: Some(Target {
@@ -119,9 +117,10 @@ fn a_move_is_finished_unless_it_has_failed_or_is_ruled_out() {
                 }),
                 ..SubscriptionStatus::default()
             };
-            let route_from =
-                |from: Option<&Release>| upgrade_path(&package, &wish(spec), &veto, from);
-            Ok(match next(&status, failed, route_from)?.0 {
+            let path_from = |from: Option<&Release>| {
+                upgrade_path(&package, &policy(spec), &find_incompatibility, from)
+            };
+            Ok(match next(&status, failed, path_from)?.0 {
                 Next::Begin(hop) => hop.name.clone(),
                 other => format!("{other:?}"),
             })
@@ -140,13 +139,15 @@ fn approval_sets_a_ceiling_that_a_skip_does_not_pass() {
     let package = package(
         "{name: 1.0.0}, {name: 1.1.0, replaces: 1.0.0}, {name: 1.2.0, replaces: 1.1.0, skipRange: '<1.2.0'}",
     );
-    let approved = wish("upgrade: {approval: Manual, approvedVersion: 1.1.0}")
+    let approved = policy("upgrade: {approval: Manual, approvedVersion: 1.1.0}")
         .as_approved(Some(&v("1.0.0")))
         .unwrap();
-    let hops = upgrade_path(&package, &approved, &veto, Some(&release("1.0.0"))).unwrap().hops;
+    let hops = upgrade_path(&package, &approved, &find_incompatibility, Some(&release("1.0.0")))
+        .unwrap()
+        .hops;
     assert_eq!(hops, [&package.bundles["1.1.0"]]);
     assert!(
-        wish("version: 1.2.0, upgrade: {approval: Manual}")
+        policy("version: 1.2.0, upgrade: {approval: Manual}")
             .as_approved(Some(&v("1.0.0")))
             .is_none()
     );

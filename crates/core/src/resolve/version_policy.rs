@@ -1,15 +1,14 @@
 //! The versions that a Subscription's spec allows.
 
 use oplift_api::{
-    Approval, Reason, SubscriptionSpec,
-    conditions::StatusMessage,
+    Approval, SubscriptionSpec,
     version::{self, Constraint, Version},
 };
 use oplift_format::catalog::Package;
 
-use super::gate;
+use super::{error::SpecError, gate};
 
-/// What a Subscription asks for.
+/// The channel, version range and approval settings of a Subscription.
 #[derive(Debug, Clone, Default)]
 pub struct VersionPolicy {
     pub channel: Option<String>,
@@ -21,30 +20,30 @@ pub struct VersionPolicy {
 }
 
 impl VersionPolicy {
-    pub fn from_spec(spec: &SubscriptionSpec) -> Result<Self, StatusMessage> {
+    pub fn from_spec(spec: &SubscriptionSpec) -> Result<Self, SpecError> {
         let upgrade = spec.upgrade();
-        let range = spec.version.as_deref().filter(|text| !text.trim().is_empty()).map(str::parse);
-        let one_version = |field: &str, text: Option<String>| {
-            let invalid = |text| {
-                Reason::InvalidSpec.with_message(format!(
-                    "spec.upgrade.{field} is {text:?}; set it to one version, such as 1.2.3"
-                ))
-            };
+        let range = spec
+            .version
+            .as_deref()
+            .filter(|text| !text.trim().is_empty())
+            .map(str::parse::<Constraint>);
+        let one_version = |field: &'static str, text: Option<String>| {
             text.filter(|text| !text.is_empty())
-                .map(|text| version::parse_tolerant(&text).map_err(|_| invalid(text)))
+                .map(|text| {
+                    version::parse_tolerant(&text)
+                        .map_err(|_| SpecError::NotOneVersion { field, value: text })
+                })
                 .transpose()
         };
-        // A faulty window should show now, not when an upgrade first meets it.
-        upgrade
-            .window
-            .as_ref()
-            .map(|window| gate::next_opening(window, jiff::Timestamp::UNIX_EPOCH))
-            .transpose()?;
+        // Report an invalid window now, and not only when the first upgrade is due.
+        if let Some(window) = &upgrade.window {
+            gate::next_opening(window, jiff::Timestamp::UNIX_EPOCH)?;
+        }
         Ok(Self {
             channel: spec.channel.clone().filter(|name| !name.is_empty()),
-            range: range.transpose().map_err(|error| {
-                Reason::InvalidSpec.with_message(format!("spec.version: {error}"))
-            })?,
+            range: range
+                .transpose()
+                .map_err(|error| SpecError::VersionRange { cause: format!("{error}") })?,
             jump_to: one_version("ignoreGraphTo", upgrade.ignore_graph_to)?,
             needs_approval: upgrade.approval == Some(Approval::Manual),
             approved: one_version("approvedVersion", upgrade.approved_version)?,
@@ -52,18 +51,18 @@ impl VersionPolicy {
         })
     }
 
-    /// The same wish as far as it is approved, if approval limits it. A pin is its own approval,
-    /// and so is a first install that names no approved version.
+    /// This policy limited to the approved version, or `None` if approval does not limit it. A
+    /// pinned version needs no approval, and neither does a first install without an approved
+    /// version.
     pub fn as_approved(&self, installed: Option<&Version>) -> Option<Self> {
-        let ceiling = self
-            .approved
-            .as_ref()
-            .max(installed)
-            .filter(|_| self.needs_approval && !self.is_pin())?;
+        if !self.needs_approval || self.is_pin() {
+            return None;
+        }
+        let ceiling = self.approved.as_ref().max(installed)?;
         Some(self.up_to(Some(ceiling.clone())))
     }
 
-    /// The same wish, going no higher than `ceiling`.
+    /// This policy limited to versions up to `ceiling`.
     pub fn up_to(&self, ceiling: Option<Version>) -> Self {
         Self { ceiling: self.ceiling.clone().into_iter().chain(ceiling).min(), ..self.clone() }
     }

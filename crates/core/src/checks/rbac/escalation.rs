@@ -1,4 +1,4 @@
-//! Which rights amount to taking over the cluster, and what a change of rights is reported as.
+//! Detects privilege escalation, and reports changes of permissions as findings.
 
 use std::collections::BTreeSet;
 
@@ -6,11 +6,11 @@ use oplift_api::{Check, Finding};
 use oplift_format::object::Crd;
 use serde::Serialize;
 
-use super::{ANY, Grant, Permissions, RBAC, includes, listed};
+use super::{ANY, Grant, Permissions, RBAC, describe_grants, includes};
 
 const WRITE: &[&str] = &["create", "update", "patch"];
 
-/// A way to more rights than were granted.
+/// Permissions with which an operator can obtain more permissions.
 struct EscalationRule {
     what: &'static str,
     why: &'static str,
@@ -27,7 +27,7 @@ const SECRETS: EscalationRule = EscalationRule {
     verbs: &["get", "list", "watch"],
 };
 
-const POWERS: [EscalationRule; 7] = [
+const ESCALATION_RULES: [EscalationRule; 7] = [
     SECRETS,
     EscalationRule {
         what: "run commands in pods (pods/exec)",
@@ -38,7 +38,7 @@ const POWERS: [EscalationRule; 7] = [
     },
     EscalationRule {
         what: "write RBAC",
-        why: "it can hand its own rights to any account, and take rights from others",
+        why: "it can grant its own permissions to any account, and revoke those of others",
         groups: &[RBAC],
         resources: &["roles", "clusterroles", "rolebindings", "clusterrolebindings"],
         verbs: WRITE,
@@ -52,7 +52,7 @@ const POWERS: [EscalationRule; 7] = [
     },
     EscalationRule {
         what: "escalate roles",
-        why: "it can write a role with any right",
+        why: "it can write a role with any permission",
         groups: &[RBAC],
         resources: &["roles", "clusterroles"],
         verbs: &["escalate"],
@@ -73,14 +73,15 @@ const POWERS: [EscalationRule; 7] = [
     },
 ];
 
-/// The operator as rights are judged for it.
+/// What the RBAC checks need to know about an operator.
 pub struct OperatorIdentity<'a> {
     pub name: &'a str,
-    /// Where it runs.
+    /// The namespaces that it runs in.
     pub homes: BTreeSet<&'a str>,
-    /// The groups of its own CRDs, in which a wildcard gives it nothing of another's.
+    /// The API groups of its own CRDs. A resource wildcard in these is harmless.
     pub own_groups: BTreeSet<&'a str>,
-    /// Whether a new way to take over blocks. It does not where the user asked for it outright.
+    /// Whether a new escalation blocks. On an install it only warns, because the user chose that
+    /// version.
     pub is_upgrade: bool,
 }
 
@@ -104,54 +105,59 @@ impl<'a> OperatorIdentity<'a> {
 pub struct Escalation {
     pub what: &'static str,
     pub why: &'static str,
-    /// The rights that it rests on.
+    /// The permissions that allow it.
     pub rights: String,
 }
 
 impl Permissions {
-    pub fn escalations(&self, holder: &OperatorIdentity<'_>) -> Vec<Escalation> {
-        self.takeovers_beyond(&Self::default(), holder)
+    pub fn escalations(&self, operator: &OperatorIdentity<'_>) -> Vec<Escalation> {
+        self.escalations_beyond(&Self::default(), operator)
     }
 
-    fn takeovers_beyond(&self, before: &Self, holder: &OperatorIdentity<'_>) -> Vec<Escalation> {
-        let gained = self.beyond(before);
-        let takeover = |what, why, grants: Vec<&Grant>| {
-            (!grants.is_empty()).then(|| Escalation { what, why, rights: listed(&grants) })
+    fn escalations_beyond(
+        &self,
+        before: &Self,
+        operator: &OperatorIdentity<'_>,
+    ) -> Vec<Escalation> {
+        let gained = self.not_covered_by(before);
+        let escalation = |what, why, grants: Vec<&Grant>| {
+            (!grants.is_empty()).then(|| Escalation { what, why, rights: describe_grants(&grants) })
         };
-        let of_power = |power: &EscalationRule| {
-            let gives = |grant: &&Grant| power.is_in(grant, &holder.homes);
+        let from_rule = |rule: &EscalationRule| {
+            let is_match = |grant: &&Grant| rule.matches(grant, &operator.homes);
             let is_held = |grant: &&Grant| {
-                before.0.iter().filter(gives).any(|held| held.reaches_as_far_as(grant))
+                before.grants.iter().filter(is_match).any(|held| held.reaches_as_far_as(grant))
             };
-            takeover(
-                power.what,
-                power.why,
-                gained.iter().copied().filter(gives).filter(|grant| !is_held(grant)).collect(),
+            escalation(
+                rule.what,
+                rule.why,
+                gained.iter().copied().filter(is_match).filter(|grant| !is_held(grant)).collect(),
             )
         };
         let is_wildcard = |grant: &&Grant| {
             grant.group == ANY
-                || (grant.resource == ANY && !holder.own_groups.contains(grant.group.as_str()))
+                || (grant.resource == ANY && !operator.own_groups.contains(grant.group.as_str()))
         };
-        let wildcards = takeover(
+        let wildcards = escalation(
             "use wildcards",
             "they cover kinds that do not exist yet",
             gained.iter().copied().filter(is_wildcard).collect(),
         );
-        POWERS.iter().filter_map(of_power).chain(wildcards).collect()
+        ESCALATION_RULES.iter().filter_map(from_rule).chain(wildcards).collect()
     }
 }
 
 pub fn changes(
     before: &Permissions,
     after: &Permissions,
-    holder: &OperatorIdentity<'_>,
+    operator: &OperatorIdentity<'_>,
 ) -> Vec<Finding> {
-    let subject = format!("The rights of {}", holder.name);
+    // Finding ids are hashed from this text and from `what`, so neither may change.
+    let subject = format!("The rights of {}", operator.name);
     let finding = |Escalation { what, rights, .. }| {
         let message =
             format!("it gains a way to take over the cluster, as it may {what}: {rights}");
-        let finding = if holder.is_upgrade {
+        let finding = if operator.is_upgrade {
             Check::Takeover.block(&subject, format!("{message}. Stay on this version"))
         } else {
             Check::Takeover.warn(&subject, message)
@@ -159,13 +165,13 @@ pub fn changes(
         finding.with_detail(what)
     };
     let mut findings: Vec<Finding> =
-        after.takeovers_beyond(before, holder).into_iter().map(finding).collect();
-    let gained = after.beyond(before);
-    for (verb, grants) in [("gains", gained), ("loses", before.beyond(after))] {
-        if !grants.is_empty() && !before.0.is_empty() {
+        after.escalations_beyond(before, operator).into_iter().map(finding).collect();
+    let gained = after.not_covered_by(before);
+    for (verb, grants) in [("gains", gained), ("loses", before.not_covered_by(after))] {
+        if !grants.is_empty() && !before.grants.is_empty() {
             findings.push(
                 Check::Rights
-                    .warn(&subject, format!("it {verb} {}", listed(&grants)))
+                    .warn(&subject, format!("it {verb} {}", describe_grants(&grants)))
                     .with_detail(verb),
             );
         }
@@ -174,12 +180,12 @@ pub fn changes(
 }
 
 impl EscalationRule {
-    fn is_in(&self, grant: &Grant, homes: &BTreeSet<&str>) -> bool {
+    fn matches(&self, grant: &Grant, homes: &BTreeSet<&str>) -> bool {
         let is_routine = self.what == SECRETS.what
             && (grant.name.is_some()
                 || grant.namespace.as_deref().is_some_and(|name| homes.contains(name)));
-        // A role in a namespace grants nothing on what has none. But `bind` is asked in the
-        // binding's namespace, even of a ClusterRole.
+        // A namespaced binding grants nothing on cluster-scoped resources. The exception is `bind`,
+        // which is checked in the binding's namespace even for a ClusterRole.
         let applies = |resource: &&&str| {
             grant.namespace.is_none()
                 || self.verbs == ["bind"]
@@ -198,13 +204,15 @@ impl EscalationRule {
 
 #[cfg(test)]
 mod tests {
-    use oplift_api::Severity;
-    use oplift_format::testing::objects;
+    use oplift_api::{Severity, json};
+    use oplift_format::testing::{example, objects, yaml};
+    use serde_json::Value;
 
     use super::*;
+    use crate::render::{RenderInput, render};
 
     /// `group resource verb [name]`, bound in a namespace or, for an empty one, cluster-wide.
-    fn rights((namespace, rule): (&str, &str)) -> Permissions {
+    fn permissions((namespace, rule): (&str, &str)) -> Permissions {
         let words: Vec<&str> = rule.split(' ').collect();
         let rule = format!(
             "{{apiGroups: ['{}'], resources: ['{}'], verbs: ['{}'], resourceNames: [{}]}}",
@@ -213,10 +221,8 @@ mod tests {
             words[2],
             words.get(3).unwrap_or(&"")
         );
-        let (api, kind) = (
-            "apiVersion: rbac.authorization.k8s.io/v1",
-            if namespace.is_empty() { "ClusterRoleBinding" } else { "RoleBinding" },
-        );
+        let api = "apiVersion: rbac.authorization.k8s.io/v1";
+        let kind = if namespace.is_empty() { "ClusterRoleBinding" } else { "RoleBinding" };
         let own = format!(
             "{{{api}, kind: {kind}, metadata: {{name: b, namespace: '{namespace}'}}, subjects: [{{}}], roleRef: {{kind: ClusterRole, name: all}}}}\n---
              {{{api}, kind: ClusterRole, metadata: {{name: all}}, aggregationRule: {{clusterRoleSelectors: [{{matchLabels: {{a: b}}}}]}}}}"
@@ -229,8 +235,44 @@ mod tests {
         )
     }
 
+    /// The findings of an upgrade of the example operator that changes its version and adds `rules`.
+    fn upgrade_findings(spec: &str, rules: &[Value]) -> Vec<Finding> {
+        let spec = json::typed(yaml(spec)).unwrap();
+        let old = example("1.1.0");
+        let mut new = example("1.1.0");
+        let csv = new.csv.as_mut().unwrap();
+        csv.name = "cache.v1.1.1".into();
+        csv.spec.install.spec.permissions[0].rules.extend_from_slice(rules);
+        let [before, after] = [old, new].map(|bundle| {
+            let rendered =
+                render(&bundle, RenderInput::without_certificates(&spec, "home")).unwrap();
+            Permissions::from_objects(&rendered, &[])
+        });
+        assert_ne!(before.grants, after.grants);
+        changes(&before, &after, &OperatorIdentity::new("cache", ["home"], &[], true))
+    }
+
     #[test]
-    fn only_a_new_way_to_take_over_blocks() {
+    fn a_new_version_alone_is_no_change_of_permissions() {
+        for spec in ["{}", "{watchNamespaces: [home]}", "{watchNamespaces: [a, b]}"] {
+            let findings = upgrade_findings(spec, &[]);
+            assert!(findings.is_empty(), "{spec}: {findings:#?}");
+        }
+    }
+
+    #[test]
+    fn a_bundles_own_rule_on_operator_conditions_is_a_change() {
+        let rule = yaml(
+            "{apiGroups: [operators.coreos.com], resources: [operatorconditions], resourceNames: [other.v1], verbs: [update]}",
+        );
+        let findings = upgrade_findings("{watchNamespaces: [home]}", &[rule]);
+        assert_eq!(findings.len(), 1, "{findings:#?}");
+        assert!(findings[0].message.contains("named other.v1"));
+        assert!(!findings[0].message.contains("cache.v1"));
+    }
+
+    #[test]
+    fn only_a_new_escalation_blocks() {
         let none = ("", " configmaps get");
         for (before, after, blocks) in [
             (none, ("", " secrets list"), true),
@@ -260,13 +302,13 @@ mod tests {
             (none, ("", "own.example * *"), false),
             (("", "* * *"), ("", "apps * *"), false),
         ] {
-            let holder = OperatorIdentity {
+            let operator = OperatorIdentity {
                 name: "p",
                 homes: ["home"].into(),
                 own_groups: ["own.example"].into(),
                 is_upgrade: true,
             };
-            let findings = changes(&rights(before), &rights(after), &holder);
+            let findings = changes(&permissions(before), &permissions(after), &operator);
             assert_eq!(
                 findings.iter().any(|finding| finding.severity == Severity::Block),
                 blocks,

@@ -1,20 +1,20 @@
-//! What an operator's roles allow.
+//! Computes the permissions that an operator's roles and bindings grant.
 
 mod escalation;
 
 use std::collections::BTreeSet;
 
-use oplift_format::object::rbac::bound_role;
-use serde::Serialize;
-use serde_json::Value;
-
-pub use self::escalation::{Escalation, OperatorIdentity, changes};
+use k8s_openapi::api::rbac::v1::{AggregationRule, PolicyRule};
+use kube_core::{Selector, SelectorExt};
 use oplift_api::{
-    json::{items, strings, text},
+    json::{self, items},
     kinds,
     text::some_of,
 };
-use oplift_format::object::Object;
+use oplift_format::object::{Object, rbac::bound_role};
+use serde::{Deserialize, Serialize};
+
+pub use self::escalation::{Escalation, OperatorIdentity, changes};
 
 const ANY: &str = "*";
 const RBAC: &str = "rbac.authorization.k8s.io";
@@ -31,11 +31,15 @@ struct Grant {
     verb: String,
 }
 
-/// All that the subjects of some bindings may do.
+/// Everything that the subjects of a set of bindings may do.
 #[derive(Debug, Clone, Default)]
-pub struct Permissions(BTreeSet<Grant>);
+pub struct Permissions {
+    grants: BTreeSet<Grant>,
+    /// The grants that come from the bundle's rules, without those that oplift generates for each version.
+    requested: BTreeSet<Grant>,
+}
 
-/// The verbs on one resource in one place.
+/// The verbs allowed on one resource, in one namespace or cluster-wide.
 #[derive(Debug, Clone, Serialize)]
 pub struct Permission {
     /// Absent for the whole cluster.
@@ -52,31 +56,45 @@ impl Permissions {
                 others.iter().filter(|other| own.iter().all(|object| object.id() != other.id())),
             )
         };
-        let mut grants = BTreeSet::new();
+        let mut permissions = Self::default();
         for binding in own.iter().filter(|binding| !items(&binding.body()["subjects"]).is_empty()) {
             let Some(role) =
                 bound_role(binding).and_then(|id| roles().find(|role| *role.id() == id))
             else {
                 continue;
             };
-            let parts = roles().filter(|part| part.id() == role.id() || aggregates(role, part));
-            let rules = parts.flat_map(|part| items(&part.body()["rules"]));
-            grants.extend(rules.flat_map(|rule| expand(rule, binding.id().namespace.as_ref())));
+            let selectors = aggregation_selectors(role);
+            for source in roles()
+                .filter(|source| source.id() == role.id() || is_aggregated(source, &selectors))
+            {
+                for grant in policy_rules(source)
+                    .flat_map(|rule| expand(&rule, binding.id().namespace.as_ref()))
+                {
+                    if !grant.is_generated_per_version(source) {
+                        permissions.requested.insert(grant.clone());
+                    }
+                    permissions.grants.insert(grant);
+                }
+            }
         }
-        Self(grants)
+        permissions
     }
 
-    fn beyond(&self, other: &Self) -> Vec<&Grant> {
-        self.0.iter().filter(|grant| !other.0.iter().any(|held| held.covers(grant))).collect()
+    /// The bundle's grants that `other` does not cover.
+    fn not_covered_by(&self, other: &Self) -> Vec<&Grant> {
+        self.requested
+            .iter()
+            .filter(|grant| !other.grants.iter().any(|held| held.covers(grant)))
+            .collect()
     }
 
     pub fn permissions(&self) -> Vec<Permission> {
-        permissions(&Vec::from_iter(&self.0))
+        permissions(&Vec::from_iter(&self.grants))
     }
 
-    /// Whether it reaches into namespaces in general, as far as the core kinds tell.
+    /// Whether ConfigMaps, Pods or Secrets can be accessed in all namespaces.
     pub fn spans_namespaces(&self) -> bool {
-        self.0.iter().any(|grant| {
+        self.grants.iter().any(|grant| {
             grant.namespace.is_none()
                 && ["configmaps", "pods", "secrets"]
                     .iter()
@@ -86,6 +104,18 @@ impl Permissions {
 }
 
 impl Grant {
+    /// Whether this is the access to the operator's own OperatorCondition. That object and the Role
+    /// that oplift generates for it are named after the CSV, so both change with every version.
+    fn is_generated_per_version(&self, role: &Object) -> bool {
+        let Some(name) = &self.name else { return false };
+        let role = role.id();
+        self.group == "operators.coreos.com"
+            && self.resource == "operatorconditions"
+            && role.is(kinds::ROLE)
+            && role.name.starts_with("oplift:")
+            && role.name.ends_with(&format!(":{name}"))
+    }
+
     fn covers(&self, other: &Self) -> bool {
         includes(&self.verb, &other.verb)
             && includes(&self.resource, &other.resource)
@@ -109,36 +139,35 @@ fn includes(pattern: &str, word: &str) -> bool {
             .is_some_and(|suffix| suffix.starts_with('/') && word.ends_with(suffix))
 }
 
-fn aggregates(role: &Object, part: &Object) -> bool {
-    let labels = &part.body()["metadata"]["labels"];
-    let meets = |term: &Value| {
-        let value = labels[text(&term["key"])].as_str();
-        let is_among = strings(&term["values"]).any(|listed| Some(listed) == value);
-        match text(&term["operator"]) {
-            "In" => is_among,
-            "NotIn" => !is_among,
-            operator => value.is_some() == (operator == "Exists"),
-        }
-    };
-    let selects = |selector: &Value| {
-        let mut required = selector["matchLabels"].as_object().into_iter().flatten();
-        required.all(|(key, value)| labels[key] == *value)
-            && items(&selector["matchExpressions"]).iter().all(meets)
-    };
-    part.id().is(kinds::CLUSTER_ROLE)
-        && items(&role.body()["aggregationRule"]["clusterRoleSelectors"]).iter().any(selects)
+/// Rules that do not decode are skipped: the API server rejects them, so they grant nothing.
+fn policy_rules(role: &Object) -> impl Iterator<Item = PolicyRule> {
+    items(&role.body()["rules"]).iter().filter_map(|rule| PolicyRule::deserialize(rule).ok())
 }
 
-fn expand(rule: &Value, namespace: Option<&String>) -> Vec<Grant> {
+fn aggregation_selectors(role: &Object) -> Vec<Selector> {
+    let rule = AggregationRule::deserialize(&role.body()["aggregationRule"]).unwrap_or_default();
+    let selectors = rule.cluster_role_selectors.into_iter().flatten();
+    selectors.filter_map(|selector| Selector::try_from(selector).ok()).collect()
+}
+
+fn is_aggregated(role: &Object, selectors: &[Selector]) -> bool {
+    if selectors.is_empty() || !role.id().is(kinds::CLUSTER_ROLE) {
+        return false;
+    }
+    let labels = json::metadata(role.body()).labels.unwrap_or_default();
+    selectors.iter().any(|selector| selector.matches(&labels))
+}
+
+fn expand(rule: &PolicyRule, namespace: Option<&String>) -> Vec<Grant> {
     let mut names: Vec<Option<String>> =
-        strings(&rule["resourceNames"]).map(|name| Some(name.into())).collect();
+        rule.resource_names.iter().flatten().cloned().map(Some).collect();
     if names.is_empty() {
         names.push(None);
     }
     let mut grants = Vec::new();
-    for group in strings(&rule["apiGroups"]) {
-        for resource in strings(&rule["resources"]) {
-            for verb in strings(&rule["verbs"]) {
+    for group in rule.api_groups.iter().flatten() {
+        for resource in rule.resources.iter().flatten() {
+            for verb in &rule.verbs {
                 let grant = |name: &Option<String>| Grant {
                     namespace: namespace.cloned(),
                     group: group.into(),
@@ -166,15 +195,17 @@ fn permissions(grants: &[&Grant]) -> Vec<Permission> {
     };
     grants
         .chunk_by(|a, b| {
-            (&a.namespace, &a.group, &a.resource, &a.name)
-                == (&b.namespace, &b.group, &b.resource, &b.name)
+            a.namespace == b.namespace
+                && a.group == b.group
+                && a.resource == b.resource
+                && a.name == b.name
         })
         .map(permission)
         .collect()
 }
 
-/// Like `get/list on deployments.apps in team`.
-fn listed(grants: &[&Grant]) -> String {
+/// Formats grants like `get/list on deployments.apps in team`.
+fn describe_grants(grants: &[&Grant]) -> String {
     some_of(permissions(grants).into_iter().map(|Permission { namespace, resource, verbs }| {
         format!(
             "{} on {resource} {}",

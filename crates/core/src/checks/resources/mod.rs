@@ -1,4 +1,5 @@
-//! Stored custom resources against a new schema. Only new harm to a real object blocks.
+//! Checks stored custom resources against a new schema. Only new damage to an existing resource
+//! blocks.
 
 mod summary;
 
@@ -12,7 +13,7 @@ use oplift_format::object::{Crd, schema};
 
 use crate::plan::crds::StoragePath;
 
-/// Resources as one version shows them today, against the schema that will next be applied to them.
+/// A check of resources, read in one version, against the schema that will next apply to them.
 #[derive(Debug, Clone)]
 pub struct SchemaCheck {
     pub crd: Crd,
@@ -20,13 +21,14 @@ pub struct SchemaCheck {
     pub judged_as: String,
     pub old_schema: Value,
     pub new_schema: Value,
-    /// False for a view that the move itself never takes.
+    /// False if the upgrade itself never reads the resources in this version.
     pub is_essential: bool,
 }
 
-/// The trials that a change of a CRD calls for, and a note on what none of them can tell.
+/// The checks that a CRD change requires, and a finding for what cannot be checked.
 pub fn schema_checks(live: &Value, new: &Value) -> (Vec<SchemaCheck>, Option<Finding>) {
-    let (old, next) = (Crd::read(live), Crd::read(new));
+    let old = Crd::read(live);
+    let next = Crd::read(new);
     let Some(StoragePath { interim_storage, destination, dropped, .. }) =
         StoragePath::between(&old, &next)
     else {
@@ -39,11 +41,14 @@ pub fn schema_checks(live: &Value, new: &Value) -> (Vec<SchemaCheck>, Option<Fin
         old.readable_version()
     };
     let mut pairs: BTreeMap<(&str, &str), bool> = BTreeMap::new();
-    let targets = [
-        Some(&interim_storage).filter(|name| next.versions.contains(name)),
-        Some(&destination).filter(|_| !next.converts_by_webhook),
-    ];
-    for target in targets.into_iter().flatten() {
+    let mut targets = Vec::new();
+    if next.versions.contains(&interim_storage) {
+        targets.push(&interim_storage);
+    }
+    if !next.converts_by_webhook {
+        targets.push(&destination);
+    }
+    for target in targets {
         let older = old.stored.iter().filter(|name| {
             !old.converts_by_webhook && dropped.contains(name) && old.served.contains(name)
         });
@@ -57,11 +62,13 @@ pub fn schema_checks(live: &Value, new: &Value) -> (Vec<SchemaCheck>, Option<Fin
     // The server prunes a resource by the schema of the version that it is stored in, on every read.
     for kept in old.stored.iter().filter(|name| next.versions.contains(name)) {
         let view = if old.served.contains(kept) { Some(kept.as_str()) } else { source };
-        if let Some(view) = view.filter(|_| schema_of(live, kept) != schema_of(new, kept)) {
+        if let Some(view) = view
+            && version_schema(live, kept) != version_schema(new, kept)
+        {
             pairs.entry((view, kept)).or_insert(!old.converts_by_webhook);
         }
     }
-    let mut gap = None;
+    let mut unchecked = None;
     if next.converts_by_webhook && destination != interim_storage {
         if old.converts_by_webhook && old.served.contains(&destination) {
             pairs.insert((&destination, &destination), false);
@@ -69,33 +76,31 @@ pub fn schema_checks(live: &Value, new: &Value) -> (Vec<SchemaCheck>, Option<Fin
             let message = format!(
                 "its resources will be converted to {destination} by a webhook that does not run yet"
             );
-            gap = Some(Check::Conversion.unchecked(&old.id(), message));
+            unchecked = Some(Check::Conversion.unchecked(&old.id(), message));
         }
     }
     let schema_checks = pairs.into_iter().map(|((read_as, judged_as), is_essential)| SchemaCheck {
-        old_schema: schema_of(live, read_as),
-        new_schema: schema_of(new, judged_as),
+        old_schema: version_schema(live, read_as),
+        new_schema: version_schema(new, judged_as),
         crd: old.clone(),
         read_as: read_as.into(),
         judged_as: judged_as.into(),
         is_essential,
     });
-    (schema_checks.filter(|trial| trial.old_schema != trial.new_schema).collect(), gap)
+    (schema_checks.filter(|check| check.old_schema != check.new_schema).collect(), unchecked)
 }
 
-fn schema_of(crd: &Value, version: &str) -> Value {
+fn version_schema(crd: &Value, version: &str) -> Value {
     let mut schema = Crd::version_entry(crd, version)["schema"]["openAPIV3Schema"].clone();
     schema::drop_descriptions(&mut schema);
     schema
 }
 
 impl SchemaCheck {
-    /// Resources that cannot be read cannot be said to be safe.
+    /// The finding for resources that cannot be read, and so cannot be shown to be safe.
     pub fn unreadable(&self, cause: &impl std::fmt::Display) -> Finding {
-        let (check, message) = (
-            Check::StoredResources,
-            format!("its resources cannot be checked: {cause}; remove that obstacle"),
-        );
+        let check = Check::StoredResources;
+        let message = format!("its resources cannot be checked: {cause}; fix that first");
         if self.is_essential {
             check.block(&self.crd.id(), message)
         } else {

@@ -1,4 +1,4 @@
-//! From the API server's answer for each resource to the findings of a trial.
+//! Turns the API server's dry-run results for each resource into findings.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::SchemaCheck;
 use crate::checks::schema;
 
-/// What one schema has against one resource.
+/// The result of validating one resource against one schema.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct ValidationResult {
     pub erased: BTreeSet<String>,
@@ -48,7 +48,8 @@ impl ValidationResult {
 impl Violation {
     /// The value is left out: it may be a password, and this goes into a status.
     fn from_cause(cause: &Value) -> Self {
-        let (field, message) = (text(&cause["field"]), text(&cause["message"]));
+        let field = text(&cause["field"]);
+        let message = text(&cause["message"]);
         let (kind, rest) = message.split_once(": ").unwrap_or((message, ""));
         let mut values =
             serde_json::Deserializer::from_str(rest).into_iter::<serde::de::IgnoredAny>();
@@ -78,10 +79,10 @@ impl Violation {
     }
 }
 
-/// The outcome of one trial, gathered resource by resource.
+/// The results of one schema check, collected over all resources.
 #[derive(Debug, Default)]
 pub struct Summary {
-    judged: usize,
+    checked: usize,
     erased: BTreeMap<String, BTreeSet<ObjectId>>,
     newly_invalid: BTreeMap<Violation, BTreeSet<ObjectId>>,
     invalid_before: BTreeMap<Violation, BTreeSet<ObjectId>>,
@@ -90,19 +91,21 @@ pub struct Summary {
 
 impl Summary {
     pub fn add(&mut self, id: &ObjectId, new: ValidationResult, old: &ValidationResult) {
-        self.judged += 1;
+        self.checked += 1;
         self.add_erased(id, &new.erased);
-        if let Some(why) = new.unjudged.filter(|_| new.violations.is_subset(&old.violations)) {
-            note(&mut self.unjudged, why, id);
+        if let Some(cause) = new.unjudged
+            && new.violations.is_subset(&old.violations)
+        {
+            note(&mut self.unjudged, cause, id);
         }
         for violation in new.violations {
-            let tally = if old.violations.contains(&violation) {
+            let by_cause = if old.violations.contains(&violation) {
                 &mut self.invalid_before
             } else {
                 &mut self.newly_invalid
             };
             note(
-                tally,
+                by_cause,
                 Violation { field: schema::generalized(&violation.field), ..violation },
                 id,
             );
@@ -115,9 +118,10 @@ impl Summary {
         }
     }
 
-    pub fn findings(self, trial: &SchemaCheck) -> Vec<Finding> {
-        let (crd, version) = (trial.crd.id(), &trial.judged_as);
-        let mut changes = schema::changes(&trial.old_schema, &trial.new_schema);
+    pub fn findings(self, check: &SchemaCheck) -> Vec<Finding> {
+        let crd = check.crd.id();
+        let version = &check.judged_as;
+        let mut changes = schema::changes(&check.old_schema, &check.new_schema);
         changes.removed.retain(|field| !self.erased.contains_key(field));
         let mut findings = Vec::new();
         for (field, ids) in self.erased {
@@ -148,12 +152,13 @@ impl Summary {
                     .with_resources(ids),
             );
         }
-        for (why, ids) in self.unjudged {
-            let message = format!("checked for erased fields, but not in full for validity: {why}");
+        for (cause, ids) in self.unjudged {
+            let message =
+                format!("checked for erased fields, but not in full for validity: {cause}");
             findings.push(
                 Check::InvalidResource
                     .unchecked(&crd, message)
-                    .with_detail(why)
+                    .with_detail(cause)
                     .with_resources(ids),
             );
         }
@@ -161,13 +166,13 @@ impl Summary {
             let message = format!(
                 "{version} no longer has {}, which none of its {} uses",
                 some_of(changes.removed),
-                count(self.judged, "resource")
+                count(self.checked, "resource")
             );
             findings.push(Check::RemovedField.warn(&crd, message).with_detail(version));
         }
         if !changes.defaults.is_empty() {
             let message = format!(
-                "{version} has other defaults, which apply wherever the field is not stored: {}",
+                "{version} has different defaults, which apply wherever the field is not stored: {}",
                 some_of(changes.defaults)
             );
             findings.push(Check::ChangedDefault.warn(&crd, message).with_detail(version));
@@ -176,8 +181,8 @@ impl Summary {
     }
 }
 
-fn note<K: Ord>(tally: &mut BTreeMap<K, BTreeSet<ObjectId>>, key: K, id: &ObjectId) {
-    tally.entry(key).or_default().insert(id.clone());
+fn note<K: Ord>(by_cause: &mut BTreeMap<K, BTreeSet<ObjectId>>, key: K, id: &ObjectId) {
+    by_cause.entry(key).or_default().insert(id.clone());
 }
 
 #[cfg(test)]

@@ -1,0 +1,139 @@
+//! Resolves a bundle's requirements to the tree of operators that provide them.
+
+use std::{
+    collections::{BTreeSet, VecDeque},
+    fmt,
+};
+
+use oplift_api::{Subscription, version::Version};
+use oplift_format::catalog::BundleEntry;
+use serde::Serialize;
+
+use super::{
+    error::{MissingProvidersError, UnsatisfiableError},
+    explain,
+    resolver::{Candidate, Resolver},
+};
+
+/// One operator that a release needs, directly or through another.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Provider {
+    pub package: String,
+    pub version: Version,
+    /// The package that needs it.
+    pub needed_by: String,
+    /// Its depth in the tree. A direct provider has depth 1.
+    #[serde(skip)]
+    pub depth: usize,
+    /// Its Subscription. `None` if one has to be created.
+    pub subscription: Option<String>,
+    #[serde(skip)]
+    pub listed: Option<(String, String)>,
+    pub ready: bool,
+    /// Whether it needs the dependent in turn, so that neither can wait for the other.
+    #[serde(skip)]
+    pub is_mutual: bool,
+}
+
+impl fmt::Display for Provider {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.package, self.version)
+    }
+}
+
+impl<'a> Resolver<'a> {
+    /// The providers that a bundle needs, as a tree in depth-first order.
+    pub fn resolve(
+        &self,
+        package: &'a str,
+        bundle: &'a BundleEntry,
+    ) -> Result<Vec<Provider>, UnsatisfiableError> {
+        if bundle.contract.needs.is_empty() {
+            return Ok(Vec::new());
+        }
+        let root = Candidate {
+            package,
+            version: &bundle.version,
+            contract: &bundle.contract,
+            subscription: None,
+            listed: None,
+        };
+        let chosen = self
+            .solve(&root, &bundle.contract.needs)
+            .ok_or_else(|| explain::failure(self, &root))?;
+        let mut tree = Vec::new();
+        self.add_to_tree(&chosen, &root, 1, &mut tree);
+        Ok(tree)
+    }
+
+    fn providers_of<'b>(
+        &self,
+        chosen: &'b [Candidate<'a>],
+        dependent: &Candidate<'a>,
+    ) -> Vec<&'b Candidate<'a>> {
+        let requirements =
+            dependent.contract.needs.iter().filter(|requirement| !self.is_external(requirement));
+        requirements
+            .filter_map(|requirement| chosen.iter().find(|candidate| candidate.meets(requirement)))
+            .collect()
+    }
+
+    fn add_to_tree(
+        &self,
+        chosen: &[Candidate<'a>],
+        dependent: &Candidate<'a>,
+        depth: usize,
+        tree: &mut Vec<Provider>,
+    ) {
+        for provider in self.providers_of(chosen, dependent) {
+            if provider.package == chosen[0].package
+                || tree.iter().any(|known| known.package == provider.package)
+            {
+                continue;
+            }
+            tree.push(Provider {
+                package: provider.package.into(),
+                version: provider.version.clone(),
+                needed_by: dependent.package.into(),
+                depth,
+                subscription: provider.subscription.map(|subscription| subscription.name().into()),
+                listed: provider.listed.map(|(catalog, channel)| (catalog.into(), channel.into())),
+                ready: provider.listed.is_none()
+                    && provider.subscription.is_some_and(Subscription::is_ready),
+                is_mutual: self.leads_to_root(chosen, provider),
+            });
+            self.add_to_tree(chosen, provider, depth + 1, tree);
+        }
+    }
+
+    fn leads_to_root(&self, chosen: &[Candidate<'a>], from: &Candidate<'a>) -> bool {
+        let mut seen = BTreeSet::new();
+        let mut queue = VecDeque::from([from]);
+        while let Some(next) = queue.pop_front() {
+            queue.extend(
+                self.providers_of(chosen, next)
+                    .into_iter()
+                    .filter(|provider| seen.insert(provider.package)),
+            );
+        }
+        seen.contains(chosen[0].package)
+    }
+}
+
+/// Refuses if providers are missing and the Subscription does not allow installing them.
+pub fn check_install_allowed(
+    subscription: &Subscription,
+    version: &Version,
+    providers: &[Provider],
+) -> Option<MissingProvidersError> {
+    let missing: Vec<(String, Version)> = providers
+        .iter()
+        .filter(|provider| provider.subscription.is_none())
+        .map(|provider| (provider.package.clone(), provider.version.clone()))
+        .collect();
+    if missing.is_empty() || subscription.spec.installs_dependencies() {
+        return None;
+    }
+    Some(MissingProvidersError { version: version.clone(), missing })
+}

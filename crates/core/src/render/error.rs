@@ -1,0 +1,64 @@
+//! Why a bundle cannot be rendered with a Subscription's settings.
+
+use oplift_api::{ObjectId, text::some_of};
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("watching {} needs the install mode {mode}, but {csv} supports only {}; change spec.watchNamespaces", some_of(.watched), some_of(.supported))]
+    UnsupportedInstallMode {
+        csv: String,
+        mode: &'static str,
+        watched: Vec<String>,
+        supported: Vec<String>,
+    },
+    #[error(
+        "{bundle} names no environment variable for the namespaces to watch; build it with --watch-variable, or leave out spec.watchNamespaces"
+    )]
+    NoWatchVariable { bundle: String },
+    #[error(
+        "{binding} grants {role}, whose rules are not in the bundle and so cannot be narrowed; remove spec.watchNamespaces"
+    )]
+    RoleNotInBundle { binding: Box<ObjectId>, role: String },
+    #[error(
+        "{bundle} cannot run once per tenant, because {cause}; use spec.watchNamespaces in a Subscription without spec.tenants"
+    )]
+    TenantsUnsupported { bundle: String, cause: TenantError },
+    #[error("spec.config.containers names {name:?}, but the bundle's containers are: {}", some_of(.known))]
+    UnknownContainer { name: String, known: Vec<String> },
+    #[error("spec.config.patches[{position}]: {cause}")]
+    Patch { position: usize, cause: PatchError },
+}
+
+/// Why a bundle cannot run as one instance for each tenant.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum TenantError {
+    #[error("it lacks the install mode OwnNamespace")]
+    NoOwnNamespaceMode,
+    #[error("it was built without --watch-variable")]
+    NoWatchVariable,
+    #[error("{0} has a conversion webhook, which only one instance could serve")]
+    ConversionWebhook(Box<ObjectId>),
+    #[error("{0} runs in another namespace")]
+    WorkloadInOtherNamespace(Box<ObjectId>),
+    #[error("only one instance could serve {0}")]
+    ApiService(Box<ObjectId>),
+    #[error("its operator may know {0} by that fixed name")]
+    FixedWebhookName(Box<ObjectId>),
+    #[error("each instance would need its own {0}")]
+    SharedObjectDiffers(Box<ObjectId>),
+}
+
+/// Why an entry of `spec.config.patches` cannot be applied.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum PatchError {
+    #[error("{0}")]
+    Syntax(String),
+    #[error("a patch must be one YAML or JSON document")]
+    NotOneDocument,
+    #[error("its target matches nothing; `oplift bundle manifests` lists the bundle's objects")]
+    NoTarget,
+    #[error("{object}: {cause}")]
+    Failed { object: Box<ObjectId>, cause: String },
+    #[error("it may not change the kind, name or namespace of {0}")]
+    ChangesIdentity(Box<ObjectId>),
+}
