@@ -1,6 +1,6 @@
 //! Throwaway Kubernetes clusters and OCI registries, for oplift's tests and demo.
 //!
-//! Nothing started here reads the user's kubeconfig or registry logins, and nothing outlives its
+//! Nothing started here reads the user's kubeconfig or registry credentials, and nothing outlives its
 //! owner, however that ends. Only the downloaded [`Program`]s stay, in [`cache_dir`].
 
 pub mod cargo;
@@ -26,5 +26,5 @@ pub use daemon::Daemon;
 pub use programs::{Program, cache_dir};
 pub use registry::Registry;
 pub use signer::{Signature, Signer};
-pub use skip::{kubernetes_is_at_least, possible, shared};
+pub use skip::{TEST_ALL, kubernetes_is_at_least, possible, run_long_test, shared};
 pub use wait::eventually;

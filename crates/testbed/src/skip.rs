@@ -1,4 +1,4 @@
-//! Tests that this machine may be unable to run.
+//! Skipping tests visibly: those that this machine cannot run, and long ones.
 
 use std::env;
 use std::io::{Write, stderr};
@@ -8,6 +8,18 @@ use anyhow::{Context, Result};
 
 use crate::programs::SERVER;
 use crate::workspace_root;
+
+/// The environment variable that `cargo xtask test --all` sets.
+pub const TEST_ALL: &str = "OPLIFT_TEST_ALL";
+
+/// Whether long tests were asked for. If not, it prints that `what` is skipped.
+pub fn run_long_test(what: &str) -> bool {
+    let is_enabled = env::var_os(TEST_ALL).is_some();
+    if !is_enabled {
+        show_skip(&format!("{what} (run by `cargo xtask test --all`)"));
+    }
+    is_enabled
+}
 
 /// Whether a test can run. Where it cannot, that is shown, and in CI it is a failure.
 pub fn possible(prerequisite: Result<()>) -> bool {

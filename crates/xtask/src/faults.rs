@@ -1,4 +1,4 @@
-//! Runs the fault test whole, of which the test suite runs a sample.
+//! Runs the exhaustive fault test. By default the test suite runs only a sample of it.
 
 use anyhow::Result;
 use testbed::process::Run;
@@ -15,7 +15,7 @@ pub fn run(Args { seed }: &Args) -> Result<()> {
     Pods::Simulated.prepare()?;
     Program::Helm.path()?;
     cargo::command()
-        .env("OPLIFT_FAULTS_ALL", "1")
+        .env(testbed::TEST_ALL, "1")
         .env("OPLIFT_FAULTS_SEED", seed)
         .args(["test", "--workspace", "--locked", "--test=suite", "--"])
         .args(["--include-ignored", "--nocapture", "cluster::faults::"])

@@ -6,6 +6,7 @@ mod demo;
 mod faults;
 mod generate;
 mod image;
+mod layers;
 mod test;
 
 use std::process::ExitCode;
@@ -18,7 +19,7 @@ use clap::Parser;
 enum Task {
     /// Take an operator through its whole life on a throwaway cluster
     Demo(demo::Args),
-    /// Run every test, those that need a cluster included
+    /// Run the tests, including those that need a cluster
     Test(test::Args),
     /// Install and uninstall the public corpus of operators on a throwaway cluster
     Conformance(conformance::Args),
@@ -30,6 +31,8 @@ enum Task {
     Image(image::Args),
     /// Write the CRDs, also those of the chart, and the command reference from the code
     Generate(generate::Args),
+    /// Check that the logic crates depend on no I/O crate, and that modules form no cycle
+    Layers,
 }
 
 fn main() -> ExitCode {
@@ -40,6 +43,7 @@ fn main() -> ExitCode {
         Task::Faults(args) => faults::run(&args),
         Task::Bench(args) => bench::run(&args),
         Task::Image(args) => image::run(&args),
+        Task::Layers => layers::run(),
         Task::Generate(args) => generate::run(&args),
     };
     match outcome {

@@ -1,4 +1,4 @@
-//! Runs every test. Those that need cluster programs are `#[ignore]`d for plain `cargo test`.
+//! Runs the tests. Those that need cluster programs are `#[ignore]`d for plain `cargo test`.
 
 use anyhow::Result;
 use testbed::process::Run;
@@ -6,12 +6,16 @@ use testbed::{Pods, Program, cargo};
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Also run the long sweeps: every corpus bundle and series, every crash point, and the
+    /// conformance sample
+    #[arg(long)]
+    all: bool,
     /// For the test harness: part of a test's name, --nocapture and so on
     #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
     args: Vec<String>,
 }
 
-pub fn run(Args { args }: &Args) -> Result<()> {
+pub fn run(Args { all, args }: &Args) -> Result<()> {
     // Fetching first keeps downloads out of the tests' time limits.
     Pods::Simulated.prepare()?;
     Pods::best_available();
@@ -20,12 +24,15 @@ pub fn run(Args { args }: &Args) -> Result<()> {
     Program::Cosign.path()?;
     // Cluster tests spend much of their time waiting.
     let threads = std::thread::available_parallelism()?.saturating_add(1).to_string();
-    cargo::command()
-        .env("RUST_TEST_THREADS", std::env::var("RUST_TEST_THREADS").unwrap_or(threads))
+    let mut test = cargo::command();
+    if *all {
+        test.env(testbed::TEST_ALL, "1");
+    }
+    test.env("RUST_TEST_THREADS", std::env::var("RUST_TEST_THREADS").unwrap_or(threads))
         .args(["test", "--workspace", "--locked", "--", "--include-ignored"])
         .args(args)
         .run()?;
-    if args.is_empty() {
+    if args.is_empty() && (*all || testbed::run_long_test("the conformance sample")) {
         crate::conformance::run_sample()?;
     }
     Ok(())

@@ -5,9 +5,12 @@
 use std::{collections::BTreeSet, path::Path};
 
 use serde_json::{Value, json};
-use testbed::kubernetes_is_at_least;
+use testbed::{kubernetes_is_at_least, run_long_test};
 
 use crate::support::{ClusterEnv, TestEnv, corpus, findings, items};
+
+/// The series that run without `--all`: one with conversion and a blocker, and one with neither.
+const SAMPLE: [&str; 2] = ["external-secrets-operator", "oadp-operator"];
 
 /// Publishes the versions. One with `v1beta1` CRDs is converted first.
 fn env_with_catalog(bundles: &Path, package: &str, versions: &[&str]) -> ClusterEnv {
@@ -118,6 +121,9 @@ macro_rules! series {
         #[test]
         #[ignore = "needs a cluster"]
         fn $name() {
+            if !SAMPLE.contains(&$package) && !run_long_test(concat!("the series of ", $package)) {
+                return;
+            }
             $(if !kubernetes_is_at_least($minor) { return; })?
             let expected: &[&str] = &$blocks;
             if let Some(blocks) = blockers_in_series($package, &$versions, &$converted, $stored) {

@@ -45,7 +45,7 @@ pub(super) fn update(results: &[(&Candidate, Outcome)]) -> Result<()> {
          | {all} | {} | {refused} | {failed} |\n\n\
          `cargo xtask conformance` publishes each bundle unchanged, installs it on {}, uninstalls it,\n\
          and compares every object in the cluster with what was there before. The API server is real. **Pods are\n\
-         simulated**, so this shows nothing of what an operator does once it runs. `cargo xtask test` runs a sample.\n\
+         simulated**, so this shows nothing of what an operator does once it runs. `cargo xtask test --all` runs a sample.\n\
          A bundle's providers are published with it, where the corpus has them, and oplift chooses and installs them.\n\n\
          The bundles are the newest in the test corpus, from redhat-openshift-ecosystem/community-operators-prod@699495f2f\n\
          and operator-framework/community-operators@1591b5e1 (both Apache-2.0).\n\n\

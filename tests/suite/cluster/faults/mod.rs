@@ -45,7 +45,7 @@ struct FaultTest {
 fn the_final_state_is_the_same_with_and_without_faults() {
     let mut test = FaultTest {
         faults: FaultEnv::new(),
-        is_exhaustive: std::env::var_os("OPLIFT_FAULTS_ALL").is_some(),
+        is_exhaustive: testbed::run_long_test("all but a sample of the crash points and faults"),
         seed: std::env::var("OPLIFT_FAULTS_SEED").unwrap_or_else(|_| "1".into()),
         failures: Vec::new(),
     };
