@@ -59,9 +59,7 @@ fn assert_files_agree_with(page: &str) {
 fn metrics_and_logs_track_objects_until_they_are_deleted() {
     let began = Timestamp::now().as_second();
     let mut env = ClusterEnv::without_controller();
-    env.start_controller(
-        "--health-address 127.0.0.1:0 --log-format json --certificate-lifetime 10h",
-    );
+    env.start_controller("--health-address 127.0.0.1:0 --certificate-lifetime 10h");
     let address = log(&env).iter().find_map(|line| line["address"].as_str().map(String::from));
     let address = address.unwrap();
     env.push_examples(&["1.0.0"]);

@@ -3,6 +3,7 @@
 mod cli_env;
 mod cluster_env;
 pub mod mock_registry;
+mod planned_writes;
 mod run;
 mod widget;
 

@@ -10,8 +10,10 @@ use serde_json::{Value, json};
 pub(super) const LOG: &str = "audit.jsonl";
 
 /// One request to the API server. A field that does not apply to it is empty.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct AuditEntry {
+    /// When the API server received it, in RFC 3339 format.
+    pub received_at: String,
     /// Such as `create`, `list` or `delete`. A server-side apply is a `patch`.
     pub verb: String,
     /// Who asked, such as `admin` or `system:serviceaccount:NAMESPACE:NAME`.
@@ -30,6 +32,8 @@ pub struct AuditEntry {
     pub name: String,
     /// Whether it was a dry run.
     pub dry_run: bool,
+    /// The body of a patch of a Subscription. Null for other requests.
+    pub patch: Value,
     /// The HTTP status of the answer.
     pub code: u16,
 }
@@ -38,6 +42,11 @@ impl AuditEntry {
     /// Whether it asked for a real change.
     pub fn is_write(&self) -> bool {
         !["get", "list", "watch"].contains(&self.verb.as_str()) && !self.dry_run
+    }
+
+    /// Whether oplift's controller sent it, as opposed to its other commands.
+    pub fn is_from_controller(&self) -> bool {
+        self.user_agent.starts_with("oplift/") && self.user_agent.ends_with(" controller")
     }
 
     /// Whether oplift sent it, other than for leader election.
@@ -63,6 +72,12 @@ pub(super) fn policy() -> Value {
             {"level": "None", "users": ["system:apiserver"]},
             // A delete asks for a dry run in its body.
             {"level": "Request", "verbs": ["delete", "deletecollection"]},
+            // Only the body tells a patch of finalizers from a patch of the spec.
+            {
+                "level": "Request",
+                "verbs": ["patch"],
+                "resources": [{"group": "oplift.dev", "resources": ["subscriptions"]}],
+            },
             {"level": "Metadata"},
         ],
     })
@@ -88,6 +103,7 @@ fn entry(event: &Value) -> AuditEntry {
     let object = &event["objectRef"];
     let code = event["responseStatus"]["code"].as_u64();
     AuditEntry {
+        received_at: text(&event["requestReceivedTimestamp"]),
         verb: text(&event["verb"]),
         user: text(&event["user"]["username"]),
         user_agent: text(&event["userAgent"]),
@@ -98,6 +114,7 @@ fn entry(event: &Value) -> AuditEntry {
         name: text(&object["name"]),
         dry_run: text(&event["requestURI"]).contains("dryRun=All")
             || event["requestObject"]["dryRun"][0] == "All",
+        patch: if event["verb"] == "patch" { event["requestObject"].clone() } else { Value::Null },
         code: code.and_then(|code| code.try_into().ok()).unwrap_or(0),
     }
 }

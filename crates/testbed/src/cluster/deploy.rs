@@ -48,16 +48,21 @@ impl Cluster {
         Ok(())
     }
 
-    /// Applies `deploy/` with only the image changed, and waits until the controller is ready.
-    pub fn deploy_oplift(&self, images: &Images) -> Result<()> {
+    /// Applies `deploy/` with only the image and `OPLIFT_LOG` changed, and waits for the rollout.
+    pub fn deploy_oplift(&self, images: &Images, log_filter: Option<&str>) -> Result<()> {
         let overlay = tempfile::tempdir_in(self.dir())?;
         // Kustomize takes no absolute path as a base.
         symlink(workspace_root().join("deploy"), overlay.path().join("base"))?;
-        let field = "/spec/template/spec/containers/0/image";
-        let patch = json!([{"op": "replace", "path": field, "value": images.oplift}]);
+        let field = |name: &str| format!("/spec/template/spec/containers/0/{name}");
+        let mut patch =
+            vec![json!({"op": "replace", "path": field("image"), "value": images.oplift})];
+        if let Some(filter) = log_filter {
+            let variable = json!({"name": "OPLIFT_LOG", "value": filter});
+            patch.push(json!({"op": "add", "path": field("env/-"), "value": variable}));
+        }
         let kustomization = json!({
             "resources": ["base"],
-            "patches": [{"target": {"kind": "Deployment"}, "patch": patch.to_string()}],
+            "patches": [{"target": {"kind": "Deployment"}, "patch": json!(patch).to_string()}],
         });
         let file = overlay.path().join("kustomization.yaml");
         fs::write(file, kustomization.to_string())?;

@@ -30,7 +30,7 @@ impl DemoEnv {
         let (oplift, controller) = match pods {
             Pods::Real => {
                 let images = cluster.push_images()?;
-                cluster.deploy_oplift(&images)?;
+                cluster.deploy_oplift(&images, None)?;
                 say("Pods are real. oplift's controller runs in one, applied from deploy/.");
                 (images.oplift_binary, None)
             }
