@@ -25,15 +25,24 @@ pub struct CacheStatus {
     pub observed_generation: Option<i64>,
 }
 
+/// Why a spec is rejected.
+#[derive(Debug, thiserror::Error)]
+pub enum InvalidSpec {
+    #[error("spec is malformed: {0}")]
+    Malformed(#[from] serde_json::Error),
+    #[error("spec.sizeMiB must be a power of two, and {size} is not; try {next}")]
+    Size { size: u32, next: u64 },
+}
+
 impl CacheSpec {
     /// Checks what the schema cannot.
-    pub fn validate(&self) -> Result<(), String> {
+    pub fn validate(&self) -> Result<(), InvalidSpec> {
         let size = self.size_mib;
         if size.is_power_of_two() {
             return Ok(());
         }
         let next = u64::from(size).next_power_of_two();
-        Err(format!("spec.sizeMiB must be a power of two, and {size} is not; try {next}"))
+        Err(InvalidSpec::Size { size, next })
     }
 
     /// The settings that a cache server would read.

@@ -28,7 +28,7 @@ const WEBHOOK_ADDRESS: &str = "0.0.0.0:9443";
 /// Where lifecycle managers mount an operator's serving certificate.
 const CERTIFICATE_DIR: &str = "/tmp/k8s-webhook-server/serving-certs";
 /// A Service sends calls to a pod for a moment after it is told to stop.
-const LINGERING: Duration = Duration::from_secs(2);
+const SHUTDOWN_DELAY: Duration = Duration::from_secs(2);
 
 static STOPPING: AtomicBool = AtomicBool::new(false);
 
@@ -47,7 +47,7 @@ async fn main() -> Result<()> {
     let stop = async {
         terminate.recv().await;
         STOPPING.store(true, Ordering::Relaxed);
-        tokio::time::sleep(LINGERING).await;
+        tokio::time::sleep(SHUTDOWN_DELAY).await;
     };
     tokio::select! {
         () = controller::run(client, &namespaces) => {}

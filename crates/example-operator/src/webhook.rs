@@ -5,7 +5,7 @@ use axum::{Json, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::cache::CacheSpec;
+use crate::cache::{CacheSpec, InvalidSpec};
 
 pub fn router() -> Router {
     Router::new()
@@ -17,19 +17,19 @@ fn answer(review: &Value) -> Value {
     let request = &review["request"];
     let mut response = match validate_request(request) {
         Ok(()) => json!({"allowed": true}),
-        Err(message) => json!({"allowed": false, "status": {"message": message}}),
+        Err(error) => json!({"allowed": false, "status": {"message": error.to_string()}}),
     };
     response["uid"] = request["uid"].clone();
     json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
 }
 
-fn validate_request(request: &Value) -> Result<(), String> {
+fn validate_request(request: &Value) -> Result<(), InvalidSpec> {
     let spec = &request["object"]["spec"];
     // A Cache that got in while the webhook was absent must still be able to lose its finalizer.
     if *spec == request["oldObject"]["spec"] {
         return Ok(());
     }
-    CacheSpec::deserialize(spec).map_err(|error| format!("spec is malformed: {error}"))?.validate()
+    CacheSpec::deserialize(spec)?.validate()
 }
 
 #[cfg(test)]

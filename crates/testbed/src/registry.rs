@@ -42,7 +42,7 @@ enum Server {
 struct State {
     daemon: Option<Daemon>,
     /// Crane keeps manifests in memory only, so tagged images wait here while it is down.
-    parked: Vec<(String, PathBuf)>,
+    saved: Vec<(String, PathBuf)>,
 }
 
 impl Registry {
@@ -99,7 +99,7 @@ impl Registry {
         &self.host
     }
 
-    /// A command that can reach the registry and sees none of the user's logins.
+    /// A command that can reach the registry and sees none of the user's credentials.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         self.shell.command(program)
     }
@@ -129,7 +129,7 @@ impl Registry {
     pub fn stop(&self) -> Result<()> {
         let mut state = self.state();
         if state.daemon.is_some() && matches!(self.server, Server::Crane) {
-            state.parked = self.save_images()?;
+            state.saved = self.save_images()?;
         }
         state.daemon = None;
         Ok(())
@@ -149,7 +149,7 @@ impl Registry {
             answer => answer,
         })?;
         state.daemon = Some(daemon);
-        for (reference, layout) in state.parked.drain(..) {
+        for (reference, layout) in state.saved.drain(..) {
             self.crane()?.arg("push").arg(&layout).arg(reference).read()?;
             std::fs::remove_dir_all(layout)?;
         }
@@ -202,16 +202,16 @@ impl Registry {
 
     fn save_images(&self) -> Result<Vec<(String, PathBuf)>> {
         let list = |verb, of: &str| self.crane()?.args([verb, "--full-ref", of]).read();
-        let mut parked = Vec::new();
+        let mut saved = Vec::new();
         for repository in list("catalog", &self.host)?.lines() {
             for reference in list("ls", repository)?.lines() {
-                let layout = self.dir().join(format!("parked-{}", parked.len()));
+                let layout = self.dir().join(format!("parked-{}", saved.len()));
                 let pull = ["pull", "--format=oci", reference];
                 self.crane()?.args(pull).arg(&layout).read()?;
-                parked.push((reference.to_owned(), layout));
+                saved.push((reference.to_owned(), layout));
             }
         }
-        Ok(parked)
+        Ok(saved)
     }
 
     fn crane(&self) -> Result<Command> {

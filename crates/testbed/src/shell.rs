@@ -10,7 +10,7 @@ use anyhow::Result;
 use crate::process::Run;
 use crate::{Program, programs};
 
-/// Variables that would lead a command to a proxy, or to the user's own cluster and logins.
+/// Variables that would lead a command to a proxy, or to the user's own cluster and credentials.
 const REMOVED: [&str; 14] = [
     "ALL_PROXY",
     "HTTP_PROXY",

@@ -20,7 +20,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    // This crane runs in the user's own environment, to have their registry logins.
+    // This crane runs in the user's own environment, to have their registry credentials.
     let crane_path = Program::Crane.path()?;
     let mut crane = Command::new(&crane_path);
     crane.args(args.plain_http.then_some("--insecure"));
@@ -29,7 +29,7 @@ pub fn run(args: &Args) -> Result<()> {
     let image = Image::from_binary(&binary)?.with_ca_roots()?;
     let pinned = image.push(crane, &args.reference).with_context(|| {
         format!(
-            "cannot push {}; if the registry wants a login, use `docker login` or `{} auth login`",
+            "cannot push {}; if the registry needs credentials, use `docker login` or `{} auth login`",
             args.reference,
             crane_path.display()
         )

@@ -166,12 +166,12 @@ fn release_rules() {
 
 #[test]
 fn deprecation_rules() {
-    let of_package = "{reference: {schema: olm.package}, message: m}";
+    let in_package = "{reference: {schema: olm.package}, message: m}";
     assert_refused(&[
         (changed(DEPRECATIONS, "package: null"), "no such package"),
         (changed(DEPRECATIONS, "package: q"), "no such package"),
         (repeated(DEPRECATIONS), "merge them"),
-        (deprecation(&format!("{of_package}, {of_package}")), "is listed twice"),
+        (deprecation(&format!("{in_package}, {in_package}")), "is listed twice"),
         (
             deprecation("{reference: {schema: olm.package, name: p}, message: m}"),
             "must have no name",
@@ -190,13 +190,13 @@ fn deprecation_rules() {
 fn all_errors_are_reported_together_with_their_locations() {
     let mut blobs = changed(PACKAGE, "defaultChannel: fast");
     blobs[FIRST + 1]["image"] = "".into();
-    let verdict: Value = serde_json::from_str(&validate(&blobs, "-o json").refused(&[])).unwrap();
-    let places: Vec<Value> = items(&verdict["errors"])
+    let result: Value = serde_json::from_str(&validate(&blobs, "-o json").refused(&[])).unwrap();
+    let places: Vec<Value> = items(&result["errors"])
         .iter()
         .map(|error| json!([error["file"], error["line"]]))
         .collect();
-    assert_eq!(json!([verdict["passed"], places]), json!([false, [["p.json", 1], ["p.json", 4]]]));
-    assert!(verdict["error"]["message"].as_str().unwrap().contains("defaultChannel"));
+    assert_eq!(json!([result["passed"], places]), json!([false, [["p.json", 1], ["p.json", 4]]]));
+    assert!(result["error"]["message"].as_str().unwrap().contains("defaultChannel"));
 }
 
 #[test]

@@ -22,12 +22,12 @@ fn env_with_olm_objects(corpus: &Path) -> ClusterEnv {
     let env = ClusterEnv::simulated();
     let v0 = recorded(corpus, "olm-v0.yaml");
     let v1 = recorded(corpus, "olm-v1.yaml");
-    let of_olm = v0.iter().chain(&v1).filter(|object| {
+    let olm_owned = v0.iter().chain(&v1).filter(|object| {
         let api_version = object["apiVersion"].as_str().unwrap();
         api_version.contains("operator") && object["kind"] != "OperatorCondition"
     });
     let crds: BTreeMap<String, String> =
-        of_olm.map(|object| (object["kind"].to_string(), open_crd(object))).collect();
+        olm_owned.map(|object| (object["kind"].to_string(), open_crd(object))).collect();
     env.apply(&crds.into_values().collect::<Vec<_>>().join("\n---\n"));
     env.kubectl("create namespace tiny");
     env.kubectl("create namespace olm");

@@ -48,13 +48,13 @@ fn with_the_first_registry_stopped_pods_are_installed_and_upgraded_from_the_mirr
 
     let mirrored = format!("{second}/copy/{}", operator.replace(':', "-"));
     let runs = |image: String| {
-        let is_it = |pod: &Value| {
+        let matches = |pod: &Value| {
             let status = &pod["status"]["containerStatuses"][0];
             pod["spec"]["containers"][0]["image"] == image
                 && status["imageID"] == format!("{mirrored}@{digest}")
                 && status["ready"] == true
         };
-        env.await_object("pods -n cache-system", |pods| items(&pods["items"]).iter().any(is_it));
+        env.await_object("pods -n cache-system", |pods| items(&pods["items"]).iter().any(matches));
     };
     env.oplift("install cache --version 1.0.0").ok();
     runs(format!("{mirrored}:1.0.0"));

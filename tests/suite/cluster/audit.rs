@@ -51,7 +51,7 @@ fn cloudnative_pg_is_an_administrator_until_it_is_narrowed() {
     env.oplift("audit undeclared")
         .exits(0, &["cannot be narrowed", "alone would narrow no rights", "vcluster.cnpg.io"]);
     env.oplift(&format!("{build} --out cnpg --watch-variable WATCH_NAMESPACE")).ok();
-    let powers = [
+    let expected = [
         "read Secrets outside its namespace",
         "run commands in pods (pods/exec)",
         "write RBAC",
@@ -60,7 +60,7 @@ fn cloudnative_pg_is_an_administrator_until_it_is_narrowed() {
     let before = env.oplift("audit cnpg -o json").json();
     assert_eq!(
         (escalations(&before), escalations(&before["narrowed"])),
-        (powers.to_vec(), powers[1..].to_vec())
+        (expected.to_vec(), expected[1..].to_vec())
     );
     assert_mentions(
         &before["takeovers"].to_string(),

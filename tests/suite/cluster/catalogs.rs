@@ -88,7 +88,7 @@ fn an_unchanged_source_costs_one_request_a_poll_and_a_moved_tag_is_not_installed
     assert!(!requests.is_empty() && requests.iter().all(is_poll), "{requests:#?}");
     assert!(!env.requests_since(offset).iter().any(AuditEntry::is_oplift_request));
 
-    let pushed = cli.publish(&Widget::new("1.1.0").running("registry.example/mended"));
+    let pushed = cli.publish(&Widget::new("1.1.0").running("registry.example/fixed"));
     env.subscribe("widget", "");
     let digest = env.await_installed("widget", "1.1.0")["status"]["installed"]["digest"].take();
     assert!(pushed.ends_with(digest.as_str().unwrap()));
@@ -150,7 +150,7 @@ fn a_pull_secret_is_rotated_without_a_restart_and_serves_one_catalog() {
     let env = ClusterEnv::simulated();
     let registry = MockRegistry::start();
     CliEnv::with_registry(&registry.host).publish(&Widget::new("1.0.0"));
-    let demand = |password: &str| {
+    let require = |password: &str| {
         let login = format!("Basic {}", BASE64_STANDARD.encode(format!("robot:{password}")));
         let (token, challenge) = (
             format!("token-for-{password}"),
@@ -176,7 +176,7 @@ fn a_pull_secret_is_rotated_without_a_restart_and_serves_one_catalog() {
             "type": "kubernetes.io/dockerconfigjson", "stringData": {".dockerconfigjson": config}});
         env.apply(&secret.to_string());
     };
-    demand("hunter1");
+    require("hunter1");
     let source = format!("repositories: ['{}/widget']", registry.host);
     env.catalog("private", &format!("{source}, pullSecretRef: {{name: pull}}"));
     assert_mentions(
@@ -191,7 +191,7 @@ fn a_pull_secret_is_rotated_without_a_restart_and_serves_one_catalog() {
         &["denied", "no spec.pullSecretRef"],
     );
 
-    demand("hunter2");
+    require("hunter2");
     assert_mentions(
         &env.await_reason("opcat private", "RegistryError"),
         &["denied", "Secret pull"],

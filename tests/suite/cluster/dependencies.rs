@@ -7,14 +7,20 @@ use crate::support::{
 };
 
 /// Publishes a widget that needs these packages, each as `name range`.
-fn publish_with_dependencies(env: &ClusterEnv, package: &str, version: &str, needs: &[&str]) {
+fn publish_with_dependencies(
+    env: &ClusterEnv,
+    package: &str,
+    version: &str,
+    dependencies: &[&str],
+) {
     let directory = env.build(&Widget::for_package(package, version));
-    let need = |text: &&str| {
+    let dependency = |text: &&str| {
         text.split_once(' ').map(|(name, range)| json!({"type": "olm.package", "value": {"packageName": name, "version": range}}))
     };
     std::fs::write(
         directory.join("metadata/dependencies.yaml"),
-        json!({"dependencies": needs.iter().map(need).collect::<Vec<_>>()}).to_string(),
+        json!({"dependencies": dependencies.iter().map(dependency).collect::<Vec<_>>()})
+            .to_string(),
     )
     .unwrap();
     env.push(directory, &format!("{package}:{version}"));

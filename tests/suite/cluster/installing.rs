@@ -29,9 +29,9 @@ fn every_object_is_dry_run_first_and_then_written_in_order() {
         "widgets",
     ];
     assert!(order.map(|resource| position(&writes, "patch", resource)).is_sorted(), "{writes:#?}");
-    let armed = writes.iter().rposition(|write| write.name == "pods").unwrap();
+    let activated = writes.iter().rposition(|write| write.name == "pods").unwrap();
     assert!(
-        armed > position(&writes, "patch", "deployments"),
+        activated > position(&writes, "patch", "deployments"),
         "a webhook for pods gets its rules after the rollout"
     );
     assert_eq!(
@@ -45,10 +45,10 @@ fn every_object_is_dry_run_first_and_then_written_in_order() {
         .position(|r| r.resource == "namespaces" && r.verb == "patch" && !r.dry_run)
         .unwrap();
     for write in writes.iter().filter(|write| write.resource != "widgets") {
-        let is_trial = |r: &testbed::AuditEntry| {
+        let is_dry_run = |r: &testbed::AuditEntry| {
             r.dry_run && (&r.resource, &r.name) == (&write.resource, &write.name)
         };
-        assert!(requests[..first_write].iter().any(is_trial), "{write:?} was not tried first");
+        assert!(requests[..first_write].iter().any(is_dry_run), "{write:?} had no dry run first");
     }
     let deployment = env.find("deployment widget -n widget-system --show-managed-fields");
     assert_eq!(deployment["metadata"]["labels"]["oplift.dev/subscription"], "widget");
@@ -176,7 +176,7 @@ fn own_writes_trigger_no_reconcile_but_an_edit_does() {
     env.oplift("install first").ok();
     env.subscribe("widget", "");
     env.await_installed("widget", "1.0.0");
-    let passes_since = |offset| {
+    let reconciles_since = |offset| {
         std::thread::sleep(std::time::Duration::from_secs(2));
         let requests = env.requests_since(offset);
         requests
@@ -186,14 +186,14 @@ fn own_writes_trigger_no_reconcile_but_an_edit_does() {
             })
             .count()
     };
-    wait("a rest", || passes_since(env.audit_offset()) == 0);
+    wait("the controller to be idle", || reconciles_since(env.audit_offset()) == 0);
 
     let offset = env.audit_offset();
     env.kubectl("label crd/widgets.widget.example clusterrole/widget team=a");
-    assert_eq!(passes_since(offset), 0);
+    assert_eq!(reconciles_since(offset), 0);
 
     let offset = env.audit_offset();
     env.kubectl("delete clusterrole widget");
     env.await_object("clusterrole widget", serde_json::Value::is_object);
-    assert_eq!(passes_since(offset), 1, "the repair's own write brings no pass");
+    assert_eq!(reconciles_since(offset), 1, "the repair's own write triggers no reconcile");
 }

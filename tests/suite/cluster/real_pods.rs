@@ -132,7 +132,7 @@ fn webhooks_and_an_aggregated_api_answer_throughout_a_certificate_rotation() {
     };
     let first = authorities();
     let mut overlapped = false;
-    wait("the first authority to be retired", || {
+    wait("the first CA to be removed", || {
         env.apply(&cache("pages", "{sizeMiB: 128}"));
         env.apply(&cache("pages", "{sizeMiB: 64}"));
         assert_mentions(&env.kubectl("get evictionpolicies"), &["lru"]);

@@ -90,15 +90,15 @@ fn stalled_and_idle_subscriptions_make_no_requests_until_something_changes() {
         Widget::new("1.1.0").fields("{size: {type: integer}}"),
         Widget::for_package("used", "1.0.0"),
         Widget::for_package("failed", "1.0.0").never_ready(),
-        Widget::for_package("resting", "1.0.0"),
+        Widget::for_package("idle", "1.0.0"),
     ]);
     // Polls are counted in `catalogs`.
     env.patch("opcat main", "spec: {pollInterval: 1h}");
     env.subscribe("failed", "upgrade: {timeout: 1s}");
-    for name in ["widget", "used", "resting"] {
+    for name in ["widget", "used", "idle"] {
         env.subscribe(name, "version: 1.0.0");
     }
-    for name in ["widget", "used", "resting"] {
+    for name in ["widget", "used", "idle"] {
         env.await_installed(name, "1.0.0");
     }
     let red = Widget::resource("red", "{colour: red}");

@@ -6,7 +6,7 @@ use testbed::{Signature, Signer};
 
 use crate::support::{ClusterEnv, TestEnv, Widget, assert_mentions, condition, wait};
 
-fn demand(env: &ClusterEnv, catalog: &str, signers: &[&Signer]) {
+fn require(env: &ClusterEnv, catalog: &str, signers: &[&Signer]) {
     let keys: Vec<String> = signers.iter().map(|signer| signer.public_key().unwrap()).collect();
     env.patch(
         &format!("opcat {catalog}"),
@@ -46,7 +46,7 @@ fn only_signed_content_is_used_and_what_runs_keeps_running() {
 
     // The controller and the command line have both cached the catalog, and 1.1.0 too.
     let offset = env.audit_offset();
-    demand(&env, "main", &[&publisher]);
+    require(&env, "main", &[&publisher]);
     await_unverified(&env, "opcat main", "Ready", "it has no signature");
     assert_eq!(condition(&env.find("opcat main"), "Serving")["status"], "False");
     env.oplift("plan widget --to 1.1.0").refused(&["it has no signature"]);
@@ -90,7 +90,7 @@ fn only_signed_content_is_used_and_what_runs_keeps_running() {
     env.await_installed("widget", "1.2.0");
 
     // Content that was verified with a key is dropped when the key is removed.
-    demand(&env, "main", &[&stranger]);
+    require(&env, "main", &[&stranger]);
     await_unverified(&env, "opcat main", "Ready", "none of the public keys");
     assert_eq!(condition(&env.find("opcat main"), "Serving")["status"], "False");
     env.patch("opcat main", "spec: {verify: {publicKeys: [cosign.pub]}}");
@@ -98,7 +98,7 @@ fn only_signed_content_is_used_and_what_runs_keeps_running() {
 
     // In repositories, each bundle needs one.
     env.patch("opcat main", "spec: {image: null, repositories: [$R/widget]}");
-    demand(&env, "main", &[&stranger, &publisher]);
+    require(&env, "main", &[&stranger, &publisher]);
     let newer = ["1.3.0", "1.4.0"].map(|version| env.publish(&Widget::new(version)));
     sign(&stranger, &newer[1], Signature::Tag);
     await_unverified(&env, "opcat main", "Ready", "widget:1.0.0");
@@ -133,8 +133,8 @@ fn a_change_of_mirror_waits_for_the_window(env: &ClusterEnv) {
     env.patch("opcat main", "spec: {mirrors: [{from: other.example, to: corp.example}]}");
     env.await_object("opsub widget", |widget| widget["status"]["installed"]["mirrors"].is_array());
     env.patch("opcat main", "spec: {mirrors: [{from: registry.example, to: corp.example/copy}]}");
-    let why = env.await_condition("opsub widget", "MirrorsPending", "OutsideWindow");
-    assert_mentions(&why, &["Catalog main restarts the operator", &format!("at {later}")]);
+    let message = env.await_condition("opsub widget", "MirrorsPending", "OutsideWindow");
+    assert_mentions(&message, &["Catalog main restarts the operator", &format!("at {later}")]);
     assert_mentions(&env.oplift("plan widget").ok(), &["restarts the operator"]);
     env.kubectl("delete deployment widget -n widget-system");
     wait("the repair", || container() == before);

@@ -172,7 +172,7 @@ fn the_scratch_crd_of_a_killed_plan_is_swept() {
         Widget::new("1.1.0").fields(WITHOUT_COLOUR),
         &[("red", "{colour: red}")],
     );
-    wait("a plan to be killed in the act", || {
+    wait("a plan to be killed while its scratch CRD exists", || {
         let offset = env.audit_offset();
         let mut plan = env
             .command("plan widget --to 1.1.0")
@@ -188,7 +188,7 @@ fn the_scratch_crd_of_a_killed_plan_is_swept() {
         plan.wait().unwrap();
         scratch_crds(&env) > 0
     });
-    wait("the sweep", || scratch_crds(&env) == 0);
+    wait("the scratch CRD to be deleted", || scratch_crds(&env) == 0);
 }
 
 #[test]

@@ -28,7 +28,7 @@ impl Sandbox {
     pub fn check_possible() -> Result<()> {
         ensure!(cfg!(target_os = "linux"), "real pods need Linux");
         let probe = Command::new("unshare").args(UNSHARE).arg("true").read();
-        probe.map(drop).context("real pods need root, with the right to create namespaces")
+        probe.map(drop).context("real pods need root, with permission to create namespaces")
     }
 
     pub fn create(scratch: &Arc<Scratch>) -> Result<Self> {

@@ -146,7 +146,7 @@ impl Package {
             }
         }
         bail!(
-            "cannot get {name} {version}; put {} on PATH, or mend one of these:\n{}",
+            "cannot get {name} {version}; put {} on PATH, or fix one of these:\n{}",
             self.programs.join(", "),
             failures.join("\n")
         )

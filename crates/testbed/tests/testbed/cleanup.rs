@@ -58,7 +58,7 @@ fn kill_an_owner(pods: Pods) -> Result<()> {
 
     owner.kill()?;
     owner.wait()?;
-    eventually("every trace to go", TIMEOUT, || {
+    eventually("all leftovers to be removed", TIMEOUT, || {
         let left = traces()?;
         ensure!(left.is_empty(), "these are left: {left:?}");
         Ok(Some(()))

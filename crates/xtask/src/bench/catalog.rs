@@ -8,7 +8,7 @@ use serde_json::json;
 use testbed::process::Run;
 
 use super::BenchEnv;
-use super::failover::await_log;
+use super::handover::await_log;
 use super::large::{self, Catalog, Generator};
 use super::measure::{self, Cost};
 

@@ -49,12 +49,12 @@ pub(super) fn run(env: &BenchEnv) -> Result<()> {
         (installed, made) = (count, namespaces);
 
         sleep(SETTLING);
-        let mark = env.cluster.audit()?.len();
+        let offset = env.cluster.audit()?.len();
         let polled = env.cluster.registry().requests();
         sleep(IDLE);
         let polls = env.cluster.registry().requests() - polled;
         let idle =
-            env.cluster.audit()?[mark..].iter().filter(|entry| entry.is_oplift_request()).count();
+            env.cluster.audit()?[offset..].iter().filter(|entry| entry.is_oplift_request()).count();
         let memory = |field| {
             measure::mebibytes(env.controller.id(), field).context("the controller has ended")
         };

@@ -11,13 +11,13 @@ use super::BenchEnv;
 use super::operators::{Operator, Tool, add_namespaces, publish};
 
 const RUNS: usize = 7;
-const AT_ONCE: usize = 20;
+const CONCURRENCY: usize = 20;
 const ROUNDS: usize = 5;
 /// Long enough for the reconciles that an install's own writes trigger.
-const AFTERMATH: Duration = Duration::from_secs(2);
+const SETTLE_TIME: Duration = Duration::from_secs(2);
 
 pub(super) fn run(env: &BenchEnv) -> Result<()> {
-    let count = Tool::ALL.len() * (RUNS + ROUNDS * AT_ONCE);
+    let count = Tool::ALL.len() * (RUNS + ROUNDS * CONCURRENCY);
     let operators: Vec<Operator> = (0..count).map(Operator).collect();
     add_namespaces(env, 0..count.max(200))?;
     publish(env, &operators)?;
@@ -26,21 +26,21 @@ pub(super) fn run(env: &BenchEnv) -> Result<()> {
     // The tools take turns, as each CRD makes the server a little slower.
     let mut alone: BTreeMap<Tool, Vec<(Duration, Vec<AuditEntry>)>> = BTreeMap::new();
     for (operator, tool) in singles.chunks(1).zip(Tool::ALL.into_iter().cycle()) {
-        let mark = env.cluster.audit()?.len();
+        let offset = env.cluster.audit()?.len();
         let time = timed(env, tool, operator)?;
-        let mut requests = env.cluster.audit()?.split_off(mark);
+        let mut requests = env.cluster.audit()?.split_off(offset);
         requests.retain(|entry| {
             entry.user_agent.starts_with(tool.agent()) && entry.resource != "leases"
         });
         alone.entry(tool).or_default().push((time, requests));
     }
     let mut together: BTreeMap<Tool, Vec<Duration>> = BTreeMap::new();
-    for (crowd, tool) in crowds.chunks(AT_ONCE).zip(Tool::ALL.into_iter().cycle()) {
+    for (crowd, tool) in crowds.chunks(CONCURRENCY).zip(Tool::ALL.into_iter().cycle()) {
         together.entry(tool).or_default().push(timed(env, tool, crowd)?);
     }
 
     println!(
-        "| | One install, s | Requests | Writes | Dry runs | {AT_ONCE} at once, s |\n|---|--:|--:|--:|--:|--:|"
+        "| | One install, s | Requests | Writes | Dry runs | {CONCURRENCY} at once, s |\n|---|--:|--:|--:|--:|--:|"
     );
     for (tool, runs) in &alone {
         let count = |wanted: fn(&AuditEntry) -> bool| {
@@ -69,7 +69,7 @@ pub(super) fn run(env: &BenchEnv) -> Result<()> {
 
 fn timed(env: &BenchEnv, tool: Tool, operators: &[Operator]) -> Result<Duration> {
     let time = tool.install(env, operators)?;
-    thread::sleep(AFTERMATH);
+    thread::sleep(SETTLE_TIME);
     Ok(time)
 }
 

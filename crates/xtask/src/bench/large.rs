@@ -108,7 +108,7 @@ impl Generator {
                 file.write_all(text.as_bytes())?;
                 written += text.len();
             }
-            // Or the kernel would write it out during the measurement.
+            // Otherwise the kernel would write it out during the measurement.
             file.into_inner()?.sync_data()?;
         }
         let bundles = BUNDLES * scale;

@@ -1,8 +1,8 @@
 //! Benchmarks. All but `validate` use a real API server with simulated pods.
 
 mod catalog;
-mod failover;
 mod footprint;
+mod handover;
 mod install;
 mod large;
 mod measure;
@@ -43,7 +43,7 @@ pub fn run(Args { name, profile }: &Args) -> Result<()> {
     let benchmarks: [(&str, Benchmark); _] = [
         ("plan", plan::run),
         ("resolve", resolve::run),
-        ("handover", failover::run),
+        ("handover", handover::run),
         ("install", install::run),
         ("footprint", footprint::run),
         ("catalog", catalog::run),

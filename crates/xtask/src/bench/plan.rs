@@ -34,7 +34,7 @@ pub(super) fn run(env: &BenchEnv) -> Result<()> {
         stored = count;
         let mut runs = Vec::new();
         for _ in 0..RUNS {
-            let judged = || {
+            let validated_count = || {
                 Ok::<_, anyhow::Error>(
                     cluster
                         .audit()?
@@ -45,9 +45,12 @@ pub(super) fn run(env: &BenchEnv) -> Result<()> {
                         .count(),
                 )
             };
-            let before = judged()?;
+            let before = validated_count()?;
             runs.push(measure::command(&mut oplift(&format!("plan cnpg --to {TO}")))?);
-            ensure!(judged()? - before == count, "the server did not judge each resource once");
+            ensure!(
+                validated_count()? - before == count,
+                "the server did not validate each resource once"
+            );
         }
         let Cost { time, peak_mib } = Cost::summarize(runs);
         println!("| {count} | {:.1} | {peak_mib} |", time.as_secs_f64());

@@ -75,9 +75,9 @@ fn install(narrator: &Narrator, pods: Pods) -> Result<()> {
 }
 
 fn upgrade(narrator: &Narrator, pods: Pods) -> Result<()> {
-    chapter("Upgrade", "Release 1.0.0 knows nothing of eviction policies.");
+    chapter("Upgrade", "Release 1.0.0 does not support eviction policies.");
     narrator.run(SET_EVICTION)?.shows("unknown field")?;
-    say("Release 1.1.0 does. oplift goes there by way of 1.0.1, and upgrades the CRD too.");
+    say("Release 1.1.0 does. oplift upgrades through 1.0.1, and upgrades the CRD too.");
     narrator.run("oplift upgrade cache --to 1.1.0 --yes")?;
     narrator.run(SET_EVICTION)?;
     if pods == Pods::Real {
@@ -101,7 +101,9 @@ fn blocked_upgrade(narrator: &Narrator) -> Result<()> {
     narrator
         .run("cp -r index next && oplift catalog add next $REGISTRY/cache:1.1.1 --plain-http")?;
     narrator.run("oplift catalog push next $REGISTRY/catalog:latest --plain-http")?;
-    say("The API server judges each stored Cache by the new schema, before anything is changed.");
+    say(
+        "The API server validates each stored Cache against the new schema, before anything is changed.",
+    );
     narrator
         .refused("oplift plan cache --to 1.1.1")?
         .shows("spec.evictionPolicy would be erased")?;
@@ -121,9 +123,9 @@ fn install_again(narrator: &Narrator) -> Result<()> {
 }
 
 fn uninstall(narrator: &Narrator) -> Result<()> {
-    chapter("Uninstall", "Removing the CRD would take our Cache with it, so oplift stops.");
+    chapter("Uninstall", "Removing the CRD would also delete our Cache, so oplift stops.");
     narrator.refused("oplift uninstall cache --yes")?.shows("pages")?;
-    say("Asked for exactly that, it saves the Cache to a file and then removes everything.");
+    say("With the policy DeleteAll, it saves the Cache to a file and then removes everything.");
     narrator.run("oplift uninstall cache --policy DeleteAll --yes --backup caches.yaml")?;
     narrator.run("cat caches.yaml")?.shows("pages")?;
     narrator.refused("kubectl get crd caches.example.oplift.dev")?.shows("NotFound")
@@ -131,7 +133,7 @@ fn uninstall(narrator: &Narrator) -> Result<()> {
 
 fn show_order(audit: &[AuditEntry], pods: Pods) -> Result<()> {
     say(
-        "The API server's audit log shows the order. The Cache goes while its operator still runs.\n",
+        "The API server's audit log shows the order. The Cache is deleted while its operator still runs.\n",
     );
     let mut deleted = Vec::new();
     for entry in audit.iter().filter(|entry| is_deliberate_deletion(entry)) {
