@@ -1,4 +1,5 @@
-//! `oplift bundle build`: gathering manifests from wherever they are.
+//! `oplift bundle build`: reads manifests from files, charts and other sources, and writes a
+//! bundle.
 
 use std::path::{Path, PathBuf};
 
@@ -43,7 +44,7 @@ pub struct Args {
     #[arg(long, value_parser = parse_version)]
     version: Option<Version>,
 
-    /// A channel to put it in; repeat it for several. The default is stable
+    /// A channel for the bundle; may be repeated. The default is stable
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     channel: Vec<String>,
 
@@ -51,15 +52,15 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     default_channel: Option<String>,
 
-    /// The version that this one upgrades from. Without it, upgrades go by version
+    /// The version that this one upgrades from. Without it, upgrades follow version order
     #[arg(long, value_name = "VERSION")]
     replaces: Option<String>,
 
-    /// A version that may skip to this one; repeat it for several
+    /// A version that can upgrade directly to this one; may be repeated
     #[arg(long, value_name = "VERSION", value_delimiter = ',')]
     skips: Vec<String>,
 
-    /// The versions that may skip to this one, such as ">=1.0.0 <1.2.0"
+    /// The range of versions that can upgrade directly to this one, such as ">=1.0.0 <1.2.0"
     #[arg(long, value_name = "RANGE")]
     skip_range: Option<String>,
 
@@ -67,11 +68,12 @@ pub struct Args {
     #[arg(short, long, value_name = "NS", value_parser = dns_label)]
     namespace: Option<String>,
 
-    /// The variable that the operator reads its namespaces from, which lets a Subscription narrow it
+    /// The environment variable that tells the operator which namespaces to watch, so that a
+    /// Subscription can restrict them
     #[arg(long, value_name = "NAME")]
     watch_variable: Option<String>,
 
-    /// The release name to render a Helm chart with. The default is the package's
+    /// The release name to render a Helm chart with. The default is the package name
     #[arg(long, value_name = "NAME", value_parser = dns_label)]
     release: Option<String>,
 
@@ -84,8 +86,8 @@ pub struct Args {
     set: Vec<String>,
 }
 
-/// What the sources have given so far.
-struct Gathered {
+/// What has been read from the sources so far.
+struct BuildInputs {
     recipe: Recipe,
     manifests: Vec<BundleManifest>,
     /// A converted bundle's dependencies and properties.
@@ -94,15 +96,15 @@ struct Gathered {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let is_for_helm = !self.values.is_empty() || !self.set.is_empty();
+        let has_helm_values = !self.values.is_empty() || !self.set.is_empty();
         ensure!(
-            !is_for_helm || self.sources.iter().any(|s| helm::is_chart(s)),
+            !has_helm_values || self.sources.iter().any(|s| helm::is_chart(s)),
             "--values and --set are for a Helm chart, and no source is one"
         );
         if let Some(range) = &self.skip_range {
             range.parse::<CatalogRange>().context("--skip-range")?;
         }
-        let mut gathered = Gathered {
+        let mut inputs = BuildInputs {
             recipe: Recipe {
                 package: self.package.clone().unwrap_or_default(),
                 version: self.version.clone(),
@@ -116,15 +118,15 @@ impl Args {
             metadata: Files::new(),
         };
         for source in &self.sources {
-            let before = gathered.manifests.len();
-            self.gather(source, &mut gathered)?;
+            let before = inputs.manifests.len();
+            self.read_source(source, &mut inputs)?;
             ensure!(
-                gathered.manifests.len() > before,
+                inputs.manifests.len() > before,
                 "{} has no manifests",
                 console::input_name(source)
             );
         }
-        let Gathered { mut recipe, manifests, metadata } = gathered;
+        let BuildInputs { mut recipe, manifests, metadata } = inputs;
         ensure!(!recipe.package.is_empty(), "the sources name no package; give --package");
         if recipe.channels.is_empty() {
             recipe.channels.push(DEFAULT_CHANNEL.into());
@@ -148,13 +150,13 @@ impl Args {
         Ok(())
     }
 
-    fn gather(&self, source: &Path, into: &mut Gathered) -> Result<()> {
+    fn read_source(&self, source: &Path, inputs: &mut BuildInputs) -> Result<()> {
         let name = console::input_name(source);
         if helm::is_chart(source) {
             let package =
                 self.package.as_deref().context("a Helm chart names no package; give --package")?;
             let rendering = Rendering {
-                namespace: into
+                namespace: inputs
                     .recipe
                     .namespace
                     .get_or_insert_with(|| bundle::system_namespace(package)),
@@ -162,21 +164,21 @@ impl Args {
                 values: &self.set,
                 release: self.release.as_deref().unwrap_or(package),
             };
-            into.manifests.extend(bundle::read_manifests(
+            inputs.manifests.extend(bundle::read_manifests(
                 &format!("the output of {name}"),
                 &helm::template(source, &rendering)?,
             )?);
         } else if source == "-" || !source.is_dir() {
-            into.manifests.extend(bundle::read_manifests(&name, &console::read_input(source)?)?);
+            inputs.manifests.extend(bundle::read_manifests(&name, &console::read_input(source)?)?);
         } else if bundle::is_directory(source) {
-            into.add_bundle(&bundle::read_directory(source)?).context(name)?;
+            inputs.add_bundle(&bundle::read_directory(source)?).context(name)?;
         } else if let Some((root, version_directory)) = package_root(source) {
             let wanted = version_directory
                 .as_deref()
                 .map_or(Wanted::Version(self.version.as_ref()), Wanted::Directory);
             let selection = package_manifest::select(&read_tree(&root)?, wanted).context(name)?;
-            into.default_to(selection.package, selection.channels, selection.default_channel);
-            into.manifests.extend(selection.manifests);
+            inputs.apply_defaults(selection.package, selection.channels, selection.default_channel);
+            inputs.manifests.extend(selection.manifests);
         } else {
             for (path, content) in read_tree(source)? {
                 let file = source.join(&path);
@@ -187,11 +189,11 @@ impl Args {
                     (Some("kustomization" | "Kustomization"), _) => bail!(
                         "{name} is for Kustomize; pipe `kubectl kustomize {name}` to the source `-`"
                     ),
-                    (_, Some("yaml" | "yml" | "json")) => into
+                    (_, Some("yaml" | "yml" | "json")) => inputs
                         .manifests
                         .extend(bundle::read_manifests(&file.display().to_string(), &content)?),
                     _ => console::warn(format_args!(
-                        "{} is left out, as it is not named like YAML or JSON",
+                        "{} is skipped, because its name does not end in .yaml, .yml or .json",
                         file.display()
                     )),
                 }
@@ -213,10 +215,10 @@ impl Args {
     }
 }
 
-impl Gathered {
+impl BuildInputs {
     fn add_bundle(&mut self, files: &Files) -> Result<()> {
         let metadata = Bundle::parse(files)?.metadata;
-        self.default_to(
+        self.apply_defaults(
             metadata.package.clone(),
             metadata.channels(),
             metadata.default_channel().map(Into::into),
@@ -231,8 +233,8 @@ impl Gathered {
         Ok(())
     }
 
-    /// Takes what a source says, where no option has said otherwise.
-    fn default_to(
+    /// Fills in the values that no flag has set.
+    fn apply_defaults(
         &mut self,
         package: String,
         channels: Vec<String>,
@@ -249,7 +251,8 @@ impl Gathered {
     }
 }
 
-/// The package-manifest directory that `source` is, or is a version's directory of.
+/// If `source` is a package-manifest directory or one of its version directories, returns the root
+/// and the version directory's name.
 fn package_root(source: &Path) -> Option<(PathBuf, Option<String>)> {
     let is_root = |directory: &Path| {
         let mut entries = directory.read_dir().into_iter().flatten().flatten();

@@ -1,6 +1,5 @@
 //! `oplift bundle`.
 
-use super::value_parsers;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -24,20 +23,22 @@ use super::{
     console::{self, Output},
     options::dns_label,
     source::Source,
+    value_parsers,
 };
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Make a bundle from manifests, standard input, a Helm chart or a package manifest
     Build(Box<build::Args>),
-    /// Check a bundle, and report every fault
+    /// Check a bundle and report all errors and warnings
     Validate {
         /// A directory or an image
         bundle: Source,
         #[command(flatten)]
         output: Output,
     },
-    /// Publish a bundle, and warn of what `validate` would find. The same files always give the same digest
+    /// Publish a bundle, printing validation errors as warnings. The same files always give the
+    /// same digest
     Push {
         /// The bundle's directory
         #[arg(value_name = "DIR")]
@@ -63,13 +64,13 @@ pub enum Command {
     Manifests {
         /// A directory or an image
         bundle: Source,
-        /// Where the operator would run
+        /// The namespace to install the operator in
         #[arg(short, long, value_name = "NS", value_parser = dns_label)]
         namespace: Option<String>,
-        /// A namespace that it would watch; repeat it for several
+        /// A namespace for the operator to watch; may be repeated
         #[arg(long, value_name = "NS", value_delimiter = ',', value_parser = dns_label)]
         watch_namespace: Vec<String>,
-        /// The format
+        /// The output format
         #[arg(short, long, value_name = "FORMAT", default_value = "yaml", value_parser = value_parsers::format())]
         output: Format,
     },
@@ -81,17 +82,18 @@ impl Command {
             Self::Build(args) => args.run(),
             Self::Validate { bundle, output } => {
                 let (_, files) = bundle.load(global, Some(Content::Bundle)).await?;
-                let verdict = Bundle::parse(&files)
+                let diagnostics = Bundle::parse(&files)
                     .map_or_else(Diagnostics::from, |bundle| bundle::validate(&bundle));
-                output.print(&verdict.as_data(), String::new)?;
-                console::judge(&bundle, &verdict)?;
+                output.print(&diagnostics.as_data(), String::new)?;
+                console::judge(&bundle, &diagnostics)?;
                 console::say(format_args!("{bundle} is a valid bundle"));
                 Ok(())
             }
             Self::Push { bundle: source, image, output } => {
                 let image: Reference = image.parse()?;
                 let (bundle, files) = source.bundle(global).await?;
-                // Published bundles break these rules too, and run on OLM or on older clusters.
+                // Only warn: many published bundles break these rules and still run on OLM or on
+                // older clusters.
                 let Diagnostics { errors, warnings } = bundle::validate(&bundle);
                 errors.iter().chain(&warnings).for_each(console::warn);
                 let digest = global
@@ -106,7 +108,8 @@ impl Command {
                 print_pinned(output, &image, &digest)
             }
             Self::Pull { image, directory, output } => {
-                let (client, reference): (_, Reference) = (global.registry()?, image.parse()?);
+                let client = global.registry()?;
+                let reference: Reference = image.parse()?;
                 let image = client.image(&reference).await?;
                 let files = client.files(&image, Content::Bundle).await?;
                 let bundle = Bundle::parse(&files).with_context(|| reference.to_string())?;
@@ -127,8 +130,8 @@ impl Command {
                     ..SubscriptionSpec::default()
                 };
                 let namespace = namespace.unwrap_or_else(|| bundle.default_namespace());
-                let setting = RenderInput::without_certificates(&spec, &namespace);
-                console::objects(output, &install::in_order(render::render(&bundle, setting)?))
+                let input = RenderInput::without_certificates(&spec, &namespace);
+                console::objects(output, &install::in_order(render::render(&bundle, input)?))
             }
         }
     }

@@ -64,15 +64,13 @@ impl Command {
                     "{} has no packages; add some with `oplift catalog add`",
                     directory.display()
                 );
-                warn_of_faults(&files);
+                print_validation_warnings(&files);
                 let content = tree::content_files(&files)
                     .map(|(path, content)| (path.clone(), content.clone()));
                 let digest =
                     global.registry()?.push(&image, Packed::catalog(&content.collect())?).await?;
-                let (packages, bundles) = (
-                    text::count(index.packages.len(), "package"),
-                    text::count(index.bundle_count(), "bundle"),
-                );
+                let packages = text::count(index.packages.len(), "package");
+                let bundles = text::count(index.bundle_count(), "bundle");
                 console::say(format_args!("Pushed {packages} with {bundles} as {image}"));
                 print_pinned(output, &image, &digest)
             }
@@ -98,15 +96,15 @@ async fn add(global: &Global, directory: &Path, images: &[String]) -> Result<()>
     let verb = if changed.is_empty() { "already has" } else { "now has" };
     console::say(format_args!("{} {verb} {names}", directory.display()));
     files.extend(changed);
-    warn_of_faults(&files);
+    print_validation_warnings(&files);
     Ok(())
 }
 
 /// oplift can serve a catalog that breaks OLM's rules for graphs, so those only warn here.
-fn warn_of_faults(files: &Files) {
-    let Ok(verdict) = catalog::validate(files);
-    verdict.errors.iter().for_each(|error| {
+fn print_validation_warnings(files: &Files) {
+    let Ok(diagnostics) = catalog::validate(files);
+    diagnostics.errors.iter().for_each(|error| {
         console::warn(format_args!("{error} (`oplift validate` and OLM refuse this)"))
     });
-    verdict.warnings.iter().for_each(console::warn);
+    diagnostics.warnings.iter().for_each(console::warn);
 }

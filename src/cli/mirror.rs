@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use oplift_api::{
     Catalog, CatalogSpec, Verify,
     digest::Digest,
@@ -15,7 +15,8 @@ use oplift_format::{catalog::selection::PackageFilter, document, reference::Refe
 use oplift_registry::{
     Access, Client, Keys,
     mirror::{
-        self, Destination, Image, Layout, Order, Progress, Remote, Role, Source, Work, Writer,
+        self, CopyPlan, CopyProgress, Destination, Layout, LayoutWriter, MirrorImage,
+        MirrorRequest, MirrorSource, RegistryMirror, Role,
     },
 };
 use serde::Serialize;
@@ -33,10 +34,12 @@ pub struct Args {
     /// A catalog image, or a directory or archive that this command wrote
     source: super::source::Source,
 
-    /// A registry, perhaps with a path; a directory, as ./DIR; or an archive, as FILE.tar
+    /// A registry with an optional path, a directory written as ./DIR, or an archive written as
+    /// FILE.tar
     destination: String,
 
-    /// Only this package and what it needs, as NAME[:CHANNEL,...][@RANGE]; may be repeated
+    /// Mirror only this package and its dependencies, as NAME[:CHANNEL,...][@RANGE]; may be
+    /// repeated
     #[arg(short, long = "package", value_name = "PACKAGE")]
     packages: Vec<PackageFilter>,
 
@@ -44,11 +47,11 @@ pub struct Args {
     #[arg(long, requires = "packages")]
     keep_catalog: bool,
 
-    /// Leave out the related images whose full names begin like this; may be repeated
+    /// Skip related images whose full names start with this prefix; may be repeated
     #[arg(long = "skip-image", value_name = "PREFIX")]
     skipped: Vec<String>,
 
-    /// Demand signatures by this public key, as spec.verify does; may be repeated
+    /// Require signatures by this public key, as spec.verify does; may be repeated
     #[arg(long = "key", value_name = "FILE")]
     keys: Vec<PathBuf>,
 
@@ -56,7 +59,7 @@ pub struct Args {
     #[arg(long, default_value = "mirror", value_parser = object_name)]
     name: String,
 
-    /// Talk to the destination alone without TLS
+    /// Use plain HTTP for the destination only
     #[arg(long)]
     dest_plain_http: bool,
 
@@ -74,7 +77,7 @@ pub struct Args {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Row<'a> {
+struct ImageRow<'a> {
     image: String,
     role: Role,
     digest: &'a Digest,
@@ -93,7 +96,7 @@ impl Args {
 
         let layout;
         let (source, images) = if let Some(catalog) = self.catalog_image()? {
-            (Source::Registry(&client), self.survey(&client, catalog, &keys).await?)
+            (MirrorSource::Registry(&client), self.discover(&client, catalog, &keys).await?)
         } else {
             ensure!(
                 self.packages.is_empty() && self.skipped.is_empty() && keys.is_empty(),
@@ -101,10 +104,10 @@ impl Args {
                 self.source
             );
             layout = Layout::open(Path::new(&self.source.to_string()))?;
-            (Source::Layout(&layout), layout.images().await?)
+            (MirrorSource::Layout(&layout), layout.images().await?)
         };
-        let work = Work::find(&images, &destination, self.jobs.into()).await?;
-        let (blobs, bytes) = work.amount();
+        let plan = CopyPlan::new(&images, &destination, self.jobs.into()).await?;
+        let (blobs, bytes) = plan.totals();
         let amount = format!("{} ({})", count(blobs, "blob"), text::size(bytes));
         console::say(format_args!(
             "{} lacks {amount} of {}",
@@ -112,9 +115,9 @@ impl Args {
             count(images.len(), "image")
         ));
         if !self.dry_run {
-            copy(&work, source)
+            copy(&plan, source)
                 .await
-                .context("the mirror is incomplete; the same command goes on from here")?;
+                .context("the mirror is incomplete; run the same command again to resume")?;
             console::say(format_args!("Copied {amount} to {}", self.destination));
         }
 
@@ -124,11 +127,11 @@ impl Args {
             Destination::Registry(remote) => Some(remote),
             Destination::Layout(_) => None,
         };
-        advise_on_trust(catalog, remote)?;
-        match remote.filter(|_| !self.dry_run) {
-            Some(remote) => {
+        print_signing_note(catalog, remote)?;
+        match remote {
+            Some(remote) if !self.dry_run => {
                 let spec = CatalogSpec {
-                    image: Some(remote.place(&catalog.name)?.to_string()),
+                    image: Some(remote.mirrored_name(&catalog.name)?.to_string()),
                     plain_http: access.plain_http,
                     ca_bundle: access.ca_bundle,
                     mirrors: mirror::mirrors(&remote.prefix, &images),
@@ -138,7 +141,7 @@ impl Args {
                 let catalog = Catalog::new(&self.name, spec);
                 self.output.print(&catalog, || document::to_yaml(&catalog))
             }
-            None => self.list(&images, &work),
+            _ => self.list(&images, &plan),
         }
     }
 
@@ -152,51 +155,51 @@ impl Args {
             "an archive is not compressed, as its layers are already; name it like mirror.tar"
         );
         if is_path(&self.destination) {
-            return Ok(Destination::Layout(Writer::to(Path::new(&self.destination))?));
+            return Ok(Destination::Layout(LayoutWriter::new(Path::new(&self.destination))?));
         }
         let prefix = self.destination.trim_end_matches('/');
         let sample = format!("{prefix}/any/name");
         if !sample.parse::<Reference>().is_ok_and(|parsed| parsed.repository() == sample) {
             bail!(
-                "the destination is neither a registry nor a path; write it like registry.example/mirror, with no scheme, login or tag, or like ./mirror or mirror.tar"
+                "the destination is neither a registry nor a path; write it like registry.example/mirror, with no scheme, credentials or tag, or like ./mirror or mirror.tar"
             );
         }
         let cache = global.cache()?;
-        Ok(Destination::Registry(Remote {
+        Ok(Destination::Registry(RegistryMirror {
             drafts: cache.drafts_for(prefix),
             client: Client::new(access.clone(), cache)?,
             prefix: prefix.into(),
         }))
     }
 
-    async fn survey(
+    async fn discover(
         &self,
         client: &Client,
         catalog: Reference,
         keys: &[String],
-    ) -> Result<Vec<Image>> {
+    ) -> Result<Vec<MirrorImage>> {
         let named =
             self.keys.iter().zip(keys).map(|(path, key)| (console::input_name(path), key.as_str()));
-        let keys = (!keys.is_empty()).then(|| Keys::parse(named)).transpose();
-        let order = Order {
-            keys: keys.map_err(|cause| anyhow!(cause))?,
+        let keys = (!keys.is_empty()).then(|| Keys::parse(named)).transpose()?;
+        let request = MirrorRequest {
+            keys,
             choices: self.packages.clone(),
             keep_catalog: self.keep_catalog,
             skipped: self.skipped.clone(),
             jobs: self.jobs.into(),
             catalog,
         };
-        console::say(format_args!("Reading {}, its bundles and their images", order.catalog));
-        let survey = mirror::survey(client, &order).await?;
-        survey.notes.iter().for_each(|note| console::say(format_args!("note: {note}")));
-        survey.warnings.iter().for_each(console::warn);
-        Ok(survey.images)
+        console::say(format_args!("Reading {}, its bundles and their images", request.catalog));
+        let discovered = mirror::discover(client, &request).await?;
+        discovered.notes.iter().for_each(|note| console::say(format_args!("note: {note}")));
+        discovered.warnings.iter().for_each(console::warn);
+        Ok(discovered.images)
     }
 
-    fn list(&self, images: &[Image], work: &Work<'_>) -> Result<()> {
+    fn list(&self, images: &[MirrorImage], plan: &CopyPlan<'_>) -> Result<()> {
         let rows = images.iter().map(|image| {
-            let (bytes, missing_bytes) = work.share_of(image);
-            Row {
+            let (bytes, missing_bytes) = plan.image_sizes(image);
+            ImageRow {
                 image: image.name.to_string(),
                 role: image.role,
                 digest: image.root.digest(),
@@ -204,9 +207,9 @@ impl Args {
                 missing_bytes,
             }
         });
-        let rows: Vec<Row> = rows.collect();
+        let rows: Vec<ImageRow> = rows.collect();
         self.output.print(&rows, || {
-            let cells = |row: &Row| {
+            let cells = |row: &ImageRow| {
                 [
                     format!("{:?}", row.role),
                     text::size(row.bytes),
@@ -220,7 +223,7 @@ impl Args {
     }
 }
 
-/// By its spelling alone, so that what lies in the working directory never turns a push into a write.
+/// Decides by spelling alone, so that a local file with a registry's name cannot redirect a push.
 fn is_path(text: &str) -> bool {
     text.starts_with(['.', '/']) || has_extension(text, &["tar"])
 }
@@ -235,8 +238,9 @@ fn read_key(path: &Path) -> Result<String> {
     Ok(text.replace("\r\n", "\n"))
 }
 
-async fn copy(work: &Work<'_>, source: Source<'_>) -> Result<(), mirror::Error> {
-    let (progress, (blobs, bytes)) = (Progress::default(), work.amount());
+async fn copy(plan: &CopyPlan<'_>, source: MirrorSource<'_>) -> Result<(), mirror::Error> {
+    let progress = CopyProgress::default();
+    let (blobs, bytes) = plan.totals();
     let report = async {
         loop {
             let before = progress.traffic.get();
@@ -251,17 +255,17 @@ async fn copy(work: &Work<'_>, source: Source<'_>) -> Result<(), mirror::Error> 
         }
     };
     tokio::select! {
-        outcome = work.run(source, &progress) => outcome,
+        outcome = plan.run(source, &progress) => outcome,
         never = report => never,
     }
 }
 
-fn advise_on_trust(catalog: &Image, remote: Option<&Remote>) -> Result<()> {
+fn print_signing_note(catalog: &MirrorImage, remote: Option<&RegistryMirror>) -> Result<()> {
     if catalog.role == Role::FilteredCatalog {
         let sign = match remote {
             Some(remote) => format!(
                 "run `cosign sign --key cosign.key {}`",
-                remote.place(&catalog.name)?.at(catalog.root.digest())
+                remote.mirrored_name(&catalog.name)?.at(catalog.root.digest())
             ),
             None => "sign it once it is in a registry,".into(),
         };

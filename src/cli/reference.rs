@@ -1,4 +1,4 @@
-//! The command reference, written from the same definitions as `--help`.
+//! Generates the command reference from the same definitions as `--help`.
 
 use clap::{Arg, Command};
 
@@ -47,12 +47,16 @@ fn about(command: &Command) -> String {
 
 fn arguments(command: &Command) -> String {
     let rows = command.get_arguments().map(|argument| {
-        format!("\n| `{}` | {} |", spelling(argument).replace('|', "\\|"), meaning(argument))
+        format!(
+            "\n| `{}` | {} |",
+            argument_syntax(argument).replace('|', "\\|"),
+            argument_help(argument)
+        )
     });
     format!("\n| Argument | Meaning |\n|---|---|{}", rows.collect::<String>())
 }
 
-fn spelling(argument: &Arg) -> String {
+fn argument_syntax(argument: &Arg) -> String {
     let long =
         argument.get_long().into_iter().chain(argument.get_visible_aliases().unwrap_or_default());
     let flags: Vec<String> = argument
@@ -66,7 +70,7 @@ fn spelling(argument: &Arg) -> String {
     format!("{} {}", flags.join(", "), value.unwrap_or_default()).trim().into()
 }
 
-fn meaning(argument: &Arg) -> String {
+fn argument_help(argument: &Arg) -> String {
     let mut sentences = vec![argument.get_help().unwrap_or_default().to_string()];
     let choices: Vec<String> = argument
         .get_possible_values()

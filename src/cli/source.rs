@@ -20,29 +20,29 @@ use super::{Global, console};
 #[derive(Debug, Clone)]
 pub struct Source(String);
 
-/// A catalog that is read as it is needed.
-pub enum Catalog {
+/// A catalog whose files are read on demand.
+pub enum CatalogFiles {
     Disk(Paths),
     Image(Layers),
     /// From a pipe.
     Memory(Files),
 }
 
-impl Tree for Catalog {
+impl Tree for CatalogFiles {
     type Error = anyhow::Error;
 
-    fn read(&self, intake: &mut FileSink) -> Result<FileIds> {
+    fn read(&self, sink: &mut FileSink) -> Result<FileIds> {
         Ok(match self {
-            Self::Disk(paths) => paths.read(intake)?,
-            Self::Image(layers) => layers.read(intake)?,
-            Self::Memory(files) => files.read(intake)?,
+            Self::Disk(paths) => paths.read(sink)?,
+            Self::Image(layers) => layers.read(sink)?,
+            Self::Memory(files) => files.read(sink)?,
         })
     }
 }
 
 impl Source {
-    /// The image that is meant, unless it is a path. A mistyped directory must not become a
-    /// question to Docker Hub, so an image needs a registry, a tag or a digest.
+    /// The image reference, or `None` for a path. An image must have a registry, a tag or a digest,
+    /// so that a mistyped directory is not looked up on Docker Hub.
     pub fn image(&self) -> Result<Option<Reference>> {
         let text = &self.0;
         if Path::new(text).exists() {
@@ -59,7 +59,7 @@ impl Source {
         Ok(Some(text.parse()?))
     }
 
-    /// Its files. Without `expected`, it may be a bundle or a catalog.
+    /// Reads the files. Without `expected`, it detects whether they are a bundle or a catalog.
     pub async fn load(
         &self,
         global: &Global,
@@ -79,9 +79,9 @@ impl Source {
         });
         let files = match content {
             Content::Bundle => bundle::read_directory(path)?,
-            Content::Catalog => match listing(path)? {
+            Content::Catalog => match catalog_paths(path)? {
                 Some(paths) => files::read_all(paths)?,
-                None => piped(path)?,
+                None => read_pipe(path)?,
             },
         };
         Ok((content, files))
@@ -100,20 +100,23 @@ impl Source {
         Ok(self.load(global, Some(Content::Catalog)).await?.1)
     }
 
-    pub async fn tree(&self, global: &Global) -> Result<Catalog> {
+    pub async fn tree(&self, global: &Global) -> Result<CatalogFiles> {
         if let Some(reference) = self.image()? {
             let client = global.registry()?;
             let image = client.image(&reference).await?;
-            return Ok(Catalog::Image(client.layers(&image, Content::Catalog).await?));
+            return Ok(CatalogFiles::Image(client.layers(&image, Content::Catalog).await?));
         }
         let path = Path::new(&self.0);
-        listing(path)?.map_or_else(|| piped(path).map(Catalog::Memory), |it| Ok(Catalog::Disk(it)))
+        Ok(match catalog_paths(path)? {
+            Some(paths) => CatalogFiles::Disk(paths),
+            None => CatalogFiles::Memory(read_pipe(path)?),
+        })
     }
 
     pub async fn index(&self, global: &Global) -> Result<Index> {
         match Index::read(&self.tree(global).await?)? {
-            (_, problems) if !problems.is_empty() => {
-                bail!("{self}: {}; `oplift validate` lists every fault", problems[0])
+            (_, errors) if !errors.is_empty() => {
+                bail!("{self}: {}; `oplift validate` lists all errors", errors[0])
             }
             (index, _) => Ok(index),
         }
@@ -121,7 +124,7 @@ impl Source {
 }
 
 /// The files of a catalog that is a directory or one regular file.
-fn listing(path: &Path) -> Result<Option<Paths>> {
+fn catalog_paths(path: &Path) -> Result<Option<Paths>> {
     let metadata = path.metadata().map_err(files::failed_to("read", path))?;
     if metadata.is_dir() {
         return Ok(Some(catalog::read::listing(path)?));
@@ -136,7 +139,7 @@ fn listing(path: &Path) -> Result<Option<Paths>> {
     Ok(metadata.is_file().then(|| [(file_name(path), path.into())].into()))
 }
 
-fn piped(path: &Path) -> Result<Files> {
+fn read_pipe(path: &Path) -> Result<Files> {
     Ok([(file_name(path), console::read_input(path)?)].into())
 }
 

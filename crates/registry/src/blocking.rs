@@ -1,6 +1,6 @@
-//! Keeps slow work off the async threads.
+//! Runs blocking work outside the async worker threads.
 
-/// Runs work that computes or blocks for long, so that it delays no other task.
+/// Runs CPU-heavy or blocking work on the blocking thread pool.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     match tokio::task::spawn_blocking(work).await {
         Ok(done) => done,

@@ -1,10 +1,13 @@
-//! Where logins come from.
+//! Looks up registry credentials in pull Secrets, Docker configuration files and credential helpers.
+//!
+//! The docker_credential crate is not used because the controller must parse a pull Secret without
+//! ever running the helper programs that it names.
 
 use std::{
     collections::BTreeMap,
-    env, fmt, fs,
+    env, fmt, fs, io,
     path::{Path, PathBuf},
-    process::{Command, Stdio},
+    process::{Command, ExitStatus, Stdio},
 };
 
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
@@ -15,23 +18,24 @@ use serde::Deserialize;
 pub enum Credentials {
     #[default]
     Anonymous,
-    /// The user's own files and credential helpers. For the command line only: helpers are programs.
+    /// The user's configuration files and credential helpers. Only the CLI uses this, because it
+    /// runs programs.
     User,
-    /// The logins of one pull Secret. Helpers named in it are never run.
+    /// The credentials in a pull Secret. Helpers that it names are never run.
     Secret { name: String, config: DockerConfig },
 }
 
 #[derive(Clone, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct DockerConfig {
-    auths: BTreeMap<String, Entry>,
+    auths: BTreeMap<String, AuthEntry>,
     cred_helpers: BTreeMap<String, String>,
     creds_store: String,
 }
 
 #[derive(Clone, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
-struct Entry {
+struct AuthEntry {
     auth: String,
     #[serde(alias = "Username")]
     username: String,
@@ -41,7 +45,7 @@ struct Entry {
 }
 
 #[derive(Clone, PartialEq, Eq)]
-pub(super) enum Login {
+pub(super) enum Credential {
     Password {
         username: String,
         password: String,
@@ -50,10 +54,39 @@ pub(super) enum Login {
     IdentityToken(String),
 }
 
-/// The outcome of looking for a login, with the words that say where was looked.
+/// The result of a credential lookup. `tried` says where it looked, for error messages.
 pub(super) struct Lookup {
-    pub login: Option<Login>,
+    pub credential: Option<Credential>,
     pub tried: String,
+}
+
+/// Gives only a position, because the JSON parser's own message can quote a password.
+#[derive(Debug, thiserror::Error)]
+pub enum InvalidDockerConfig {
+    #[error("{0}")]
+    Encoding(Box<dyn std::error::Error + Send + Sync>),
+    #[error("it is not a Docker configuration (line {line})")]
+    Syntax { line: usize },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LookupError {
+    #[error("{}: {cause}", path.display())]
+    Read { path: PathBuf, cause: io::Error },
+    #[error("{}: {cause}", path.display())]
+    Parse { path: PathBuf, cause: InvalidDockerConfig },
+    #[error("{helper}, {cause}")]
+    Helper { helper: String, cause: HelperError },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum HelperError {
+    #[error("cannot be run: {0}")]
+    Spawn(io::Error),
+    #[error("did not answer in JSON")]
+    InvalidOutput,
+    #[error("failed ({0})")]
+    Failed(ExitStatus),
 }
 
 impl fmt::Debug for DockerConfig {
@@ -64,27 +97,30 @@ impl fmt::Debug for DockerConfig {
 
 impl Credentials {
     /// Blocks while a credential helper runs.
-    pub(super) fn lookup(&self, reference: &Reference) -> Result<Lookup, String> {
-        let found = |login, source: &dyn fmt::Display| Lookup {
-            login: Some(login),
-            tried: format!("with the login from {source}"),
+    pub(super) fn lookup(&self, reference: &Reference) -> Result<Lookup, LookupError> {
+        let found = |credential, source: &dyn fmt::Display| Lookup {
+            credential: Some(credential),
+            tried: format!("with the credentials from {source}"),
         };
-        let none = |why: String| Lookup { login: None, tried: format!("without a login ({why})") };
+        let none = |cause: String| Lookup {
+            credential: None,
+            tried: format!("without credentials ({cause})"),
+        };
         match self {
             Self::Anonymous => Ok(none("the Catalog has no spec.pullSecretRef".into())),
             Self::Secret { name, config } => Ok(match config.stored(reference) {
-                Some(login) => found(login, &format!("Secret {name}")),
+                Some(credential) => found(credential, &format!("Secret {name}")),
                 None => none(format!("Secret {name} has none for this registry")),
             }),
             Self::User => {
                 let files = user_files();
                 for path in &files {
-                    if let Some((login, source)) = from_user_file(path, reference)? {
-                        return Ok(found(login, &source));
+                    if let Some((credential, source)) = from_user_file(path, reference)? {
+                        return Ok(found(credential, &source));
                     }
                 }
                 Ok(none(format!(
-                    "none is in {}",
+                    "none are in {}",
                     oplift_api::text::some_of(files.iter().map(|p| p.display()))
                 )))
             }
@@ -93,54 +129,62 @@ impl Credentials {
 }
 
 impl DockerConfig {
-    /// The error gives a position only, since a parser's message can quote the text.
-    pub fn parse(bytes: &[u8]) -> Result<Self, String> {
-        let text = document::decode(bytes).map_err(|error| error.to_string())?;
+    pub fn from_slice(bytes: &[u8]) -> Result<Self, InvalidDockerConfig> {
+        let text =
+            document::decode(bytes).map_err(|error| InvalidDockerConfig::Encoding(error.into()))?;
         serde_json::from_str(&text)
-            .map_err(|error| format!("it is not a Docker configuration (line {})", error.line()))
+            .map_err(|error| InvalidDockerConfig::Syntax { line: error.line() })
+    }
+
+    /// [`Self::from_slice`], with the error as text.
+    pub fn parse(bytes: &[u8]) -> Result<Self, String> {
+        Self::from_slice(bytes).map_err(|error| error.to_string())
     }
 
     /// The entry with the longest key that covers the repository, as in Podman and the kubelet.
-    fn stored(&self, reference: &Reference) -> Option<Login> {
+    fn stored(&self, reference: &Reference) -> Option<Credential> {
         let repository = format!("{}/", reference.repository());
         let covering = self.auths.iter().filter_map(|(key, entry)| {
-            let scope = scope_of(key);
-            repository.starts_with(&format!("{scope}/")).then_some((scope.len(), entry.login()?))
+            let prefix = repository_prefix(key);
+            repository
+                .starts_with(&format!("{prefix}/"))
+                .then_some((prefix.len(), entry.credential()?))
         });
-        covering.max_by_key(|(length, _)| *length).map(|(_, login)| login)
+        covering.max_by_key(|(length, _)| *length).map(|(_, credential)| credential)
     }
 
     fn helper(&self, registry: &str) -> Option<&str> {
-        let named = self.cred_helpers.iter().find(|(key, _)| scope_of(key) == registry);
-        Some(named.map_or(&self.creds_store, |(_, helper)| helper).as_str())
-            .filter(|name| !name.is_empty())
+        let named = self.cred_helpers.iter().find(|(key, _)| repository_prefix(key) == registry);
+        let name = named.map_or(&self.creds_store, |(_, helper)| helper);
+        if name.is_empty() { None } else { Some(name) }
     }
 }
 
-impl Entry {
-    fn login(&self) -> Option<Login> {
+impl AuthEntry {
+    fn credential(&self) -> Option<Credential> {
         let decoded = BASE64_STANDARD_NO_PAD.decode(self.auth.trim().trim_end_matches('=')).ok();
         let decoded = decoded.and_then(|bytes| String::from_utf8(bytes).ok()).unwrap_or_default();
+        if !self.identitytoken.is_empty() {
+            return Some(Credential::IdentityToken(self.identitytoken.clone()));
+        }
         match decoded.split_once(':').unwrap_or((&self.username, &self.password)) {
-            _ if !self.identitytoken.is_empty() => {
-                Some(Login::IdentityToken(self.identitytoken.clone()))
-            }
             (_, "") => None,
-            ("<token>", token) => Some(Login::IdentityToken(token.into())),
+            ("<token>", token) => Some(Credential::IdentityToken(token.into())),
             (username, password) => {
-                Some(Login::Password { username: username.into(), password: password.into() })
+                Some(Credential::Password { username: username.into(), password: password.into() })
             }
         }
     }
 }
 
-/// A key as a prefix of repositories. Old keys are URLs, and Docker Hub has several names.
-fn scope_of(key: &str) -> &str {
-    let scope = match key.split_once("://") {
+/// Converts an `auths` key to a repository prefix. Old keys are URLs, and Docker Hub has several
+/// names.
+fn repository_prefix(key: &str) -> &str {
+    let prefix = match key.split_once("://") {
         Some((_, url)) => url.split('/').next().unwrap_or(url),
         None => key.trim_end_matches('/'),
     };
-    match scope {
+    match prefix {
         "index.docker.io" | "registry-1.docker.io" => "docker.io",
         other => other,
     }
@@ -157,45 +201,49 @@ fn user_files() -> Vec<PathBuf> {
     files.into_iter().flatten().collect()
 }
 
-fn from_user_file(path: &Path, reference: &Reference) -> Result<Option<(Login, String)>, String> {
+fn from_user_file(
+    path: &Path,
+    reference: &Reference,
+) -> Result<Option<(Credential, String)>, LookupError> {
     let file = path.display();
     let config = match fs::read(path) {
-        Ok(bytes) => DockerConfig::parse(&bytes).map_err(|cause| format!("{file}: {cause}"))?,
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
-        Err(error) => return Err(format!("{file}: {error}")),
+        Ok(bytes) => DockerConfig::from_slice(&bytes)
+            .map_err(|cause| LookupError::Parse { path: path.into(), cause })?,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        Err(cause) => return Err(LookupError::Read { path: path.into(), cause }),
     };
     let registry = reference.registry();
     if let Some(helper) = config.helper(registry) {
         let source = format!("docker-credential-{helper}, named in {file}");
-        if let Some(login) =
-            ask_helper(helper, registry).map_err(|cause| format!("{source}, {cause}"))?
+        if let Some(credential) = run_helper(helper, registry)
+            .map_err(|cause| LookupError::Helper { helper: source.clone(), cause })?
         {
-            return Ok(Some((login, source)));
+            return Ok(Some((credential, source)));
         }
     }
-    Ok(config.stored(reference).map(|login| (login, file.to_string())))
+    Ok(config.stored(reference).map(|credential| (credential, file.to_string())))
 }
 
-fn ask_helper(helper: &str, registry: &str) -> Result<Option<Login>, String> {
+fn run_helper(helper: &str, registry: &str) -> Result<Option<Credential>, HelperError> {
     let server = if registry == "docker.io" { "https://index.docker.io/v1/" } else { registry };
     let mut command = Command::new(format!("docker-credential-{helper}"));
     command.arg("get").stdin(Stdio::piped()).stdout(Stdio::piped());
     let output = command.spawn().and_then(|mut child| {
         if let Some(mut input) = child.stdin.take() {
-            // A helper with one fixed login may exit without reading.
-            let _ = std::io::Write::write_all(&mut input, server.as_bytes());
+            // A helper with fixed credentials may exit without reading its input.
+            let _ = io::Write::write_all(&mut input, server.as_bytes());
         }
         child.wait_with_output()
     });
-    let output = output.map_err(|error| format!("cannot be run: {error}"))?;
+    let output = output.map_err(HelperError::Spawn)?;
     if output.status.success() {
-        let entry: Entry =
-            serde_json::from_slice(&output.stdout).map_err(|_| "did not answer in JSON")?;
-        Ok(entry.login())
+        let entry: AuthEntry =
+            serde_json::from_slice(&output.stdout).map_err(|_| HelperError::InvalidOutput)?;
+        Ok(entry.credential())
     } else if String::from_utf8_lossy(&output.stdout).contains("credentials not found") {
         Ok(None)
     } else {
-        Err(format!("failed ({})", output.status))
+        Err(HelperError::Failed(output.status))
     }
 }
 
@@ -204,10 +252,10 @@ mod tests {
     use super::*;
 
     fn username(config: &str, image: &str) -> Option<String> {
-        let config = DockerConfig::parse(config.as_bytes()).unwrap();
+        let config = DockerConfig::from_slice(config.as_bytes()).unwrap();
         match config.stored(&image.parse().unwrap())? {
-            Login::Password { username, .. } => Some(username),
-            Login::IdentityToken(_) => Some("a token".into()),
+            Credential::Password { username, .. } => Some(username),
+            Credential::IdentityToken(_) => Some("a token".into()),
         }
     }
 
@@ -228,8 +276,8 @@ mod tests {
 
     #[test]
     fn secrets_stay_out_of_errors_and_debug_output() {
-        let error = DockerConfig::parse(br#"{"auths": "hunter2"}"#).unwrap_err();
-        let config = DockerConfig::parse(br#"{"auths": {"r": {"password": "hunter2"}}}"#);
+        let error = DockerConfig::from_slice(br#"{"auths": "hunter2"}"#).unwrap_err();
+        let config = DockerConfig::from_slice(br#"{"auths": {"r": {"password": "hunter2"}}}"#);
         assert!(!format!("{error} {config:?}").contains("hunter2"));
     }
 }

@@ -1,26 +1,42 @@
-//! What can go wrong with a registry. No variant holds a credential or a signed URL.
+//! Registry errors. No variant holds a credential or a signed URL.
 
-use oplift_api::{Reason, conditions::StatusMessage, digest::Digest};
+use oplift_api::{
+    Reason,
+    conditions::{Reportable, StatusMessage},
+    digest::Digest,
+};
 use oplift_format::{
     files, layers,
     reference::{InvalidMirror, Reference},
 };
 
+use crate::credentials::LookupError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum SetupError {
+    #[error("it is offline")]
+    Offline,
+    #[error("the CA bundle holds no PEM certificate")]
+    EmptyCaBundle,
+    #[error("{}", oplift_api::text::root_cause(.0))]
+    Http(reqwest::Error),
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot set up the registry client: {0}")]
-    Setup(String),
+    Setup(SetupError),
 
     #[error("cannot reach the registry for {subject}: {cause}; {hint}")]
     Unreachable { subject: String, cause: String, hint: &'static str },
 
     #[error(
-        "the registry denied access to {subject}, {tried}; check the name, and the login's rights"
+        "the registry denied access to {subject}, {tried}; check the name and the account's permissions"
     )]
     Denied { subject: String, tried: String },
 
-    #[error("cannot get a login for {subject}: {cause}")]
-    Credentials { subject: String, cause: String },
+    #[error("cannot get credentials for {subject}: {cause}")]
+    Credentials { subject: String, cause: Box<LookupError> },
 
     #[error("the registry has no {0}; check the name, or push it")]
     NotFound(String),
@@ -34,7 +50,7 @@ pub enum Error {
     Corrupt { subject: String, expected: Digest, actual: Digest },
 
     #[error(
-        "{subject} is truncated: {digest} ended after {received} of {expected} bytes; push it again if this lasts"
+        "{subject} is truncated: {digest} ended after {received} of {expected} bytes; push it again if the error persists"
     )]
     Truncated { subject: String, digest: Digest, received: u64, expected: u64 },
 
@@ -52,7 +68,7 @@ pub enum Error {
     #[error("a layer of {subject} is not usable: {cause}")]
     Layer { subject: String, cause: layers::Error },
 
-    #[error("the cache failed: {0}; choose another with --cache-dir")]
+    #[error("the cache failed: {0}; choose another directory with --cache-dir")]
     Cache(#[from] files::Error),
 
     #[error(transparent)]
@@ -60,12 +76,12 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether the registry, rather than what was asked of it, is at fault.
+    /// Whether the registry is down or overloaded.
     pub fn is_unreachable(&self) -> bool {
         matches!(self, Self::Unreachable { .. })
     }
 
-    /// Whether this concerns one image's content, and not the way to the registry.
+    /// Whether the error is specific to one image, as opposed to the connection or the local disk.
     pub fn is_about_content(&self) -> bool {
         !matches!(
             self,
@@ -83,14 +99,19 @@ impl Error {
     }
 }
 
+impl Reportable for Error {
+    fn reason(&self) -> Reason {
+        match self {
+            Self::Unreachable { .. } => Reason::RegistryUnreachable,
+            Self::Unverified { .. } => Reason::Unverified,
+            _ => Reason::RegistryError,
+        }
+    }
+}
+
 impl From<Error> for StatusMessage {
     fn from(error: Error) -> Self {
-        let reason = match error {
-            Error::Unreachable { .. } => Reason::RegistryUnreachable,
-            Error::Unverified { .. } => Reason::Unverified,
-            _ => Reason::RegistryError,
-        };
-        reason.with_message(error)
+        error.status_message()
     }
 }
 

@@ -7,7 +7,6 @@
 
 #![allow(missing_docs, reason = "an internal crate documents what its names do not say")]
 
-mod attached;
 mod blocking;
 mod cache;
 pub mod catalog;
@@ -19,7 +18,9 @@ pub mod mirror;
 mod pack;
 mod pull;
 mod push;
+mod referrers;
 pub mod signature;
+mod tags;
 mod transfer;
 mod transport;
 mod tree;
@@ -29,27 +30,27 @@ use std::sync::Arc;
 use self::transport::Transport;
 pub use self::{
     blocking::blocking,
-    cache::Cache,
+    cache::{Cache, CacheLimit, InvalidCacheLimit},
     credentials::Credentials,
-    error::Error,
-    manifest::{Descriptor, Manifest},
+    error::{Error, SetupError},
+    manifest::{Descriptor, ImageManifest},
     pack::{CATALOG_ROOT_LABEL, Packed, tar_header},
     pull::{Content, Layers},
     signature::Keys,
-    transfer::{Extent, Meter},
+    transfer::{Extent, SharedCounter},
 };
 
-/// How to reach a registry, and as whom.
+/// Connection settings and credentials for registries.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Access {
     pub plain_http: bool,
     pub skip_tls_verify: bool,
-    /// PEM certificates to trust beside the system's.
+    /// PEM certificates to trust in addition to the system's.
     pub ca_bundle: Option<String>,
     pub credentials: Credentials,
 }
 
-/// A client with one identity. Tokens are kept per client, so none is ever shared between two.
+/// A registry client with one set of credentials. Tokens are never shared between clients.
 #[derive(Clone)]
 pub struct Client {
     transport: Option<Arc<Transport>>,
@@ -62,16 +63,17 @@ impl Client {
         Ok(Self { transport, cache })
     }
 
-    /// A client that has only the cache.
+    /// A client that reads only from the cache.
     pub fn offline(cache: Cache) -> Self {
         Self { transport: None, cache }
     }
 
+    /// Whether this client was created with these settings.
     pub fn has(&self, access: &Access) -> bool {
         self.transport.as_ref().is_some_and(|transport| transport.access == *access)
     }
 
     fn transport(&self) -> Result<&Transport, Error> {
-        self.transport.as_deref().ok_or_else(|| Error::Setup("it is offline".into()))
+        self.transport.as_deref().ok_or(Error::Setup(SetupError::Offline))
     }
 }

@@ -1,5 +1,5 @@
-//! Making an image of files. The same files always give the same digest: nothing of the machine,
-//! the time or the order of a directory gets in.
+//! Packs files into an image. The digest depends only on the files' paths and contents, not on the
+//! machine, the time or the directory order.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -12,7 +12,7 @@ use oplift_format::files::Files;
 use serde_json::json;
 use tar::{EntryType, Header};
 
-use crate::{Client, Error, media_type};
+use crate::{Client, media_type};
 
 pub const CATALOG_ROOT_LABEL: &str = "operators.operatorframework.io.index.configs.v1";
 
@@ -57,16 +57,18 @@ impl Packed {
 }
 
 impl Client {
-    /// Puts an image in the cache, from where it can be read by its digest like any other.
-    pub fn stash(&self, image: &Packed) -> Result<Digest, Error> {
-        for content in [&image.layer, &image.config, &image.manifest] {
-            self.cache.write(content)?;
+    /// Makes an image that is in no registry available to `read_manifest` and `download`, for as
+    /// long as this client exists. Returns its digest.
+    pub(crate) fn pin(&self, image: Packed) -> Digest {
+        let digest = Digest::sha256(&image.manifest);
+        for content in [image.layer, image.config, image.manifest] {
+            self.cache.pin(content.into());
         }
-        Ok(Digest::sha256(&image.manifest))
+        digest
     }
 }
 
-/// A header with nothing of the machine or the time in it.
+/// A tar header with a fixed owner and time, so that archives are reproducible.
 pub fn tar_header(kind: EntryType, mode: u32, size: u64) -> Header {
     let mut header = Header::new_gnu();
     header.set_entry_type(kind);
@@ -114,7 +116,7 @@ mod tests {
         #![proptest_config(seeded())]
 
         #[test]
-        fn what_is_packed_unpacks(tree in prop::collection::btree_map("([a-c]{1,60}/){0,3}[x-z é]{1,9}", any::<Vec<u8>>(), 0..6)) {
+        fn packed_files_unpack_unchanged(tree in prop::collection::btree_map("([a-c]{1,60}/){0,3}[x-z é]{1,9}", any::<Vec<u8>>(), 0..6)) {
             let packed = Packed::catalog(&tree).unwrap();
             prop_assert_eq!(unpack(&packed.layer).unwrap(), tree);
         }

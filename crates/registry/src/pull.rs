@@ -1,7 +1,7 @@
-//! Reading from a registry.
+//! Pulls manifests and layers from a registry.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     fs::File,
     io::{self, Read, Seek},
 };
@@ -9,61 +9,30 @@ use std::{
 use oplift_api::digest::Digest;
 use oplift_format::{bundle, files::Files, layers, limits, reference::Reference};
 use reqwest::{
-    Method, Response, Url,
-    header::{ACCEPT, HeaderName, LINK},
+    Method, Response,
+    header::{ACCEPT, HeaderName},
 };
-use serde::Deserialize;
+
 use serde_json::Value;
 
 use crate::{
-    Client, Error, Manifest, blocking, media_type,
+    Client, Descriptor, Error, ImageManifest, blocking,
+    manifest::ManifestFields,
+    media_type,
     pack::CATALOG_ROOT_LABEL,
-    transport::{Errand, Intent, header},
+    transport::{RequestScope, header},
 };
 
 const CONTENT_DIGEST: HeaderName = HeaderName::from_static("docker-content-digest");
-const NESTED_INDEXES: usize = 4;
+const MAX_INDEX_DEPTH: usize = 4;
 
 /// An image whose manifest and configuration have been read.
-pub struct Image {
+pub struct PulledImage {
     reference: Reference,
-    /// Of what the reference names, which may be an index.
+    /// The digest that the reference resolved to, which may be that of an index.
     pub digest: Digest,
     labels: Value,
-    layers: Vec<Blob>,
-}
-
-/// The fields of a manifest that a pull needs. Unlike [`Manifest`], it tolerates index entries
-/// whose digests it will never use.
-#[derive(serde::Deserialize)]
-#[serde(untagged)]
-enum ImageOrIndex {
-    Image(ImageManifest),
-    Index(ImageIndex),
-}
-
-#[derive(serde::Deserialize)]
-struct ImageManifest {
-    config: Blob,
-    layers: Vec<Blob>,
-}
-
-#[derive(serde::Deserialize)]
-struct ImageIndex {
-    manifests: Vec<Blob>,
-}
-
-#[derive(Debug, Clone, serde::Deserialize)]
-struct Blob {
-    digest: String,
-    size: i64,
-    platform: Option<ImagePlatform>,
-}
-
-#[derive(Debug, Clone, serde::Deserialize)]
-struct ImagePlatform {
-    os: String,
-    architecture: String,
+    layers: Vec<Descriptor<String>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -82,28 +51,29 @@ pub struct Layers {
 }
 
 impl Layers {
-    /// What `take` makes of each file, by its path from the content's root.
+    /// Calls `read_file` for each file, and returns the results by path relative to the content's
+    /// root.
     pub fn unpack<T: Clone>(
         &self,
-        take: impl FnMut(&str, &mut dyn Read) -> io::Result<T>,
+        read_file: impl FnMut(&str, &mut dyn Read) -> io::Result<T>,
     ) -> Result<BTreeMap<String, T>, Error> {
         let wanted = |top: &str| self.content == Content::Catalog || bundle::is_content(top);
         let unpack = || {
             self.downloads.iter().try_for_each(|mut layer| layer.rewind())?;
-            layers::unpack(&self.downloads, &self.root, wanted, self.limit, take)
+            layers::unpack(&self.downloads, &self.root, wanted, self.limit, read_file)
         };
         unpack().map_err(|cause| Error::Layer { subject: self.reference.to_string(), cause })
     }
 }
 
-impl Image {
+impl PulledImage {
     pub fn content(&self) -> Content {
         if self.labels[CATALOG_ROOT_LABEL].is_string() { Content::Catalog } else { Content::Bundle }
     }
 }
 
 impl Client {
-    /// What a tag points to now, in one request.
+    /// Resolves a tag to its current digest, usually in one request.
     pub async fn digest(&self, reference: &Reference) -> Result<Digest, Error> {
         if let Some(pinned) = reference.digest() {
             return Ok(pinned);
@@ -112,67 +82,36 @@ impl Client {
         match head.map(|response| declared_digest(&response)) {
             Ok(Some(digest)) => Ok(digest),
             Ok(None) | Err(Error::Refused { .. }) => {
-                Ok(Digest::sha256(self.manifest(reference).await?))
+                Ok(Digest::sha256(self.manifest_bytes(reference).await?))
             }
             Err(error) => Err(error),
         }
     }
 
-    /// Every tag of a repository, over all pages.
-    pub async fn tags(&self, repository: &Reference) -> Result<BTreeSet<String>, Error> {
-        #[derive(Deserialize)]
-        struct Page {
-            tags: Option<Vec<String>>,
-        }
-        let subject = format!("repository {}", repository.repository());
-        let errand = pulling(repository, &subject);
-        let mut tags = BTreeSet::new();
-        let mut next = Some(self.transport()?.url(repository, "tags/list")?);
-        while let Some(url) = next {
-            let body;
-            (body, next) = self.page(errand, &url).await?;
-            let page: Page = serde_json::from_slice(&body).map_err(|error| {
-                Error::unusable(repository, format!("its tag list is malformed: {error}"))
-            })?;
-            let known = tags.len();
-            tags.extend(page.tags.into_iter().flatten());
-            if tags.len() > limits::TAGS {
-                let limit = format!("{} tags", limits::TAGS);
-                return Err(Error::TooLarge { subject, limit });
-            } else if tags.len() == known {
-                break;
-            }
-        }
-        Ok(tags)
-    }
-
-    /// One page of a list, and where the next is.
-    pub(super) async fn page(
-        &self,
-        errand: Errand<'_>,
-        url: &Url,
-    ) -> Result<(Vec<u8>, Option<Url>), Error> {
-        let response = self.transport()?.send(errand, url, reqwest::Client::get).await?;
-        let next = header(&response, LINK).and_then(next_link).and_then(|link| url.join(link).ok());
-        Ok((self.transport()?.read(errand, response).await?, next))
-    }
-
-    /// Reads an image's manifest and labels. By digest, the cache alone may answer.
-    pub async fn image(&self, reference: &Reference) -> Result<Image, Error> {
-        let mut bytes = self.manifest(reference).await?;
+    /// Reads an image's manifest and labels. A cached image that is named by digest needs no
+    /// request.
+    pub async fn image(&self, reference: &Reference) -> Result<PulledImage, Error> {
+        let mut bytes = self.manifest_bytes(reference).await?;
         let digest = Digest::sha256(&bytes);
-        for _ in 0..NESTED_INDEXES {
-            let manifest = serde_json::from_slice(&bytes).map_err(|_| {
-                Error::unusable(reference, "its manifest is neither an image nor an index")
-            })?;
-            match manifest {
-                ImageOrIndex::Image(manifest) => {
-                    return self.configured(reference, digest, manifest).await;
+        for _ in 0..MAX_INDEX_DEPTH {
+            match serde_json::from_slice::<ManifestFields<String>>(&bytes) {
+                Ok(ManifestFields { config: Some(config), layers: Some(layers), .. }) => {
+                    let labels = self.labels(reference, &config).await?;
+                    return Ok(PulledImage {
+                        reference: reference.clone(),
+                        digest,
+                        labels,
+                        layers,
+                    });
                 }
-                ImageOrIndex::Index(index) => {
-                    let chosen = any_platform(&index)
+                Ok(ManifestFields { manifests: Some(entries), .. }) => {
+                    let chosen = choose_platform(&entries)
                         .ok_or_else(|| Error::unusable(reference, "its index lists no image"))?;
-                    bytes = self.manifest(&reference.at(&chosen)).await?;
+                    bytes = self.manifest_bytes(&reference.at(&chosen)).await?;
+                }
+                _ => {
+                    let cause = "its manifest is neither an image nor an index";
+                    return Err(Error::unusable(reference, cause));
                 }
             }
         }
@@ -184,12 +123,12 @@ impl Client {
     }
 
     /// The files of a bundle or a catalog, with paths from its root.
-    pub async fn files(&self, image: &Image, content: Content) -> Result<Files, Error> {
+    pub async fn files(&self, image: &PulledImage, content: Content) -> Result<Files, Error> {
         let layers = self.layers(image, content).await?;
         blocking(move || layers.unpack(layers::whole)).await
     }
 
-    pub async fn layers(&self, image: &Image, content: Content) -> Result<Layers, Error> {
+    pub async fn layers(&self, image: &PulledImage, content: Content) -> Result<Layers, Error> {
         let reference = &image.reference;
         let (limit, root) = match (content, image.labels[CATALOG_ROOT_LABEL].as_str()) {
             (Content::Bundle, None) => (limits::BUNDLE, ""),
@@ -208,48 +147,48 @@ impl Client {
         if image.layers.len() > limits::LAYERS {
             return Err(too_large(format!("{} layers", limits::LAYERS)));
         }
-        if image.layers.iter().map(size).fold(0, u64::saturating_add) > limit.download_bytes {
+        if image.layers.iter().map(|layer| layer.size).fold(0, u64::saturating_add)
+            > limit.download_bytes
+        {
             return Err(too_large(format!("{} to download", limits::in_mib(limit.download_bytes))));
         }
         let mut downloads = Vec::new();
         for layer in &image.layers {
             // Catalogs are large and change often; their index is cached instead.
-            let (digest, keep) = (digest_of(reference, layer)?, content == Content::Bundle);
-            downloads.push(self.blob(reference, &digest, size(layer), keep).await?);
+            let keep = content == Content::Bundle;
+            let digest = parse_digest(reference, layer)?;
+            downloads.push(self.blob(reference, &digest, layer.size, keep).await?);
         }
         Ok(Layers { reference: reference.clone(), content, root: root.into(), limit, downloads })
     }
 
-    async fn configured(
+    async fn labels(
         &self,
         reference: &Reference,
-        digest: Digest,
-        manifest: ImageManifest,
-    ) -> Result<Image, Error> {
-        let (config, size) = (digest_of(reference, &manifest.config)?, size(&manifest.config));
-        let bytes = self.document(reference, &config, size, "the configuration").await?;
+        config: &Descriptor<String>,
+    ) -> Result<Value, Error> {
+        let digest = parse_digest(reference, config)?;
+        let bytes = self.document(reference, &digest, config.size, "the configuration").await?;
         let config: Value = serde_json::from_slice(&bytes).unwrap_or_default();
-        Ok(Image {
-            reference: reference.clone(),
-            labels: config["config"]["Labels"].clone(),
-            layers: manifest.layers,
-            digest,
-        })
+        Ok(config["config"]["Labels"].clone())
     }
 
-    pub async fn read_manifest(&self, reference: &Reference) -> Result<Manifest, Error> {
-        Manifest::parse(self.manifest(reference).await?, reference)
+    pub async fn read_manifest(&self, reference: &Reference) -> Result<ImageManifest, Error> {
+        ImageManifest::parse(self.manifest_bytes(reference).await?, reference)
     }
 
     /// `None` if the registry has no such manifest.
-    pub async fn find_manifest(&self, reference: &Reference) -> Result<Option<Manifest>, Error> {
+    pub async fn find_manifest(
+        &self,
+        reference: &Reference,
+    ) -> Result<Option<ImageManifest>, Error> {
         match self.read_manifest(reference).await {
             Err(Error::NotFound(_)) => Ok(None),
             found => found.map(Some),
         }
     }
 
-    /// A blob that must be small.
+    /// Reads a blob into memory, up to the size limit for registry documents.
     pub(super) async fn document(
         &self,
         reference: &Reference,
@@ -269,16 +208,19 @@ impl Client {
         Ok(bytes)
     }
 
-    async fn manifest(&self, reference: &Reference) -> Result<Vec<u8>, Error> {
+    async fn manifest_bytes(&self, reference: &Reference) -> Result<Vec<u8>, Error> {
         if let Some(cached) = reference.digest().and_then(|digest| self.cache.read(&digest)) {
             return Ok(cached);
         }
         let subject = reference.to_string();
         let response = self.request_manifest(Method::GET, reference).await?;
         let expected = reference.digest().or_else(|| declared_digest(&response));
-        let bytes = self.transport()?.read(pulling(reference, &subject), response).await?;
+        let bytes =
+            self.transport()?.read(RequestScope::pull(reference, &subject), response).await?;
         let actual = Digest::sha256(&bytes);
-        if let Some(expected) = expected.filter(|expected| *expected != actual) {
+        if let Some(expected) = expected
+            && expected != actual
+        {
             return Err(Error::Corrupt { subject, expected, actual });
         }
         self.cache.write(&bytes)?;
@@ -302,7 +244,7 @@ impl Client {
         let request = |http: &reqwest::Client, url| {
             http.request(method.clone(), url).header(ACCEPT, accepted.join(", "))
         };
-        self.transport()?.send(pulling(reference, &subject), &url, request).await
+        self.transport()?.send(RequestScope::pull(reference, &subject), &url, request).await
     }
 
     /// A verified blob. A descriptor's `urls` are never followed.
@@ -317,18 +259,20 @@ impl Client {
             return Ok(cached);
         }
         let subject = format!("layer {digest} of {reference}");
-        let errand = pulling(reference, &subject);
+        let scope = RequestScope::pull(reference, &subject);
         let url = self.transport()?.url(reference, &format!("blobs/{digest}"))?;
-        let mut response = self.transport()?.send(errand, &url, reqwest::Client::get).await?;
+        let mut response = self.transport()?.send(scope, &url, reqwest::Client::get).await?;
         let mut draft = self.cache.draft()?;
         let mut received = 0;
         while received <= expected
-            && let Some(chunk) = self.transport()?.chunk(errand, &mut response).await?
+            && let Some(chunk) = self.transport()?.chunk(scope, &mut response).await?
         {
             received += chunk.len() as u64;
             draft.append(&chunk)?;
         }
-        let (subject, digest, actual) = (reference.to_string(), digest.clone(), draft.digest());
+        let subject = reference.to_string();
+        let digest = digest.clone();
+        let actual = draft.digest();
         if actual == digest {
             Ok(if keep { self.cache.keep(draft)? } else { draft.into_temporary()? })
         } else if received < expected {
@@ -339,34 +283,18 @@ impl Client {
     }
 }
 
-pub(super) fn pulling<'a>(reference: &'a Reference, subject: &'a str) -> Errand<'a> {
-    Errand { reference, intent: Intent::Pull, subject }
-}
-
-fn digest_of(reference: &Reference, descriptor: &Blob) -> Result<Digest, Error> {
+fn parse_digest(reference: &Reference, descriptor: &Descriptor<String>) -> Result<Digest, Error> {
     descriptor.digest.parse().map_err(|error| Error::unusable(reference, error))
-}
-
-fn size(descriptor: &Blob) -> u64 {
-    descriptor.size.unsigned_abs()
 }
 
 pub(super) fn declared_digest(response: &Response) -> Option<Digest> {
     header(response, CONTENT_DIGEST)?.parse().ok()
 }
 
-/// The target of `<...>; rel="next"`.
-fn next_link(header: &str) -> Option<&str> {
-    header.split('<').find_map(|link| {
-        let (target, parameters) = link.split_once('>')?;
-        parameters.contains("next").then_some(target)
-    })
-}
-
-/// Bundles and catalogs are data, the same on every platform, so the choice must only be stable
+/// Bundles and catalogs are the same on every platform, so the choice only has to be deterministic
 /// and avoid attestations, whose platform is `unknown`.
-fn any_platform(index: &ImageIndex) -> Option<Digest> {
-    let best = index.manifests.iter().min_by_key(|entry| {
+fn choose_platform(entries: &[Descriptor<String>]) -> Option<Digest> {
+    let best = entries.iter().min_by_key(|entry| {
         let platform = entry.platform.as_ref().map(|p| format!("{}/{}", p.os, p.architecture));
         match platform.as_deref() {
             Some("linux/amd64") => 0,

@@ -1,4 +1,4 @@
-//! Writing to a registry.
+//! Pushes blobs and manifests to a registry.
 
 use bytes::Bytes;
 use oplift_api::digest::Digest;
@@ -9,39 +9,44 @@ use reqwest::{
 };
 
 use crate::{
-    Client, Descriptor, Error, Extent, Manifest, Meter, Packed,
+    Client, Descriptor, Error, Extent, ImageManifest, Packed, SharedCounter,
     pull::declared_digest,
-    transport::{Errand, Intent, header},
+    transport::{RequestScope, header},
 };
 
 impl Client {
-    /// Pushes an image and returns its digest. The tag moves last, once the content is there.
+    /// Pushes an image and returns its digest. The tag is updated last, after all content is
+    /// stored.
     pub async fn push(&self, reference: &Reference, image: Packed) -> Result<Digest, Error> {
         for content in [image.layer, image.config].map(Bytes::from) {
-            let (digest, size) = (Digest::sha256(&content), content.len() as u64);
+            let digest = Digest::sha256(&content);
+            let size = content.len() as u64;
             if !self.has_blob(reference, &digest, size).await? {
                 self.push_blob(reference, &digest, size, || content.clone().into()).await?;
             }
         }
-        let manifest = Manifest::parse(image.manifest, reference)?;
+        let manifest = ImageManifest::parse(image.manifest, reference)?;
         self.put_manifest(reference, &manifest).await?;
         Ok(manifest.descriptor.digest)
     }
 
-    /// Stores a manifest byte for byte. What it refers to must be there.
+    /// Stores a manifest byte for byte. Everything that it refers to must already be in the
+    /// registry.
     pub async fn put_manifest(
         &self,
         reference: &Reference,
-        manifest: &Manifest,
+        manifest: &ImageManifest,
     ) -> Result<(), Error> {
-        let (subject, expected) = (the_push_of(reference), manifest.digest().clone());
+        let subject = push_subject(reference);
+        let expected = manifest.digest().clone();
         let url =
             self.transport()?.url(reference, &format!("manifests/{}", reference.selector()))?;
         let put = |http: &reqwest::Client, url| {
             let media_type = &manifest.descriptor.media_type;
             http.put(url).header(CONTENT_TYPE, media_type).body(manifest.bytes.clone())
         };
-        let response = self.transport()?.send(pushing(reference, &subject), &url, put).await?;
+        let response =
+            self.transport()?.send(RequestScope::push(reference, &subject), &url, put).await?;
         match declared_digest(&response) {
             Some(actual) if actual != expected => Err(Error::Corrupt { subject, expected, actual }),
             _ => Ok(()),
@@ -54,12 +59,13 @@ impl Client {
         reference: &Reference,
         blob: &Descriptor,
         content: &Extent,
-        meter: &Meter,
+        traffic: &SharedCounter,
     ) -> Result<(), Error> {
-        self.push_blob(reference, &blob.digest, content.size, || content.body(meter)).await
+        self.push_blob(reference, &blob.digest, content.size, || content.body(traffic)).await
     }
 
-    /// Uploads in one piece: registries disagree about chunks, and some drop them silently.
+    /// Uploads in one request. Registries differ in how they handle chunked uploads, and some lose
+    /// chunks without an error.
     async fn push_blob(
         &self,
         reference: &Reference,
@@ -67,21 +73,21 @@ impl Client {
         size: u64,
         body: impl Fn() -> Body,
     ) -> Result<(), Error> {
-        let subject = the_push_of(reference);
-        let errand = pushing(reference, &subject);
+        let subject = push_subject(reference);
+        let scope = RequestScope::push(reference, &subject);
         let refused = |cause: String| Error::Refused { subject: subject.clone(), cause };
         let uploads = self.transport()?.url(reference, "blobs/uploads/")?;
-        let begin = |http: &reqwest::Client, url| http.post(url).header(CONTENT_LENGTH, 0);
-        let begun = self.transport()?.send(errand, &uploads, begin).await?;
-        let location = header(&begun, LOCATION).and_then(|location| uploads.join(location).ok());
+        let start = |http: &reqwest::Client, url| http.post(url).header(CONTENT_LENGTH, 0);
+        let started = self.transport()?.send(scope, &uploads, start).await?;
+        let location = header(&started, LOCATION).and_then(|location| uploads.join(location).ok());
         let mut location =
-            location.ok_or_else(|| refused("it named no place to upload to".into()))?;
+            location.ok_or_else(|| refused("its response has no upload location".into()))?;
         location.query_pairs_mut().append_pair("digest", &digest.to_string());
         let put = |http: &reqwest::Client, url| {
             let request = http.put(url).header(CONTENT_TYPE, "application/octet-stream");
             request.header(CONTENT_LENGTH, size).body(body())
         };
-        self.transport()?.send(errand, &location, put).await?;
+        self.transport()?.send(scope, &location, put).await?;
         if self.has_blob(reference, digest, size).await? {
             Ok(())
         } else {
@@ -89,18 +95,19 @@ impl Client {
         }
     }
 
-    /// Asks as one who is about to push, which some registries demand for a new repository.
+    /// Whether the repository has the blob. Uses push scope, which some registries require for a
+    /// repository that does not exist yet.
     pub async fn has_blob(
         &self,
         reference: &Reference,
         digest: &Digest,
         size: u64,
     ) -> Result<bool, Error> {
-        let subject = the_push_of(reference);
+        let subject = push_subject(reference);
         let url = self.transport()?.url(reference, &format!("blobs/{digest}"))?;
         match self
             .transport()?
-            .send(pushing(reference, &subject), &url, reqwest::Client::head)
+            .send(RequestScope::push(reference, &subject), &url, reqwest::Client::head)
             .await
         {
             Ok(response) => Ok(header(&response, CONTENT_LENGTH)
@@ -112,10 +119,6 @@ impl Client {
     }
 }
 
-fn the_push_of(reference: &Reference) -> String {
+fn push_subject(reference: &Reference) -> String {
     format!("the push of {reference}")
-}
-
-fn pushing<'a>(reference: &'a Reference, subject: &'a str) -> Errand<'a> {
-    Errand { reference, intent: Intent::Push, subject }
 }

@@ -1,6 +1,7 @@
-//! Cosign's signatures, checked against public keys alone: no log or authority is asked.
+//! Verifies cosign signatures against public keys. No transparency log or certificate authority is
+//! contacted.
 //!
-//! What a signature claims is read only once a key has vouched for those very bytes.
+//! A payload is parsed only after its signature has been verified.
 
 use std::collections::BTreeSet;
 
@@ -21,7 +22,7 @@ use x509_parser::{
     prelude::{FromDer, SubjectPublicKeyInfo},
 };
 
-use crate::{Client, Descriptor, Error, Manifest};
+use crate::{Client, Descriptor, Error, ImageManifest};
 
 /// The annotation that holds the signature of a layer, in the older layout.
 pub const ANNOTATION: &str = "dev.cosignproject.cosign/signature";
@@ -29,10 +30,10 @@ const SIMPLE_SIGNING: &str = "application/vnd.dev.cosign.simplesigning.v1+json";
 const SIMPLE_SIGNING_TYPE: &str = "cosign container image signature";
 const BUNDLE: &str = "application/vnd.dev.sigstore.bundle";
 const STATEMENT: &str = "application/vnd.in-toto+json";
-/// Any other statement is an attestation, which may say anything of an image, even that it is bad.
+/// Any other predicate is an attestation, which does not mean that the signer approves the image.
 const SIGNING_PREDICATE: &str = "https://sigstore.dev/cosign/sign/v1";
 
-/// Keys of which any one may vouch for an image. There is at least one.
+/// One or more public keys. A signature by any of them is accepted.
 #[derive(Debug, Clone)]
 pub struct Keys(Vec<Key>);
 
@@ -42,7 +43,7 @@ struct Key {
     bytes: Vec<u8>,
 }
 
-/// From the worst to the best.
+/// Ordered from worst to best.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum VerifyResult {
     Unsigned,
@@ -51,9 +52,21 @@ enum VerifyResult {
     Signed,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum InvalidKeys {
+    #[error(
+        "{name} is not an ECDSA P-256, ECDSA P-384 or RSA public key in PEM; give the content of cosign.pub, which begins with -----BEGIN PUBLIC KEY-----"
+    )]
+    Unsupported { name: String },
+    #[error("there is no public key; give one")]
+    Empty,
+}
+
 impl Keys {
-    /// Each text has a name for errors, and holds one or more keys as PEM.
-    pub fn parse<'a>(texts: impl IntoIterator<Item = (String, &'a str)>) -> Result<Self, String> {
+    /// Parses pairs of a name, for error messages, and a text with one or more PEM keys.
+    pub fn parse<'a>(
+        texts: impl IntoIterator<Item = (String, &'a str)>,
+    ) -> Result<Self, InvalidKeys> {
         let mut keys = Vec::new();
         for (name, text) in texts {
             let lines: Vec<&str> =
@@ -61,24 +74,19 @@ impl Keys {
             let text = lines.join("\n");
             let found: Option<Vec<Key>> =
                 Pem::iter_from_buffer(text.as_bytes()).map(|pem| Key::parse(&pem.ok()?)).collect();
-            keys.extend(found.filter(|found| !found.is_empty()).ok_or_else(|| {
-                format!(
-                    "{name} is not an ECDSA P-256, ECDSA P-384 or RSA public key in PEM; give the content of cosign.pub, which begins with -----BEGIN PUBLIC KEY-----"
-                )
-            })?);
+            match found {
+                Some(found) if !found.is_empty() => keys.extend(found),
+                _ => return Err(InvalidKeys::Unsupported { name }),
+            }
         }
-        if keys.is_empty() {
-            Err("there is no public key; give one".into())
-        } else {
-            Ok(Self(keys))
-        }
+        if keys.is_empty() { Err(InvalidKeys::Empty) } else { Ok(Self(keys)) }
     }
 
     pub fn fingerprints(&self) -> BTreeSet<Digest> {
         self.0.iter().map(|key| Digest::sha256(&key.bytes)).collect()
     }
 
-    fn signed(&self, message: &[u8], signature: &str) -> bool {
+    fn verifies(&self, message: &[u8], signature: &str) -> bool {
         let signature = BASE64_STANDARD.decode(signature).unwrap_or_default();
         self.0.iter().any(|Key { algorithms, bytes }| {
             let accepts =
@@ -87,11 +95,11 @@ impl Keys {
         })
     }
 
-    /// What one layer of a signature's manifest says of an image.
-    fn judge(&self, layer: &Descriptor, content: &[u8], image: &Digest) -> VerifyResult {
+    /// Verifies one layer of a signature manifest against an image's digest.
+    fn verify_layer(&self, layer: &Descriptor, content: &[u8], image: &Digest) -> VerifyResult {
         let json = |bytes: &[u8]| serde_json::from_slice::<Value>(bytes).unwrap_or_default();
-        let is_of_image = if layer.media_type == SIMPLE_SIGNING {
-            if !layer.annotations.get(ANNOTATION).is_some_and(|s| self.signed(content, s)) {
+        let matches_image = if layer.media_type == SIMPLE_SIGNING {
+            if !layer.annotations.get(ANNOTATION).is_some_and(|s| self.verifies(content, s)) {
                 return VerifyResult::OtherKey;
             }
             let claim = &json(content)["critical"];
@@ -105,16 +113,18 @@ impl Keys {
             let head = format!("DSSEv1 {} {STATEMENT} {} ", STATEMENT.len(), payload.len());
             let message = [head.as_bytes(), &payload].concat();
             let mut signatures = items(&envelope["signatures"]).iter().take(limits::SIGNATURES);
-            if !signatures.any(|signature| self.signed(&message, text(&signature["sig"]))) {
+            if !signatures.any(|signature| self.verifies(&message, text(&signature["sig"]))) {
                 return VerifyResult::OtherKey;
             }
             let statement = json(&payload);
             if statement["predicateType"] != SIGNING_PREDICATE {
                 return VerifyResult::Unsigned;
             }
-            items(&statement["subject"]).iter().any(|of| of["digest"]["sha256"] == image.hex())
+            items(&statement["subject"])
+                .iter()
+                .any(|subject| subject["digest"]["sha256"] == image.hex())
         };
-        if is_of_image { VerifyResult::Signed } else { VerifyResult::OtherDigest }
+        if matches_image { VerifyResult::Signed } else { VerifyResult::OtherDigest }
     }
 }
 
@@ -138,13 +148,13 @@ impl Key {
 }
 
 /// Whether a layer is of a kind that can hold a signature.
-fn may_hold(layer: &Descriptor) -> bool {
+fn is_signature_layer(layer: &Descriptor) -> bool {
     layer.media_type == SIMPLE_SIGNING || layer.media_type.starts_with(BUNDLE)
 }
 
 impl Client {
-    /// Succeeds if one of the keys has signed this digest. Nothing of the image itself is read, and
-    /// the registry is asked every time which signatures there are.
+    /// Succeeds if one of the keys has signed this digest. The image itself is not read, and the
+    /// list of signatures is never cached.
     pub async fn verify(
         &self,
         image: &Reference,
@@ -152,12 +162,12 @@ impl Client {
         keys: &Keys,
     ) -> Result<(), Error> {
         let tagged = self.find_manifest(&image.beside(digest, ".sig")).await?;
-        let mut verdict = self.best_verdict(image, digest, keys, tagged.as_slice()).await?;
-        if verdict != VerifyResult::Signed {
+        let mut result = self.verify_manifests(image, digest, keys, tagged.as_slice()).await?;
+        if result != VerifyResult::Signed {
             let referrers = self.referrers(image, digest).await?;
-            verdict = verdict.max(self.best_verdict(image, digest, keys, &referrers).await?);
+            result = result.max(self.verify_manifests(image, digest, keys, &referrers).await?);
         }
-        let cause = match verdict {
+        let cause = match result {
             VerifyResult::Signed => return Ok(()),
             VerifyResult::OtherDigest => "its signature is for another digest",
             VerifyResult::OtherKey => "none of the public keys made its signature",
@@ -166,20 +176,20 @@ impl Client {
         Err(Error::Unverified { repository: image.repository(), digest: digest.clone(), cause })
     }
 
-    async fn best_verdict(
+    async fn verify_manifests(
         &self,
         image: &Reference,
         digest: &Digest,
         keys: &Keys,
-        manifests: &[Manifest],
+        manifests: &[ImageManifest],
     ) -> Result<VerifyResult, Error> {
         let mut best = VerifyResult::Unsigned;
         let newest_first = manifests.iter().flat_map(|manifest| manifest.layers.iter().rev());
-        let layers: Vec<_> = newest_first.filter(|layer| may_hold(layer)).collect();
+        let layers: Vec<_> = newest_first.filter(|layer| is_signature_layer(layer)).collect();
         for layer in layers.into_iter().take(limits::SIGNATURES) {
             match self.document(image, &layer.digest, layer.size, "a signature").await {
-                Ok(content) => best = best.max(keys.judge(layer, &content, digest)),
-                // One damaged signature does not spoil the others.
+                Ok(content) => best = best.max(keys.verify_layer(layer, &content, digest)),
+                // Skip a damaged signature, since another may be valid.
                 Err(error) if error.is_about_content() => {}
                 Err(error) => return Err(error),
             }
@@ -198,12 +208,12 @@ mod tests {
 
     use super::*;
 
-    fn keys(text: &str) -> Result<Keys, String> {
+    fn keys(text: &str) -> Result<Keys, InvalidKeys> {
         Keys::parse([("the key".into(), text)])
     }
 
     #[test]
-    fn a_key_is_read_however_it_was_saved_and_nothing_else_is_a_key() {
+    fn parses_reformatted_public_keys_and_rejects_other_text() {
         let pair = KeyPair::generate().unwrap();
         let pem = pair.public_key_pem();
         let expected = keys(&pem).unwrap().fingerprints();
@@ -216,38 +226,41 @@ mod tests {
         }
         let edwards = KeyPair::generate_for(&PKCS_ED25519).unwrap().public_key_pem();
         for other in ["", "cosign.pub", &pair.serialize_pem(), &edwards, &pem[..90]] {
-            assert!(keys(other).unwrap_err().starts_with("the key is not"));
+            assert!(keys(other).unwrap_err().to_string().starts_with("the key is not"));
         }
     }
 
     #[test]
     fn a_bundle_counts_only_if_it_is_a_signature_of_this_digest_by_this_key() {
-        let (pair, image) =
-            (KeyPair::generate_for(&PKCS_ECDSA_P384_SHA384).unwrap(), Digest::sha256("a"));
+        let pair = KeyPair::generate_for(&PKCS_ECDSA_P384_SHA384).unwrap();
+        let image = Digest::sha256("a");
         let trusted = keys(&pair.public_key_pem()).unwrap();
-        let judge = |signer: &KeyPair, predicate: &str, of: &Digest| {
+        let verify_layer = |signer: &KeyPair, predicate: &str, subject: &Digest| {
             let statement =
-                json!({"predicateType": predicate, "subject": [{"digest": {"sha256": of.hex()}}]})
+                json!({"predicateType": predicate, "subject": [{"digest": {"sha256": subject.hex()}}]})
                     .to_string();
             let message = format!("DSSEv1 28 {STATEMENT} {} {statement}", statement.len());
             let signature = BASE64_STANDARD.encode(signer.sign(message.as_bytes()).unwrap());
             let envelope = json!({"payload": BASE64_STANDARD.encode(statement), "signatures": [{"sig": signature}]});
             let layer =
-                serde_json::from_value(json!({"mediaType": BUNDLE, "digest": of, "size": 0}));
-            trusted.judge(
+                serde_json::from_value(json!({"mediaType": BUNDLE, "digest": subject, "size": 0}));
+            trusted.verify_layer(
                 &layer.unwrap(),
                 json!({"dsseEnvelope": envelope}).to_string().as_bytes(),
                 &image,
             )
         };
-        assert_eq!(judge(&pair, SIGNING_PREDICATE, &image), VerifyResult::Signed);
+        assert_eq!(verify_layer(&pair, SIGNING_PREDICATE, &image), VerifyResult::Signed);
         assert_eq!(
-            judge(&pair, SIGNING_PREDICATE, &Digest::sha256("b")),
+            verify_layer(&pair, SIGNING_PREDICATE, &Digest::sha256("b")),
             VerifyResult::OtherDigest
         );
-        assert_eq!(judge(&pair, "https://spdx.dev/Document", &image), VerifyResult::Unsigned);
         assert_eq!(
-            judge(&KeyPair::generate().unwrap(), SIGNING_PREDICATE, &image),
+            verify_layer(&pair, "https://spdx.dev/Document", &image),
+            VerifyResult::Unsigned
+        );
+        assert_eq!(
+            verify_layer(&KeyPair::generate().unwrap(), SIGNING_PREDICATE, &image),
             VerifyResult::OtherKey
         );
     }

@@ -1,4 +1,4 @@
-//! Blobs of any size, between a registry and the disk. None is ever held in memory.
+//! Streams blobs of any size between a registry and the disk.
 
 use std::{
     fs::{self, File},
@@ -20,11 +20,11 @@ use reqwest::{Body, StatusCode, header::RANGE};
 use tokio::io::AsyncReadExt;
 use tokio_util::io::ReaderStream;
 
-use crate::{Client, Descriptor, Error, blocking, pull::pulling};
+use crate::{Client, Descriptor, Error, blocking, transport::RequestScope};
 
 const UPLOAD_BUFFER_BYTES: usize = 1 << 18;
 
-/// Where a blob lies on disk: in a file of its own, or within an archive.
+/// The location of a blob on disk: a whole file, or a range of an archive.
 #[derive(Debug, Clone)]
 pub struct Extent {
     pub path: PathBuf,
@@ -32,13 +32,13 @@ pub struct Extent {
     pub size: u64,
 }
 
-/// Counts the bytes that go to and from registries.
+/// A counter that concurrent transfers add to.
 #[derive(Debug, Clone, Default)]
-pub struct Meter(Arc<AtomicU64>);
+pub struct SharedCounter(Arc<AtomicU64>);
 
-impl Meter {
-    pub fn add(&self, bytes: u64) {
-        self.0.fetch_add(bytes, Ordering::Relaxed);
+impl SharedCounter {
+    pub fn add(&self, amount: u64) {
+        self.0.fetch_add(amount, Ordering::Relaxed);
     }
 
     pub fn get(&self) -> u64 {
@@ -63,63 +63,70 @@ impl Extent {
         digest.map_err(failed_to("read", &self.path))
     }
 
-    pub(super) fn body(&self, meter: &Meter) -> Body {
-        let (extent, meter) = (self.clone(), meter.clone());
+    pub(super) fn body(&self, traffic: &SharedCounter) -> Body {
+        let extent = self.clone();
+        let traffic = traffic.clone();
         let chunks = async move {
             let file = tokio::fs::File::from_std(extent.open()?.into_inner());
             io::Result::Ok(ReaderStream::with_capacity(file.take(extent.size), UPLOAD_BUFFER_BYTES))
         };
-        let counted = chunks.try_flatten_stream().inspect_ok(move |c| meter.add(c.len() as u64));
+        let counted = chunks.try_flatten_stream().inspect_ok(move |c| traffic.add(c.len() as u64));
         Body::wrap_stream(counted)
     }
 }
 
 impl Client {
-    /// Brings a blob to `path`, going on from what an earlier attempt left there, and checks it.
+    /// Downloads a blob to `path` and verifies it. Resumes from what an earlier attempt left there.
     pub async fn download(
         &self,
         image: &Reference,
         blob: &Descriptor,
         path: &Path,
-        meter: &Meter,
+        traffic: &SharedCounter,
     ) -> Result<Extent, Error> {
-        let unwritable = |cause| Error::Disk(failed_to("write", path)(cause));
+        let write_error = |cause| Error::Disk(failed_to("write", path)(cause));
         let open = File::options().create(true).append(true).open(path);
-        let mut file = open.map_err(unwritable)?;
-        if let Some(mut cached) = self.cache.open(&blob.digest) {
-            file.set_len(0).and_then(|()| io::copy(&mut cached, &mut file)).map_err(unwritable)?;
+        let mut file = open.map_err(write_error)?;
+        if let Some(pinned) = self.cache.pinned(&blob.digest) {
+            file.set_len(0).and_then(|()| file.write_all(&pinned)).map_err(write_error)?;
+        } else if let Some(mut cached) = self.cache.open(&blob.digest) {
+            file.set_len(0).and_then(|()| io::copy(&mut cached, &mut file)).map_err(write_error)?;
         }
         let extent = || {
-            Extent::from_file(path.into()).ok_or_else(|| unwritable(io::ErrorKind::NotFound.into()))
+            Extent::from_file(path.into())
+                .ok_or_else(|| write_error(io::ErrorKind::NotFound.into()))
         };
         let mut may_start_over = extent()?.size > 0;
         loop {
             let before = extent()?.size;
-            let outcome = self.fetch_rest(image, blob, (&mut file, path), before, meter).await;
-            let got = extent()?;
-            // A connection that breaks is taken up again for as long as that gains something.
-            if (before + 1..blob.size).contains(&got.size)
+            let outcome = self.fetch_rest(image, blob, (&mut file, path), before, traffic).await;
+            let downloaded = extent()?;
+            // Resume after a broken connection, as long as each attempt makes progress.
+            if (before + 1..blob.size).contains(&downloaded.size)
                 && !matches!(outcome, Err(Error::Disk(_)))
             {
                 continue;
             }
-            let (subject, expected) = (image.repository(), blob.digest.clone());
+            let subject = image.repository();
+            let expected = blob.digest.clone();
             let error = match outcome {
                 Err(error) => error,
-                Ok(()) if got.size < blob.size => Error::Truncated {
+                Ok(()) if downloaded.size < blob.size => Error::Truncated {
                     subject,
                     digest: expected,
-                    received: got.size,
+                    received: downloaded.size,
                     expected: blob.size,
                 },
-                Ok(()) => match got.digest().await.map_err(Error::Disk)? {
-                    actual if actual == expected => return Ok(got),
+                Ok(()) => match downloaded.digest().await.map_err(Error::Disk)? {
+                    actual if actual == expected => return Ok(downloaded),
                     actual => Error::Corrupt { subject, expected, actual },
                 },
             };
             if error.is_about_content() {
-                file.set_len(0).map_err(unwritable)?;
-                if std::mem::take(&mut may_start_over) {
+                file.set_len(0).map_err(write_error)?;
+                // The partial file of an earlier run may have been the cause.
+                if may_start_over {
+                    may_start_over = false;
                     continue;
                 }
             }
@@ -127,37 +134,38 @@ impl Client {
         }
     }
 
-    /// Appends what follows the first `have` bytes. A registry may send it all instead.
+    /// Appends the blob from `offset` on. If the registry ignores the range, the file is rewritten.
     async fn fetch_rest(
         &self,
         image: &Reference,
         blob: &Descriptor,
         (file, path): (&mut File, &Path),
-        mut have: u64,
-        meter: &Meter,
+        mut offset: u64,
+        traffic: &SharedCounter,
     ) -> Result<(), Error> {
-        if have >= blob.size {
+        if offset >= blob.size {
             return Ok(());
         }
-        let unwritable = |cause| Error::Disk(failed_to("write", path)(cause));
+        let write_error = |cause| Error::Disk(failed_to("write", path)(cause));
         let subject = format!("layer {} of {}", blob.digest, image.repository());
-        let (transport, errand) = (self.transport()?, pulling(image, &subject));
+        let transport = self.transport()?;
+        let scope = RequestScope::pull(image, &subject);
         let url = transport.url(image, &format!("blobs/{}", blob.digest))?;
-        let get = |http: &reqwest::Client, url| match have {
+        let get = |http: &reqwest::Client, url| match offset {
             0 => http.get(url),
-            _ => http.get(url).header(RANGE, format!("bytes={have}-")),
+            _ => http.get(url).header(RANGE, format!("bytes={offset}-")),
         };
-        let mut response = transport.send(errand, &url, get).await?;
+        let mut response = transport.send(scope, &url, get).await?;
         if response.status() != StatusCode::PARTIAL_CONTENT {
-            file.set_len(0).map_err(unwritable)?;
-            have = 0;
+            file.set_len(0).map_err(write_error)?;
+            offset = 0;
         }
-        while have < blob.size
-            && let Some(chunk) = transport.chunk(errand, &mut response).await?
+        while offset < blob.size
+            && let Some(chunk) = transport.chunk(scope, &mut response).await?
         {
-            file.write_all(&chunk).map_err(unwritable)?;
-            have += chunk.len() as u64;
-            meter.add(chunk.len() as u64);
+            file.write_all(&chunk).map_err(write_error)?;
+            offset += chunk.len() as u64;
+            traffic.add(chunk.len() as u64);
         }
         Ok(())
     }

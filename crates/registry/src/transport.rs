@@ -1,10 +1,11 @@
-//! Requests to a registry: logging in, retrying, and bounding what is read.
+//! Sends HTTP requests to a registry, with authentication, retries, timeouts and size limits.
 //!
-//! oci-client's own requests buffer without limit and hide `Retry-After` and `Link`, so it
-//! supplies the reference grammar and the manifest types, and the requests are made here.
+//! The oci-client crate is not used because it buffers manifests and tag lists without a limit, and
+//! handles neither `Retry-After` nor `Link` headers.
 
 use std::{collections::HashMap, sync::Mutex, time::Duration};
 
+use backon::{ExponentialBuilder, Retryable};
 use oplift_api::text;
 use oplift_format::{limits, reference::Reference, sync::lock};
 use reqwest::{
@@ -13,40 +14,70 @@ use reqwest::{
 };
 use serde::Deserialize;
 
-use crate::{Access, Error, credentials::Login};
+use crate::{Access, Error, SetupError, credentials::Credential};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const STALL_TIMEOUT: Duration = Duration::from_secs(30);
-const RETRIES: u32 = 4;
-const FIRST_PAUSE: Duration = Duration::from_millis(200);
-/// A registry that asks for a longer pause is reported as unreachable instead.
-const LONGEST_PAUSE: Duration = Duration::from_mins(1);
+const UPLOAD_TIMEOUT: Duration = Duration::from_mins(20);
+const RETRIES: usize = 4;
+const FIRST_RETRY_DELAY: Duration = Duration::from_millis(200);
+/// If a registry asks for a longer delay, it is reported as unreachable.
+const MAX_RETRY_DELAY: Duration = Duration::from_mins(1);
 
 pub struct Transport {
     pub access: Access,
     http: reqwest::Client,
-    /// What last opened each repository for each intent.
-    passes: Mutex<HashMap<(String, Intent), Pass>>,
+    /// The last authorization that worked, by repository and action.
+    authorizations: Mutex<HashMap<(String, ScopeAction), Authorization>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Intent {
+pub enum ScopeAction {
     Pull,
     Push,
 }
 
 #[derive(Clone)]
-enum Pass {
+enum Authorization {
     Basic { username: String, password: String },
     Bearer(String),
 }
 
-/// What a request is for: it decides the login, and names the subject in errors.
+/// The access that a request needs, and the subject to name in its errors.
 #[derive(Clone, Copy)]
-pub struct Errand<'a> {
+pub struct RequestScope<'a> {
     pub reference: &'a Reference,
-    pub intent: Intent,
+    pub action: ScopeAction,
     pub subject: &'a str,
+}
+
+impl<'a> RequestScope<'a> {
+    pub fn pull(reference: &'a Reference, subject: &'a str) -> Self {
+        Self { reference, action: ScopeAction::Pull, subject }
+    }
+
+    pub fn push(reference: &'a Reference, subject: &'a str) -> Self {
+        Self { reference, action: ScopeAction::Push, subject }
+    }
+}
+
+enum AttemptError {
+    /// The registry answered 429 or 5xx.
+    Busy {
+        status: StatusCode,
+        retry_after: Option<Duration>,
+    },
+    Failed(Error),
+}
+
+impl AttemptError {
+    /// The delay before the next attempt, or `None` to give up. `backoff` is `None` once the
+    /// retries are used up.
+    fn retry_delay(&self, backoff: Option<Duration>) -> Option<Duration> {
+        let Self::Busy { retry_after, .. } = self else { return None };
+        let delay = retry_after.unwrap_or(backoff?);
+        (delay <= MAX_RETRY_DELAY).then_some(delay)
+    }
 }
 
 impl Transport {
@@ -58,13 +89,13 @@ impl Transport {
         if let Some(pem) = &access.ca_bundle {
             let roots = reqwest::Certificate::from_pem_bundle(pem.as_bytes()).unwrap_or_default();
             if roots.is_empty() {
-                return Err(Error::Setup("the CA bundle holds no PEM certificate".into()));
+                return Err(Error::Setup(SetupError::EmptyCaBundle));
             }
             builder = builder.tls_certs_merge(roots);
         }
         Ok(Self {
-            http: builder.build().map_err(|error| Error::Setup(text::root_cause(&error)))?,
-            passes: Mutex::default(),
+            http: builder.build().map_err(|error| Error::Setup(SetupError::Http(error)))?,
+            authorizations: Mutex::default(),
             access,
         })
     }
@@ -72,168 +103,200 @@ impl Transport {
     /// The URL of `path` below a repository.
     pub fn url(&self, reference: &Reference, path: &str) -> Result<Url, Error> {
         let scheme = if self.access.plain_http { "http" } else { "https" };
-        let (host, repository) = (reference.api_host(), reference.path());
-        let url = format!("{scheme}://{host}/v2/{repository}/{path}");
+        let url = format!("{scheme}://{}/v2/{}/{path}", reference.api_host(), reference.path());
         url.parse().map_err(|error| Error::unusable(reference, error))
     }
 
-    /// Sends a request and returns a successful response. A refusal leads to one fresh login:
-    /// some registries answer an expired token with 403.
+    /// Sends a request and returns a successful response. On 401 or 403 it authenticates again
+    /// once, because some registries answer an expired token with 403.
     pub async fn send(
         &self,
-        errand: Errand<'_>,
+        scope: RequestScope<'_>,
         url: &Url,
         request: impl Fn(&reqwest::Client, Url) -> RequestBuilder,
     ) -> Result<Response, Error> {
-        let key = (errand.reference.repository(), errand.intent);
+        let key = (scope.reference.repository(), scope.action);
         // An upload or a page may be on another host, which gets no credentials.
-        let is_registry = url.origin() == self.url(errand.reference, "")?.origin();
-        let with = |pass: Option<&Pass>| match (
-            request(&self.http, url.clone()),
-            pass.filter(|_| is_registry),
-        ) {
-            (request, Some(Pass::Basic { username, password })) => {
-                request.basic_auth(username, Some(password))
+        let is_registry = url.origin() == self.url(scope.reference, "")?.origin();
+        let authorized = |authorization: Option<&Authorization>| {
+            let request = request(&self.http, url.clone());
+            if !is_registry {
+                return request;
             }
-            (request, Some(Pass::Bearer(token))) => request.bearer_auth(token),
-            (request, None) => request,
+            match authorization {
+                Some(Authorization::Basic { username, password }) => {
+                    request.basic_auth(username, Some(password))
+                }
+                Some(Authorization::Bearer(token)) => request.bearer_auth(token),
+                None => request,
+            }
         };
-        let pass = lock(&self.passes).get(&key).cloned();
-        let mut response = self.persist(errand, || with(pass.as_ref())).await?;
-        if is_refusal(&response) {
-            let (pass, tried) = self.log_in(errand, &response).await?;
-            response = self.persist(errand, || with(pass.as_ref())).await?;
-            if is_refusal(&response) {
-                return Err(denied(errand, tried));
+        let authorization = lock(&self.authorizations).get(&key).cloned();
+        let mut response =
+            self.send_with_retry(scope, || authorized(authorization.as_ref())).await?;
+        if is_denied(&response) {
+            let (authorization, tried) = self.authenticate(scope, &response).await?;
+            response = self.send_with_retry(scope, || authorized(authorization.as_ref())).await?;
+            if is_denied(&response) {
+                return Err(denied(scope, tried));
             }
-            lock(&self.passes).extend(pass.map(|pass| (key, pass)));
+            if let Some(authorization) = authorization {
+                lock(&self.authorizations).insert(key, authorization);
+            }
         }
         match response.status() {
             status if status.is_success() => Ok(response),
-            StatusCode::NOT_FOUND => Err(Error::NotFound(errand.subject.into())),
+            StatusCode::NOT_FOUND => Err(Error::NotFound(scope.subject.into())),
             status => {
-                let body = self.read(errand, response).await.unwrap_or_default();
+                let body = self.read(scope, response).await.unwrap_or_default();
                 let body: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
                 let detail = body["errors"][0]["message"].as_str().unwrap_or("no reason given");
                 Err(Error::Refused {
-                    subject: errand.subject.into(),
+                    subject: scope.subject.into(),
                     cause: format!("{status}: {}", text::clip(detail, 200)),
                 })
             }
         }
     }
 
-    /// Repeats a request while the registry is busy, pausing for as long as it asks.
-    async fn persist(
+    /// Retries a request while the registry is busy, and honors `Retry-After`.
+    async fn send_with_retry(
         &self,
-        errand: Errand<'_>,
+        scope: RequestScope<'_>,
         request: impl Fn() -> RequestBuilder,
     ) -> Result<Response, Error> {
-        // An upload answers only once it is through.
-        let patience = STALL_TIMEOUT * if errand.intent == Intent::Push { 40 } else { 1 };
-        let mut retries = 0;
-        loop {
-            let response = self.within(patience, errand, request().send()).await?;
-            let status = response.status();
-            if !(status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS) {
-                return Ok(response);
-            }
-            let pause = header(&response, RETRY_AFTER).and_then(pause_until);
-            let pause = pause.unwrap_or(FIRST_PAUSE * (1 << retries));
-            if retries == RETRIES || pause > LONGEST_PAUSE {
-                return Err(unreachable(errand, format!("it answers {status}"), "try again later"));
-            }
-            retries += 1;
-            tokio::time::sleep(pause).await;
-        }
+        let backoff =
+            ExponentialBuilder::new().with_min_delay(FIRST_RETRY_DELAY).with_max_times(RETRIES);
+        let attempt = || self.send_once(scope, request());
+        attempt.retry(backoff).adjust(AttemptError::retry_delay).await.map_err(
+            |error| match error {
+                AttemptError::Busy { status, .. } => {
+                    unreachable(scope, format!("it answers {status}"), "try again later")
+                }
+                AttemptError::Failed(error) => error,
+            },
+        )
     }
 
-    async fn log_in(
+    async fn send_once(
         &self,
-        errand: Errand<'_>,
-        refusal: &Response,
-    ) -> Result<(Option<Pass>, String), Error> {
-        let mut challenge = header(refusal, WWW_AUTHENTICATE).map(String::from);
+        scope: RequestScope<'_>,
+        request: RequestBuilder,
+    ) -> Result<Response, AttemptError> {
+        let timeout = match scope.action {
+            ScopeAction::Pull => STALL_TIMEOUT,
+            // The response to an upload comes only after the whole body is sent.
+            ScopeAction::Push => UPLOAD_TIMEOUT,
+        };
+        let response = self
+            .with_timeout(timeout, scope, request.send())
+            .await
+            .map_err(AttemptError::Failed)?;
+        let status = response.status();
+        if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
+            let retry_after = header(&response, RETRY_AFTER).and_then(parse_retry_after);
+            return Err(AttemptError::Busy { status, retry_after });
+        }
+        Ok(response)
+    }
+
+    /// Answers the registry's challenge. Also returns which credentials were tried, for errors.
+    async fn authenticate(
+        &self,
+        scope: RequestScope<'_>,
+        denial: &Response,
+    ) -> Result<(Option<Authorization>, String), Error> {
+        let mut challenge = header(denial, WWW_AUTHENTICATE).map(String::from);
         if challenge.is_none() {
-            let mut root = self.url(errand.reference, "")?;
+            let mut root = self.url(scope.reference, "")?;
             root.set_path("/v2/");
-            let response = self.persist(errand, || self.http.get(root.clone())).await?;
+            let response = self.send_with_retry(scope, || self.http.get(root.clone())).await?;
             challenge = header(&response, WWW_AUTHENTICATE).map(String::from);
         }
-        let (credentials, reference) = (self.access.credentials.clone(), errand.reference.clone());
+        let credentials = self.access.credentials.clone();
+        let reference = scope.reference.clone();
         let lookup = crate::blocking(move || credentials.lookup(&reference)).await;
-        let lookup =
-            lookup.map_err(|cause| Error::Credentials { subject: errand.subject.into(), cause })?;
-        let pass = match (challenge.as_deref().and_then(bearer_challenge), lookup.login) {
-            (Some(challenge), login) => {
-                let token = self.token(errand, challenge, login).await?;
-                Some(Pass::Bearer(token.ok_or_else(|| denied(errand, lookup.tried.clone()))?))
-            }
-            (None, Some(Login::Password { username, password })) => {
-                Some(Pass::Basic { username, password })
-            }
-            (None, _) => None,
-        };
-        Ok((pass, lookup.tried))
+        let lookup = lookup.map_err(|cause| Error::Credentials {
+            subject: scope.subject.into(),
+            cause: Box::new(cause),
+        })?;
+        let authorization =
+            match (challenge.as_deref().and_then(bearer_challenge), lookup.credential) {
+                (Some(challenge), credential) => {
+                    let token = self.fetch_token(scope, challenge, credential).await?;
+                    Some(Authorization::Bearer(
+                        token.ok_or_else(|| denied(scope, lookup.tried.clone()))?,
+                    ))
+                }
+                (None, Some(Credential::Password { username, password })) => {
+                    Some(Authorization::Basic { username, password })
+                }
+                (None, _) => None,
+            };
+        Ok((authorization, lookup.tried))
     }
 
-    async fn token(
+    async fn fetch_token(
         &self,
-        errand: Errand<'_>,
+        scope: RequestScope<'_>,
         (realm, service): (Url, String),
-        login: Option<Login>,
+        credential: Option<Credential>,
     ) -> Result<Option<String>, Error> {
         #[derive(Deserialize)]
-        struct Grant {
+        struct TokenResponse {
             token: Option<String>,
             access_token: Option<String>,
         }
         if realm.scheme() != "https" && !self.access.plain_http {
             return Err(Error::unusable(
-                errand.reference,
-                "its registry asks for a login over plain HTTP",
+                scope.reference,
+                "its registry asks for credentials over plain HTTP",
             ));
         }
-        let actions = if errand.intent == Intent::Push { "pull,push" } else { "pull" };
-        let scope = format!("repository:{}:{actions}", errand.reference.path());
-        let asked = [("service", service.as_str()), ("scope", &scope)];
-        let get = || self.http.get(realm.clone()).query(&asked);
-        let response = self.persist(errand, || match &login {
+        let actions = if scope.action == ScopeAction::Push { "pull,push" } else { "pull" };
+        let token_scope = format!("repository:{}:{actions}", scope.reference.path());
+        let parameters = [("service", service.as_str()), ("scope", &token_scope)];
+        let get = || self.http.get(realm.clone()).query(&parameters);
+        let response = self.send_with_retry(scope, || match &credential {
             None => get(),
-            Some(Login::Password { username, password }) => {
+            Some(Credential::Password { username, password }) => {
                 get().basic_auth(username, Some(password))
             }
-            Some(Login::IdentityToken(token)) => {
+            Some(Credential::IdentityToken(token)) => {
                 let grant = [
                     ("grant_type", "refresh_token"),
                     ("refresh_token", token),
                     ("client_id", "oplift"),
                 ];
-                self.http.post(realm.clone()).form(&[&asked[..], &grant].concat())
+                self.http.post(realm.clone()).form(&[&parameters[..], &grant].concat())
             }
         });
         let grant =
-            serde_json::from_slice::<Grant>(&self.read(errand, response.await?).await?).ok();
+            serde_json::from_slice::<TokenResponse>(&self.read(scope, response.await?).await?).ok();
         Ok(grant.and_then(|grant| grant.token.or(grant.access_token)))
     }
 
-    /// The next piece of a body.
+    /// Reads the next chunk of a response body.
     pub async fn chunk(
         &self,
-        errand: Errand<'_>,
+        scope: RequestScope<'_>,
         response: &mut Response,
     ) -> Result<Option<bytes::Bytes>, Error> {
-        self.within(STALL_TIMEOUT, errand, response.chunk()).await
+        self.with_timeout(STALL_TIMEOUT, scope, response.chunk()).await
     }
 
-    /// A whole body, which must be small.
-    pub async fn read(&self, errand: Errand<'_>, mut response: Response) -> Result<Vec<u8>, Error> {
+    /// Reads a whole response body, up to the size limit for registry documents.
+    pub async fn read(
+        &self,
+        scope: RequestScope<'_>,
+        mut response: Response,
+    ) -> Result<Vec<u8>, Error> {
         let mut body = Vec::new();
-        while let Some(chunk) = self.chunk(errand, &mut response).await? {
+        while let Some(chunk) = self.chunk(scope, &mut response).await? {
             body.extend_from_slice(&chunk);
             if body.len() as u64 > limits::REGISTRY_DOCUMENT_BYTES {
                 return Err(Error::TooLarge {
-                    subject: format!("the registry's answer for {}", errand.subject),
+                    subject: format!("the registry's answer for {}", scope.subject),
                     limit: limits::in_mib(limits::REGISTRY_DOCUMENT_BYTES),
                 });
             }
@@ -241,13 +304,13 @@ impl Transport {
         Ok(body)
     }
 
-    async fn within<T>(
+    async fn with_timeout<T>(
         &self,
         limit: Duration,
-        errand: Errand<'_>,
-        work: impl Future<Output = reqwest::Result<T>>,
+        scope: RequestScope<'_>,
+        future: impl Future<Output = reqwest::Result<T>>,
     ) -> Result<T, Error> {
-        let cause = match tokio::time::timeout(limit, work).await {
+        let cause = match tokio::time::timeout(limit, future).await {
             Ok(Ok(done)) => return Ok(done),
             Ok(Err(error)) => text::root_cause(&error.without_url()),
             Err(_) => format!("no answer in {limit:?}"),
@@ -257,7 +320,7 @@ impl Transport {
         } else {
             "check that it is up; a private CA needs --ca-file or spec.caBundle, and a registry without TLS --plain-http or spec.plainHTTP"
         };
-        Err(unreachable(errand, cause, hint))
+        Err(unreachable(scope, cause, hint))
     }
 }
 
@@ -265,19 +328,19 @@ pub fn header(response: &Response, name: HeaderName) -> Option<&str> {
     response.headers().get(name)?.to_str().ok()
 }
 
-fn is_refusal(response: &Response) -> bool {
+fn is_denied(response: &Response) -> bool {
     matches!(response.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
 }
 
 /// `Retry-After` is a number of seconds or a date.
-fn pause_until(retry_after: &str) -> Option<Duration> {
+fn parse_retry_after(retry_after: &str) -> Option<Duration> {
     retry_after.parse().map(Duration::from_secs).ok().or_else(|| {
         let date = jiff::fmt::rfc2822::parse(retry_after).ok()?;
         date.timestamp().duration_since(jiff::Timestamp::now()).try_into().ok()
     })
 }
 
-/// The token service's URL, and the name that the registry has there.
+/// Returns the token endpoint (`realm`) and the `service` of a Bearer challenge.
 fn bearer_challenge(header: &str) -> Option<(Url, String)> {
     let challenges = http_auth::parse_challenges(header).ok()?;
     let bearer = challenges.iter().find(|c| c.scheme.eq_ignore_ascii_case("bearer"))?;
@@ -288,12 +351,30 @@ fn bearer_challenge(header: &str) -> Option<(Url, String)> {
     Some((parameter("realm")?.parse().ok()?, parameter("service").unwrap_or_default()))
 }
 
-fn denied(errand: Errand<'_>, tried: String) -> Error {
-    let subject = errand.subject.into();
+fn denied(scope: RequestScope<'_>, tried: String) -> Error {
+    let subject = scope.subject.into();
     Error::Denied { subject, tried }
 }
 
-fn unreachable(errand: Errand<'_>, cause: String, hint: &'static str) -> Error {
-    let subject = errand.subject.into();
+fn unreachable(scope: RequestScope<'_>, cause: String, hint: &'static str) -> Error {
+    let subject = scope.subject.into();
     Error::Unreachable { subject, cause, hint }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retry_after_replaces_the_backoff_but_adds_no_retries() {
+        let seconds = |count| Some(Duration::from_secs(count));
+        let busy =
+            |retry_after| AttemptError::Busy { status: StatusCode::TOO_MANY_REQUESTS, retry_after };
+        assert_eq!(busy(None).retry_delay(seconds(1)), seconds(1));
+        assert_eq!(busy(seconds(60)).retry_delay(seconds(1)), seconds(60));
+        assert_eq!(busy(seconds(61)).retry_delay(seconds(1)), None);
+        assert_eq!(busy(seconds(5)).retry_delay(None), None);
+        let failed = AttemptError::Failed(Error::Setup(SetupError::Offline));
+        assert_eq!(failed.retry_delay(seconds(1)), None);
+    }
 }

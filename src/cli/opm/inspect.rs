@@ -28,7 +28,7 @@ pub struct Validate {
 #[derive(clap::Args)]
 pub struct List {
     /// What to list
-    what: Listed,
+    what: ListKind,
     /// A catalog, as a directory or an image
     #[arg(value_name = "DIR|REF")]
     catalog: Source,
@@ -39,14 +39,14 @@ pub struct List {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Listed {
+enum ListKind {
     Packages,
     Channels,
     Bundles,
 }
 
 #[derive(clap::Args)]
-pub struct Draw {
+pub struct GraphArgs {
     /// A catalog, as a directory or an image
     #[arg(value_name = "DIR|REF")]
     catalog: Source,
@@ -59,22 +59,22 @@ pub struct Draw {
     /// Mark the skipped bundles, which OLM v0 never installs
     #[arg(long = "draw-v0-semantics")]
     mark_skipped: bool,
-    /// The format. The default is text on a terminal, and Mermaid otherwise
+    /// The output format. The default is text on a terminal, and Mermaid otherwise
     #[arg(short, long, value_name = "FORMAT")]
-    output: Option<Drawing>,
+    output: Option<GraphFormat>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Drawing {
+enum GraphFormat {
     Text,
     Mermaid,
 }
 
 impl Validate {
     pub async fn run(self, global: &Global) -> Result<()> {
-        let verdict = catalog::validate(&self.catalog.tree(global).await?)?;
-        self.output.print(&verdict.as_data(), String::new)?;
-        console::judge(&self.catalog, &verdict)
+        let diagnostics = catalog::validate(&self.catalog.tree(global).await?)?;
+        self.output.print(&diagnostics.as_data(), String::new)?;
+        console::judge(&self.catalog, &diagnostics)
     }
 }
 
@@ -87,13 +87,13 @@ impl List {
             .values()
             .filter(|package| self.package.as_ref().is_none_or(|name| *name == package.name));
         match self.what {
-            Listed::Packages => {
+            ListKind::Packages => {
                 self.print(["name", "displayName", "defaultChannel"], packages.map(package_row))
             }
-            Listed::Channels => {
+            ListKind::Channels => {
                 self.print(["package", "channel", "head"], packages.flat_map(channel_rows))
             }
-            Listed::Bundles => self.print(
+            ListKind::Bundles => self.print(
                 ["package", "channel", "bundle", "replaces", "skips", "skipRange", "image"],
                 packages.flat_map(bundle_rows),
             ),
@@ -141,7 +141,7 @@ fn bundle_rows(package: &Package) -> Vec<[String; 7]> {
     let mut rows = Vec::new();
     for (name, channel) in &package.channels {
         rows.extend(channel.entries.iter().map(|entry| {
-            let image = package.bundles.get(&entry.name).map_or("", |listing| &listing.image);
+            let image = package.bundles.get(&entry.name).map_or("", |bundle| &bundle.image);
             let edges = &entry.edges;
             [
                 &package.name,
@@ -159,7 +159,7 @@ fn bundle_rows(package: &Package) -> Vec<[String; 7]> {
     rows
 }
 
-impl Draw {
+impl GraphArgs {
     pub async fn run(self, global: &Global) -> Result<()> {
         let index = self.catalog.index(global).await?;
         check_package(&index, self.package_name.as_deref())?;
@@ -173,11 +173,11 @@ impl Draw {
             minimum: self.minimum_edge.as_deref(),
             mark_skipped: self.mark_skipped,
         };
-        let fitting =
-            if std::io::stdout().is_terminal() { Drawing::Text } else { Drawing::Mermaid };
-        console::data(&text::printable(&match self.output.unwrap_or(fitting) {
-            Drawing::Text => diagram::text(&index, &selection),
-            Drawing::Mermaid => diagram::mermaid(&index, &selection),
+        let default_format =
+            if std::io::stdout().is_terminal() { GraphFormat::Text } else { GraphFormat::Mermaid };
+        console::data(&text::printable(&match self.output.unwrap_or(default_format) {
+            GraphFormat::Text => diagram::text(&index, &selection),
+            GraphFormat::Mermaid => diagram::mermaid(&index, &selection),
         }))
     }
 }

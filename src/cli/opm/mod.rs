@@ -1,4 +1,4 @@
-//! opm's commands, with its flags and its spellings.
+//! Commands that are compatible with opm, including its flags and aliases.
 
 mod inspect;
 mod render;
@@ -12,14 +12,14 @@ use super::Global;
 pub enum Command {
     /// Print bundles and catalogs as the documents of a file-based catalog
     Render(render::Render),
-    /// Check a catalog by opm's rules, and warn of what those miss
+    /// Check a catalog against opm's rules, and warn about problems that opm does not detect
     Validate(inspect::Validate),
     /// Print the olm.package document that starts a package
     Init(scaffold::Init),
-    /// Write a file that goes with a catalog
+    /// Generate a supporting file for a catalog
     #[command(subcommand)]
     Generate(scaffold::Generate),
-    /// Write a catalog into a directory, a file for each package
+    /// Write a catalog to a directory, with one file per package
     Migrate(render::Migrate),
     #[command(flatten)]
     Promoted(Alpha),
@@ -34,9 +34,9 @@ pub enum Alpha {
     RenderTemplate(render::RenderTemplate),
     /// List a catalog's packages, channels or bundles
     List(inspect::List),
-    /// Draw a catalog's upgrade graphs
+    /// GraphArgs a catalog's upgrade graphs
     #[command(alias = "render-graph")]
-    Graph(inspect::Draw),
+    Graph(inspect::GraphArgs),
 }
 
 impl Command {

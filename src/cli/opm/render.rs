@@ -1,6 +1,5 @@
 //! `render`, `render-template` and `migrate`.
 
-use crate::cli::value_parsers;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -23,7 +22,7 @@ use oplift_format::{
 };
 use oplift_registry::Content;
 
-use crate::cli::{Global, console, source::Source};
+use crate::cli::{Global, console, source::Source, value_parsers};
 
 const PARALLEL_PULLS: usize = 8;
 
@@ -32,11 +31,11 @@ pub struct Render {
     /// Bundles or catalogs, as directories or images
     #[arg(required = true, value_name = "DIR|REF")]
     sources: Vec<Source>,
-    /// The format
+    /// The output format
     #[arg(short, long, value_name = "FORMAT", default_value = "json", value_parser = value_parsers::format())]
     output: Format,
     #[command(flatten)]
-    migration: Migration,
+    migration: MigrationArgs,
     /// The image of a bundle directory, made from {{.Package}}, {{.Name}} and {{.Version}}
     #[arg(long, value_name = "TEMPLATE", visible_alias = "alpha-image-ref-template")]
     image_ref_template: Option<String>,
@@ -44,14 +43,14 @@ pub struct Render {
 
 #[derive(clap::Args)]
 pub struct RenderTemplate {
-    /// The template's type, if it is to be checked, then its file. The default is standard input
+    /// The expected template type (optional), then the file. The default is standard input
     #[arg(value_name = "[basic|semver] FILE", num_args = 0..=2)]
     arguments: Vec<String>,
-    /// The format
+    /// The output format
     #[arg(short, long, value_name = "FORMAT", default_value = "json")]
     output: TemplateFormat,
     #[command(flatten)]
-    migration: Migration,
+    migration: MigrationArgs,
 }
 
 #[derive(clap::Args)]
@@ -66,21 +65,21 @@ pub struct Migrate {
     #[arg(short, long, value_name = "FORMAT", default_value = "json", value_parser = value_parsers::format())]
     output: Format,
     #[command(flatten)]
-    migration: Migration,
+    migration: MigrationArgs,
 }
 
 #[derive(Clone, Copy, clap::Args)]
-struct Migration {
+struct MigrationArgs {
     /// The last migration to apply
     #[arg(long, value_name = "LEVEL")]
-    migrate_level: Option<Level>,
+    migrate_level: Option<MigrationLevel>,
     /// Apply every migration
     #[arg(long, conflicts_with = "migrate_level")]
     migrate: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Level {
+enum MigrationLevel {
     None,
     BundleObjectToCsvMetadata,
 }
@@ -92,13 +91,14 @@ enum TemplateFormat {
     Mermaid,
 }
 
-impl Migration {
+impl MigrationArgs {
     fn detail(self) -> MetadataLevel {
-        let migrates = self.migrate || self.migrate_level == Some(Level::BundleObjectToCsvMetadata);
+        let migrates =
+            self.migrate || self.migrate_level == Some(MigrationLevel::BundleObjectToCsvMetadata);
         if migrates { MetadataLevel::CsvMetadata } else { MetadataLevel::Objects }
     }
 
-    /// Migrated, and in opm's order.
+    /// Applies the migrations and sorts the documents as opm does.
     fn finish(self, mut blobs: Vec<Blob>) -> Vec<Blob> {
         for blob in &mut blobs {
             if let (Blob::Bundle(bundle), MetadataLevel::CsvMetadata) = (blob, self.detail()) {
@@ -115,14 +115,14 @@ impl Render {
         let mut blobs = Vec::new();
         for source in &self.sources {
             match source.load(global, None).await? {
-                (Content::Catalog, files) => blobs.extend(blobs_of(source, &files)?),
+                (Content::Catalog, files) => blobs.extend(read_blobs(source, &files)?),
                 (Content::Bundle, files) => {
                     let bundle = source.parse_bundle(&files)?;
                     bundle.ignored.iter().for_each(console::warn);
                     properties::check(&bundle).with_context(|| source.to_string())?;
                     let image = match (source.image()?, &self.image_ref_template) {
                         (Some(_), _) => source.to_string(),
-                        (None, Some(template)) => image_from(template, &bundle)?,
+                        (None, Some(template)) => expand_image_template(template, &bundle)?,
                         (None, None) => String::new(),
                     };
                     blobs.push(Blob::Bundle(entry::entry(
@@ -164,27 +164,26 @@ impl RenderTemplate {
     }
 
     fn template(&self) -> Result<Template> {
-        let schema_of = |word: &str| {
+        let find_schema = |word: &str| {
             [template::BASIC, template::SEMVER]
                 .into_iter()
                 .find(|schema| *schema == word || schema.ends_with(&format!(".{word}")))
         };
         let (expected, file) = match &self.arguments[..] {
             [kind, file] => (
-                Some(schema_of(kind).with_context(|| {
+                Some(find_schema(kind).with_context(|| {
                     format!("{kind:?} is not a type of template; use basic or semver")
                 })?),
                 file.as_str(),
             ),
-            [word] => schema_of(word).map_or((None, word.as_str()), |schema| (Some(schema), "-")),
+            [word] => find_schema(word).map_or((None, word.as_str()), |schema| (Some(schema), "-")),
             _ => (None, "-"),
         };
         let name = console::input_name(Path::new(file));
         let mut documents =
             document::read(&console::read_input(Path::new(file))?).context(name.clone())?;
-        let (Some(document), true) = (documents.pop(), documents.is_empty()) else {
-            bail!("{name}: a template is exactly one document");
-        };
+        ensure!(documents.len() == 1, "{name}: a template is exactly one document");
+        let document = documents.remove(0);
         let template =
             Template::parse(document.value).map_err(|cause| anyhow!("{name}: {cause}"))?;
         let actual = template.schema();
@@ -199,14 +198,14 @@ impl RenderTemplate {
 impl Migrate {
     pub async fn run(self, global: &Global) -> Result<()> {
         let blobs =
-            self.migration.finish(blobs_of(&self.catalog, &self.catalog.catalog(global).await?)?);
+            self.migration.finish(read_blobs(&self.catalog, &self.catalog.catalog(global).await?)?);
         let mut files = Files::new();
         for blobs in blobs.chunk_by(|a, b| a.package() == b.package()) {
-            let (package, file) =
-                (blobs[0].package(), format!("catalog.{}", self.output.extension()));
+            let package = blobs[0].package();
+            let file = format!("catalog.{}", self.output.extension());
             ensure!(
                 package.is_empty() || text::is_dns_label(package),
-                "{package:?} cannot be a package's name, nor a directory's; rename it"
+                "{package:?} cannot be a package's name, because it is not a DNS label; rename it"
             );
             let path = if package.is_empty() { file } else { format!("{package}/{file}") };
             files.insert(path, self.output.write(blobs).into());
@@ -221,13 +220,13 @@ impl Migrate {
     }
 }
 
-fn blobs_of(source: &Source, files: &Files) -> Result<Vec<Blob>> {
+fn read_blobs(source: &Source, files: &Files) -> Result<Vec<Blob>> {
     let located = read::all(files).with_context(|| source.to_string())?;
     Ok(located.into_iter().map(|located| located.blob).collect())
 }
 
 /// Fills in the three fields that opm's Go template offers.
-fn image_from(template: &str, bundle: &Bundle) -> Result<String> {
+fn expand_image_template(template: &str, bundle: &Bundle) -> Result<String> {
     let mut pieces = template.split("{{");
     let mut image = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {

@@ -1,6 +1,5 @@
 //! `init` and `generate`.
 
-use crate::cli::value_parsers;
 use std::{fs::File, io::Write, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -16,7 +15,7 @@ use oplift_format::{
 use oplift_registry::CATALOG_ROOT_LABEL;
 use serde_json::json;
 
-use crate::cli::console;
+use crate::cli::{console, value_parsers};
 
 const OPM_IMAGE: &str = "quay.io/operator-framework/opm:latest";
 
@@ -33,7 +32,7 @@ pub struct Init {
     /// A PNG, JPEG, GIF, WebP or SVG image
     #[arg(short, long, value_name = "FILE")]
     icon: Option<PathBuf>,
-    /// The format
+    /// The output format
     #[arg(short, long, value_name = "FORMAT", default_value = "json", value_parser = value_parsers::format())]
     output: Format,
 }
@@ -51,8 +50,8 @@ pub enum Generate {
         /// The image whose opm prepares the cache
         #[arg(short, long, value_name = "IMAGE", default_value = OPM_IMAGE)]
         builder_image: String,
-        /// Further labels
-        #[arg(short = 'l', long, value_name = "KEY=VALUE", value_delimiter = ',', value_parser = label)]
+        /// Additional image labels
+        #[arg(short = 'l', long, value_name = "KEY=VALUE", value_delimiter = ',', value_parser = parse_label)]
         extra_labels: Vec<(String, String)>,
     },
 }
@@ -139,8 +138,8 @@ impl Generate {
     }
 }
 
-fn label(text: &str) -> Result<(String, String), &'static str> {
+fn parse_label(text: &str) -> Result<(String, String)> {
     let (key, value) =
-        text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("write it as key=value")?;
+        text.split_once('=').filter(|(key, _)| !key.is_empty()).context("write it as key=value")?;
     Ok((key.into(), value.into()))
 }

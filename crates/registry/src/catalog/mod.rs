@@ -1,14 +1,18 @@
-//! Loading a Catalog's content from its registry.
+//! Loads a Catalog's content from its registry.
 
 mod repositories;
 
-use oplift_api::{CatalogSpec, Reason, conditions::StatusMessage, digest::Digest};
+use oplift_api::{
+    CatalogSpec, Reason,
+    conditions::{Reportable, StatusMessage},
+    digest::Digest,
+};
 use oplift_format::{
     catalog::{Index, Snapshot, Trust},
     reference::Reference,
 };
 
-use crate::{Client, Content, Keys, blocking};
+use crate::{Client, Content, Keys, blocking, signature::InvalidKeys};
 
 pub use self::repositories::Tags;
 
@@ -16,11 +20,16 @@ pub use self::repositories::Tags;
 pub enum Error {
     #[error(transparent)]
     Registry(#[from] crate::Error),
-    #[error("{0}")]
-    Spec(String),
+    #[error(transparent)]
+    InvalidKeys(#[from] InvalidKeys),
+    #[error("{field}: {cause}")]
+    InvalidReference { field: &'static str, cause: <Reference as std::str::FromStr>::Err },
+    #[error("spec.repositories: {0} names one image; leave out the tag or digest")]
+    NotARepository(String),
 }
 
 impl Error {
+    /// The digest that failed signature verification, if that is the error.
     pub fn unsigned(&self) -> Option<&Digest> {
         match self {
             Self::Registry(crate::Error::Unverified { digest, .. }) => Some(digest),
@@ -29,16 +38,24 @@ impl Error {
     }
 }
 
-impl From<Error> for StatusMessage {
-    fn from(error: Error) -> Self {
-        match error {
-            Error::Registry(error) => error.into(),
-            Error::Spec(message) => Reason::InvalidSpec.with_message(message),
+impl Reportable for Error {
+    fn reason(&self) -> Reason {
+        match self {
+            Self::Registry(error) => error.reason(),
+            Self::InvalidKeys(_) | Self::InvalidReference { .. } | Self::NotARepository(_) => {
+                Reason::InvalidSpec
+            }
         }
     }
 }
 
-/// The keys that a Catalog demands a signature by, if it does.
+impl From<Error> for StatusMessage {
+    fn from(error: Error) -> Self {
+        error.status_message()
+    }
+}
+
+/// Parses the keys in `spec.verify`, if it is set.
 pub fn keys(spec: &CatalogSpec) -> Result<Option<Keys>, Error> {
     let parsed = spec.verify.as_ref().map(|verify| {
         let texts = verify.public_keys.iter().enumerate();
@@ -46,7 +63,7 @@ pub fn keys(spec: &CatalogSpec) -> Result<Option<Keys>, Error> {
             texts.map(|(at, text)| (format!("spec.verify.publicKeys[{at}]"), text.as_str())),
         )
     });
-    parsed.transpose().map_err(Error::Spec)
+    Ok(parsed.transpose()?)
 }
 
 /// The current content, or `None` if it still has the `known` digest.
@@ -61,7 +78,7 @@ pub async fn poll(
         return repositories::poll(spec, client, keys.as_ref(), known, tags).await;
     };
     let reference: Reference =
-        image.parse().map_err(|error| Error::Spec(format!("spec.image: {error}")))?;
+        image.parse().map_err(|cause| Error::InvalidReference { field: "spec.image", cause })?;
     let digest = client.digest(&reference).await?;
     if let Some(keys) = &keys {
         client.verify(&reference, &digest, keys).await?;
@@ -71,15 +88,15 @@ pub async fn poll(
     }
     let image = client.image(&reference.at(&digest)).await?;
     let layers = client.layers(&image, Content::Catalog).await?;
-    let (index, problems) = blocking(move || Index::read(&layers)).await?;
-    let mut faults: Vec<String> = problems.iter().map(ToString::to_string).collect();
+    let (index, diagnostics) = blocking(move || Index::read(&layers)).await?;
+    let mut faults: Vec<String> = diagnostics.iter().map(ToString::to_string).collect();
     if index.packages.is_empty() && faults.is_empty() {
         faults.push(format!("{reference} has no packages"));
     }
-    Ok(Some(Snapshot { digest, index, faults, trust: trust_under(keys.as_ref()) }))
+    Ok(Some(Snapshot { digest, index, faults, trust: initial_trust(keys.as_ref()) }))
 }
 
-fn trust_under(keys: Option<&Keys>) -> Trust {
+fn initial_trust(keys: Option<&Keys>) -> Trust {
     Trust { keys: keys.map(Keys::fingerprints).unwrap_or_default(), has_refused: false }
 }
 

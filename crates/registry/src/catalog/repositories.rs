@@ -1,4 +1,4 @@
-//! A catalog made of repositories whose version tags are bundles.
+//! Builds a catalog from repositories whose version tags are bundles.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,6 +15,7 @@ use oplift_format::{
         blob::BundleBlob,
         edges::{DECLARED, Declared},
     },
+    diagnostic::Diagnostic,
     property::{self, PackageVersion, Property},
     reference::Reference,
 };
@@ -24,12 +25,13 @@ use crate::{Client, Keys, blocking};
 
 const PARALLEL_PULLS: usize = 8;
 
-/// What each version tag stood for when it was last looked up. A poll looks up only the others.
+/// The digest of each version tag at its last lookup. A poll resolves only tags that are not in
+/// here.
 #[derive(Debug, Clone, Default)]
-pub struct Tags(BTreeMap<String, Tagged>);
+pub struct Tags(BTreeMap<String, ResolvedTag>);
 
 impl Tags {
-    /// Where the tag is that a listed image was found under.
+    /// The tag that a catalog image was found under, with mirrors applied.
     pub fn source_of(&self, image: &Reference) -> Option<&Reference> {
         let tag = self.0.values().find(|tag| tag.reference.at(&tag.digest) == *image)?;
         Some(&tag.source)
@@ -37,7 +39,7 @@ impl Tags {
 }
 
 #[derive(Debug, Clone)]
-struct Tagged {
+struct ResolvedTag {
     version: Version,
     reference: Reference,
     /// Where it is pulled from, which may be a mirror.
@@ -52,7 +54,8 @@ pub(super) async fn poll(
     known: Option<&Digest>,
     tags: &mut Tags,
 ) -> Result<Option<Snapshot>, Error> {
-    let (names, mut repositories) = (&spec.repositories, Vec::new());
+    let names = &spec.repositories;
+    let mut repositories = Vec::new();
     for name in names {
         repositories.push(semver_tags(name, &spec.mirrors, client, tags).await?);
     }
@@ -63,27 +66,30 @@ pub(super) async fn poll(
         let mut seen = BTreeSet::new();
         tags.retain(|tag| seen.insert(tag.digest.clone()));
     }
-    let listing =
+    let lines =
         repositories.iter().flatten().map(|tag| format!("{} {}", tag.reference, tag.digest));
-    let digest = Digest::sha256(listing.collect::<Vec<_>>().join("\n"));
+    let digest = Digest::sha256(lines.collect::<Vec<_>>().join("\n"));
     if known == Some(&digest) {
         return Ok(None);
     }
-    let (mut blobs, mut faults, mut trust) = (Vec::new(), Vec::new(), super::trust_under(keys));
+    let mut blobs = Vec::new();
+    let mut faults = Vec::new();
+    let mut trust = super::initial_trust(keys);
     for (name, tags) in names.iter().zip(repositories) {
         if tags.is_empty() {
             faults.push(format!("{name} has no tag that is a version, such as 1.2.3 or v1.2.3"));
         }
         let pulls: Vec<_> = tags.iter().map(|tag| pull_entry(tag, client, keys)).collect();
         let pulled: Vec<_> = stream::iter(pulls).buffered(PARALLEL_PULLS).collect().await;
-        let (mut entries, mut broken) = (Vec::new(), Vec::new());
+        let mut entries = Vec::new();
+        let mut broken = Vec::new();
         for (tag, entry) in tags.iter().zip(pulled) {
             let entry = match entry {
                 Err(error) if error.is_about_content() => {
                     trust.has_refused |= matches!(error, crate::Error::Unverified { .. });
                     Err(error.to_string())
                 }
-                entry => entry?,
+                entry => entry?.map_err(|diagnostic| diagnostic.to_string()),
             };
             match entry {
                 Ok(entry) => entries.push((tag.version.clone(), entry)),
@@ -93,30 +99,31 @@ pub(super) async fn poll(
                 }
             }
         }
-        let stand_ins: Vec<_> = broken.iter().filter_map(|tag| stand_in(tag, &entries)).collect();
-        for entry in entries.into_iter().map(|(_, entry)| entry).chain(stand_ins) {
-            faults.extend(
-                add::to_blobs(&mut blobs, entry).err().map(|error| format!("{name}: {error}")),
-            );
+        let placeholders: Vec<_> =
+            broken.iter().filter_map(|tag| placeholder_entry(tag, &entries)).collect();
+        for entry in entries.into_iter().map(|(_, entry)| entry).chain(placeholders) {
+            if let Err(error) = add::to_blobs(&mut blobs, entry) {
+                faults.push(format!("{name}: {error}"));
+            }
         }
     }
-    let (index, problems) = Index::from_blobs(blobs, "spec.repositories");
-    faults.extend(problems.iter().map(ToString::to_string));
+    let (index, diagnostics) = Index::from_blobs(blobs, "spec.repositories");
+    faults.extend(diagnostics.iter().map(ToString::to_string));
     Ok(Some(Snapshot { digest, index, faults, trust }))
 }
 
-/// By ascending version.
+/// Resolves a repository's version tags, in ascending order of version.
 async fn semver_tags(
     name: &str,
     mirrors: &[Mirror],
     client: &Client,
     known: &Tags,
-) -> Result<Vec<Tagged>, Error> {
-    let invalid =
-        |cause: &dyn std::fmt::Display| Error::Spec(format!("spec.repositories: {cause}"));
-    let repository: Reference = name.parse().map_err(|error| invalid(&error))?;
+) -> Result<Vec<ResolvedTag>, Error> {
+    let repository: Reference = name
+        .parse()
+        .map_err(|cause| Error::InvalidReference { field: "spec.repositories", cause })?;
     if name.rsplit('/').next().is_some_and(|last| last.contains([':', '@'])) {
-        return Err(invalid(&format!("{name} names one image; leave out the tag or digest")));
+        return Err(Error::NotARepository(name.into()));
     }
     let tags = client.tags(&repository.through(mirrors).map_err(crate::Error::from)?).await?;
     let versions: BTreeMap<_, _> = tags
@@ -129,40 +136,40 @@ async fn semver_tags(
             Some(tag) => tag.digest.clone(),
             None => client.digest(&source).await?,
         };
-        Ok(Tagged { version, reference, source, digest })
+        Ok(ResolvedTag { version, reference, source, digest })
     });
     let lookups: Vec<_> = lookups.collect();
-    let found: Vec<Result<Tagged, crate::Error>> =
+    let found: Vec<Result<ResolvedTag, crate::Error>> =
         stream::iter(lookups).buffered(PARALLEL_PULLS).collect().await;
-    // Some registries go on listing a tag whose image was deleted.
+    // Some registries still list a tag whose image was deleted.
     let found = found.into_iter().filter(|tag| !matches!(tag, Err(crate::Error::NotFound(_))));
     Ok(found.collect::<Result<_, _>>()?)
 }
 
 /// The inner error says why the bundle's files cannot be read.
 async fn pull_entry(
-    tag: &Tagged,
+    tag: &ResolvedTag,
     client: &Client,
     keys: Option<&Keys>,
-) -> Result<Result<BundleBlob, String>, crate::Error> {
+) -> Result<Result<BundleBlob, Diagnostic>, crate::Error> {
     if let Some(keys) = keys {
         client.verify(&tag.source, &tag.digest, keys).await?;
     }
     let files = client.bundle(&tag.source.at(&tag.digest)).await?;
     let pinned = tag.reference.at(&tag.digest);
     Ok(blocking(move || {
-        let bundle = Bundle::parse(&files).map_err(|problem| problem.to_string())?;
+        let bundle = Bundle::parse(&files)?;
         Ok(add::entry(&bundle, &pinned.to_string()))
     })
     .await)
 }
 
-/// An entry for a broken tag that is all there is of a minor between two others. Without it, edges
-/// by version would lead past that minor; with it, an upgrade stops there and says why.
-fn stand_in(tag: &Tagged, sound: &[(Version, BundleBlob)]) -> Option<BundleBlob> {
+/// A placeholder for a broken tag whose minor version has no valid bundle. Without it, an upgrade
+/// would skip that minor version. With it, the upgrade stops there and reports the error.
+fn placeholder_entry(tag: &ResolvedTag, valid: &[(Version, BundleBlob)]) -> Option<BundleBlob> {
     let minor = |version: &Version| (version.major, version.minor);
     let (version, next) =
-        sound.iter().find(|(version, _)| minor(version) >= minor(&tag.version))?;
+        valid.iter().find(|(version, _)| minor(version) >= minor(&tag.version))?;
     if minor(version) == minor(&tag.version) {
         return None;
     }
@@ -175,7 +182,7 @@ fn stand_in(tag: &Tagged, sound: &[(Version, BundleBlob)]) -> Option<BundleBlob>
     Some(BundleBlob {
         name: format!("{}.v{}", next.package, tag.version),
         package: next.package.clone(),
-        // Not pinned, which would be to vouch for it.
+        // Not pinned to a digest, because a pinned image counts as verified.
         image: tag.reference.to_string(),
         properties: vec![
             Property::new(property::PACKAGE, &identity),

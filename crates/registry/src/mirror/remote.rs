@@ -1,51 +1,55 @@
-//! A mirror in a registry. Below its prefix, each source registry has a path of its own.
+//! Writes a mirror to a registry. Each source registry gets its own path below the prefix.
 
 use std::{collections::BTreeSet, path::PathBuf};
 
 use oplift_api::Mirror;
 use oplift_format::reference::Reference;
 
-use super::{Error, Image, Role, attachments, in_parallel};
-use crate::{Client, Manifest};
+use super::{Error, MirrorImage, Role, attachments, in_parallel};
+use crate::{Client, ImageManifest};
 
-pub struct Remote {
+pub struct RegistryMirror {
     pub client: Client,
-    /// A registry, and perhaps a path in it.
+    /// A registry host, optionally with a path.
     pub prefix: String,
-    /// Where blobs wait between their download and their upload.
+    /// The directory that holds blobs between download and upload.
     pub drafts: PathBuf,
 }
 
-/// The mirrors that lead a cluster to the bundles and related images below `prefix`.
-pub fn mirrors(prefix: &str, images: &[Image]) -> Vec<Mirror> {
+/// The `spec.mirrors` entries that redirect bundles and related images to `prefix`.
+pub fn mirrors(prefix: &str, images: &[MirrorImage]) -> Vec<Mirror> {
     let pulled = images.iter().filter(|image| matches!(image.role, Role::Bundle | Role::Related));
-    Vec::from_iter(pulled.map(|image| mirror_of(prefix, &image.name)).collect::<BTreeSet<_>>())
+    Vec::from_iter(pulled.map(|image| mirror_rule(prefix, &image.name)).collect::<BTreeSet<_>>())
 }
 
-fn mirror_of(prefix: &str, image: &Reference) -> Mirror {
+fn mirror_rule(prefix: &str, image: &Reference) -> Mirror {
     let host = image.registry();
     Mirror { from: host.into(), to: format!("{prefix}/{}", host.to_lowercase().replace(':', "-")) }
 }
 
-impl Remote {
-    /// The name that an image has here.
-    pub fn place(&self, image: &Reference) -> Result<Reference, crate::Error> {
-        Ok(image.through(&[mirror_of(&self.prefix, image)])?)
+impl RegistryMirror {
+    /// An image's reference in this mirror.
+    pub fn mirrored_name(&self, image: &Reference) -> Result<Reference, crate::Error> {
+        Ok(image.through(&[mirror_rule(&self.prefix, image)])?)
     }
 
-    /// Every image gets a tag, or the registry's garbage collection could take it.
-    fn tag(&self, image: &Image) -> Result<Reference, crate::Error> {
-        let place = self.place(&image.name)?;
-        Ok(place
-            .digest()
-            .map_or(place.clone(), |digest| place.tagged(format!("digest-{}", digest.hex()))))
+    /// Every image gets a tag, because registries may garbage-collect untagged images.
+    fn tag(&self, image: &MirrorImage) -> Result<Reference, crate::Error> {
+        let target = self.mirrored_name(&image.name)?;
+        Ok(match target.digest() {
+            Some(digest) => target.tagged(format!("digest-{}", digest.hex())),
+            None => target,
+        })
     }
 
-    /// What the image's tag has to be set to, unless it is right.
-    pub(super) async fn due(&self, image: &Image) -> Result<Option<Manifest>, Error> {
+    /// The manifest to put under the image's tag, or `None` if the tag is up to date.
+    pub(super) async fn pending_manifest(
+        &self,
+        image: &MirrorImage,
+    ) -> Result<Option<ImageManifest>, Error> {
         let tag = self.tag(image)?;
         let stored = match self.client.find_manifest(&tag).await {
-            // Some registries deny all knowledge of a repository that does not exist yet.
+            // Some registries deny access to a repository that does not exist yet.
             Err(crate::Error::Denied { .. }) => None,
             stored => stored?,
         };
@@ -58,9 +62,9 @@ impl Remote {
         })
     }
 
-    /// Puts the manifests, once the blobs are there. A cluster that polls meanwhile sees the old
+    /// Pushes the manifests, after the blobs. A cluster that polls meanwhile sees either the old
     /// catalog, or the new one with all its images and signatures.
-    pub(super) async fn publish(&self, images: &[&Image], jobs: usize) -> Result<(), Error> {
+    pub(super) async fn publish(&self, images: &[&MirrorImage], jobs: usize) -> Result<(), Error> {
         // Some registries want a referrer's subject to be there first.
         for catalog in images.iter().filter(|image| image.role.is_catalog()) {
             self.put_by_digest(catalog, catalog.manifests()).await?;
@@ -68,7 +72,7 @@ impl Remote {
         for stage in images.chunk_by(|a, b| a.role == b.role) {
             let puts = stage.iter().map(async |image| {
                 self.put_by_digest(image, image.below.iter()).await?;
-                if let Some(root) = self.due(image).await? {
+                if let Some(root) = self.pending_manifest(image).await? {
                     self.client.put_manifest(&self.tag(image)?, &root).await?;
                 }
                 Ok(())
@@ -80,12 +84,12 @@ impl Remote {
 
     async fn put_by_digest(
         &self,
-        image: &Image,
-        manifests: impl Iterator<Item = &Manifest>,
+        image: &MirrorImage,
+        manifests: impl Iterator<Item = &ImageManifest>,
     ) -> Result<(), Error> {
-        let place = self.place(&image.name)?;
+        let target = self.mirrored_name(&image.name)?;
         for manifest in manifests {
-            self.client.put_manifest(&place.at(manifest.digest()), manifest).await?;
+            self.client.put_manifest(&target.at(manifest.digest()), manifest).await?;
         }
         Ok(())
     }

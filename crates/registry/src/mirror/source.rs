@@ -1,26 +1,26 @@
-//! Where images are read from.
+//! Reads manifests and blobs from the source of a mirror: a registry or an OCI layout.
 
 use std::path::Path;
 
 use oplift_format::{limits, reference::Reference};
 
-use super::{Error, Image, Layout, Role};
-use crate::{Client, Descriptor, Extent, Manifest, Meter};
+use super::{Error, Layout, MirrorImage, Role, layout::LayoutEntry};
+use crate::{Client, Descriptor, Extent, ImageManifest, SharedCounter};
 
 #[derive(Clone, Copy)]
-pub enum Source<'a> {
+pub enum MirrorSource<'a> {
     Registry(&'a Client),
     Layout(&'a Layout),
 }
 
-impl Source<'_> {
-    /// Completes an image with the manifests below its root.
+impl MirrorSource<'_> {
+    /// Reads all the manifests that `root` refers to.
     pub(super) async fn image(
         self,
         name: Reference,
         role: Role,
-        root: Manifest,
-    ) -> Result<Image, Error> {
+        root: ImageManifest,
+    ) -> Result<MirrorImage, Error> {
         let (mut below, mut pending) = (Vec::new(), root.manifests.clone());
         while let Some(entry) = pending.pop() {
             if below.len() + pending.len() >= limits::MANIFESTS {
@@ -35,22 +35,43 @@ impl Source<'_> {
             below.push(manifest);
         }
         below.reverse();
-        Ok(Image { name, role, root, below })
+        Ok(MirrorImage { name, role, root, below })
     }
 
-    /// A blob that has been checked against its digest. One from a registry is put at `draft`.
+    /// Returns a verified blob. A blob from a registry is downloaded to `draft`.
     pub(super) async fn blob(
         self,
         image: &Reference,
         blob: &Descriptor,
         draft: &Path,
-        meter: &Meter,
+        traffic: &SharedCounter,
     ) -> Result<Extent, Error> {
         match self {
-            Self::Registry(client) => Ok(client.download(image, blob, draft, meter).await?),
+            Self::Registry(client) => Ok(client.download(image, blob, draft, traffic).await?),
             Self::Layout(layout) => {
-                layout.sound_blob(&blob.digest).await.ok_or_else(|| layout.damaged(&blob.digest))
+                layout.verified_blob(&blob.digest).await.ok_or_else(|| layout.damaged(&blob.digest))
             }
         }
+    }
+}
+
+impl Layout {
+    /// Reads all of its images, sorted by role.
+    pub async fn images(&self) -> Result<Vec<MirrorImage>, Error> {
+        let mut images = Vec::new();
+        for LayoutEntry { name, role, digest } in self.entries()? {
+            let root = self.manifest(&name, &digest)?;
+            images.push(MirrorSource::Layout(self).image(name, role, root).await?);
+        }
+        // Check sizes here, so that a dry run also reports a truncated copy.
+        let is_complete =
+            |blob: &&Descriptor| self.blob(&blob.digest).is_some_and(|b| b.size == blob.size);
+        if let Some(blob) =
+            images.iter().flat_map(MirrorImage::blobs).find(|blob| !is_complete(blob))
+        {
+            return Err(self.damaged(&blob.digest));
+        }
+        images.sort_by_key(|image| image.role);
+        Ok(images)
     }
 }
