@@ -6,7 +6,7 @@ metadata:
   labels:
     app.kubernetes.io/name: oplift
 spec:
-  # More are safe: replicas elect a leader, and the others stand by.
+  # More replicas are safe: they elect a leader, and the others stand by.
   replicas: 1
   selector:
     matchLabels:
@@ -36,6 +36,8 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.namespace
+            - name: OPLIFT_CACHE_SIZE
+              value: 1Gi
           ports:
             - name: health
               containerPort: 8081
@@ -70,6 +72,9 @@ spec:
       volumes:
         # The cache is disposable: all state is in the Kubernetes API.
         - name: cache
-          emptyDir: {}
+          emptyDir:
+            # The kubelet evicts the pod above this size. Keep it well above OPLIFT_CACHE_SIZE,
+            # which running downloads and recently used entries may exceed.
+            sizeLimit: 4Gi
         - name: tmp
           emptyDir: {}

@@ -6,9 +6,9 @@ metadata:
   labels:
     app.kubernetes.io/name: oplift
 ---
-# This amounts to cluster-admin, and no narrower role would be honest. A bundle may hold objects of
+# This amounts to cluster-admin, and a narrower role would not be enough. A bundle may hold objects of
 # any kind, and an uninstall must find and delete resources of kinds that do not exist yet. Bundles
-# also hold roles, and Kubernetes lets an account grant only the rights that it has itself, unless
+# also hold roles, and Kubernetes lets an account grant only the permissions that it has, unless
 # it may `bind` and `escalate`.
 #
 # So whoever may edit a Catalog or a Subscription, or run a pod in oplift-system, is in effect an

@@ -3,19 +3,26 @@ image:
   repository: ""
   # The default is the chart's appVersion.
   tag: ""
-  # Stands in for the tag.
+  # If set, it is used instead of the tag.
   digest: ""
 imagePullSecrets: []
 
-# More are safe: replicas elect a leader, and the others stand by.
+# More replicas are safe: they elect a leader, and the others stand by.
 replicas: 1
 
 # json or text
 logFormat: json
-# Further options of `oplift controller`, such as --certificate-lifetime=2160h.
+# Additional flags for `oplift controller`, such as --certificate-lifetime=2160h.
 extraArgs: []
-# Further variables, such as HTTPS_PROXY, NO_PROXY or OPLIFT_LOG, each with a name and a value.
+# Additional environment variables, such as HTTPS_PROXY, NO_PROXY or OPLIFT_LOG, each with a name and a value.
 extraEnv: []
+
+cache:
+  # Above this size, the controller evicts the least recently used content.
+  size: 1Gi
+  # Above this size, the kubelet evicts the pod. Keep it well above cache.size, which running
+  # downloads and recently used entries may exceed.
+  volumeSizeLimit: 4Gi
 
 resources:
   requests:

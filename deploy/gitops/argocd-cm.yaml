@@ -1,4 +1,4 @@
-# Argo CD takes a kind that it has no check for as healthy, and would start the next sync wave
+# Argo CD treats a kind without a health check as healthy, and would start the next sync wave
 # before the operator runs. This is a patch; applying it could remove your other settings.
 #
 #   kubectl patch configmap argocd-cm -n argocd --patch-file deploy/gitops/argocd-cm.yaml

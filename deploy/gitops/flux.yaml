@@ -1,5 +1,5 @@
 # oplift, then operators, then what uses them: each waits until the one before is ready.
-# It takes Flux 2.5 or later. The paths are those of your own repository.
+# It requires Flux 2.5 or later. The paths are those of your own repository.
 apiVersion: kustomize.toolkit.fluxcd.io/v1
 kind: Kustomization
 metadata:
@@ -27,10 +27,10 @@ spec:
   dependsOn: [{name: oplift}]
   interval: 10m
   retryInterval: 1m
-  # Taking a Subscription out of Git uninstalls by its uninstall.policy.
+  # Removing a Subscription from Git uninstalls it according to its uninstall.policy.
   prune: true
   wait: true
-  # Longer than a Subscription's upgrade.timeout, so that oplift's verdict comes first.
+  # Longer than a Subscription's upgrade.timeout, so that oplift reports a failure first.
   timeout: 15m
   # Flux's own check passes an object that has no status yet.
   healthCheckExprs:
@@ -38,7 +38,7 @@ spec:
       kind: Subscription
       current: status.conditions.exists(c, c.type == 'Ready' && c.status == 'True')
       failed: status.conditions.exists(c, c.type == 'Stalled' && c.status == 'True')
-    # While a registry is down, the last good content will do.
+    # While a registry is down, the last good content is good enough.
     - apiVersion: oplift.dev/v1alpha1
       kind: Catalog
       current: status.conditions.exists(c, c.type == 'Serving' && c.status == 'True')

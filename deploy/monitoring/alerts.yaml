@@ -1,5 +1,5 @@
 # Without the Prometheus operator, what is under `spec` is a rule file.
-# The rules drop `instance` and `pod`, so that an alert stays the same one under a new leader.
+# The rules drop `instance` and `pod`, so that an alert keeps its identity when the leader changes.
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
@@ -14,8 +14,8 @@ spec:
           labels:
             severity: critical
           annotations:
-            summary: No oplift controller leads, or none is scraped.
-            description: Operators keep running, but nothing upgrades or repairs them, and the other alerts are blind.
+            summary: No oplift controller is the leader, or none is scraped.
+            description: Operators keep running, but nothing upgrades or repairs them, and the other alerts cannot fire.
 
         - alert: OpliftSubscriptionStalled
           expr: max without (instance, pod) (oplift_subscription_stalled) == 1
@@ -42,7 +42,7 @@ spec:
             severity: warning
           annotations:
             summary: The upgrade of Subscription {{ $labels.subscription }} is blocked.
-            description: The installed version runs on. `oplift plan {{ $labels.subscription }}` shows the findings.
+            description: The installed version keeps running. `oplift plan {{ $labels.subscription }}` shows the findings.
 
         - alert: OpliftCatalogStale
           expr: |
@@ -53,8 +53,8 @@ spec:
           labels:
             severity: warning
           annotations:
-            summary: Catalog {{ $labels.catalog }} has had no good poll for {{ $value | humanizeDuration }}.
-            description: New versions may go unseen. `kubectl get opcat {{ $labels.catalog }} -o wide` says why.
+            summary: Catalog {{ $labels.catalog }} has had no successful poll for {{ $value | humanizeDuration }}.
+            description: New versions may be missed. `kubectl get opcat {{ $labels.catalog }} -o wide` says why.
 
         # Renewal is due halfway. With a --certificate-lifetime under 30 days, lower this bound.
         - alert: OpliftCertificateExpiring
@@ -74,5 +74,5 @@ spec:
           labels:
             severity: warning
           annotations:
-            summary: "{{ $value | humanizePercentage }} of oplift's passes over {{ $labels.kind }}s fail."
+            summary: "{{ $value | humanizePercentage }} of oplift's {{ $labels.kind }} reconciles fail."
             description: The API server cannot be reached, or is overloaded. The controller's log has the errors.

@@ -59,6 +59,8 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.namespace
+            - name: OPLIFT_CACHE_SIZE
+              value: {{ quote .Values.cache.size }}
             {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -92,6 +94,7 @@ spec:
               mountPath: /tmp
       volumes:
         - name: cache
-          emptyDir: {}
+          emptyDir:
+            sizeLimit: {{ .Values.cache.volumeSizeLimit }}
         - name: tmp
           emptyDir: {}
