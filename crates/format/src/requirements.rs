@@ -31,7 +31,8 @@ pub fn from_properties(package: &str, version: &Version, properties: &[Property]
 }
 
 fn package_requirement(value: &Value) -> Requirement {
-    let (name, range) = (text(&value["packageName"]), text(&value["versionRange"]));
+    let name = text(&value["packageName"]);
+    let range = text(&value["versionRange"]);
     match range.parse::<CatalogRange>() {
         Ok(_) => Requirement::Package { name: name.into(), range: range.into() },
         // Keep the package name, so that declaring the package external still satisfies it.

@@ -101,7 +101,8 @@ fn a_long_file_is_read_up_to_its_first_error_unless_it_is_not_text() {
         let diagnostics = read::for_each(&files, IndexMask, drop, |it| lines.extend(it.place.line));
         (lines, diagnostics.iter().map(ToString::to_string).collect::<Vec<_>>())
     };
-    let (head, tail) = (packages(0..300), packages(300..600));
+    let head = packages(0..300);
+    let tail = packages(300..600);
     assert_eq!(
         read(&[head.as_bytes(), b"{\"a\" 1}{\"b\" 1}", tail.as_bytes()]),
         ((1..=300).collect(), vec!["a: invalid JSON: expected `:` at line 301 column 6".into()])
@@ -155,7 +156,8 @@ proptest! {
         let members: Vec<ChannelMember> = numbers.iter().map(|(x, y, z)| member(Version::new(*x, *y, *z), &[], None)).collect();
         let package = package_with_channel(edges::channel("p", "stable", members.iter().collect()));
         let graph = Graph::for_channel(&package, "stable").unwrap();
-        let (oldest, newest) = (&members[0], members.last().unwrap());
+        let oldest = &members[0];
+        let newest = members.last().unwrap();
         prop_assert!(graph.dead_ends().is_empty());
         let path = &graph.paths_from((&oldest.name, &oldest.version), |_, _| true)[newest.name.as_str()];
         let newest_patches: BTreeMap<_, _> = members.iter().map(|m| ((m.version.major, m.version.minor), &m.version)).collect();

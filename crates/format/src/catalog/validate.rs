@@ -267,7 +267,8 @@ fn bundle_errors(bundle: &BundleBlob) -> Vec<String> {
         }
     }
     if let Some(identity) = bundle.identity().ok().filter(|identity| !identity.release.is_empty()) {
-        let (version, release) = (&identity.version, &identity.release);
+        let version = &identity.version;
+        let release = &identity.release;
         let expected = format!("{}-v{version}-{release}", bundle.package);
         if release.len() > LONGEST_RELEASE || Prerelease::new(release).is_err() {
             errors.push(format!("the release {release:?} must read like a pre-release of at most {LONGEST_RELEASE} characters"));
@@ -347,7 +348,8 @@ fn deprecation_errors(deprecations: &DeprecationsBlob, index: &Index) -> Vec<Str
     let mut seen = BTreeSet::new();
     let mut errors = Vec::new();
     for entry in &deprecations.entries {
-        let (schema, name) = (entry.reference.schema.as_str(), &entry.reference.name);
+        let schema = entry.reference.schema.as_str();
+        let name = &entry.reference.name;
         let error = match schema {
             _ if !seen.insert(&entry.reference) => "is listed twice",
             _ if entry.message.is_empty() => "needs a message",

@@ -148,7 +148,8 @@ fn the_oldest_and_newest_of_a_published_channel_make_a_valid_catalog() {
         }
         for package in Index::from_files(&source).0.packages.values() {
             let graph = Graph::for_channel(package, &package.default_channel).unwrap();
-            let (oldest, newest) = (graph.nodes[0].listing, graph.head().unwrap());
+            let oldest = graph.nodes[0].listing;
+            let newest = graph.head().unwrap();
             let choice = format!(
                 "{}:{}@{} || {}",
                 package.name, package.default_channel, oldest.version, newest.version
