@@ -8,7 +8,7 @@ use oplift_format::{
         Index,
         blob::{Blob, IndexMask},
         read,
-        selection::{Choice, Selection},
+        selection::{PackageFilter, Selection},
     },
     diagnostic::Diagnostic,
     files::Files,
@@ -22,7 +22,7 @@ use crate::{Client, Content, Keys, Packed, blocking};
 pub struct MirrorRequest {
     pub catalog: Reference,
     /// The packages to mirror. Empty means all.
-    pub choices: Vec<Choice>,
+    pub choices: Vec<PackageFilter>,
     /// Copy the catalog image unfiltered, even if only some packages are selected.
     pub keep_catalog: bool,
     /// Prefixes of related images to leave out.
@@ -112,7 +112,7 @@ impl Discovered {
 
 fn select_content(
     files: &Files,
-    choices: &[Choice],
+    choices: &[PackageFilter],
     keep_catalog: bool,
 ) -> Result<SelectedContent, SelectionError> {
     let (index, diagnostics) = Index::from_files(files);
