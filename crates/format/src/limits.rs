@@ -1,5 +1,5 @@
 //! Limits on input size. Each is far above the largest published bundle or catalog; see
-//! `docs/limits.md`.
+//! `docs/reference/limits.md`.
 
 const MIB: u64 = 1 << 20;
 

@@ -6,7 +6,7 @@ metadata:
   labels:
     app.kubernetes.io/name: oplift
 ---
-# This amounts to cluster-admin; docs/security.md says why.
+# This amounts to cluster-admin; docs/guides/security.md says why.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -10,7 +10,7 @@ fn troubleshooting_has_a_row_for_each_reason_and_no_other() {
     let variants = body.filter_map(|line| line.trim().strip_suffix(','));
     let reasons: BTreeSet<&str> = variants.filter(|line| !line.starts_with("//")).collect();
 
-    let rows = include_str!("../../../docs/troubleshooting.md").lines();
+    let rows = include_str!("../../../docs/guides/troubleshooting.md").lines();
     let keys = rows.filter_map(|row| row.strip_prefix("| `")?.split_once("` |"));
     let explained: BTreeSet<&str> = keys.flat_map(|(key, _)| key.split("`, `")).collect();
 

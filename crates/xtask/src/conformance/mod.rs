@@ -38,7 +38,7 @@ const SAMPLE: [&str; 15] = [
 
 #[derive(clap::Args, Default)]
 pub struct Args {
-    /// Only these packages. Either way, the rows of docs/conformance.md are brought up to date
+    /// Only these packages. Either way, the rows of docs/internals/conformance.md are brought up to date
     packages: Vec<String>,
     /// Only a varied sample, each of which must install
     #[arg(long, conflicts_with = "packages")]

@@ -1,4 +1,4 @@
-//! The table in `docs/conformance.md`.
+//! The table in `docs/internals/conformance.md`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -12,7 +12,7 @@ use super::{Candidate, Outcome};
 
 /// Replaces the rows of these bundles, and keeps the others.
 pub(super) fn update(results: &[(&Candidate, Outcome)]) -> Result<()> {
-    let path = workspace_root().join("docs/conformance.md");
+    let path = workspace_root().join("docs/internals/conformance.md");
     let row = |(Candidate { package, version, .. }, outcome): &(&Candidate, Outcome)| {
         let (result, notes) = outcome.parts();
         format!(
@@ -41,7 +41,7 @@ pub(super) fn update(results: &[(&Candidate, Outcome)]) -> Result<()> {
     let kubernetes = Command::new(Program::KubeApiserver.path()?).arg("--version").read()?;
     let page = format!(
         "# Conformance\n\n<!-- Written by `cargo xtask conformance`. -->\n\n\
-         | Packages | Installed, and removed without a trace | Refused before any write | Failed |\n|--:|--:|--:|--:|\n\
+         | Packages | Installed and removed completely | Refused before any write | Failed |\n|--:|--:|--:|--:|\n\
          | {all} | {} | {refused} | {failed} |\n\n\
          `cargo xtask conformance` publishes each bundle unchanged, installs it on {}, uninstalls it,\n\
          and compares every object in the cluster with what was there before. The API server is real. **Pods are\n\

@@ -1,4 +1,4 @@
-//! Checks that the final state is the same with and without faults. See docs/faults.md.
+//! Checks that the final state is the same with and without faults. See docs/internals/faults.md.
 
 mod fault_env;
 mod injector;
