@@ -69,13 +69,15 @@ spec:
                 items:
                   properties:
                     from:
-                      description: "A registry, or a path in one, with no scheme, tag or digest: quay.io, or docker.io/library."
+                      description: >-
+                        The registry or repository prefix to replace, without a scheme, tag or digest.
+                        For example, quay.io or docker.io/library.
                       maxLength: 255
                       pattern: >-
                         ^(localhost|[a-zA-Z0-9-]+(\.[a-zA-Z0-9-]+)+|[a-zA-Z0-9.-]+:[0-9]+)(/[a-z0-9]+([._-]+[a-z0-9]+)*)*/?$
                       type: string
                     to:
-                      description: "What takes its place: registry.corp/quay."
+                      description: The prefix to use instead. For example, registry.corp/quay.
                       maxLength: 255
                       pattern: >-
                         ^(localhost|[a-zA-Z0-9-]+(\.[a-zA-Z0-9-]+)+|[a-zA-Z0-9.-]+:[0-9]+)(/[a-z0-9]+([._-]+[a-z0-9]+)*)*/?$

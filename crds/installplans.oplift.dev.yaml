@@ -34,23 +34,30 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: The controller's record of one move between versions. Editing it has no effect.
+        description: >-
+          The controller's record of one install, upgrade or rollback. Editing it has no
+          effect.
         properties:
           spec:
-            description: Which move this records.
+            description: The Subscription and the versions that this plan applies to.
             properties:
               digest:
                 description: The digest of the new bundle's image.
+                pattern: ^sha256:[0-9a-fA-F]{64}$
                 type: string
               from:
-                description: The version before; absent for an install.
+                description: The previously installed version. Unset for a first install.
                 nullable: true
+                pattern: >-
+                  ^(0|[1-9][0-9]{0,18})(\.(0|[1-9][0-9]{0,18})){2}(-(0|[1-9][0-9]*|[0-9]*[a-zA-Z-][0-9a-zA-Z-]*)(\.(0|[1-9][0-9]*|[0-9]*[a-zA-Z-][0-9a-zA-Z-]*))*)?(\+[0-9a-zA-Z-]+(\.[0-9a-zA-Z-]+)*)?$
                 type: string
               subscription:
-                description: The Subscription that moved.
+                description: The name of the Subscription that this plan belongs to.
                 type: string
               to:
-                description: The version after.
+                description: The version that this plan installs.
+                pattern: >-
+                  ^(0|[1-9][0-9]{0,18})(\.(0|[1-9][0-9]{0,18})){2}(-(0|[1-9][0-9]*|[0-9]*[a-zA-Z-][0-9a-zA-Z-]*)(\.(0|[1-9][0-9]*|[0-9]*[a-zA-Z-][0-9a-zA-Z-]*))*)?(\+[0-9a-zA-Z-]+(\.[0-9a-zA-Z-]+)*)?$
                 type: string
             required:
             - digest
@@ -58,11 +65,11 @@ spec:
             - to
             type: object
           status:
-            description: What was planned, and how it went.
+            description: The plan's steps, the results of its checks, and its progress.
             nullable: true
             properties:
               findings:
-                description: The first 50 findings, the gravest first.
+                description: The first 50 results of the preflight checks, most severe first.
                 items:
                   properties:
                     accepted:
@@ -86,7 +93,7 @@ spec:
                         description: An object in the cluster.
                         properties:
                           apiVersion:
-                            description: The group and version that the object is reached by.
+                            description: The API group and version used to access the object.
                             type: string
                           kind:
                             description: The object's kind.
@@ -95,7 +102,7 @@ spec:
                             description: The object's name.
                             type: string
                           namespace:
-                            description: The object's namespace; absent if it is cluster-scoped.
+                            description: The object's namespace. Unset for a cluster-scoped object.
                             nullable: true
                             type: string
                         required:
@@ -126,7 +133,7 @@ spec:
                   type: object
                 type: array
               phase:
-                description: "Pending: checked, and waiting for its approval or its time. Blocked: nothing was changed. Running. Failed: not healthy in time, and still awaited. Complete. Superseded: given up."
+                description: "Pending: checks passed, and the plan is waiting for approval or for its scheduled time. Blocked: a check failed and nothing was changed. Running: the steps are being applied. Failed: the operator did not become healthy before the timeout; the controller keeps waiting for it. Complete: the version is installed. Superseded: the plan was abandoned."
                 enum:
                 - Pending
                 - Blocked
@@ -140,10 +147,10 @@ spec:
                 items:
                   properties:
                     action:
-                      description: What is done, such as create, update, wait or delete.
+                      description: The action, such as create, update, wait or delete.
                       type: string
                     object:
-                      description: The object that it is done to.
+                      description: The object that the action applies to.
                       type: string
                   required:
                   - action

@@ -58,66 +58,73 @@ spec:
             properties:
               adopt:
                 description: >-
-                  Takes over the operator, at the version that runs, if Helm, OLM or kubectl
-                  installed it. It has no effect after the first install. `oplift adopt` also keeps the
-                  install's settings.
+                  Adopts an existing installation made by Helm, OLM or kubectl, at its running
+                  version. Has no effect after the first install. Use `oplift adopt` to also carry
+                  over the installation's settings.
                 nullable: true
                 type: boolean
               catalog:
                 description: >-
-                  The Catalog to install from. The default is the one of highest priority that
-                  has the package; after that the operator stays with it until this field says
-                  otherwise.
+                  The Catalog to install from. Defaults to the highest-priority Catalog that has
+                  the package. Once installed, the operator keeps using that Catalog until this
+                  field names another.
                 nullable: true
                 type: string
               channel:
-                description: The channel to follow. The default is the package's default channel.
+                description: The channel to follow. Defaults to the package's default channel.
                 nullable: true
                 type: string
               config:
-                description: Changes to the operator's Deployments and other objects.
+                description: Customizes the operator's Deployments and other objects.
                 nullable: true
                 properties:
                   affinity:
                     description: >-
-                      Each of nodeAffinity, podAffinity and podAntiAffinity replaces the pod's, or
-                      removes it if `{}`. An empty affinity removes all three.
+                      Each of nodeAffinity, podAffinity and podAntiAffinity that is set replaces that
+                      part of the pods' affinity, or removes it if set to `{}`. An empty affinity
+                      removes all three.
                     nullable: true
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   annotations:
                     additionalProperties:
                       type: string
-                    description: Annotations for Deployments and their pods. The bundle's own win.
+                    description: >-
+                      Annotations to add to Deployments and their pods. The bundle's own annotations
+                      take precedence.
                     type: object
                   args:
                     description: >-
-                      Arguments to add; `--flag=value` replaces that flag. Outside `containers`, they
-                      go to the main container of each Deployment only, as a sidecar would not
-                      understand them.
+                      Arguments to add. `--flag=value` replaces an existing value of that flag. When
+                      set outside `containers`, they are added only to each Deployment's main
+                      container, not to sidecars.
                     items:
                       type: string
                     type: array
                   containers:
-                    description: Settings for single containers, applied after those for all.
+                    description: >-
+                      Settings for individual containers, applied after the settings for all
+                      containers.
                     items:
                       properties:
                         args:
                           description: >-
-                            Arguments to add; `--flag=value` replaces that flag. Outside `containers`, they
-                            go to the main container of each Deployment only, as a sidecar would not
-                            understand them.
+                            Arguments to add. `--flag=value` replaces an existing value of that flag. When
+                            set outside `containers`, they are added only to each Deployment's main
+                            container, not to sidecars.
                           items:
                             type: string
                           type: array
                         deployment:
                           description: >-
-                            The Deployment that it is in. The default is every one that has such a
-                            container.
+                            The Deployment that has the container. Defaults to every Deployment with a
+                            container of this name.
                           nullable: true
                           type: string
                         env:
-                          description: Environment variables. One replaces the variable of the same name, or is added.
+                          description: >-
+                            Environment variables to add. Each replaces an existing variable with the same
+                            name.
                           items:
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
@@ -136,12 +143,12 @@ spec:
                           description: The name of a container or init container.
                           type: string
                         resources:
-                          description: Replaces the whole resources block.
+                          description: Replaces the container's resource requests and limits as a whole.
                           nullable: true
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         volumeMounts:
-                          description: Volume mounts. One replaces the mount of the same name, or is added.
+                          description: Volume mounts to add. Each replaces an existing mount with the same name.
                           items:
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
@@ -151,7 +158,9 @@ spec:
                       type: object
                     type: array
                   env:
-                    description: Environment variables. One replaces the variable of the same name, or is added.
+                    description: >-
+                      Environment variables to add. Each replaces an existing variable with the same
+                      name.
                     items:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -163,7 +172,7 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                     type: array
                   imagePullSecrets:
-                    description: "Secrets for pulling the operator's images, as `{name: ...}`, added to the pod's."
+                    description: "Image pull secrets to add to the pods, each written as `{name: ...}`."
                     items:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -171,7 +180,7 @@ spec:
                   nodeSelector:
                     additionalProperties:
                       type: string
-                    description: Replaces the pod's node selector; `{}` clears it.
+                    description: Replaces the pods' node selector. `{}` clears it.
                     nullable: true
                     type: object
                   patches:
@@ -179,16 +188,18 @@ spec:
                     items:
                       properties:
                         patch:
-                          description: "YAML or JSON: a list is a JSON patch (RFC 6902), and a mapping a merge patch (RFC 7386)."
+                          description: >-
+                            The patch, as YAML or JSON. A list is a JSON patch (RFC 6902), and a mapping is
+                            a merge patch (RFC 7386).
                           type: string
                         target:
-                          description: The objects to patch. Matching none is an error.
+                          description: The objects to patch. It is an error if none match.
                           properties:
                             kind:
-                              description: The objects' kind.
+                              description: The kind of the objects to patch.
                               type: string
                             name:
-                              description: The object's name. The default is every object of the kind.
+                              description: The name of the object to patch. Defaults to every object of the kind.
                               nullable: true
                               type: string
                           required:
@@ -200,103 +211,107 @@ spec:
                       type: object
                     type: array
                   replicas:
-                    description: The number of pods of every Deployment.
+                    description: The replica count of every Deployment.
                     format: int32
                     maximum: 2147483647.0
                     minimum: 0.0
                     nullable: true
                     type: integer
                   resources:
-                    description: Replaces the whole resources block.
+                    description: Replaces the container's resource requests and limits as a whole.
                     nullable: true
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   selector:
-                    description: Accepted and unused, as in OLM.
+                    description: Accepted for compatibility with OLM, and ignored.
                     nullable: true
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   tolerations:
-                    description: Pod tolerations, added unless an identical one exists.
+                    description: Tolerations to add to the pods, unless an identical one exists.
                     items:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     type: array
                   volumeMounts:
-                    description: Volume mounts. One replaces the mount of the same name, or is added.
+                    description: Volume mounts to add. Each replaces an existing mount with the same name.
                     items:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     type: array
                   volumes:
-                    description: Pod volumes. One replaces the volume of the same name, or is added.
+                    description: Volumes to add to the pods. Each replaces an existing volume with the same name.
                     items:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     type: array
                 type: object
               dependencies:
-                description: What the bundle needs from other operators.
+                description: How to satisfy the bundle's dependencies on other operators.
                 nullable: true
                 properties:
                   externalAPIGroups:
                     description: >-
-                      API groups that are provided by other means. The bundle's own CRDs of these
-                      groups are left to their owner.
+                      API groups that are provided outside oplift. Requirements on them count as met,
+                      and the bundle's own CRDs in these groups are not applied.
                     items:
                       type: string
                     type: array
                   externalPackages:
-                    description: Required packages that are provided by other means.
+                    description: >-
+                      Required packages that are installed outside oplift. Requirements on them count
+                      as met.
                     items:
                       type: string
                     type: array
                   install:
                     description: >-
-                      Whether to subscribe to missing providers, or only to report them. The default
-                      is true.
+                      Whether to create Subscriptions for missing dependencies. If false, they are
+                      only reported. Defaults to true.
                     nullable: true
                     type: boolean
                 type: object
               namespace:
                 description: >-
-                  Where the operator runs; created if absent. The default is the bundle's own or
-                  suggested namespace, else `<package>-system`. Immutable.
+                  The namespace to run the operator in, created if it does not exist. Defaults to
+                  the namespace that the bundle uses or suggests, and otherwise to
+                  `<package>-system`. Immutable.
                 maxLength: 63
                 nullable: true
                 pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
                 type: string
               package:
-                description: The package to install. The default is the Subscription's name. Immutable.
+                description: The package to install. Defaults to the Subscription's name. Immutable.
                 maxLength: 63
                 nullable: true
                 pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
                 type: string
               suspend:
                 description: >-
-                  Stops installs, upgrades and repairs. Deleting the Subscription still
-                  uninstalls.
+                  Pauses installs, upgrades and drift repair. Deleting the Subscription still
+                  uninstalls the operator.
                 nullable: true
                 type: boolean
               tenants:
                 description: >-
-                  Runs one instance in each of these namespaces, serving that one alone, and all
-                  at one version. Taking one off the list uninstalls it there, by uninstall.policy.
+                  Runs a separate instance of the operator in each of these namespaces. Each
+                  instance watches only its own namespace, and all run the same version. Removing a
+                  namespace from the list uninstalls that instance according to uninstall.policy.
                 items:
                   pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
                   type: string
                 minItems: 1
                 type: array
               uninstall:
-                description: What deleting the Subscription does.
+                description: Controls what happens when the Subscription is deleted.
                 nullable: true
                 properties:
                   policy:
                     description: >-
-                      DeleteIfUnused, the default, removes everything unless users' custom resources
-                      exist, and waits while they do. DeleteAll removes those too. KeepData removes the
-                      operator and keeps CRDs and resources. Orphan leaves everything running. It can
-                      be changed while a delete waits.
+                      DeleteIfUnused (the default) waits until users have deleted their custom
+                      resources, then removes everything. DeleteAll also deletes those custom resources.
+                      KeepData removes the operator but keeps its CRDs and custom resources. Orphan leaves
+                      everything running. The policy can be changed while a deletion is waiting.
                     enum:
                     - DeleteIfUnused
                     - DeleteAll
@@ -307,20 +322,21 @@ spec:
                     type: string
                 type: object
               upgrade:
-                description: How the operator moves between versions.
+                description: Controls when and how the operator is upgraded.
                 nullable: true
                 properties:
                   accept:
                     description: >-
-                      The ids of blocking findings to go on in spite of. Resources that would be
-                      harmed are saved first; `oplift backups` gives them back.
+                      The ids of blocking findings to accept, so that the upgrade proceeds despite
+                      them. Affected custom resources are backed up first; use `oplift backups` to
+                      retrieve them.
                     items:
                       type: string
                     type: array
                   approval:
                     description: >-
-                      Automatic, the default, takes every upgrade that spec.version allows. Manual
-                      goes no further than approvedVersion or an exact pin.
+                      Automatic (the default) installs every upgrade that spec.version allows. Manual
+                      upgrades only as far as approvedVersion, or an exact version in spec.version.
                     enum:
                     - Automatic
                     - Manual
@@ -328,35 +344,40 @@ spec:
                     nullable: true
                     type: string
                   approvedVersion:
-                    description: With Manual approval, the highest version to go to.
+                    description: With Manual approval, the highest version to upgrade to.
                     maxLength: 256
                     nullable: true
                     type: string
                   ignoreGraphTo:
                     description: >-
-                      Allows one jump or downgrade, to this version, where the channel has no edge.
-                      Every other check still runs, and CRDs are never downgraded.
+                      Allows an upgrade or downgrade directly to this version, even if the channel
+                      has no upgrade edge to it. All other checks still run, and CRDs are never
+                      downgraded.
                     maxLength: 256
                     nullable: true
                     type: string
                   minInterval:
-                    description: "The least rest between two hops: each may restart every database that the operator runs."
+                    description: >-
+                      The minimum time between two consecutive upgrades, such as "24h". Useful when
+                      each upgrade restarts the workloads that the operator manages.
                     nullable: true
                     pattern: ^([0-9]{1,5}(\.[0-9]{1,3})?(ms|s|m|h)){1,4}$
                     type: string
                   timeout:
                     description: >-
-                      How long a version may take to become healthy before it counts as failed. The
-                      default is 10m.
+                      How long a new version may take to become healthy before it is reported as
+                      failed. Defaults to 10m.
                     nullable: true
                     pattern: ^([0-9]{1,5}(\.[0-9]{1,3})?(ms|s|m|h)){1,4}$
                     type: string
                   window:
-                    description: When a hop may begin. One that has begun is finished.
+                    description: >-
+                      The maintenance window in which an upgrade may start. An upgrade that has
+                      started continues after the window closes.
                     nullable: true
                     properties:
                       days:
-                        description: The days on which it opens. The default is every day.
+                        description: The days on which the window opens. Defaults to every day.
                         items:
                           enum:
                           - Mon
@@ -369,15 +390,15 @@ spec:
                           type: string
                         type: array
                       duration:
-                        description: How long it stays open, past midnight if need be.
+                        description: How long the window stays open, such as "4h". It may extend past midnight.
                         pattern: ^([0-9]{1,5}(\.[0-9]{1,3})?(ms|s|m|h)){1,4}$
                         type: string
                       start:
-                        description: The time of day at which it opens, such as "02:00".
+                        description: The time of day at which the window opens, such as "02:00".
                         pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
                         type: string
                       timeZone:
-                        description: An IANA time zone, such as Asia/Seoul. The default is UTC.
+                        description: An IANA time zone, such as Asia/Seoul. Defaults to UTC.
                         nullable: true
                         type: string
                     required:
@@ -386,17 +407,15 @@ spec:
                     type: object
                 type: object
               version:
-                description: >-
-                  A range such as "~1.29" or ">=1.2.0 <2.0.0", or an exact version, which never
-                  floats.
+                description: "The versions to allow: a range such as \"~1.29\" or \">=1.2.0 <2.0.0\", or an exact version, which pins the operator to it."
                 maxLength: 256
                 nullable: true
                 type: string
               watchNamespaces:
                 description: >-
-                  The namespaces that the operator serves; its roles and webhooks are narrowed to
-                  them. The default is all of them where the bundle allows that, else the
-                  operator's own.
+                  The namespaces that the operator watches. Its roles and webhooks are limited to
+                  them. Defaults to all namespaces if the bundle supports that, and otherwise to
+                  the operator's own.
                 items:
                   pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
                   type: string
@@ -416,40 +435,41 @@ spec:
                 KeepData, and install again
               rule: has(self.tenants) == has(oldSelf.tenants)
           status:
-            description: What is installed, and what is happening to it.
+            description: The installed version, and the progress of any install, upgrade or uninstall.
             nullable: true
             properties:
               adoptedFrom:
-                description: Who had installed the operator, if it was adopted.
+                description: The tool that previously managed the operator, if it was adopted.
                 nullable: true
                 type: string
               appliedGeneration:
-                description: The last generation of the spec that the operator's objects were made to match.
+                description: The last generation of the spec that was applied to the operator's objects.
                 format: int64
                 nullable: true
                 type: integer
               available:
                 description: >-
-                  The version that an upgrade would lead to, or else a newer one that is held
-                  back. UpgradeAvailable says why it waits.
+                  The version that an upgrade would install, or a newer version that is being
+                  held back. The UpgradeAvailable condition explains why it is not installed yet.
                 nullable: true
+                pattern: >-
+                  ^(0|[1-9][0-9]{0,18})(\.(0|[1-9][0-9]{0,18})){2}(-(0|[1-9][0-9]*|[0-9]*[a-zA-Z-][0-9a-zA-Z-]*)(\.(0|[1-9][0-9]*|[0-9]*[a-zA-Z-][0-9a-zA-Z-]*))*)?(\+[0-9a-zA-Z-]+(\.[0-9a-zA-Z-]+)*)?$
                 type: string
               awaited:
-                description: The packages that the next move waits for.
+                description: The packages that the next install or upgrade is waiting for.
                 items:
                   type: string
                 type: array
               certificateExpiresAt:
-                description: >-
-                  When the first of the operator's serving certificates expires, unless it is
-                  renewed.
+                description: The earliest expiry time among the operator's serving certificates.
                 format: date-time
                 nullable: true
                 type: string
               conditions:
                 description: >-
-                  Ready, and where they apply Reconciling, Stalled, UpgradeAvailable, Deprecated,
-                  Skipped, MirrorsPending, Unneeded and TenantLeaving.
+                  The Ready condition is always present. Reconciling, Stalled, UpgradeAvailable,
+                  Deprecated, Skipped, MirrorsPending, Unneeded and TenantLeaving are present when
+                  they apply.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -498,17 +518,17 @@ spec:
                 type: array
               contract:
                 description: >-
-                  What the operator provides and needs, so that others can go by it with no
-                  catalog.
+                  The APIs that the operator provides and the dependencies that it requires.
+                  Recorded here so that dependencies can be resolved when the catalog is unavailable.
                 properties:
                   needs:
-                    description: What other operators must be there for it.
+                    description: The packages and APIs that the operator requires from other operators.
                     items:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     type: array
                   provides:
-                    description: Its APIs, each as group, version and kind.
+                    description: The APIs that the operator provides, each with a group, version and kind.
                     items:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -526,19 +546,22 @@ spec:
                     type: string
                   digest:
                     description: The digest of the bundle's image.
+                    pattern: ^sha256:[0-9a-fA-F]{64}$
                     type: string
                   mirrors:
-                    description: The Catalog's mirrors, as the operator's pods use them.
+                    description: The Catalog's registry mirrors, as applied to the operator's pods.
                     items:
                       properties:
                         from:
-                          description: "A registry, or a path in one, with no scheme, tag or digest: quay.io, or docker.io/library."
+                          description: >-
+                            The registry or repository prefix to replace, without a scheme, tag or digest.
+                            For example, quay.io or docker.io/library.
                           maxLength: 255
                           pattern: >-
                             ^(localhost|[a-zA-Z0-9-]+(\.[a-zA-Z0-9-]+)+|[a-zA-Z0-9.-]+:[0-9]+)(/[a-z0-9]+([._-]+[a-z0-9]+)*)*/?$
                           type: string
                         to:
-                          description: "What takes its place: registry.corp/quay."
+                          description: The prefix to use instead. For example, registry.corp/quay.
                           maxLength: 255
                           pattern: >-
                             ^(localhost|[a-zA-Z0-9-]+(\.[a-zA-Z0-9-]+)+|[a-zA-Z0-9.-]+:[0-9]+)(/[a-z0-9]+([._-]+[a-z0-9]+)*)*/?$
@@ -556,6 +579,8 @@ spec:
                     type: string
                   version:
                     description: The bundle's version.
+                    pattern: >-
+                      ^(0|[1-9][0-9]{0,18})(\.(0|[1-9][0-9]{0,18})){2}(-(0|[1-9][0-9]*|[0-9]*[a-zA-Z-][0-9a-zA-Z-]*)(\.(0|[1-9][0-9]*|[0-9]*[a-zA-Z-][0-9a-zA-Z-]*))*)?(\+[0-9a-zA-Z-]+(\.[0-9a-zA-Z-]+)*)?$
                     type: string
                 required:
                 - bundle
@@ -567,13 +592,13 @@ spec:
                 type: object
               inventory:
                 description: >-
-                  Every object that belongs to the operator. One is listed before it is written,
-                  and until it is gone.
+                  Every object that belongs to the operator. An object is listed before it is
+                  created, and stays listed until it is gone.
                 items:
                   description: An object in the cluster.
                   properties:
                     apiVersion:
-                      description: The group and version that the object is reached by.
+                      description: The API group and version used to access the object.
                       type: string
                     kind:
                       description: The object's kind.
@@ -582,7 +607,7 @@ spec:
                       description: The object's name.
                       type: string
                     namespace:
-                      description: The object's namespace; absent if it is cluster-scoped.
+                      description: The object's namespace. Unset for a cluster-scoped object.
                       nullable: true
                       type: string
                   required:
@@ -592,7 +617,7 @@ spec:
                   type: object
                 type: array
               neededBy:
-                description: The Subscriptions that need this operator.
+                description: The Subscriptions that depend on this operator.
                 items:
                   type: string
                 type: array
@@ -607,8 +632,8 @@ spec:
                 type: string
               refreshed:
                 description: >-
-                  The last value of the annotation oplift.dev/refresh that the catalogs were
-                  polled for.
+                  The last value of the oplift.dev/refresh annotation that the controller has
+                  handled.
                 nullable: true
                 type: string
               target:
@@ -623,19 +648,22 @@ spec:
                     type: string
                   digest:
                     description: The digest of the bundle's image.
+                    pattern: ^sha256:[0-9a-fA-F]{64}$
                     type: string
                   mirrors:
-                    description: The Catalog's mirrors, as the operator's pods use them.
+                    description: The Catalog's registry mirrors, as applied to the operator's pods.
                     items:
                       properties:
                         from:
-                          description: "A registry, or a path in one, with no scheme, tag or digest: quay.io, or docker.io/library."
+                          description: >-
+                            The registry or repository prefix to replace, without a scheme, tag or digest.
+                            For example, quay.io or docker.io/library.
                           maxLength: 255
                           pattern: >-
                             ^(localhost|[a-zA-Z0-9-]+(\.[a-zA-Z0-9-]+)+|[a-zA-Z0-9.-]+:[0-9]+)(/[a-z0-9]+([._-]+[a-z0-9]+)*)*/?$
                           type: string
                         to:
-                          description: "What takes its place: registry.corp/quay."
+                          description: The prefix to use instead. For example, registry.corp/quay.
                           maxLength: 255
                           pattern: >-
                             ^(localhost|[a-zA-Z0-9-]+(\.[a-zA-Z0-9-]+)+|[a-zA-Z0-9.-]+:[0-9]+)(/[a-z0-9]+([._-]+[a-z0-9]+)*)*/?$
@@ -652,11 +680,13 @@ spec:
                     description: The repository that the bundle was pulled from.
                     type: string
                   startedAt:
-                    description: When the move to this release began.
+                    description: When the install of this release started.
                     format: date-time
                     type: string
                   version:
                     description: The bundle's version.
+                    pattern: >-
+                      ^(0|[1-9][0-9]{0,18})(\.(0|[1-9][0-9]{0,18})){2}(-(0|[1-9][0-9]*|[0-9]*[a-zA-Z-][0-9a-zA-Z-]*)(\.(0|[1-9][0-9]*|[0-9]*[a-zA-Z-][0-9a-zA-Z-]*))*)?(\+[0-9a-zA-Z-]+(\.[0-9a-zA-Z-]+)*)?$
                     type: string
                 required:
                 - bundle
@@ -668,18 +698,18 @@ spec:
                 - version
                 type: object
               tenants:
-                description: How each tenant's instance is doing.
+                description: The state of each tenant's instance.
                 items:
                   properties:
                     message:
-                      description: What it is waiting for, if anything.
+                      description: What the instance is waiting for, if it is not ready.
                       nullable: true
                       type: string
                     namespace:
                       description: The tenant's namespace.
                       type: string
                     ready:
-                      description: Whether its pods run as they should.
+                      description: Whether the instance's pods are ready.
                       type: boolean
                   required:
                   - namespace
@@ -687,7 +717,7 @@ spec:
                   type: object
                 type: array
               upgradedAt:
-                description: When the last hop was completed. A first install is none.
+                description: When the last upgrade finished. Unset after a first install.
                 format: date-time
                 nullable: true
                 type: string

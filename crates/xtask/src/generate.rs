@@ -8,6 +8,8 @@ use anyhow::{Context, Result, ensure};
 use testbed::process::Run;
 use testbed::{cargo, workspace_root};
 
+use crate::field_reference;
+
 const CRDS: [&str; 3] = ["catalogs", "subscriptions", "installplans"];
 const KUSTOMIZATION_HEAD: &str = "\
 # This directory is written by `cargo xtask generate`.
@@ -50,13 +52,17 @@ fn generate(oplift: &Path) -> Result<Vec<File>> {
         let content = Command::new(oplift).args(args).read()?;
         Ok(File { path, content })
     };
-    let mut files = vec![printed_by(&["reference"], "docs/commands.md".into())?];
+    let mut files = Vec::new();
     let mut chart = CHART_HEAD.to_owned();
     for name in CRDS {
         let crd = printed_by(&["crds", name], format!("crds/{name}.oplift.dev.yaml"))?;
         chart += &as_template(&crd.content);
         files.push(crd);
     }
+    let crds: Vec<&str> = files.iter().map(|crd| crd.content.as_str()).collect();
+    let fields = field_reference::markdown(&crds)?;
+    files.push(File { path: "docs/reference/fields.md".into(), content: fields });
+    files.push(printed_by(&["reference"], "docs/reference/commands.md".into())?);
     files.push(File { path: "deploy/chart/templates/crds.yaml".into(), content: chart });
     let resources = CRDS.map(|name| format!("  - {name}.oplift.dev.yaml\n"));
     files.push(File {

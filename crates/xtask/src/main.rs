@@ -4,6 +4,7 @@ mod bench;
 mod conformance;
 mod demo;
 mod faults;
+mod field_reference;
 mod generate;
 mod image;
 mod layers;
@@ -29,7 +30,7 @@ enum Task {
     Bench(bench::Args),
     /// Build the controller's image and push it, without a container engine
     Image(image::Args),
-    /// Write the CRDs, also those of the chart, and the command reference from the code
+    /// Write the CRDs, also those of the chart, and the field and command references from the code
     Generate(generate::Args),
     /// Check that the logic crates depend on no I/O crate, and that modules form no cycle
     Layers,
