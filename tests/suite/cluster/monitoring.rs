@@ -51,7 +51,7 @@ fn assert_files_agree_with(page: &str) {
     let families = exported.iter().map(|name| {
         ["_bucket", "_sum", "_count"].iter().find_map(|end| name.strip_suffix(end)).unwrap_or(name)
     });
-    assert_eq!(metrics_in(&read("docs/operating.md")), families.collect());
+    assert_eq!(metrics_in(&read("docs/reference/metrics.md")), families.collect());
 }
 
 #[test]
