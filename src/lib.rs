@@ -3,8 +3,8 @@
 //! The command line is the supported interface; `docs/architecture.md` is a guide to the modules.
 
 mod cli;
-mod cluster;
+mod client;
 mod controller;
-mod pipeline;
+mod engine;
 
 pub use cli::main;

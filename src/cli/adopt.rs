@@ -8,12 +8,14 @@ use oplift_format::object::Object;
 use super::{
     Global, console,
     edit::set_spec,
-    follow::Change,
-    forecast::as_text,
+    follow::ChangeArgs,
     install,
-    options::{dns_label, object_name, parse_version, poll_catalogs},
+    options::{self, dns_label, object_name, parse_version, poll_catalogs},
 };
-use crate::cluster::Cluster;
+use crate::{
+    client::{Client, oplift_kinds},
+    engine::{adoption_proposal, read::foreign_install},
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,15 +44,14 @@ pub struct Args {
     accept: Vec<String>,
 
     #[command(flatten)]
-    change: Change,
+    change: ChangeArgs,
 }
 
 impl Args {
     pub async fn run(self, global: &Global) -> Result<()> {
-        let mut pipeline = global.pipeline().await?;
-        pipeline.scrutiny = self.change.preview.scrutiny();
-        let (cluster, name) = (&pipeline.cluster, &self.name);
-        let existing = cluster.subscription(name).await?;
+        let engine = self.change.preview.engine(global).await?;
+        let (client, name) = (&engine.client, &self.name);
+        let existing = options::find_subscription(client, name).await?;
         if let Some(live) = existing.as_ref().filter(|live| live.holds_package()) {
             ensure!(
                 live.spec.adopt == Some(true) && !live.is_deleting(),
@@ -60,40 +61,40 @@ impl Args {
             return if self.change.dry_run {
                 self.change.preview.dry_run(global, live).await
             } else {
-                install::follow(&self.change, cluster, live, false).await
+                install::follow(&self.change, client, live, Some(live)).await
             };
         }
         let draft = match existing.clone() {
             Some(live) => live,
-            None => Subscription::new(name, self.spec_from_olm(cluster).await?),
+            None => Subscription::new(name, self.spec_from_olm(client).await?),
         };
         let draft = self.with_options(draft);
-        poll_catalogs(&pipeline, draft.catalog()).await?;
-        let (wanted, mut forecast) = Box::pin(pipeline.propose(draft)).await?;
-        forecast.subscription = Some(Subscription::new(name, wanted.spec.clone()));
-        if self.change.dry_run || forecast.is_blocked() {
-            return self.change.preview.print(name, forecast);
+        poll_catalogs(&engine, draft.catalog()).await?;
+        let (wanted, mut preview) = Box::pin(adoption_proposal::propose(&engine, draft)).await?;
+        preview.subscription = Some(Subscription::new(name, wanted.spec.clone()));
+        if self.change.dry_run || preview.is_blocked() {
+            return self.change.preview.print(name, preview);
         }
-        console::say(as_text(name, &self.change.preview.trimmed(forecast)));
+        console::say(self.change.preview.trimmed(preview).to_text(name));
         self.change.confirm(&format!("Adopt {}?", wanted.package()))?;
-        let asked = if let Some(live) = &existing {
-            set_spec(cluster, live, &wanted.spec).await?
+        let submitted = if let Some(live) = &existing {
+            set_spec(client, live, &wanted.spec).await?
         } else {
-            install::ask(cluster, &wanted, false).await?
+            install::submit(client, &wanted, false).await?
         };
-        install::follow(&self.change, cluster, &asked, existing.is_none()).await
+        install::follow(&self.change, client, &submitted, existing.as_ref()).await
     }
 
-    /// What OLM was asked for, if it installed the package. The place is told from the workloads.
-    async fn spec_from_olm(&self, cluster: &Cluster) -> Result<SubscriptionSpec> {
-        let mut around = Vec::new();
+    /// What OLM was submitted for, if it installed the package. The namespaces are taken from the workloads.
+    async fn spec_from_olm(&self, client: &Client) -> Result<SubscriptionSpec> {
+        let mut olm_objects = Vec::new();
         for kind in convert::INSTALLS.into_iter().chain(convert::SURROUNDINGS) {
-            around.extend(cluster.objects_of(kind).await?);
+            olm_objects.extend(foreign_install::all_of_kind(client, kind).await?);
         }
         let package = self.package.as_ref().unwrap_or(&self.name);
-        let installs = around.iter().filter(|object| convert::is_install(object.id()));
+        let installs = olm_objects.iter().filter(|object| convert::is_install(object.id()));
         let converted = installs.filter_map(|object| {
-            let (id, converted) = (object.id(), convert::subscription(object, &around));
+            let (id, converted) = (object.id(), convert::subscription(object, &olm_objects));
             if let (Err(cause), true) = (&converted, id.name == *package) {
                 console::warn(format_args!("the settings of {id} are not carried over: {cause}"));
             }
@@ -109,7 +110,9 @@ impl Args {
         };
         notes.iter().for_each(console::warn);
         let catalog = match (&self.catalog, &spec.catalog) {
-            (None, Some(source)) => catalog_for(source, &around, &cluster.catalogs().await?),
+            (None, Some(source)) => {
+                catalog_for(source, &olm_objects, &oplift_kinds::list_lenient(client).await?)
+            }
             _ => None,
         };
         Ok(SubscriptionSpec {
@@ -141,8 +144,8 @@ impl Args {
 }
 
 /// The Catalog that stands for one of OLM's sources. None leaves the choice to priority.
-fn catalog_for(source: &str, around: &[Object], catalogs: &[Catalog]) -> Option<String> {
-    match convert::catalog_for(source, around, catalogs) {
+fn catalog_for(source: &str, olm_objects: &[Object], catalogs: &[Catalog]) -> Option<String> {
+    match convert::catalog_for(source, olm_objects, catalogs) {
         Counterpart::Catalog(name) => Some(name.into()),
         Counterpart::Any => None,
         Counterpart::Unknown => {

@@ -1,7 +1,8 @@
 //! `oplift audit`.
 
-use anyhow::Result;
-use oplift_api::{ObjectId, SubscriptionSpec, kinds, text};
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use oplift_api::{Class, ObjectId, Subscription, SubscriptionSpec, kinds, text};
 use oplift_core::{
     checks::{
         audit::{self, Audit},
@@ -9,7 +10,10 @@ use oplift_core::{
     },
     render::{self, RenderInput},
 };
-use oplift_format::{bundle::Bundle, object::Object};
+use oplift_format::{
+    bundle::Bundle,
+    object::{Object, rbac::is_rbac},
+};
 use serde::Serialize;
 use serde_json::json;
 
@@ -19,6 +23,7 @@ use super::{
     options::{self, dns_label, object_name},
     source::Source,
 };
+use crate::engine::{Engine, observe::recovered_status, read};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,11 +54,9 @@ impl Args {
     pub async fn run(self, global: &Global) -> Result<()> {
         let name = self.subject.to_string();
         let report = if object_name(&name).is_ok() && !std::path::Path::new(&name).exists() {
-            let pipeline = global.pipeline().await?;
-            let subscription = options::subscription(&pipeline.cluster, &name).await?;
-            let (bundle, namespace, objects) = pipeline.live_operator(&subscription).await?;
-            let others = pipeline.foreign_roles(&objects).await?;
-            Report::of(&bundle, &subscription.spec, &namespace, &objects, &others)
+            let engine = global.engine().await?;
+            let subscription = options::subscription(&engine.client, &name).await?;
+            audit_installed(&engine, &subscription).await?
         } else {
             let (bundle, _) = self.subject.bundle(global).await?;
             let spec = SubscriptionSpec {
@@ -61,7 +64,7 @@ impl Args {
                 ..SubscriptionSpec::default()
             };
             let namespace = self.namespace.unwrap_or_else(|| bundle.default_namespace());
-            Report::of(
+            Report::new(
                 &bundle,
                 &spec,
                 &namespace,
@@ -71,6 +74,20 @@ impl Args {
         };
         self.output.print(&report, || report.as_text())
     }
+}
+
+async fn audit_installed(engine: &Engine, subscription: &Subscription) -> Result<Report> {
+    let stored = subscription.status.clone().unwrap_or_default();
+    let status = recovered_status(engine, subscription, &stored, Timestamp::now()).await?;
+    let release = status.current().with_context(|| {
+        format!("{} has nothing installed; audit its bundle instead", subscription.name())
+    })?;
+    let bundle = engine.bundles.for_release(&engine.catalogs, release).await?;
+    let mut ids = status.inventory.clone();
+    ids.retain(|id| is_rbac(id) || matches!(id.class(), Class::Webhooks | Class::Workload));
+    let objects = read::objects::restorable(&engine.client, &ids).await?;
+    let others = read::rbac::referenced_roles(&engine.client, &objects).await?;
+    Ok(Report::new(&bundle, &subscription.spec, &release.namespace, &objects, &others))
 }
 
 fn rendered(
@@ -88,7 +105,7 @@ fn cluster_admin() -> Object {
 }
 
 impl Report {
-    fn of(
+    fn new(
         bundle: &Bundle,
         spec: &SubscriptionSpec,
         namespace: &str,

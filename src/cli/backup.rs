@@ -12,11 +12,11 @@ use oplift_api::text;
 use oplift_format::{document, object::Crd};
 
 use super::console;
-use crate::cluster::Cluster;
+use crate::{client::Client, engine::read::resources};
 
 /// Writes every resource of these CRDs to a new file, and returns once it is on the disk.
 pub async fn save(
-    cluster: &Cluster,
+    client: &Client,
     crds: &[Crd],
     subscription: &str,
     path: Option<PathBuf>,
@@ -26,7 +26,7 @@ pub async fn save(
     });
     let mut resources = Vec::new();
     for crd in crds {
-        resources.extend(cluster.restorable_resources(crd).await?);
+        resources.extend(resources::restorable(client, crd).await?);
     }
     let write = || {
         let mut options = File::options();

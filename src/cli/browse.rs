@@ -59,7 +59,7 @@ struct ChannelSummary<'a> {
 }
 
 impl<'a> Summary<'a> {
-    fn of(offer: &'a CatalogView, package: &'a Package) -> Self {
+    fn new(view: &'a CatalogView, package: &'a Package) -> Self {
         let head = package.head();
         let channels = package.channels.iter().filter_map(|(name, channel)| {
             let graph = Graph::for_channel(package, name)?;
@@ -72,7 +72,7 @@ impl<'a> Summary<'a> {
         });
         Self {
             name: &package.name,
-            catalog: &offer.catalog,
+            catalog: &view.catalog,
             display_name: head.map_or("", |head| &head.display_name),
             description: head.map_or("", |head| &head.summary),
             default_channel: &package.default_channel,
@@ -83,23 +83,22 @@ impl<'a> Summary<'a> {
     }
 }
 
-async fn offers(global: &Global, only: Option<&str>) -> Result<Vec<CatalogView>> {
-    let pipeline = global.pipeline().await?;
-    poll_catalogs(&pipeline, only).await?;
-    Ok(pipeline.library.offers().await?)
+async fn load_catalogs(global: &Global, only: Option<&str>) -> Result<Vec<CatalogView>> {
+    let engine = global.engine().await?;
+    poll_catalogs(&engine, only).await?;
+    Ok(engine.catalogs.views(&engine.catalogs.list().await?))
 }
 
 impl Search {
     pub async fn run(self, global: &Global) -> Result<()> {
-        let offers = offers(global, self.catalog.as_deref()).await?;
-        if offers.iter().all(|offer| offer.content.is_none()) {
-            resolve::source(&offers, "packages", self.catalog.as_deref())
-                .map_err(oplift_api::conditions::StatusMessage::from)?;
+        let catalogs = load_catalogs(global, self.catalog.as_deref()).await?;
+        if catalogs.iter().all(|view| view.content.is_none()) {
+            resolve::source(&catalogs, "packages", self.catalog.as_deref())?;
         }
         let mut found = Vec::new();
-        for offer in &offers {
-            let packages = offer.content.iter().flat_map(|content| content.index.packages.values());
-            found.extend(packages.map(|package| Summary::of(offer, package)).filter(|summary| {
+        for view in &catalogs {
+            let packages = view.content.iter().flat_map(|content| content.index.packages.values());
+            found.extend(packages.map(|package| Summary::new(view, package)).filter(|summary| {
                 let searched = [summary.name, summary.display_name, summary.description]
                     .join(" ")
                     .to_lowercase();
@@ -128,10 +127,9 @@ impl Search {
 
 impl Info {
     pub async fn run(self, global: &Global) -> Result<()> {
-        let offers = offers(global, self.catalog.as_deref()).await?;
-        let (offer, package) = resolve::source(&offers, &self.package, self.catalog.as_deref())
-            .map_err(oplift_api::conditions::StatusMessage::from)?;
-        let summary = Summary::of(offer, package);
+        let catalogs = load_catalogs(global, self.catalog.as_deref()).await?;
+        let (view, package) = resolve::source(&catalogs, &self.package, self.catalog.as_deref())?;
+        let summary = Summary::new(view, package);
         let facts = [
             ("Package:", summary.name),
             ("Name:", summary.display_name),

@@ -89,7 +89,7 @@ pub fn confirm(question: &str) -> Result<()> {
     let mut answer = String::new();
     if io::stdin().read_line(&mut answer).context("cannot read the answer")? == 0 {
         say("");
-        bail!("there is nobody to ask, so nothing was changed; give --yes to go on");
+        bail!("cannot prompt: stdin is closed, so nothing was changed. Pass --yes.");
     }
     ensure!(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()), "nothing was changed");
     Ok(())

@@ -9,7 +9,9 @@ use oplift_format::document;
 use oplift_registry::Credentials;
 
 use super::{Global, console, log, options::dns_label};
-use crate::{controller, pipeline::Pipeline};
+use crate::{client::Client, controller, engine::Engine};
+
+const USER_AGENT: &str = concat!("oplift/", env!("CARGO_PKG_VERSION"), " controller");
 
 /// Less would leave no time for a kubelet to deliver the renewed files.
 const SHORTEST_LIFETIME: Duration = Duration::from_mins(1);
@@ -49,14 +51,14 @@ impl Args {
             lifetime >= SHORTEST_LIFETIME,
             "--certificate-lifetime must be at least {SHORTEST_LIFETIME:?}"
         );
-        let (cluster, cache) = (global.cluster().await?, global.cache()?);
-        let assemble = |cluster| {
-            // Whoever may create a Catalog must not get at the logins of the machine that this runs on.
-            let mut pipeline = Pipeline::new(cluster, namespace, cache, Credentials::Anonymous);
-            pipeline.certificate_lifetime = lifetime;
-            pipeline
+        let client = Client::connect(&global.kubeconfig(), USER_AGENT).await?;
+        let cache = global.cache()?;
+        let engine_for = |client| Engine {
+            certificate_lifetime: lifetime,
+            // Whoever may create a Catalog must not get the credentials of the machine that this runs on.
+            ..Engine::new(client, namespace, cache.clone(), Credentials::Anonymous)
         };
-        controller::run(cluster, namespace, self.health_address, assemble).await
+        controller::run(client, self.health_address, engine_for).await
     }
 }
 

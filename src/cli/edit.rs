@@ -1,8 +1,9 @@
-//! Changing a Subscription's spec, and following what comes of it.
+//! Changes a Subscription's spec, follows the result, and reverts a change that is refused.
 
 use anyhow::{Result, bail, ensure};
+use kube::core::params::Patch;
 use oplift_api::{
-    self as api, Reason, Subscription, SubscriptionSpec,
+    Reason, Subscription, SubscriptionSpec,
     conditions::{self, UPGRADE_AVAILABLE},
     json::{self, difference},
 };
@@ -11,67 +12,76 @@ use serde_json::json;
 
 use super::{
     Global, console,
-    follow::{Change, Outcome, failure, refresh_request},
+    follow::{ChangeArgs, FollowResult, failure, refresh_request},
     options,
 };
-use crate::cluster::{Cluster, Route};
+use crate::client::{Client, oplift_kinds};
 
-pub struct Edit {
-    pub cluster: Cluster,
+pub struct SpecEdit {
+    pub client: Client,
     before: Subscription,
     pub wanted: Subscription,
 }
 
-impl Edit {
-    pub async fn of(global: &Global, name: &str) -> Result<Self> {
-        let cluster = global.cluster().await?;
-        let before = options::subscription(&cluster, name).await?;
+impl SpecEdit {
+    pub async fn load(global: &Global, name: &str) -> Result<Self> {
+        let client = global.client().await?;
+        let before = options::subscription(&client, name).await?;
         ensure!(
             !before.is_deleting(),
             "Subscription {name} is being deleted; `oplift status {name}` shows what that waits for"
         );
-        Ok(Self { cluster, wanted: before.clone(), before })
+        Ok(Self { client, wanted: before.clone(), before })
     }
 
-    /// A spec that is refused outright is taken back. One that only has to wait stays.
-    pub async fn carry_out(self, global: &Global, change: &Change, question: &str) -> Result<()> {
+    /// A spec that is refused outright is reverted. One that only has to wait stays.
+    pub async fn apply(self, global: &Global, change: &ChangeArgs, question: &str) -> Result<()> {
         let (name, spec) = (self.before.name(), &self.wanted.spec);
         VersionPolicy::from_spec(spec)?;
         if change.dry_run {
             return Box::pin(change.preview.dry_run(global, &self.wanted)).await;
         }
         change.confirm(question)?;
-        let asked = set_spec(&self.cluster, &self.before, spec).await?;
+        let updated = set_spec(&self.client, &self.before, spec).await?;
         if change.no_wait {
-            console::say(format_args!("Asked for; `oplift status {name}` shows the progress"));
+            console::say(format_args!(
+                "Subscription updated. Run `oplift status {name}` to follow it."
+            ));
             return Ok(());
         }
-        let (after, error) = match change.follow(&self.cluster, &asked).await? {
-            Outcome::Ready(after) => match hindrance(&after) {
+        let (after, error) = match change.follow(&self.client, &updated).await? {
+            FollowResult::Ready(after) => match upgrade_blocker(&after) {
                 Some(error) => (after, error),
                 None => return change.conclude(*after),
             },
-            Outcome::Waiting(after) => return change.conclude(*after),
-            Outcome::Stopped(after, error) => (after, error),
-            Outcome::Gone => bail!("Subscription {name} was deleted meanwhile"),
+            FollowResult::Waiting(after) => return change.conclude(*after),
+            FollowResult::Stopped(after, error) => (after, error),
+            FollowResult::Gone => bail!("Subscription {name} was deleted meanwhile"),
         };
-        let position = |subscription: &Subscription| {
-            subscription.status.as_ref().and_then(|status| status.current().cloned())
-        };
-        if position(&after) == position(&self.before)
-            && after.spec == *spec
-            && *spec != self.before.spec
-        {
-            set_spec(&self.cluster, &after, &self.before.spec).await?;
-            console::say("Nothing was changed, and the Subscription is as it was");
-        }
+        revert(&self.client, &self.before, spec, &after).await?;
         Err(error)
     }
 }
 
+/// Puts back the spec of `before`, unless a transition has started or someone else has edited it.
+pub async fn revert(
+    client: &Client,
+    before: &Subscription,
+    written: &SubscriptionSpec,
+    after: &Subscription,
+) -> Result<()> {
+    let release =
+        |it: &Subscription| it.status.as_ref().and_then(|status| status.current().cloned());
+    if release(after) == release(before) && after.spec == *written && *written != before.spec {
+        set_spec(client, after, &before.spec).await?;
+        console::say("Nothing was changed, and the Subscription is as it was");
+    }
+    Ok(())
+}
+
 /// Patches only what differs, so that fields of a newer oplift are kept.
 pub async fn set_spec(
-    cluster: &Cluster,
+    client: &Client,
     live: &Subscription,
     spec: &SubscriptionSpec,
 ) -> Result<Subscription> {
@@ -80,11 +90,11 @@ pub async fn set_spec(
         "metadata": {"uid": live.metadata.uid, "annotations": {key: value}},
         "spec": difference(&json::to_value(&live.spec), &json::to_value(spec)),
     });
-    Ok(cluster.patch(&Route::one(api::SUBSCRIPTION, None, live.name()), &patch).await?)
+    Ok(client.patch(&oplift_kinds::path::<Subscription>(live.name()), &Patch::Merge(patch)).await?)
 }
 
-/// Why a ready Subscription will not get to the version that it was asked to go to.
-fn hindrance(subscription: &Subscription) -> Option<anyhow::Error> {
+/// Why a ready Subscription will not reach the version that was asked for.
+fn upgrade_blocker(subscription: &Subscription) -> Option<anyhow::Error> {
     let available = conditions::find(&subscription.status.as_ref()?.conditions, UPGRADE_AVAILABLE)?;
     let is_as_asked = [Reason::UpToDate, Reason::OutOfRange, Reason::AwaitingApproval]
         .into_iter()

@@ -1,4 +1,4 @@
-//! Asking for a change to a Subscription, and following the controller until it has an answer.
+//! The options of the commands that change a Subscription, and following the controller's progress.
 
 use std::{io::IsTerminal, time::Duration};
 
@@ -12,16 +12,16 @@ use oplift_api::{
 };
 use tokio::time::{Instant, sleep};
 
-use super::{console, preview::Preview, status::for_display};
-use crate::cluster::Cluster;
+use super::{console, options::find_subscription, preview::PreviewArgs, status::for_display};
+use crate::client::Client;
 
-const POLL: Duration = Duration::from_millis(150);
+const POLL_INTERVAL: Duration = Duration::from_millis(150);
 /// A controller that has said nothing for this long is probably not running.
-const SILENCE: Duration = Duration::from_secs(20);
+const CONTROLLER_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The options of every command that changes a Subscription.
 #[derive(clap::Args)]
-pub struct Change {
+pub struct ChangeArgs {
     /// Show what would happen, as judged by the API server, and change nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -30,20 +30,20 @@ pub struct Change {
     #[arg(short, long)]
     pub yes: bool,
 
-    /// Return once the change is asked for, without following it
+    /// Return once the Subscription is updated, without following its progress
     #[arg(long)]
     pub no_wait: bool,
 
-    /// How long to follow. The controller goes on after that
+    /// How long to follow the progress. The controller continues after that
     #[arg(long, value_name = "DURATION", default_value = "30m")]
     timeout: GoDuration,
 
     #[command(flatten)]
-    pub preview: Preview,
+    pub preview: PreviewArgs,
 }
 
 /// Where following a Subscription ended.
-pub enum Outcome {
+pub enum FollowResult {
     Ready(Box<Subscription>),
     /// The change stands, and goes ahead when its time comes.
     Waiting(Box<Subscription>),
@@ -51,7 +51,7 @@ pub enum Outcome {
     Gone,
 }
 
-impl Change {
+impl ChangeArgs {
     /// Asks only a person: a script that changes nothing irreversible need not say --yes.
     pub fn confirm(&self, question: &str) -> Result<()> {
         if self.yes || !std::io::stdin().is_terminal() {
@@ -62,16 +62,15 @@ impl Change {
     }
 
     /// Prints each new state of a Subscription, until it is ready, stalled or gone.
-    pub async fn follow(&self, cluster: &Cluster, asked: &Subscription) -> Result<Outcome> {
+    pub async fn follow(&self, client: &Client, asked: &Subscription) -> Result<FollowResult> {
         let (name, began) = (asked.name(), Instant::now());
         let mut last_said = None;
         loop {
-            let Some(live) = cluster
-                .subscription(name)
+            let Some(live) = find_subscription(client, name)
                 .await?
                 .filter(|live| live.metadata.uid == asked.metadata.uid)
             else {
-                return Ok(Outcome::Gone);
+                return Ok(FollowResult::Gone);
             };
             let status = live.status.clone().unwrap_or_default();
             let line = match conditions::find(&status.conditions, READY)
@@ -82,26 +81,26 @@ impl Change {
                         && live.has_refreshed()
                         && !awaits_providers(&live) =>
                 {
-                    return Ok(Outcome::Ready(live.into()));
+                    return Ok(FollowResult::Ready(live.into()));
                 }
                 Some(ready)
                     if live.has_refreshed()
                         && (conditions::is_true(&status.conditions, STALLED)
                             || is_unreachable(ready)) =>
                 {
-                    return Ok(Outcome::Stopped(live.into(), failure(ready)));
+                    return Ok(FollowResult::Stopped(live.into(), failure(ready)));
                 }
                 Some(ready)
                     if live.has_refreshed()
                         && Reason::DELAYS.iter().any(|reason| reason.is_reason_of(ready)) =>
                 {
-                    return Ok(Outcome::Waiting(live.into()));
+                    return Ok(FollowResult::Waiting(live.into()));
                 }
                 Some(ready) if ready.status != "True" => Some(ready.message.clone()),
                 Some(_) if awaits_providers(&live) => {
                     Some(format!("waiting for {}", oplift_api::text::some_of(live.awaited())))
                 }
-                _ => (began.elapsed() > SILENCE)
+                _ => (began.elapsed() > CONTROLLER_TIMEOUT)
                     .then(|| "waiting for the controller; check that it runs, and its log".into()),
             };
             if let Some(line) = line.filter(|line| Some(line) != last_said.as_ref()) {
@@ -114,11 +113,11 @@ impl Change {
                     self.timeout
                 );
             }
-            sleep(POLL).await;
+            sleep(POLL_INTERVAL).await;
         }
     }
 
-    /// Tells how a ready Subscription stands.
+    /// Prints the state of a Subscription that is ready or delayed.
     pub fn conclude(&self, subscription: Subscription) -> Result<()> {
         for condition in subscription.status.iter().flat_map(|status| &status.conditions) {
             match condition.type_.as_str() {

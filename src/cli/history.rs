@@ -9,6 +9,7 @@ use super::{
     console::{self, Output, or_dash},
     options::{self, object_name},
 };
+use crate::{client::oplift_kinds, engine::backup};
 
 #[derive(clap::Args)]
 pub struct History {
@@ -32,9 +33,9 @@ pub struct Backups {
 
 impl History {
     pub async fn run(self, global: &Global) -> Result<()> {
-        let cluster = global.cluster().await?;
-        options::subscription(&cluster, &self.name).await?;
-        let mut plans = cluster.install_plans(&self.name).await?;
+        let client = global.client().await?;
+        options::subscription(&client, &self.name).await?;
+        let mut plans = oplift_kinds::install_plans(&client, &self.name).await?;
         for plan in &mut plans {
             plan.metadata.managed_fields = None;
         }
@@ -65,7 +66,7 @@ fn row(plan: &InstallPlan) -> [String; 6] {
 impl Backups {
     pub async fn run(self, global: &Global) -> Result<()> {
         let backups =
-            global.cluster().await?.backups(&global.controller_namespace, &self.name).await?;
+            backup::list(&global.client().await?, &global.controller_namespace, &self.name).await?;
         let Some(wanted) = &self.backup else {
             let rows = backups.iter().map(|backup| {
                 [backup.name.clone(), or_dash(backup.created), backup.before.clone()]

@@ -4,7 +4,7 @@ use super::value_parsers;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
-use kube::ResourceExt;
+use kube::{ResourceExt, core::params::Patch};
 use oplift_api::{
     self as api, Approval, Catalog, DependenciesSpec, Subscription, SubscriptionSpec, Upgrade, text,
 };
@@ -13,12 +13,12 @@ use oplift_format::catalog::output::Format;
 use serde_json::json;
 
 use super::{
-    Global, console,
-    follow::{Change, Outcome, refresh_request},
+    Global, console, edit,
+    follow::{ChangeArgs, FollowResult, refresh_request},
     manifests::{Manifests, Request},
     options::{dns_label, object_name},
 };
-use crate::cluster::{Cluster, Route};
+use crate::client::{Client, CollectionPath, oplift_kinds};
 
 const STATED_BY_FILES: [&str; 10] = [
     "package",
@@ -84,7 +84,7 @@ pub struct Args {
     external_api_group: Vec<String>,
 
     #[command(flatten)]
-    change: Change,
+    change: ChangeArgs,
 }
 
 impl Args {
@@ -92,10 +92,10 @@ impl Args {
         let by_options = self.package.as_deref().map(|package| self.subscription(package));
         by_options.as_ref().map(|wanted| VersionPolicy::from_spec(&wanted.spec)).transpose()?;
         let manifests = Manifests::read(&self.filename)?;
-        let cluster = global.cluster().await?;
+        let client = global.client().await?;
         let request = match by_options {
             Some(wanted) => Request { subscriptions: vec![wanted], ..Request::default() },
-            None => manifests.request(global, &cluster, None, self.catalog.as_deref()).await?,
+            None => manifests.request(global, &client, None, self.catalog.as_deref()).await?,
         };
         if let Some(name) = request.contradicted_catalogs.first() {
             bail!(
@@ -105,39 +105,40 @@ impl Args {
         let new_catalogs =
             request.new_catalogs.iter().map(|it| format!("Catalog {}", it.name_any()));
         let packages = request.subscriptions.iter().map(|it| it.package().to_owned());
-        let wares: Vec<String> = packages.chain(new_catalogs).collect();
-        ensure!(!wares.is_empty(), "{manifests} has no Subscription, and no new Catalog");
-        let live = cluster.subscriptions().await?;
-        let mut orders = Vec::new();
+        let names: Vec<String> = packages.chain(new_catalogs).collect();
+        ensure!(!names.is_empty(), "{manifests} has no Subscription, and no new Catalog");
+        let live = oplift_kinds::list_lenient(&client).await?;
+        let mut requests = Vec::new();
         for wanted in &request.subscriptions {
             VersionPolicy::from_spec(&wanted.spec)?;
-            orders.push((wanted, existing(wanted, &live)?));
+            requests.push((wanted, existing(wanted, &live)?));
         }
         let mut outcomes = Vec::new();
         if self.change.dry_run {
             for catalog in &request.new_catalogs {
                 console::say(format_args!("Catalog {} would be created", catalog.name_any()));
             }
-            for (wanted, existing) in &orders {
-                self.begin_document(orders.len())?;
+            for (wanted, existing) in &requests {
+                self.begin_document(requests.len())?;
                 let (preview, subject) = (self.change.preview, existing.unwrap_or(wanted));
                 outcomes.push(preview.dry_run_with(global, subject, &request.new_catalogs).await);
             }
             return all_of(outcomes);
         }
-        self.change.confirm(&format!("Install {}?", text::some_of(wares)))?;
+        self.change.confirm(&format!("Install {}?", text::some_of(names)))?;
         for catalog in &request.new_catalogs {
-            let made: Catalog = cluster.create(&Route::all(api::CATALOG, None), catalog).await?;
-            console::say(format_args!("Created Catalog {}", made.name_any()));
+            let created: Catalog =
+                client.create(&CollectionPath::new(api::CATALOG, None), catalog).await?;
+            console::say(format_args!("Created Catalog {}", created.name_any()));
         }
-        // All are asked for before any is followed, since one may need another.
-        let mut asked = Vec::new();
-        for (wanted, existing) in orders {
-            asked.push((ask(&cluster, wanted, existing.is_some()).await?, existing.is_none()));
+        // All are created before any is followed, since one may need another.
+        let mut submitted = Vec::new();
+        for (wanted, existing) in requests {
+            submitted.push((submit(&client, wanted, existing.is_some()).await?, existing));
         }
-        for (subscription, is_new) in &asked {
-            self.begin_document(asked.len())?;
-            outcomes.push(follow(&self.change, &cluster, subscription, *is_new).await);
+        for (subscription, existing) in &submitted {
+            self.begin_document(submitted.len())?;
+            outcomes.push(follow(&self.change, &client, subscription, *existing).await);
         }
         all_of(outcomes)
     }
@@ -173,27 +174,30 @@ impl Args {
     }
 }
 
-/// Follows a first install to its end.
+/// Follows a first install to its end. If it is refused, the Subscription is put back to `before`.
 pub async fn follow(
-    change: &Change,
-    cluster: &Cluster,
-    asked: &Subscription,
-    is_new: bool,
+    change: &ChangeArgs,
+    client: &Client,
+    submitted: &Subscription,
+    before: Option<&Subscription>,
 ) -> Result<()> {
-    let name = asked.name();
+    let name = submitted.name();
     if change.no_wait {
-        console::say(format_args!("Subscribed; `oplift status {name}` shows the progress"));
+        console::say(format_args!("Subscribed. Run `oplift status {name}` to follow it."));
         return Ok(());
     }
-    match change.follow(cluster, asked).await? {
-        Outcome::Ready(subscription) | Outcome::Waiting(subscription) => {
+    match change.follow(client, submitted).await? {
+        FollowResult::Ready(subscription) | FollowResult::Waiting(subscription) => {
             change.conclude(*subscription)
         }
-        Outcome::Stopped(subscription, error) if is_new => {
-            withdraw(cluster, &subscription).await.and(Err(error))
+        FollowResult::Stopped(after, error) => {
+            match before {
+                Some(before) => edit::revert(client, before, &submitted.spec, &after).await?,
+                None => withdraw(client, &after).await?,
+            }
+            Err(error)
         }
-        Outcome::Stopped(_, error) => Err(error),
-        Outcome::Gone => bail!("Subscription {name} was deleted meanwhile"),
+        FollowResult::Gone => bail!("Subscription {name} was deleted meanwhile"),
     }
 }
 
@@ -219,14 +223,17 @@ fn existing<'a>(
     Ok(Some(existing))
 }
 
-pub async fn ask(cluster: &Cluster, wanted: &Subscription, exists: bool) -> Result<Subscription> {
+/// Creates the Subscription, or asks the controller to look at the existing one again.
+pub async fn submit(client: &Client, wanted: &Subscription, exists: bool) -> Result<Subscription> {
     let mut wanted = wanted.clone();
     wanted.annotations_mut().extend([refresh_request()]);
     Ok(if exists {
         let patch = json!({"metadata": {"annotations": wanted.metadata.annotations}});
-        cluster.patch(&Route::one(api::SUBSCRIPTION, None, wanted.name()), &patch).await?
+        client
+            .patch(&oplift_kinds::path::<Subscription>(wanted.name()), &Patch::Merge(patch))
+            .await?
     } else {
-        cluster.create(&Route::all(api::SUBSCRIPTION, None), &wanted).await?
+        client.create(&CollectionPath::new(api::SUBSCRIPTION, None), &wanted).await?
     })
 }
 
@@ -241,10 +248,10 @@ fn all_of(outcomes: Vec<Result<()>>) -> Result<()> {
 }
 
 /// A refused install must not go ahead unnoticed once its obstacle is gone.
-async fn withdraw(cluster: &Cluster, subscription: &Subscription) -> Result<()> {
+async fn withdraw(client: &Client, subscription: &Subscription) -> Result<()> {
     if !subscription.holds_package() && subscription.awaited().is_empty() {
-        let route = Route::one(api::SUBSCRIPTION, None, subscription.name());
-        cluster.delete(&route, subscription.metadata.uid.as_deref()).await?;
+        let path = oplift_kinds::path::<Subscription>(subscription.name());
+        client.delete(&path, subscription.metadata.uid.as_deref()).await?;
         console::say("Nothing was installed, and the Subscription is withdrawn");
     }
     Ok(())

@@ -21,10 +21,11 @@ impl Format {
             Self::Text => log.with_env_filter(filter).with_ansi(stderr().is_terminal()).init(),
             Self::Json => {
                 // No filter may hide why the process ended.
-                let last_words = "oplift::cli::log=error".parse().unwrap_or_default();
-                log.with_env_filter(filter.add_directive(last_words))
+                let fatal_errors = "oplift::cli::log=error".parse().unwrap_or_default();
+                log.with_env_filter(filter.add_directive(fatal_errors))
                     .json()
                     .flatten_event(true)
+                    .with_span_list(false)
                     .init();
                 std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
             }

@@ -15,7 +15,10 @@ use oplift_format::{bundle, diagnostic::Location, object::Object};
 use serde::de::DeserializeOwned;
 
 use super::{Global, console};
-use crate::cluster::{Cluster, Detail, Route};
+use crate::{
+    client::{Client, ObjectPath, ReplyDetail, oplift_kinds},
+    engine::read::foreign_install,
+};
 
 pub struct Manifests {
     files: Vec<String>,
@@ -72,17 +75,17 @@ impl Manifests {
     pub async fn request(
         &self,
         global: &Global,
-        cluster: &Cluster,
+        client: &Client,
         only: Option<&str>,
         catalog: Option<&str>,
     ) -> Result<Request> {
-        let live = self.surroundings(cluster).await?;
+        let live = self.surroundings(client).await?;
         let (catalogs, mut subscriptions) = self.convert(global, &live)?;
         subscriptions.retain(|made| only.is_none_or(|name| made.object.id().name == name));
         let mut request = Request::default();
-        let mut known = cluster.catalogs().await?;
+        let mut known = oplift_kinds::list_lenient::<Catalog>(client).await?;
         for made in catalogs {
-            let wanted: Catalog = self.checked(cluster, api::CATALOG, &made).await?;
+            let wanted: Catalog = self.checked(client, api::CATALOG, &made).await?;
             match known.iter().find(|old| old.metadata.name == wanted.metadata.name) {
                 Some(old) if old.spec == wanted.spec => {}
                 // Ours may have been given settings that OLM's manifest cannot state.
@@ -103,20 +106,20 @@ impl Manifests {
             } else if made.is_converted() {
                 self.find_catalog(&mut made, &live, &known)?;
             }
-            request.subscriptions.push(self.checked(cluster, api::SUBSCRIPTION, &made).await?);
+            request.subscriptions.push(self.checked(client, api::SUBSCRIPTION, &made).await?);
         }
         Ok(request)
     }
 
     /// What OLM's manifests may rely on without holding it. OLM need not be installed.
-    async fn surroundings(&self, cluster: &Cluster) -> Result<Vec<Object>> {
+    async fn surroundings(&self, client: &Client) -> Result<Vec<Object>> {
         let mut found = Vec::new();
         if !self.objects.iter().any(|object| convert::is_install(object.id())) {
             return Ok(found);
         }
         for kind in convert::SURROUNDINGS {
-            match cluster.objects_of(kind).await {
-                Err(error) if error.code() == Some(403) => {
+            match foreign_install::all_of_kind(client, kind).await {
+                Err(error) if error.is_forbidden() => {
                     console::warn(format_args!("going by the files alone: {error}"));
                 }
                 objects => found.extend(objects?),
@@ -147,16 +150,16 @@ impl Manifests {
     /// The server knows best which fields are unknown or immutable, if the user may ask it.
     async fn checked<T: DeserializeOwned>(
         &self,
-        cluster: &Cluster,
+        client: &Client,
         kind: Kind,
         made: &Made,
     ) -> Result<T> {
         let place =
             self.places.get(&made.origin).map_or_else(|| self.to_string(), Location::to_string);
         let mut body = made.object.body().clone();
-        let route = Route::one(kind, None, &made.object.id().name);
-        let reply = cluster.try_apply(&route, &body, Detail::Metadata).await?;
-        if let Some(refusal) = reply.refusal.filter(|refusal| refusal.code() != Some(403)) {
+        let path = ObjectPath::new(kind, None, &made.object.id().name);
+        let reply = client.dry_run().apply(&path, &body, ReplyDetail::Metadata).await?;
+        if let Some(refusal) = reply.refusal.filter(|refusal| !refusal.is_forbidden()) {
             return Err(refusal).context(place);
         }
         if body["spec"].is_null() {

@@ -12,7 +12,7 @@ mod controller;
 mod convert;
 mod edit;
 mod follow;
-mod forecast;
+
 mod history;
 mod install;
 mod log;
@@ -33,12 +33,13 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
-use oplift_api::conditions::StatusMessage;
+use oplift_api::conditions::{Reportable, StatusMessage};
+use oplift_core::resolve::SourceError;
 use oplift_format::limits;
 use oplift_registry::{self as registry};
 
 use self::options::Global;
-use crate::{cluster, pipeline};
+use crate::{client, engine};
 
 const REFUSED: u8 = 1;
 const UNREACHABLE: u8 = 3;
@@ -62,8 +63,8 @@ enum Command {
     Install(install::Args),
     /// Take over an operator that Helm, OLM or kubectl installed
     Adopt(adopt::Args),
-    /// Move an operator to a newer version, and follow the upgrade
-    Upgrade(upgrade::Upgrade),
+    /// Upgrade an operator, and follow its progress
+    Upgrade(upgrade::UpgradeArgs),
     /// Approve an upgrade that waits for it, and follow it
     Approve(upgrade::Approve),
     /// Go back to the previous version, and pin it
@@ -74,7 +75,7 @@ enum Command {
     Uninstall(uninstall::Args),
     /// Show what is installed, and what is available
     Status(status::Args),
-    /// Show a Subscription's last moves
+    /// Show a Subscription's recent installs and upgrades
     History(history::History),
     /// List or print the objects that were saved before an accepted loss or an adoption
     Backups(history::Backups),
@@ -171,15 +172,12 @@ async fn run(Cli { command, global }: Cli) -> Result<()> {
 }
 
 fn is_unreachable(error: &anyhow::Error) -> bool {
-    let by_reason = |why: &StatusMessage| why.reason.is_unreachable();
     error.downcast_ref().is_some_and(registry::Error::is_unreachable)
-        || error.downcast_ref().is_some_and(cluster::Error::is_unreachable)
-        || error.downcast_ref().is_some_and(oplift_registry::mirror::Error::is_unreachable)
-        || error.downcast_ref().is_some_and(by_reason)
-        || error.downcast_ref().is_some_and(|error| match error {
-            pipeline::Error::Cluster(error) => error.is_unreachable(),
-            pipeline::Error::Refused(why) => by_reason(why),
-        })
+        || error.downcast_ref().is_some_and(registry::mirror::Error::is_unreachable)
+        || error.downcast_ref().is_some_and(client::Error::is_unreachable)
+        || error.downcast_ref().is_some_and(engine::Error::is_unreachable)
+        || error.downcast_ref().is_some_and(|error: &SourceError| error.reason().is_unreachable())
+        || error.downcast_ref().is_some_and(|error: &StatusMessage| error.reason.is_unreachable())
 }
 
 #[cfg(test)]

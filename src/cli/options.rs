@@ -7,19 +7,26 @@ use oplift_api::{
     self as api, Subscription, text,
     version::{self, Version},
 };
-use oplift_registry::{Access, Cache, Client, Credentials};
+use oplift_registry::{self as registry, Access, Cache, CacheLimit, Credentials};
 
 use super::console;
 use crate::{
-    cluster::{Cluster, Connection},
-    pipeline::Pipeline,
+    client::{Client, KubeconfigChoice, oplift_kinds},
+    engine::{CheckMode, Engine},
 };
+
+const USER_AGENT: &str = concat!("oplift/", env!("CARGO_PKG_VERSION"));
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Global options")]
 pub struct Global {
-    #[command(flatten)]
-    connection: Connection,
+    /// The kubeconfig file to use, instead of those in KUBECONFIG or ~/.kube/config
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+
+    /// The kubeconfig context to use, instead of the current one
+    #[arg(long, global = true, value_name = "NAME")]
+    context: Option<String>,
 
     /// The namespace of the controller, which holds the Catalogs' pull Secrets
     #[arg(long, global = true, env = "OPLIFT_NAMESPACE", default_value = "oplift-system", value_name = "NAME", value_parser = dns_label)]
@@ -33,13 +40,23 @@ pub struct Global {
     #[arg(long, global = true)]
     skip_tls_verify: bool,
 
-    /// PEM certificates to trust for registries, beside the system's
+    /// PEM certificates to trust for registries, in addition to the system's
     #[arg(long, global = true, value_name = "FILE")]
     ca_file: Option<PathBuf>,
 
     /// Where pulled content is kept, instead of the user's cache directory; it can be deleted at any time
     #[arg(long, global = true, env = "OPLIFT_CACHE_DIR", value_name = "DIR")]
     cache_dir: Option<PathBuf>,
+
+    /// The size above which the least recently used content is removed from the cache
+    #[arg(
+        long,
+        global = true,
+        env = "OPLIFT_CACHE_SIZE",
+        default_value = "1Gi",
+        value_name = "SIZE"
+    )]
+    cache_size: CacheLimit,
 }
 
 impl Global {
@@ -50,12 +67,12 @@ impl Global {
         };
         let directory = self.cache_dir.clone().or_else(|| Some(base()?.join("oplift")));
         directory
-            .map(Cache::new)
+            .map(|directory| Cache::new(directory).with_limit(self.cache_size.bytes()))
             .context("there is no home directory to keep a cache in; give --cache-dir")
     }
 
-    pub fn registry(&self) -> Result<Client> {
-        Ok(Client::new(self.access()?, self.cache()?)?)
+    pub fn registry(&self) -> Result<registry::Client> {
+        Ok(registry::Client::new(self.access()?, self.cache()?)?)
     }
 
     pub fn access(&self) -> Result<Access> {
@@ -70,44 +87,48 @@ impl Global {
         })
     }
 
-    pub async fn cluster(&self) -> Result<Cluster> {
-        Ok(Cluster::connect(&self.connection).await?)
+    pub fn kubeconfig(&self) -> KubeconfigChoice {
+        KubeconfigChoice { path: self.kubeconfig.clone(), context: self.context.clone() }
     }
 
-    pub async fn pipeline(&self) -> Result<Pipeline> {
-        Ok(Pipeline::new(
-            self.cluster().await?,
-            &self.controller_namespace,
-            self.cache()?,
-            Credentials::User,
-        ))
+    pub async fn client(&self) -> Result<Client> {
+        Ok(Client::connect(&self.kubeconfig(), USER_AGENT).await?)
+    }
+
+    /// An engine for previews, with the user's own registry credentials.
+    pub async fn engine(&self) -> Result<Engine> {
+        let (client, namespace) = (self.client().await?, &self.controller_namespace);
+        let engine = Engine::new(client, namespace, self.cache()?, Credentials::User);
+        Ok(Engine { check_mode: CheckMode::Preview, ..engine })
     }
 }
 
-/// Loads the named Catalog, or all, from their registries.
-pub async fn poll_catalogs(pipeline: &Pipeline, only: Option<&str>) -> Result<()> {
-    let mut catalogs = pipeline.library.catalogs().await?;
-    catalogs.retain(|catalog| only.is_none() || catalog.metadata.name.as_deref() == only);
-    let shelves =
-        futures::future::join_all(catalogs.iter().map(|catalog| pipeline.library.poll(catalog)))
-            .await;
-    for (catalog, shelf) in catalogs.iter().zip(shelves) {
-        if let Some(last_error) = shelf.last_error {
-            console::warn(format_args!(
-                "Catalog {}: {last_error}",
-                kube::ResourceExt::name_any(catalog)
-            ));
+/// Loads the named Catalog, or all, from their registries. A Catalog that fails is a warning.
+pub async fn poll_catalogs(engine: &Engine, only: Option<&str>) -> Result<()> {
+    let mut catalogs = engine.catalogs.list().await?;
+    catalogs.retain(|it| only.is_none() || it.object.metadata.name.as_deref() == only);
+    let poll = async |catalog: oplift_kinds::Decoded<_>| match catalog.strict() {
+        Ok(catalog) => {
+            let error = engine.catalogs.poll(&catalog).await.last_error?;
+            Some(format!("Catalog {}: {error}", kube::ResourceExt::name_any(&catalog)))
         }
-    }
+        Err(error) => Some(error.to_string()),
+    };
+    let problems = futures::future::join_all(catalogs.into_iter().map(poll)).await;
+    problems.into_iter().flatten().for_each(console::warn);
     Ok(())
 }
 
-/// The Subscription of this name, or an error that lists those that there are.
-pub async fn subscription(cluster: &Cluster, name: &str) -> Result<Subscription> {
-    if let Some(found) = cluster.subscription(name).await? {
+pub async fn find_subscription(client: &Client, name: &str) -> Result<Option<Subscription>> {
+    Ok(oplift_kinds::get(client, name).await?.map(oplift_kinds::Decoded::strict).transpose()?)
+}
+
+/// The Subscription of this name, or an error that lists those that exist.
+pub async fn subscription(client: &Client, name: &str) -> Result<Subscription> {
+    if let Some(found) = find_subscription(client, name).await? {
         return Ok(found);
     }
-    let all = cluster.subscriptions().await?;
+    let all = oplift_kinds::list_lenient(client).await?;
     Err(anyhow!(
         "there is no Subscription {name}; the Subscriptions are: {}",
         text::some_of(all.iter().map(Subscription::name))

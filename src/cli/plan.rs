@@ -9,9 +9,9 @@ use super::{
     Global, console,
     manifests::{Manifests, Request},
     options::{self, object_name},
-    preview::Preview,
+    preview::PreviewArgs,
 };
-use crate::cluster::Cluster;
+use crate::client::Client;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,19 +32,19 @@ pub struct Args {
     to: Option<String>,
 
     #[command(flatten)]
-    preview: Preview,
+    preview: PreviewArgs,
 }
 
 impl Args {
     pub async fn run(self, global: &Global) -> Result<()> {
         let manifests = Manifests::read(&self.filename)?;
-        let cluster = global.cluster().await?;
+        let client = global.client().await?;
         let (name, catalog) = (self.name.as_deref(), self.catalog.as_deref());
         let (mut subscription, new_catalogs) = if self.filename.is_empty() {
-            (options::subscription(&cluster, name.unwrap_or_default()).await?, Vec::new())
+            (options::subscription(&client, name.unwrap_or_default()).await?, Vec::new())
         } else {
-            let request = manifests.request(global, &cluster, name, catalog).await?;
-            (as_applied(&cluster, &manifests, &request, name).await?, request.new_catalogs)
+            let request = manifests.request(global, &client, name, catalog).await?;
+            (as_applied(&client, &manifests, &request, name).await?, request.new_catalogs)
         };
         subscription.spec.catalog = self.catalog.or(subscription.spec.catalog);
         subscription.spec.version = self.to.or(subscription.spec.version);
@@ -54,7 +54,7 @@ impl Args {
 
 /// The file's spec, with the status of the live Subscription of that name.
 async fn as_applied(
-    cluster: &Cluster,
+    client: &Client,
     files: &Manifests,
     request: &Request,
     name: Option<&str>,
@@ -73,7 +73,7 @@ async fn as_applied(
         ));
     }
     let spec = wanted.spec.clone();
-    Ok(match cluster.subscription(wanted.name()).await? {
+    Ok(match options::find_subscription(client, wanted.name()).await? {
         Some(live) => Subscription { spec, ..live },
         None => Subscription::new(wanted.name(), spec),
     })

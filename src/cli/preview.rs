@@ -2,18 +2,14 @@
 
 use anyhow::{Result, ensure};
 use oplift_api::{Catalog, Subscription};
+use oplift_core::preview::Preview;
 use oplift_format::catalog::output::Format;
 
-use super::{
-    Global,
-    console::Output,
-    forecast::{as_markdown, as_text},
-    options::poll_catalogs,
-};
-use crate::{cluster::Scrutiny, pipeline::Forecast};
+use super::{Global, console::Output, options::poll_catalogs};
+use crate::engine::{self, CheckMode, Engine};
 
 #[derive(Clone, Copy, clap::Args)]
-pub struct Preview {
+pub struct PreviewArgs {
     /// In a dry run, show each field that changes. A Secret's values are masked
     #[arg(long)]
     diff: bool,
@@ -35,7 +31,7 @@ enum Style {
     Markdown,
 }
 
-impl Preview {
+impl PreviewArgs {
     pub fn output(self) -> Output {
         let format = self.style.and_then(|style| match style {
             Style::Json => Some(Format::Json),
@@ -45,7 +41,7 @@ impl Preview {
         Output { format }
     }
 
-    /// Runs the pipeline for a Subscription as it would be, and prints the result.
+    /// Prints what the controller would do for this Subscription.
     pub async fn dry_run(self, global: &Global, subscription: &Subscription) -> Result<()> {
         self.dry_run_with(global, subscription, &[]).await
     }
@@ -57,33 +53,40 @@ impl Preview {
         subscription: &Subscription,
         catalogs: &[Catalog],
     ) -> Result<()> {
-        let mut pipeline = global.pipeline().await?;
+        let mut engine = self.engine(global).await?;
         for catalog in catalogs {
-            pipeline.library.suppose(catalog.clone());
+            engine.catalogs.add_hypothetical(catalog.clone());
         }
-        pipeline.scrutiny = self.scrutiny();
-        poll_catalogs(&pipeline, subscription.catalog()).await?;
-        self.print(subscription.name(), pipeline.forecast(subscription).await?)
+        if !subscription.is_deleting() {
+            poll_catalogs(&engine, subscription.catalog()).await?;
+        }
+        self.print(
+            subscription.name(),
+            engine::preview::dry_run(&engine, subscription).await?.preview,
+        )
     }
 
-    pub fn scrutiny(self) -> Scrutiny {
-        if self.read_only { Scrutiny::ReadOnly } else { Scrutiny::Previewing }
+    pub async fn engine(self, global: &Global) -> Result<Engine> {
+        let check_mode = if self.read_only { CheckMode::ReadOnly } else { CheckMode::Preview };
+        Ok(Engine { check_mode, ..global.engine().await? })
     }
 
     /// Without the changed fields, unless they are asked for.
-    pub fn trimmed(self, mut forecast: Forecast) -> Forecast {
+    pub fn trimmed(self, mut preview: Preview) -> Preview {
         if !self.diff {
-            forecast.steps.iter_mut().for_each(|step| step.changes.clear());
+            preview.steps.iter_mut().for_each(|step| step.changes.clear());
         }
-        forecast
+        preview
     }
 
     /// Fails if a finding blocks.
-    pub fn print(self, name: &str, forecast: Forecast) -> Result<()> {
-        let forecast = self.trimmed(forecast);
-        let render = if self.style == Some(Style::Markdown) { as_markdown } else { as_text };
-        self.output().print(&forecast, || render(name, &forecast))?;
-        ensure!(!forecast.is_blocked(), "the change is blocked");
+    pub fn print(self, name: &str, preview: Preview) -> Result<()> {
+        let preview = self.trimmed(preview);
+        self.output().print(&preview, || match self.style {
+            Some(Style::Markdown) => preview.to_markdown(name),
+            _ => preview.to_text(name),
+        })?;
+        ensure!(!preview.is_blocked(), "the change is blocked");
         Ok(())
     }
 }

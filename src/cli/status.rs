@@ -11,6 +11,7 @@ use super::{
     console::{self, Output, or_dash},
     options::{self, object_name},
 };
+use crate::client::oplift_kinds;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,13 +24,13 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, global: &Global) -> Result<()> {
-        let cluster = global.cluster().await?;
+        let client = global.client().await?;
         if let Some(name) = &self.name {
-            let subscription = for_display(options::subscription(&cluster, name).await?);
+            let subscription = for_display(options::subscription(&client, name).await?);
             return self.output.print(&subscription, || details(&subscription));
         }
         let all: Vec<Subscription> =
-            cluster.subscriptions().await?.into_iter().map(for_display).collect();
+            oplift_kinds::list_lenient(&client).await?.into_iter().map(for_display).collect();
         self.output.print(&all, || {
             console::headed_table(
                 ["NAME", "PACKAGE", "INSTALLED", "AVAILABLE", "READY", "STATUS"],

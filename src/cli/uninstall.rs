@@ -1,28 +1,23 @@
 //! `oplift uninstall`.
 
-use super::value_parsers;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use k8s_openapi::api::core::v1::Event;
-use oplift_api::{
-    self as api, Reason, Subscription, SubscriptionStatus, UninstallPolicy, kinds, text,
-};
-use oplift_core::{
-    dependency::dependents,
-    plan::uninstall::{self, UninstallState},
-};
+use jiff::Timestamp;
+use k8s_openapi::{api::core::v1::Event, apimachinery::pkg::apis::meta::v1::Time};
+use kube::core::params::ListParams;
+use oplift_api::{Reason, Subscription, UninstallPolicy, json, kinds, text};
 use serde_json::json;
 
 use super::{
     Global, backup, console,
-    follow::{Change, Outcome},
-    forecast::as_text,
+    follow::{ChangeArgs, FollowResult},
     options::{self, object_name},
+    value_parsers,
 };
 use crate::{
-    cluster::{Cluster, Route},
-    pipeline::{Forecast, Pipeline},
+    client::{Client, CollectionPath, oplift_kinds},
+    engine::{self, preview::DryRun},
 };
 
 #[derive(clap::Args)]
@@ -40,25 +35,26 @@ pub struct Args {
     backup: Option<PathBuf>,
 
     #[command(flatten)]
-    change: Change,
+    change: ChangeArgs,
 }
 
 impl Args {
     pub async fn run(self, global: &Global) -> Result<()> {
-        let pipeline = global.pipeline().await?;
-        let (cluster, name) = (&pipeline.cluster, &self.name);
-        let subscription = options::subscription(cluster, name).await?;
+        let engine = self.change.preview.engine(global).await?;
+        let (client, name) = (&engine.client, &self.name);
+        let subscription = options::subscription(client, name).await?;
         let policy = self.policy.unwrap_or_else(|| subscription.spec.uninstall_policy());
-        let (remains, forecast) = foresee(&pipeline, &subscription, policy).await?;
-        if self.change.dry_run || forecast.is_blocked() {
-            return self.change.preview.print(name, forecast);
+        let DryRun { preview, removed } =
+            engine::preview::dry_run(&engine, &as_deleted(&subscription, policy)).await?;
+        if self.change.dry_run || preview.is_blocked() {
+            return self.change.preview.print(name, preview);
         }
-        console::say(as_text(name, &forecast));
+        console::say(preview.to_text(name));
         let deletes_resources =
             matches!(policy, UninstallPolicy::DeleteAll | UninstallPolicy::DeleteIfUnused)
-                && !remains.resources.is_empty();
+                && !removed.resources.is_empty();
         if !self.change.yes {
-            let resources = text::count(remains.resources.len(), "custom resource");
+            let resources = text::count(removed.resources.len(), "custom resource");
             console::confirm(&if deletes_resources {
                 format!("Delete {resources} and uninstall {name}?")
             } else {
@@ -66,57 +62,80 @@ impl Args {
             })?;
         }
         if deletes_resources {
-            backup::save(cluster, &remains.crds, name, self.backup).await?;
+            backup::save(client, &removed.crds, name, self.backup).await?;
         }
-        let route = Route::one(api::SUBSCRIPTION, None, name);
-        if policy != subscription.spec.uninstall_policy() {
-            let patch = json!({"metadata": {"uid": subscription.metadata.uid}, "spec": {"uninstall": {"policy": policy}}});
-            cluster.patch::<Subscription>(&route, &patch).await?;
-        }
-        cluster.delete(&route, subscription.metadata.uid.as_deref()).await?;
+        delete(client, &subscription, policy).await?;
         if self.change.no_wait {
-            console::say(format_args!("Asked for; `oplift status {name}` shows the progress"));
-        } else if let Outcome::Stopped(_, error) =
-            self.change.follow(cluster, &subscription).await?
+            console::say(format_args!(
+                "Uninstall started. Run `oplift status {name}` to follow it."
+            ));
+        } else if let FollowResult::Stopped(_, error) =
+            self.change.follow(client, &subscription).await?
         {
             return Err(error);
         } else {
-            tell_what_stays(cluster, &subscription).await;
+            warn_of_kept_objects(client, &subscription).await;
             console::say(format_args!("Uninstalled {name}"));
         }
-        self.change.preview.output().print(&forecast, String::new)
+        self.change.preview.output().print(&preview, String::new)
     }
 }
 
-async fn foresee(
-    pipeline: &Pipeline,
+/// The Subscription as the controller will see it.
+fn as_deleted(subscription: &Subscription, policy: UninstallPolicy) -> Subscription {
+    let mut deleted = subscription.clone();
+    deleted.spec.uninstall.get_or_insert_default().policy = Some(policy);
+    deleted.metadata.deletion_timestamp.get_or_insert_with(|| Time(Timestamp::now()));
+    deleted
+}
+
+/// Sets the policy and deletes. A policy must not stay behind if the delete is refused: a later
+/// delete, perhaps by a GitOps tool, would follow it.
+async fn delete(
+    client: &Client,
     subscription: &Subscription,
     policy: UninstallPolicy,
-) -> Result<(UninstallState, Forecast)> {
-    let is_half_adopted =
-        subscription.status.as_ref().is_some_and(SubscriptionStatus::is_half_adopted);
-    if !subscription.holds_package() || is_half_adopted || policy == UninstallPolicy::Orphan {
-        return Ok(Default::default());
+) -> Result<()> {
+    let path = oplift_kinds::path::<Subscription>(subscription.name());
+    let uid = subscription.metadata.uid.as_deref();
+    if policy == subscription.spec.uninstall_policy() {
+        return Ok(client.delete(&path, uid).await?);
     }
-    let mut remains =
-        pipeline.remains(subscription, &pipeline.known_status(subscription).await?).await?;
-    let removal = pipeline.removal(&mut remains, policy).await?;
-    let mut forecast = Forecast::of(&removal.plan);
-    let needed = dependents::in_use(subscription, &pipeline.cluster.neighbours().await?)
-        .map(oplift_api::conditions::StatusMessage::from)
-        .filter(|why| why.reason == Reason::InUse);
-    if let Some(why) = needed.or_else(|| uninstall::in_use(subscription.name(), &removal.in_use)) {
-        forecast = Forecast::default();
-        forecast.refuse(subscription, &why);
+    if let Some(refusal) = client.dry_run().delete(&path).await?.refusal {
+        return Err(refusal.into());
     }
-    Ok((remains, forecast))
+    let old = json::to_value(&subscription.spec);
+    let new = json::to_value(&as_deleted(subscription, policy).spec);
+    let change = |from, to| json!({"metadata": {"uid": uid}, "spec": json::difference(from, to)});
+    client.merge(&path, change(&old, &new)).await?;
+    let Err(error) = client.delete(&path, uid).await else { return Ok(()) };
+
+    // The delete may have been carried out although its answer was lost.
+    let put_back = async {
+        match client.metadata(&path).await? {
+            Some(live) if live.deletion_timestamp.is_none() => {
+                let mut patch = change(&new, &old);
+                patch["metadata"]["resourceVersion"] = live.resource_version.into();
+                client.merge(&path, patch).await
+            }
+            _ => Ok(()),
+        }
+    };
+    if let Err(cause) = put_back.await {
+        console::warn(format_args!(
+            "spec.uninstall.policy is now {policy:?}, and could not be put back: {cause}; correct it with `kubectl edit opsub {}`",
+            subscription.name()
+        ));
+    }
+    Err(error.into())
 }
 
 /// The Subscription is gone, so its events are the only record. Not everyone may read those.
-async fn tell_what_stays(cluster: &Cluster, subscription: &Subscription) {
+async fn warn_of_kept_objects(client: &Client, subscription: &Subscription) {
     let uid = subscription.metadata.uid.as_deref().unwrap_or_default();
-    let route = Route::all(kinds::EVENT, Some("default"))
-        .with("fieldSelector", format_args!("involvedObject.uid={uid},reason={}", Reason::Kept));
-    let events: Vec<Event> = cluster.list(&route).await.unwrap_or_default();
-    events.into_iter().filter_map(|event| event.message).for_each(console::warn);
+    let kept =
+        ListParams::default().fields(&format!("involvedObject.uid={uid},reason={}", Reason::Kept));
+    let events =
+        client.list::<Event>(CollectionPath::new(kinds::EVENT, Some("default")), kept).await;
+    events.into_iter().flatten().filter_map(|event| event.message).for_each(console::warn);
 }

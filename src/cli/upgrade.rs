@@ -1,18 +1,20 @@
 //! `upgrade`, `approve` and `rollback`: each is an edit that could be made in Git instead.
 
 use anyhow::{Context, Result, anyhow, ensure};
+use jiff::Timestamp;
 use oplift_api::{Approval, Phase, Subscription, version::Version};
 use oplift_core::resolve::VersionPolicy;
 
 use super::{
     Global,
-    edit::Edit,
-    follow::Change,
+    edit::SpecEdit,
+    follow::ChangeArgs,
     options::{object_name, parse_version, poll_catalogs},
 };
+use crate::{client::oplift_kinds, engine::observe::observe};
 
 #[derive(clap::Args)]
-pub struct Upgrade {
+pub struct UpgradeArgs {
     /// The Subscription
     #[arg(value_parser = object_name)]
     name: String,
@@ -33,12 +35,12 @@ pub struct Upgrade {
     #[arg(long, requires = "to")]
     ignore_graph: bool,
 
-    /// The id of a blocking finding to go on in spite of; repeat it for several
+    /// The id of a blocking finding to accept; repeat it for several
     #[arg(long, value_name = "ID", value_delimiter = ',')]
     accept: Vec<String>,
 
     #[command(flatten)]
-    change: Change,
+    change: ChangeArgs,
 }
 
 #[derive(clap::Args)]
@@ -52,7 +54,7 @@ pub struct Approve {
     to: Option<Version>,
 
     #[command(flatten)]
-    change: Change,
+    change: ChangeArgs,
 }
 
 #[derive(clap::Args)]
@@ -66,12 +68,12 @@ pub struct Rollback {
     to: Option<Version>,
 
     #[command(flatten)]
-    change: Change,
+    change: ChangeArgs,
 }
 
-impl Upgrade {
+impl UpgradeArgs {
     pub async fn run(self, global: &Global) -> Result<()> {
-        let mut edit = Edit::of(global, &self.name).await?;
+        let mut edit = SpecEdit::load(global, &self.name).await?;
         let spec = &mut edit.wanted.spec;
         spec.channel = self.channel.or(spec.channel.take());
         spec.catalog = self.catalog.or(spec.catalog.take());
@@ -106,7 +108,7 @@ impl Upgrade {
             self.name,
             edit.wanted.spec.version.as_deref().unwrap_or("the newest version")
         );
-        edit.carry_out(global, &self.change, &question).await
+        edit.apply(global, &self.change, &question).await
     }
 }
 
@@ -116,18 +118,20 @@ async fn newest(
     subscription: &Subscription,
     ignore_range: bool,
 ) -> Result<Option<Version>> {
-    let pipeline = global.pipeline().await?;
-    poll_catalogs(&pipeline, subscription.catalog()).await?;
+    let engine = global.engine().await?;
+    poll_catalogs(&engine, subscription.catalog()).await?;
     let mut free = subscription.clone();
     free.spec.upgrade.get_or_insert_default().approval = None;
     free.spec.version = free.spec.version.filter(|_| !ignore_range);
-    let choice = pipeline.choose(&free, &pipeline.known_status(subscription).await?).await?;
-    Ok(choice.hops.last().map(|hop| hop.version.clone()))
+    let status = subscription.status.clone().unwrap_or_default();
+    let choice =
+        Box::pin(observe(&engine, &free, &status, Timestamp::now())).await?.choice.transpose()?;
+    Ok(choice.and_then(|mut choice| Some(choice.hops.pop()?.version)))
 }
 
 impl Approve {
     pub async fn run(self, global: &Global) -> Result<()> {
-        let (mut edit, name) = (Edit::of(global, &self.name).await?, &self.name);
+        let (mut edit, name) = (SpecEdit::load(global, &self.name).await?, &self.name);
         let spec = &mut edit.wanted.spec;
         ensure!(
             spec.upgrade().approval == Some(Approval::Manual),
@@ -142,16 +146,16 @@ impl Approve {
             "{version} is outside spec.version; change that with `oplift upgrade {name} --to {version}`"
         );
         spec.upgrade.get_or_insert_default().approved_version = Some(version.to_string());
-        edit.carry_out(global, &self.change, &format!("Approve {name} up to {version}?")).await
+        edit.apply(global, &self.change, &format!("Approve {name} up to {version}?")).await
     }
 }
 
 impl Rollback {
     pub async fn run(self, global: &Global) -> Result<()> {
-        let (mut edit, name) = (Edit::of(global, &self.name).await?, &self.name);
+        let (mut edit, name) = (SpecEdit::load(global, &self.name).await?, &self.name);
         let status = edit.wanted.status.clone().unwrap_or_default();
         let installed = status.installed.with_context(|| format!("no version of {name} was ever installed; choose another with `oplift upgrade {name} --to`"))?.version;
-        let plans = edit.cluster.install_plans(name).await?;
+        let plans = oplift_kinds::install_plans(&edit.client, name).await?;
         let completed = plans.iter().filter(|plan| {
             plan.status.as_ref().is_some_and(|status| status.phase == Phase::Complete)
         });
@@ -169,7 +173,7 @@ impl Rollback {
             edit.wanted.spec.upgrade.get_or_insert_default().ignore_graph_to =
                 Some(version.to_string());
         }
-        edit.carry_out(
+        edit.apply(
             global,
             &self.change,
             &format!("Pin {name} to {version}, and go back to it? Its CRDs stay as they are."),

@@ -1,187 +1,170 @@
-//! The Catalog controller: poll when due, report, and wake the Subscriptions on a change.
+//! The Catalog controller: polls when due, reports, and triggers the Subscriptions on a change.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use futures::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
 use kube::{
-    Api, ResourceExt,
-    runtime::{
-        Controller, WatchStreamExt,
-        controller::Action,
-        reflector,
-        watcher::{self, Event, watcher},
-    },
+    ResourceExt,
+    runtime::{Controller, WatchStreamExt, controller::Action, reflector, watcher},
 };
 use oplift_api::{
-    self as api, Catalog, CatalogStatus, Reason, Subscription, SubscriptionStatus,
-    conditions::{self, DesiredCondition, Health},
-    labels, text,
+    CATALOG, Catalog, SubscriptionStatus,
+    conditions::{self, READY, Reportable},
+    labels,
 };
-use oplift_format::sync::lock;
+use oplift_core::{
+    backoff::Backoff,
+    status::{Requeue, catalog::next_status},
+};
 use tokio::time::Instant;
+use tracing::Instrument;
 
 use super::{
-    Context,
-    events::{self, Tone},
-    pace,
-    watch::Wake,
+    context::Context,
+    state::{Poll, PollState},
+    watch::{self, Trigger},
 };
-use crate::{
-    cluster::{Error, Route},
-    pipeline::Shelf,
+use crate::client::{
+    Error,
+    oplift_kinds::{self, Decoded},
+    request_count,
 };
 
 /// A Subscription that asks for fresh catalogs goes on with what there is after this long.
-const REFRESH_PATIENCE: Duration = Duration::from_secs(5);
+const REFRESH_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The last poll of each Catalog, by uid. Its lock keeps two polls of one Catalog apart.
-#[derive(Default)]
-pub struct Polls(Mutex<HashMap<String, Arc<tokio::sync::Mutex<Option<Poll>>>>>);
-
-struct Poll {
-    /// The generation and the refresh annotation that it was made for.
-    request: (Option<i64>, Option<String>),
-    /// As it left it.
-    status: CatalogStatus,
-    began: Instant,
-    next: Instant,
-}
-
-pub async fn control(context: Arc<Context>) {
+pub async fn run(context: Arc<Context>) {
     let (store, writer) = reflector::store();
     context.metrics.catalogs.follow(store.clone());
     let on_delete = context.clone();
-    let catalogs =
-        watcher(Api::<Catalog>::all(context.cluster().client()), watcher::Config::default())
-            .default_backoff()
-            .reflect(writer)
-            .inspect_ok(move |event| {
-                if let Event::Delete(catalog) = event {
-                    let uid = catalog.uid().unwrap_or_default();
-                    on_delete.pipeline.library.forget(&uid);
-                    lock(&on_delete.polls.0).remove(&uid);
-                    on_delete.watches.wake(Wake::All);
-                }
-            });
-    let reconcile = async |catalog: Arc<Catalog>, context: Arc<Context>| {
-        let _timer = context.metrics.catalogs.time();
-        let next = poll_if_due(&context, &catalog, None).await?;
-        Ok::<_, Error>(Action::requeue(next - Instant::now()))
-    };
-    let retry = |catalog: Arc<Catalog>, error: &Error, context: Arc<Context>| {
-        context.metrics.catalogs.fail(&catalog.name_any(), error);
-        Action::requeue(Duration::from_secs(5))
-    };
-    let controller = Controller::for_stream(catalogs.applied_objects(), store);
-    controller.run(reconcile, retry, context).for_each(async |_| {}).await;
-}
-
-/// Polls now: the named Catalog, or all. A slow one finishes in the background.
-pub async fn refresh(context: &Arc<Context>, only: Option<&str>) -> Result<(), Error> {
-    let asked = Instant::now();
-    let catalogs = context.cluster().catalogs().await?.into_iter();
-    let polls = catalogs.filter(|catalog| only.is_none_or(|name| name == catalog.name_any())).map(
-        |catalog| {
-            let context = context.clone();
-            tokio::spawn(async move { poll_if_due(&context, &catalog, Some(asked)).await })
+    let catalogs = watch::oplift_events::<Catalog>(context.client()).reflect(writer).inspect_ok(
+        move |event| {
+            if let watcher::Event::Delete(catalog) = event {
+                let uid = catalog.uid().unwrap_or_default();
+                on_delete.engine.catalogs.forget(&uid);
+                on_delete.catalogs.forget(&uid);
+                on_delete.watches.trigger(Trigger::All);
+            }
         },
     );
-    let _ = tokio::time::timeout(REFRESH_PATIENCE, futures::future::join_all(polls)).await;
+    let reconcile = |catalog: Arc<Catalog>, context: Arc<Context>| {
+        let span = tracing::info_span!("reconcile", catalog = catalog.name_any());
+        let reconcile = async move {
+            let _timer = context.metrics.catalogs.time();
+            let delay = reconcile(&context, &catalog, None).await;
+            Ok(Action::requeue(delay.min(context.resync())))
+        };
+        reconcile.instrument(span)
+    };
+    Controller::for_stream(catalogs.applied_objects(), store)
+        .run(reconcile, |_, never: &Infallible, _| match *never {}, context)
+        .for_each(async |_| {})
+        .await;
+}
+
+/// Polls the named Catalog now, or all. A slow poll finishes in the background.
+pub async fn refresh(context: &Arc<Context>, only: Option<&str>) -> Result<(), Error> {
+    let requested = Instant::now();
+    let mut catalogs = oplift_kinds::list_lenient::<Catalog>(context.client()).await?;
+    catalogs.retain(|catalog| only.is_none_or(|name| name == catalog.name_any()));
+    let polls = catalogs.into_iter().map(|catalog| {
+        let context = context.clone();
+        tokio::spawn(async move { reconcile(&context, &catalog, Some(requested)).await })
+    });
+    let _ = tokio::time::timeout(REFRESH_TIMEOUT, futures::future::join_all(polls)).await;
     Ok(())
 }
 
-/// Returns when the next poll is due.
+/// Returns the delay until the next reconcile. A poll from before `not_before` does not count.
+async fn reconcile(context: &Context, seen: &Catalog, not_before: Option<Instant>) -> Duration {
+    let state = context.catalogs.get(&seen.uid().unwrap_or_default());
+    let PollState { last, requeue } = &mut *state.lock().await;
+    let (result, requests) =
+        request_count::counted(poll_if_due(context, seen, last, not_before)).await;
+    let delay = match result {
+        Ok(next) => {
+            *requeue = Requeue::default();
+            next.map(|next| next - Instant::now())
+        }
+        Err(error) => {
+            context.metrics.catalogs.fail(&seen.name_any(), &error);
+            let now = Timestamp::now();
+            *requeue = Requeue::after_error(error.class(), requeue, now);
+            requeue.delay(requests, now)
+        }
+    };
+    delay.unwrap_or(Duration::MAX)
+}
+
+/// Returns when the next poll is due. None is, for a Catalog that is gone or cannot be decoded.
 async fn poll_if_due(
     context: &Context,
     seen: &Catalog,
+    last: &mut Option<Poll>,
     not_before: Option<Instant>,
-) -> Result<Instant, Error> {
-    let slot = lock(&context.polls.0).entry(seen.uid().unwrap_or_default()).or_default().clone();
-    let mut last = slot.lock().await;
+) -> Result<Option<Instant>, Error> {
     let began = Instant::now();
-    let request = |catalog: &Catalog| {
-        (
-            catalog.metadata.generation,
-            labels::annotation(&catalog.metadata, labels::REFRESH).map(String::from),
-        )
-    };
-    let is_current = |poll: &&Poll| {
-        poll.request == request(seen) && began < poll.next && Some(poll.began) >= not_before
-    };
-    if let Some(poll) = last.as_ref().filter(is_current).filter(|_| seen.status.is_some()) {
-        return Ok(poll.next);
+    let for_same_request = last.as_ref().filter(|poll| poll.request == request(seen));
+    if let Some(poll) = for_same_request
+        && began < poll.next
+        && Some(poll.began) >= not_before
+        && seen.status.is_some()
+    {
+        return Ok(Some(poll.next));
     }
-    let (cluster, route) = (context.cluster(), Route::one(api::CATALOG, None, &seen.name_any()));
     let is_routine = not_before.is_none()
-        && last.as_ref().is_some_and(|poll| {
-            poll.request == request(seen) && seen.status.as_ref() == Some(&poll.status)
-        });
-    let catalog = if is_routine { Some(seen.clone()) } else { cluster.get(&route).await? };
-    let Some(catalog) = catalog else { return Ok(began + super::RESYNC) };
-    // A failed move may be waiting for a fix that is pushed under the same version.
-    let has_failed =
-        |it: &Arc<Subscription>| it.status.as_ref().is_some_and(SubscriptionStatus::has_failed);
-    if !is_routine || cluster.neighbours().await?.iter().any(has_failed) {
-        context.pipeline.library.forget_tags(&catalog);
+        && for_same_request.is_some_and(|poll| seen.status.as_ref() == Some(&poll.status));
+    let decoded = if is_routine {
+        Some(Decoded { object: seen.clone(), error: None })
+    } else {
+        oplift_kinds::get(context.client(), &seen.name_any()).await?
+    };
+    let Some(Decoded { object: catalog, error }) = decoded else { return Ok(None) };
+
+    let (content, last_error) = if let Some(error) = &error {
+        (None, Some(error.status_message()))
+    } else {
+        if !is_routine || has_failed_transition(context).await? {
+            context.engine.catalogs.forget_tags(&catalog);
+        }
+        let state = context.engine.catalogs.poll(&catalog).await;
+        (state.content, state.last_error)
+    };
+    let now = Timestamp::now();
+    let (status, event) = next_status(&catalog, content.as_deref(), last_error.as_ref(), now);
+    context.metrics.note_poll(&catalog, &status, now);
+    let has_changed = catalog.status.as_ref() != Some(&status);
+    if has_changed || (last.is_none() && error.is_none()) {
+        context.watches.trigger(Trigger::All);
     }
-    let shelf = context.pipeline.library.poll(&catalog).await;
-    let before = catalog.status.clone().unwrap_or_default();
-    let (status, health) = status_of(&catalog, &shelf, Timestamp::now());
-    context.metrics.note_poll(&catalog, &status, Timestamp::now());
-    if status != before || last.is_none() {
-        context.watches.wake(Wake::All);
+    if has_changed {
+        oplift_kinds::set_status(context.client(), CATALOG, &catalog.metadata, &status).await?;
+        context.events.record(&catalog, event).await;
     }
-    if status != before {
-        cluster.set_status(route, &catalog, &status).await?;
-        let tone = if shelf.last_error.is_some() { Tone::Warning } else { Tone::Normal };
-        events::record(cluster, &catalog, tone, health.why()).await;
+    if error.is_some() {
+        return Ok(None);
     }
+
     let interval = catalog.spec.poll_interval();
-    let failing_since = conditions::find(&status.conditions, conditions::READY)
-        .filter(|_| shelf.last_error.is_some());
-    let next = Instant::now()
-        + failing_since
-            .map_or(interval, |ready| pace::backoff(ready.last_transition_time.0, interval));
+    let delay = match conditions::find(&status.conditions, READY) {
+        Some(ready) if last_error.is_some() => {
+            Backoff::WAITING.at_most(interval).delay_since(ready.last_transition_time.0, now)
+        }
+        _ => interval,
+    };
+    let next = Instant::now() + delay;
     *last = Some(Poll { request: request(&catalog), status, began, next });
-    Ok(next)
+    Ok(Some(next))
 }
 
-fn status_of(catalog: &Catalog, shelf: &Shelf, now: Timestamp) -> (CatalogStatus, Health) {
-    let before = catalog.status.clone().unwrap_or_default();
-    let counts = shelf
-        .content
-        .as_ref()
-        .map(|content| (content.index.packages.len(), content.index.bundle_count()));
-    let serving = match counts {
-        Some((packages, bundles)) => Reason::Loaded.with_message(format!(
-            "serving {} with {}",
-            text::count(packages, "package"),
-            text::count(bundles, "bundle")
-        )),
-        None => Reason::CatalogUnavailable.with_message("there is no content to serve"),
-    };
-    let health = match &shelf.last_error {
-        None => Health::Ready(serving.clone()),
-        Some(why) if counts.is_none() => Health::from_problem(why.clone()),
-        Some(why) => Health::from_problem(
-            why.reason.with_message(format!("{why}. The last good content stays in use")),
-        ),
-    };
-    let mut proposals = health.proposals();
-    proposals.push(DesiredCondition::new(conditions::SERVING, counts.is_some(), &serving));
-    let generation = catalog.metadata.generation;
-    let status = CatalogStatus {
-        // With no content, the old digest is the way back to it once the registry returns.
-        digest: shelf.content.as_ref().map(|content| content.digest.to_string()).or(before.digest),
-        packages: counts.and_then(|(packages, _)| packages.try_into().ok()),
-        bundles: counts.and_then(|(_, bundles)| bundles.try_into().ok()),
-        conditions: conditions::settle(proposals, &before.conditions, generation, now),
-        observed_generation: generation,
-    };
-    (status, health)
+fn request(catalog: &Catalog) -> (Option<i64>, Option<String>) {
+    let refresh = labels::annotation(&catalog.metadata, labels::REFRESH);
+    (catalog.metadata.generation, refresh.map(String::from))
+}
+
+/// Such a transition may be waiting for a fix that is pushed under the same version.
+async fn has_failed_transition(context: &Context) -> Result<bool, Error> {
+    let all = context.engine.subscriptions.all().await?;
+    Ok(all.iter().any(|it| it.status.as_ref().is_some_and(SubscriptionStatus::has_failed)))
 }

@@ -1,53 +1,45 @@
-//! Kubernetes events, mirrored to the log.
+//! Kubernetes events, which are logged too.
 
-use jiff::Timestamp;
-use kube::Resource;
-use oplift_api::{conditions::StatusMessage, kinds, text};
-use serde::de::IgnoredAny;
-use serde_json::json;
+use kube::{
+    Resource,
+    runtime::events::{self, EventType, Recorder},
+};
+use oplift_api::{conditions::StatusMessage, digest::Digest, text};
+use oplift_core::status::Event;
 
-use crate::cluster::{Cluster, Route};
+use crate::client::Client;
 
-const MESSAGE_BYTES: usize = 1024;
+/// The API server refuses a note of more than 1 KiB.
+const NOTE_BYTES: usize = 1000;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
-pub enum Tone {
-    Normal,
-    Warning,
-}
+pub struct EventRecorder(Recorder);
 
-/// An event is a courtesy: failing to record one fails nothing else.
-pub async fn record(
-    cluster: &Cluster,
-    object: &(impl Resource<DynamicType = ()> + Sync),
-    tone: Tone,
-    why: &StatusMessage,
-) {
-    let reference = object.object_ref(&());
-    let (kind, name) =
-        (reference.kind.clone().unwrap_or_default(), reference.name.clone().unwrap_or_default());
-    let (reason, message) = (why.reason.to_string(), text::clip(&why.message, MESSAGE_BYTES));
-    let line = text::printable(&message).replace('\n', " ");
-    match tone {
-        Tone::Normal => tracing::info!(%kind, %name, %reason, "{line}"),
-        Tone::Warning => tracing::warn!(%kind, %name, %reason, "{line}"),
+impl EventRecorder {
+    pub fn new(client: &Client) -> Self {
+        Self(Recorder::new(client.for_kube(), "oplift".into()))
     }
-    let now = Timestamp::now();
-    let event = json!({
-        "metadata": {"name": format!("{name}.{:x}", now.as_nanosecond())},
-        "involvedObject": reference,
-        "source": {"component": "oplift"},
-        "type": tone,
-        "reason": reason,
-        "message": message,
-        "count": 1,
-        "firstTimestamp": now,
-        "lastTimestamp": now,
-    });
-    // That is where the events of cluster-scoped objects go.
-    if let Err(error) =
-        cluster.create::<IgnoredAny>(&Route::all(kinds::EVENT, Some("default")), &event).await
-    {
-        tracing::warn!(%error, "cannot record an event");
+
+    /// A failure to record an event is only logged.
+    pub async fn record(&self, object: &(impl Resource<DynamicType = ()> + Sync), event: Event) {
+        let reference = object.object_ref(&());
+        let (type_, StatusMessage { reason, message }) = match event {
+            Event::Normal(message) => (EventType::Normal, message),
+            Event::Warning(message) => (EventType::Warning, message),
+        };
+        let note = text::clip(&message, NOTE_BYTES);
+        let line = text::printable(&note).replace('\n', " ");
+        let kind = reference.kind.as_deref().unwrap_or_default();
+        let name = reference.name.as_deref().unwrap_or_default();
+        match type_ {
+            EventType::Normal => tracing::info!(%kind, %name, %reason, "{line}"),
+            EventType::Warning => tracing::warn!(%kind, %name, %reason, "{line}"),
+        }
+        // The recorder folds events of one reason and action into a series, and keeps only the first note.
+        let action = format!("Reconcile-{}", Digest::sha256(&note).short());
+        let reason = reason.to_string();
+        let event = events::Event { type_, reason, note: Some(note), action, secondary: None };
+        if let Err(error) = self.0.publish(&event, &reference).await {
+            tracing::warn!(%error, "cannot record an event");
+        }
     }
 }

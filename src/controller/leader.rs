@@ -2,7 +2,7 @@
 //!
 //! Expiry is measured on this process's own clock, from when it last saw the Lease change, so
 //! clocks need not agree. The leader's writes go through a fence, which each renewal opens for
-//! less than a term, counted from before the renewal was sent.
+//! less than the Lease lasts, counted from before the renewal was sent.
 
 use std::{sync::Arc, time::Duration};
 
@@ -14,30 +14,30 @@ use k8s_openapi::{
 use oplift_api::{digest::Digest, kinds};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::cluster::{Cluster, Error, Fence, Route};
+use crate::client::{Client, CollectionPath, Error, Fence, ObjectPath};
 
 const NAME: &str = "oplift-leader";
-const TERM_SECONDS: u8 = 15;
-const TERM: Duration = Duration::from_secs(TERM_SECONDS as u64);
+const LEASE_SECONDS: u8 = 15;
+const LEASE_DURATION: Duration = Duration::from_secs(LEASE_SECONDS as u64);
 /// A leader that cannot renew gives up this soon, well before another may take over.
-const GIVE_UP: Duration = Duration::from_secs(10);
-const RENEW_EVERY: Duration = Duration::from_secs(3);
-const RETRY: Duration = Duration::from_secs(1);
+const RENEW_DEADLINE: Duration = Duration::from_secs(10);
+const RENEW_INTERVAL: Duration = Duration::from_secs(3);
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a leader that is stopping waits for the answers to its last writes.
-const DRAIN: Duration = Duration::from_millis(500);
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub struct Leadership {
-    cluster: Cluster,
+    client: Client,
     namespace: String,
     identity: String,
     fence: Arc<Fence>,
 }
 
 impl Leadership {
-    pub fn new(cluster: Cluster, namespace: &str) -> Self {
+    pub fn new(client: Client, namespace: &str) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "oplift".into());
         Self {
-            cluster,
+            client,
             namespace: namespace.into(),
             identity: format!("{host}_{}", Digest::unique().short()),
             fence: Arc::default(),
@@ -45,14 +45,14 @@ impl Leadership {
     }
 
     /// A connection that writes only while this process leads.
-    pub fn cluster(&self) -> Cluster {
-        self.cluster.behind(self.fence.clone())
+    pub fn fenced_client(&self) -> Client {
+        self.client.fenced(self.fence.clone())
     }
 
     pub async fn acquire(&self) {
         let mut last_change = (None, Instant::now());
         loop {
-            let deadline = Instant::now() + GIVE_UP;
+            let deadline = Instant::now() + RENEW_DEADLINE;
             let attempt = async {
                 let lease = self.read().await?;
                 let version =
@@ -61,7 +61,7 @@ impl Leadership {
                     last_change = (version, Instant::now());
                 }
                 let is_free = holder(lease.as_ref()).is_none_or(|holder| holder == self.identity)
-                    || last_change.1.elapsed() > TERM;
+                    || last_change.1.elapsed() > LEASE_DURATION;
                 if is_free {
                     self.write(lease, Some(&self.identity)).await?;
                 }
@@ -70,30 +70,30 @@ impl Leadership {
             match timeout_at(deadline, attempt).await {
                 Ok(Ok(true)) => return self.fence.open_until(deadline),
                 Ok(Err(error)) if !error.is_conflict() => {
-                    tracing::warn!(%error, "cannot stand for election")
+                    tracing::warn!(%error, "cannot acquire the leadership")
                 }
                 _ => {}
             }
-            sleep(RETRY).await;
+            sleep(RETRY_INTERVAL).await;
         }
     }
 
     /// Returns once the leadership is lost.
     pub async fn hold(&self) {
-        let mut pause = RENEW_EVERY;
+        let mut pause = RENEW_INTERVAL;
         while let Some(deadline) = self.fence.deadline() {
             let renewal = async {
                 sleep(pause).await;
-                (Instant::now(), self.hand_to(Some(&self.identity)).await)
+                (Instant::now(), self.set_holder(Some(&self.identity)).await)
             };
             pause = match timeout_at(deadline, renewal).await {
                 Ok((began, Ok(true))) => {
-                    self.fence.open_until(began + GIVE_UP);
-                    RENEW_EVERY
+                    self.fence.open_until(began + RENEW_DEADLINE);
+                    RENEW_INTERVAL
                 }
                 Ok((_, Err(error))) => {
                     tracing::warn!(%error, "cannot renew the leadership");
-                    RETRY
+                    RETRY_INTERVAL
                 }
                 Ok((_, Ok(false))) | Err(_) => return self.fence.close(),
             };
@@ -104,15 +104,15 @@ impl Leadership {
     /// expires instead.
     pub async fn release(&self) {
         self.fence.close();
-        let _ = timeout(DRAIN, self.fence.drained()).await;
+        let _ = timeout(DRAIN_TIMEOUT, self.fence.drained()).await;
         // A renewal that was already on its way may get there first.
-        let vacate =
-            async { while self.hand_to(None).await.is_err_and(|error| error.is_conflict()) {} };
-        let _ = timeout(RENEW_EVERY, vacate).await;
+        let release =
+            async { while self.set_holder(None).await.is_err_and(|error| error.is_conflict()) {} };
+        let _ = timeout(RENEW_INTERVAL, release).await;
     }
 
-    /// False if the Lease is another's.
-    async fn hand_to(&self, next: Option<&str>) -> Result<bool, Error> {
+    /// False if another process holds the Lease.
+    async fn set_holder(&self, next: Option<&str>) -> Result<bool, Error> {
         let lease = self.read().await?;
         if holder(lease.as_ref()).is_some_and(|holder| holder != self.identity) {
             return Ok(false);
@@ -120,12 +120,12 @@ impl Leadership {
         self.write(lease, next).await.map(|()| true)
     }
 
-    fn route(&self) -> Route {
-        Route::one(kinds::LEASE, Some(&self.namespace), NAME)
+    fn path(&self) -> ObjectPath {
+        ObjectPath::new(kinds::LEASE, Some(&self.namespace), NAME)
     }
 
     async fn read(&self) -> Result<Option<Lease>, Error> {
-        self.cluster.get(&self.route()).await
+        self.client.get(&self.path()).await
     }
 
     /// Fails with a conflict if the Lease is no longer as it was read.
@@ -138,17 +138,16 @@ impl Leadership {
             ),
             spec: Some(LeaseSpec {
                 holder_identity: holder.map(Into::into),
-                lease_duration_seconds: Some(TERM_SECONDS.into()),
+                lease_duration_seconds: Some(LEASE_SECONDS.into()),
                 renew_time: Some(MicroTime(Timestamp::now())),
                 ..LeaseSpec::default()
             }),
         };
-        let _: Lease = if exists {
-            self.cluster.replace(&self.route(), &lease).await?
-        } else {
-            self.cluster.create(&Route::all(kinds::LEASE, Some(&self.namespace)), &lease).await?
-        };
-        Ok(())
+        if exists {
+            return self.client.replace(&self.path(), &lease).await;
+        }
+        let leases = CollectionPath::new(kinds::LEASE, Some(&self.namespace));
+        self.client.create::<Lease>(&leases, &lease).await.map(drop)
     }
 }
 

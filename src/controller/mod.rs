@@ -1,86 +1,40 @@
 //! The controllers: one process, one leader, all state in the Kubernetes API.
 
-mod apply;
-mod begin;
 mod catalog;
-mod claim;
-mod converge;
+mod context;
 mod events;
-mod history;
 mod leader;
 mod metrics;
-mod news;
-mod pace;
-mod providers;
-mod report;
+mod object_locks;
 mod server;
 mod setup;
+mod state;
 mod subscription;
-mod tenants;
-mod turns;
-mod uninstall;
-mod vigil;
 mod watch;
 
-use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
+use std::{convert::Infallible, net::SocketAddr, sync::Arc};
 
 use anyhow::{Context as _, Result, bail};
 
-use self::{
-    catalog::Polls,
-    leader::Leadership,
-    metrics::Metrics,
-    news::News,
-    pace::{Pace, Stalls, Verdicts},
-    turns::Turns,
-    vigil::Vigils,
-    watch::Watches,
-};
-use crate::{cluster::Cluster, pipeline::Pipeline};
+use self::{context::Context, leader::Leadership, metrics::Metrics, watch::Watches};
+use crate::{client::Client, engine::Engine};
 
-/// How often an object is looked at again although nothing has happened to it.
-const RESYNC: Duration = Duration::from_mins(30);
-
-/// What every reconcile shares.
-struct Context {
-    pipeline: Pipeline,
-    watches: Watches,
-    polls: Polls,
-    pace: Pace,
-    stalls: Stalls,
-    verdicts: Verdicts,
-    vigils: Vigils,
-    metrics: Arc<Metrics>,
-    news: News,
-    turns: Turns,
-}
-
-impl Context {
-    fn cluster(&self) -> &Cluster {
-        &self.pipeline.cluster
-    }
-
-    /// Often enough to catch each stage of a certificate's rotation.
-    fn resync(&self) -> Duration {
-        RESYNC.min(self.pipeline.certificate_lifetime / 12)
-    }
-}
-
-/// Runs until it is told to stop. Any step can be interrupted, so no pass is waited for then.
+/// Runs until it is told to stop. Any step can be interrupted, so no reconcile is waited for then.
 ///
-/// `assemble` is given the one connection that the controllers may use.
+/// `engine_for` makes an engine that writes through the given client.
 pub async fn run(
-    cluster: Cluster,
-    namespace: &str,
+    client: Client,
     address: Option<SocketAddr>,
-    assemble: impl FnOnce(Cluster) -> Pipeline,
+    engine_for: impl Fn(Client) -> Engine,
 ) -> Result<()> {
     let stop = stop_signal().context("cannot listen for signals")?;
-    let leadership = Leadership::new(cluster.clone(), namespace);
+    let unfenced = engine_for(client.clone());
+    let leadership = Leadership::new(client.clone(), &unfenced.namespace);
     let metrics = Arc::new(Metrics::default());
     let work = async {
-        setup::check_crds(&cluster).await?;
-        setup::create_namespace(&cluster, namespace).await?;
+        setup::check_crds(&client).await?;
+        // The leader's Lease is in this namespace.
+        setup::create_namespace(&unfenced).await?;
         if let Some(address) = address {
             server::start(address, metrics.clone()).await?;
         }
@@ -89,10 +43,10 @@ pub async fn run(
         metrics.note_leading();
         tokio::select! {
             () = leadership.hold() => bail!("lost the leadership; stopping, so that two controllers never act at once"),
-            ended = control(assemble(leadership.cluster()), metrics) => ended,
+            ended = run_controllers(engine_for(leadership.fenced_client()), metrics) => ended,
         }
     };
-    // The work outlives the choice below, so that writes under way are not cut short.
+    // The work outlives the select below, so that writes in flight are not cut short.
     let mut work = Box::pin(work);
     tokio::select! {
         Err(error) = &mut work => return Err(error),
@@ -102,25 +56,14 @@ pub async fn run(
     Ok(())
 }
 
-async fn control(pipeline: Pipeline, metrics: Arc<Metrics>) -> Result<Infallible> {
-    setup::provide_operator_conditions(&pipeline.cluster).await?;
-    let (watches, wakes) = Watches::new(pipeline.cluster.clone());
-    let context = Arc::new(Context {
-        pipeline,
-        watches,
-        polls: Polls::default(),
-        pace: Pace::default(),
-        stalls: Stalls::default(),
-        verdicts: Verdicts::default(),
-        vigils: Vigils::default(),
-        metrics,
-        news: News::default(),
-        turns: Turns::default(),
-    });
+async fn run_controllers(engine: Engine, metrics: Arc<Metrics>) -> Result<Infallible> {
+    setup::create_operator_condition_crd(&engine).await?;
+    let (watches, triggers) = Watches::new(engine.client.clone());
+    let context = Arc::new(Context::new(engine, watches, metrics));
     tokio::select! {
-        () = catalog::control(context.clone()) => {}
-        () = subscription::control(context.clone(), wakes) => {}
-        () = context.watches.follow_apis() => {}
+        () = catalog::run(context.clone()) => {}
+        () = subscription::run(context.clone(), triggers) => {}
+        () = context.watches.watch_crds() => {}
     }
     bail!("a watch has ended")
 }

@@ -1,25 +1,29 @@
 //! What the controller needs in the cluster before it starts.
 
-use anyhow::{Result, ensure};
-use oplift_api::{self as api, kinds};
-use oplift_format::object::Crd;
-use serde::de::IgnoredAny;
+use oplift_api::{self as api, ObjectId, kinds};
+use oplift_core::plan::{Plan, Step};
+use oplift_format::object::{Crd, Object};
 use serde_json::{Value, json};
 
-use crate::cluster::{self, Cluster, Route};
+use crate::{
+    client::{Client, Error, ObjectPath},
+    engine::{Engine, execute::Executor, poll},
+};
 
-pub async fn check_crds(cluster: &Cluster) -> Result<()> {
+pub async fn check_crds(client: &Client) -> Result<(), Error> {
     let crds = api::definitions().map(|crd| Crd::read(&crd));
-    ensure!(cluster.await_served(&crds).await?.is_none(), cluster::Error::NoOplift);
-    Ok(())
+    match poll::first_unserved(client, &crds).await? {
+        Some(_) => Err(Error::NotInstalled),
+        None => Ok(()),
+    }
 }
 
-pub async fn create_namespace(cluster: &Cluster, name: &str) -> Result<(), cluster::Error> {
-    create_if_absent(cluster, kinds::NAMESPACE, name, json!({})).await
+pub async fn create_namespace(engine: &Engine) -> Result<(), Error> {
+    create_if_absent(engine, kinds::NAMESPACE, &engine.namespace, json!({})).await
 }
 
-/// Where OLM has this CRD already, it is used as it is.
-pub async fn provide_operator_conditions(cluster: &Cluster) -> Result<(), cluster::Error> {
+/// Where OLM has installed this CRD already, it is used as it is.
+pub async fn create_operator_condition_crd(engine: &Engine) -> Result<(), Error> {
     let kind = kinds::OPERATOR_CONDITION;
     let group = kinds::group_of(kind.api_version);
     let open = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
@@ -43,26 +47,26 @@ pub async fn provide_operator_conditions(cluster: &Cluster) -> Result<(), cluste
         "versions": [version("v1"), version("v2")],
     });
     let name = format!("{}.{group}", kind.plural);
-    create_if_absent(cluster, kinds::CRD, &name, json!({"spec": spec})).await?;
-    let live: Option<Value> = cluster.get(&Route::one(kinds::CRD, None, &name)).await?;
-    cluster.await_served(live.as_ref().map(Crd::read).as_slice()).await.map(drop)
+    create_if_absent(engine, kinds::CRD, &name, json!({"spec": spec})).await?;
+    let live: Option<Value> = engine.client.get(&ObjectPath::crd(&name)).await?;
+    poll::first_unserved(&engine.client, live.as_ref().map(Crd::read).as_slice()).await.map(drop)
 }
 
 async fn create_if_absent(
-    cluster: &Cluster,
+    engine: &Engine,
     kind: kinds::Kind,
     name: &str,
-    mut body: Value,
-) -> Result<(), cluster::Error> {
-    if cluster.metadata(&Route::one(kind, None, name)).await?.is_some() {
+    body: Value,
+) -> Result<(), Error> {
+    if engine.client.metadata(&ObjectPath::new(kind, None, name)).await?.is_some() {
         return Ok(());
     }
-    json_patch::merge(
-        &mut body,
-        &json!({"metadata": {"name": name, "labels": {"app.kubernetes.io/name": "oplift"}}}),
-    );
-    match cluster.create::<IgnoredAny>(&Route::all(kind, None), &body).await {
-        Err(error) if !error.is_conflict() => Err(error),
-        _ => Ok(()),
+    let mut object = Object::generated(ObjectId::new(kind, None, name), body);
+    object.set_label("app.kubernetes.io/name", "oplift");
+    let plan = Plan { steps: vec![Step::Create(object)], ..Plan::default() };
+    match Executor::new(engine, "").run(&plan).await {
+        // Another replica was first.
+        Err(error) if error.is_conflict() => Ok(()),
+        executed => executed.map(drop),
     }
 }

@@ -1,5 +1,5 @@
-//! What wakes a Subscription besides its own changes. Only metadata is watched and none is kept,
-//! so the cost does not grow with the cluster.
+//! The watches that trigger reconciles. Of other kinds than oplift's, only metadata is watched and
+//! none is kept, so the cost does not grow with the cluster.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
@@ -9,7 +9,7 @@ use std::{
 };
 
 use futures::{
-    Stream, StreamExt,
+    Stream, StreamExt, TryStreamExt,
     channel::mpsc::{self, UnboundedReceiver, UnboundedSender},
 };
 use kube::{
@@ -20,143 +20,172 @@ use kube::{
         watcher::{self, Event, watcher},
     },
 };
-use oplift_api::{kinds, labels};
+use oplift_api::{json, kinds, labels};
 use oplift_core::seen::SeenVersion;
 use oplift_format::{object::Crd, sync::lock};
 use tokio::task::AbortHandle;
 
-use crate::cluster::{Cluster, Collection};
+use crate::{
+    client::{
+        Client, ServedKind,
+        oplift_kinds::{Decoded, OpliftKind},
+    },
+    engine::check::scratch,
+};
 
-pub enum Wake {
-    /// One of its objects is in this state, which may be no news.
-    Show(String, SeenVersion),
+const SCRATCH_CLEANUP_INTERVAL: Duration = Duration::from_secs(10);
+
+/// A request to reconcile Subscriptions.
+pub enum Trigger {
+    /// One of this Subscription's objects has this version, which the event filter may know already.
+    Object(String, SeenVersion),
     One(String),
     All,
 }
 
 pub struct Watches {
-    cluster: Cluster,
-    wakes: UnboundedSender<Wake>,
-    kinds: Mutex<Kinds>,
-    /// The Subscriptions that a change in the APIs or in another operator may help on.
-    expectant: Mutex<BTreeSet<String>>,
+    client: Client,
+    triggers: UnboundedSender<Trigger>,
+    kinds: Mutex<WatchedKinds>,
+    /// The Subscriptions that a change in the cluster's APIs or in another operator may unblock.
+    waiting: Mutex<BTreeSet<String>>,
 }
 
 #[derive(Default)]
-struct Kinds {
-    needed_by: BTreeMap<String, HashSet<Collection>>,
-    running: HashMap<Collection, AbortHandle>,
+struct WatchedKinds {
+    by_subscription: BTreeMap<String, HashSet<ServedKind>>,
+    tasks: HashMap<ServedKind, AbortHandle>,
 }
 
 impl Watches {
-    pub fn new(cluster: Cluster) -> (Self, UnboundedReceiver<Wake>) {
-        let (wakes, received) = mpsc::unbounded();
-        let watches = Self { cluster, wakes, kinds: Mutex::default(), expectant: Mutex::default() };
-        (watches, received)
+    pub fn new(client: Client) -> (Self, UnboundedReceiver<Trigger>) {
+        let (triggers, received) = mpsc::unbounded();
+        (Self { client, triggers, kinds: Mutex::default(), waiting: Mutex::default() }, received)
     }
 
-    pub fn wake(&self, wake: Wake) {
+    pub fn trigger(&self, trigger: Trigger) {
         // The receiver is gone only when the process is ending.
-        let _ = self.wakes.unbounded_send(wake);
+        let _ = self.triggers.unbounded_send(trigger);
     }
 
-    pub fn sender(&self) -> UnboundedSender<Wake> {
-        self.wakes.clone()
+    pub fn sender(&self) -> UnboundedSender<Trigger> {
+        self.triggers.clone()
     }
 
-    pub fn wake_expectant(&self) {
-        lock(&self.expectant).iter().for_each(|name| self.wake(Wake::One(name.clone())));
-    }
-
-    /// Watches exactly the kinds that some Subscription has objects of.
-    pub fn set(&self, subscription: &str, collections: HashSet<Collection>, is_expectant: bool) {
-        let Kinds { needed_by, running } = &mut *lock(&self.kinds);
-        let mut expectant = lock(&self.expectant);
-        needed_by.insert(subscription.into(), collections);
-        needed_by.retain(|_, collections| !collections.is_empty());
-        expectant.remove(subscription);
-        expectant.extend(is_expectant.then(|| subscription.into()));
-
-        let needed: HashSet<&Collection> = needed_by.values().flatten().collect();
-        running
-            .extract_if(|collection, _| !needed.contains(collection))
-            .for_each(|(_, task)| task.abort());
-        for collection in needed {
-            running.entry(collection.clone()).or_insert_with(|| self.follow(collection));
+    pub fn trigger_waiting(&self) {
+        for name in lock(&self.waiting).iter() {
+            self.trigger(Trigger::One(name.clone()));
         }
     }
 
-    fn follow(&self, collection: &Collection) -> AbortHandle {
-        let labelled = watcher::Config::default().labels(labels::SUBSCRIPTION);
-        let events =
-            self.events(&collection.api_version, &collection.kind, &collection.plural, labelled);
-        let wakes = events.filter_map(|event| {
-            let owner = |live| labels::label(live, labels::SUBSCRIPTION).map(String::from);
-            let wake = match &event {
-                Event::Apply(object) | Event::InitApply(object) => owner(&object.metadata)
-                    .map(|name| Wake::Show(name, SeenVersion::from_metadata(&object.metadata))),
-                Event::Delete(object) => owner(&object.metadata).map(Wake::One),
-                // A list does not show what was deleted before the watch began, or while it was broken.
-                Event::InitDone => Some(Wake::All),
-                Event::Init => None,
-            };
-            std::future::ready(wake)
-        });
-        tokio::spawn(wakes.map(Ok).forward(self.wakes.clone())).abort_handle()
+    pub fn set_waiting(&self, subscription: &str, is_waiting: bool) {
+        let mut waiting = lock(&self.waiting);
+        if is_waiting {
+            waiting.insert(subscription.into());
+        } else {
+            waiting.remove(subscription);
+        }
     }
 
-    /// Follows CRDs, whose coming and going changes what can be installed.
-    pub async fn follow_apis(&self) {
-        let crd = kinds::CRD;
-        let mut events =
-            pin!(self.events(crd.api_version, crd.name, crd.plural, watcher::Config::default()));
-        let mut sweep: Option<AbortHandle> = None;
+    /// Watches exactly the kinds that some Subscription has objects of.
+    pub fn set_kinds(&self, subscription: &str, kinds: HashSet<ServedKind>) {
+        let WatchedKinds { by_subscription, tasks } = &mut *lock(&self.kinds);
+        by_subscription.insert(subscription.into(), kinds);
+        by_subscription.retain(|_, kinds| !kinds.is_empty());
+        let needed: HashSet<&ServedKind> = by_subscription.values().flatten().collect();
+        for (_, task) in tasks.extract_if(|kind, _| !needed.contains(kind)) {
+            task.abort();
+        }
+        for kind in needed {
+            tasks.entry(kind.clone()).or_insert_with(|| self.watch_labelled(kind));
+        }
+    }
+
+    pub fn forget(&self, subscription: &str) {
+        self.set_kinds(subscription, HashSet::new());
+        self.set_waiting(subscription, false);
+    }
+
+    fn watch_labelled(&self, kind: &ServedKind) -> AbortHandle {
+        let labelled = watcher::Config::default().labels(labels::SUBSCRIPTION);
+        let triggers = metadata_events(&self.client, kind, labelled).filter_map(|event| {
+            let owner = |live| labels::label(live, labels::SUBSCRIPTION).map(String::from);
+            let trigger = match &event {
+                Event::Apply(object) | Event::InitApply(object) => {
+                    owner(&object.metadata).map(|name| {
+                        Trigger::Object(name, SeenVersion::from_metadata(&object.metadata))
+                    })
+                }
+                Event::Delete(object) => owner(&object.metadata).map(Trigger::One),
+                // A list does not show what was deleted before the watch began, or while it was broken.
+                Event::InitDone => Some(Trigger::All),
+                Event::Init => None,
+            };
+            std::future::ready(trigger)
+        });
+        tokio::spawn(triggers.map(Ok).forward(self.triggers.clone())).abort_handle()
+    }
+
+    /// A new or deleted CRD changes what can be installed.
+    pub async fn watch_crds(&self) {
+        let crds = ServedKind::new(kinds::CRD.api_version, kinds::CRD.name, kinds::CRD.plural);
+        let mut events = pin!(metadata_events(&self.client, &crds, watcher::Config::default()));
+        let mut cleanup: Option<AbortHandle> = None;
         while let Some(event) = events.next().await {
             match event {
                 Event::Apply(crd) | Event::InitApply(crd) | Event::Delete(crd)
                     if labels::label(&crd.metadata, labels::SCRATCH).is_some() =>
                 {
-                    sweep.take_if(|running| running.is_finished());
-                    sweep.get_or_insert_with(|| {
-                        tokio::spawn(sweep_until_clean(self.cluster.clone())).abort_handle()
-                    });
+                    if cleanup.as_ref().is_none_or(AbortHandle::is_finished) {
+                        let task = tokio::spawn(delete_scratch_crds(self.client.clone()));
+                        cleanup = Some(task.abort_handle());
+                    }
                 }
                 Event::Apply(crd) | Event::Delete(crd) => {
                     let name = crd.metadata.name.unwrap_or_default();
-                    self.cluster.forget_group(Crd::group_in(&name));
-                    self.wake_expectant();
+                    self.client.discovery().forget_group(Crd::group_in(&name));
+                    self.trigger_waiting();
                 }
                 _ => {}
             }
         }
     }
-
-    pub fn events(
-        &self,
-        api_version: &str,
-        kind: &str,
-        plural: &str,
-        config: watcher::Config,
-    ) -> impl Stream<Item = Event<PartialObjectMeta<DynamicObject>>> + use<> {
-        let resource = ApiResource {
-            group: kinds::group_of(api_version).into(),
-            version: api_version.rsplit('/').next().unwrap_or_default().into(),
-            api_version: api_version.into(),
-            kind: kind.into(),
-            plural: plural.into(),
-        };
-        let events =
-            watcher(Api::all_with(self.cluster.client(), &resource), config).default_backoff();
-        events.filter_map(move |event| {
-            let event = event.inspect_err(|error| tracing::warn!(%error, kind = resource.kind, "a watch failed, and is retried"));
-            std::future::ready(event.ok())
-        })
-    }
 }
 
-/// A check that was killed, here or on someone's laptop, leaves its scratch CRD behind.
-async fn sweep_until_clean(cluster: Cluster) {
-    while !cluster.sweep_scratch().await.is_ok_and(|left| left == 0) {
-        tokio::time::sleep(Duration::from_secs(10)).await;
+pub fn metadata_events(
+    client: &Client,
+    kind: &ServedKind,
+    config: watcher::Config,
+) -> impl Stream<Item = Event<PartialObjectMeta<DynamicObject>>> + use<> {
+    let api = Api::all_with(client.for_watches(), &kind.resource);
+    let kind = kind.resource.kind.clone();
+    watcher(api, config).default_backoff().filter_map(move |event| {
+        let log = |error: &_| tracing::warn!(%error, kind, "a watch failed, and is retried");
+        std::future::ready(event.inspect_err(log).ok())
+    })
+}
+
+/// Watches one of oplift's kinds. An object that cannot be decoded does not break the watch.
+pub fn oplift_events<K: OpliftKind>(
+    client: &Client,
+) -> impl Stream<Item = watcher::Result<Event<K>>> + use<K> {
+    let api = Api::all_with(client.for_watches(), &ApiResource::erase::<K>(&()));
+    let decode = |mut object: DynamicObject| {
+        object.metadata.managed_fields = None;
+        Decoded::<K>::new(&json::to_value(&object)).object
+    };
+    watcher(api, watcher::Config::default()).default_backoff().map_ok(move |event| match event {
+        Event::Apply(object) => Event::Apply(decode(object)),
+        Event::Delete(object) => Event::Delete(decode(object)),
+        Event::InitApply(object) => Event::InitApply(decode(object)),
+        Event::Init => Event::Init,
+        Event::InitDone => Event::InitDone,
+    })
+}
+
+/// A check that was killed, here or on a user's machine, leaves its scratch CRD behind.
+async fn delete_scratch_crds(client: Client) {
+    while !scratch::delete_abandoned(&client).await.is_ok_and(|left| left == 0) {
+        tokio::time::sleep(SCRATCH_CLEANUP_INTERVAL).await;
     }
 }

@@ -14,9 +14,9 @@ pub const UPGRADE_AVAILABLE: &str = "UpgradeAvailable";
 pub const DEPRECATED: &str = "Deprecated";
 /// Part of the bundle is left out, because the cluster lacks its API.
 pub const SKIPPED: &str = "Skipped";
-/// It was subscribed to for another, and none needs it any more.
+/// It was installed as a dependency, and no operator needs it any more.
 pub const UNNEEDED: &str = "Unneeded";
-/// A tenant that was taken off the list cannot be removed yet.
+/// A tenant that has left `spec.tenants` cannot be removed yet.
 pub const TENANT_LEAVING: &str = "TenantLeaving";
 /// A change of the Catalog's mirrors waits for the upgrade window.
 pub const MIRRORS_PENDING: &str = "MirrorsPending";
@@ -25,7 +25,7 @@ pub const SERVING: &str = "Serving";
 
 const MESSAGE_BYTES: usize = 4096;
 
-/// The one word for a state, in conditions and events alike. `docs/troubleshooting.md` explains each.
+/// The reason of a condition or an event. The troubleshooting guide explains each.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Reason {
     AmbiguousCatalog,
@@ -76,7 +76,7 @@ impl fmt::Display for Reason {
     }
 }
 
-/// A reason with its message, which names the cause and, for a fault, the way out.
+/// A reason with its message, which names the cause and, for a problem, the way out.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct StatusMessage {
@@ -96,7 +96,7 @@ impl Reason {
         self == Self::RegistryUnreachable
     }
 
-    /// Whether a bundle could not be had, which says nothing about the operator that runs.
+    /// Whether a bundle could not be fetched, which says nothing about the operator that runs.
     pub fn is_about_source(self) -> bool {
         matches!(self, Self::CatalogUnavailable | Self::RegistryError | Self::RegistryUnreachable)
     }
@@ -106,24 +106,29 @@ impl Reason {
     }
 }
 
-/// A condition before it has a time. A status of `None` is `Unknown`.
+/// A condition without its transition time. A status of `None` is `Unknown`.
+#[derive(Debug, Clone)]
 pub struct DesiredCondition {
     pub kind: &'static str,
     pub status: Option<bool>,
-    pub why: StatusMessage,
+    pub message: StatusMessage,
 }
 
 impl DesiredCondition {
-    pub fn new(kind: &'static str, status: impl Into<Option<bool>>, why: &StatusMessage) -> Self {
-        Self { kind, status: status.into(), why: why.clone() }
+    pub fn new(
+        kind: &'static str,
+        status: impl Into<Option<bool>>,
+        message: &StatusMessage,
+    ) -> Self {
+        Self { kind, status: status.into(), message: message.clone() }
     }
 }
 
-/// How an object is doing, which settles the three kstatus conditions together.
+/// The state of an object, which sets the three kstatus conditions together.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Health {
     Ready(StatusMessage),
-    /// Not ready, and expected to become so unaided.
+    /// Not ready, and expected to become ready by itself.
     Reconciling(StatusMessage),
     /// Not ready, and someone has to act.
     Stalled(StatusMessage),
@@ -145,62 +150,65 @@ impl Reportable for StatusMessage {
 }
 
 impl Health {
-    pub fn from_problem(why: StatusMessage) -> Self {
-        match why.reason {
+    pub fn from_problem(message: StatusMessage) -> Self {
+        match message.reason {
             Reason::ApiError
             | Reason::AwaitingProviders
             | Reason::Uninstalling
             | Reason::CatalogLoading
             | Reason::RegistryUnreachable
-            | Reason::Terminating => Self::Reconciling(why),
-            reason if Reason::DELAYS.contains(&reason) => Self::Reconciling(why),
-            _ => Self::Stalled(why),
+            | Reason::Terminating => Self::Reconciling(message),
+            reason if Reason::DELAYS.contains(&reason) => Self::Reconciling(message),
+            _ => Self::Stalled(message),
         }
     }
 
-    pub fn why(&self) -> &StatusMessage {
-        let (Self::Ready(why) | Self::Reconciling(why) | Self::Stalled(why)) = self;
-        why
+    pub fn status_message(&self) -> &StatusMessage {
+        let (Self::Ready(message) | Self::Reconciling(message) | Self::Stalled(message)) = self;
+        message
     }
 
     /// `Reconciling` and `Stalled` are present only while true, as kstatus recommends.
-    pub fn proposals(&self) -> Vec<DesiredCondition> {
-        let not_ready = |kind, why| {
-            vec![DesiredCondition::new(READY, false, why), DesiredCondition::new(kind, true, why)]
+    pub fn conditions(&self) -> Vec<DesiredCondition> {
+        let not_ready = |kind, message| {
+            vec![
+                DesiredCondition::new(READY, false, message),
+                DesiredCondition::new(kind, true, message),
+            ]
         };
         match self {
-            Self::Ready(why) => vec![DesiredCondition::new(READY, true, why)],
-            Self::Reconciling(why) => not_ready(RECONCILING, why),
-            Self::Stalled(why) => not_ready(STALLED, why),
+            Self::Ready(message) => vec![DesiredCondition::new(READY, true, message)],
+            Self::Reconciling(message) => not_ready(RECONCILING, message),
+            Self::Stalled(message) => not_ready(STALLED, message),
         }
     }
 }
 
-/// Makes conditions of proposals. A transition time moves only when its status does.
-pub fn settle(
-    proposals: Vec<DesiredCondition>,
+/// The desired conditions, with transition times that change only when their status does.
+pub fn merge(
+    desired: Vec<DesiredCondition>,
     previous: &[Condition],
     generation: Option<i64>,
     now: Timestamp,
 ) -> Vec<Condition> {
-    let settle_one = |proposal: DesiredCondition| {
-        let status = match proposal.status {
+    let merge_one = |condition: DesiredCondition| {
+        let status = match condition.status {
             Some(true) => "True",
             Some(false) => "False",
             None => "Unknown",
         };
-        let unchanged = find(previous, proposal.kind).filter(|old| old.status == status);
+        let unchanged = find(previous, condition.kind).filter(|old| old.status == status);
         Condition {
-            type_: proposal.kind.into(),
+            type_: condition.kind.into(),
             status: status.into(),
-            reason: proposal.why.reason.to_string(),
-            message: text::clip(&proposal.why.message, MESSAGE_BYTES),
+            reason: condition.message.reason.to_string(),
+            message: text::clip(&condition.message.message, MESSAGE_BYTES),
             observed_generation: generation,
             last_transition_time: unchanged
                 .map_or(Time(now), |old| old.last_transition_time.clone()),
         }
     };
-    proposals.into_iter().map(settle_one).collect()
+    desired.into_iter().map(merge_one).collect()
 }
 
 pub fn find<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Condition> {
@@ -216,10 +224,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_transition_time_moves_only_with_the_status() {
+    fn a_transition_time_changes_only_with_the_status() {
         let at = |second| Timestamp::from_second(second).unwrap();
         let step = |health: Health, previous: &[Condition], second| {
-            settle(health.proposals(), previous, Some(1), at(second))
+            merge(health.conditions(), previous, Some(1), at(second))
         };
         let first = step(Health::Reconciling(Reason::Installing.with_message("a")), &[], 1);
         let second = step(Health::Stalled(Reason::TimedOut.with_message("b")), &first, 2);

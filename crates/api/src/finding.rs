@@ -1,4 +1,4 @@
-//! What a check has to say about a change.
+//! Findings: what the checks report about a change.
 
 use std::{
     collections::BTreeSet,
@@ -12,11 +12,11 @@ use crate::{ObjectId, conditions::StatusMessage, digest::Digest, text, version::
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
-    /// Stays the same for one problem in one version. spec.upgrade.accept takes it.
+    /// Identifies one problem in one version. To accept the finding, add this to spec.upgrade.accept.
     pub id: String,
     /// The check that found it.
     pub check: String,
-    /// Only block stops the move. Unchecked means that it could not be judged in advance.
+    /// Only block stops the install or upgrade. Unchecked means that it could not be checked in advance.
     pub severity: Severity,
     /// The object concerned, or the first few of them.
     pub object: String,
@@ -29,9 +29,12 @@ pub struct Finding {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub version: Option<Version>,
-    /// Whether it would block, but for spec.upgrade.accept.
+    /// True if it would block, but is listed in spec.upgrade.accept.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub accepted: bool,
+    /// Identifies the problem across versions, unlike the id. It is not stored.
+    #[serde(skip)]
+    fingerprint: Option<Digest>,
 }
 
 #[derive(
@@ -44,7 +47,7 @@ pub enum Severity {
     Unchecked,
 }
 
-/// The checks. `docs/upgrades.md` explains each.
+/// The checks. The manual explains each.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Check {
@@ -75,7 +78,7 @@ pub enum Check {
 }
 
 impl Check {
-    /// The blocks that are the user's to overrule. Past any other, the move would fail halfway.
+    /// The blocks that a user may accept. After any other, the transition would fail halfway.
     const ACCEPTABLE: [Self; 5] = [
         Self::Adoption,
         Self::ErasedField,
@@ -119,25 +122,26 @@ impl Finding {
             resources: Vec::new(),
             version: None,
             accepted: false,
+            fingerprint: None,
         };
         finding.with_detail(object)
     }
 
-    /// A reason that concerns the Subscription as a whole.
+    /// A finding that concerns the Subscription as a whole.
     pub fn from_status_message(
         severity: Severity,
         subscription: &str,
-        why: &StatusMessage,
+        message: &StatusMessage,
     ) -> Self {
         Self::new(
             severity,
-            why.reason.to_string(),
+            message.reason.to_string(),
             &format_args!("Subscription {subscription}"),
-            why,
+            message,
         )
     }
 
-    /// Tells this problem from others of the same check and object.
+    /// Distinguishes this problem from others of the same check and object.
     pub fn with_detail(mut self, detail: impl Display) -> Self {
         self.id = format!(
             "{}-{}",
@@ -154,7 +158,12 @@ impl Finding {
 
     /// Binds the id to a version, so that an acceptance never carries over to another.
     pub fn for_version(self, version: &Version, accepted: &[String]) -> Self {
-        let mut finding = Self { version: Some(version.clone()), ..self.with_detail(version) };
+        let fingerprint = Digest::sha256(format!("{} {self}", self.check));
+        let mut finding = Self {
+            version: Some(version.clone()),
+            fingerprint: Some(fingerprint),
+            ..self.with_detail(version)
+        };
         if finding.is_acceptable() && accepted.contains(&finding.id) {
             (finding.severity, finding.accepted) = (Severity::Warn, true);
         } else if finding.is_acceptable() {
@@ -162,6 +171,19 @@ impl Finding {
                 format!("{}, or add {} to spec.upgrade.accept", finding.message, finding.id);
         }
         finding
+    }
+
+    /// Whether `earlier` reports the same problem for another version.
+    pub fn repeats(&self, earlier: &Self) -> bool {
+        self.version != earlier.version
+            && self.fingerprint.is_some()
+            && self.fingerprint == earlier.fingerprint
+    }
+
+    /// The finding as an InstallPlan stores it, with at most this many resources.
+    pub fn to_stored(&self, resources: usize) -> Self {
+        let resources = self.resources.iter().take(resources).cloned().collect();
+        Self { resources, fingerprint: None, ..self.clone() }
     }
 
     pub fn is(&self, check: Check) -> bool {

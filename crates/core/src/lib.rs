@@ -5,9 +5,11 @@
 #![allow(missing_docs, reason = "an internal crate documents what its names do not say")]
 
 pub mod adopt;
+pub mod backoff;
 pub mod certificate;
 pub mod checks;
 pub mod convert;
+pub mod decide;
 pub mod dependency;
 pub mod diff;
 pub mod drift;
@@ -16,8 +18,10 @@ pub mod installer_labels;
 pub mod managed_fields;
 pub mod ownership;
 pub mod plan;
+pub mod preview;
 pub mod recovery;
 pub mod render;
 pub mod resolve;
 pub mod rollout;
 pub mod seen;
+pub mod status;

@@ -1,6 +1,6 @@
-//! Prometheus metrics. They are taken from what passes have read anyway, so they cost no request.
+//! Prometheus metrics. They are taken from what reconciles have read anyway, so they cost no request.
 
-mod ledger;
+mod kind_metrics;
 mod samples;
 
 use std::{
@@ -16,16 +16,16 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use self::ledger::Ledger;
+use self::kind_metrics::KindMetrics;
 
 type Labels = Vec<(&'static str, String)>;
 
-/// In seconds. A pass that migrates resources or loads a catalog can take minutes.
+/// In seconds. A reconcile that migrates resources or loads a catalog can take minutes.
 const BUCKETS: [f64; 11] = [0.01, 0.025, 0.1, 0.25, 0.5, 1., 2.5, 10., 30., 120., 600.];
 
 pub struct Metrics {
-    pub subscriptions: Ledger<Subscription>,
-    pub catalogs: Ledger<Catalog>,
+    pub subscriptions: KindMetrics<Subscription>,
+    pub catalogs: KindMetrics<Catalog>,
     is_leading: AtomicBool,
     durations: Family<Labels, Histogram>,
     errors: Family<Labels, Counter>,
@@ -37,8 +37,8 @@ impl Default for Metrics {
             Family::new_with_constructor(|| Histogram::new(BUCKETS));
         let errors = Family::default();
         Self {
-            subscriptions: Ledger::new(api::SUBSCRIPTION.name, &durations, &errors),
-            catalogs: Ledger::new(api::CATALOG.name, &durations, &errors),
+            subscriptions: KindMetrics::new(api::SUBSCRIPTION.name, &durations, &errors),
+            catalogs: KindMetrics::new(api::CATALOG.name, &durations, &errors),
             is_leading: AtomicBool::new(false),
             durations,
             errors,
@@ -52,11 +52,11 @@ impl Metrics {
     }
 
     pub fn note_subscription(&self, subscription: &Subscription) {
-        self.subscriptions.note(&subscription.metadata, samples::of_subscription(subscription));
+        self.subscriptions.note(&subscription.metadata, samples::for_subscription(subscription));
     }
 
     pub fn note_poll(&self, catalog: &Catalog, status: &CatalogStatus, now: Timestamp) {
-        self.catalogs.note(&catalog.metadata, samples::of_poll(catalog, status, now));
+        self.catalogs.note(&catalog.metadata, samples::for_poll(catalog, status, now));
     }
 
     /// The gauges are made anew for each scrape, so none can be left over.
@@ -64,15 +64,15 @@ impl Metrics {
         let mut registry = Registry::with_prefix("oplift");
         registry.register(
             "reconcile_duration_seconds",
-            "How long passes took",
+            "How long reconciles took",
             self.durations.clone(),
         );
         registry.register(
             "reconcile_errors",
-            "Passes that a failed request to the API server cut short",
+            "Failed requests to the API server that a reconcile had to give up on",
             self.errors.clone(),
         );
-        let mut all = samples::of_process(self.is_leading.load(Ordering::Relaxed));
+        let mut all = samples::for_process(self.is_leading.load(Ordering::Relaxed));
         all.extend(self.subscriptions.samples());
         all.extend(self.catalogs.samples());
         all.sort_by_key(|sample| sample.name);
@@ -98,7 +98,7 @@ mod tests {
     use oplift_format::testing::yaml;
 
     use super::*;
-    use crate::cluster::Error;
+    use crate::client::Error;
 
     fn catalog(uid: &str) -> Catalog {
         let text = format!("{{metadata: {{name: main, uid: {uid}}}, spec: {{}}}}");
@@ -118,7 +118,7 @@ mod tests {
 
         watch.apply_watcher_event(&Event::Delete(catalog("a")));
         note("a");
-        assert!(!is_exported(), "a pass ended after the delete");
+        assert!(!is_exported(), "a reconcile ended after the delete");
         watch.apply_watcher_event(&Event::Apply(catalog("b")));
         assert!(!is_exported(), "another object took the name");
 
@@ -135,8 +135,8 @@ mod tests {
         let mut status = CatalogStatus::default();
         let mut poll = |health: Health, second| {
             status.conditions =
-                conditions::settle(health.proposals(), &status.conditions, None, at(second));
-            let samples = samples::of_poll(&catalog("a"), &status, at(second));
+                conditions::merge(health.conditions(), &status.conditions, None, at(second));
+            let samples = samples::for_poll(&catalog("a"), &status, at(second));
             samples.iter().find(|sample| sample.name.contains("fresh")).unwrap().value
         };
         let good = || Health::Ready(Reason::Loaded.with_message(""));
@@ -149,7 +149,7 @@ mod tests {
     #[test]
     fn errors_are_counted_from_zero_and_by_kind() {
         let metrics = Metrics::default();
-        metrics.subscriptions.fail("a", &Error::NoOplift);
+        metrics.subscriptions.fail("a", &Error::NotInstalled);
         let page = metrics.encode().unwrap();
         assert!(
             page.contains("oplift_reconcile_errors_total{kind=\"Subscription\"} 1\n"),

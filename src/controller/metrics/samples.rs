@@ -29,12 +29,12 @@ impl Sample {
     }
 }
 
-pub fn of_process(is_leading: bool) -> Vec<Sample> {
+pub fn for_process(is_leading: bool) -> Vec<Sample> {
     let leader = Sample::new("leader", "Whether this replica leads", is_leading);
     vec![leader.with("version", env!("CARGO_PKG_VERSION"))]
 }
 
-pub fn of_subscription(subscription: &Subscription) -> Vec<Sample> {
+pub fn for_subscription(subscription: &Subscription) -> Vec<Sample> {
     let status = subscription.status.as_ref();
     let conditions = status.map_or(&[][..], |status| &status.conditions);
     let installed = status.and_then(|status| status.installed.as_ref());
@@ -83,7 +83,7 @@ pub fn of_subscription(subscription: &Subscription) -> Vec<Sample> {
     samples.into_iter().map(|sample| sample.with("subscription", subscription.name())).collect()
 }
 
-pub fn of_poll(catalog: &Catalog, status: &CatalogStatus, now: Timestamp) -> Vec<Sample> {
+pub fn for_poll(catalog: &Catalog, status: &CatalogStatus, now: Timestamp) -> Vec<Sample> {
     let is_ready = conditions::is_true(&status.conditions, READY);
     // Taken from the status, so that a restart does not make a stale Catalog look fresh.
     let failing = conditions::find(&status.conditions, READY).filter(|_| !is_ready);

@@ -80,7 +80,7 @@ impl ClusterEnv {
     }
 
     /// Asserts that every write by any controller of this cluster was a step of a plan.
-    #[expect(dead_code, reason = "the controller does not log its plans yet")]
+
     fn assert_writes_were_planned(&self) {
         // A plan is logged before its writes, so reading in this order misses none.
         let requests = self.cluster.audit().unwrap();
@@ -317,6 +317,8 @@ impl Drop for ClusterEnv {
                 "The controller's log ends:\n{}",
                 lines[lines.len().saturating_sub(25)..].join("\n")
             );
+        } else {
+            self.assert_writes_were_planned();
         }
     }
 }

@@ -67,7 +67,9 @@ pub fn unplanned_writes<'a>(
         }
         let received_at: Timestamp = request.received_at.parse().unwrap();
         while let Some(plan) = plans.next_if(|plan| plan.logged_at <= received_at) {
-            latest_plans.insert(&plan.subscription, plan);
+            // Replicas start side by side, so one start-up plan does not replace another.
+            let started_at = plan.subscription.is_empty().then_some(plan.logged_at);
+            latest_plans.insert((&plan.subscription, started_at), plan);
         }
         let mut steps = latest_plans.values().flat_map(|plan| &plan.steps);
         if !steps.any(|step| step.allows(request)) {

@@ -27,6 +27,7 @@ use crate::{
     doc = "An operator to install and keep up to date. Deleting it uninstalls the operator.",
     status = "SubscriptionStatus",
     shortname = "opsub",
+    derive = "PartialEq",
     category = "oplift",
     printcolumn = r#"{"name": "Installed", "type": "string", "jsonPath": ".status.installed.version"}"#,
     printcolumn = r#"{"name": "Available", "type": "string", "jsonPath": ".status.available"}"#,

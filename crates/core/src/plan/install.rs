@@ -4,7 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use oplift_api::{
-    Check, Class, ObjectId, Reason, Release, conditions::StatusMessage, kinds, labels,
+    Check, Class, ObjectId, Reason, Release, UninstallPolicy, conditions::StatusMessage, kinds,
+    labels,
 };
 use oplift_format::object::{Crd, Live, Object};
 use serde_json::Value;
@@ -30,6 +31,10 @@ pub struct Observed {
     pub rollouts: BTreeMap<ObjectId, Rollout>,
     /// Present if what another manager installed may be taken over.
     pub adoption: Option<Adoption>,
+    /// The custom resources and volume claims that are owned by something that the plan deletes.
+    pub dependents: Live,
+    /// The CRDs whose schema an interrupted migration left lifted. `crds` has them restored.
+    pub lifted_schemas: BTreeSet<ObjectId>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -41,7 +46,7 @@ pub enum Mode {
     /// The release is installed, and may have drifted.
     Repair,
     /// An uninstall waits for the operator, which must run. Its resources are not brought back.
-    KeepAliveForUninstall,
+    KeepAliveForUninstall(UninstallPolicy),
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -69,7 +74,7 @@ pub fn plan(
         .partition(|doomed| doomed.id.class() == Class::Webhooks);
     planner.lay_out(stages, &own_crds, old_webhooks);
     planner.plan.push_for(Step::Delete, pruned);
-    planner.spare_dependents(&own_crds);
+    planner.detach_dependents(&own_crds);
     if let Some(adoption) = &observed.adoption {
         adoption::prepend(&mut planner.plan, input, adoption, &own_crds);
     }
@@ -127,6 +132,10 @@ struct Planner<'a> {
 }
 
 impl Planner<'_> {
+    fn is_uninstalling(&self) -> bool {
+        matches!(self.input.mode, Mode::KeepAliveForUninstall(_))
+    }
+
     fn is_moving(&self) -> bool {
         matches!(self.input.mode, Mode::Start | Mode::Resume)
     }
@@ -218,7 +227,7 @@ impl Planner<'_> {
         self.plan.steps.extend(converting.map(Step::AwaitConversion));
         self.plan.push_for(Step::Migrate, migrations);
         self.finish(unfinished);
-        if self.input.mode != Mode::KeepAliveForUninstall {
+        if !self.is_uninstalling() {
             self.write(stages.resources);
         }
         self.await_terminating();
@@ -258,7 +267,13 @@ impl Planner<'_> {
 
     /// Returns the CRDs that are left in an interim form, and the migrations that they still need.
     fn write_crds(&mut self, mut crds: Vec<Object>) -> (Vec<Object>, Vec<Migration>) {
+        if self.input.mode == Mode::KeepAliveForUninstall(UninstallPolicy::KeepData) {
+            // That policy ends their conversion on purpose.
+            crds.retain(|crd| !self.observed.live.contains_key(crd.id()));
+        }
         let steps_before = self.plan.steps.len();
+        let lifted = self.observed.lifted_schemas.iter().cloned();
+        self.plan.steps.extend(lifted.map(Step::RestoreSchema));
         crds.retain(|crd| !self.keeps_newer(crd));
         let definitions = Crd::among(&crds);
         let live = |crd: &Object| self.observed.crds.get(crd.id());
@@ -368,9 +383,7 @@ impl Planner<'_> {
             if may_hold_data(id) || own_groups.contains(id.group()) {
                 let kept = "this version no longer has it; it may hold data, so it stays until the operator is uninstalled";
                 self.plan.findings.push(Check::Prune.warn(id, kept));
-            } else if live.deletion_timestamp.is_none()
-                && self.input.mode != Mode::KeepAliveForUninstall
-            {
+            } else if live.deletion_timestamp.is_none() && !self.is_uninstalling() {
                 doomed.push(DeleteTarget::from_live((id, live)));
             }
         }
@@ -379,7 +392,7 @@ impl Planner<'_> {
 
     /// Operators make their own Deployment the owner of what they create, and garbage collection
     /// would follow that. Every registry+v1 upgrade prunes a role and a condition, which own nothing.
-    fn spare_dependents(&mut self, own_crds: &[Crd]) {
+    fn detach_dependents(&mut self, own_crds: &[Crd]) {
         let is_routine = |id: &ObjectId| {
             [kinds::OPERATOR_CONDITION, kinds::ROLE, kinds::ROLE_BINDING]
                 .into_iter()
@@ -396,9 +409,11 @@ impl Planner<'_> {
                 .filter(|doomed| !is_routine(&doomed.id))
                 .filter_map(|doomed| doomed.uid.clone())
                 .collect();
-            let spare = (!owners.is_empty())
-                .then(|| Step::OrphanDependents { crds: own_crds.to_vec(), owners });
-            self.plan.steps.extend(spare.into_iter().chain([step]));
+            if !owners.is_empty() {
+                self.plan.steps.extend(uninstall::detach(&self.observed.dependents, &owners));
+                self.plan.steps.push(Step::AwaitNoDependents { crds: own_crds.to_vec(), owners });
+            }
+            self.plan.steps.push(step);
         }
     }
 }

@@ -6,6 +6,8 @@
 pub mod adoption;
 pub mod crds;
 pub mod install;
+pub mod lifted_schema;
+pub mod shipped;
 #[cfg(test)]
 mod tests;
 pub mod uninstall;
@@ -17,7 +19,7 @@ use std::{
 };
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use oplift_api::{Class, Finding, ObjectId, Severity};
+use oplift_api::{Class, Finding, ObjectId, SUBSCRIPTION, Severity, Subscription};
 use oplift_format::object::{Crd, Object};
 use serde::Serialize;
 
@@ -38,6 +40,10 @@ pub enum Step {
     Update(Object),
     /// For a change that the server does not allow in place.
     Recreate(Object, DeleteTarget),
+    /// Creates the Subscription of an operator that this one needs.
+    Subscribe(Box<Subscription>),
+    /// Puts back a schema that an interrupted migration had lifted.
+    RestoreSchema(ObjectId),
     /// Sets a CRD's whole spec in one write, whoever owns its fields.
     ReplaceSpec(Object),
     Migrate(Vec<crds::Migration>),
@@ -60,15 +66,17 @@ pub enum Step {
         object: ObjectId,
         owners: BTreeSet<String>,
     },
-    /// Does that for every resource of these CRDs, and every volume claim, that has one of these owners.
-    OrphanDependents {
+    /// Until no resource of these CRDs, and no volume claim, has one of these owners. One that
+    /// appeared after planning is detached by the next plan.
+    AwaitNoDependents {
         crds: Vec<Crd>,
         owners: BTreeSet<String>,
     },
     /// Leaves a CRD readable without its webhook: all resources in the storage version, no other served.
     EndConversion(Crd),
-    /// Deletes the webhook configurations that the operator made or made again.
-    SweepWebhooks(uninstall::WebhookMatcher),
+    /// Until no webhook configuration calls the operator. One that the operator created after
+    /// planning is deleted by the next plan.
+    AwaitNoWebhooks(uninstall::WebhookMatcher),
     /// Lists its resources once more, and deletes the CRD only if there are none.
     DeleteCrd(Crd, DeleteTarget),
     /// Deletes a namespace if oplift made it and it holds nothing else.
@@ -82,6 +90,24 @@ pub enum Step {
     TakeOver(Vec<(ObjectId, BTreeSet<String>)>),
     /// Lets deposed owners go.
     ReleaseOlmOwners(Vec<ObjectId>),
+}
+
+/// Whether something that is waited for has happened.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[must_use]
+pub enum Progress {
+    Done,
+    /// With a description of what is missing.
+    Waiting(String),
+}
+
+impl Progress {
+    pub fn waiting_for(&self) -> Option<&str> {
+        match self {
+            Self::Done => None,
+            Self::Waiting(what) => Some(what),
+        }
+    }
 }
 
 /// What a step does to an object, as reports say it.
@@ -157,14 +183,23 @@ impl Plan {
         now.any(|step| matches!(step, Step::Create(object) | Step::Update(object) if object.class() == Class::Crd))
     }
 
-    /// Each thing done to each object, once. Giving a staged object its final form is not told apart.
+    /// Each action on each object, once. A second write of an object is not listed.
     pub fn actions(&self) -> Vec<(Action, ObjectId)> {
         let (mut seen, mut written) = (BTreeSet::new(), BTreeSet::new());
-        let is_news = |(action, id): &(Action, ObjectId)| match action {
+        let is_first = |(action, id): &(Action, ObjectId)| match action {
             Action::Create | Action::Update | Action::Recreate => written.insert(id.clone()),
             _ => seen.insert((*action, id.clone())),
         };
-        self.steps.iter().flat_map(Step::actions).filter(is_news).collect()
+        self.steps.iter().flat_map(Step::actions).filter(is_first).collect()
+    }
+
+    /// The CRDs and owner uids whose dependents this plan has to detach.
+    pub fn deleted_owners(&self) -> Option<(&[Crd], BTreeSet<String>)> {
+        let guards = self.steps.iter().filter_map(|step| match step {
+            Step::AwaitNoDependents { crds, owners } => Some((crds.as_slice(), owners.clone())),
+            _ => None,
+        });
+        guards.reduce(|(crds, all), (_, owners)| (crds, &all | &owners))
     }
 
     /// Adds a step over some objects, unless there are none.
@@ -189,7 +224,6 @@ impl Step {
             self,
             Self::Delete(_)
                 | Self::EndConversion(_)
-                | Self::SweepWebhooks(_)
                 | Self::DeleteCrd(..)
                 | Self::DeleteNamespace(_)
         )
@@ -200,6 +234,10 @@ impl Step {
             Self::Create(object) => (Action::Create, vec![object.id().clone()]),
             Self::Update(object) => (Action::Update, vec![object.id().clone()]),
             Self::Recreate(object, _) => (Action::Recreate, vec![object.id().clone()]),
+            Self::Subscribe(provider) => {
+                (Action::Create, vec![ObjectId::new(SUBSCRIPTION, None, provider.name())])
+            }
+            Self::RestoreSchema(crd) => (Action::Update, vec![crd.clone()]),
             Self::ReplaceSpec(crd) => (Action::SetConversion, vec![crd.id().clone()]),
             Self::EndConversion(crd) => (Action::SetConversion, vec![crd.id()]),
             Self::Migrate(migrations) => {
@@ -214,17 +252,18 @@ impl Step {
             Self::DeleteCrd(crd, _) => (Action::Delete, vec![crd.id()]),
             Self::DeleteNamespace(id) => (Action::DeleteIfEmpty, vec![id.clone()]),
             Self::RemoveOwnerRefs { object, .. } => (Action::Keep, vec![object.clone()]),
-            Self::OrphanOlmOwners { owners, .. } => (Action::Retire, owners.clone()),
+            Self::OrphanOlmOwners { owners, .. } | Self::ReleaseOlmOwners(owners) => {
+                (Action::Retire, owners.clone())
+            }
             Self::TakeOver(transfers) => {
                 (Action::Adopt, transfers.iter().map(|(id, _)| id.clone()).collect())
             }
             Self::Recheck
-            | Self::ReleaseOlmOwners(_)
-            | Self::OrphanDependents { .. }
+            | Self::AwaitNoDependents { .. }
             | Self::AwaitFinalizers(_)
             | Self::AwaitGone(_)
             | Self::AwaitPodsGone(_)
-            | Self::SweepWebhooks(_) => return Vec::new(),
+            | Self::AwaitNoWebhooks(_) => return Vec::new(),
         };
         objects.into_iter().map(|id| (action, id)).collect()
     }

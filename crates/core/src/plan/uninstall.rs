@@ -8,12 +8,12 @@ use oplift_api::{
     Check, Class, Finding, ObjectId, Reason, UninstallPolicy,
     conditions::StatusMessage,
     json::{items, strings, text},
-    kinds,
+    kinds, labels,
 };
 use oplift_format::object::{Crd, Live};
 use serde_json::Value;
 
-use super::{DeleteTarget, Plan, Step};
+use super::{DeleteTarget, Plan, Step, lifted_schema};
 
 /// What there is of an operator.
 #[derive(Debug, Clone, Default)]
@@ -32,6 +32,8 @@ pub struct UninstallState {
     /// Where the operator runs.
     pub namespace: Option<String>,
     pub inventory: BTreeSet<ObjectId>,
+    /// The webhook configurations that call the operator, whoever created them.
+    pub webhooks: Live,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -46,6 +48,26 @@ pub struct Removal {
 pub struct WebhookMatcher {
     inventory: BTreeSet<ObjectId>,
     namespace: Option<String>,
+}
+
+impl UninstallState {
+    pub fn webhook_matcher(&self) -> WebhookMatcher {
+        let is_operators =
+            |id: &&ObjectId| id.class() == Class::Webhooks || !self.disowned.contains(id);
+        WebhookMatcher {
+            inventory: self.inventory.iter().filter(is_operators).cloned().collect(),
+            namespace: self.namespace.clone(),
+        }
+    }
+
+    /// Keeps only what belongs to one tenant alone. The CRDs are shared, and so are not deleted.
+    pub fn narrow_to_tenant(&mut self, tenant: &str) {
+        self.owned.retain(|_, live| labels::label(live, labels::TENANT) == Some(tenant));
+        self.inventory
+            .retain(|id| self.owned.contains_key(id) || id.namespace.as_deref() == Some(tenant));
+        self.disowned.retain(|id| self.inventory.contains(id));
+        self.namespace = Some(tenant.into());
+    }
 }
 
 pub fn plan(remains: &UninstallState, policy: UninstallPolicy) -> Removal {
@@ -99,15 +121,10 @@ pub fn plan(remains: &UninstallState, policy: UninstallPolicy) -> Removal {
             .filter(|id| id.class() == Class::Workload && !remains.disowned.contains(id))
             .cloned(),
     );
-    plan.steps.push(Step::SweepWebhooks(WebhookMatcher {
-        inventory: remains
-            .inventory
-            .iter()
-            .filter(|id| id.class() == Class::Webhooks || !remains.disowned.contains(id))
-            .cloned()
-            .collect(),
-        namespace: remains.namespace.clone(),
-    }));
+    // Only now, since a running operator would create them again.
+    let registered = remains.webhooks.iter().filter(|(id, _)| !remains.owned.contains_key(id));
+    delete(plan, &registered.collect::<Vec<_>>(), Step::AwaitGone);
+    plan.steps.push(Step::AwaitNoWebhooks(remains.webhook_matcher()));
     let crds = doomed_of(&[Class::Crd]);
     for live in &crds {
         let crd = remains.crds.iter().find(|crd| crd.name == live.0.name);
@@ -178,15 +195,22 @@ fn delete(
 
 /// Kept resources must not follow a deleted owner, nor need a deleted webhook.
 fn keep_resources(plan: &mut Plan, remains: &UninstallState, doomed_uids: &BTreeSet<String>) {
-    for (id, live) in remains.resources.iter().chain(&remains.storage) {
-        let owners: BTreeSet<String> =
-            owner_uids(live).filter(|uid| doomed_uids.contains(*uid)).cloned().collect();
-        if !owners.is_empty() {
-            plan.steps.push(Step::RemoveOwnerRefs { object: id.clone(), owners });
-        }
-    }
+    plan.steps.extend(detach(&remains.resources, doomed_uids));
+    plan.steps.extend(detach(&remains.storage, doomed_uids));
+    let lifted = remains.crds.iter().filter(|crd| lifted_schema::is_lifted(crd));
+    plan.steps.extend(lifted.map(|crd| Step::RestoreSchema(crd.id())));
     let converting = remains.crds.iter().filter(|crd| crd.converts_by_webhook);
     plan.steps.extend(converting.cloned().map(Step::EndConversion));
+}
+
+/// The steps that remove these owners from the objects that have them.
+pub(super) fn detach(objects: &Live, owners: &BTreeSet<String>) -> Vec<Step> {
+    let step = |(id, live): (&ObjectId, &ObjectMeta)| {
+        let owners: BTreeSet<String> =
+            owner_uids(live).filter(|uid| owners.contains(*uid)).cloned().collect();
+        (!owners.is_empty()).then(|| Step::RemoveOwnerRefs { object: id.clone(), owners })
+    };
+    objects.iter().filter_map(step).collect()
 }
 
 fn owner_uids(live: &ObjectMeta) -> impl Iterator<Item = &String> {

@@ -45,6 +45,12 @@ impl ValidationResult {
     }
 }
 
+impl std::fmt::Display for Violation {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} is invalid ({})", self.field, self.rule)
+    }
+}
+
 impl Violation {
     /// The value is left out: it may be a password, and this goes into a status.
     fn from_cause(cause: &Value) -> Self {

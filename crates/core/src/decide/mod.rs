@@ -1,0 +1,126 @@
+//! What to do about a Subscription now. The controller executes the answer, and `oplift plan` and
+//! every `--dry-run` print it.
+
+mod choice;
+mod intent;
+mod observation;
+mod providers;
+#[cfg(test)]
+mod tests;
+
+use jiff::Timestamp;
+use oplift_api::{
+    Reason, Release, UninstallPolicy,
+    conditions::{Reportable, StatusMessage},
+};
+
+pub use self::{
+    choice::{Choice, ChoiceInput, NextTransition, choose},
+    intent::Intent,
+    observation::Observation,
+};
+use crate::{
+    dependency,
+    resolve::gate::{self, Blocker},
+};
+
+/// The intents, in the order in which they run.
+///
+/// The last one is often a fallback. [`Intent::Resume`] and [`Intent::Repair`] do not run after an
+/// [`Intent::Start`] that passed its checks, and [`Intent::KeepRunning`] runs only while an
+/// [`Intent::Uninstall`] needs the operator.
+pub fn decide(observed: &Observation, now: Timestamp) -> Vec<Intent> {
+    let Observation { subscription, status, .. } = observed;
+    if subscription.is_deleting() {
+        return deletion(observed);
+    }
+    if observed.is_suspended() {
+        return vec![Intent::Suspended];
+    }
+    let tenants = subscription.spec.active_tenants(status).into_iter();
+    let removed = tenants.filter(|tenant| !subscription.spec.tenants.contains(tenant));
+    let mut intents: Vec<Intent> = removed.map(Intent::RemoveTenant).collect();
+    match next_transition(observed, now) {
+        Ok(transition) => intents.extend(transition),
+        Err(cause) => intents.push(Intent::Refuse(cause)),
+    }
+    intents.extend(current_release(observed));
+    intents
+}
+
+fn deletion(observed: &Observation) -> Vec<Intent> {
+    let Observation { subscription, status, .. } = observed;
+    // A Subscription that never won its package has written nothing, and must delete nothing.
+    if !subscription.holds_package() {
+        return Vec::new();
+    }
+    if status.is_half_adopted() {
+        return vec![Intent::AbandonAdoption];
+    }
+    let policy = observed.uninstall_policy();
+    let mut intents = vec![Intent::Uninstall(policy)];
+    if policy != UninstallPolicy::Orphan && !observed.is_suspended() {
+        intents.extend(status.current().cloned().map(Intent::KeepRunning));
+    }
+    intents
+}
+
+fn next_transition(observed: &Observation, now: Timestamp) -> Result<Vec<Intent>, StatusMessage> {
+    let Observation { subscription, status, .. } = observed;
+    let Some(choice) = observed.choice.as_ref() else {
+        return Ok(Vec::new());
+    };
+    let choice = choice.as_ref().map_err(Clone::clone)?;
+    let Some(release) = observed.next_release.clone().transpose()? else {
+        if status.current().is_none() {
+            return Err(Reason::UnknownVersion.with_message("the channel has nothing to install"));
+        }
+        return Ok(Vec::new());
+    };
+    if status.target.as_ref().is_some_and(|target| target.release == release) {
+        return Ok(Vec::new());
+    }
+    if let Some(refusal) =
+        dependency::check_install_allowed(subscription, &release.version, &choice.providers)
+    {
+        return Err(refusal.status_message());
+    }
+    match blocker(observed, choice, &release, now)? {
+        Some(blocker) => Ok(vec![Intent::Defer(release, blocker)]),
+        None => providers::start_after_providers(observed, release, &choice.providers),
+    }
+}
+
+/// What delays a transition. Only approval delays the way out of a failed hop, and nothing delays
+/// going back.
+fn blocker(
+    observed: &Observation,
+    choice: &Choice,
+    release: &Release,
+    now: Timestamp,
+) -> Result<Option<Blocker>, StatusMessage> {
+    let Observation { subscription, status, .. } = observed;
+    if choice.awaits_approval {
+        let last = choice.hops.last().map_or(&release.version, |hop| &hop.version);
+        return Ok(Some(gate::awaiting_approval(subscription.name(), last).into()));
+    }
+    if !observed.is_upgrade_to(release) {
+        return Ok(None);
+    }
+    let last_hop = status.upgraded_at.as_ref().map(|time| time.0);
+    let schedule = gate::schedule(&subscription.spec.upgrade(), last_hop, &release.version, now);
+    let schedule = schedule.map_err(|error| error.status_message())?;
+    Ok(schedule.or_else(|| observed.operator_blocker.clone().map(Blocker::from)))
+}
+
+fn current_release(observed: &Observation) -> Option<Intent> {
+    if let Some(target) = &observed.status.target {
+        return Some(Intent::Resume(target.release.clone()));
+    }
+    let mut installed = observed.status.installed.clone()?;
+    // A change of spec.catalog takes effect even when the version stays.
+    if let Some(Ok(choice)) = &observed.choice {
+        installed.catalog.clone_from(&choice.catalog);
+    }
+    Some(Intent::Repair(installed))
+}

@@ -1,0 +1,67 @@
+//! Everything that a decision depends on, apart from the time.
+
+use std::sync::Arc;
+
+use oplift_api::{
+    Release, Subscription, SubscriptionStatus, UninstallPolicy, conditions::StatusMessage,
+};
+
+use super::choice::Choice;
+use crate::{backoff::ErrorClass, resolve::gate::Blocker};
+
+#[derive(Debug, Clone)]
+pub struct Observation {
+    pub subscription: Subscription,
+    /// The status to act on. It differs from the stored one if it was rebuilt from labels, or has
+    /// taken up a change of mirrors or tenants.
+    pub status: SubscriptionStatus,
+    /// Every other Subscription in the cluster.
+    pub others: Vec<Arc<Subscription>>,
+    /// Deleting oplift's CRD deletes every Subscription, and that must not uninstall anything.
+    pub is_own_crd_being_deleted: bool,
+    /// Where the channel leads. It is not looked up for a Subscription that is being deleted.
+    pub choice: Option<Result<Choice, StatusMessage>>,
+    /// The release that the choice leads to next, pinned to its digest.
+    pub next_release: Option<Result<Release, StatusMessage>>,
+    /// The operator's own statement that it cannot be upgraded now.
+    pub operator_blocker: Option<StatusMessage>,
+    /// What a change of the Catalog's mirrors waits for.
+    pub mirror_blocker: Option<Blocker>,
+    /// Set if a failed request to the API server caused one of the errors above.
+    pub api_error: Option<ErrorClass>,
+}
+
+impl Observation {
+    /// With nothing known beyond the Subscription.
+    pub fn new(subscription: Subscription, status: SubscriptionStatus) -> Self {
+        Self {
+            subscription,
+            status,
+            others: Vec::new(),
+            is_own_crd_being_deleted: false,
+            choice: None,
+            next_release: None,
+            operator_blocker: None,
+            mirror_blocker: None,
+            api_error: None,
+        }
+    }
+
+    pub fn is_suspended(&self) -> bool {
+        self.subscription.spec.suspend == Some(true)
+    }
+
+    pub fn uninstall_policy(&self) -> UninstallPolicy {
+        if self.is_own_crd_being_deleted {
+            UninstallPolicy::Orphan
+        } else {
+            self.subscription.spec.uninstall_policy()
+        }
+    }
+
+    /// Whether this release would upgrade an operator that has no transition under way.
+    pub fn is_upgrade_to(&self, release: &Release) -> bool {
+        let installed = self.status.installed.as_ref();
+        self.status.target.is_none() && installed.is_some_and(|it| it.version < release.version)
+    }
+}

@@ -1,0 +1,188 @@
+//! A preview as text for a terminal, or as Markdown for a pull request.
+
+use std::fmt::Write;
+
+use oplift_api::{Finding, Severity, text};
+use oplift_format::document;
+use serde_json::Value;
+
+use super::{Preview, PreviewStep};
+use crate::{dependency::Provider, diff::FieldChange, plan::Action};
+
+const VALUE_BYTES: usize = 160;
+
+impl Preview {
+    pub fn to_text(&self, name: &str) -> String {
+        as_text(name, self)
+    }
+
+    pub fn to_markdown(&self, name: &str) -> String {
+        as_markdown(name, self)
+    }
+}
+
+fn as_text(name: &str, preview: &Preview) -> String {
+    let mut blocks = vec![format!("{}\n", title(name, preview))];
+    blocks.extend(preview.subscription.as_ref().map(document::to_yaml));
+    if !preview.dependencies.is_empty() {
+        blocks.push(dependency_tree(preview, ""));
+    }
+    for steps in preview.steps.chunk_by(|a, b| a.version == b.version) {
+        let mut lines = vec![format!("{}:", heading(steps))];
+        for step in shown(steps) {
+            lines.push(format!("  {:<15} {}", step.action, step.object));
+            lines.extend(
+                step.changes.iter().flat_map(change_lines).map(|line| format!("      {line}")),
+            );
+        }
+        lines.extend(relabelled(steps).map(|note| format!("  {note}")));
+        blocks.push(lines.join("\n") + "\n");
+    }
+    // The gravest come last, where a terminal leaves them in sight.
+    blocks.extend(preview.findings.iter().rev().map(|finding| {
+        format!(
+            "{} {}{}\n  {}\n  {}\n",
+            label(finding),
+            finding.id,
+            in_version(finding),
+            finding.object,
+            finding.message
+        )
+    }));
+    blocks.push(format!("{}\n", summary(preview)));
+    blocks.join("\n")
+}
+
+fn as_markdown(name: &str, preview: &Preview) -> String {
+    let mut page = format!("### {}\n\n**{}**\n", escaped(&title(name, preview)), summary(preview));
+    if !preview.dependencies.is_empty() {
+        let _ = write!(page, "\n{}", dependency_tree(preview, "- "));
+    }
+    if let Some(subscription) = &preview.subscription {
+        let indented = document::to_yaml(subscription).replace('\n', "\n    ");
+        let _ = write!(page, "\n    {}\n", indented.trim_end());
+    }
+    if !preview.findings.is_empty() {
+        page += "\n| Severity | Id | Object | Finding |\n|---|---|---|---|\n";
+    }
+    for finding in &preview.findings {
+        let _ = writeln!(
+            page,
+            "| {}{} | `{}` | {} | {} |",
+            label(finding),
+            in_version(finding),
+            finding.id,
+            escaped(&finding.object),
+            escaped(&finding.message)
+        );
+    }
+    for steps in preview.steps.chunk_by(|a, b| a.version == b.version) {
+        let _ = writeln!(page, "\n<details><summary>{}</summary>\n", heading(steps));
+        for step in shown(steps) {
+            let _ = writeln!(page, "- {} {}", step.action, escaped(&step.object.to_string()));
+            if !step.changes.is_empty() {
+                let lines: Vec<String> = step.changes.iter().flat_map(change_lines).collect();
+                let _ = writeln!(page, "  ```diff\n  {}\n  ```", lines.join("\n  "));
+            }
+        }
+        page.extend(relabelled(steps).map(|note| format!("- {note}\n")));
+        page += "\n</details>\n";
+    }
+    page
+}
+
+fn dependency_tree(preview: &Preview, bullet: &str) -> String {
+    let line = |provider: &Provider| {
+        let state = match (&provider.subscription, provider.ready) {
+            (None, _) => "to be installed",
+            (Some(_), false) => "not ready yet",
+            (Some(_), true) => "installed",
+        };
+        format!(
+            "{}{bullet}{} needs {provider} ({state})\n",
+            "  ".repeat(provider.depth - 1),
+            provider.needed_by
+        )
+    };
+    preview.dependencies.iter().map(line).collect()
+}
+
+fn title(name: &str, preview: &Preview) -> String {
+    let versions: Vec<String> =
+        preview.from.iter().chain(&preview.path).map(ToString::to_string).collect();
+    format!(
+        "Plan for {name}{}{}",
+        if versions.is_empty() { "" } else { ": " },
+        versions.join(" → ")
+    )
+}
+
+fn heading(steps: &[PreviewStep]) -> String {
+    steps
+        .first()
+        .and_then(|step| step.version.as_ref())
+        .map_or("Steps".into(), |version| format!("Steps for {version}"))
+}
+
+fn shown(steps: &[PreviewStep]) -> impl Iterator<Item = &PreviewStep> {
+    steps.iter().filter(|step| !matches!(step.action, Action::Relabel | Action::Wait))
+}
+
+fn relabelled(steps: &[PreviewStep]) -> Option<String> {
+    let count = steps.iter().filter(|step| step.action == Action::Relabel).count();
+    (count > 0).then(|| {
+        format!("{} unchanged, apart from oplift's own annotations", text::count(count, "object"))
+    })
+}
+
+fn change_lines(FieldChange { field, from, to }: &FieldChange) -> impl Iterator<Item = String> {
+    let line = move |(sign, value): (char, &Value)| {
+        format!(
+            "{sign} {}: {}",
+            field.to_string().replace('\n', " "),
+            text::clip(&value.to_string(), VALUE_BYTES)
+        )
+    };
+    [('-', from), ('+', to)].into_iter().filter(|(_, value)| !value.is_null()).map(line)
+}
+
+fn label(finding: &Finding) -> &'static str {
+    match finding.severity {
+        Severity::Block => "BLOCK",
+        Severity::Warn if finding.accepted => "Accepted",
+        Severity::Warn => "Warning",
+        Severity::Unchecked => "Unchecked",
+    }
+}
+
+fn in_version(finding: &Finding) -> String {
+    finding.version.as_ref().map(|version| format!(" in {version}")).unwrap_or_default()
+}
+
+fn summary(preview: &Preview) -> String {
+    let count =
+        |severity| preview.findings.iter().filter(|finding| finding.severity == severity).count();
+    let outcome = match count(Severity::Block) {
+        0 if preview.steps.is_empty() => "Nothing to do".into(),
+        0 => "Nothing blocks".into(),
+        blocks => format!("Blocked by {}", text::count(blocks, "finding")),
+    };
+    format!(
+        "{outcome}; {}, {} unchecked.",
+        text::count(count(Severity::Warn), "warning"),
+        count(Severity::Unchecked)
+    )
+}
+
+/// Keeps a bundle's text from becoming a link, a mention, a tag or the end of a table cell.
+fn escaped(text: &str) -> String {
+    let escape = |c: char| match c {
+        '\n' => " ".into(),
+        '@' => "@\u{200b}".into(),
+        '\\' | '`' | '*' | '_' | '[' | ']' | '<' | '>' | '|' | '&' | '~' | '#' | '!' => {
+            format!("\\{c}")
+        }
+        _ => c.to_string(),
+    };
+    text.chars().map(escape).collect()
+}

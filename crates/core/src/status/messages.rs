@@ -1,0 +1,27 @@
+//! The messages that both conditions and events use.
+
+use oplift_api::{Reason, Release, SubscriptionStatus, conditions::StatusMessage};
+
+pub fn installed(package: &str, release: &Release) -> StatusMessage {
+    let Release { version, namespace, .. } = release;
+    Reason::Installed.with_message(format!("{package} {version} is installed in {namespace}"))
+}
+
+pub fn transition(status: &SubscriptionStatus, to: &Release) -> StatusMessage {
+    let to = &to.version;
+    match (&status.installed, &status.adopted_from) {
+        (None, Some(origin)) => {
+            Reason::Installing.with_message(format!("adopting {to} from {origin}"))
+        }
+        (None, None) => Reason::Installing.with_message(format!("installing {to}")),
+        (Some(from), _) if from.version < *to => {
+            Reason::Upgrading.with_message(format!("upgrading from {} to {to}", from.version))
+        }
+        (Some(_), _) => Reason::Upgrading.with_message(format!("going back to {to}")),
+    }
+}
+
+pub fn suspended() -> StatusMessage {
+    Reason::Suspended
+        .with_message("nothing is installed, upgraded or repaired until spec.suspend is removed")
+}

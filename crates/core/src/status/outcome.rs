@@ -1,0 +1,119 @@
+//! What a reconcile found and did, as a plain value.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use oplift_api::{ObjectId, Subscription, conditions::StatusMessage};
+
+use crate::{
+    backoff::ErrorClass,
+    decide::{Choice, Observation},
+    plan::Progress,
+    resolve::gate::Blocker,
+};
+
+#[derive(Debug, Clone, Default)]
+pub struct Outcome {
+    pub operator: OperatorState,
+    /// Where the channel leads, if that was looked up.
+    pub choice: Option<Result<Choice, StatusMessage>>,
+    /// Why the next transition did not start.
+    pub blocker: Option<Blocker>,
+    /// What a change of the Catalog's mirrors waits for.
+    pub mirror_blocker: Option<Blocker>,
+    pub pending_removals: Vec<PendingRemoval>,
+    /// The workloads of each tenant that has any.
+    pub tenants: BTreeMap<String, Progress>,
+    /// Every other Subscription in the cluster.
+    pub others: Vec<Arc<Subscription>>,
+    /// The gravest failure of a request to the API server, if any failed.
+    pub api_error: Option<ErrorClass>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub enum OperatorState {
+    /// Nothing is installed, and no install has started. The outcome's blocker says why.
+    #[default]
+    Absent,
+    /// The reconcile ended early.
+    Unknown(StatusMessage),
+    Suspended {
+        workloads: Progress,
+    },
+    /// A removed tenant's instance is half deleted, and a repair would bring it back.
+    RemovingTenant(StatusMessage),
+    /// The transition to `status.target` waits for this.
+    TransitionWaiting(String),
+    TransitionFailed(StatusMessage),
+    /// The installed release was applied, or needed no change.
+    Applied {
+        progress: Progress,
+        /// Optional objects that are left out, because the cluster lacks their API.
+        skipped: Vec<ObjectId>,
+    },
+    RepairFailed(StatusMessage),
+    /// The bundle cannot be fetched, so drift is not repaired. The operator may well be running.
+    BundleUnavailable {
+        cause: StatusMessage,
+        workloads: Progress,
+    },
+    /// The uninstall has started, and waits for this.
+    UninstallWaiting(StatusMessage),
+    /// The uninstall cannot start or continue.
+    UninstallBlocked(StatusMessage),
+}
+
+/// A tenant that has left `spec.tenants` and whose instance is still there.
+#[derive(Debug, Clone, PartialEq)]
+pub struct PendingRemoval {
+    pub tenant: String,
+    pub cause: StatusMessage,
+    /// Whether the instance has to keep running meanwhile.
+    pub needs_operator: bool,
+}
+
+impl Outcome {
+    /// Before any intent has run.
+    pub fn new(observed: &Observation) -> Self {
+        Self {
+            choice: observed.choice.clone(),
+            mirror_blocker: observed.mirror_blocker.clone(),
+            others: observed.others.clone(),
+            api_error: observed.api_error,
+            ..Self::default()
+        }
+    }
+
+    /// Why a tenant's instance is half deleted, if one is. A repair would bring it back.
+    pub fn half_removed_tenant(&self) -> Option<&StatusMessage> {
+        let removal = self.pending_removals.iter().find(|removal| !removal.needs_operator)?;
+        Some(&removal.cause)
+    }
+
+    pub fn note_api_error(&mut self, class: Option<ErrorClass>) {
+        self.api_error = self.api_error.max(class);
+    }
+
+    pub(super) fn blocker_cause(&self) -> Option<&StatusMessage> {
+        self.blocker.as_ref().map(|blocker| &blocker.cause)
+    }
+
+    pub(super) fn skipped(&self) -> &[ObjectId] {
+        match &self.operator {
+            OperatorState::Applied { skipped, .. } => skipped,
+            _ => &[],
+        }
+    }
+}
+
+impl OperatorState {
+    /// Whether the reconcile got as far as following the channel of a live Subscription.
+    pub fn follows_channel(&self) -> bool {
+        !matches!(
+            self,
+            Self::Unknown(_)
+                | Self::Suspended { .. }
+                | Self::UninstallWaiting(_)
+                | Self::UninstallBlocked(_)
+        )
+    }
+}

@@ -1,0 +1,61 @@
+//! The changes to a status that are stored during a reconcile, so that a crash can resume.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use oplift_api::{
+    Mirror, ObjectId, Release, Subscription, SubscriptionStatus, Target,
+    conditions::{self, Health},
+};
+
+use super::messages;
+
+/// Makes a release the target. It is stored before the transition writes anything.
+pub fn start_transition(
+    subscription: &Subscription,
+    status: &mut SubscriptionStatus,
+    release: Release,
+    now: Timestamp,
+) {
+    let health = Health::Reconciling(messages::transition(status, &release));
+    let generation = subscription.metadata.generation;
+    status.conditions = conditions::merge(health.conditions(), &status.conditions, generation, now);
+    status.observed_generation = generation;
+    status.available = None;
+    status.awaited.clear();
+    status.target = Some(Target { release, started_at: Time(now) });
+}
+
+/// Makes the target the installed release.
+pub fn complete_transition(status: &mut SubscriptionStatus, now: Timestamp) {
+    if let Some(target) = status.target.take() {
+        status.upgraded_at = status.installed.is_some().then_some(Time(now));
+        status.installed = Some(target.release);
+    }
+}
+
+/// Drops the objects of a tenant's instance from the inventory, which ends that tenant.
+pub fn remove_tenant(status: &mut SubscriptionStatus, objects: &BTreeSet<ObjectId>) {
+    status.inventory.retain(|id| !objects.contains(id));
+}
+
+/// A release names one namespace, which must not be that of a tenant that is about to be removed.
+pub fn follow_tenants(status: &mut SubscriptionStatus, tenants: &[String]) {
+    let Some(first) = tenants.first() else { return };
+    for release in releases(status).filter(|release| !tenants.contains(&release.namespace)) {
+        release.namespace.clone_from(first);
+    }
+}
+
+/// A release records the mirrors that its pods use, so that a repair never changes them by chance.
+pub fn follow_mirrors(status: &mut SubscriptionStatus, mirrors: &[Mirror]) {
+    for release in releases(status) {
+        release.mirrors = mirrors.to_vec();
+    }
+}
+
+fn releases(status: &mut SubscriptionStatus) -> impl Iterator<Item = &mut Release> {
+    let target = status.target.as_mut().map(|target| &mut target.release);
+    status.installed.iter_mut().chain(target)
+}

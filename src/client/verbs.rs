@@ -1,0 +1,339 @@
+//! The verbs of the API for single objects, and their dry runs.
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+use http::{
+    HeaderValue, Request, Response, StatusCode,
+    header::{ACCEPT, WARNING},
+};
+use json_patch::{AddOperation, PatchOperation, jsonptr::PointerBuf};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::core::params::{
+    DeleteParams, GetParams, Patch, PatchParams, PostParams, Preconditions, PropagationPolicy,
+};
+use oplift_api::{
+    json::{self, Edit},
+    labels::FIELD_MANAGER,
+    text,
+};
+use serde::{
+    Deserialize, Serialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
+use serde_json::Value;
+use tower::ServiceExt;
+
+use super::{
+    Client,
+    error::{Error, found},
+    middleware::{DryRun, FenceClosed},
+    path::{CollectionPath, ObjectPath},
+};
+
+/// An aggregated API may not know the first of the two.
+const METADATA: &str =
+    "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+pub(super) const JSON: &str = "application/json";
+const MESSAGE_BYTES: usize = 1500;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ApplyMode {
+    /// Fails with a conflict if the object exists.
+    Create,
+    Update,
+}
+
+/// How much of the object a dry run answers with.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ReplyDetail {
+    Metadata,
+    Whole,
+}
+
+#[derive(Deserialize)]
+pub struct MetadataOnly {
+    pub metadata: ObjectMeta,
+}
+
+pub struct DryRunReply {
+    /// The object as it would be, or the `Status` of a refusal.
+    pub body: Value,
+    pub warnings: Vec<String>,
+    pub refusal: Option<Error>,
+}
+
+/// A request that kube has built, and what errors call it.
+pub(super) struct Call {
+    pub action: String,
+    pub request: Result<Request<Vec<u8>>, kube::core::request::Error>,
+    pub accept: &'static str,
+}
+
+pub fn pointer<'a>(tokens: impl IntoIterator<Item = &'a str>) -> PointerBuf {
+    PointerBuf::from_tokens(tokens)
+}
+
+/// A JSON patch that sets each of these fields.
+pub fn json_patch(fields: impl IntoIterator<Item = (PointerBuf, Value)>) -> Patch<Value> {
+    let add = |(path, value)| PatchOperation::Add(AddOperation { path, value });
+    Patch::Json(json_patch::Patch(fields.into_iter().map(add).collect()))
+}
+
+/// The field that makes a JSON patch fail with a conflict if the object has changed since it was
+/// read. A failed `test` operation would be answered with 422, like a policy's refusal.
+pub fn unchanged_since(live: &Value) -> (PointerBuf, Value) {
+    let version = live["metadata"]["resourceVersion"].clone();
+    (pointer(["metadata", "resourceVersion"]), version)
+}
+
+impl Call {
+    fn create(path: &CollectionPath, object: &Value, dry_run: bool) -> Self {
+        let request = path.request.create(&post_params(dry_run), object.to_string().into());
+        Self { action: format!("create {}", path.description), request, accept: JSON }
+    }
+
+    fn replace(path: &ObjectPath, object: &Value, dry_run: bool) -> Self {
+        let body = object.to_string().into();
+        let request = path.request.replace(&path.name, &post_params(dry_run), body);
+        Self { action: format!("update {}", path.description), request, accept: JSON }
+    }
+
+    fn patch(path: &ObjectPath, patch: &Patch<Value>, dry_run: bool) -> Self {
+        let request = path.request.patch(&path.name, &patch_params(dry_run), patch);
+        Self { action: format!("update {}", path.description), request, accept: JSON }
+    }
+
+    /// Takes every field of the object from whoever owns it.
+    fn apply(path: &ObjectPath, object: &Value, dry_run: bool) -> Self {
+        let params = patch_params(dry_run).force();
+        let request = path.request.patch(&path.name, &params, &Patch::Apply(object));
+        Self { action: format!("apply {}", path.description), request, accept: JSON }
+    }
+
+    fn answered_with(self, detail: ReplyDetail) -> Self {
+        match detail {
+            ReplyDetail::Metadata => Self { accept: METADATA, ..self },
+            ReplyDetail::Whole => self,
+        }
+    }
+}
+
+fn post_params(dry_run: bool) -> PostParams {
+    PostParams { dry_run, field_manager: Some(FIELD_MANAGER.into()) }
+}
+
+fn patch_params(dry_run: bool) -> PatchParams {
+    PatchParams { dry_run, ..PatchParams::apply(FIELD_MANAGER) }
+}
+
+impl Client {
+    pub async fn get<T: DeserializeOwned>(&self, path: &ObjectPath) -> Result<Option<T>, Error> {
+        found(self.send(read(path)).await)
+    }
+
+    pub async fn metadata(&self, path: &ObjectPath) -> Result<Option<ObjectMeta>, Error> {
+        let call = read(path).answered_with(ReplyDetail::Metadata);
+        Ok(found(self.send::<MetadataOnly>(call).await)?.map(|object| object.metadata))
+    }
+
+    pub async fn create<T: DeserializeOwned>(
+        &self,
+        path: &CollectionPath,
+        object: &impl Serialize,
+    ) -> Result<T, Error> {
+        self.send(Call::create(path, &json::to_value(object), false)).await
+    }
+
+    /// Fails with a conflict if the object has changed since it was read.
+    pub async fn replace(&self, path: &ObjectPath, object: &impl Serialize) -> Result<(), Error> {
+        self.send::<IgnoredAny>(Call::replace(path, &json::to_value(object), false)).await.map(drop)
+    }
+
+    pub async fn patch<T: DeserializeOwned>(
+        &self,
+        path: &ObjectPath,
+        patch: &Patch<Value>,
+    ) -> Result<T, Error> {
+        self.send(Call::patch(path, patch, false)).await
+    }
+
+    /// A merge patch whose answer is not needed.
+    pub async fn merge(&self, path: &ObjectPath, patch: Value) -> Result<(), Error> {
+        self.patch::<IgnoredAny>(path, &Patch::Merge(patch)).await.map(drop)
+    }
+
+    pub async fn patch_status<T: DeserializeOwned>(
+        &self,
+        path: &ObjectPath,
+        patch: &Patch<Value>,
+    ) -> Result<T, Error> {
+        let params = patch_params(false);
+        let request = path.request.patch_subresource("status", &path.name, &params, patch);
+        let action = format!("update the status of {}", path.description);
+        self.send(Call { action, request, accept: JSON }).await
+    }
+
+    pub async fn apply(
+        &self,
+        path: &ObjectPath,
+        object: &Value,
+        mode: ApplyMode,
+    ) -> Result<ObjectMeta, Error> {
+        let mut object = Cow::Borrowed(object);
+        if mode == ApplyMode::Create {
+            // No object has this version, and where there is no object it is ignored.
+            object.to_mut().set(&["metadata", "resourceVersion"], "1");
+        }
+        let call = Call::apply(path, &object, false).answered_with(ReplyDetail::Metadata);
+        Ok(self.send::<MetadataOnly>(call).await?.metadata)
+    }
+
+    /// With a uid, an object of the same name that was created since is left alone.
+    pub async fn delete(&self, path: &ObjectPath, uid: Option<&str>) -> Result<(), Error> {
+        self.delete_with(path, uid, PropagationPolicy::Background).await
+    }
+
+    pub async fn delete_with(
+        &self,
+        path: &ObjectPath,
+        uid: Option<&str>,
+        propagation: PropagationPolicy,
+    ) -> Result<(), Error> {
+        let params = DeleteParams {
+            propagation_policy: Some(propagation),
+            preconditions: Some(Preconditions { uid: uid.map(Into::into), resource_version: None }),
+            ..DeleteParams::default()
+        };
+        match self.send::<IgnoredAny>(delete(path, &params)).await {
+            // Usually the uid is a different one. But admission can answer with a conflict too.
+            Err(error) if error.is_conflict() => {
+                let is_still_there = self.metadata(path).await?.is_some_and(|live| {
+                    live.deletion_timestamp.is_none()
+                        && uid.is_none_or(|uid| live.uid.as_deref() == Some(uid))
+                });
+                if is_still_there { Err(error) } else { Ok(()) }
+            }
+            deleted => found(deleted).map(drop),
+        }
+    }
+
+    pub fn dry_run(&self) -> DryRunClient<'_> {
+        DryRunClient(self)
+    }
+
+    pub(super) async fn send<T: DeserializeOwned>(&self, call: Call) -> Result<T, Error> {
+        let action = call.action.clone();
+        let response = self.exchange(call).await?;
+        if let Some(error) = error_in(&response, &action) {
+            return Err(error);
+        }
+        serde_json::from_slice(response.body())
+            .map_err(|error| Error::Undecodable { action, cause: error.to_string() })
+    }
+
+    async fn exchange(&self, call: Call) -> Result<Response<Bytes>, Error> {
+        let Call { action, request, accept } = call;
+        let mut request =
+            request.map_err(|error| Error::InvalidRequest { action, cause: error.to_string() })?;
+        request.headers_mut().insert(ACCEPT, HeaderValue::from_static(accept));
+        self.stack.clone().oneshot(request.map(Bytes::from)).await.map_err(|error| {
+            if error.is::<FenceClosed>() {
+                return Error::Fenced;
+            }
+            Error::Unreachable { server: self.server.to_string(), cause: text::root_cause(&*error) }
+        })
+    }
+}
+
+/// The same verbs with `dryRun=All`. A refusal is part of the reply, not an error.
+pub struct DryRunClient<'a>(&'a Client);
+
+impl DryRunClient<'_> {
+    pub async fn apply(
+        self,
+        path: &ObjectPath,
+        object: &Value,
+        detail: ReplyDetail,
+    ) -> Result<DryRunReply, Error> {
+        self.send(Call::apply(path, object, true).answered_with(detail)).await
+    }
+
+    /// The server warns of unknown fields, and drops them.
+    pub async fn create(
+        self,
+        path: &CollectionPath,
+        object: &Value,
+        detail: ReplyDetail,
+    ) -> Result<DryRunReply, Error> {
+        self.send(Call::create(path, object, true).answered_with(detail)).await
+    }
+
+    pub async fn replace(self, path: &ObjectPath, object: &Value) -> Result<DryRunReply, Error> {
+        self.send(Call::replace(path, object, true)).await
+    }
+
+    pub async fn patch(
+        self,
+        path: &ObjectPath,
+        patch: &Patch<Value>,
+    ) -> Result<DryRunReply, Error> {
+        self.send(Call::patch(path, patch, true)).await
+    }
+
+    pub async fn delete(self, path: &ObjectPath) -> Result<DryRunReply, Error> {
+        self.send(delete(path, &DeleteParams::default().dry_run())).await
+    }
+
+    async fn send(self, mut call: Call) -> Result<DryRunReply, Error> {
+        let action = call.action.clone();
+        if let Ok(request) = &mut call.request {
+            request.extensions_mut().insert(DryRun);
+        }
+        let response = self.0.exchange(call).await?;
+        let has_no_verdict = matches!(
+            response.status(),
+            StatusCode::TOO_MANY_REQUESTS
+                | StatusCode::BAD_GATEWAY
+                | StatusCode::SERVICE_UNAVAILABLE
+                | StatusCode::GATEWAY_TIMEOUT
+        );
+        match error_in(&response, &action) {
+            Some(error) if has_no_verdict => Err(error),
+            refusal => Ok(DryRunReply {
+                body: serde_json::from_slice(response.body()).unwrap_or_default(),
+                warnings: response.headers().get_all(WARNING).iter().filter_map(warning).collect(),
+                refusal,
+            }),
+        }
+    }
+}
+
+fn read(path: &ObjectPath) -> Call {
+    let request = path.request.get(&path.name, &GetParams::default());
+    Call { action: format!("read {}", path.description), request, accept: JSON }
+}
+
+fn delete(path: &ObjectPath, params: &DeleteParams) -> Call {
+    let request = path.request.delete(&path.name, params);
+    Call { action: format!("delete {}", path.description), request, accept: JSON }
+}
+
+fn error_in(response: &Response<Bytes>, action: &str) -> Option<Error> {
+    let code = response.status();
+    if code.is_success() {
+        return None;
+    }
+    let status: Value = serde_json::from_slice(response.body()).unwrap_or_default();
+    let message = match status["message"].as_str() {
+        Some(message) => text::clip(message, MESSAGE_BYTES),
+        None => code.to_string(),
+    };
+    Some(Error::Response { action: action.into(), code, message })
+}
+
+/// The header reads `299 - "text"`.
+fn warning(header: &HeaderValue) -> Option<String> {
+    let header = String::from_utf8_lossy(header.as_bytes());
+    serde_json::from_str(header.splitn(3, ' ').nth(2)?).ok()
+}

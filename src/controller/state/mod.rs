@@ -1,0 +1,75 @@
+//! What the controller remembers between reconciles. It only saves work, and a restart loses it.
+
+mod event_filter;
+mod preflight_cache;
+mod repair_backoff;
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+};
+
+use oplift_api::CatalogStatus;
+use oplift_core::status::Requeue;
+use oplift_format::sync::lock;
+use tokio::{task::JoinSet, time::Instant};
+
+pub use self::preflight_cache::PreflightKey;
+use self::{
+    event_filter::EventFilter, preflight_cache::PreflightCache, repair_backoff::RepairBackoff,
+};
+
+/// By name. Clones share the states.
+#[derive(Clone, Default)]
+pub struct SubscriptionStates(Arc<Mutex<HashMap<String, SubscriptionState>>>);
+
+#[derive(Default)]
+pub struct SubscriptionState {
+    pub event_filter: EventFilter,
+    pub preflight: PreflightCache,
+    pub repairs: RepairBackoff,
+    /// What the last reconcile left to wait for.
+    pub requeue: Requeue,
+    /// The task that watches a blocking resource. Dropping the set ends it.
+    pub blocker_watch: JoinSet<()>,
+}
+
+impl SubscriptionStates {
+    pub fn with<T>(&self, name: &str, access: impl FnOnce(&mut SubscriptionState) -> T) -> T {
+        access(lock(&self.0).entry(name.into()).or_default())
+    }
+
+    pub fn forget(&self, name: &str) {
+        lock(&self.0).remove(name);
+    }
+}
+
+/// By uid. The inner lock keeps two polls of one Catalog apart.
+#[derive(Default)]
+pub struct CatalogPolls(Mutex<HashMap<String, Arc<tokio::sync::Mutex<PollState>>>>);
+
+#[derive(Default)]
+pub struct PollState {
+    pub last: Option<Poll>,
+    /// Set while requests to the API server fail.
+    pub requeue: Requeue,
+}
+
+pub struct Poll {
+    /// The generation and the refresh annotation that it was made for.
+    pub request: (Option<i64>, Option<String>),
+    /// The status after that poll.
+    pub status: CatalogStatus,
+    pub began: Instant,
+    pub next: Instant,
+}
+
+impl CatalogPolls {
+    pub fn get(&self, uid: &str) -> Arc<tokio::sync::Mutex<PollState>> {
+        lock(&self.0).entry(uid.into()).or_default().clone()
+    }
+
+    pub fn forget(&self, uid: &str) {
+        lock(&self.0).remove(uid);
+    }
+}

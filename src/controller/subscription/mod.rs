@@ -1,0 +1,129 @@
+//! The Subscription controller: when to reconcile. [`reconcile`] is what a reconcile does.
+
+mod blocker_watch;
+mod claim;
+mod failure;
+mod install_plans;
+mod reconcile;
+mod release;
+mod removal;
+mod status_writer;
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+use kube::runtime::{
+    Controller, WatchStreamExt,
+    controller::{self, Action},
+    reflector::{self, ObjectRef, Store},
+    watcher::Event,
+};
+use oplift_api::Subscription;
+use oplift_core::status::Requeue;
+use tokio::{task::JoinSet, time::Instant};
+use tracing::Instrument;
+
+use self::reconcile::Reconciled;
+use super::{
+    context::Context,
+    watch::{self, Trigger},
+};
+use crate::client::request_count;
+
+/// Lets a burst of events, such as those of our own writes, cost one reconcile.
+const DEBOUNCE: Duration = Duration::from_millis(10);
+
+pub async fn run(context: Arc<Context>, triggers: impl Stream<Item = Trigger> + Send + 'static) {
+    let (store, writer) = reflector::store();
+    context.metrics.subscriptions.follow(store.clone());
+    context.engine.subscriptions.follow(store.clone());
+
+    let on_delete = context.clone();
+    let subscriptions = watch::oplift_events::<Subscription>(context.client())
+        .reflect(writer)
+        .inspect_ok(move |event| {
+            if let Event::Delete(subscription) = event {
+                on_delete.watches.forget(subscription.name());
+                on_delete.subscriptions.forget(subscription.name());
+                // Another may have been waiting for its package or its objects.
+                on_delete.watches.trigger(Trigger::All);
+            }
+        });
+    let (known, on_trigger) = (store.clone(), context.clone());
+    let triggered =
+        triggers.flat_map(move |trigger| stream::iter(deliver(&trigger, &known, &on_trigger)));
+
+    let reconcile = |seen: Arc<Subscription>, context: Arc<Context>| {
+        let span = tracing::info_span!("reconcile", subscription = seen.name());
+        async move { Ok(reconcile_if_needed(&context, &seen).await) }.instrument(span)
+    };
+    Controller::for_stream(subscriptions.applied_objects(), store)
+        .with_config(controller::Config::default().debounce(DEBOUNCE))
+        .reconcile_on(triggered)
+        .run(reconcile, |_, never: &Infallible, _| match *never {}, context)
+        .for_each(async |_| {})
+        .await;
+}
+
+/// Passes a trigger to the event filter of each Subscription that it is for, and returns those.
+fn deliver(
+    trigger: &Trigger,
+    store: &Store<Subscription>,
+    context: &Context,
+) -> Vec<ObjectRef<Subscription>> {
+    let triggered = match trigger {
+        Trigger::Object(name, _) | Trigger::One(name) => {
+            Vec::from_iter(store.get(&ObjectRef::new(name)))
+        }
+        Trigger::All => store.state(),
+    };
+    for subscription in &triggered {
+        context.subscriptions.with(subscription.name(), |state| match trigger {
+            Trigger::Object(_, version) => state.event_filter.observe(version.clone()),
+            Trigger::One(_) | Trigger::All => state.event_filter.force(),
+        });
+    }
+    triggered.iter().map(|subscription| ObjectRef::from_obj(&**subscription)).collect()
+}
+
+async fn reconcile_if_needed(context: &Arc<Context>, seen: &Subscription) -> Action {
+    let (name, states) = (seen.name(), &context.subscriptions);
+    if let Some(delay) = states.with(name, |it| it.event_filter.skip_for(seen, Instant::now())) {
+        return Action::requeue(delay);
+    }
+    let previous = states.with(name, |state| state.requeue.clone());
+    let timer = context.metrics.subscriptions.time();
+    let (result, requests) =
+        request_count::counted(Box::pin(reconcile::run(context, name, &previous))).await;
+    drop(timer);
+
+    let Reconciled { requeue, is_settled, known_versions, pause } = match result {
+        Ok(Some(reconciled)) => reconciled,
+        Ok(None) => {
+            states.forget(name);
+            return Action::await_change();
+        }
+        Err(error) => {
+            context.metrics.subscriptions.fail(name, &error);
+            let requeue = Requeue::after_error(error.class(), &previous, Timestamp::now());
+            Reconciled { requeue, ..Reconciled::default() }
+        }
+    };
+    context.watches.set_waiting(name, !is_settled);
+    // A requeue would not do, since an event brings a reconcile forward.
+    tokio::time::sleep(pause).await;
+
+    let resync = context.resync();
+    let delay = requeue.delay(requests, Timestamp::now()).map_or(resync, |delay| delay.min(resync));
+    states.with(name, |state| {
+        state.requeue = requeue;
+        if is_settled {
+            state.blocker_watch = JoinSet::new();
+            if let Some(known) = known_versions {
+                state.event_filter.settle_until(known, Instant::now() + delay);
+            }
+        }
+    });
+    Action::requeue(delay)
+}

@@ -1,0 +1,129 @@
+//! Executes the intents that remove something: a tenant's instance, the operator, or an adoption.
+
+use jiff::Timestamp;
+use oplift_api::{Reason, UninstallPolicy, conditions::StatusMessage};
+use oplift_core::{
+    decide::{Intent, Observation},
+    status::{Event, PendingRemoval, record},
+};
+
+use super::{blocker_watch, claim, failure::Failure, install_plans, status_writer};
+use crate::{
+    client,
+    controller::context::Context,
+    engine::{
+        execute::{Execution, Executor},
+        plan::{self, Block, CheckedPlan},
+    },
+};
+
+pub enum UninstallProgress {
+    /// The Subscription has been released, and the API server deletes it.
+    Done,
+    Waiting(StatusMessage),
+    /// Only the running operator can finish what has been started.
+    WaitingForOperator(StatusMessage),
+    Blocked(Block),
+    /// A step failed while resources are left, whose webhooks may need the operator.
+    FailedWithResources(Failure),
+}
+
+/// Returns why the instance is still there, if it is.
+pub async fn remove_tenant(
+    context: &Context,
+    observed: &mut Observation,
+    intent: &Intent,
+    tenant: &str,
+) -> Result<Option<PendingRemoval>, Failure> {
+    let pending = |cause, needs_operator| {
+        Ok(Some(PendingRemoval { tenant: tenant.into(), cause, needs_operator }))
+    };
+    let checked = plan::for_intent(&context.engine, observed, intent, Timestamp::now()).await?;
+    if let Some(block) = checked.block {
+        return pending(block.cause, true);
+    }
+    let mut executor = Executor::new(&context.engine, observed.subscription.name()).for_uninstall();
+    match executor.run(&checked.plan).await.map_err(client::Error::without_values)? {
+        Execution::WaitingForOperator(what) => pending(Reason::Finalizing.with_message(what), true),
+        Execution::Waiting(what) => {
+            let message = format!("removing the tenant {tenant}: {what}");
+            pending(Reason::Uninstalling.with_message(message), false)
+        }
+        Execution::Abandoned => Ok(None),
+        Execution::Done => {
+            record::remove_tenant(&mut observed.status, &checked.removed.inventory);
+            status_writer::store(context, observed).await.map_err(Failure::Fatal)?;
+            let result = match observed.uninstall_policy() {
+                UninstallPolicy::Orphan => "left running",
+                _ => "removed",
+            };
+            let message = format!("the instance in {tenant} is {result}");
+            let event = Event::Normal(Reason::Uninstalled.with_message(message));
+            context.events.record(&observed.subscription, event).await;
+            Ok(None)
+        }
+    }
+}
+
+/// For [`Intent::Uninstall`] and [`Intent::AbandonAdoption`].
+pub async fn uninstall(
+    context: &Context,
+    observed: &mut Observation,
+    intent: &Intent,
+) -> Result<UninstallProgress, Failure> {
+    let subscription = &observed.subscription;
+    let CheckedPlan { plan, block, removed, .. } =
+        plan::for_intent(&context.engine, observed, intent, Timestamp::now()).await?;
+    if let Some(block) = block {
+        blocker_watch::start(context, subscription, block.resource.as_ref()).await;
+        return Ok(UninstallProgress::Blocked(block));
+    }
+    let mut executor = Executor::new(&context.engine, subscription.name()).for_uninstall();
+    let execution = match executor.run(&plan).await.map_err(client::Error::without_values) {
+        Err(error) if !removed.resources.is_empty() => {
+            return Ok(UninstallProgress::FailedWithResources(error.into()));
+        }
+        execution => execution?,
+    };
+    let result = match execution {
+        Execution::Waiting(what) => {
+            return Ok(UninstallProgress::Waiting(Reason::Uninstalling.with_message(what)));
+        }
+        Execution::WaitingForOperator(what) => {
+            let mut resources = removed.resources.iter();
+            let terminating = resources.find(|(_, live)| live.deletion_timestamp.is_some());
+            blocker_watch::start(context, subscription, terminating.map(|(id, _)| id)).await;
+            return Ok(UninstallProgress::WaitingForOperator(
+                Reason::Finalizing.with_message(what),
+            ));
+        }
+        Execution::Abandoned => {
+            "oplift's CRD is being deleted, so what is left of the operator stays"
+        }
+        Execution::Done => {
+            for finding in plan.findings.iter().chain(&executor.findings) {
+                let event = Event::Warning(Reason::Kept.with_message(finding));
+                context.events.record(subscription, event).await;
+            }
+            describe_result(intent)
+        }
+    };
+    context
+        .events
+        .record(subscription, Event::Normal(Reason::Uninstalled.with_message(result)))
+        .await;
+    install_plans::delete_all(context.client(), subscription.name()).await?;
+    claim::release(context, &mut observed.subscription).await?;
+    Ok(UninstallProgress::Done)
+}
+
+fn describe_result(intent: &Intent) -> &'static str {
+    match intent {
+        Intent::AbandonAdoption => "the adoption was not finished, so the operator is left running",
+        Intent::Uninstall(UninstallPolicy::Orphan) => "the operator is left running",
+        Intent::Uninstall(UninstallPolicy::KeepData) => {
+            "the operator is removed; its CRDs and resources stay"
+        }
+        _ => "the operator is removed",
+    }
+}

@@ -1,0 +1,158 @@
+//! Builds the Subscription that matches an operator which another manager installed.
+
+use jiff::Timestamp;
+use oplift_api::{
+    Check, Config, Dependencies, DependenciesSpec, Reason, Requirement, Subscription, text,
+};
+use oplift_core::{
+    adopt::{Adoption, settings},
+    dependency::dependents,
+    plan::install::Mode,
+    preview::Preview,
+    resolve,
+};
+use oplift_format::catalog::{Graph, Package};
+
+use super::{
+    Engine,
+    error::Error,
+    observe::{detect, recovered_status},
+    plan::ReleaseRequest,
+    preview,
+};
+
+/// Completes a Subscription with the version, namespaces and settings of what runs, and previews its
+/// adoption. The catalogs must have been polled.
+pub async fn propose(
+    engine: &Engine,
+    mut subscription: Subscription,
+) -> Result<(Subscription, Preview), Error> {
+    let catalogs = engine.catalogs.views(&engine.catalogs.list().await?);
+    let (view, package) =
+        resolve::source(&catalogs, subscription.package(), subscription.catalog())?;
+    let Some(found) =
+        detect::running_install(engine, &subscription, &view.catalog, package).await?
+    else {
+        let message = format!(
+            "no workload of {0} runs in this cluster; `oplift install {0}` installs it, and spec.adopt also takes over CRDs that were left behind",
+            package.name
+        );
+        return Err(Reason::Unavailable.with_message(message).into());
+    };
+    let release = &found.release;
+    let bundle = engine.bundles.for_release(&engine.catalogs, release).await?;
+    let subscriptions = engine.subscriptions.all().await?;
+
+    let is_new = subscription.metadata.uid.is_none();
+    let spec = &mut subscription.spec;
+    spec.adopt = Some(true);
+    spec.catalog = Some(view.catalog.clone());
+    spec.channel = channel_for(package, spec.channel.as_ref(), &release.bundle);
+    spec.version = Some(release.version.to_string());
+    // Neither field can be added to a Subscription that exists.
+    if is_new && found.instances.len() > 1 {
+        spec.tenants = found.instances.keys().cloned().collect();
+    } else if is_new {
+        spec.namespace = Some(release.namespace.clone());
+    }
+    found.check_place(spec)?;
+    if spec.tenants.is_empty()
+        && bundle.csv.is_some()
+        && let Some(only) = found.instances.values().next()
+    {
+        spec.watch_namespaces.clone_from(&only.watched);
+    }
+    let stated = spec.dependencies.take().unwrap_or_default();
+    let is_met = |requirement: &_| dependents::any_meets(&subscriptions, requirement);
+    let declared = with_unmet_as_external(&stated, &bundle.dependencies(), is_met);
+    spec.dependencies = (declared != DependenciesSpec::default()).then_some(declared);
+
+    let now = Timestamp::now();
+    let stored = subscription.status.clone().unwrap_or_default();
+    let status = &recovered_status(engine, &subscription, &stored, now).await?;
+    let mode = Mode::Start;
+    let request =
+        ReleaseRequest { subscription: &subscription, status, release, mode, earlier: None, now };
+    let adoption = request.plan(engine).await?.release.adoption;
+    let mut config = subscription.spec.config.take().unwrap_or_default();
+    settings::keep(&adoption.inherited, &release.version, &mut config);
+    subscription.spec.config = (config != Config::default()).then_some(config);
+
+    let mut preview = preview::dry_run(engine, &subscription).await?.preview;
+    note_kept_settings(&adoption, &mut preview);
+    Ok((subscription, preview))
+}
+
+/// The operator runs, so whatever it needs and no Subscription provides is there by other means.
+fn with_unmet_as_external(
+    stated: &DependenciesSpec,
+    dependencies: &Dependencies,
+    is_met: impl Fn(&Requirement) -> bool,
+) -> DependenciesSpec {
+    let mut declared = stated.clone();
+    for requirement in dependencies.needs.iter().filter(|requirement| !is_met(requirement)) {
+        requirement.declare_external(&mut declared);
+    }
+    // Only the user may name one of the bundle's own groups, as that leaves its CRDs to another.
+    declared.external_api_groups.retain(|group| {
+        stated.external_api_groups.contains(group)
+            || dependencies.provides.iter().all(|own| own.group != *group)
+    });
+    declared
+}
+
+/// The requested channel if it exists, or else one that has the bundle. `None` is the default channel.
+fn channel_for(package: &Package, requested: Option<&String>, bundle: &str) -> Option<String> {
+    let has_bundle = |channel: &&String| {
+        Graph::for_channel(package, channel)
+            .is_some_and(|graph| graph.nodes.iter().any(|node| node.listing.name == bundle))
+    };
+    match requested {
+        Some(name) if package.channels.contains_key(name) => Some(name.clone()),
+        _ if has_bundle(&&package.default_channel) => None,
+        _ => package.channels.keys().find(has_bundle).cloned(),
+    }
+}
+
+/// Reports the differences from the bundle that the generated `spec.config` keeps.
+fn note_kept_settings(adoption: &Adoption, preview: &mut Preview) {
+    if preview.steps.is_empty() {
+        return;
+    }
+    for (id, old) in &adoption.inherited {
+        let steps = preview.steps.iter().filter(|step| step.object == *id);
+        let reset: Vec<_> = steps.flat_map(|step| &step.changes).map(|it| &it.field).collect();
+        let mut kept = old.differences();
+        kept.retain(|change| !reset.contains(&&change.field));
+        if !kept.is_empty() {
+            let fields = text::some_of(kept.iter().map(|change| &change.field));
+            let message = format!("it differs from the bundle in {fields}; spec.config keeps that");
+            preview.findings.push(Check::Adoption.warn(id, message).with_detail("kept"));
+        }
+    }
+    preview.sort_findings();
+}
+
+#[cfg(test)]
+mod tests {
+    use oplift_api::json;
+    use oplift_format::testing::yaml;
+
+    use super::*;
+
+    #[test]
+    fn one_of_the_bundles_own_groups_is_external_only_if_the_user_said_so() {
+        let dependencies: Dependencies = json::typed(yaml(
+            "{provides: [{group: own}, {group: shared}], needs: [{api: {group: own, kind: K}}, {api: {group: other}}]}",
+        ))
+        .unwrap();
+        let stated = DependenciesSpec {
+            external_api_groups: vec!["shared".into()],
+            ..DependenciesSpec::default()
+        };
+        let groups =
+            |is_met| with_unmet_as_external(&stated, &dependencies, |_| is_met).external_api_groups;
+        assert_eq!(groups(false), ["shared", "other"]);
+        assert_eq!(groups(true), ["shared"]);
+    }
+}

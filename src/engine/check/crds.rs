@@ -1,0 +1,60 @@
+//! Checks what a plan's CRDs would do to stored resources and to the names of other APIs.
+
+use std::collections::BTreeMap;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use oplift_api::{Class, Finding, ObjectId};
+use oplift_core::{
+    checks::{apis, resources},
+    plan::Plan,
+};
+use oplift_format::object::{Crd, Object};
+use serde_json::Value;
+
+use super::{scratch, stored_resources};
+use crate::{
+    client::Error,
+    engine::{CheckMode, Engine},
+};
+
+/// Each may hold a scratch CRD, which the server has to compile and publish.
+const PARALLEL_SCHEMA_CHECKS: usize = 4;
+
+pub async fn crds(
+    engine: &Engine,
+    plan: &Plan,
+    live_crds: &BTreeMap<ObjectId, Value>,
+) -> Result<Vec<Finding>, Error> {
+    let (client, mode) = (&engine.client, engine.check_mode);
+    let written: Vec<&Object> =
+        plan.final_forms().into_iter().filter(|object| object.class() == Class::Crd).collect();
+    let definitions = Crd::among(written.iter().copied());
+    let mut findings = Vec::new();
+    let mut schema_checks = Vec::new();
+    let mut served = None;
+    for (object, new) in written.iter().zip(&definitions) {
+        let live = live_crds.get(object.id());
+        let old = live.map(Crd::read);
+        if old.as_ref().is_none_or(|old| !old.names().eq(new.names())) {
+            if served.is_none() {
+                served = Some(client.discovery().served_names().await?);
+            }
+            let served = served.as_deref().unwrap_or_default();
+            findings.extend(apis::collisions(old.as_ref(), new, served, &definitions));
+        }
+        if let Some((live, old)) = live.zip(old) {
+            let (needed, unchecked) = resources::schema_checks(live, object.body());
+            schema_checks.extend(needed);
+            findings.extend(apis::changes(&old, new).into_iter().chain(unchecked));
+        }
+    }
+    if !schema_checks.is_empty() && mode != CheckMode::ReadOnly {
+        // A user who may not delete scratch CRDs has not created any.
+        let _ = scratch::delete_abandoned(client).await;
+    }
+    let runs: Vec<_> =
+        schema_checks.iter().map(|check| stored_resources::check(client, check, mode)).collect();
+    let found: Vec<Vec<Finding>> =
+        stream::iter(runs).buffered(PARALLEL_SCHEMA_CHECKS).try_collect().await?;
+    Ok(findings.into_iter().chain(found.into_iter().flatten()).collect())
+}

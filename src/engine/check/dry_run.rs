@@ -1,0 +1,334 @@
+//! The server-side dry run of a plan's writes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use http::StatusCode;
+use kube::core::params::Patch;
+use oplift_api::{Check, Class, Finding, ObjectId, json::Edit, kinds};
+use oplift_core::{
+    diff::{self, FieldChange},
+    plan::{
+        Plan, Step, crds,
+        install::{self, Observed},
+        shipped,
+    },
+};
+use oplift_format::object::{Crd, Object, rbac::is_rbac};
+use serde_json::Value;
+
+use crate::{
+    client::{self, Client, DryRunReply, Error, ObjectPath, ReplyDetail, ServedKind},
+    engine::{
+        CheckMode, Engine,
+        read::{concurrently, objects, rbac},
+    },
+};
+
+/// The server answers with 500 for these causes too, and only its message tells them from a failure
+/// of the server itself.
+const REFUSALS_WITH_500: [&str; 4] =
+    ["failed to create typed", "failed to convert", "failed calling webhook", "admission webhook"];
+
+#[derive(Debug, Default)]
+pub struct DryRunResult {
+    pub findings: Vec<Finding>,
+    /// What is valid, but differs from the live object in a field that cannot change.
+    pub immutable: BTreeSet<ObjectId>,
+    /// What would change in each object that exists. Only in a preview.
+    pub changes: BTreeMap<ObjectId, Vec<FieldChange>>,
+}
+
+struct DryRunContext<'a> {
+    client: &'a Client,
+    mode: CheckMode,
+    observed: &'a Observed,
+    /// The namespaces that the plan creates.
+    new_namespaces: BTreeSet<&'a str>,
+    /// A namespace that exists, for trying objects whose own does not exist yet.
+    fallback_namespace: &'a str,
+    /// The release's CRDs, if the plan applies any or is a transition.
+    own_crds: Vec<&'a Crd>,
+}
+
+/// Tries the final form of every object that the plan writes. What cannot be tried is `unchecked`.
+///
+/// Resources of the release's own CRDs are tried only if `with_own_resources` is set, since a repair
+/// may have to bring back the operator's webhooks first.
+pub async fn dry_run(
+    engine: &Engine,
+    plan: &Plan,
+    observed: &Observed,
+    with_own_resources: bool,
+) -> Result<DryRunResult, Error> {
+    let context = DryRunContext::new(engine, plan, observed);
+    let written = plan.final_forms();
+    let mut to_try = Vec::new();
+    let mut by_new_schema: Vec<(Value, Vec<&Object>)> = Vec::new();
+    for object in written.iter().copied() {
+        let Some(crd) = context.own_crd(object.id()) else {
+            to_try.push(object);
+            continue;
+        };
+        if !with_own_resources {
+            continue;
+        }
+        match context.new_schema(crd, object.id(), &written) {
+            None => to_try.push(object),
+            Some(schema) => match by_new_schema.iter_mut().find(|(known, _)| *known == schema) {
+                Some((_, resources)) => resources.push(object),
+                None => by_new_schema.push((schema, vec![object])),
+            },
+        }
+    }
+
+    let mut all = DryRunResult::default();
+    for one in concurrently(to_try.into_iter().map(|object| context.try_object(object))).await? {
+        all.findings.extend(one.findings);
+        all.immutable.extend(one.immutable);
+        all.changes.extend(one.changes);
+    }
+    for (schema, resources) in by_new_schema {
+        let findings = super::shipped::validate(context.client, &schema, &resources, context.mode);
+        all.findings.extend(findings.await?);
+        for resource in resources {
+            if let Some(changes) = context.changes_without_dry_run(resource).await? {
+                all.changes.insert(resource.id().clone(), changes);
+            }
+        }
+    }
+    Ok(all)
+}
+
+impl<'a> DryRunContext<'a> {
+    fn new(engine: &'a Engine, plan: &'a Plan, observed: &'a Observed) -> Self {
+        let mut context = Self {
+            client: &engine.client,
+            mode: engine.check_mode,
+            observed,
+            new_namespaces: BTreeSet::new(),
+            fallback_namespace: &engine.namespace,
+            own_crds: Vec::new(),
+        };
+        for step in &plan.steps {
+            match step {
+                Step::Create(object) if object.class() == Class::Namespace => {
+                    context.new_namespaces.insert(&object.id().name);
+                }
+                Step::AwaitServed(crds) => context.own_crds.extend(crds),
+                _ => {}
+            }
+        }
+        context
+    }
+
+    fn own_crd(&self, id: &ObjectId) -> Option<&'a Crd> {
+        self.own_crds.iter().copied().find(|crd| crd.defines(id))
+    }
+
+    /// The schema that the plan gives to a resource's version, unless that is the live one.
+    fn new_schema(&self, crd: &Crd, resource: &ObjectId, written: &[&Object]) -> Option<Value> {
+        let new_crd = written.iter().find(|object| *object.id() == crd.id())?;
+        let new = shipped::schema_for(new_crd.body(), resource)?;
+        let live_crd = self.observed.crds.get(new_crd.id());
+        let old = live_crd.and_then(|live| shipped::schema_for(live, resource));
+        (old.as_ref() != Some(&new)).then_some(new)
+    }
+
+    fn shows_changes(&self, id: &ObjectId) -> bool {
+        self.mode.is_preview() && self.observed.live.contains_key(id)
+    }
+
+    async fn try_object(&self, object: &Object) -> Result<DryRunResult, Error> {
+        let id = object.id();
+        let mut result = DryRunResult::default();
+        let Some(kind) = self.client.discovery().kind_of(id).await? else {
+            let message = format!("the cluster does not serve {}", id.api_version);
+            result.findings.push(Check::DryRun.block(id, message));
+            return Ok(result);
+        };
+        let live_crd = self.observed.crds.get(id);
+        let mut tried =
+            live_crd.map_or_else(|| object.clone(), |live| crds::for_dry_run(live, object));
+        if id.namespace.as_deref().is_some_and(|name| self.new_namespaces.contains(name)) {
+            tried.set_namespace(Some(self.fallback_namespace));
+        }
+        let path = kind.path_to(tried.id());
+        let ends_conversion = live_crd
+            .is_some_and(|live| crds::ends_conversion(&Crd::read(live), &Crd::read(object.body())));
+        let DryRunReply { body, warnings, refusal } = if ends_conversion {
+            self.client.dry_run().patch(&path, &spec_replacement(&tried)).await?
+        } else {
+            let detail =
+                if self.shows_changes(id) { ReplyDetail::Whole } else { ReplyDetail::Metadata };
+            self.client.dry_run().apply(&path, tried.body(), detail).await?
+        };
+
+        // In the fallback namespace, a warning would be about that namespace's policies.
+        if tried.id() == id {
+            let finding = |warning| Check::ServerWarning.warn(id, warning).with_detail(warning);
+            result.findings.extend(warnings.iter().map(finding));
+        }
+        let changes = match refusal {
+            None if self.shows_changes(id) => Some(self.changes(&path, object, body).await?),
+            None => None,
+            Some(Error::Response { code, message, .. })
+                if self.is_about_object(id, code, &message) =>
+            {
+                let finding = self.explain(id, &tried, &kind, code, &message).await?;
+                if finding.is(Check::Recreate) {
+                    result.immutable.insert(id.clone());
+                }
+                result.findings.push(finding);
+                match self.own_crd(id) {
+                    Some(_) => self.changes_without_dry_run(object).await?,
+                    None => None,
+                }
+            }
+            Some(other) => return Err(other),
+        };
+        result.changes.extend(changes.map(|changes| (id.clone(), changes)));
+        Ok(result)
+    }
+
+    /// Whether an error is the server's judgement of the object, and not a failure to judge it.
+    fn is_about_object(&self, id: &ObjectId, code: StatusCode, message: &str) -> bool {
+        match code.as_u16() {
+            400 | 403..=405 | 413 | 415 | 422 => true,
+            500 => {
+                REFUSALS_WITH_500.iter().any(|cause| message.contains(cause))
+                    || self.is_own_conversion_failure(id, message)
+            }
+            _ => false,
+        }
+    }
+
+    fn is_own_conversion_failure(&self, id: &ObjectId, message: &str) -> bool {
+        self.own_crd(id).is_some() && message.contains("conversion webhook")
+    }
+
+    /// What the refusal of `tried`, which stands in for the object `id`, means for the plan.
+    async fn explain(
+        &self,
+        id: &ObjectId,
+        tried: &Object,
+        kind: &ServedKind,
+        code: StatusCode,
+        message: &str,
+    ) -> Result<Finding, Error> {
+        if let Some(cause) = self.refusal_by_old_operator(id, message) {
+            return Ok(Check::DryRun.unchecked(id, cause));
+        }
+        // The fallback namespace has other policies and objects than the object's own will have.
+        if tried.id() != id
+            && (matches!(code, StatusCode::FORBIDDEN | StatusCode::NOT_FOUND)
+                || self.client.metadata(&kind.path_to(tried.id())).await?.is_some())
+        {
+            let fallback = self.fallback_namespace;
+            let message = format!("its namespace does not exist yet, and in {fallback}: {message}");
+            return Ok(Check::DryRun.unchecked(id, message));
+        }
+        if code == StatusCode::FORBIDDEN
+            && self.mode.is_preview()
+            && !self.may_apply(tried.id(), kind).await?
+        {
+            let message = "you are not allowed to try it; the controller does so before it writes";
+            return Ok(Check::DryRun.unchecked(id, message));
+        }
+        if code == StatusCode::UNPROCESSABLE_ENTITY && self.is_valid_as_new(tried, kind).await? {
+            return Ok(immutable_field(id, message));
+        }
+        let advice = if code == StatusCode::NOT_FOUND {
+            "create that first"
+        } else {
+            "choose a fixed version, or correct it with spec.config"
+        };
+        Ok(Check::DryRun.block(id, format!("the API server refuses it: {message}; {advice}")))
+    }
+
+    /// The plan disables such a webhook, or replaces the pods that answer it, before the real write.
+    fn refusal_by_old_operator(&self, id: &ObjectId, message: &str) -> Option<String> {
+        if self.is_own_conversion_failure(id, message) {
+            return Some("the operator's own conversion webhook does not answer".into());
+        }
+        self.observed.active_webhooks.iter().find_map(|name| {
+            if message.contains(&format!("failed calling webhook {name:?}")) {
+                Some(format!("the operator's own webhook {name} does not answer"))
+            } else if self.own_crd(id).is_some()
+                && message.contains(&format!("admission webhook {name:?}"))
+            {
+                Some(format!("the running version refuses it, and the new one may not: {message}"))
+            } else {
+                None
+            }
+        })
+    }
+
+    /// A create is validated before the object is found to exist. So a conflict shows that the
+    /// object is valid, and that only the change is refused.
+    async fn is_valid_as_new(&self, object: &Object, kind: &ServedKind) -> Result<bool, Error> {
+        if !self.observed.live.contains_key(object.id()) {
+            return Ok(false);
+        }
+        let collection = kind.collection(object.id().namespace.as_deref());
+        let create =
+            self.client.dry_run().create(&collection, object.body(), ReplyDetail::Metadata);
+        Ok(create.await?.refusal.is_some_and(|refusal| refusal.is_conflict()))
+    }
+
+    async fn changes(
+        &self,
+        path: &ObjectPath,
+        object: &Object,
+        mut result: Value,
+    ) -> Result<Vec<FieldChange>, Error> {
+        if object.class() == Class::Crd {
+            // The dry run also had the old versions that still hold data.
+            let shipped = Crd::read(object.body()).versions;
+            let is_shipped = |version: &Value| shipped.iter().any(|name| version["name"] == *name);
+            result.list(&["spec", "versions"]).retain(is_shipped);
+        }
+        let live = self.client.get(path).await?.unwrap_or_default();
+        Ok(diff::between(&Object::restorable(live), &Object::restorable(result)))
+    }
+
+    async fn changes_without_dry_run(
+        &self,
+        resource: &Object,
+    ) -> Result<Option<Vec<FieldChange>>, Error> {
+        if !self.shows_changes(resource.id()) {
+            return Ok(None);
+        }
+        let live = objects::body(self.client, resource.id()).await?;
+        Ok(live.map(|live| shipped::changes(&live, resource)))
+    }
+
+    /// Granting a role takes more than the permission to write it.
+    async fn may_apply(&self, id: &ObjectId, kind: &ServedKind) -> Result<bool, Error> {
+        let plural = kind.resource.plural.as_str();
+        let mut needed = vec![("create", plural), ("patch", plural)];
+        if is_rbac(id) {
+            needed.push(("escalate", kinds::CLUSTER_ROLE.plural));
+        }
+        for (verb, plural) in needed {
+            let namespace = id.namespace.as_deref();
+            if !rbac::is_allowed(self.client, verb, id.group(), plural, namespace).await? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}
+
+fn immutable_field(id: &ObjectId, refusal: &str) -> Finding {
+    if install::may_recreate(id) {
+        let message =
+            format!("it is deleted and created again, as it cannot be changed in place: {refusal}");
+        return Check::Recreate.warn(id, message);
+    }
+    let advice = "oplift never recreates what may hold data; keep the old value with spec.config, or recreate it yourself";
+    Check::DryRun.block(id, format!("the API server refuses the change: {refusal}; {advice}"))
+}
+
+fn spec_replacement(crd: &Object) -> Patch<Value> {
+    client::json_patch([(client::pointer(["spec"]), crd.body()["spec"].clone())])
+}

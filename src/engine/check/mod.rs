@@ -1,0 +1,11 @@
+//! Asks the API server about a plan before it runs. A check writes nothing but scratch CRDs.
+
+mod crds;
+mod dry_run;
+mod permissions;
+pub mod scratch;
+mod shipped;
+mod stored_resources;
+mod validator;
+
+pub use self::{crds::crds, dry_run::dry_run, permissions::permissions};

@@ -1,0 +1,135 @@
+//! Scratch CRDs, through which the API server validates resources against a schema that is not installed.
+//!
+//! A scratch CRD holds no object, because every create in it is a dry run.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::core::params::{ListParams, Patch};
+use oplift_api::{
+    digest::Digest,
+    json::{Edit, items},
+    kinds, labels,
+};
+use oplift_core::{backoff, checks::resources::ValidationResult};
+use oplift_format::object::Crd;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use crate::{
+    client::{
+        Client, CollectionPath, Error, ObjectPath, ReplyDetail, SCRATCH_GROUP_SUFFIX, ServedKind,
+        identity_only,
+    },
+    engine::poll::{self, Poller},
+};
+
+/// A long check changes to a new scratch CRD at this age, so a much older one is known to be abandoned.
+const RENEW_AT: Duration = Duration::from_secs(20);
+const ABANDONED_AT: Duration = Duration::from_mins(1);
+const VERSION: &str = "v1";
+
+pub struct ScratchCrd {
+    crd: Crd,
+    created: Instant,
+}
+
+impl ScratchCrd {
+    pub async fn create(client: &Client, schema: &Value) -> Result<Self, Error> {
+        let group = format!("t{}{SCRATCH_GROUP_SUFFIX}", Digest::unique().short());
+        let mut schema = schema.clone();
+        for renamed in ["apiVersion", "kind"] {
+            schema.unset(&["properties", renamed]);
+        }
+        // With names of its own, it is never what a user's `kubectl get` finds.
+        let body = json!({
+            "metadata": {"name": format!("oplifttrials.{group}"), "labels": {labels::SCRATCH: "true"}},
+            "spec": {
+                "group": group,
+                "scope": "Cluster",
+                "names": {"kind": "OpliftTrial", "plural": "oplifttrials"},
+                "versions": [{"name": VERSION, "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}}],
+            },
+        });
+        let scratch = Self { crd: Crd::read(&body), created: Instant::now() };
+        client.create::<IgnoredAny>(&CollectionPath::new(kinds::CRD, None), &body).await?;
+        while poll::first_unserved(client, std::slice::from_ref(&scratch.crd)).await?.is_some() {
+            if scratch.is_due_for_renewal() {
+                let name = scratch.crd.name.clone();
+                scratch.delete(client).await;
+                return Err(Error::SlowToServe(name));
+            }
+        }
+        scratch.backdate(client).await;
+        Ok(scratch)
+    }
+
+    pub fn is_due_for_renewal(&self) -> bool {
+        self.created.elapsed() > RENEW_AT
+    }
+
+    /// If this fails, [`delete_abandoned`] does it later.
+    pub async fn delete(self, client: &Client) {
+        let _ = client.delete(&ObjectPath::crd(&self.crd.name), None).await;
+        client.discovery().forget_group(&self.crd.group);
+    }
+
+    /// The status is validated too, because a scratch CRD has no status subresource.
+    pub async fn validate(
+        &self,
+        client: &Client,
+        resource: &Value,
+    ) -> Result<ValidationResult, Error> {
+        let kind = ServedKind::from_crd(&self.crd, VERSION);
+        let mut body = resource.clone();
+        body.set(&["metadata"], json!({"name": resource["metadata"]["name"]}));
+        body.set(&["apiVersion"], kind.resource.api_version.as_str());
+        body.set(&["kind"], kind.resource.kind.as_str());
+        let (collection, poller) = (kind.collection(None), Poller::start());
+        loop {
+            let reply = client.dry_run().create(&collection, &body, ReplyDetail::Metadata).await?;
+            let causes = items(&reply.body["details"]["causes"]);
+            let result = ValidationResult::from_response(&reply.warnings, causes);
+            match reply.refusal {
+                None => return Ok(result),
+                Some(_) if !result.violations.is_empty() => return Ok(result),
+                // One of several API servers may not know the CRD yet.
+                Some(refusal) if refusal.is_not_found() && poller.again().await => {}
+                Some(refusal) => return Err(refusal),
+            }
+        }
+    }
+
+    /// The server delays each create by two seconds while a CRD is newly established, so that its
+    /// peers can catch up. A scratch CRD stores nothing and does not need that. A failure only costs time.
+    async fn backdate(&self, client: &Client) {
+        let path = ObjectPath::crd(&self.crd.name);
+        if let Ok(Some(mut live)) = client.get::<Value>(&path).await {
+            for time in live.each(&["status", "conditions", "*", "lastTransitionTime"]) {
+                *time = json!(Timestamp::UNIX_EPOCH);
+            }
+            let patch = json!({"status": {"conditions": live["status"]["conditions"]}});
+            let _ = client.patch_status::<IgnoredAny>(&path, &Patch::Merge(patch)).await;
+        }
+    }
+}
+
+/// Deletes the scratch CRDs of checks that were killed, and counts those that may be in use.
+pub async fn delete_abandoned(client: &Client) -> Result<usize, Error> {
+    let crds = client.discovery().required(kinds::CRD).await?;
+    let params = ListParams::default().labels(&format!("{}=true", labels::SCRATCH));
+    let mut live = client.list_metadata(&crds, None, params, identity_only).await?;
+    live.retain(|id, _| id.name.ends_with(SCRATCH_GROUP_SUFFIX));
+    let (abandoned, recent): (Vec<_>, Vec<_>) = live.iter().partition(|(_, it)| is_abandoned(it));
+    for (id, live) in abandoned {
+        client.delete(&ObjectPath::crd(&id.name), live.uid.as_deref()).await?;
+    }
+    Ok(recent.len())
+}
+
+fn is_abandoned(crd: &ObjectMeta) -> bool {
+    let created = crd.creation_timestamp.as_ref();
+    created.is_some_and(|created| backoff::elapsed(created.0, Timestamp::now()) >= ABANDONED_AT)
+}

@@ -1,0 +1,62 @@
+//! Why a stage failed.
+
+use oplift_api::conditions::{Health, Reportable, StatusMessage};
+use oplift_core::backoff::ErrorClass;
+
+use crate::client;
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Error {
+    /// A request to the API server failed.
+    #[error(transparent)]
+    Api(#[from] client::Error),
+    /// The spec, a catalog, a bundle or the cluster's state rules the change out.
+    #[error("{0}")]
+    Rejected(StatusMessage),
+}
+
+impl Error {
+    pub fn class(&self) -> ErrorClass {
+        match self {
+            Self::Api(error) => error.class(),
+            Self::Rejected(cause) => match Health::from_problem(cause.clone()) {
+                Health::Stalled(_) => ErrorClass::Terminal,
+                Health::Ready(_) | Health::Reconciling(_) => ErrorClass::Transient,
+            },
+        }
+    }
+
+    /// The class, if a request to the API server failed.
+    pub fn api_class(&self) -> Option<ErrorClass> {
+        matches!(self, Self::Api(_)).then(|| self.class())
+    }
+
+    /// Whether the cluster or a registry cannot be reached.
+    pub fn is_unreachable(&self) -> bool {
+        match self {
+            Self::Api(error) => error.is_unreachable(),
+            Self::Rejected(cause) => cause.reason.is_unreachable(),
+        }
+    }
+
+    pub fn status_message(&self) -> StatusMessage {
+        match self {
+            Self::Api(error) => oplift_api::Reason::ApiError.with_message(error),
+            Self::Rejected(cause) => cause.clone(),
+        }
+    }
+
+    /// The error as something to report, if the reconcile can go on in spite of it.
+    pub fn reportable(self) -> Result<Self, client::Error> {
+        match self {
+            Self::Api(error) if error.is_inconclusive() => Err(error),
+            other => Ok(other),
+        }
+    }
+}
+
+impl<E: Reportable> From<E> for Error {
+    fn from(error: E) -> Self {
+        Self::Rejected(error.status_message())
+    }
+}

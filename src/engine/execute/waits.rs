@@ -1,0 +1,198 @@
+//! The steps that wait. Each waits for a moment at most, and then says what is missing.
+
+use std::{collections::BTreeSet, pin::pin, time::Duration};
+
+use futures::StreamExt;
+use jiff::Timestamp;
+use k8s_openapi::{
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinitionCondition,
+    apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
+};
+use kube::core::{WatchEvent, params::ListParams};
+use oplift_api::{Class, ObjectId, json, kinds, text::some_of};
+use oplift_core::{
+    backoff,
+    plan::{DeleteTarget, Progress, uninstall::WebhookMatcher},
+    rollout::Rollout,
+    seen::SeenVersions,
+};
+use oplift_format::object::Crd;
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::Value;
+
+use crate::{
+    client::{self, Client, Error, ObjectPath, Pages, ServedKind, found},
+    engine::{
+        poll::{self, POLL_TIMEOUT, Poller},
+        read::{readiness, resources},
+    },
+};
+
+/// One of several API servers waits five seconds for the others.
+const LONGEST_ESTABLISHING: Duration = Duration::from_secs(10);
+
+pub async fn served(client: &Client, crds: &[Crd]) -> Result<Progress, Error> {
+    let Some(crd) = poll::first_unserved(client, crds).await? else {
+        return Ok(Progress::Done);
+    };
+    let path = ObjectPath::crd(&crd.name);
+    let live: Value = client.get(&path).await?.unwrap_or_default();
+    let conditions =
+        Vec::<CustomResourceDefinitionCondition>::deserialize(&live["status"]["conditions"]);
+    let conditions = conditions.unwrap_or_default();
+    touch_unestablished_crd(client, &path, &live, &conditions).await?;
+    let failed = conditions.iter().find(|condition| condition.status == "False");
+    let cause = failed.and_then(|it| it.message.as_ref()).map(|message| format!(": {message}"));
+    let cause = cause.unwrap_or_default();
+    Ok(Progress::Waiting(format!("waiting for {} to be served{cause}", crd.id())))
+}
+
+/// An API server that stopped between accepting a CRD's names and establishing it goes on only when
+/// the CRD is next written.
+async fn touch_unestablished_crd(
+    client: &Client,
+    path: &ObjectPath,
+    live: &Value,
+    conditions: &[CustomResourceDefinitionCondition],
+) -> Result<(), Error> {
+    let position = |kind| conditions.iter().position(|it| it.type_ == kind && it.status == "True");
+    let (Some(accepted), None) = (position("NamesAccepted"), position("Established")) else {
+        return Ok(());
+    };
+    let now = Timestamp::now();
+    let since = conditions[accepted].last_transition_time.as_ref();
+    if since.is_some_and(|since| backoff::elapsed(since.0, now) < LONGEST_ESTABLISHING) {
+        return Ok(());
+    }
+    let time =
+        client::pointer(["status", "conditions", &accepted.to_string(), "lastTransitionTime"]);
+    let patch =
+        client::json_patch([client::unchanged_since(live), (time, json::to_value(&Time(now)))]);
+    client.patch_status::<IgnoredAny>(path, &patch).await.map(drop)
+}
+
+/// For what was written just now. A quick rollout then needs no second reconcile.
+pub async fn rolled_out(
+    client: &Client,
+    ids: &[ObjectId],
+    seen: &mut SeenVersions,
+) -> Result<Progress, Error> {
+    let watch_all = async {
+        for id in ids {
+            seen.note_status(&watch_rollout(client, id).await?);
+        }
+        Some(())
+    };
+    match tokio::time::timeout(POLL_TIMEOUT, watch_all).await {
+        Ok(Some(())) => Ok(Progress::Done),
+        Ok(None) | Err(_) => readiness::check(client, ids).await,
+    }
+}
+
+/// `None` if the watch ends first, for whatever reason. A plain read then tells more.
+async fn watch_rollout(client: &Client, id: &ObjectId) -> Option<ObjectMeta> {
+    let path = client.discovery().path_to(id).await.ok()??;
+    let mut events = pin!(client.watch_once(&path).await.ok()?);
+    while let WatchEvent::Added(body) | WatchEvent::Modified(body) = events.next().await?.ok()? {
+        if Rollout::from_body(&body).pending.is_none() {
+            return Some(json::metadata(&body));
+        }
+    }
+    None
+}
+
+/// A read of one resource shows whether the conversion webhook works.
+pub async fn converting(client: &Client, crd: &Crd) -> Result<Progress, Error> {
+    let Some(version) = crd.readable_version() else {
+        return Ok(Progress::Done);
+    };
+    let collection = ServedKind::from_crd(crd, version).collection(None);
+    let mut pages = Pages::bodies(client, collection, ListParams::default().limit(1));
+    match found(pages.next::<IgnoredAny>().await) {
+        Err(Error::Response { message, .. }) => Ok(Progress::Waiting(format!(
+            "waiting for the conversion webhook of {}: {message}",
+            crd.id()
+        ))),
+        read => read.map(|_| Progress::Done),
+    }
+}
+
+pub async fn gone(client: &Client, targets: &[DeleteTarget]) -> Result<Progress, Error> {
+    let poller = Poller::start();
+    for DeleteTarget { id, uid } in targets {
+        let Some(path) = client.discovery().path_to(id).await? else {
+            continue;
+        };
+        while let Some(live) = client.metadata(&path).await?.filter(|live| live.uid == *uid) {
+            if !poller.again().await {
+                return Ok(Progress::Waiting(still_terminating(id, &live)));
+            }
+        }
+    }
+    Ok(Progress::Done)
+}
+
+/// A pod that is still shutting down could create again what is deleted next.
+pub async fn pods_gone(client: &Client, workloads: &[ObjectId]) -> Result<Progress, Error> {
+    let poller = Poller::start();
+    let namespaces: BTreeSet<_> = workloads.iter().map(|id| id.namespace.as_deref()).collect();
+    for namespace in namespaces {
+        loop {
+            let pods = resources::built_in(client, kinds::POD, namespace).await?;
+            let is_left = |pod| workloads.iter().any(|workload| is_pod_of(workload, pod));
+            let Some((pod, _)) = pods.iter().find(|(_, pod)| is_left(pod)) else {
+                break;
+            };
+            if !poller.again().await {
+                return Ok(Progress::Waiting(format!("waiting for {pod} to stop")));
+            }
+        }
+    }
+    Ok(Progress::Done)
+}
+
+pub async fn no_dependents(
+    client: &Client,
+    crds: &[Crd],
+    owners: &BTreeSet<String>,
+) -> Result<Progress, Error> {
+    Ok(match resources::dependents(client, crds, owners).await?.keys().next() {
+        Some(id) => Progress::Waiting(format!("{id} is detached before its owner is deleted")),
+        None => Progress::Done,
+    })
+}
+
+pub async fn no_webhooks(client: &Client, matcher: &WebhookMatcher) -> Result<Progress, Error> {
+    Ok(match resources::webhooks(client, matcher).await?.keys().next() {
+        Some(id) => Progress::Waiting(format!("{id} has appeared, and is deleted next")),
+        None => Progress::Done,
+    })
+}
+
+/// This goes by names, since the workload is gone. A ReplicaSet's name is its Deployment's and a hash.
+fn is_pod_of(workload: &ObjectId, pod: &ObjectMeta) -> bool {
+    let is_workload = |kind: &str, name: &str| match kind {
+        "ReplicaSet" => {
+            workload.is(kinds::DEPLOYMENT)
+                && name.rsplit_once('-').is_some_and(|(stem, _)| stem == workload.name)
+        }
+        _ => kind == workload.kind && name == workload.name,
+    };
+    pod.namespace == workload.namespace
+        && pod.owner_references.iter().flatten().any(|owner| is_workload(&owner.kind, &owner.name))
+}
+
+fn still_terminating(id: &ObjectId, live: &ObjectMeta) -> String {
+    let finalizers = live.finalizers.as_deref().unwrap_or_default();
+    if finalizers.is_empty() || id.class() == Class::Crd {
+        return format!("waiting for {id} to be gone");
+    }
+    let namespace = id.namespace.as_ref().map(|name| format!(" -n {name}")).unwrap_or_default();
+    let resource = format!("{}.{}", id.kind.to_lowercase(), id.group());
+    format!(
+        "waiting for {id}, held by the finalizer {}; if that is stuck and its cleanup can be skipped, remove it with `kubectl edit {} {}{namespace}`",
+        some_of(finalizers),
+        resource.trim_end_matches('.'),
+        id.name
+    )
+}

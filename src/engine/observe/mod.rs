@@ -1,0 +1,181 @@
+//! The first stage: reads everything that the decision for a Subscription depends on.
+
+pub mod detect;
+mod mirrors;
+pub mod pin;
+
+use jiff::Timestamp;
+use oplift_api::{
+    Release, Subscription, SubscriptionStatus, UninstallPolicy, conditions::StatusMessage, kinds,
+};
+use oplift_core::{
+    decide::{self, Choice, ChoiceInput, NextTransition, Observation},
+    ownership, recovery,
+    resolve::{self, CatalogView, VersionPolicy, gate},
+    status::record,
+};
+
+use super::{Engine, error::Error, read::objects};
+use crate::client::{self, oplift_kinds};
+
+/// `stored` is the Subscription's status as the API server has it.
+///
+/// A failure to find the next release is part of the observation, because the installed release
+/// can still be repaired.
+pub async fn observe(
+    engine: &Engine,
+    subscription: &Subscription,
+    stored: &SubscriptionStatus,
+    now: Timestamp,
+) -> Result<Observation, Error> {
+    let mut observed = Observation::new(subscription.clone(), stored.clone());
+    observed.others = engine.subscriptions.other_than(subscription.name()).await?;
+    if subscription.is_deleting() {
+        observe_deletion(engine, &mut observed, now).await?;
+        return Ok(observed);
+    }
+    // Checked first, so that a second Subscription for a package costs no pull and no search.
+    if !subscription.holds_package()
+        && let Some(conflict) =
+            ownership::subscription_conflict(subscription, &[].into(), &observed.others)
+    {
+        return Err(conflict.into());
+    }
+    if stored.inventory.is_empty() {
+        observed.status = recovered_status(engine, subscription, stored, now).await?;
+        if let Some(mismatch) = ownership::namespace_mismatch(subscription, &observed.status) {
+            return Err(mismatch.into());
+        }
+    }
+
+    let catalogs = engine.catalogs.list().await?;
+    if !observed.is_suspended() {
+        mirrors::follow(engine, &mut observed, &catalogs, now).await?;
+        record::follow_tenants(&mut observed.status, &subscription.spec.tenants);
+    }
+    let choice = choose(engine, &observed, &engine.catalogs.views(&catalogs)).await;
+    let choice = keep_error(&mut observed, choice)?;
+    if let Ok(choice) = &choice
+        && !observed.is_suspended()
+        && let Some(release) = next_release(engine, &observed, choice).await.transpose()
+    {
+        observed.next_release = Some(keep_error(&mut observed, release)?);
+    }
+    observed.choice = Some(choice);
+    if let Some(Ok(release)) = &observed.next_release
+        && observed.is_upgrade_to(release)
+    {
+        observed.operator_blocker = operator_blocker(engine, &observed.status).await?;
+    }
+    Ok(observed)
+}
+
+/// The status, rebuilt from the objects' labels if it has no inventory. This takes up what an
+/// earlier Subscription left, or what a lost status listed.
+pub async fn recovered_status(
+    engine: &Engine,
+    subscription: &Subscription,
+    stored: &SubscriptionStatus,
+    now: Timestamp,
+) -> Result<SubscriptionStatus, Error> {
+    let mut status = stored.clone();
+    if status.inventory.is_empty() {
+        let labelled = objects::labelled(&engine.client, subscription.package()).await?;
+        let labelled = recovery::for_tenants(labelled, &subscription.spec.tenants)?;
+        recovery::rebuild_status(&mut status, &labelled, now);
+    }
+    Ok(status)
+}
+
+async fn observe_deletion(
+    engine: &Engine,
+    observed: &mut Observation,
+    now: Timestamp,
+) -> Result<(), Error> {
+    if !observed.subscription.holds_package() || observed.status.is_half_adopted() {
+        return Ok(());
+    }
+    observed.is_own_crd_being_deleted =
+        match oplift_kinds::is_subscription_crd_being_deleted(&engine.client).await {
+            // The user has just read a Subscription, and need not be allowed to read its CRD.
+            Err(error) if error.is_forbidden() && engine.check_mode.is_preview() => false,
+            answer => answer?,
+        };
+    if observed.uninstall_policy() != UninstallPolicy::Orphan {
+        observed.status =
+            recovered_status(engine, &observed.subscription, &observed.status, now).await?;
+    }
+    Ok(())
+}
+
+/// Turns an error into something to report, unless it has to end the reconcile.
+fn keep_error<T>(
+    observed: &mut Observation,
+    result: Result<T, Error>,
+) -> Result<Result<T, StatusMessage>, client::Error> {
+    let error = match result {
+        Ok(value) => return Ok(Ok(value)),
+        Err(error) => error.reportable()?,
+    };
+    observed.api_error = observed.api_error.max(error.api_class());
+    Ok(Err(error.status_message()))
+}
+
+async fn choose(
+    engine: &Engine,
+    observed: &Observation,
+    catalogs: &[CatalogView],
+) -> Result<Choice, Error> {
+    let Observation { subscription, status, others, .. } = observed;
+    let policy = VersionPolicy::from_spec(&subscription.spec)?;
+    let named = subscription.catalog().or(status.current().map(|release| release.catalog.as_str()));
+    let (view, package) = resolve::source(catalogs, subscription.package(), named)?;
+    let apis = package.bundles.values().flat_map(|entry| entry.native_apis.iter().cloned());
+    let platform = engine.client.discovery().platform(apis.collect()).await?;
+    let catalog = &view.catalog;
+    let adopted = detect::release_to_adopt(engine, subscription, status, catalog, package).await?;
+
+    let began = std::time::Instant::now();
+    let choice = decide::choose(ChoiceInput {
+        subscription,
+        status,
+        policy: &policy,
+        others,
+        catalogs,
+        catalog,
+        package,
+        platform: &platform,
+        adopted: adopted.as_ref(),
+    })?;
+    let (micros, providers) = (began.elapsed().as_micros(), choice.providers.len());
+    tracing::debug!(micros, providers, "resolved {}", package.name);
+    Ok(choice)
+}
+
+async fn next_release(
+    engine: &Engine,
+    observed: &Observation,
+    choice: &Choice,
+) -> Result<Option<Release>, Error> {
+    let Observation { subscription, status, .. } = observed;
+    Ok(match &choice.next {
+        NextTransition::None => None,
+        NextTransition::To(entry) => {
+            Some(pin::release(engine, subscription, status, &choice.catalog, entry).await?)
+        }
+        NextTransition::Adopt(release) => Some((**release).clone()),
+        NextTransition::GoBack => status.installed.clone(),
+    })
+}
+
+/// What the installed operator says in its OperatorCondition.
+async fn operator_blocker(
+    engine: &Engine,
+    status: &SubscriptionStatus,
+) -> Result<Option<StatusMessage>, Error> {
+    let bundle = status.installed.as_ref().map(|installed| &installed.bundle);
+    let ids = (status.inventory.iter())
+        .filter(|id| id.is(kinds::OPERATOR_CONDITION) && Some(&id.name) == bundle);
+    let conditions = objects::bodies(&engine.client, &ids.cloned().collect()).await?;
+    Ok(conditions.iter().find_map(gate::operator_blocker))
+}

@@ -1,0 +1,44 @@
+//! From a catalog's entry to a release, pinned to the digest of its bundle.
+
+use std::future;
+
+use oplift_api::{Reason, Release, Subscription, SubscriptionStatus};
+use oplift_format::{catalog::BundleEntry, reference::Reference};
+
+use crate::engine::{Engine, error::Error};
+
+/// Pulls the bundle, and checks that it is the one that the catalog says it is.
+pub async fn release(
+    engine: &Engine,
+    subscription: &Subscription,
+    status: &SubscriptionStatus,
+    catalog: &str,
+    entry: &BundleEntry,
+) -> Result<Release, Error> {
+    let invalid = |cause: String| {
+        Reason::InvalidContent.with_message(format!("{} in Catalog {catalog}: {cause}", entry.name))
+    };
+    let image: Reference = entry.image.parse().map_err(|error| invalid(format!("{error}")))?;
+    let source = engine.catalogs.get(catalog).await?;
+    let digest = engine.catalogs.pin(&source, &image).await?;
+    let known_source = future::ready(Ok(source.clone()));
+    let bundle = engine.bundles.get(&engine.catalogs, known_source, &image, &digest).await?;
+    if bundle.package() != subscription.package()
+        || bundle.version.cmp_precedence(&entry.version).is_ne()
+    {
+        let found = format!("{} {}", bundle.package(), bundle.version);
+        return Err(invalid(format!("its image {image} holds {found}; correct the catalog")).into());
+    }
+    let namespace = (status.current().map(|release| &release.namespace))
+        .or(subscription.spec.namespace.as_ref())
+        .or(subscription.spec.tenants.first());
+    Ok(Release {
+        version: entry.version.clone(),
+        bundle: entry.name.clone(),
+        repository: image.repository(),
+        catalog: catalog.into(),
+        namespace: namespace.cloned().unwrap_or_else(|| bundle.default_namespace()),
+        mirrors: source.spec.mirrors,
+        digest,
+    })
+}

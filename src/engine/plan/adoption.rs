@@ -1,0 +1,116 @@
+//! Reads what an adoption takes over from another manager, and checks it.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use oplift_api::{Class, Finding, ObjectId, SubscriptionStatus, kinds, labels};
+use oplift_core::{
+    adopt::{self, Adoption, CheckInput},
+    drift,
+    installer::{self, Manager},
+    ownership,
+    plan::{
+        self, Plan,
+        install::{Mode, Observed, PlanInput},
+        webhooks,
+    },
+};
+use oplift_format::{
+    bundle::Bundle,
+    object::{Live, Object},
+};
+
+use crate::{
+    client::Client,
+    engine::{
+        error::Error,
+        read::{foreign_install, objects},
+    },
+};
+
+/// Adds to `observed` what there is to take over. At the start of the adoption it is checked too.
+pub async fn add_to(
+    client: &Client,
+    observed: &mut Observed,
+    bundle: &Bundle,
+    desired: &[Object],
+    input: PlanInput<'_>,
+) -> Result<Vec<Finding>, Error> {
+    let mut foreign = Vec::new();
+    for object in desired.iter().filter(|object| !ownership::is_shared(object.id())) {
+        if let Some(live) = observed.live.get(object.id()).filter(|live| !is_oplifts(live)) {
+            foreign.push(drift::with_applied_hash(object.clone(), Some(live)));
+        }
+    }
+    let inherited = foreign_install::compare(client, &foreign).await?;
+
+    let owners = foreign_install::olm_owners(client).await?;
+    let is_of_release = |(id, live): &(&ObjectId, &ObjectMeta)| {
+        is_retired_for(live, input.package)
+            || (id.is(kinds::CSV) && id.name == input.release.bundle)
+    };
+    let by_owner =
+        owners.iter().filter(is_of_release).filter_map(|(id, live)| Manager::from_owner(id, live));
+    let by_labels = inherited.values().filter_map(|old| Manager::from_metadata(&old.metadata));
+    let mut previous_managers = Vec::new();
+    for manager in by_labels.chain(by_owner).collect::<BTreeSet<Manager>>() {
+        let previous = foreign_install::previous_manager(client, manager, input.package, &owners);
+        previous_managers.extend(previous.await?);
+    }
+    let mut adoption = Adoption { previous_managers, inherited, superseded: Live::new() };
+    adoption.superseded = superseded(client, &adoption, &observed.live, desired).await?;
+
+    let old_webhooks = adoption.superseded.keys().filter(|id| id.class() == Class::Webhooks);
+    for configuration in objects::bodies(client, &old_webhooks.cloned().collect()).await? {
+        observed.active_webhooks.extend(webhooks::active_entries(&configuration));
+    }
+    let adoption = observed.adoption.insert(adoption);
+    if input.mode != Mode::Start {
+        return Ok(Vec::new());
+    }
+    let csvs: Live = owners.into_iter().filter(|(id, _)| id.is(kinds::CSV)).collect();
+    Ok(adopt::check(&CheckInput {
+        adoption,
+        package: input.package,
+        release: input.release,
+        contract: &bundle.dependencies(),
+        issues_certificates: bundle.csv.is_some(),
+        csvs: &csvs,
+        desired,
+    })?)
+}
+
+/// What is left to do for an adoption that is given up.
+pub async fn abandon(
+    client: &Client,
+    package: &str,
+    status: &SubscriptionStatus,
+) -> Result<Plan, Error> {
+    let mut owners = foreign_install::olm_owners(client).await?;
+    owners.retain(|_, live| is_retired_for(live, package));
+    Ok(plan::adoption::abandon(package, &owners, &status.inventory))
+}
+
+/// What the previous managers generated, and oplift replaces under other names.
+async fn superseded(
+    client: &Client,
+    adoption: &Adoption,
+    live: &Live,
+    desired: &[Object],
+) -> Result<Live, Error> {
+    let mut superseded = foreign_install::generated_by(client, &adoption.managers()).await?;
+    // Orphaning removes the manager's labels from some of them, so the inventory lists them too.
+    let listed =
+        live.iter().filter(|(id, _)| installer::REPLACEABLE.iter().any(|kind| id.is(*kind)));
+    superseded.extend(listed.map(|(id, live)| (id.clone(), live.clone())));
+    superseded.retain(|id, live| !is_oplifts(live) && desired.iter().all(|it| it.id() != id));
+    Ok(superseded)
+}
+
+fn is_oplifts(live: &ObjectMeta) -> bool {
+    labels::label(live, labels::PACKAGE).is_some()
+}
+
+fn is_retired_for(live: &ObjectMeta, package: &str) -> bool {
+    labels::label(live, labels::RETIRED_FOR) == Some(package)
+}

@@ -1,0 +1,202 @@
+//! The checked plan that makes the cluster match a release: an install, an upgrade or a repair.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use oplift_api::{
+    Check, Finding, ObjectId, Reason, Release, Subscription, SubscriptionStatus, kinds, text,
+};
+use oplift_core::{
+    adopt::Adoption,
+    checks::{self, rbac::OperatorIdentity},
+    ownership,
+    plan::{
+        Plan,
+        install::{self, Mode, Observed, PlanInput},
+    },
+    seen::SeenVersions,
+};
+use oplift_format::{
+    bundle::Bundle,
+    object::{Live, Object, rbac::is_rbac},
+};
+
+use super::{
+    Block, CheckedPlan, ReleaseDetails, adoption,
+    desired::{self, Desired},
+    live,
+};
+use crate::engine::{
+    Engine, check,
+    error::Error,
+    read::{objects, rbac, resources},
+};
+
+#[derive(Clone, Copy)]
+pub struct ReleaseRequest<'a> {
+    pub subscription: &'a Subscription,
+    pub status: &'a SubscriptionStatus,
+    pub release: &'a Release,
+    pub mode: Mode,
+    /// In a preview of several hops, the objects of the hop before this one.
+    pub earlier: Option<&'a [Object]>,
+    pub now: Timestamp,
+}
+
+/// The part of a release that the current user may read.
+struct Visible {
+    desired: Desired,
+    inventory: BTreeSet<ObjectId>,
+    findings: Vec<Finding>,
+}
+
+impl ReleaseRequest<'_> {
+    pub async fn plan(self, engine: &Engine) -> Result<CheckedPlan, Error> {
+        let Self { subscription, status, release, mode, .. } = self;
+        let (client, package) = (&engine.client, subscription.package());
+        let runs_all_checks = mode == Mode::Start || engine.check_mode.is_preview();
+        let bundle = engine.bundles.for_release(&engine.catalogs, release).await?;
+        if mode == Mode::Start {
+            desired::check_installable(client, &bundle).await?;
+        }
+        let Visible { desired: Desired { objects, skipped }, inventory, mut findings } =
+            self.render(engine, &bundle).await?;
+        let is_installed = status.installed.is_some();
+        let input = PlanInput { package, release, mode, is_installed, inventory: &inventory };
+
+        let mut observed = live::read(client, package, &objects, &inventory).await?;
+        if subscription.spec.is_adopting(status) {
+            if self.earlier.is_some() {
+                // The hop before this one has taken everything over.
+                observed.adoption = Some(Adoption::default());
+            } else {
+                let adopt = adoption::add_to(client, &mut observed, &bundle, &objects, input);
+                findings.extend(adopt.await?);
+            }
+        }
+        if runs_all_checks {
+            findings.extend(self.check_permissions(engine, &bundle, &objects, &observed).await?);
+        }
+
+        let mut plan = install::plan(objects.clone(), &observed, input)?;
+        let mut dry_run = check::dry_run(engine, &plan, &observed, runs_all_checks).await?;
+        if !dry_run.immutable.is_empty() {
+            observed.immutable = dry_run.immutable;
+            plan = install::plan(objects.clone(), &observed, input)?;
+        }
+        observed.dependents = dependents(engine, &plan).await?;
+        if !observed.dependents.is_empty() {
+            plan = install::plan(objects.clone(), &observed, input)?;
+        }
+        if plan.writes_crd_now() || engine.check_mode.is_preview() {
+            findings.extend(check::crds(engine, &plan, &observed.crds).await?);
+        }
+        if runs_all_checks {
+            let others = engine.subscriptions.all().await?;
+            if let Some(conflict) =
+                ownership::subscription_conflict(subscription, &plan.inventory, &others)
+            {
+                return Err(conflict.into());
+            }
+        }
+        findings.append(&mut dry_run.findings);
+        findings.append(&mut plan.findings);
+        findings.extend(desired::omissions(&bundle, &skipped));
+        plan.findings =
+            checks::finalize(findings, &release.version, &subscription.spec.upgrade().accept);
+
+        let adoption = observed.adoption.unwrap_or_default();
+        // A dry run cannot show what is removed once the previous manager's fields are oplift's.
+        let mut changes = dry_run.changes;
+        changes.extend(adoption.inherited.iter().map(|(id, old)| (id.clone(), old.differences())));
+        let (dependencies, seen) = (bundle.dependencies(), SeenVersions::from_live(&observed.live));
+        Ok(CheckedPlan {
+            block: block(&plan, release),
+            plan,
+            release: ReleaseDetails { objects, skipped, dependencies, changes, adoption, seen },
+            ..CheckedPlan::default()
+        })
+    }
+
+    /// The namespaces that an instance of the operator runs in.
+    fn namespaces(&self) -> BTreeSet<String> {
+        let tenants = self.subscription.spec.active_tenants(self.status);
+        if tenants.is_empty() { [self.release.namespace.clone()].into() } else { tenants }
+    }
+
+    async fn render(&self, engine: &Engine, bundle: &Bundle) -> Result<Visible, Error> {
+        let Self { subscription, status, release, now, .. } = *self;
+        let client = &engine.client;
+        let reads_secrets = !engine.check_mode.is_preview()
+            || rbac::is_allowed(client, "list", "", kinds::SECRET.plural, None).await?;
+        let certificates = if reads_secrets {
+            desired::certificates(engine, bundle, &self.namespaces(), now).await?
+        } else {
+            BTreeMap::new()
+        };
+        let tenants = subscription.spec.active_tenants(status);
+        let mut desired =
+            desired::render(client, subscription, bundle, release, &tenants, &certificates).await?;
+
+        let is_visible = |id: &ObjectId| reads_secrets || !id.is(kinds::SECRET);
+        let hidden = desired.objects.extract_if(.., |object| !is_visible(object.id()));
+        let unchecked = |secret: Object| {
+            Check::DryRun.unchecked(secret.id(), "you are not allowed to read Secrets")
+        };
+        let findings = hidden.map(unchecked).collect();
+        let inventory = status.inventory.iter().filter(|id| is_visible(id)).cloned().collect();
+        Ok(Visible { desired, inventory, findings })
+    }
+
+    async fn check_permissions(
+        &self,
+        engine: &Engine,
+        bundle: &Bundle,
+        after: &[Object],
+        observed: &Observed,
+    ) -> Result<Vec<Finding>, Error> {
+        let live_roles;
+        let before = if let Some(earlier) = self.earlier {
+            earlier
+        } else {
+            let adopted = observed.adoption.iter().flat_map(Adoption::objects);
+            let ids = adopted.chain(&self.status.inventory).filter(|id| is_rbac(id));
+            live_roles = objects::restorable(&engine.client, &ids.cloned().collect()).await?;
+            &live_roles
+        };
+        let installed = self.status.installed.as_ref();
+        let is_upgrade = self.mode == Mode::Start
+            && installed.is_some_and(|from| from.version < self.release.version);
+        let (namespaces, crds) = (self.namespaces(), bundle.crds());
+        let namespaces = namespaces.iter().map(String::as_str);
+        let operator =
+            OperatorIdentity::new(self.subscription.package(), namespaces, &crds, is_upgrade);
+        Ok(check::permissions(&engine.client, before, after, &operator).await?)
+    }
+}
+
+/// What may hold data and is owned by something that the plan deletes.
+async fn dependents(engine: &Engine, plan: &Plan) -> Result<Live, Error> {
+    let Some((crds, owners)) = plan.deleted_owners() else {
+        return Ok(Live::new());
+    };
+    match resources::dependents(&engine.client, crds, &owners).await {
+        // This plan may be what brings a conversion webhook back. It reads again before it deletes.
+        Err(error) if !error.is_inconclusive() => Ok(Live::new()),
+        dependents => Ok(dependents?),
+    }
+}
+
+fn block(plan: &Plan, release: &Release) -> Option<Block> {
+    let first = plan.blocks().next()?;
+    let more = match plan.blocks().count() - 1 {
+        0 => String::new(),
+        more => format!(" (and {})", text::count(more, "more finding")),
+    };
+    Some(Block {
+        cause: Reason::Blocked
+            .with_message(format!("{} is blocked: {first}{more}", release.version)),
+        resource: plan.blocks().flat_map(|finding| &finding.resources).next().cloned(),
+        api_error: None,
+    })
+}

@@ -1,0 +1,149 @@
+//! Reads objects by their ids, or by a package's label.
+
+use std::{
+    collections::{BTreeSet, HashSet},
+    time::Duration,
+};
+
+use futures::future::try_join_all;
+use http::StatusCode;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::core::params::ListParams;
+use oplift_api::{ObjectId, kinds, labels};
+use oplift_format::object::{Live, Object};
+use serde_json::Value;
+
+use super::concurrently;
+use crate::client::{Client, Error, ObjectPath, ServedKind};
+
+/// For more objects of one kind than this, a list is cheaper than a read of each.
+const MOST_READ_BY_NAME: usize = 2;
+const CUSTOM_LIST_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub async fn body(client: &Client, id: &ObjectId) -> Result<Option<Value>, Error> {
+    match client.discovery().path_to(id).await? {
+        Some(path) => client.get(&path).await,
+        None => Ok(None),
+    }
+}
+
+/// Those of these objects that exist.
+pub async fn bodies(client: &Client, ids: &BTreeSet<ObjectId>) -> Result<Vec<Value>, Error> {
+    let bodies = concurrently(ids.iter().map(|id| body(client, id))).await?;
+    Ok(bodies.into_iter().flatten().collect())
+}
+
+/// The same, without the fields that the server adds.
+pub async fn restorable(client: &Client, ids: &BTreeSet<ObjectId>) -> Result<Vec<Object>, Error> {
+    Ok(bodies(client, ids).await?.into_iter().map(Object::restorable).collect())
+}
+
+/// The path and metadata of an object, if it exists.
+pub async fn find(
+    client: &Client,
+    id: &ObjectId,
+) -> Result<Option<(ObjectPath, ObjectMeta)>, Error> {
+    let Some(path) = client.discovery().path_to(id).await? else {
+        return Ok(None);
+    };
+    Ok(client.metadata(&path).await?.map(|metadata| (path, metadata)))
+}
+
+/// The served kinds of these objects.
+pub async fn kinds_of(
+    client: &Client,
+    ids: &BTreeSet<ObjectId>,
+) -> Result<HashSet<ServedKind>, Error> {
+    let names: BTreeSet<(&str, &str)> =
+        ids.iter().map(|id| (id.api_version.as_str(), id.kind.as_str())).collect();
+    let mut served = HashSet::new();
+    for (api_version, kind) in names {
+        served.extend(client.discovery().kind(api_version, kind).await?);
+    }
+    Ok(served)
+}
+
+/// The metadata of those of a package's objects that exist. Where a kind has many, one list by
+/// label finds them. The rest are read by name, which costs nothing for the objects of others.
+pub async fn metadata(
+    client: &Client,
+    package: &str,
+    ids: &BTreeSet<ObjectId>,
+) -> Result<Live, Error> {
+    let served = kinds_of(client, ids).await?;
+    // A list of a custom kind hangs while its conversion webhook is down.
+    let is_worth_a_list = |kind: &&ServedKind| {
+        let count = ids.iter().filter(|id| id.kind == kind.resource.kind).count();
+        kind.is_built_in() && count > MOST_READ_BY_NAME
+    };
+    let listed: Vec<ServedKind> = served.iter().filter(is_worth_a_list).cloned().collect();
+    let mut live = with_package_label(client, package, &listed).await?;
+    live.retain(|id, _| ids.contains(id));
+
+    let missing = ids.iter().filter(|id| !live.contains_key(id));
+    let by_name = concurrently(missing.map(|id| metadata_by_name(client, id, &served))).await?;
+    live.extend(by_name.into_iter().flatten());
+    Ok(live)
+}
+
+async fn metadata_by_name(
+    client: &Client,
+    id: &ObjectId,
+    served: &HashSet<ServedKind>,
+) -> Result<Option<(ObjectId, ObjectMeta)>, Error> {
+    let is_its_kind = |kind: &&ServedKind| {
+        kind.resource.api_version == id.api_version && kind.resource.kind == id.kind
+    };
+    let Some(kind) = served.iter().find(is_its_kind) else {
+        return Ok(None);
+    };
+    match client.metadata(&kind.path_to(id)).await {
+        // Its conversion webhook is down. The plan repairs that first, and a create never overwrites.
+        Err(error)
+            if error.code() == Some(StatusCode::INTERNAL_SERVER_ERROR) && !kind.is_built_in() =>
+        {
+            Ok(None)
+        }
+        found => Ok(found?.map(|metadata| (id.clone(), metadata))),
+    }
+}
+
+/// Everything that oplift applied for a package, found by its labels alone. Every kind is searched
+/// only if a CRD or a workload shows that there is something to find.
+pub async fn labelled(client: &Client, package: &str) -> Result<Live, Error> {
+    let discovery = client.discovery();
+    let indicators = [kinds::CRD, kinds::DEPLOYMENT, kinds::STATEFUL_SET, kinds::DAEMON_SET];
+    let indicators = try_join_all(indicators.map(|kind| discovery.required(kind))).await?;
+    if with_package_label(client, package, &indicators).await?.is_empty() {
+        return Ok(Live::new());
+    }
+    let search = async |kind: ServedKind| {
+        let found = with_package_label(client, package, std::slice::from_ref(&kind));
+        if kind.is_built_in() {
+            return found.await;
+        }
+        // Another operator's broken conversion webhook must not hold this one up.
+        match tokio::time::timeout(CUSTOM_LIST_TIMEOUT, found).await {
+            Ok(Ok(live)) => Ok(live),
+            Ok(Err(error)) if error.is_unreachable() => Err(error),
+            Ok(Err(_)) | Err(_) => Ok(Live::new()),
+        }
+    };
+    let all_kinds = discovery.stored_kinds().await?.kinds;
+    let found = concurrently(all_kinds.into_iter().map(search)).await?;
+    // Controllers copy labels and annotations to the objects that they own.
+    let was_applied = |(_, live): &(ObjectId, ObjectMeta)| {
+        labels::release(live).is_some() && live.owner_references.as_ref().is_none_or(Vec::is_empty)
+    };
+    Ok(found.into_iter().flatten().filter(was_applied).collect())
+}
+
+async fn with_package_label(
+    client: &Client,
+    package: &str,
+    kinds: &[ServedKind],
+) -> Result<Live, Error> {
+    let params = ListParams::default().labels(&format!("{}={package}", labels::PACKAGE));
+    let lists = kinds.iter().map(|kind| client.list_metadata(kind, None, params.clone(), |_| {}));
+    Ok(concurrently(lists).await?.into_iter().flatten().collect())
+}

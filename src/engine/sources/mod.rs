@@ -1,0 +1,8 @@
+//! The cluster's Catalogs: their content, the clients for their registries, and their bundles.
+
+mod bundles;
+mod catalog_state;
+mod catalogs;
+mod registry_clients;
+
+pub use self::{bundles::BundleStore, catalogs::CatalogStore};

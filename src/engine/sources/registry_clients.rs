@@ -1,0 +1,87 @@
+//! A registry client for each Catalog, with that Catalog's credentials and certificates.
+
+use std::{collections::BTreeMap, fmt::Display, sync::Mutex};
+
+use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
+use oplift_api::{Catalog, Reason, kinds};
+use oplift_format::sync::lock;
+use oplift_registry::{self as registry, Access, Cache, Credentials, credentials::DockerConfig};
+
+use crate::{
+    client::{Client, ObjectPath},
+    engine::error::Error,
+};
+
+const DOCKER_CONFIG_KEY: &str = ".dockerconfigjson";
+
+pub struct RegistryClients {
+    client: Client,
+    /// Where pull Secrets are.
+    namespace: String,
+    cache: Cache,
+    default_credentials: Credentials,
+    /// By the Catalog's uid. A client is kept for its tokens and connections.
+    by_catalog: Mutex<BTreeMap<String, registry::Client>>,
+}
+
+impl RegistryClients {
+    pub fn new(client: Client, namespace: &str, cache: Cache, credentials: Credentials) -> Self {
+        Self {
+            client,
+            namespace: namespace.into(),
+            cache,
+            default_credentials: credentials,
+            by_catalog: Mutex::default(),
+        }
+    }
+
+    /// The pull Secret is read every time, so that a rotation takes effect at once.
+    pub async fn get(&self, catalog: &Catalog) -> Result<registry::Client, Error> {
+        let access = Access {
+            plain_http: catalog.spec.plain_http,
+            skip_tls_verify: false,
+            ca_bundle: catalog.spec.ca_bundle.clone(),
+            credentials: match &catalog.spec.pull_secret_ref {
+                Some(secret) => self.credentials(&secret.name).await?,
+                None => self.default_credentials.clone(),
+            },
+        };
+        let uid = catalog.uid().unwrap_or_default();
+        let mut clients = lock(&self.by_catalog);
+        if let Some(client) = clients.get(&uid).filter(|client| client.has(&access)) {
+            return Ok(client.clone());
+        }
+        let client = registry::Client::new(access, self.cache.clone())
+            .map_err(|error| Reason::InvalidSpec.with_message(error))?;
+        clients.insert(uid, client.clone());
+        Ok(client)
+    }
+
+    pub fn forget(&self, catalog_uid: &str) {
+        lock(&self.by_catalog).remove(catalog_uid);
+    }
+
+    async fn credentials(&self, name: &str) -> Result<Credentials, Error> {
+        let namespace = &self.namespace;
+        let invalid = |cause: &dyn Display| {
+            Reason::InvalidSpec.with_message(format!(
+                "the pull Secret {namespace}/{name}: {cause}; create it with `kubectl create secret docker-registry {name} -n {namespace}`"
+            ))
+        };
+        let path = ObjectPath::new(kinds::SECRET, Some(namespace), name);
+        let secret: Secret = match self.client.get(&path).await {
+            // A user who may not read the Secret can still have credentials of their own.
+            Err(error) if error.is_forbidden() && self.default_credentials == Credentials::User => {
+                return Ok(Credentials::User);
+            }
+            found => found?.ok_or_else(|| invalid(&"it does not exist"))?,
+        };
+        let data = secret.data.unwrap_or_default();
+        let content = data
+            .get(DOCKER_CONFIG_KEY)
+            .ok_or_else(|| invalid(&"it has no key .dockerconfigjson"))?;
+        let config = DockerConfig::parse(&content.0).map_err(|cause| invalid(&cause))?;
+        Ok(Credentials::Secret { name: name.into(), config })
+    }
+}
