@@ -54,7 +54,7 @@ spec:
             description: Where the packages come from. Set either image or repositories.
             properties:
               caBundle:
-                description: PEM certificates to trust beside the system's.
+                description: PEM certificates to trust in addition to the system's.
                 nullable: true
                 type: string
               image:
@@ -63,9 +63,8 @@ spec:
                 type: string
               mirrors:
                 description: >-
-                  Where to take bundles and the operators' own images from, instead of where they
-                  are named. The longest match wins. A change that would restart an operator waits
-                  for its upgrade window.
+                  Registry mirrors for bundles and for the operators' own images. The longest
+                  match wins. A change that would restart an operator waits for its upgrade window.
                 items:
                   properties:
                     from:
@@ -93,12 +92,10 @@ spec:
                 x-kubernetes-list-type: map
               plainHTTP:
                 default: false
-                description: Talks to the registry, for the catalog and its bundles, without TLS.
+                description: Connects to the registry without TLS, for the catalog and its bundles.
                 type: boolean
               pollInterval:
-                description: >-
-                  How often to ask the registry for changes. The default is 10m, and the least is
-                  1s.
+                description: How often to ask the registry for changes. Defaults to 10m. The minimum is 1s.
                 nullable: true
                 pattern: ^([0-9]{1,5}(\.[0-9]{1,3})?(ms|s|m|h)){1,4}$
                 type: string
@@ -126,7 +123,7 @@ spec:
                   type: string
                 type: array
               verify:
-                description: "Demands cosign signatures: of the catalog image, and of each bundle that it does not pin by digest."
+                description: "Requires cosign signatures: of the catalog image, and of each bundle that it does not pin by digest."
                 nullable: true
                 properties:
                   publicKeys:
@@ -143,7 +140,7 @@ spec:
             - message: set exactly one of spec.image and spec.repositories
               rule: has(self.image) != (has(self.repositories) && size(self.repositories) > 0)
           status:
-            description: The content in use, and how the last poll went.
+            description: The content in use, and the result of the last poll.
             nullable: true
             properties:
               bundles:

@@ -73,13 +73,15 @@ spec:
                 items:
                   properties:
                     accepted:
-                      description: Whether it would block, but for spec.upgrade.accept.
+                      description: True if it would block, but is listed in spec.upgrade.accept.
                       type: boolean
                     check:
                       description: The check that found it.
                       type: string
                     id:
-                      description: Stays the same for one problem in one version. spec.upgrade.accept takes it.
+                      description: >-
+                        Identifies one problem in one version. To accept the finding, add this to
+                        spec.upgrade.accept.
                       type: string
                     message:
                       description: The cause and the way out.
@@ -113,8 +115,8 @@ spec:
                       type: array
                     severity:
                       description: >-
-                        Only block stops the move. Unchecked means that it could not be judged in
-                        advance.
+                        Only block stops the install or upgrade. Unchecked means that it could not be
+                        checked in advance.
                       enum:
                       - block
                       - warn

@@ -428,7 +428,7 @@ spec:
               rule: >-
                 has(self.__namespace__) == has(oldSelf.__namespace__) &&
                 (!has(self.__namespace__) || self.__namespace__ == oldSelf.__namespace__)
-            - message: spec.tenants stands in for spec.namespace and spec.watchNamespaces; remove those
+            - message: spec.tenants replaces spec.namespace and spec.watchNamespaces; remove those
               rule: "!has(self.tenants) || (!has(self.__namespace__) && !has(self.watchNamespaces))"
             - message: >-
                 spec.tenants cannot be added or removed as a whole; uninstall with the policy

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use oplift_api::{Catalog, Subscription, SubscriptionSpec, Upgrade, version::Version};
-use oplift_core::convert::{self, Counterpart};
+use oplift_core::convert::{self, CatalogMatch};
 use oplift_format::object::Object;
 
 use super::{
@@ -88,7 +88,7 @@ impl Args {
     /// What OLM was submitted for, if it installed the package. The namespaces are taken from the workloads.
     async fn spec_from_olm(&self, client: &Client) -> Result<SubscriptionSpec> {
         let mut olm_objects = Vec::new();
-        for kind in convert::INSTALLS.into_iter().chain(convert::SURROUNDINGS) {
+        for kind in convert::INSTALL_KINDS.into_iter().chain(convert::CONTEXT_KINDS) {
             olm_objects.extend(foreign_install::all_of_kind(client, kind).await?);
         }
         let package = self.package.as_ref().unwrap_or(&self.name);
@@ -146,9 +146,9 @@ impl Args {
 /// The Catalog that stands for one of OLM's sources. None leaves the choice to priority.
 fn catalog_for(source: &str, olm_objects: &[Object], catalogs: &[Catalog]) -> Option<String> {
     match convert::catalog_for(source, olm_objects, catalogs) {
-        Counterpart::Catalog(name) => Some(name.into()),
-        Counterpart::Any => None,
-        Counterpart::Unknown => {
+        CatalogMatch::Catalog(name) => Some(name.into()),
+        CatalogMatch::Any => None,
+        CatalogMatch::Unknown => {
             console::warn(format_args!(
                 "no Catalog has the name or the image of OLM's source {source}, so whichever has the package is used; it may be another publisher's, so check it, or choose with --catalog"
             ));

@@ -66,7 +66,7 @@ impl<'a> Summary<'a> {
             Some(ChannelSummary {
                 name,
                 head: graph.head().map(|head| &head.version),
-                versions: graph.nodes.iter().rev().map(|node| &node.listing.version).collect(),
+                versions: graph.nodes.iter().rev().map(|node| &node.entry.version).collect(),
                 deprecation: channel.deprecation.as_deref(),
             })
         });
@@ -93,7 +93,7 @@ impl Search {
     pub async fn run(self, global: &Global) -> Result<()> {
         let catalogs = load_catalogs(global, self.catalog.as_deref()).await?;
         if catalogs.iter().all(|view| view.content.is_none()) {
-            resolve::source(&catalogs, "packages", self.catalog.as_deref())?;
+            resolve::find_source(&catalogs, "packages", self.catalog.as_deref())?;
         }
         let mut found = Vec::new();
         for view in &catalogs {
@@ -128,7 +128,8 @@ impl Search {
 impl Info {
     pub async fn run(self, global: &Global) -> Result<()> {
         let catalogs = load_catalogs(global, self.catalog.as_deref()).await?;
-        let (view, package) = resolve::source(&catalogs, &self.package, self.catalog.as_deref())?;
+        let (view, package) =
+            resolve::find_source(&catalogs, &self.package, self.catalog.as_deref())?;
         let summary = Summary::new(view, package);
         let facts = [
             ("Package:", summary.name),

@@ -136,7 +136,8 @@ impl Args {
         built.files.extend(metadata);
         built.notes.iter().for_each(console::warn);
         let bundle = Bundle::parse(&built.files)?;
-        console::judge("the bundle", &bundle::validate(&bundle)).context("nothing was written")?;
+        console::report_diagnostics("the bundle", &bundle::validate(&bundle))
+            .context("nothing was written")?;
         files::write_new(&self.out, &built.files)?;
         console::say(format_args!(
             "Built {} {} ({}) in {}: {}, {}",
@@ -226,7 +227,7 @@ impl BuildInputs {
         for (path, content) in files {
             if path.starts_with(bundle::MANIFESTS) {
                 self.manifests.extend(bundle::read_manifests(path, content)?);
-            } else if *path != metadata.place.file {
+            } else if *path != metadata.location.file {
                 self.metadata.insert(path.clone(), content.clone());
             }
         }

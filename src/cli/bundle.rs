@@ -85,7 +85,7 @@ impl Command {
                 let diagnostics = Bundle::parse(&files)
                     .map_or_else(Diagnostics::from, |bundle| bundle::validate(&bundle));
                 output.print(&diagnostics.as_data(), String::new)?;
-                console::judge(&bundle, &diagnostics)?;
+                console::report_diagnostics(&bundle, &diagnostics)?;
                 console::say(format_args!("{bundle} is a valid bundle"));
                 Ok(())
             }

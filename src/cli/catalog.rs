@@ -54,7 +54,7 @@ impl Command {
                 let image: Reference = image.parse()?;
                 let files = read::directory(&directory)?;
                 let (index, errors) = Index::from_files(&files);
-                console::judge(
+                console::report_diagnostics(
                     directory.display(),
                     &Diagnostics { errors, ..Diagnostics::default() },
                 )

@@ -119,13 +119,13 @@ pub fn input_name(path: &Path) -> String {
 }
 
 /// Prints every problem, and fails if one is an error.
-pub fn judge(subject: impl Display, verdict: &Diagnostics) -> Result<()> {
-    verdict.warnings.iter().for_each(warn);
-    verdict.errors.iter().for_each(|error| say(format_args!("error: {error}")));
+pub fn report_diagnostics(subject: impl Display, diagnostics: &Diagnostics) -> Result<()> {
+    diagnostics.warnings.iter().for_each(warn);
+    diagnostics.errors.iter().for_each(|error| say(format_args!("error: {error}")));
     ensure!(
-        verdict.errors.is_empty(),
+        diagnostics.errors.is_empty(),
         "{subject} is not valid: it has {}",
-        text::count(verdict.errors.len(), "error")
+        text::count(diagnostics.errors.len(), "error")
     );
     Ok(())
 }

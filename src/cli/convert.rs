@@ -24,15 +24,15 @@ impl Args {
         let manifests = Manifests::read(&self.filename)?;
         let (catalogs, subscriptions) = manifests.convert(global, &[])?;
         let objects: Vec<&Object> =
-            catalogs.iter().chain(&subscriptions).map(|made| &made.object).collect();
+            catalogs.iter().chain(&subscriptions).map(|converted| &converted.object).collect();
         ensure!(!objects.is_empty(), "nothing in {manifests} becomes a Subscription or a Catalog");
-        for made in subscriptions.iter().filter(|made| made.is_converted()) {
+        for converted in subscriptions.iter().filter(|converted| converted.is_converted()) {
             let is_given = |name: &&str| catalogs.iter().any(|it| it.object.id().name == *name);
-            if let Some(name) = made.catalog().filter(|name| !is_given(name)) {
+            if let Some(name) = converted.catalog().filter(|name| !is_given(name)) {
                 let advice = format!(
                     "it needs a Catalog {name}; convert that source too, or change spec.catalog"
                 );
-                console::warn(manifests.about(&made.origin, advice));
+                console::warn(manifests.about(&converted.origin, advice));
             }
         }
         console::objects(self.output, &objects)

@@ -22,7 +22,7 @@ const CONTROLLER_TIMEOUT: Duration = Duration::from_secs(20);
 /// The options of every command that changes a Subscription.
 #[derive(clap::Args)]
 pub struct ChangeArgs {
-    /// Show what would happen, as judged by the API server, and change nothing
+    /// Show what would happen, as checked by the API server, and change nothing
     #[arg(long)]
     pub dry_run: bool,
 

@@ -252,7 +252,7 @@ async fn withdraw(client: &Client, subscription: &Subscription) -> Result<()> {
     if !subscription.holds_package() && subscription.awaited().is_empty() {
         let path = oplift_kinds::path::<Subscription>(subscription.name());
         client.delete(&path, subscription.metadata.uid.as_deref()).await?;
-        console::say("Nothing was installed, and the Subscription is withdrawn");
+        console::say("Nothing was installed, and the Subscription was deleted again");
     }
     Ok(())
 }

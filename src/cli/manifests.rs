@@ -10,7 +10,7 @@ use oplift_api::{
     kinds::Kind,
     text,
 };
-use oplift_core::convert::{self, Counterpart, Made};
+use oplift_core::convert::{self, CatalogMatch, ConvertedObject};
 use oplift_format::{bundle, diagnostic::Location, object::Object};
 use serde::de::DeserializeOwned;
 
@@ -23,7 +23,7 @@ use crate::{
 pub struct Manifests {
     files: Vec<String>,
     objects: Vec<Object>,
-    places: BTreeMap<ObjectId, Location>,
+    locations: BTreeMap<ObjectId, Location>,
 }
 
 /// What manifests ask of one cluster.
@@ -38,11 +38,11 @@ pub struct Request {
 
 impl Manifests {
     pub fn read(paths: &[PathBuf]) -> Result<Self> {
-        let mut all = Self { files: Vec::new(), objects: Vec::new(), places: BTreeMap::new() };
+        let mut all = Self { files: Vec::new(), objects: Vec::new(), locations: BTreeMap::new() };
         for path in paths {
             let file = console::input_name(path);
             for manifest in bundle::read_manifests(&file, &console::read_input(path)?)? {
-                all.places.insert(manifest.object.id().clone(), manifest.place);
+                all.locations.insert(manifest.object.id().clone(), manifest.location);
                 all.objects.push(manifest.object);
             }
             all.files.push(file);
@@ -50,23 +50,29 @@ impl Manifests {
         Ok(all)
     }
 
-    /// A message about an object, with its place if it is from these files.
+    /// A message about an object, with its location if it is from these files.
     pub fn about(&self, id: &ObjectId, message: impl fmt::Display) -> String {
-        let place = self.places.get(id).map(|place| format!("{place}: ")).unwrap_or_default();
-        format!("{place}{id}: {message}")
+        let location =
+            self.locations.get(id).map(|location| format!("{location}: ")).unwrap_or_default();
+        format!("{location}{id}: {message}")
     }
 
     /// The Catalogs and the Subscriptions. What is not carried over is printed.
-    pub fn convert(&self, global: &Global, live: &[Object]) -> Result<(Vec<Made>, Vec<Made>)> {
+    pub fn convert(
+        &self,
+        global: &Global,
+        live: &[Object],
+    ) -> Result<(Vec<ConvertedObject>, Vec<ConvertedObject>)> {
         let mut conversion = convert::manifests(&self.objects, live)
-            .map_err(|convert::Error(why)| anyhow!(self.about(&why.object, &why.message)))?;
+            .map_err(|convert::Error(cause)| anyhow!(self.about(&cause.object, &cause.message)))?;
         for note in &conversion.notes {
             console::warn(self.about(&note.object, &note.message));
         }
         // OLM leaves this to the nodes' settings, so no manifest says it.
-        let needs_http = |made: &&mut Made| global.plain_http && made.is_converted();
-        for made in conversion.catalogs.iter_mut().filter(needs_http) {
-            made.object.body_mut().set(&["spec", "plainHTTP"], true);
+        let needs_http =
+            |converted: &&mut ConvertedObject| global.plain_http && converted.is_converted();
+        for converted in conversion.catalogs.iter_mut().filter(needs_http) {
+            converted.object.body_mut().set(&["spec", "plainHTTP"], true);
         }
         Ok((conversion.catalogs, conversion.subscriptions))
     }
@@ -79,17 +85,18 @@ impl Manifests {
         only: Option<&str>,
         catalog: Option<&str>,
     ) -> Result<Request> {
-        let live = self.surroundings(client).await?;
+        let live = self.olm_context(client).await?;
         let (catalogs, mut subscriptions) = self.convert(global, &live)?;
-        subscriptions.retain(|made| only.is_none_or(|name| made.object.id().name == name));
+        subscriptions
+            .retain(|converted| only.is_none_or(|name| converted.object.id().name == name));
         let mut request = Request::default();
         let mut known = oplift_kinds::list_lenient::<Catalog>(client).await?;
-        for made in catalogs {
-            let wanted: Catalog = self.checked(client, api::CATALOG, &made).await?;
+        for converted in catalogs {
+            let wanted: Catalog = self.checked(client, api::CATALOG, &converted).await?;
             match known.iter().find(|old| old.metadata.name == wanted.metadata.name) {
                 Some(old) if old.spec == wanted.spec => {}
                 // Ours may have been given settings that OLM's manifest cannot state.
-                Some(old) if made.is_converted() && old.spec.image == wanted.spec.image => {
+                Some(old) if converted.is_converted() && old.spec.image == wanted.spec.image => {
                     console::say(format_args!(
                         "note: Catalog {} keeps its settings",
                         old.name_any()
@@ -100,24 +107,24 @@ impl Manifests {
             }
         }
         known.extend(request.new_catalogs.iter().cloned());
-        for mut made in subscriptions {
+        for mut converted in subscriptions {
             if let Some(name) = catalog {
-                made.set_catalog(Some(name));
-            } else if made.is_converted() {
-                self.find_catalog(&mut made, &live, &known)?;
+                converted.set_catalog(Some(name));
+            } else if converted.is_converted() {
+                self.find_catalog(&mut converted, &live, &known)?;
             }
-            request.subscriptions.push(self.checked(client, api::SUBSCRIPTION, &made).await?);
+            request.subscriptions.push(self.checked(client, api::SUBSCRIPTION, &converted).await?);
         }
         Ok(request)
     }
 
     /// What OLM's manifests may rely on without holding it. OLM need not be installed.
-    async fn surroundings(&self, client: &Client) -> Result<Vec<Object>> {
+    async fn olm_context(&self, client: &Client) -> Result<Vec<Object>> {
         let mut found = Vec::new();
         if !self.objects.iter().any(|object| convert::is_install(object.id())) {
             return Ok(found);
         }
-        for kind in convert::SURROUNDINGS {
+        for kind in convert::CONTEXT_KINDS {
             match foreign_install::all_of_kind(client, kind).await {
                 Err(error) if error.is_forbidden() => {
                     console::warn(format_args!("going by the files alone: {error}"));
@@ -128,14 +135,19 @@ impl Manifests {
         Ok(found)
     }
 
-    fn find_catalog(&self, made: &mut Made, live: &[Object], known: &[Catalog]) -> Result<()> {
-        let Some(source) = made.catalog().map(String::from) else { return Ok(()) };
+    fn find_catalog(
+        &self,
+        converted: &mut ConvertedObject,
+        live: &[Object],
+        known: &[Catalog],
+    ) -> Result<()> {
+        let Some(source) = converted.catalog().map(String::from) else { return Ok(()) };
         let (chosen, instead) = match convert::catalog_for(&source, live, known) {
-            Counterpart::Catalog(name) if name == source => return Ok(()),
-            Counterpart::Catalog(name) => (Some(name), format!("{name}, which has its image,")),
-            Counterpart::Any => (None, "whichever has the package".into()),
-            Counterpart::Unknown => bail!(self.about(
-                &made.origin,
+            CatalogMatch::Catalog(name) if name == source => return Ok(()),
+            CatalogMatch::Catalog(name) => (Some(name), format!("{name}, which has its image,")),
+            CatalogMatch::Any => (None, "whichever has the package".into()),
+            CatalogMatch::Unknown => bail!(self.about(
+                &converted.origin,
                 format_args!(
                     "there is no Catalog {source}; give its manifest too, or choose with --catalog among: {}",
                     text::some_of(known.iter().map(ResourceExt::name_any))
@@ -143,7 +155,7 @@ impl Manifests {
             )),
         };
         console::say(format_args!("note: there is no Catalog {source}, so {instead} is used"));
-        made.set_catalog(chosen);
+        converted.set_catalog(chosen);
         Ok(())
     }
 
@@ -152,20 +164,22 @@ impl Manifests {
         &self,
         client: &Client,
         kind: Kind,
-        made: &Made,
+        converted: &ConvertedObject,
     ) -> Result<T> {
-        let place =
-            self.places.get(&made.origin).map_or_else(|| self.to_string(), Location::to_string);
-        let mut body = made.object.body().clone();
-        let path = ObjectPath::new(kind, None, &made.object.id().name);
+        let location = self
+            .locations
+            .get(&converted.origin)
+            .map_or_else(|| self.to_string(), Location::to_string);
+        let mut body = converted.object.body().clone();
+        let path = ObjectPath::new(kind, None, &converted.object.id().name);
         let reply = client.dry_run().apply(&path, &body, ReplyDetail::Metadata).await?;
         if let Some(refusal) = reply.refusal.filter(|refusal| !refusal.is_forbidden()) {
-            return Err(refusal).context(place);
+            return Err(refusal).context(location);
         }
         if body["spec"].is_null() {
             body.set(&["spec"], serde_json::Map::new());
         }
-        json::typed(body).map_err(|cause| anyhow!("{place}: {cause}"))
+        json::typed(body).map_err(|cause| anyhow!("{location}: {cause}"))
     }
 }
 

@@ -69,7 +69,7 @@ enum Command {
     Approve(upgrade::Approve),
     /// Go back to the previous version, and pin it
     Rollback(upgrade::Rollback),
-    /// Show what an install, an upgrade or an edit would do, as judged by the API server
+    /// Show what an install, an upgrade or an edit would do, as checked by the API server
     Plan(plan::Args),
     /// Remove an operator in order: resources, webhooks, workloads, CRDs
     Uninstall(uninstall::Args),

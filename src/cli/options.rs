@@ -142,7 +142,7 @@ pub fn dns_label(text: &str) -> Result<String, &'static str> {
 }
 
 /// The name of one of oplift's objects.
-pub fn object_name(text: &str) -> Result<String, &'static str> {
+pub fn object_name(text: &str) -> Result<String, api::InvalidName> {
     api::check_name(text).map(|()| text.into())
 }
 

@@ -17,7 +17,7 @@ use oplift_api::{
     kinds::{Kind, group_of},
     version::Version,
 };
-use oplift_core::{checks::apis::Served, resolve::Platform};
+use oplift_core::{checks::apis::ServedApi, resolve::Platform};
 use oplift_format::sync::lock;
 use serde::{Deserialize, de::DeserializeOwned};
 
@@ -125,8 +125,8 @@ impl Discovery<'_> {
     }
 
     /// The names that each stored kind has, for finding collisions.
-    pub async fn served_names(self) -> Result<Vec<Served>, Error> {
-        let names = |kind: &ServedKind| Served {
+    pub async fn served_names(self) -> Result<Vec<ServedApi>, Error> {
+        let names = |kind: &ServedKind| ServedApi {
             group: kind.resource.group.clone(),
             kind: kind.resource.kind.clone(),
             plural: kind.resource.plural.clone(),
@@ -225,7 +225,7 @@ impl Discovery<'_> {
         let description = "the version of Kubernetes";
         let info: Info = self.read("/version", description, JSON).await?;
         let version =
-            Platform::version_of(&info.git_version).ok_or_else(|| Error::Undecodable {
+            Platform::parse_version(&info.git_version).ok_or_else(|| Error::Undecodable {
                 action: format!("read {description}"),
                 cause: format!("{:?}", info.git_version),
             })?;
@@ -250,7 +250,7 @@ fn is_stored(verbs: &[String]) -> bool {
 }
 
 /// Each stored kind of an aggregated discovery document, once.
-fn aggregated_names(groups: APIGroupDiscoveryList) -> Vec<Served> {
+fn aggregated_names(groups: APIGroupDiscoveryList) -> Vec<ServedApi> {
     let mut served = Vec::new();
     for api in groups.items {
         let group = api.metadata.and_then(|metadata| metadata.name).unwrap_or_default();
@@ -265,7 +265,7 @@ fn aggregated_names(groups: APIGroupDiscoveryList) -> Vec<Served> {
                 && seen.insert(kind.clone())
             {
                 let short_names = resource.short_names;
-                served.push(Served { group: group.clone(), kind, plural, short_names });
+                served.push(ServedApi { group: group.clone(), kind, plural, short_names });
             }
         }
     }

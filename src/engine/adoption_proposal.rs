@@ -29,7 +29,7 @@ pub async fn propose(
 ) -> Result<(Subscription, Preview), Error> {
     let catalogs = engine.catalogs.views(&engine.catalogs.list().await?);
     let (view, package) =
-        resolve::source(&catalogs, subscription.package(), subscription.catalog())?;
+        resolve::find_source(&catalogs, subscription.package(), subscription.catalog())?;
     let Some(found) =
         detect::running_install(engine, &subscription, &view.catalog, package).await?
     else {
@@ -55,7 +55,7 @@ pub async fn propose(
     } else if is_new {
         spec.namespace = Some(release.namespace.clone());
     }
-    found.check_place(spec)?;
+    found.check_namespaces(spec)?;
     if spec.tenants.is_empty()
         && bundle.csv.is_some()
         && let Some(only) = found.instances.values().next()
@@ -63,7 +63,7 @@ pub async fn propose(
         spec.watch_namespaces.clone_from(&only.watched);
     }
     let stated = spec.dependencies.take().unwrap_or_default();
-    let is_met = |requirement: &_| dependents::any_meets(&subscriptions, requirement);
+    let is_met = |requirement: &_| dependents::is_provided(&subscriptions, requirement);
     let declared = with_unmet_as_external(&stated, &bundle.dependencies(), is_met);
     spec.dependencies = (declared != DependenciesSpec::default()).then_some(declared);
 
@@ -75,7 +75,7 @@ pub async fn propose(
         ReleaseRequest { subscription: &subscription, status, release, mode, earlier: None, now };
     let adoption = request.plan(engine).await?.release.adoption;
     let mut config = subscription.spec.config.take().unwrap_or_default();
-    settings::keep(&adoption.inherited, &release.version, &mut config);
+    settings::record_differences(&adoption.inherited, &release.version, &mut config);
     subscription.spec.config = (config != Config::default()).then_some(config);
 
     let mut preview = preview::dry_run(engine, &subscription).await?.preview;
@@ -105,7 +105,7 @@ fn with_unmet_as_external(
 fn channel_for(package: &Package, requested: Option<&String>, bundle: &str) -> Option<String> {
     let has_bundle = |channel: &&String| {
         Graph::for_channel(package, channel)
-            .is_some_and(|graph| graph.nodes.iter().any(|node| node.listing.name == bundle))
+            .is_some_and(|graph| graph.nodes.iter().any(|node| node.entry.name == bundle))
     };
     match requested {
         Some(name) if package.channels.contains_key(name) => Some(name.clone()),

@@ -42,7 +42,7 @@ pub struct CatalogSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub repositories: Vec<String>,
 
-    /// How often to ask the registry for changes. The default is 10m, and the least is 1s.
+    /// How often to ask the registry for changes. Defaults to 10m. The minimum is 1s.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub poll_interval: Option<GoDuration>,
 
@@ -50,7 +50,7 @@ pub struct CatalogSpec {
     #[serde(default)]
     pub priority: i32,
 
-    /// Talks to the registry, for the catalog and its bundles, without TLS.
+    /// Connects to the registry without TLS, for the catalog and its bundles.
     #[serde(default, rename = "plainHTTP")]
     pub plain_http: bool,
 
@@ -59,17 +59,17 @@ pub struct CatalogSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pull_secret_ref: Option<SecretRef>,
 
-    /// PEM certificates to trust beside the system's.
+    /// PEM certificates to trust in addition to the system's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ca_bundle: Option<String>,
 
-    /// Where to take bundles and the operators' own images from, instead of where they are named.
+    /// Registry mirrors for bundles and for the operators' own images.
     /// The longest match wins. A change that would restart an operator waits for its upgrade window.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 100), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["from"]))]
     pub mirrors: Vec<Mirror>,
 
-    /// Demands cosign signatures: of the catalog image, and of each bundle that it does not pin by digest.
+    /// Requires cosign signatures: of the catalog image, and of each bundle that it does not pin by digest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verify: Option<Verify>,
 }
@@ -89,7 +89,7 @@ pub struct SecretRef {
     pub name: String,
 }
 
-/// The content in use, and how the last poll went.
+/// The content in use, and the result of the last poll.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CatalogStatus {

@@ -61,13 +61,15 @@ const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$";
 /// The names of Catalogs and Subscriptions become label values.
 const NAME_LENGTH: usize = 63;
 
-/// Whether a Catalog or a Subscription can have this name. The error is the rule.
-pub fn check_name(name: &str) -> Result<(), &'static str> {
+/// Whether a Catalog or a Subscription can have this name.
+pub fn check_name(name: &str) -> Result<(), InvalidName> {
     let is_valid = name.len() <= NAME_LENGTH && name.split('.').all(text::is_dns_label);
-    is_valid
-        .then_some(())
-        .ok_or("use at most 63 lower-case letters, digits, inner hyphens and dots")
+    if is_valid { Ok(()) } else { Err(InvalidName) }
 }
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("use at most 63 lower-case letters, digits, inner hyphens and dots")]
+pub struct InvalidName;
 
 /// oplift's own CRDs.
 pub fn definitions() -> [Value; 3] {

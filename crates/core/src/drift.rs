@@ -3,9 +3,7 @@
 //! An annotation holds a hash of what was applied, which shows changes to the desired state. Anyone
 //! who changes or removes a field also removes it from oplift's `managedFields` entry, which shows
 //! changes to the live state. No values are compared, so defaults and normalised values never look
-//! like drift.  An annotation holds a digest of what was applied, which shows a change on our side.
-//! Whoever changes or removes a field takes it out of our `managedFields` entry, which shows a
-//! change on theirs. No value is compared, so defaults and normalised values never look like drift.
+//! like drift.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use oplift_api::{

@@ -128,7 +128,7 @@ pub fn subscription_conflict(
     let mut others =
         all.iter().filter(|other| other.name() != subscription.name() && other.holds_package());
     if let Some(other) = others.clone().find(|other| other.package() == subscription.package()) {
-        return Some(held_by(other));
+        return Some(package_conflict(other));
     }
     others.find_map(|other| {
         let contested =
@@ -142,7 +142,7 @@ pub fn subscription_conflict(
     })
 }
 
-pub fn held_by(other: &Subscription) -> ConflictError {
+pub fn package_conflict(other: &Subscription) -> ConflictError {
     ConflictError::PackageHeld {
         package: other.package().into(),
         subscription: other.name().into(),

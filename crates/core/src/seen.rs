@@ -1,4 +1,4 @@
-//! Which states of its objects a plan has taken into account, so that their echo is not news.
+//! The object versions that a plan has read or written, so that their watch events can be skipped.
 
 use std::collections::HashMap;
 
@@ -8,13 +8,13 @@ use oplift_format::object::Live;
 
 use crate::drift;
 
-/// One state of an object.
+/// One version of an object.
 #[derive(Debug, Clone)]
 pub struct SeenVersion {
     pub uid: String,
     version: Option<u128>,
-    /// Of all that drift is told from.
-    essence: Digest,
+    /// Hash of generation, deletionTimestamp, our managedFields and the applied hash.
+    drift_hash: Digest,
 }
 
 /// By uid.
@@ -29,7 +29,7 @@ enum Interest {
 
 impl SeenVersion {
     pub fn from_metadata(live: &ObjectMeta) -> Self {
-        let essence = serde_json::json!([
+        let drift_hash = serde_json::json!([
             live.generation,
             live.deletion_timestamp,
             drift::owned_fields(live),
@@ -38,35 +38,35 @@ impl SeenVersion {
         Self {
             uid: live.uid.clone().unwrap_or_default(),
             version: resource_version(live),
-            essence: Digest::sha256(essence.to_string()),
+            drift_hash: Digest::sha256(drift_hash.to_string()),
         }
     }
 }
 
 impl SeenVersions {
     pub fn from_live(live: &Live) -> Self {
-        let mut stamps = Self::default();
+        let mut seen = Self::default();
         for (id, live) in live {
-            stamps.note(id, live);
+            seen.note(id, live);
         }
-        stamps
+        seen
     }
 
-    /// For an object that was planned for, or that was written.
+    /// For an object that a plan has read or written.
     pub fn note(&mut self, id: &ObjectId, live: &ObjectMeta) {
-        let has_telling_status = id.is(kinds::OPERATOR_CONDITION)
+        let has_relevant_status = id.is(kinds::OPERATOR_CONDITION)
             || id.is(oplift_api::SUBSCRIPTION)
             || matches!(id.class(), Class::Workload | Class::Task | Class::ApiService);
-        let interest = if has_telling_status { Interest::AnyChange } else { Interest::Drift };
-        let stamp = SeenVersion::from_metadata(live);
-        self.0.insert(stamp.uid.clone(), (stamp, interest));
+        let interest = if has_relevant_status { Interest::AnyChange } else { Interest::Drift };
+        let version = SeenVersion::from_metadata(live);
+        self.0.insert(version.uid.clone(), (version, interest));
     }
 
-    /// For one of which only the status was looked at. An edit that came with it stays news.
+    /// For an object of which only the status was read. An edit that came with it stays unseen.
     pub fn note_status(&mut self, live: &ObjectMeta) {
         let later = SeenVersion::from_metadata(live);
         if let Some((known, _)) = self.0.get_mut(&later.uid)
-            && known.essence == later.essence
+            && known.drift_hash == later.drift_hash
         {
             known.version = later.version;
         }
@@ -75,12 +75,12 @@ impl SeenVersions {
     pub fn covers(&self, seen: &SeenVersion) -> bool {
         self.0.get(&seen.uid).is_some_and(|(known, interest)| {
             seen.version.is_some_and(|version| Some(version) <= known.version)
-                || (*interest == Interest::Drift && seen.essence == known.essence)
+                || (*interest == Interest::Drift && seen.drift_hash == known.drift_hash)
         })
     }
 }
 
-/// Orders the states of one object. An aggregated API's need not be a number.
+/// Orders the versions of one object. An aggregated API's need not be a number.
 pub fn resource_version(live: &ObjectMeta) -> Option<u128> {
     live.resource_version.as_ref()?.parse().ok()
 }
@@ -103,35 +103,35 @@ mod tests {
     }
 
     #[test]
-    fn only_a_later_change_that_could_be_drift_is_news() {
+    fn only_a_later_change_that_could_be_drift_is_unseen() {
         let owning = |field| {
             format!(
                 "managedFields: [{{manager: oplift, operation: Apply, fieldsV1: {{'f:{field}': {{}}}}}}]"
             )
         };
-        let stamps = noted(kinds::CLUSTER_ROLE, &live(10, &owning("rules")));
+        let seen = noted(kinds::CLUSTER_ROLE, &live(10, &owning("rules")));
         let covers =
-            |version, more: &str| stamps.covers(&SeenVersion::from_metadata(&live(version, more)));
+            |version, more: &str| seen.covers(&SeenVersion::from_metadata(&live(version, more)));
         assert!(covers(9, ""));
         assert!(covers(11, &format!("{}, labels: {{team: a}}", owning("rules"))));
         assert!(!covers(11, &owning("metadata")));
         assert!(!covers(11, &format!("{}, generation: 2", owning("rules"))));
         let deleted = format!("{}, deletionTimestamp: '2020-01-01T00:00:00Z'", owning("rules"));
         assert!(!covers(11, &deleted));
-        assert!(!stamps.covers(&SeenVersion::from_metadata(&ObjectMeta {
+        assert!(!seen.covers(&SeenVersion::from_metadata(&ObjectMeta {
             uid: Some("b".into()),
             ..live(9, "")
         })));
     }
 
     #[test]
-    fn a_workloads_status_is_news_until_it_was_looked_at() {
-        let mut stamps = noted(kinds::DEPLOYMENT, &live(10, "generation: 1"));
+    fn a_workloads_status_is_unseen_until_it_is_read() {
+        let mut seen = noted(kinds::DEPLOYMENT, &live(10, "generation: 1"));
         let (ready, edited) = (live(11, "generation: 1"), live(12, "generation: 2"));
-        assert!(!stamps.covers(&SeenVersion::from_metadata(&ready)));
-        stamps.note_status(&ready);
-        stamps.note_status(&edited);
-        assert!(stamps.covers(&SeenVersion::from_metadata(&ready)));
-        assert!(!stamps.covers(&SeenVersion::from_metadata(&edited)));
+        assert!(!seen.covers(&SeenVersion::from_metadata(&ready)));
+        seen.note_status(&ready);
+        seen.note_status(&edited);
+        assert!(seen.covers(&SeenVersion::from_metadata(&ready)));
+        assert!(!seen.covers(&SeenVersion::from_metadata(&edited)));
     }
 }

@@ -14,10 +14,10 @@ pub struct Location {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, thiserror::Error)]
-#[error("{place}: {message}")]
+#[error("{location}: {message}")]
 pub struct Diagnostic {
     #[serde(flatten)]
-    pub place: Location,
+    pub location: Location,
     pub message: String,
 }
 
@@ -38,7 +38,7 @@ impl Location {
     }
 
     pub fn diagnostic(&self, message: impl fmt::Display) -> Diagnostic {
-        Diagnostic { place: self.clone(), message: message.to_string() }
+        Diagnostic { location: self.clone(), message: message.to_string() }
     }
 }
 

@@ -59,7 +59,7 @@ spec:
             description: Where the packages come from. Set either image or repositories.
             properties:
               caBundle:
-                description: PEM certificates to trust beside the system's.
+                description: PEM certificates to trust in addition to the system's.
                 nullable: true
                 type: string
               image:
@@ -68,9 +68,8 @@ spec:
                 type: string
               mirrors:
                 description: >-
-                  Where to take bundles and the operators' own images from, instead of where they
-                  are named. The longest match wins. A change that would restart an operator waits
-                  for its upgrade window.
+                  Registry mirrors for bundles and for the operators' own images. The longest
+                  match wins. A change that would restart an operator waits for its upgrade window.
                 items:
                   properties:
                     from:
@@ -98,12 +97,10 @@ spec:
                 x-kubernetes-list-type: map
               plainHTTP:
                 default: false
-                description: Talks to the registry, for the catalog and its bundles, without TLS.
+                description: Connects to the registry without TLS, for the catalog and its bundles.
                 type: boolean
               pollInterval:
-                description: >-
-                  How often to ask the registry for changes. The default is 10m, and the least is
-                  1s.
+                description: How often to ask the registry for changes. Defaults to 10m. The minimum is 1s.
                 nullable: true
                 pattern: ^([0-9]{1,5}(\.[0-9]{1,3})?(ms|s|m|h)){1,4}$
                 type: string
@@ -131,7 +128,7 @@ spec:
                   type: string
                 type: array
               verify:
-                description: "Demands cosign signatures: of the catalog image, and of each bundle that it does not pin by digest."
+                description: "Requires cosign signatures: of the catalog image, and of each bundle that it does not pin by digest."
                 nullable: true
                 properties:
                   publicKeys:
@@ -148,7 +145,7 @@ spec:
             - message: set exactly one of spec.image and spec.repositories
               rule: has(self.image) != (has(self.repositories) && size(self.repositories) > 0)
           status:
-            description: The content in use, and how the last poll went.
+            description: The content in use, and the result of the last poll.
             nullable: true
             properties:
               bundles:
@@ -662,7 +659,7 @@ spec:
               rule: >-
                 has(self.__namespace__) == has(oldSelf.__namespace__) &&
                 (!has(self.__namespace__) || self.__namespace__ == oldSelf.__namespace__)
-            - message: spec.tenants stands in for spec.namespace and spec.watchNamespaces; remove those
+            - message: spec.tenants replaces spec.namespace and spec.watchNamespaces; remove those
               rule: "!has(self.tenants) || (!has(self.__namespace__) && !has(self.watchNamespaces))"
             - message: >-
                 spec.tenants cannot be added or removed as a whole; uninstall with the policy
@@ -1043,13 +1040,15 @@ spec:
                 items:
                   properties:
                     accepted:
-                      description: Whether it would block, but for spec.upgrade.accept.
+                      description: True if it would block, but is listed in spec.upgrade.accept.
                       type: boolean
                     check:
                       description: The check that found it.
                       type: string
                     id:
-                      description: Stays the same for one problem in one version. spec.upgrade.accept takes it.
+                      description: >-
+                        Identifies one problem in one version. To accept the finding, add this to
+                        spec.upgrade.accept.
                       type: string
                     message:
                       description: The cause and the way out.
@@ -1083,8 +1082,8 @@ spec:
                       type: array
                     severity:
                       description: >-
-                        Only block stops the move. Unchecked means that it could not be judged in
-                        advance.
+                        Only block stops the install or upgrade. Unchecked means that it could not be
+                        checked in advance.
                       enum:
                       - block
                       - warn

@@ -74,7 +74,7 @@ impl Validate {
     pub async fn run(self, global: &Global) -> Result<()> {
         let diagnostics = catalog::validate(&self.catalog.tree(global).await?)?;
         self.output.print(&diagnostics.as_data(), String::new)?;
-        console::judge(&self.catalog, &diagnostics)
+        console::report_diagnostics(&self.catalog, &diagnostics)
     }
 }
 

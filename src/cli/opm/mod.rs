@@ -34,7 +34,7 @@ pub enum Alpha {
     RenderTemplate(render::RenderTemplate),
     /// List a catalog's packages, channels or bundles
     List(inspect::List),
-    /// GraphArgs a catalog's upgrade graphs
+    /// Draw a catalog's upgrade graphs
     #[command(alias = "render-graph")]
     Graph(inspect::GraphArgs),
 }

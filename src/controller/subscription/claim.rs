@@ -71,7 +71,7 @@ async fn take_lease(
             && other.package() == subscription.package()
             && !other.is_deleting()
         {
-            return Err(ownership::held_by(&other).into());
+            return Err(ownership::package_conflict(&other).into());
         }
         client.delete(&path, lease.metadata.uid.as_deref()).await?;
     }

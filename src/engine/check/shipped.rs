@@ -31,8 +31,8 @@ pub async fn validate(
     let results = match results {
         // The dry run of the CRD itself reports a schema that the server refuses.
         Err(error) if !error.is_inconclusive() && !validator.has_failed => {
-            let unjudged = Some(error.to_string());
-            vec![ValidationResult { unjudged, ..ValidationResult::default() }; bodies.len()]
+            let unchecked = Some(error.to_string());
+            vec![ValidationResult { unchecked, ..ValidationResult::default() }; bodies.len()]
         }
         results => results?,
     };
@@ -56,6 +56,7 @@ fn finding(resource: &Object, result: ValidationResult) -> Option<Finding> {
         );
         return Some(Check::InvalidResource.block(resource.id(), message));
     }
-    let message = format!("it cannot be validated before its CRD is applied: {}", result.unjudged?);
+    let message =
+        format!("it cannot be validated before its CRD is applied: {}", result.unchecked?);
     Some(Check::DryRun.unchecked(resource.id(), message))
 }

@@ -35,7 +35,8 @@ impl<'a> Validator<'a> {
         if !resources.is_empty() {
             self.ensure_scratch().await?;
         }
-        let unchecked = |cause| ValidationResult { unjudged: cause, ..ValidationResult::default() };
+        let unchecked =
+            |cause| ValidationResult { unchecked: cause, ..ValidationResult::default() };
         let Some(scratch) = &self.scratch else {
             return Ok(vec![unchecked(self.unavailable.clone()); resources.len()]);
         };

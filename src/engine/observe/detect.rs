@@ -56,7 +56,7 @@ pub async fn release_to_adopt(
     let Some(install) = running_install(engine, subscription, catalog, package).await? else {
         return Ok(None);
     };
-    install.check_place(&subscription.spec)?;
+    install.check_namespaces(&subscription.spec)?;
     Ok(Some(install.release))
 }
 
@@ -96,7 +96,7 @@ pub async fn running_install(
             read => read?,
         };
         renamed = renamed.or_else(|| under_another_name(&shipped, entry, &live));
-        let found = detect::recognise(&shipped, entry, release, &live)
+        let found = detect::match_release(&shipped, entry, release, &live)
             .map(|(matched, install)| Candidate { matched, is_pinned: is_pinned(entry), install });
         let matches_by_images =
             found.as_ref().is_some_and(|found| found.matched.confidence == Confidence::Images);

@@ -64,5 +64,5 @@ async fn blocker(
         "the change of spec.mirrors in Catalog {} restarts the operator, so it",
         release.catalog
     );
-    Ok(gate::window(&spec.upgrade(), &change, now)?)
+    Ok(gate::check_window(&spec.upgrade(), &change, now)?)
 }

@@ -129,7 +129,7 @@ async fn choose(
     let Observation { subscription, status, others, .. } = observed;
     let policy = VersionPolicy::from_spec(&subscription.spec)?;
     let named = subscription.catalog().or(status.current().map(|release| release.catalog.as_str()));
-    let (view, package) = resolve::source(catalogs, subscription.package(), named)?;
+    let (view, package) = resolve::find_source(catalogs, subscription.package(), named)?;
     let apis = package.bundles.values().flat_map(|entry| entry.native_apis.iter().cloned());
     let platform = engine.client.discovery().platform(apis.collect()).await?;
     let catalog = &view.catalog;

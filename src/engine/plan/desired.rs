@@ -97,7 +97,8 @@ pub fn omissions(bundle: &Bundle, skipped: &[ObjectId]) -> Vec<Finding> {
     let absent = skipped.iter().map(|id| {
         Check::Skipped.warn(id, "the cluster lacks its API; it is applied once that appears")
     });
-    let ignored = bundle.ignored.iter().map(|file| Check::Ignored.warn(&file.place, &file.message));
+    let ignored =
+        bundle.ignored.iter().map(|file| Check::Ignored.warn(&file.location, &file.message));
     let samples = bundle.objects().map(Object::id).filter(|id| bundle.is_stray_sample(id));
     let samples = samples.map(|id| {
         let api = &id.api_version;

@@ -32,7 +32,7 @@ pub async fn uninstall(
     let in_use = |resources: &[ObjectId]| uninstall::in_use(subscription.name(), resources);
     let mut checked = plan(&engine.client, state, policy, None, in_use).await?;
     if checked.block.is_none() {
-        let needed = dependents::in_use(subscription, &observed.others);
+        let needed = dependents::check_dependents(subscription, &observed.others);
         checked.block =
             needed.map(|error| Block { cause: error.into(), resource: None, api_error: None });
     }

@@ -3,6 +3,7 @@
 
 use std::{collections::BTreeMap, path::Path};
 
+use insta::assert_snapshot;
 use serde_json::{Value, json};
 use testbed::{Program, process::Run as _};
 
@@ -204,6 +205,7 @@ fn an_adoption_from_olm_v1_can_be_cancelled_and_restarted() {
     env.await_object("opsub tiny", |live| {
         live["status"]["conditions"].to_string().contains("waiting for OLM")
     });
+    assert_snapshot!("half_adopted", env.oplift("uninstall tiny --dry-run").ok());
     env.kubectl("delete opsub tiny --wait=false");
     env.await_reason("opsub tiny", "Uninstalling");
     env.kubectl(&format!("delete {olm}"));

@@ -2,6 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 
+use insta::assert_snapshot;
 use serde_json::json;
 
 use crate::support::{ClusterEnv, Run, TestEnv, Widget, items};
@@ -12,7 +13,7 @@ fn install_and_upgrade_show_progress_and_revert_a_rejected_change() {
     let env = ClusterEnv::with_catalog(&[Widget::new("1.0.0")]);
     env.patch("opcat main", "spec: {pollInterval: 1h}");
     env.await_reason("opcat main", "Loaded");
-    env.oplift("install widget --version 3.0.0").refused(&["UnknownVersion", "withdrawn"]);
+    env.oplift("install widget --version 3.0.0").refused(&["UnknownVersion", "deleted again"]);
     assert!(env.find("opsub widget").is_null());
     assert_eq!(
         env.oplift("install widget --version 1.0.0")
@@ -49,7 +50,10 @@ fn dry_runs_write_nothing() {
     let plan = env.oplift("install widget --version 1.0.0 --dry-run -o json").json();
     assert_eq!(plan["path"], json!(["1.0.0"]));
     assert_eq!(plan["steps"][0]["object"], "Namespace widget-system");
-    env.oplift("install widget --channel none --dry-run").refused(&["BLOCK", "no channel"]);
+    assert_snapshot!(
+        "unknown_channel",
+        env.oplift("install widget --channel none --dry-run").refused(&[])
+    );
     env.assert_no_writes_since(offset);
     assert!(items(&env.find("opsub")["items"]).is_empty());
 
@@ -60,8 +64,7 @@ fn dry_runs_write_nothing() {
         env.oplift("upgrade widget --dry-run -o json").json()["path"],
         json!(["1.1.0", "1.2.0"])
     );
-    env.oplift("uninstall widget --dry-run")
-        .exits(0, &["delete", "Deployment widget-system/widget"]);
+    assert_snapshot!("uninstall", env.oplift("uninstall widget --dry-run").ok());
     env.assert_no_writes_since(offset);
     assert_eq!(env.find("opsub widget"), before);
 }

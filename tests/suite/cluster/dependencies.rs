@@ -1,5 +1,6 @@
 //! Operators that need each other.
 
+use insta::assert_snapshot;
 use serde_json::json;
 
 use crate::support::{
@@ -42,8 +43,7 @@ fn providers_come_first_stay_in_range_and_go_last() {
     let env = stack();
     let before = env.objects();
     let offset = env.audit_offset();
-    env.oplift("install app --dry-run")
-        .exits(0, &["app needs db 1.0.0 (to be installed)", "  db needs disk 1.0.0"]);
+    assert_snapshot!("missing_providers", env.oplift("install app --dry-run").ok());
     env.oplift("install app").ok();
     let deployments = |offset, verb: &str| -> Vec<String> {
         let writes = env.writes_since(offset).into_iter();

@@ -1,12 +1,17 @@
 //! Changes that other tools refuse or get stuck on: stored versions, conversion, immutable fields.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use insta::assert_snapshot;
 use serde_json::{Value, json};
+use testbed::proxy::{Fault, Proxy};
 
 use crate::support::{
     ClusterEnv, TestEnv, Widget, assert_mentions, condition, example, findings, items, wait, yaml,
 };
 
 const CRD: &str = "crd widgets.widget.example";
+const SAVED: &str = "oplift-saved-schema";
 const FIELDS: &str = "{size: {type: integer}, colour: {type: string}}";
 
 /// A widget whose CRD has these versions; the first is that of storage.
@@ -40,7 +45,7 @@ fn a_dropped_stored_version_is_migrated_with_its_managed_fields() {
     env.oplift("upgrade widget --to 1.1.0").ok();
     assert_eq!(env.find(CRD)["status"]["storedVersions"], json!(["v1", "v2"]));
     env.oplift("rollback widget").refused(&["has moved its storage to v2"]);
-    env.oplift("plan widget --to 1.2.0").exits(0, &["migrate", "v1 will no longer be served"]);
+    assert_snapshot!("dropped_version", env.oplift("plan widget --to 1.2.0").ok());
     env.oplift("upgrade widget --to 1.2.0").ok();
 
     let crd = env.find(CRD);
@@ -174,8 +179,7 @@ fn storage_stays_until_conversion_works_and_a_rollback_leaves_all_readable() {
     ]);
     env.oplift("install widget --version 1.0.0").ok();
     env.apply(&Widget::resource("a", "{size: 1}"));
-    env.oplift("plan widget --to 1.1.0")
-        .exits(0, &["Unchecked", "a webhook that does not run yet"]);
+    assert_snapshot!("new_conversion_webhook", env.oplift("plan widget --to 1.1.0").ok());
     env.patch("opsub widget", "spec: {version: 1.1.0}");
     env.await_object("opsub widget", |subscription| {
         condition(subscription, "Ready").to_string().contains("waiting for the conversion webhook")
@@ -243,4 +247,43 @@ fn an_immutable_field_leads_to_a_recreate_but_never_of_data() {
         "new"
     );
     assert_eq!(env.find("configmap frozen -n widget-system")["metadata"]["uid"], frozen);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_schema_that_a_crash_left_lifted_is_restored_when_the_data_is_kept() {
+    let mut strict = serving("1.1.0", &["v2"]);
+    let schema = &mut strict.crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+    schema["properties"]["owner"] = json!({"type": "string"});
+    schema["required"] = json!(["owner"]);
+    let mut env = ClusterEnv::without_controller();
+    let is_lifted = AtomicBool::new(false);
+    let _proxy = Proxy::for_api_server(&env.cluster, "proxied", move |request| {
+        let lifts = request.is_write() && String::from_utf8_lossy(&request.body).contains(SAVED);
+        let hangs = is_lifted.fetch_or(lifts, Ordering::SeqCst) && request.is_write();
+        (hangs && request.uri.path().contains("widget.example")).then_some(Fault::Hang)
+    });
+    env.start_controller("--kubeconfig proxied");
+    env.publish(&serving("1.0.0", &["v1"]));
+    env.publish(&strict);
+    env.create_catalog(&["widget"]);
+    env.oplift("install widget --version 1.0.0").ok();
+    env.apply(&Widget::resource("a", "{size: 1}"));
+    let plan = env.oplift("plan widget --to 1.1.0 -o json").refused(&[]);
+    let id = yaml(&plan)["findings"][0]["id"].clone();
+    env.patch("opsub widget", &format!("spec: {{version: 1.1.0, upgrade: {{accept: [{id}]}}}}"));
+    env.await_object(CRD, |crd| crd["spec"]["versions"].to_string().contains(SAVED));
+    env.kill_controller();
+
+    env.patch("opsub widget", "spec: {uninstall: {policy: KeepData}}");
+    env.kubectl("delete opsub widget --wait=false");
+    env.start_controller("");
+    env.await_object("opsub widget", Value::is_null);
+    assert!(!env.find(CRD)["spec"].to_string().contains(SAVED));
+    assert_eq!(env.find("widgets.v2.widget.example a")["spec"]["size"], 1);
+    wait("validation", || {
+        let create = env.try_apply(&in_version("v2", "b", "{}"));
+        env.kubectl("delete widgets.v2.widget.example b --ignore-not-found");
+        create.is_err_and(|error| error.to_string().contains("owner: Required value"))
+    });
 }

@@ -3,6 +3,7 @@
 mod adopting;
 mod adopting_olm;
 mod air_gap;
+mod api_errors;
 mod audit;
 mod bad_input;
 mod catalogs;

@@ -1,5 +1,6 @@
-//! What `oplift plan` shows, beside stored resources.
+//! What `oplift plan` shows, apart from the checks of stored resources.
 
+use insta::assert_snapshot;
 use serde_json::{Value, json};
 
 use crate::support::{ClusterEnv, TestEnv, Widget, assert_mentions, findings, items, yaml};
@@ -31,7 +32,7 @@ fn several_hops_are_shown_field_by_field_with_secrets_masked() {
         Widget::new("1.2.0").with(&secret("hunter3")),
     ]);
     env.oplift("install widget --version 1.0.0").ok();
-    assert_mentions(&env.oplift("plan widget").ok(), &["Nothing to do", "1.2.0 is available"]);
+    assert_snapshot!("pinned", env.oplift("plan widget").ok());
     let plan = env.oplift("plan widget --to 1.2.0 -o json").json();
     assert_eq!(plan["path"], json!(["1.1.0", "1.2.0"]));
     assert_eq!(
@@ -46,20 +47,10 @@ fn several_hops_are_shown_field_by_field_with_secrets_masked() {
             "1.2.0 delete ConfigMap widget-system/second",
         ]
     );
-    for (format, phrase) in
-        [("", "1.0.0 → 1.1.0 → 1.2.0"), ("-o markdown", "```diff"), ("-o json", "\"changes\"")]
-    {
-        let report = env.oplift(&format!("plan widget --to 1.2.0 --diff {format}")).ok();
-        assert_mentions(
-            &report,
-            &[
-                phrase,
-                "containers[operator].image",
-                "registry.example/widget:1.2.0",
-                "data.password",
-                "(hidden)",
-            ],
-        );
+    for format in ["text", "markdown", "json"] {
+        let option = if format == "text" { String::new() } else { format!("-o {format}") };
+        let report = env.oplift(&format!("plan widget --to 1.2.0 --diff {option}")).ok();
+        assert_snapshot!(format!("several_hops_as_{format}"), report);
         assert!(!report.contains("hunter") && !report.contains("aHVudGVy"), "{report}");
     }
 }
@@ -77,7 +68,7 @@ fn a_file_is_planned_as_it_would_be_applied() {
             &format!("\u{feff}# mine\r\n---\r\n{}", ClusterEnv::subscription("widget", spec)),
         )
     };
-    assert_eq!(findings(&plan_of("").json()), ["unchecked dry-run Widget widget-system/own"]);
+    assert_eq!(findings(&plan_of("").json()), [""; 0]);
     plan_of("verison: 1.0.0").refused(&["standard input:3", "verison"]);
 
     env.oplift("install widget").ok();
@@ -112,7 +103,7 @@ fn a_new_privilege_escalation_blocks_for_one_version() {
         admin,
     ]);
     env.oplift("install widget --version 1.0.0").ok();
-    env.oplift("plan widget --to 1.1.0").exits(0, &["gains get/list on configmaps cluster-wide"]);
+    assert_snapshot!("new_permissions", env.oplift("plan widget --to 1.1.0").ok());
     env.patch("opsub widget", "spec: {version: null}");
     env.await_installed("widget", "1.1.0");
     let message = env.await_condition("opsub widget", "UpgradeAvailable", "Blocked");
@@ -120,15 +111,7 @@ fn a_new_privilege_escalation_blocks_for_one_version() {
     let id = message.split(' ').find(|word| word.starts_with("takeover-")).unwrap();
     env.oplift(&format!("upgrade widget --accept {id}")).refused(&["1.3.0 is blocked"]);
     env.await_installed("widget", "1.2.0");
-    env.oplift("plan widget").refused(&[
-        "pods/exec",
-        "write RBAC",
-        "write webhook configurations",
-        "escalate",
-        "bind",
-        "impersonate",
-        "wildcards",
-    ]);
+    assert_snapshot!("privilege_escalation", env.oplift("plan widget").refused(&[]));
 }
 
 #[test]
@@ -141,11 +124,26 @@ fn changes_to_the_api_are_named() {
     new.crd["spec"]["names"]["shortNames"] = json!(["svc"]);
     let env = ClusterEnv::with_catalog(&[old, new]);
     env.oplift("install widget --version 1.0.0").ok();
-    let phrases = [
-        "from Namespaced to Cluster",
-        "`kubectl get svc` could also mean services",
-        "wadgets.retired.example",
-        "no longer has it",
-    ];
-    env.oplift("plan widget --to 1.1.0").refused(&phrases);
+    assert_snapshot!("api_changes", env.oplift("plan widget --to 1.1.0").refused(&[]));
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_shipped_resource_is_checked_and_diffed_even_if_its_schema_changes() {
+    let shipping = |version: &str, fields: &str, spec: &str| {
+        Widget::new(version).fields(fields).with(&format!(
+            "{{apiVersion: widget.example/v1, kind: Widget, metadata: {{name: own}}, spec: {spec}}}"
+        ))
+    };
+    let (old, new) = ("{size: {type: integer}}", "{size: {type: integer}, bucket: {type: string}}");
+    let env = ClusterEnv::with_catalog(&[
+        shipping("1.0.0", old, "{size: 1}"),
+        shipping("1.1.0", old, "{size: 2}"),
+        shipping("1.2.0", new, "{size: 2, bucket: backups}"),
+        shipping("1.3.0", new, "{size: large}"),
+    ]);
+    env.oplift("install widget --version 1.0.0").ok();
+    assert_snapshot!("shipped_resource", env.oplift("plan widget --to 1.3.0 --diff").refused(&[]));
+    env.oplift("upgrade widget --to 1.2.0").ok();
+    assert_eq!(env.find("widget own -n widget-system")["spec"]["bucket"], "backups");
 }

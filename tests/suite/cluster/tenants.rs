@@ -1,5 +1,6 @@
 //! One instance of an operator in each of several namespaces.
 
+use insta::assert_snapshot;
 use serde_json::{Value, json};
 
 use crate::support::{ClusterEnv, TestEnv, Widget, assert_mentions, example, items};
@@ -67,6 +68,9 @@ fn a_tenant_comes_and_goes_without_disturbing_another() {
 
     env.apply(&cache("red", 64));
     env.apply(&cache("blue", 64));
+    let without_blue =
+        ClusterEnv::subscription("cache", "tenants: [red], uninstall: {policy: DeleteAll}");
+    assert_snapshot!("removal", env.oplift_with_input("plan -f -", &without_blue).ok());
     env.patch("opsub cache", "spec: {tenants: [red]}");
     assert_mentions(
         &env.await_condition("opsub cache", "TenantLeaving", "InUse"),
@@ -113,5 +117,5 @@ fn a_bundle_that_cannot_run_per_tenant_is_refused_with_the_reason() {
     let both = env
         .try_apply(&ClusterEnv::subscription("cache", "tenants: [red], namespace: red"))
         .unwrap_err();
-    assert_mentions(&both.to_string(), &["spec.tenants stands in for"]);
+    assert_mentions(&both.to_string(), &["spec.tenants replaces"]);
 }

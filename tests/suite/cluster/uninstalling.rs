@@ -1,5 +1,6 @@
 //! Deleting a Subscription, under each policy and with things going wrong.
 
+use insta::assert_snapshot;
 use serde_json::Value;
 
 use crate::support::{ClusterEnv, TestEnv, Widget, assert_mentions, position};
@@ -146,8 +147,10 @@ fn foreign_objects_are_kept_and_reported() {
           metadata: {{name: data, namespace: default, ownerReferences: [{{apiVersion: widget.example/v1, kind: Widget, name: mine, uid: {uid}}}]}}}}"
     ));
 
-    env.oplift("uninstall widget --policy DeleteAll --dry-run")
-        .exits(0, &["PersistentVolumeClaim default/data", "its data"]);
+    assert_snapshot!(
+        "foreign_objects",
+        env.oplift("uninstall widget --policy DeleteAll --dry-run").ok()
+    );
     env.oplift("uninstall widget --policy DeleteAll --yes")
         .exits(0, &["gadgets.widget.example", "holds Secret widget-system/precious"]);
     assert!(

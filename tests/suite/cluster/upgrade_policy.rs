@@ -1,5 +1,6 @@
 //! Upgrade policy: approval, maintenance windows, the minimum interval, and rollback.
 
+use insta::assert_snapshot;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::support::{ClusterEnv, TestEnv, Widget, assert_mentions, findings};
@@ -37,7 +38,7 @@ fn a_manual_upgrade_is_checked_ahead_and_goes_as_far_as_approved() {
     env.subscribe("widget", "upgrade: {approval: Manual, approvedVersion: 1.2.0}");
     env.await_installed("widget", "1.2.0");
     env.await_condition("opsub widget", "UpgradeAvailable", "AwaitingApproval");
-    env.oplift("approve widget --dry-run").exits(0, &["1.2.0 → 1.3.0"]);
+    assert_snapshot!("approve", env.oplift("approve widget --dry-run").ok());
     assert_eq!(
         env.oplift("approve widget -o json").json()["spec"]["upgrade"]["approvedVersion"],
         "1.3.0"
@@ -122,8 +123,7 @@ fn a_rollback_restores_all_but_the_crds() {
     env.oplift("rollback widget").refused(&["no version before 1.0.0"]);
     env.oplift("upgrade widget --to '*'").ok();
     env.apply(&Widget::resource("a", "{shape: round}"));
-    env.oplift("rollback widget --dry-run")
-        .exits(0, &["1.1.0 → 1.0.0", "it stays as 1.1.0 left it"]);
+    assert_snapshot!("rollback", env.oplift("rollback widget --dry-run").ok());
     env.oplift("rollback widget").exits(0, &["1.0.0 is installed"]);
     assert!(env.find("configmap new -n widget-system").is_null());
     assert_eq!(env.find("widget a")["spec"]["shape"], "round");

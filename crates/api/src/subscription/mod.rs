@@ -44,7 +44,7 @@ use crate::{
     validation = Rule::new("has(self.__namespace__) == has(oldSelf.__namespace__) && (!has(self.__namespace__) || self.__namespace__ == oldSelf.__namespace__)")
         .message("spec.namespace is immutable; to move the operator, uninstall it with the policy KeepData and install it again"),
     validation = Rule::new("!has(self.tenants) || (!has(self.__namespace__) && !has(self.watchNamespaces))")
-        .message("spec.tenants stands in for spec.namespace and spec.watchNamespaces; remove those"),
+        .message("spec.tenants replaces spec.namespace and spec.watchNamespaces; remove those"),
     validation = Rule::new("has(self.tenants) == has(oldSelf.tenants)")
         .message("spec.tenants cannot be added or removed as a whole; uninstall with the policy KeepData, and install again")
 )]

@@ -62,7 +62,7 @@ impl Comparison {
 
     /// Keeps the live pod template if it differs only in installers' metadata, so that pods do not
     /// restart. The next apply of the workload sets oplift's own template.
-    pub fn spare_pods(&self, desired: &mut Object) {
+    pub fn keep_pod_template(&self, desired: &mut Object) {
         if desired.class() != Class::Workload || self.forms.is_none() || !self.restarts().is_empty()
         {
             return;

@@ -170,7 +170,7 @@ impl ImageName {
 
 /// Matches a bundle's workloads with the cluster's. The worst match counts, because all instances
 /// of an operator must run one version.
-pub fn recognise(
+pub fn match_release(
     shipped: &[Workload],
     entry: &BundleEntry,
     release: Release,
@@ -212,7 +212,7 @@ impl DetectedInstall {
     }
 
     /// Refuses a spec that would leave a running instance unmanaged and start another elsewhere.
-    pub fn check_place(&self, spec: &SubscriptionSpec) -> Result<(), AdoptionError> {
+    pub fn check_namespaces(&self, spec: &SubscriptionSpec) -> Result<(), AdoptionError> {
         let bundle = self.release.bundle.clone();
         let namespaces: Vec<String> = self.instances.keys().cloned().collect();
         match (&spec.namespace, &spec.tenants[..]) {

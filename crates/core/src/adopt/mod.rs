@@ -68,7 +68,7 @@ impl Adoption {
     }
 
     /// The objects that the adoption deletes or changes. They are backed up first.
-    pub fn altered(&self) -> impl Iterator<Item = &ObjectId> {
+    pub fn objects_to_back_up(&self) -> impl Iterator<Item = &ObjectId> {
         let retired = self
             .previous_managers
             .iter()

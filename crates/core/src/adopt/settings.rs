@@ -27,7 +27,11 @@ use crate::{
 };
 
 /// Adds each difference to `config`, where it can be expressed there.
-pub fn keep(inherited: &BTreeMap<ObjectId, Comparison>, version: &Version, config: &mut Config) {
+pub fn record_differences(
+    inherited: &BTreeMap<ObjectId, Comparison>,
+    version: &Version,
+    config: &mut Config,
+) {
     let deployments = inherited.keys().filter(|id| id.is(kinds::DEPLOYMENT)).map(|id| &id.name);
     let is_only_deployment = deployments.clone().min() == deployments.max();
     let version = version.to_string();

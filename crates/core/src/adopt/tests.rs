@@ -64,7 +64,7 @@ fn a_version_is_detected_from_olm_then_images_then_labels() {
         ("namespace: ns", "op:latest", Some(Confidence::Unstated)),
         ("namespace: ns", "unrelated:1.2.0", None),
     ] {
-        let found = detect::recognise(
+        let found = detect::match_release(
             &shipped,
             &entry("1.2.0"),
             release("1.2.0"),
@@ -79,16 +79,16 @@ fn a_version_is_detected_from_olm_then_images_then_labels() {
 
     let recognised = |other_image| {
         let live = [running("namespace: a", "op:1.2.0"), running("namespace: b", other_image)];
-        detect::recognise(&shipped, &entry("1.2.0"), release("1.2.0"), &live).unwrap()
+        detect::match_release(&shipped, &entry("1.2.0"), release("1.2.0"), &live).unwrap()
     };
     assert_eq!(recognised("op:1.1.0").0.confidence, Confidence::Contradicted);
     let (both, spec) =
         (recognised("op:1.2.0").1, |text| json::typed::<SubscriptionSpec>(yaml(text)).unwrap());
-    assert!(both.check_place(&spec("{tenants: [a, b]}")).is_ok());
+    assert!(both.check_namespaces(&spec("{tenants: [a, b]}")).is_ok());
     assert!(
         ["{}", "{namespace: a}", "{tenants: [a]}"]
             .iter()
-            .all(|text| both.check_place(&spec(text)).is_err())
+            .all(|text| both.check_namespaces(&spec(text)).is_err())
     );
 }
 
@@ -115,7 +115,7 @@ fn only_a_certain_match_rules_out_a_bundle_that_cannot_be_read() {
         let own = running("", shipped);
         let live = running(labels, image);
         let (best_match, found) =
-            detect::recognise(&own, &entry("1.2.0"), release("1.2.0"), &live).unwrap();
+            detect::match_release(&own, &entry("1.2.0"), release("1.2.0"), &live).unwrap();
         let is_certain = found.rules_out(&entry("1.3.0"), best_match, is_pinned);
         assert_eq!(is_certain, expected, "{shipped} {labels} {image} {is_pinned}");
     }
@@ -135,7 +135,7 @@ fn settings_are_kept_but_nothing_that_names_the_release() {
           env: [{name: AGENT, value: corp/agent}, {name: LEVEL, value: debug}], resources: {limits: {cpu: 1}}}]",
     );
     let mut config = Config::default();
-    settings::keep(
+    settings::record_differences(
         &[(live.id().clone(), compared(&live, &bundle))].into(),
         &v("1.2.0"),
         &mut config,
@@ -174,7 +174,7 @@ fn pods_do_not_restart_or_drift_if_only_installer_metadata_differs() {
         json::Edit::unset(&mut stored, &["spec", "template", "spec", "hostNetwork"]);
         let mut with_applied_hash = drift::with_applied_hash(wanted.clone(), None);
         Comparison::new(live.body().clone(), wanted, Some(stored))
-            .spare_pods(&mut with_applied_hash);
+            .keep_pod_template(&mut with_applied_hash);
         with_applied_hash
     };
     let spared = written(&ours(""));

@@ -5,7 +5,7 @@ use oplift_format::object::Crd;
 
 /// An API that the cluster serves, with the names that kubectl resolves to it.
 #[derive(Debug, Clone)]
-pub struct Served {
+pub struct ServedApi {
     pub group: String,
     pub kind: String,
     pub plural: String,
@@ -40,14 +40,14 @@ pub fn changes(old: &Crd, new: &Crd) -> Vec<Finding> {
 pub fn collisions(
     old: Option<&Crd>,
     new: &Crd,
-    served: &[Served],
+    served: &[ServedApi],
     replaced: &[Crd],
 ) -> Vec<Finding> {
     let is_new = |name: &&String| old.is_none_or(|old| !old.names().any(|had| had == *name));
     let others = served.iter().filter(|api| {
         !replaced.iter().any(|crd| crd.group == api.group && crd.plural == api.plural)
     });
-    let collision = |api: &Served| {
+    let collision = |api: &ServedApi| {
         let mut shared: Vec<&String> = new
             .names()
             .filter(is_new)

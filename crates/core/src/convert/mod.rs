@@ -20,15 +20,15 @@ use oplift_api::{
 use oplift_format::object::Object;
 use serde_json::Value;
 
-pub use self::set::{Made, manifests};
+pub use self::set::{ConvertedObject, manifests};
 use self::{common::all, fields::Fields};
 use crate::resolve::VersionPolicy;
 
 /// The kinds with which a user requests an operator from OLM.
-pub const INSTALLS: [Kind; 2] = [OLM_SUBSCRIPTION, CLUSTER_EXTENSION];
+pub const INSTALL_KINDS: [Kind; 2] = [OLM_SUBSCRIPTION, CLUSTER_EXTENSION];
 
 /// The kinds that define the watched namespaces and the catalog of an install.
-pub const SURROUNDINGS: [Kind; 4] = [NAMESPACE, OPERATOR_GROUP, CATALOG_SOURCE, CLUSTER_CATALOG];
+pub const CONTEXT_KINDS: [Kind; 4] = [NAMESPACE, OPERATOR_GROUP, CATALOG_SOURCE, CLUSTER_CATALOG];
 
 /// Something about one of OLM's objects that was not carried over, or works differently now.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -67,7 +67,7 @@ impl From<Note> for Error {
 }
 
 pub fn is_install(id: &ObjectId) -> bool {
-    INSTALLS.into_iter().any(|kind| id.is(kind))
+    INSTALL_KINDS.into_iter().any(|kind| id.is(kind))
 }
 
 /// Converts an OLM v0 Subscription or a ClusterExtension. It consults the OperatorGroups,
@@ -104,7 +104,7 @@ pub fn catalog(object: &Object) -> Result<Converted<Option<Value>>, Error> {
 
 /// The oplift Catalog that corresponds to an OLM catalog.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Counterpart<'a> {
+pub enum CatalogMatch<'a> {
     Catalog(&'a str),
     /// The source is the public one, so any Catalog that has the package will do.
     Any,
@@ -118,7 +118,7 @@ pub fn catalog_for<'a>(
     source: &str,
     context: &[Object],
     catalogs: &'a [Catalog],
-) -> Counterpart<'a> {
+) -> CatalogMatch<'a> {
     const PUBLIC: [&str; 3] = ["operatorhubio-catalog", "operatorhubio", "community-operators"];
     let sources = all(context, CATALOG_SOURCE).chain(all(context, CLUSTER_CATALOG));
     let images: Vec<&str> = sources
@@ -131,8 +131,8 @@ pub fn catalog_for<'a>(
     let by_name = catalogs.iter().find(|it| it.metadata.name.as_deref() == Some(source));
     let found = by_name.or_else(|| catalogs.iter().find(has_image));
     match found.and_then(|it| it.metadata.name.as_deref()) {
-        Some(name) => Counterpart::Catalog(name),
-        None if PUBLIC.contains(&source) => Counterpart::Any,
-        None => Counterpart::Unknown,
+        Some(name) => CatalogMatch::Catalog(name),
+        None if PUBLIC.contains(&source) => CatalogMatch::Any,
+        None => CatalogMatch::Unknown,
     }
 }

@@ -15,20 +15,20 @@ use super::{Converted, Error, Note, common::all, fields};
 
 #[derive(Debug, Default)]
 pub struct Conversion {
-    pub catalogs: Vec<Made>,
-    pub subscriptions: Vec<Made>,
+    pub catalogs: Vec<ConvertedObject>,
+    pub subscriptions: Vec<ConvertedObject>,
     pub notes: Vec<Note>,
 }
 
 /// One of oplift's objects.
 #[derive(Debug, Clone)]
-pub struct Made {
+pub struct ConvertedObject {
     pub object: Object,
     /// The object that it was converted from, or its own id if it needed no conversion.
     pub origin: ObjectId,
 }
 
-impl Made {
+impl ConvertedObject {
     pub fn is_converted(&self) -> bool {
         self.origin != *self.object.id()
     }
@@ -93,13 +93,18 @@ pub fn manifests(given: &[Object], live: &[Object]) -> Result<Conversion, Error>
     for object in &given {
         let id = object.id();
         if id.is(api::CATALOG) {
-            conversion.add_catalog(Made::kept(object))?;
+            conversion.add_catalog(ConvertedObject::kept(object))?;
         } else if id.is(api::SUBSCRIPTION) {
             check_name(id)?;
-            conversion.subscriptions.push(Made::kept(object));
+            conversion.subscriptions.push(ConvertedObject::kept(object));
         } else if id.is(CATALOG_SOURCE) || id.is(CLUSTER_CATALOG) {
             if let Some(spec) = conversion.noted(super::catalog(object)?) {
-                conversion.add_catalog(Made::new(api::CATALOG, &id.name, &spec, object))?;
+                conversion.add_catalog(ConvertedObject::new(
+                    api::CATALOG,
+                    &id.name,
+                    &spec,
+                    object,
+                ))?;
             }
         } else if super::is_install(id) {
             let spec = conversion.noted(super::subscription(object, &context)?);
@@ -179,7 +184,7 @@ impl Conversion {
         converted.spec
     }
 
-    fn add_catalog(&mut self, new: Made) -> Result<(), Error> {
+    fn add_catalog(&mut self, new: ConvertedObject) -> Result<(), Error> {
         check_name(&new.origin)?;
         match self.catalogs.iter().find(|old| old.object.id() == new.object.id()) {
             None => self.catalogs.push(new),
@@ -228,7 +233,12 @@ impl Conversion {
         if spec.package.as_deref() == Some(name) {
             spec.package = None;
         }
-        self.subscriptions.push(Made::new(api::SUBSCRIPTION, name, &json!(spec), origin));
+        self.subscriptions.push(ConvertedObject::new(
+            api::SUBSCRIPTION,
+            name,
+            &json!(spec),
+            origin,
+        ));
         Ok(())
     }
 }

@@ -232,10 +232,10 @@ fn only_the_public_source_gives_way_to_another_catalog() {
     assert_eq!(
         found,
         [
-            Counterpart::Catalog("main"),
-            Counterpart::Catalog("ours"),
-            Counterpart::Any,
-            Counterpart::Unknown
+            CatalogMatch::Catalog("main"),
+            CatalogMatch::Catalog("ours"),
+            CatalogMatch::Any,
+            CatalogMatch::Unknown
         ]
     );
 }

@@ -79,7 +79,7 @@ fn upgrade(fields: &mut Fields<'_>, context: &[Object]) -> Result<Option<Upgrade
     }
     let csvs = in_same_namespace(object, context, CSV);
     let approved = installed.or(start.as_deref()).map(|name| {
-        version_of(name, &csvs).ok_or_else(|| {
+        parse_version(name, &csvs).ok_or_else(|| {
             fields.error(START, format_args!("cannot tell the version of {name}; give its ClusterServiceVersion too, or remove the field and set spec.version afterwards"))
         })
     });
@@ -95,7 +95,7 @@ fn upgrade(fields: &mut Fields<'_>, context: &[Object]) -> Result<Option<Upgrade
 }
 
 /// Reads the version from the ClusterServiceVersion if it was given, and otherwise from its name.
-fn version_of(name: &str, csvs: &[&Object]) -> Option<Version> {
+fn parse_version(name: &str, csvs: &[&Object]) -> Option<Version> {
     let csv = csvs.iter().find(|csv| csv.id().name == name);
     let stated = csv.and_then(|csv| csv.body()["spec"]["version"].as_str());
     let mut endings = name.match_indices(['.', '-']).map(|(at, _)| &name[at + 1..]);

@@ -57,7 +57,7 @@ pub fn choose(input: ChoiceInput<'_>) -> Result<Choice, StatusMessage> {
     let policy = input.policy.up_to(version_chosen_by_dependent(input));
     let declared = subscription.spec.dependencies.clone().unwrap_or_default();
     let resolver = Resolver {
-        offers: input.catalogs,
+        catalogs: input.catalogs,
         others,
         catalog: input.catalog,
         declared: &declared,

@@ -108,7 +108,8 @@ fn blocker(
         return Ok(None);
     }
     let last_hop = status.upgraded_at.as_ref().map(|time| time.0);
-    let schedule = gate::schedule(&subscription.spec.upgrade(), last_hop, &release.version, now);
+    let schedule =
+        gate::check_schedule(&subscription.spec.upgrade(), last_hop, &release.version, now);
     let schedule = schedule.map_err(|error| error.status_message())?;
     Ok(schedule.or_else(|| observed.operator_blocker.clone().map(Blocker::from)))
 }

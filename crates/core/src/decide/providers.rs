@@ -79,7 +79,7 @@ fn stalled(
 
 /// A provider's Subscription is as cautious about upgrades as its dependent's.
 fn subscription_for(provider: &Provider, dependent: &Subscription) -> Subscription {
-    let (catalog, channel) = provider.listed.clone().unzip();
+    let (catalog, channel) = provider.source.clone().unzip();
     let Upgrade { approval, window, min_interval, .. } = dependent.spec.upgrade();
     let upgrade = Upgrade { approval, window, min_interval, ..Upgrade::default() };
     let dependencies = dependent.spec.dependencies.clone();

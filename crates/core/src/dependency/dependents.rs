@@ -56,7 +56,7 @@ fn meets(subscription: &Subscription, requirement: &Requirement) -> bool {
     })
 }
 
-pub fn any_meets(all: &[Arc<Subscription>], requirement: &Requirement) -> bool {
+pub fn is_provided(all: &[Arc<Subscription>], requirement: &Requirement) -> bool {
     all.iter().any(|other| !other.is_deleting() && meets(other, requirement))
 }
 
@@ -111,7 +111,10 @@ fn can_be_uninstalled(subscription: &Subscription) -> bool {
 
 /// Why a provider cannot be uninstalled yet. In a dependency cycle, it waits only until the other
 /// Subscription can be uninstalled too.
-pub fn in_use(provider: &Subscription, all: &[Arc<Subscription>]) -> Option<DependentsError> {
+pub fn check_dependents(
+    provider: &Subscription,
+    all: &[Arc<Subscription>],
+) -> Option<DependentsError> {
     let mut upstream: Vec<&Subscription> = vec![provider];
     let mut visited = 0;
     while let Some(next) = upstream.get(visited).copied() {

@@ -29,7 +29,7 @@ pub struct Provider {
     /// Its Subscription. `None` if one has to be created.
     pub subscription: Option<String>,
     #[serde(skip)]
-    pub listed: Option<(String, String)>,
+    pub source: Option<(String, String)>,
     pub ready: bool,
     /// Whether it needs the dependent in turn, so that neither can wait for the other.
     #[serde(skip)]
@@ -57,7 +57,7 @@ impl<'a> Resolver<'a> {
             version: &bundle.version,
             contract: &bundle.contract,
             subscription: None,
-            listed: None,
+            source: None,
         };
         let chosen = self
             .solve(&root, &bundle.contract.needs)
@@ -98,8 +98,8 @@ impl<'a> Resolver<'a> {
                 needed_by: dependent.package.into(),
                 depth,
                 subscription: provider.subscription.map(|subscription| subscription.name().into()),
-                listed: provider.listed.map(|(catalog, channel)| (catalog.into(), channel.into())),
-                ready: provider.listed.is_none()
+                source: provider.source.map(|(catalog, channel)| (catalog.into(), channel.into())),
+                ready: provider.source.is_none()
                     && provider.subscription.is_some_and(Subscription::is_ready),
                 is_mutual: self.leads_to_root(chosen, provider),
             });

@@ -14,7 +14,7 @@ use super::solver::{self, SolverOption};
 use crate::resolve::{CatalogView, VersionPolicy};
 
 pub struct Resolver<'a> {
-    pub offers: &'a [CatalogView],
+    pub catalogs: &'a [CatalogView],
     /// Every Subscription except the dependent.
     pub others: &'a [Arc<Subscription>],
     /// The dependent's catalog.
@@ -32,14 +32,14 @@ pub(super) struct Candidate<'a> {
     /// The package's Subscription, if it has one.
     pub subscription: Option<&'a Subscription>,
     /// Its catalog and channel, unless it is installed or is the dependent itself.
-    pub listed: Option<(&'a str, &'a str)>,
+    pub source: Option<(&'a str, &'a str)>,
 }
 
 impl<'a> Candidate<'a> {
     /// The requirements still to resolve. Those of an installed operator are already met, or
     /// declared external.
     pub fn open_requirements(&self) -> &'a [Requirement] {
-        if self.listed.is_some() { &self.contract.needs } else { &[] }
+        if self.source.is_some() { &self.contract.needs } else { &[] }
     }
 
     pub fn meets(&self, requirement: &Requirement) -> bool {
@@ -47,7 +47,7 @@ impl<'a> Candidate<'a> {
     }
 
     fn key(&self) -> (&str, &Version, Option<(&str, &str)>) {
-        (self.package, self.version, self.listed)
+        (self.package, self.version, self.source)
     }
 }
 
@@ -88,7 +88,7 @@ impl<'a> Resolver<'a> {
             options.push(option);
         }
         for (option, ours) in
-            options.iter_mut().zip(&candidates).filter(|(_, ours)| ours.listed.is_some())
+            options.iter_mut().zip(&candidates).filter(|(_, ours)| ours.source.is_some())
         {
             let clashes = |theirs: &Candidate<'_>| {
                 theirs.package != ours.package && ours.contract.clashes_with(theirs.contract)
@@ -101,7 +101,7 @@ impl<'a> Resolver<'a> {
 
     /// An API counts as external too if a package that is declared so would provide it.
     pub(super) fn is_external(&self, requirement: &Requirement) -> bool {
-        let external = self.offers.iter().flat_map(|view| {
+        let external = self.catalogs.iter().flat_map(|view| {
             self.declared.external_packages.iter().filter_map(|name| view.package(name))
         });
         let mut bundles = external
@@ -143,7 +143,7 @@ impl<'a> Resolver<'a> {
                     version,
                     contract: &status.contract,
                     subscription: Some(subscription),
-                    listed: None,
+                    source: None,
                 })
             },
         )
@@ -153,7 +153,7 @@ impl<'a> Resolver<'a> {
     /// the dependent's catalog, then catalog priority, the default channel and the newest version.
     pub(super) fn listed(&self, requirement: &Requirement) -> Vec<Candidate<'a>> {
         let mut found = Vec::new();
-        for view in self.offers {
+        for view in self.catalogs {
             let packages = view.content.iter().flat_map(|content| content.index.packages.values());
             for package in packages.filter(|package| !requirement.rules_out(&package.name)) {
                 let runs = |bundle: &&BundleEntry| {
@@ -188,7 +188,7 @@ impl<'a> Resolver<'a> {
                         bundle.deprecation.is_some(),
                         Reverse(bundle.order()),
                     );
-                    let listed = Some((view.catalog.as_str(), channel));
+                    let source = Some((view.catalog.as_str(), channel));
                     found.push((
                         rank,
                         Candidate {
@@ -196,7 +196,7 @@ impl<'a> Resolver<'a> {
                             version: &bundle.version,
                             contract: &bundle.contract,
                             subscription,
-                            listed,
+                            source,
                         },
                     ));
                 }

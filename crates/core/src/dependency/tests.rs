@@ -71,14 +71,14 @@ fn installed(catalog_view: &CatalogView, package: &str, version: &str) -> Arc<Su
 
 /// For `a 1.0.0` of the first catalog: its providers, or the explanation.
 fn outcome(
-    offers: &[CatalogView],
+    catalogs: &[CatalogView],
     others: &[Arc<Subscription>],
     declared: &DependenciesSpec,
 ) -> String {
     let resolver = Resolver {
-        offers,
+        catalogs,
         others,
-        catalog: &offers[0].catalog,
+        catalog: &catalogs[0].catalog,
         declared,
         kubernetes: &v("1.34.0"),
     };
@@ -88,12 +88,12 @@ fn outcome(
             ">".repeat(p.depth),
             p.package,
             p.version,
-            p.listed
+            p.source
                 .as_ref()
                 .map_or("installed".into(), |(catalog, channel)| format!("{catalog}/{channel}"))
         )
     };
-    let providers = resolver.resolve("a", &offers[0].package("a").unwrap().bundles["1.0.0"]);
+    let providers = resolver.resolve("a", &catalogs[0].package("a").unwrap().bundles["1.0.0"]);
     providers.map_or_else(
         |error| error.to_string(),
         |tree| tree.iter().map(line).collect::<Vec<_>>().join(" "),
@@ -168,10 +168,10 @@ fn the_solver_backtracks_and_chooses_nothing_redundant() {
 fn a_failure_is_explained_with_a_way_out() {
     let external = "If it is provided by other means, say so in spec.dependencies with";
     for (bundles, expected) in [
-        (&["a 1.0.0; K"][..], format!("needs the API K (g/v1), which no Catalog offers for this cluster; add one that does. {external} externalAPIGroups: [g]")),
+        (&["a 1.0.0; K"][..], format!("needs the API K (g/v1), which no Catalog catalogs for this cluster; add one that does. {external} externalAPIGroups: [g]")),
         (
             &["a 1.0.0; b >0.0.0", "b 1.0.0; c 1.0.0", "b 2.0.0; c 2.0.0"],
-            format!("needs b >0.0.0. None of its providers can be installed: b 2.0.0 needs c 2.0.0, which no Catalog offers for this cluster; add one that does. {external} externalPackages: [c]"),
+            format!("needs b >0.0.0. None of its providers can be installed: b 2.0.0 needs c 2.0.0, which no Catalog catalogs for this cluster; add one that does. {external} externalPackages: [c]"),
         ),
         (
             &["a 1.0.0; b 1.0.0; c 1.0.0", "b 1.0.0; c 2.0.0", "c 1.0.0", "c 2.0.0"],
@@ -224,10 +224,15 @@ fn declaring_a_package_external_does_not_waive_a_cel_rule_beside_it() {
 fn declaring_a_provider_external_covers_a_requirement_on_its_api() {
     let main = catalog_view("main", 0, &["a 1.0.0; K", "b 1.0.0; +K"]);
     let mut all = ["a", "b"].map(|package| installed(&main, package, "1.0.0"));
-    assert!(dependents::in_use(&all[1], &all).unwrap().to_string().contains("declare b external"));
+    assert!(
+        dependents::check_dependents(&all[1], &all)
+            .unwrap()
+            .to_string()
+            .contains("declare b external")
+    );
     Arc::make_mut(&mut all[0]).spec.dependencies = Some(DependenciesSpec {
         external_packages: vec!["b".into()],
         ..DependenciesSpec::default()
     });
-    assert_eq!(dependents::in_use(&all[1], &all), None);
+    assert_eq!(dependents::check_dependents(&all[1], &all), None);
 }

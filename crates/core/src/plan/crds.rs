@@ -1,12 +1,12 @@
-//! How a live CRD becomes a release's, with every resource readable and right at every moment.
+//! The stages from a live CRD to a release's, during which every resource stays readable and correct.
 //!
 //! ```text
-//! before the rollout   settle:  under the old webhook, out of the versions that the new one lacks
-//!                      interim: the new CRD, with the old storage version and all that holds data
-//! after the rollout    prove conversion, switch storage, rewrite, trim; then the CRD as it is shipped
+//! before the rollout   early:   migrate out of the versions that the new webhook lacks, with the old one
+//!                      interim: the new CRD, with the old storage version and every stored version
+//! after the rollout    late:    test conversion, switch storage, rewrite, trim; then the CRD as shipped
 //! ```
 //!
-//! Each stage is told from the live CRD alone, so a crash anywhere resumes.
+//! Each stage is derived from the live CRD alone, so a crash anywhere resumes.
 
 use oplift_api::{
     Check, Finding,
@@ -28,16 +28,16 @@ pub struct Migration {
 
 /// The versions that resources pass through.
 pub struct StoragePath {
-    /// Where they are while the new operator starts.
+    /// The storage version while the new operator starts.
     pub interim_storage: String,
     pub destination: String,
     pub dropped: Vec<String>,
-    /// Whether the old CRD's way of converting is needed to get them there.
-    settles_early: bool,
+    /// Whether migrating to that version needs the old CRD's conversion.
+    migrates_early: bool,
 }
 
 #[derive(Debug, Default)]
-pub struct Transition {
+pub struct CrdChange {
     pub early: Option<Migration>,
     /// The form that it has until the new operator runs, if that is not its final one.
     pub interim: Option<Object>,
@@ -49,7 +49,7 @@ impl StoragePath {
         let (storage, destination) = (old.storage.as_ref()?, new.storage.as_ref()?);
         let dropped: Vec<String> =
             old.versions.iter().filter(|name| !new.versions.contains(name)).cloned().collect();
-        let settles_early = ends_conversion(old, new)
+        let migrates_early = ends_conversion(old, new)
             || ((old.converts_by_webhook || new.converts_by_webhook) && !dropped.is_empty());
         // Once the webhook is gone, nothing can convert to the destination any more.
         let preferred =
@@ -58,35 +58,35 @@ impl StoragePath {
             .into_iter()
             .chain(&old.served)
             .filter(|name| old.versions.contains(name) && new.versions.contains(name));
-        let interim_storage = shared.next().filter(|_| settles_early).unwrap_or(storage);
+        let interim_storage = shared.next().filter(|_| migrates_early).unwrap_or(storage);
         Some(Self {
             interim_storage: interim_storage.clone(),
             destination: destination.clone(),
             dropped,
-            settles_early,
+            migrates_early,
         })
     }
 }
 
-pub fn transition(live: &Value, new: &Object) -> Transition {
+pub fn change(live: &Value, new: &Object) -> CrdChange {
     let (old, next) = (Crd::read(live), Crd::read(new.body()));
-    let Some(StoragePath { interim_storage, destination, dropped, settles_early }) =
+    let Some(StoragePath { interim_storage, destination, dropped, migrates_early }) =
         StoragePath::between(&old, &next)
     else {
-        return Transition::default();
+        return CrdChange::default();
     };
-    let (carried, retired): (Vec<_>, Vec<_>) =
-        dropped.into_iter().partition(|name| !settles_early || *name == interim_storage);
+    let (kept_versions, retired): (Vec<_>, Vec<_>) =
+        dropped.into_iter().partition(|name| !migrates_early || *name == interim_storage);
     let has_early_work =
-        settles_early && (!retired.is_empty() || old.stored != [interim_storage.as_str()]);
-    Transition {
-        interim: (interim_storage != destination || !carried.is_empty())
-            .then(|| with_old_versions(new, live, &carried, &interim_storage)),
+        migrates_early && (!retired.is_empty() || old.stored != [interim_storage.as_str()]);
+    CrdChange {
+        interim: (interim_storage != destination || !kept_versions.is_empty())
+            .then(|| with_old_versions(new, live, &kept_versions, &interim_storage)),
         early: has_early_work.then_some(Migration { crd: old, to: interim_storage, retired }),
-        late: (!carried.is_empty()).then_some(Migration {
+        late: (!kept_versions.is_empty()).then_some(Migration {
             crd: next,
             to: destination,
-            retired: carried,
+            retired: kept_versions,
         }),
     }
 }
@@ -99,15 +99,20 @@ pub fn ends_conversion(old: &Crd, new: &Crd) -> bool {
 /// The new CRD in a form that the server can accept before any resource has been moved.
 pub fn for_dry_run(live: &Value, new: &Object) -> Object {
     let (old, next) = (Crd::read(live), Crd::read(new.body()));
-    let carried: Vec<String> =
+    let kept_versions: Vec<String> =
         old.stored.into_iter().filter(|name| !next.versions.contains(name)).collect();
-    with_old_versions(new, live, &carried, &next.storage.unwrap_or_default())
+    with_old_versions(new, live, &kept_versions, &next.storage.unwrap_or_default())
 }
 
-fn with_old_versions(new: &Object, live: &Value, carried: &[String], storage: &str) -> Object {
+fn with_old_versions(
+    new: &Object,
+    live: &Value,
+    kept_versions: &[String],
+    storage: &str,
+) -> Object {
     let mut crd = new.clone();
     let versions = crd.body_mut().list(&["spec", "versions"]);
-    for name in carried {
+    for name in kept_versions {
         let mut entry = Crd::version_entry(live, name).clone();
         // Two large schemas side by side could be more than etcd takes.
         entry.each(&["schema", "openAPIV3Schema"]).into_iter().for_each(schema::drop_descriptions);
@@ -119,7 +124,7 @@ fn with_old_versions(new: &Object, live: &Value, carried: &[String], storage: &s
     crd
 }
 
-/// For a CRD that a newer release left. Its schemas stay, since older ones would erase fields;
+/// For a CRD that a newer release wrote. Its schemas stay, since older ones would erase fields;
 /// only its conversion follows the operator that is to run.
 pub fn going_back(
     live: &Value,
@@ -131,7 +136,7 @@ pub fn going_back(
     let id = ours.id();
     if kept.storage != wanted.storage {
         let message = format!(
-            "{newer} has moved its storage to {}, so {version} cannot be gone back to; choose {newer} or later",
+            "{newer} has moved its storage to {}, so going back to {version} is not possible; choose {newer} or later",
             kept.storage.unwrap_or_default()
         );
         return (Check::Downgrade.block(id, message), None);
@@ -199,7 +204,7 @@ mod tests {
             ("a b* hook", "b c*", "b from a | b* c | -"),
             ("a* hook", "b* hook", "- | b a* | b from a"),
         ] {
-            let Transition { early, interim, late } = transition(crd(live).body(), &crd(new));
+            let CrdChange { early, interim, late } = change(crd(live).body(), &crd(new));
             let migration = |m: Option<Migration>| {
                 m.map_or("-".into(), |m| format!("{} from {}", m.to, m.retired.join(" ")))
             };

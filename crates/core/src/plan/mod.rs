@@ -1,16 +1,19 @@
 //! Plans: ordered steps and findings, as plain values.
 //!
-//! A plan is made afresh on every pass from what is observed, and holds only what is left to do.
+//! A plan is created afresh on every reconcile from what is observed, and holds only what is left to do.
 //! So no progress is stored, and a crash after any step resumes by planning again.
 
 pub mod adoption;
 pub mod crds;
+mod input;
 pub mod install;
 pub mod lifted_schema;
 pub mod shipped;
+mod stages;
 #[cfg(test)]
 mod tests;
 pub mod uninstall;
+mod webhook_matcher;
 pub mod webhooks;
 
 use std::{
@@ -27,15 +30,15 @@ use serde::Serialize;
 pub struct Plan {
     pub steps: Vec<Step>,
     pub findings: Vec<Finding>,
-    /// What the Subscription must have on record before the first step.
+    /// What `status.inventory` must list before the first step runs.
     pub inventory: BTreeSet<ObjectId>,
-    /// What must be backed up by then, beside the resources of accepted findings.
+    /// What must be backed up by then, in addition to the resources of accepted findings.
     pub to_save: BTreeSet<ObjectId>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Step {
-    /// Fails if the object has appeared meanwhile, so that nothing of another's is overwritten.
+    /// Fails if the object has appeared meanwhile, so that nobody else's object is overwritten.
     Create(Object),
     Update(Object),
     /// For a change that the server does not allow in place.
@@ -47,7 +50,7 @@ pub enum Step {
     /// Sets a CRD's whole spec in one write, whoever owns its fields.
     ReplaceSpec(Object),
     Migrate(Vec<crds::Migration>),
-    /// Ends the pass: resources may have changed during the wait, and are judged again first.
+    /// Ends the reconcile: resources may have changed during the wait, and are checked again first.
     Recheck,
     /// Until the CRDs are established and in discovery.
     AwaitServed(Vec<Crd>),
@@ -61,7 +64,7 @@ pub enum Step {
     AwaitGone(Vec<DeleteTarget>),
     /// Until no pod of these workloads is left.
     AwaitPodsGone(Vec<ObjectId>),
-    /// Takes these owners off an object, so that it outlives them.
+    /// Removes these owners from an object, so that it outlives them.
     RemoveOwnerRefs {
         object: ObjectId,
         owners: BTreeSet<String>,
@@ -76,19 +79,19 @@ pub enum Step {
     EndConversion(Crd),
     /// Until no webhook configuration calls the operator. One that the operator created after
     /// planning is deleted by the next plan.
-    AwaitNoWebhooks(uninstall::WebhookMatcher),
+    AwaitNoWebhooks(webhook_matcher::WebhookMatcher),
     /// Lists its resources once more, and deletes the CRD only if there are none.
     DeleteCrd(Crd, DeleteTarget),
-    /// Deletes a namespace if oplift made it and it holds nothing else.
+    /// Deletes a namespace if oplift created it and it holds nothing else.
     DeleteNamespace(ObjectId),
-    /// Deletes OLM's owners of an operator without their dependents, and holds them by a finalizer.
+    /// Deletes OLM's owner objects, orphaning their dependents. A finalizer keeps them terminating.
     OrphanOlmOwners {
         package: String,
         owners: Vec<ObjectId>,
     },
-    /// Makes these managers' fields of each object oplift's, and takes the old manager's marks off.
+    /// Transfers these field managers' fields to oplift, and removes the previous manager's labels.
     TakeOver(Vec<(ObjectId, BTreeSet<String>)>),
-    /// Lets deposed owners go.
+    /// Removes that finalizer.
     ReleaseOlmOwners(Vec<ObjectId>),
 }
 
@@ -126,7 +129,7 @@ pub enum Action {
     DeleteIfEmpty,
     Keep,
     Adopt,
-    /// A delete that takes nothing along.
+    /// A delete that orphans the object's dependents.
     Retire,
 }
 
@@ -136,7 +139,7 @@ impl fmt::Display for Action {
     }
 }
 
-/// One incarnation of an object. A later one of the same name is not meant.
+/// An object with its uid, so that a later object of the same name is not deleted.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct DeleteTarget {
     pub id: ObjectId,
@@ -167,12 +170,12 @@ impl Plan {
         finals.into_values().collect()
     }
 
-    /// Whether it does nothing but make new objects, and wait.
+    /// Whether it does nothing but create objects, and wait.
     pub fn only_creates(&self) -> bool {
-        let mut made = BTreeSet::new();
+        let mut created = BTreeSet::new();
         self.steps.iter().all(|step| match step {
-            Step::Create(object) => made.insert(object.id()),
-            Step::Update(staged) => made.contains(staged.id()),
+            Step::Create(object) => created.insert(object.id()),
+            Step::Update(staged) => created.contains(staged.id()),
             other => matches!(other, Step::AwaitServed(_) | Step::AwaitReady(_)),
         })
     }
@@ -246,8 +249,8 @@ impl Step {
             Self::AwaitServed(crds) => (Action::Wait, crds.iter().map(Crd::id).collect()),
             Self::AwaitReady(ids) => (Action::Wait, ids.clone()),
             Self::AwaitConversion(crd) => (Action::Wait, vec![crd.id()]),
-            Self::Delete(doomed) => {
-                (Action::Delete, doomed.iter().map(|doomed| doomed.id.clone()).collect())
+            Self::Delete(targets) => {
+                (Action::Delete, targets.iter().map(|target| target.id.clone()).collect())
             }
             Self::DeleteCrd(crd, _) => (Action::Delete, vec![crd.id()]),
             Self::DeleteNamespace(id) => (Action::DeleteIfEmpty, vec![id.clone()]),

@@ -19,7 +19,7 @@ const OPERATOR: &str = "
 {apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: ks.g.example}, spec: {
   group: g.example, names: {kind: K, plural: ks}, versions: [{name: v1, served: true, storage: true}]}}";
 
-fn marked(version: &str) -> Vec<Object> {
+fn labelled(version: &str) -> Vec<Object> {
     let mut objects = objects(OPERATOR);
     for object in &mut objects {
         render::add_labels(object, "p", "p", &release(version));
@@ -37,7 +37,7 @@ fn live(objects: &[Object]) -> Live {
 }
 
 /// The webhook entries that have rules, at each write of the configuration.
-fn arming(observed: &Observed) -> Vec<Vec<String>> {
+fn active_entries(observed: &Observed) -> Vec<Vec<String>> {
     let input = PlanInput {
         package: "p",
         release: &release("2.0.0"),
@@ -45,23 +45,26 @@ fn arming(observed: &Observed) -> Vec<Vec<String>> {
         is_installed: !observed.live.is_empty(),
         inventory: &observed.live.keys().cloned().collect(),
     };
-    let plan = install::plan(marked("2.0.0"), observed, input).unwrap();
+    let plan = install::plan(labelled("2.0.0"), observed, input).unwrap();
     let configurations = plan.writes().filter(|object| object.id().name == "w");
     configurations.map(|object| webhooks::active_entries(object.body()).collect()).collect()
 }
 
 #[test]
 fn a_webhook_gets_rules_only_once_pods_can_answer_for_them() {
-    assert_eq!(arming(&Observed::default()), [vec!["own"], vec!["own", "pods"]]);
+    assert_eq!(active_entries(&Observed::default()), [vec!["own"], vec!["own", "pods"]]);
     let upgrade = |active_webhooks: &[&str], serving| Observed {
-        live: live(&marked("1.0.0")),
+        live: live(&labelled("1.0.0")),
         active_webhooks: active_webhooks.iter().map(|name| (*name).into()).collect(),
-        rollouts: [(marked("1.0.0")[0].id().clone(), Rollout { pending: None, serving })].into(),
+        rollouts: [(labelled("1.0.0")[0].id().clone(), Rollout { pending: None, serving })].into(),
         ..Observed::default()
     };
-    assert_eq!(arming(&upgrade(&[], true)), [vec![], vec!["own", "pods"]]);
-    assert_eq!(arming(&upgrade(&["own", "pods"], true)), [vec!["own", "pods"]]);
-    assert_eq!(arming(&upgrade(&["own", "pods"], false)), [vec!["own"], vec!["own", "pods"]]);
+    assert_eq!(active_entries(&upgrade(&[], true)), [vec![], vec!["own", "pods"]]);
+    assert_eq!(active_entries(&upgrade(&["own", "pods"], true)), [vec!["own", "pods"]]);
+    assert_eq!(
+        active_entries(&upgrade(&["own", "pods"], false)),
+        [vec!["own"], vec!["own", "pods"]]
+    );
 }
 
 #[test]
@@ -80,13 +83,13 @@ fn only_a_field_of_ours_that_another_took_is_drift() {
 }
 
 #[test]
-fn a_lost_status_resumes_a_move_and_makes_nothing_of_kept_crds() {
-    let recovered = |traces: &[Object]| {
+fn a_lost_status_resumes_a_transition_and_ignores_kept_crds() {
+    let recovered = |objects: &[Object]| {
         let mut status = SubscriptionStatus::default();
-        recovery::rebuild_status(&mut status, &live(traces), jiff::Timestamp::UNIX_EPOCH);
+        recovery::rebuild_status(&mut status, &live(objects), jiff::Timestamp::UNIX_EPOCH);
         (status.installed.map(|r| r.bundle), status.target.map(|t| t.release.bundle))
     };
-    let (old, new) = (marked("1.0.0"), marked("2.0.0"));
+    let (old, new) = (labelled("1.0.0"), labelled("2.0.0"));
     assert_eq!(
         recovered(&[&old[..1], &new[1..]].concat()),
         (Some("1.0.0".into()), Some("2.0.0".into()))
@@ -98,7 +101,7 @@ fn a_lost_status_resumes_a_move_and_makes_nothing_of_kept_crds() {
 #[test]
 fn a_lost_status_takes_up_only_the_listed_tenants() {
     let instance = |tenant: &str| {
-        let mut deployment = marked("1.0.0").remove(0);
+        let mut deployment = labelled("1.0.0").remove(0);
         deployment.set_namespace(Some(tenant));
         deployment.set_label(oplift_api::labels::TENANT, tenant);
         deployment
@@ -106,7 +109,7 @@ fn a_lost_status_takes_up_only_the_listed_tenants() {
     let (tenanted, red) = (live(&[instance("red"), instance("blue")]), ["red".to_owned()]);
     assert_eq!(recovery::for_tenants(tenanted.clone(), &red), Ok(live(&[instance("red")])));
     assert!(recovery::for_tenants(tenanted, &[]).is_err());
-    assert!(recovery::for_tenants(live(&marked("1.0.0")), &red).is_err());
+    assert!(recovery::for_tenants(live(&labelled("1.0.0")), &red).is_err());
 }
 
 #[test]
@@ -115,13 +118,13 @@ fn a_shipped_volume_stays_whenever_its_claim_does() {
         "{apiVersion: v1, kind: PersistentVolume, metadata: {name: disk}}\n---
          {apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data, namespace: home}}",
     ));
-    let remains = uninstall::UninstallState { owned, ..uninstall::UninstallState::default() };
+    let state = uninstall::UninstallState { owned, ..uninstall::UninstallState::default() };
     for (policy, deleted, named_as_kept) in [
         (UninstallPolicy::DeleteIfUnused, 0, 2),
         (UninstallPolicy::KeepData, 0, 2),
         (UninstallPolicy::DeleteAll, 2, 0),
     ] {
-        let plan = uninstall::plan(&remains, policy).plan;
+        let plan = uninstall::plan(&state, policy).plan;
         let deletes = plan.actions().into_iter().filter(|(action, _)| *action == Action::Delete);
         assert_eq!((deletes.count(), plan.findings.len()), (deleted, named_as_kept), "{policy:?}");
     }

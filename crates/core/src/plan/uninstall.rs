@@ -5,17 +5,15 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use oplift_api::{
-    Check, Class, Finding, ObjectId, Reason, UninstallPolicy,
-    conditions::StatusMessage,
-    json::{items, strings, text},
-    kinds, labels,
+    Check, Class, Finding, ObjectId, Reason, UninstallPolicy, conditions::StatusMessage, kinds,
+    labels, text::some_of,
 };
 use oplift_format::object::{Crd, Live};
-use serde_json::Value;
 
-use super::{DeleteTarget, Plan, Step, lifted_schema};
+pub use super::webhook_matcher::WebhookMatcher;
+use super::{DeleteTarget, Plan, Step, lifted_schema, webhook_matcher::crd_groups};
 
-/// What there is of an operator.
+/// An operator's live objects.
 #[derive(Debug, Clone, Default)]
 pub struct UninstallState {
     /// The inventory's objects that exist and are still ours.
@@ -43,13 +41,6 @@ pub struct Removal {
     pub in_use: Vec<ObjectId>,
 }
 
-/// How to recognise a webhook configuration as the operator's.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct WebhookMatcher {
-    inventory: BTreeSet<ObjectId>,
-    namespace: Option<String>,
-}
-
 impl UninstallState {
     pub fn webhook_matcher(&self) -> WebhookMatcher {
         let is_operators =
@@ -70,7 +61,7 @@ impl UninstallState {
     }
 }
 
-pub fn plan(remains: &UninstallState, policy: UninstallPolicy) -> Removal {
+pub fn plan(state: &UninstallState, policy: UninstallPolicy) -> Removal {
     let mut removal = Removal::default();
     let plan = &mut removal.plan;
     if policy == UninstallPolicy::Orphan {
@@ -78,30 +69,30 @@ pub fn plan(remains: &UninstallState, policy: UninstallPolicy) -> Removal {
     }
     let keeps = |id: &ObjectId| match policy {
         UninstallPolicy::KeepData => {
-            id.class() == Class::Crd || is_storage(id) || remains.resources.contains_key(id)
+            id.class() == Class::Crd || is_storage(id) || state.resources.contains_key(id)
         }
         UninstallPolicy::DeleteIfUnused => is_storage(id),
         _ => false,
     };
-    let (kept, doomed): (Vec<_>, Vec<_>) = remains.owned.iter().partition(|(id, _)| keeps(id));
-    let doomed_of = |classes: &[Class]| -> Vec<(&ObjectId, &ObjectMeta)> {
+    let (kept, deleted): (Vec<_>, Vec<_>) = state.owned.iter().partition(|(id, _)| keeps(id));
+    let deleted_of = |classes: &[Class]| -> Vec<(&ObjectId, &ObjectMeta)> {
         let wanted =
-            |id: &ObjectId| classes.contains(&id.class()) && !remains.resources.contains_key(id);
-        doomed.iter().copied().filter(|(id, _)| wanted(id)).collect()
+            |id: &ObjectId| classes.contains(&id.class()) && !state.resources.contains_key(id);
+        deleted.iter().copied().filter(|(id, _)| wanted(id)).collect()
     };
 
     if policy == UninstallPolicy::KeepData {
         keep_resources(
             plan,
-            remains,
-            &doomed.iter().filter_map(|(_, live)| live.uid.clone()).collect(),
+            state,
+            &deleted.iter().filter_map(|(_, live)| live.uid.clone()).collect(),
         );
     } else {
-        let operators = descendants(&remains.owned, &remains.resources);
-        let (own, users): (Vec<_>, Vec<_>) = remains
+        let operators = descendants(&state.owned, &state.resources);
+        let (own, users): (Vec<_>, Vec<_>) = state
             .resources
             .iter()
-            .partition(|(id, _)| remains.owned.contains_key(id) || operators.contains(id));
+            .partition(|(id, _)| state.owned.contains_key(id) || operators.contains(id));
         if policy == UninstallPolicy::DeleteIfUnused {
             let present = users.iter().filter(|(_, live)| live.deletion_timestamp.is_none());
             removal.in_use = present.map(|(id, _)| (*id).clone()).collect();
@@ -109,36 +100,36 @@ pub fn plan(remains: &UninstallState, policy: UninstallPolicy) -> Removal {
         // Finalizing a user's resource may need the operator's own, such as its configuration.
         delete(plan, &users, Step::AwaitFinalizers);
         delete(plan, &own, Step::AwaitFinalizers);
-        plan.findings.extend(lost_volumes(remains));
+        plan.findings.extend(lost_volumes(state));
     }
-    delete(plan, &doomed_of(&[Class::Webhooks, Class::ApiService]), Step::AwaitGone);
-    delete(plan, &doomed_of(&[Class::Workload, Class::Task]), Step::AwaitGone);
+    delete(plan, &deleted_of(&[Class::Webhooks, Class::ApiService]), Step::AwaitGone);
+    delete(plan, &deleted_of(&[Class::Workload, Class::Task]), Step::AwaitGone);
     plan.push_for(
         Step::AwaitPodsGone,
-        remains
+        state
             .inventory
             .iter()
-            .filter(|id| id.class() == Class::Workload && !remains.disowned.contains(id))
+            .filter(|id| id.class() == Class::Workload && !state.disowned.contains(id))
             .cloned(),
     );
     // Only now, since a running operator would create them again.
-    let registered = remains.webhooks.iter().filter(|(id, _)| !remains.owned.contains_key(id));
+    let registered = state.webhooks.iter().filter(|(id, _)| !state.owned.contains_key(id));
     delete(plan, &registered.collect::<Vec<_>>(), Step::AwaitGone);
-    plan.steps.push(Step::AwaitNoWebhooks(remains.webhook_matcher()));
-    let crds = doomed_of(&[Class::Crd]);
+    plan.steps.push(Step::AwaitNoWebhooks(state.webhook_matcher()));
+    let crds = deleted_of(&[Class::Crd]);
     for live in &crds {
-        let crd = remains.crds.iter().find(|crd| crd.name == live.0.name);
+        let crd = state.crds.iter().find(|crd| crd.name == live.0.name);
         plan.steps
             .extend(crd.map(|crd| Step::DeleteCrd(crd.clone(), DeleteTarget::from_live(*live))));
     }
     plan.push_for(Step::AwaitGone, crds.into_iter().map(DeleteTarget::from_live));
-    delete(plan, &doomed_of(&[Class::Other]), Step::AwaitGone);
-    let home = remains.namespace.iter().map(|name| ObjectId::new(kinds::NAMESPACE, None, name));
-    let made = doomed_of(&[Class::Namespace]).into_iter().map(|(id, _)| id.clone());
+    delete(plan, &deleted_of(&[Class::Other]), Step::AwaitGone);
+    let own = state.namespace.iter().map(|name| ObjectId::new(kinds::NAMESPACE, None, name));
+    let created = deleted_of(&[Class::Namespace]).into_iter().map(|(id, _)| id.clone());
     plan.steps
-        .extend(home.chain(made).collect::<BTreeSet<_>>().into_iter().map(Step::DeleteNamespace));
+        .extend(own.chain(created).collect::<BTreeSet<_>>().into_iter().map(Step::DeleteNamespace));
 
-    plan.findings.extend(left_behind(remains, kept.into_iter().map(|(id, _)| id)));
+    plan.findings.extend(left_behind(state, kept.into_iter().map(|(id, _)| id)));
     removal
 }
 
@@ -148,20 +139,20 @@ pub(super) fn is_storage(id: &ObjectId) -> bool {
 }
 
 fn left_behind<'a>(
-    remains: &UninstallState,
+    state: &UninstallState,
     kept: impl Iterator<Item = &'a ObjectId>,
 ) -> Vec<Finding> {
     let warn = |id: &ObjectId, message: &str| Check::Kept.warn(id, message);
     let storage = kept.filter(|id| is_storage(id));
-    let disowned = remains
+    let disowned = state
         .disowned
         .iter()
         .filter(|id| !matches!(id.class(), Class::Webhooks | Class::Namespace));
-    let made_at_run_time = runtime_crds(remains).map(|name| ObjectId::new(kinds::CRD, None, name));
+    let created_at_run_time = runtime_crds(state).map(|name| ObjectId::new(kinds::CRD, None, name));
     storage
         .map(|id| warn(id, "it holds data, so it stays; only the policy DeleteAll deletes it"))
         .chain(disowned.map(|id| warn(id, "it no longer has oplift's labels, so it stays")))
-        .chain(made_at_run_time.map(|id| {
+        .chain(created_at_run_time.map(|id| {
             warn(&id, "it is in one of the operator's groups but not in its bundle, so it stays")
         }))
         .collect()
@@ -172,14 +163,14 @@ pub fn in_use(subscription: &str, resources: &[ObjectId]) -> Option<StatusMessag
     (!resources.is_empty()).then(|| {
         Reason::InUse.with_message(format!(
             "the operator is in use by {}. Delete them, or run `oplift uninstall {subscription} --policy DeleteAll` to delete them with it, or `--policy KeepData` to keep them",
-            oplift_api::text::some_of(resources)
+            some_of(resources)
         ))
     })
 }
 
 pub fn tenant_in_use(tenant: &str, resources: &[ObjectId]) -> Option<StatusMessage> {
     (!resources.is_empty()).then(|| {
-        Reason::InUse.with_message(format!("the tenant {tenant} is in use by {}. Delete them, or set spec.uninstall.policy to DeleteAll or KeepData", oplift_api::text::some_of(resources)))
+        Reason::InUse.with_message(format!("the tenant {tenant} is in use by {}. Delete them, or set spec.uninstall.policy to DeleteAll or KeepData", some_of(resources)))
     })
 }
 
@@ -194,12 +185,12 @@ fn delete(
 }
 
 /// Kept resources must not follow a deleted owner, nor need a deleted webhook.
-fn keep_resources(plan: &mut Plan, remains: &UninstallState, doomed_uids: &BTreeSet<String>) {
-    plan.steps.extend(detach(&remains.resources, doomed_uids));
-    plan.steps.extend(detach(&remains.storage, doomed_uids));
-    let lifted = remains.crds.iter().filter(|crd| lifted_schema::is_lifted(crd));
+fn keep_resources(plan: &mut Plan, state: &UninstallState, deleted_uids: &BTreeSet<String>) {
+    plan.steps.extend(detach(&state.resources, deleted_uids));
+    plan.steps.extend(detach(&state.storage, deleted_uids));
+    let lifted = state.crds.iter().filter(|crd| lifted_schema::is_lifted(crd));
     plan.steps.extend(lifted.map(|crd| Step::RestoreSchema(crd.id())));
-    let converting = remains.crds.iter().filter(|crd| crd.converts_by_webhook);
+    let converting = state.crds.iter().filter(|crd| crd.converts_by_webhook);
     plan.steps.extend(converting.cloned().map(Step::EndConversion));
 }
 
@@ -217,8 +208,8 @@ fn owner_uids(live: &ObjectMeta) -> impl Iterator<Item = &String> {
     live.owner_references.iter().flatten().map(|owner| &owner.uid)
 }
 
-/// The candidates that the roots own, at any remove. A CRD or a namespace says nothing about who
-/// made what it owns.
+/// The candidates that the roots own, directly or indirectly. A CRD or a namespace says nothing
+/// about who created what it owns.
 fn descendants<'a>(roots: &Live, candidates: &'a Live) -> BTreeSet<&'a ObjectId> {
     let roots = roots.iter().filter(|(id, _)| !matches!(id.class(), Class::Crd | Class::Namespace));
     let mut generation: BTreeSet<&String> =
@@ -233,8 +224,8 @@ fn descendants<'a>(roots: &Live, candidates: &'a Live) -> BTreeSet<&'a ObjectId>
     found
 }
 
-fn lost_volumes(remains: &UninstallState) -> impl Iterator<Item = Finding> {
-    let claims = descendants(&remains.resources, &remains.storage)
+fn lost_volumes(state: &UninstallState) -> impl Iterator<Item = Finding> {
+    let claims = descendants(&state.resources, &state.storage)
         .into_iter()
         .filter(|id| id.is(kinds::VOLUME_CLAIM));
     claims.map(|id| {
@@ -243,48 +234,11 @@ fn lost_volumes(remains: &UninstallState) -> impl Iterator<Item = Finding> {
     })
 }
 
-fn crd_groups(inventory: &BTreeSet<ObjectId>) -> BTreeSet<&str> {
-    inventory
-        .iter()
-        .filter(|id| id.class() == Class::Crd)
-        .map(|id| Crd::group_in(&id.name))
-        .collect()
-}
-
-fn runtime_crds(remains: &UninstallState) -> impl Iterator<Item = &String> {
-    let groups = crd_groups(&remains.inventory);
-    let is_listed = |name: &str| remains.inventory.contains(&ObjectId::new(kinds::CRD, None, name));
-    remains
+fn runtime_crds(state: &UninstallState) -> impl Iterator<Item = &String> {
+    let groups = crd_groups(&state.inventory);
+    let is_listed = |name: &str| state.inventory.contains(&ObjectId::new(kinds::CRD, None, name));
+    state
         .all_crds
         .iter()
         .filter(move |name| groups.contains(Crd::group_in(name)) && !is_listed(name))
-}
-
-impl WebhookMatcher {
-    /// Whether every entry of a live configuration calls the operator: through one of its Services,
-    /// or in its namespace, either under one of its names or for its groups alone.
-    pub fn covers(&self, id: &ObjectId, configuration: &Value) -> bool {
-        let groups = crd_groups(&self.inventory);
-        let calls_operator = |entry: &Value| {
-            let service = &entry["clientConfig"]["service"];
-            let namespace = service["namespace"].as_str();
-            let mut matched = items(&entry["rules"])
-                .iter()
-                .flat_map(|rule| strings(&rule["apiGroups"]))
-                .peekable();
-            let own_groups_alone =
-                matched.peek().is_some() && matched.all(|group| groups.contains(group));
-            self.inventory.contains(&ObjectId::new(
-                kinds::SERVICE,
-                namespace,
-                text(&service["name"]),
-            )) || (namespace.is_some()
-                && namespace == self.namespace.as_deref()
-                && (own_groups_alone || self.inventory.contains(id)))
-        };
-        match items(&configuration["webhooks"]) {
-            [] => self.inventory.contains(id),
-            entries => entries.iter().all(calls_operator),
-        }
-    }
 }

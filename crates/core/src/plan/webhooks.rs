@@ -1,4 +1,4 @@
-//! The interim forms that objects have while the operator's pods are not there yet.
+//! The interim form of a webhook configuration, until the operator's pods are ready.
 
 use std::collections::BTreeSet;
 
@@ -19,28 +19,28 @@ pub struct WebhookState<'a> {
 
 /// The configuration without the rules that could block the operator's own pods, or that would
 /// send calls to old pods that do not know them. An entry that works today keeps its rules.
-pub fn webhooks(full: &Object, arming: &WebhookState<'_>) -> Object {
-    let mut staged = full.clone();
-    for entry in staged.body_mut().each(&["webhooks", "*"]) {
-        let is_armed = arming.active_webhooks.contains(text(&entry["name"]));
+pub fn interim(full: &Object, state: &WebhookState<'_>) -> Object {
+    let mut interim = full.clone();
+    for entry in interim.body_mut().each(&["webhooks", "*"]) {
+        let is_active = state.active_webhooks.contains(text(&entry["name"]));
         let is_own = |rule: &Value| {
-            strings(&rule["apiGroups"]).all(|group| arming.own_groups.contains(group))
+            strings(&rule["apiGroups"]).all(|group| state.own_groups.contains(group))
         };
         let keeps_rules = if items(&entry["rules"]).iter().all(is_own) {
-            is_armed || !arming.is_upgrade
+            is_active || !state.is_upgrade
         } else {
-            is_armed && arming.serving
+            is_active && state.serving
         };
         if !keeps_rules {
             entry.unset(&["rules"]);
         }
     }
-    staged
+    interim
 }
 
 /// The names of a live configuration's entries that have rules.
 pub fn active_entries(configuration: &Value) -> impl Iterator<Item = String> {
-    let active_webhooks =
+    let active =
         items(&configuration["webhooks"]).iter().filter(|entry| !items(&entry["rules"]).is_empty());
-    active_webhooks.map(|entry| text(&entry["name"]).into())
+    active.map(|entry| text(&entry["name"]).into())
 }

@@ -55,7 +55,7 @@ pub fn awaiting_approval(subscription: &str, version: &Version) -> StatusMessage
 
 /// Checks `spec.upgrade.minInterval` and `spec.upgrade.window` for an upgrade to `version` at
 /// `now`.
-pub fn schedule(
+pub fn check_schedule(
     upgrade: &Upgrade,
     last_hop: Option<Timestamp>,
     version: &Version,
@@ -71,11 +71,11 @@ pub fn schedule(
             until: Some(until),
         }));
     }
-    window(upgrade, version, now)
+    check_window(upgrade, version, now)
 }
 
 /// Checks `spec.upgrade.window` for a change that restarts the operator.
-pub fn window(
+pub fn check_window(
     upgrade: &Upgrade,
     change: &impl Display,
     now: Timestamp,

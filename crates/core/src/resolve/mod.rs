@@ -13,6 +13,6 @@ mod version_policy;
 pub use error::{CatalogFailure, SourceError, SpecError, UpgradePathError};
 pub use next::{Next, next};
 pub use platform::Platform;
-pub use source::{CatalogView, source};
+pub use source::{CatalogView, find_source};
 pub use upgrade_path::{UpgradePath, upgrade_path};
 pub use version_policy::VersionPolicy;

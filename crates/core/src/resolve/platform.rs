@@ -17,7 +17,7 @@ pub struct Platform {
 impl Platform {
     /// Parses the API server's version. A vendor suffix, as in `v1.30.4-eks-a737599`, is dropped
     /// because it is not a pre-release.
-    pub fn version_of(git_version: &str) -> Option<Version> {
+    pub fn parse_version(git_version: &str) -> Option<Version> {
         version::parse_tolerant(git_version.split(['-', '+']).next()?).ok()
     }
 

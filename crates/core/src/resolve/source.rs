@@ -31,7 +31,7 @@ impl CatalogView {
 
 /// Finds the Catalog of the highest priority that has the package. `named` restricts the search to
 /// the Subscription's catalog, or else to the one that it was installed from.
-pub fn source<'a>(
+pub fn find_source<'a>(
     catalogs: &'a [CatalogView],
     package: &str,
     named: Option<&str>,

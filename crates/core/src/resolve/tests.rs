@@ -15,7 +15,7 @@ fn policy(spec: &str) -> VersionPolicy {
 
 fn platform() -> Platform {
     Platform {
-        kubernetes: Platform::version_of("v1.30.4-eks-a737599").unwrap(),
+        kubernetes: Platform::parse_version("v1.30.4-eks-a737599").unwrap(),
         absent_apis: [Gvk::default()].into(),
     }
 }

@@ -61,7 +61,7 @@ struct Search<'a, 'b> {
 
 impl<'a> Search<'a, '_> {
     fn allowed(&self) -> impl Iterator<Item = &'a BundleEntry> {
-        let entries = self.graph.nodes.iter().map(|node| node.listing);
+        let entries = self.graph.nodes.iter().map(|node| node.entry);
         entries.filter(move |entry| {
             self.policy.allows(&entry.version) && self.policy.is_within_ceiling(&entry.version)
         })
@@ -110,12 +110,12 @@ impl<'a> Search<'a, '_> {
         let mut paths = self.graph.paths_from(from, |start, node| {
             // If the installed version is in the range, avoid hops that the range excludes. A
             // pre-release is not excluded if the range allows its release.
-            let version = &node.listing.version;
+            let version = &node.entry.version;
             let excluded = satisfied
                 && !self.policy.allows(version)
                 && !self.policy.allows(&version::core(version));
             !excluded
-                && self.incompatibility(node.listing).is_none()
+                && self.incompatibility(node.entry).is_none()
                 && !self.needs_explicit_range(start, node)
         });
         let is_ahead = |entry: &BundleEntry| {
@@ -140,7 +140,7 @@ impl<'a> Search<'a, '_> {
     fn jump(&self, from: &Version) -> Option<&'a BundleEntry> {
         let to = self.policy.jump_to.as_ref()?;
         let entry =
-            self.graph.nodes.iter().map(|node| node.listing).rfind(|entry| entry.version == *to)?;
+            self.graph.nodes.iter().map(|node| node.entry).rfind(|entry| entry.version == *to)?;
         let destination = self.best_usable(|_| true)?;
         if self.incompatibility(entry).is_some() {
             return None;
@@ -196,7 +196,7 @@ impl<'a> Search<'a, '_> {
         let range = self.policy.range.as_ref().map_or("*".into(), ToString::to_string);
         let has_allowed_version = |name: &&String| {
             Graph::for_channel(package, name).is_some_and(|graph| {
-                graph.nodes.iter().any(|n| self.policy.allows(&n.listing.version))
+                graph.nodes.iter().any(|n| self.policy.allows(&n.entry.version))
             })
         };
         UpgradePathError::UnknownVersion {
@@ -208,7 +208,7 @@ impl<'a> Search<'a, '_> {
                 .nodes
                 .iter()
                 .rev()
-                .map(|node| node.listing.version.clone())
+                .map(|node| node.entry.version.clone())
                 .collect(),
             matching_channel: package.channels.keys().find(has_allowed_version).cloned(),
         }

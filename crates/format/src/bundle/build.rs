@@ -47,7 +47,7 @@ pub fn build(manifests: Vec<BundleManifest>, recipe: &Recipe) -> Result<Built, D
     let mut files =
         Files::from([(ANNOTATIONS_FILE.into(), document::to_yaml(&annotations).into())]);
     let mut notes = Vec::new();
-    for BundleManifest { place: location, object } in manifests {
+    for BundleManifest { location, object } in manifests {
         let id = object.id().clone();
         let mut note = |what: String| notes.push(location.diagnostic(format!("{id}: {what}")));
         let Some(object) = helm::convert_hook(object, &mut note) else {
@@ -75,7 +75,7 @@ fn annotations(
         (Some(csv), Some(version)) if csv.version != *version => {
             let differs =
                 format!("this is version {}, not {version}; leave out --version", csv.version);
-            return Err(csv.place.diagnostic(differs));
+            return Err(csv.location.diagnostic(differs));
         }
         (Some(csv), _)
             if recipe.edges != Edges::default()
@@ -83,7 +83,7 @@ fn annotations(
                 || recipe.watch_variable.is_some() =>
         {
             let own = "a ClusterServiceVersion states its own upgrade edges and namespaces; set them there";
-            return Err(csv.place.diagnostic(own));
+            return Err(csv.location.diagnostic(own));
         }
         (Some(_), _) => annotations.extend([(keys::MEDIA_TYPE_KEY, keys::REGISTRY_V1.into())]),
         (None, Some(version)) => annotations.extend([

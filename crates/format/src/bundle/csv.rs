@@ -19,7 +19,7 @@ use crate::{
 
 #[derive(Debug, Clone)]
 pub struct Csv {
-    pub place: Location,
+    pub location: Location,
     /// The whole document, for the descriptive fields that are copied into catalogs.
     pub body: Value,
     pub name: String,
@@ -139,9 +139,7 @@ pub fn is_csv(object: &Object) -> bool {
 }
 
 impl Csv {
-    pub fn parse(
-        BundleManifest { place: location, object }: BundleManifest,
-    ) -> Result<Self, Diagnostic> {
+    pub fn parse(BundleManifest { location, object }: BundleManifest) -> Result<Self, Diagnostic> {
         let mut body = object.body().clone();
         let mut spec = body["spec"].clone();
         json::respell_keys(
@@ -169,7 +167,7 @@ impl Csv {
             spec: json::typed(spec)
                 .map_err(|cause| location.diagnostic(format!("spec.{cause}")))?,
             version,
-            place: location,
+            location,
             body,
         })
     }

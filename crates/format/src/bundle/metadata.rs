@@ -35,7 +35,7 @@ pub const ANNOTATIONS_FILE: &str = "metadata/annotations.yaml";
 #[derive(Debug, Clone)]
 pub struct Metadata {
     /// The file that holds the annotations.
-    pub place: Location,
+    pub location: Location,
     pub package: String,
     pub annotations: BTreeMap<String, String>,
     /// Declared properties, and dependencies in their form as properties.
@@ -69,7 +69,7 @@ impl Metadata {
         };
         let mut properties = first_list(&documents, "properties", Ok)?;
         properties.extend(first_list(&documents, "dependencies", as_requirement)?);
-        Ok(Self { place: location, package, annotations, properties, unreadable })
+        Ok(Self { location, package, annotations, properties, unreadable })
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {
@@ -101,7 +101,7 @@ impl Metadata {
     pub(super) fn plain_version(&self) -> Result<Version, Diagnostic> {
         let text = self.get(VERSION_KEY).unwrap_or_default();
         text.parse().map_err(|_| {
-            self.place
+            self.location
                 .diagnostic(format!("{VERSION_KEY} is {text:?}; set it to a version such as 1.2.3"))
         })
     }

@@ -56,7 +56,7 @@ pub struct Bundle {
 
 #[derive(Debug, Clone)]
 pub struct BundleManifest {
-    pub place: Location,
+    pub location: Location,
     pub object: Object,
 }
 
@@ -207,7 +207,7 @@ pub fn read_manifests(file: &str, content: &[u8]) -> Result<Vec<BundleManifest>,
             let object =
                 Object::new(with_api_version(value)).map_err(|error| location.diagnostic(error))?;
             let location = location.clone();
-            manifests.push(BundleManifest { place: location, object });
+            manifests.push(BundleManifest { location, object });
         }
     }
     Ok(manifests)
@@ -239,6 +239,6 @@ fn take_csv(
         }));
     };
     let surplus = "a bundle has one ClusterServiceVersion; remove this one";
-    ignored.extend(found.iter().map(|manifest| manifest.place.diagnostic(surplus)));
+    ignored.extend(found.iter().map(|manifest| manifest.location.diagnostic(surplus)));
     Csv::parse(last)
 }

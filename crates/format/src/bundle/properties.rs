@@ -22,7 +22,7 @@ pub fn check(bundle: &Bundle) -> Result<(), Diagnostic> {
     let crds = bundle.crds();
     if let Some(api) = apis.owned.iter().chain(&apis.required).find(|api| !api.name.contains('.')) {
         return Err(csv
-            .place
+            .location
             .diagnostic(format!("the CRD name {:?} must read <plural>.<group>", api.name)));
     }
     let is_shipped = |api: &&Api| {
@@ -31,7 +31,7 @@ pub fn check(bundle: &Bundle) -> Result<(), Diagnostic> {
         })
     };
     if let Some(api) = apis.owned.iter().find(|api| !is_shipped(api)) {
-        return Err(csv.place.diagnostic(format!(
+        return Err(csv.location.diagnostic(format!(
             "it owns {}, which no CRD in manifests/ defines as {}; add it",
             api.as_crd(),
             api.name

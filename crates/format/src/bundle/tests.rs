@@ -14,7 +14,7 @@ fn every_document_of_a_file_is_read() {
     let text = "# head\n---\n{kind: Role, metadata: {name: a}}\n---\n---\n{kind: RoleBinding, metadata: {name: b}}";
     let bundle = with("manifests/rbac.yaml", text);
     let found: Vec<String> =
-        bundle.manifests.iter().map(|m| format!("{} {}", m.place, m.object.id())).collect();
+        bundle.manifests.iter().map(|m| format!("{} {}", m.location, m.object.id())).collect();
     assert_eq!(found[1..], ["manifests/rbac.yaml:3 Role a", "manifests/rbac.yaml:6 RoleBinding b"]);
 }
 
@@ -22,7 +22,7 @@ fn every_document_of_a_file_is_read() {
 fn a_file_that_olm_ignores_does_not_block_an_install_but_fails_validation() {
     let bundle = with("manifests/notes.txt", "a: [");
     assert_eq!(obstacles(&bundle), []);
-    assert_eq!(validate(&bundle).errors[0].place.file, "manifests/notes.txt");
+    assert_eq!(validate(&bundle).errors[0].location.file, "manifests/notes.txt");
 }
 
 #[test]

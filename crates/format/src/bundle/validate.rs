@@ -22,7 +22,7 @@ use crate::{
 pub fn obstacles(bundle: &Bundle) -> Vec<Diagnostic> {
     let mut diagnostics = Diagnostics::default();
     let mut seen = BTreeMap::new();
-    for manifest @ BundleManifest { place: location, object } in &bundle.manifests {
+    for manifest @ BundleManifest { location, object } in &bundle.manifests {
         let id = object.id();
         if kinds::is_retired(&id.api_version) {
             diagnostics.error(location, format!(
@@ -51,7 +51,7 @@ pub fn validate(bundle: &Bundle) -> Diagnostics {
         Diagnostics { errors: obstacles(bundle), warnings: bundle.metadata.unreadable.clone() };
     diagnostics.errors.extend_from_slice(&bundle.ignored);
     let metadata = &bundle.metadata;
-    let location = &metadata.place;
+    let location = &metadata.location;
     if !text::is_dns_label(bundle.package()) {
         diagnostics.error(location, format!(
             "the package name {:?} must be at most 63 lower-case letters, digits and inner hyphens",
@@ -71,7 +71,7 @@ pub fn validate(bundle: &Bundle) -> Diagnostics {
             diagnostics.warn(location, format!("dependency {}: {error}", required.package_name));
         }
     }
-    let edges_location = bundle.csv.as_ref().map_or(location, |csv| &csv.place);
+    let edges_location = bundle.csv.as_ref().map_or(location, |csv| &csv.location);
     let skip_range = &bundle.edges.skip_range;
     if !skip_range.is_empty()
         && let Err(error) = skip_range.parse::<CatalogRange>()
@@ -82,7 +82,7 @@ pub fn validate(bundle: &Bundle) -> Diagnostics {
         let minimum = &csv.spec.min_kube_version;
         if !minimum.is_empty() && version::parse_tolerant(minimum).is_err() {
             diagnostics.warn(
-                &csv.place,
+                &csv.location,
                 format!("minKubeVersion {minimum:?} is not a version, and has no effect"),
             );
         }
@@ -90,10 +90,7 @@ pub fn validate(bundle: &Bundle) -> Diagnostics {
     diagnostics
 }
 
-fn check_crd(
-    BundleManifest { place: location, object }: &BundleManifest,
-    diagnostics: &mut Diagnostics,
-) {
+fn check_crd(BundleManifest { location, object }: &BundleManifest, diagnostics: &mut Diagnostics) {
     let crd = Crd::read(object.body());
     if crd.name != format!("{}.{}", crd.plural, crd.group) {
         diagnostics.error(
@@ -110,7 +107,7 @@ fn check_crd(
 /// Checks that what the CSV names exists.
 fn check_references(csv: &Csv, crds: &[Crd], diagnostics: &mut Diagnostics) {
     let spec = &csv.spec;
-    let location = &csv.place;
+    let location = &csv.location;
     if !spec.install_modes.iter().any(|mode| mode.supported) {
         diagnostics.error(location, "no install mode is supported; mark one in spec.installModes");
     }

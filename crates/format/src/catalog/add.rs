@@ -57,7 +57,7 @@ pub fn to_files(files: &Files, entries: Vec<BundleBlob>) -> Result<Files, Error>
     };
     // Edit from the end of the file, so the spans of earlier documents stay valid.
     for (old, new) in before.iter().zip(&blobs).rev().filter(|(old, new)| old.blob != **new) {
-        let text = texts.entry(old.place.file.clone()).or_insert_with_key(text_of);
+        let text = texts.entry(old.location.file.clone()).or_insert_with_key(text_of);
         let start = old.span.start + document::leading_filler(&text[old.span.clone()]);
         let written = match Format::detect(text) {
             Format::Json => Format::Json.write([new]).trim_end().into(),
@@ -81,7 +81,7 @@ fn package_file(package: &str, existing: &[Located]) -> String {
     let declares =
         |located: &&Located| matches!(&located.blob, Blob::Package(blob) if blob.name == package);
     let found = existing.iter().find(declares);
-    found.map_or_else(|| format!("{package}/catalog.yaml"), |located| located.place.file.clone())
+    found.map_or_else(|| format!("{package}/catalog.yaml"), |located| located.location.file.clone())
 }
 
 /// Adds one entry. Blobs are changed in place or appended, never moved.

@@ -51,7 +51,7 @@ impl<'a> ChannelGraph<'a> {
     }
 
     fn nodes(&self) -> impl DoubleEndedIterator<Item = &Node<'a>> {
-        self.graph.nodes.iter().filter(|node| Some(&node.listing.version) >= self.minimum_version)
+        self.graph.nodes.iter().filter(|node| Some(&node.entry.version) >= self.minimum_version)
     }
 }
 
@@ -71,15 +71,15 @@ pub fn mermaid(index: &Index, options: &DiagramOptions<'_>) -> String {
             for node in shown.nodes() {
                 let edges = node.edges;
                 let in_range =
-                    shown.nodes().filter(|other| node.skips_by_range(&other.listing.version));
+                    shown.nodes().filter(|other| node.skips_by_range(&other.entry.version));
                 let sources = [(&edges.replaces, "replace".to_owned())]
                     .into_iter()
                     .chain(edges.skips.iter().map(|name| (name, "skip".to_owned())))
                     .chain(in_range.map(|other| {
-                        (&other.listing.name, quoted(&format!("skipRange({})", edges.skip_range)))
+                        (&other.entry.name, quoted(&format!("skipRange({})", edges.skip_range)))
                     }));
-                let target = vertex(&node.listing.name);
-                let class = if options.mark_skipped && shown.is_skipped(&node.listing.name) {
+                let target = vertex(&node.entry.name);
+                let class = if options.mark_skipped && shown.is_skipped(&node.entry.name) {
                     ":::skipped"
                 } else {
                     ""
@@ -117,12 +117,12 @@ pub fn text(index: &Index, options: &DiagramOptions<'_>) -> String {
             .map(|(name, bundle_entry)| (name.as_str(), bundle_entry.version.to_string()))
             .collect();
         let short = |name: &String| versions.get(name.as_str()).unwrap_or(name).clone();
-        let width = shown.nodes().map(|node| short(&node.listing.name).len()).max().unwrap_or(0);
+        let width = shown.nodes().map(|node| short(&node.entry.name).len()).max().unwrap_or(0);
         let dead_ends = shown.graph.dead_ends();
         let default = if shown.is_default { " (default)" } else { "" };
         let mut lines = vec![format!("{} / {}{default}", shown.package, shown.channel)];
         for node in shown.nodes().rev() {
-            let bundle_entry = node.listing;
+            let bundle_entry = node.entry;
             let edges = node.edges;
             let mut notes = Vec::new();
             if shown.graph.head() == Some(bundle_entry) {

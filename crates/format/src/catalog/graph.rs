@@ -14,7 +14,7 @@ pub struct Graph<'a> {
 }
 
 pub struct Node<'a> {
-    pub listing: &'a BundleEntry,
+    pub entry: &'a BundleEntry,
     pub edges: &'a Edges,
     /// `None` if the range is absent or does not parse. OLM v0 and v1 also ignore a malformed
     /// range.
@@ -41,23 +41,23 @@ impl<'a> Graph<'a> {
         let channel = package.channels.get(channel)?;
         let node = |entry: &'a ChannelEntry| {
             Some(Node {
-                listing: package.bundles.get(&entry.name)?,
+                entry: package.bundles.get(&entry.name)?,
                 edges: &entry.edges,
                 skip_range: entry.edges.skip_range.parse().ok(),
                 is_major_step: channel.major_steps.contains(&entry.name),
             })
         };
         let mut nodes: Vec<Node<'a>> = channel.entries.iter().filter_map(node).collect();
-        nodes.sort_by_cached_key(|node| node.listing.order());
+        nodes.sort_by_cached_key(|node| node.entry.order());
         let heads = heads(&channel.entries);
-        let head = nodes.iter().rposition(|node| heads.contains(&node.listing.name.as_str()));
+        let head = nodes.iter().rposition(|node| heads.contains(&node.entry.name.as_str()));
         let head = head.or(nodes.len().checked_sub(1));
         Some(Self { nodes, head })
     }
 
     /// The channel's head, which need not be its highest version. If there are several, the newest.
     pub fn head(&self) -> Option<&'a BundleEntry> {
-        Some(self.nodes.get(self.head?)?.listing)
+        Some(self.nodes.get(self.head?)?.entry)
     }
 
     /// The shortest upgrade path to each bundle reachable from the given one. Ties prefer newer
@@ -71,7 +71,7 @@ impl<'a> Graph<'a> {
         let mut queue = VecDeque::from([(name, version, Vec::new())]);
         while let Some((from, from_version, path)) = queue.pop_front() {
             for node in self.nodes.iter().rev() {
-                let bundle_entry = node.listing;
+                let bundle_entry = node.entry;
                 let is_new =
                     bundle_entry.name != name && !paths.contains_key(bundle_entry.name.as_str());
                 if is_new && node.succeeds(from, from_version) && may_enter(from_version, node) {
@@ -91,12 +91,11 @@ impl<'a> Graph<'a> {
             self.head.map(|head| unreached.remove(head)).into_iter().collect();
         while let Some(next) = reaching.pop() {
             reaching.extend(
-                unreached.extract_if(.., |node| {
-                    next.succeeds(&node.listing.name, &node.listing.version)
-                }),
+                unreached
+                    .extract_if(.., |node| next.succeeds(&node.entry.name, &node.entry.version)),
             );
         }
-        unreached.into_iter().map(|node| node.listing).collect()
+        unreached.into_iter().map(|node| node.entry).collect()
     }
 }
 
@@ -108,14 +107,14 @@ impl Node<'_> {
     /// Whether `skipRange` covers `version`. Ranges such as `>=1.0.0` also match newer versions;
     /// those are excluded so that a range never causes a downgrade.
     pub fn skips_by_range(&self, version: &Version) -> bool {
-        *version < self.listing.version
+        *version < self.entry.version
             && self.skip_range.as_ref().is_some_and(|range| range.contains(version))
     }
 
     /// Whether upgrading from `version` crosses a major version by an edge that oplift generated.
     pub fn is_unstated_major_step(&self, version: &Version) -> bool {
         self.is_major_step
-            && version.major != self.listing.version.major
+            && version.major != self.entry.version.major
             && !self.skips_by_range(version)
     }
 }

@@ -27,7 +27,7 @@ impl Index {
             catalog,
             IndexMask,
             |blob| IndexItem::from_blob(blob, &interner),
-            |located| builder.add(located.place, located.blob),
+            |located| builder.add(located.location, located.blob),
         )?;
         let (index, invalid) = builder.finish();
         Ok((index, [unreadable, invalid].concat()))

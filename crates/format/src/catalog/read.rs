@@ -35,7 +35,7 @@ const MAX_PARSER_THREADS: usize = 4;
 /// A blob, or a value derived from it, with its location.
 pub struct Located<T = Blob> {
     pub blob: T,
-    pub place: Location,
+    pub location: Location,
     /// The blob's bytes in its decoded file.
     pub span: Range<usize>,
 }
@@ -99,7 +99,7 @@ pub fn scan<C: Tree, S: FieldMask, T: Send + Clone>(
             for (line, span, blob) in blobs {
                 let location = Location::line(&path, line);
                 match blob {
-                    Ok(blob) => visit(Located { blob, place: location, span }),
+                    Ok(blob) => visit(Located { blob, location, span }),
                     Err(cause) => diagnostics.push(location.diagnostic(cause)),
                 }
             }

@@ -82,7 +82,7 @@ fn an_error_in_one_package_leaves_the_others_indexed() {
     ]));
     assert_eq!(index.packages.keys().collect::<Vec<_>>(), ["p"]);
     assert_eq!(
-        diagnostics.iter().map(|diagnostic| &diagnostic.place.file).collect::<Vec<_>>(),
+        diagnostics.iter().map(|diagnostic| &diagnostic.location.file).collect::<Vec<_>>(),
         ["q.yaml"]
     );
 }
@@ -98,7 +98,8 @@ fn a_long_file_is_read_up_to_its_first_error_unless_it_is_not_text() {
     let packages = |numbers: std::ops::Range<usize>| numbers.map(package).collect::<String>();
     let read = |parts: &[&[u8]]| {
         let (files, mut lines) = ([("a".into(), parts.concat())].into(), Vec::new());
-        let diagnostics = read::for_each(&files, IndexMask, drop, |it| lines.extend(it.place.line));
+        let diagnostics =
+            read::for_each(&files, IndexMask, drop, |it| lines.extend(it.location.line));
         (lines, diagnostics.iter().map(ToString::to_string).collect::<Vec<_>>())
     };
     let head = packages(0..300);

@@ -34,7 +34,7 @@ pub fn validate<C: Tree>(catalog: &C) -> Result<Diagnostics, C::Error> {
     let interner = Interner::default();
     let project = |blob| (BlobCheck::new(&blob), IndexItem::from_blob(blob, &interner));
     let unreadable =
-        read::scan(catalog, IndexMask, project, |Located { blob, place: location, .. }| {
+        read::scan(catalog, IndexMask, project, |Located { blob, location, .. }| {
             let (check, part) = blob;
             validator.add(&location, check, &part);
             builder.add(location, part);

@@ -77,7 +77,7 @@ const ESCALATION_RULES: [EscalationRule; 7] = [
 pub struct OperatorIdentity<'a> {
     pub name: &'a str,
     /// The namespaces that it runs in.
-    pub homes: BTreeSet<&'a str>,
+    pub namespaces: BTreeSet<&'a str>,
     /// The API groups of its own CRDs. A resource wildcard in these is harmless.
     pub own_groups: BTreeSet<&'a str>,
     /// Whether a new escalation blocks. On an install it only warns, because the user chose that
@@ -88,13 +88,13 @@ pub struct OperatorIdentity<'a> {
 impl<'a> OperatorIdentity<'a> {
     pub fn new(
         name: &'a str,
-        homes: impl IntoIterator<Item = &'a str>,
+        namespaces: impl IntoIterator<Item = &'a str>,
         crds: &'a [Crd],
         is_upgrade: bool,
     ) -> Self {
         Self {
             name,
-            homes: homes.into_iter().collect(),
+            namespaces: namespaces.into_iter().collect(),
             own_groups: crds.iter().map(|crd| crd.group.as_str()).collect(),
             is_upgrade,
         }
@@ -124,7 +124,7 @@ impl Permissions {
             (!grants.is_empty()).then(|| Escalation { what, why, rights: describe_grants(&grants) })
         };
         let from_rule = |rule: &EscalationRule| {
-            let is_match = |grant: &&Grant| rule.matches(grant, &operator.homes);
+            let is_match = |grant: &&Grant| rule.matches(grant, &operator.namespaces);
             let is_held = |grant: &&Grant| {
                 before.grants.iter().filter(is_match).any(|held| held.reaches_as_far_as(grant))
             };
@@ -180,10 +180,10 @@ pub fn changes(
 }
 
 impl EscalationRule {
-    fn matches(&self, grant: &Grant, homes: &BTreeSet<&str>) -> bool {
+    fn matches(&self, grant: &Grant, namespaces: &BTreeSet<&str>) -> bool {
         let is_routine = self.what == SECRETS.what
             && (grant.name.is_some()
-                || grant.namespace.as_deref().is_some_and(|name| homes.contains(name)));
+                || grant.namespace.as_deref().is_some_and(|name| namespaces.contains(name)));
         // A namespaced binding grants nothing on cluster-scoped resources. The exception is `bind`,
         // which is checked in the binding's namespace even for a ClusterRole.
         let applies = |resource: &&&str| {
@@ -304,7 +304,7 @@ mod tests {
         ] {
             let operator = OperatorIdentity {
                 name: "p",
-                homes: ["home"].into(),
+                namespaces: ["home"].into(),
                 own_groups: ["own.example"].into(),
                 is_upgrade: true,
             };

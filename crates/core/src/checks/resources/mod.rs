@@ -18,7 +18,7 @@ use crate::plan::crds::StoragePath;
 pub struct SchemaCheck {
     pub crd: Crd,
     pub read_as: String,
-    pub judged_as: String,
+    pub validated_as: String,
     pub old_schema: Value,
     pub new_schema: Value,
     /// False if the upgrade itself never reads the resources in this version.
@@ -79,14 +79,15 @@ pub fn schema_checks(live: &Value, new: &Value) -> (Vec<SchemaCheck>, Option<Fin
             unchecked = Some(Check::Conversion.unchecked(&old.id(), message));
         }
     }
-    let schema_checks = pairs.into_iter().map(|((read_as, judged_as), is_essential)| SchemaCheck {
-        old_schema: version_schema(live, read_as),
-        new_schema: version_schema(new, judged_as),
-        crd: old.clone(),
-        read_as: read_as.into(),
-        judged_as: judged_as.into(),
-        is_essential,
-    });
+    let schema_checks =
+        pairs.into_iter().map(|((read_as, validated_as), is_essential)| SchemaCheck {
+            old_schema: version_schema(live, read_as),
+            new_schema: version_schema(new, validated_as),
+            crd: old.clone(),
+            read_as: read_as.into(),
+            validated_as: validated_as.into(),
+            is_essential,
+        });
     (schema_checks.filter(|check| check.old_schema != check.new_schema).collect(), unchecked)
 }
 

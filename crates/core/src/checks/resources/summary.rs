@@ -2,11 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use oplift_api::{
-    Check, Finding, ObjectId,
-    json::text,
-    text::{count, some_of},
-};
+use oplift_api::{Check, Finding, ObjectId, json::text, text::some_of};
 use serde_json::Value;
 
 use super::SchemaCheck;
@@ -18,7 +14,7 @@ pub struct ValidationResult {
     pub erased: BTreeSet<String>,
     pub violations: BTreeSet<Violation>,
     /// Why the server's answer is partial or missing.
-    pub unjudged: Option<String>,
+    pub unchecked: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,7 +36,7 @@ impl ValidationResult {
         Self {
             erased: unknown.map(Into::into).collect(),
             violations: broken.into_iter().map(Violation::from_cause).collect(),
-            unjudged: (!skipped.is_empty()).then(|| "the schema's CEL rules are not evaluated for a resource that is invalid already".into()),
+            unchecked: (!skipped.is_empty()).then(|| "the schema's CEL rules are not evaluated for a resource that is invalid already".into()),
         }
     }
 }
@@ -92,17 +88,17 @@ pub struct Summary {
     erased: BTreeMap<String, BTreeSet<ObjectId>>,
     newly_invalid: BTreeMap<Violation, BTreeSet<ObjectId>>,
     invalid_before: BTreeMap<Violation, BTreeSet<ObjectId>>,
-    unjudged: BTreeMap<String, BTreeSet<ObjectId>>,
+    unchecked: BTreeMap<String, BTreeSet<ObjectId>>,
 }
 
 impl Summary {
     pub fn add(&mut self, id: &ObjectId, new: ValidationResult, old: &ValidationResult) {
         self.checked += 1;
         self.add_erased(id, &new.erased);
-        if let Some(cause) = new.unjudged
+        if let Some(cause) = new.unchecked
             && new.violations.is_subset(&old.violations)
         {
-            note(&mut self.unjudged, cause, id);
+            note(&mut self.unchecked, cause, id);
         }
         for violation in new.violations {
             let by_cause = if old.violations.contains(&violation) {
@@ -126,7 +122,7 @@ impl Summary {
 
     pub fn findings(self, check: &SchemaCheck) -> Vec<Finding> {
         let crd = check.crd.id();
-        let version = &check.judged_as;
+        let version = &check.validated_as;
         let mut changes = schema::changes(&check.old_schema, &check.new_schema);
         changes.removed.retain(|field| !self.erased.contains_key(field));
         let mut findings = Vec::new();
@@ -158,7 +154,7 @@ impl Summary {
                     .with_resources(ids),
             );
         }
-        for (cause, ids) in self.unjudged {
+        for (cause, ids) in self.unchecked {
             let message =
                 format!("checked for erased fields, but not in full for validity: {cause}");
             findings.push(
@@ -170,9 +166,9 @@ impl Summary {
         }
         if !changes.removed.is_empty() {
             let message = format!(
-                "{version} no longer has {}, which none of its {} uses",
+                "{version} no longer has {}, which no stored resource uses ({} checked)",
                 some_of(changes.removed),
-                count(self.checked, "resource")
+                self.checked
             );
             findings.push(Check::RemovedField.warn(&crd, message).with_detail(version));
         }

@@ -47,7 +47,7 @@ impl<'a> Selection<'a> {
     ) -> Result<(), SelectionError> {
         let kept = self.nodes(package, channel, graph);
         let is_end = |end: &&BundleEntry| !kept.iter().any(|n| n.succeeds(&end.name, &end.version));
-        let ends: Vec<&BundleEntry> = kept.iter().map(|node| node.listing).filter(is_end).collect();
+        let ends: Vec<&BundleEntry> = kept.iter().map(|node| node.entry).filter(is_end).collect();
         if ends.len() < 2 {
             return Ok(());
         }
@@ -55,7 +55,7 @@ impl<'a> Selection<'a> {
             .iter()
             .map(|end| graph.paths_from((&end.name, &end.version), |_, _| true))
             .collect();
-        let mut bundles = graph.nodes.iter().map(|node| node.listing);
+        let mut bundles = graph.nodes.iter().map(|node| node.entry);
         let successor = bundles.find(|l| onward.iter().all(|paths| paths.contains_key(&*l.name)));
         Err(SelectionError::SeveralHeads {
             package: package.into(),
@@ -115,14 +115,14 @@ fn add_explicit_skips(channel: &mut ChannelBlob, kept: &[&Node<'_>]) {
         kept.iter().rfind(|node| node.succeeds(&bundle.name, &bundle.version))
     };
     let mut covered: BTreeSet<&String> = kept.iter().flat_map(|node| &node.edges.skips).collect();
-    let mut link = kept.iter().rfind(|node| successor(node.listing).is_none());
+    let mut link = kept.iter().rfind(|node| successor(node.entry).is_none());
     while let Some(node) = link
-        && covered.insert(&node.listing.name)
+        && covered.insert(&node.entry.name)
     {
-        link = kept.iter().find(|earlier| earlier.listing.name == node.edges.replaces);
+        link = kept.iter().find(|earlier| earlier.entry.name == node.edges.replaces);
     }
-    for uncovered in kept.iter().map(|node| node.listing).filter(|l| !covered.contains(&l.name)) {
-        let successor = successor(uncovered).map(|node| &node.listing.name);
+    for uncovered in kept.iter().map(|node| node.entry).filter(|l| !covered.contains(&l.name)) {
+        let successor = successor(uncovered).map(|node| &node.entry.name);
         if let Some(entry) = channel.entries.iter_mut().find(|entry| Some(&entry.name) == successor)
         {
             entry.edges.skips.push(uncovered.name.clone());

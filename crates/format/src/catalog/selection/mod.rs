@@ -142,12 +142,12 @@ impl<'a> Selection<'a> {
     /// channel.
     fn add_upgrade_paths(&mut self, package: &'a str, channel: &'a str, graph: &Graph<'a>) {
         let mut starts = self.nodes(package, channel, graph);
-        while let Some(start) = starts.pop().map(|node| node.listing) {
+        while let Some(start) = starts.pop().map(|node| node.entry) {
             let from = (start.name.as_str(), &start.version);
             let whole = graph.paths_from(from, |_, _| true);
             loop {
                 let is_kept = |name: &str| self.is_in(package, channel, name);
-                let left = graph.paths_from(from, |_, node| is_kept(&node.listing.name));
+                let left = graph.paths_from(from, |_, node| is_kept(&node.entry.name));
                 let lost = whole.iter().filter(|(end, _)| is_kept(end) && !left.contains_key(*end));
                 let Some((end, path)) = lost.min_by_key(|(_, path)| path.len()) else { break };
                 let added: Vec<_> = path.iter().filter(|hop| !is_kept(&hop.name)).collect();
@@ -158,7 +158,7 @@ impl<'a> Selection<'a> {
                 ));
                 for hop in added {
                     self.keep(package, channel, hop);
-                    starts.extend(graph.nodes.iter().find(|node| node.listing.name == hop.name));
+                    starts.extend(graph.nodes.iter().find(|node| node.entry.name == hop.name));
                 }
             }
         }
@@ -211,9 +211,9 @@ impl<'a> Selection<'a> {
     fn warn_of_stranded(&mut self, package: &str, channel: &str, graph: &Graph<'a>) {
         let kept = self.nodes(package, channel, graph);
         let Some(newest) = kept.last() else { return };
-        let older = graph.nodes.iter().map(|node| node.listing).rev();
+        let older = graph.nodes.iter().map(|node| node.entry).rev();
         let stranded: Vec<_> = older
-            .filter(|old| old.version < newest.listing.version)
+            .filter(|old| old.version < newest.entry.version)
             .filter(|old| !self.is_in(package, channel, &old.name))
             .filter(|old| !kept.iter().any(|node| node.succeeds(&old.name, &old.version)))
             .map(|old| &old.version)
@@ -241,7 +241,7 @@ impl<'a> Selection<'a> {
 
     /// The kept nodes of a channel's graph.
     fn nodes<'g>(&self, package: &str, channel: &str, graph: &'g Graph<'a>) -> Vec<&'g Node<'a>> {
-        graph.nodes.iter().filter(|node| self.is_in(package, channel, &node.listing.name)).collect()
+        graph.nodes.iter().filter(|node| self.is_in(package, channel, &node.entry.name)).collect()
     }
 
     fn bundles(&self) -> Vec<(&'a str, &'a BundleEntry)> {

@@ -120,7 +120,7 @@ fn providers_are_added_in_a_version_that_meets_every_requirement() {
 /// Every pair of bundles of which the first leads to the second.
 fn upgrades(package: &Package, channel: &str) -> BTreeSet<(String, String)> {
     let graph = Graph::for_channel(package, channel).unwrap();
-    let pairs = graph.nodes.iter().map(|node| node.listing).flat_map(|start| {
+    let pairs = graph.nodes.iter().map(|node| node.entry).flat_map(|start| {
         let ends = graph.paths_from((&start.name, &start.version), |_, _| true).into_keys();
         ends.map(|end| (start.name.clone(), end.into()))
     });
@@ -148,7 +148,7 @@ fn the_oldest_and_newest_of_a_published_channel_make_a_valid_catalog() {
         }
         for package in Index::from_files(&source).0.packages.values() {
             let graph = Graph::for_channel(package, &package.default_channel).unwrap();
-            let oldest = graph.nodes[0].listing;
+            let oldest = graph.nodes[0].entry;
             let newest = graph.head().unwrap();
             let choice = format!(
                 "{}:{}@{} || {}",

@@ -1,0 +1,50 @@
+//! What the install planner is given.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use oplift_api::{ObjectId, Release, UninstallPolicy};
+use oplift_format::object::Live;
+use serde_json::Value;
+
+use crate::{adopt::Adoption, rollout::Rollout};
+
+/// The live state of a release's objects and of those in the inventory.
+#[derive(Debug, Clone, Default)]
+pub struct Observed {
+    pub live: Live,
+    /// The live CRDs that differ from the release's.
+    pub crds: BTreeMap<ObjectId, Value>,
+    /// What a dry run has shown cannot be changed in place.
+    pub immutable: BTreeSet<ObjectId>,
+    /// The names of the webhook entries that have rules.
+    pub active_webhooks: BTreeSet<String>,
+    pub rollouts: BTreeMap<ObjectId, Rollout>,
+    /// Present if what another manager installed may be taken over.
+    pub adoption: Option<Adoption>,
+    /// The custom resources and volume claims that are owned by something that the plan deletes.
+    pub dependents: Live,
+    /// The CRDs whose schema an interrupted migration left lifted. `crds` has them restored.
+    pub lifted_schemas: BTreeSet<ObjectId>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    /// The first plan of a transition. Nothing of it has been written yet.
+    Start,
+    /// A later plan of that transition.
+    Resume,
+    /// The release is installed, and may have drifted.
+    Repair,
+    /// An uninstall waits for the operator, which must run. Its custom resources are not created again.
+    KeepAliveForUninstall(UninstallPolicy),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct PlanInput<'a> {
+    pub package: &'a str,
+    pub release: &'a Release,
+    pub mode: Mode,
+    /// Whether some release was installed completely.
+    pub is_installed: bool,
+    pub inventory: &'a BTreeSet<ObjectId>,
+}
