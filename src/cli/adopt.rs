@@ -85,7 +85,7 @@ impl Args {
         install::follow(&self.change, client, &submitted, existing.as_ref()).await
     }
 
-    /// What OLM was submitted for, if it installed the package. The namespaces are taken from the workloads.
+    /// What OLM was asked for, if it installed the package. The namespaces are taken from the workloads.
     async fn spec_from_olm(&self, client: &Client) -> Result<SubscriptionSpec> {
         let mut olm_objects = Vec::new();
         for kind in convert::INSTALL_KINDS.into_iter().chain(convert::CONTEXT_KINDS) {

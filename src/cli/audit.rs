@@ -41,7 +41,7 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Report {
+struct AuditReport {
     package: String,
     namespace: String,
     #[serde(flatten)]
@@ -64,7 +64,7 @@ impl Args {
                 ..SubscriptionSpec::default()
             };
             let namespace = self.namespace.unwrap_or_else(|| bundle.default_namespace());
-            Report::new(
+            AuditReport::new(
                 &bundle,
                 &spec,
                 &namespace,
@@ -76,7 +76,7 @@ impl Args {
     }
 }
 
-async fn audit_installed(engine: &Engine, subscription: &Subscription) -> Result<Report> {
+async fn audit_installed(engine: &Engine, subscription: &Subscription) -> Result<AuditReport> {
     let stored = subscription.status.clone().unwrap_or_default();
     let status = recovered_status(engine, subscription, &stored, Timestamp::now()).await?;
     let release = status.current().with_context(|| {
@@ -87,7 +87,7 @@ async fn audit_installed(engine: &Engine, subscription: &Subscription) -> Result
     ids.retain(|id| is_rbac(id) || matches!(id.class(), Class::Webhooks | Class::Workload));
     let objects = read::objects::restorable(&engine.client, &ids).await?;
     let others = read::rbac::referenced_roles(&engine.client, &objects).await?;
-    Ok(Report::new(&bundle, &subscription.spec, &release.namespace, &objects, &others))
+    Ok(AuditReport::new(&bundle, &subscription.spec, &release.namespace, &objects, &others))
 }
 
 fn rendered(
@@ -104,7 +104,7 @@ fn cluster_admin() -> Object {
     Object::generated(ObjectId::new(kinds::CLUSTER_ROLE, None, "cluster-admin"), rules)
 }
 
-impl Report {
+impl AuditReport {
     fn new(
         bundle: &Bundle,
         spec: &SubscriptionSpec,

@@ -13,7 +13,7 @@ use super::{
 };
 
 #[derive(clap::Args)]
-pub struct Search {
+pub struct SearchArgs {
     /// Words that must all be in a package's name or description. Without any, every package is listed
     #[arg(value_name = "WORD")]
     words: Vec<String>,
@@ -37,7 +37,7 @@ pub struct Info {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Summary<'a> {
+struct PackageSummary<'a> {
     name: &'a str,
     catalog: &'a str,
     display_name: &'a str,
@@ -58,7 +58,7 @@ struct ChannelSummary<'a> {
     deprecation: Option<&'a str>,
 }
 
-impl<'a> Summary<'a> {
+impl<'a> PackageSummary<'a> {
     fn new(view: &'a CatalogView, package: &'a Package) -> Self {
         let head = package.head();
         let channels = package.channels.iter().filter_map(|(name, channel)| {
@@ -89,7 +89,7 @@ async fn load_catalogs(global: &Global, only: Option<&str>) -> Result<Vec<Catalo
     Ok(engine.catalogs.views(&engine.catalogs.list().await?))
 }
 
-impl Search {
+impl SearchArgs {
     pub async fn run(self, global: &Global) -> Result<()> {
         let catalogs = load_catalogs(global, self.catalog.as_deref()).await?;
         if catalogs.iter().all(|view| view.content.is_none()) {
@@ -98,15 +98,17 @@ impl Search {
         let mut found = Vec::new();
         for view in &catalogs {
             let packages = view.content.iter().flat_map(|content| content.index.packages.values());
-            found.extend(packages.map(|package| Summary::new(view, package)).filter(|summary| {
-                let searched = [summary.name, summary.display_name, summary.description]
-                    .join(" ")
-                    .to_lowercase();
-                self.words.iter().all(|word| searched.contains(&word.to_lowercase()))
-            }));
+            found.extend(packages.map(|package| PackageSummary::new(view, package)).filter(
+                |summary| {
+                    let searched = [summary.name, summary.display_name, summary.description]
+                        .join(" ")
+                        .to_lowercase();
+                    self.words.iter().all(|word| searched.contains(&word.to_lowercase()))
+                },
+            ));
         }
         found.sort_by_key(|summary| summary.name);
-        let row = |s: &Summary<'_>| {
+        let row = |s: &PackageSummary<'_>| {
             [
                 s.name,
                 s.catalog,
@@ -130,7 +132,7 @@ impl Info {
         let catalogs = load_catalogs(global, self.catalog.as_deref()).await?;
         let (view, package) =
             resolve::find_source(&catalogs, &self.package, self.catalog.as_deref())?;
-        let summary = Summary::new(view, package);
+        let summary = PackageSummary::new(view, package);
         let facts = [
             ("Package:", summary.name),
             ("Name:", summary.display_name),

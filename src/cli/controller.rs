@@ -32,7 +32,7 @@ pub struct Args {
 
     /// How to write the log, which goes to standard error
     #[arg(long, value_name = "FORMAT", default_value = "text")]
-    pub log_format: log::Format,
+    pub log_format: log::LogFormat,
 }
 
 #[derive(clap::Args)]

@@ -8,12 +8,16 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use oplift_api::{
     GoDuration, Reason, Subscription,
     conditions::{self, DEPRECATED, READY, SKIPPED, STALLED, UPGRADE_AVAILABLE},
-    labels,
+    labels, text,
 };
 use tokio::time::{Instant, sleep};
 
-use super::{console, options::find_subscription, preview::PreviewArgs, status::for_display};
-use crate::client::Client;
+use super::{
+    console,
+    preview::PreviewArgs,
+    status::{for_display, ready_condition},
+};
+use crate::client::{Client, oplift_kinds};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(150);
 /// A controller that has said nothing for this long is probably not running.
@@ -63,54 +67,32 @@ impl ChangeArgs {
 
     /// Prints each new state of a Subscription, until it is ready, stalled or gone.
     pub async fn follow(&self, client: &Client, asked: &Subscription) -> Result<FollowResult> {
-        let (name, began) = (asked.name(), Instant::now());
-        let mut last_said = None;
+        let began = Instant::now();
+        let mut last_line = None;
         loop {
-            let Some(live) = find_subscription(client, name)
-                .await?
-                .filter(|live| live.metadata.uid == asked.metadata.uid)
-            else {
-                return Ok(FollowResult::Gone);
+            let line = match oplift_kinds::get::<Subscription>(client, asked.name()).await {
+                Ok(Some(live)) if live.object.metadata.uid == asked.metadata.uid => {
+                    let live = live.strict()?;
+                    let line = progress(&live, began.elapsed());
+                    if let Some(result) = final_state(live) {
+                        return Ok(result);
+                    }
+                    line
+                }
+                Ok(_) => return Ok(FollowResult::Gone),
+                // The change has been made, so giving up now would report a failure that is none.
+                Err(error) if error.is_server_error() => Some(error.to_string()),
+                Err(error) => return Err(error.into()),
             };
-            let status = live.status.clone().unwrap_or_default();
-            let line = match conditions::find(&status.conditions, READY)
-                .filter(|_| live.is_observed())
-            {
-                Some(ready)
-                    if ready.status == "True"
-                        && live.has_refreshed()
-                        && !awaits_providers(&live) =>
-                {
-                    return Ok(FollowResult::Ready(live.into()));
-                }
-                Some(ready)
-                    if live.has_refreshed()
-                        && (conditions::is_true(&status.conditions, STALLED)
-                            || is_unreachable(ready)) =>
-                {
-                    return Ok(FollowResult::Stopped(live.into(), failure(ready)));
-                }
-                Some(ready)
-                    if live.has_refreshed()
-                        && Reason::DELAYS.iter().any(|reason| reason.is_reason_of(ready)) =>
-                {
-                    return Ok(FollowResult::Waiting(live.into()));
-                }
-                Some(ready) if ready.status != "True" => Some(ready.message.clone()),
-                Some(_) if awaits_providers(&live) => {
-                    Some(format!("waiting for {}", oplift_api::text::some_of(live.awaited())))
-                }
-                _ => (began.elapsed() > CONTROLLER_TIMEOUT)
-                    .then(|| "waiting for the controller; check that it runs, and its log".into()),
-            };
-            if let Some(line) = line.filter(|line| Some(line) != last_said.as_ref()) {
+            if let Some(line) = line.filter(|line| Some(line) != last_line.as_ref()) {
                 console::say(format_args!("{:>4}s  {line}", began.elapsed().as_secs()));
-                last_said = Some(line);
+                last_line = Some(line);
             }
             if began.elapsed() > self.timeout.duration() {
                 bail!(
-                    "stopped following after {}; the controller goes on, and `oplift status {name}` shows how far it is",
-                    self.timeout
+                    "stopped following after {}; the controller continues, and `oplift status {}` shows its progress",
+                    self.timeout,
+                    asked.name()
                 );
             }
             sleep(POLL_INTERVAL).await;
@@ -132,6 +114,38 @@ impl ChangeArgs {
             }
         }
         self.preview.output().print(&for_display(subscription), String::new)
+    }
+}
+
+/// `None` while the controller is still working on the change.
+fn final_state(live: Subscription) -> Option<FollowResult> {
+    if !live.has_refreshed() {
+        return None;
+    }
+    let ready = ready_condition(&live)?;
+    let is_stalled = conditions::is_true(&live.status.as_ref()?.conditions, STALLED);
+    if ready.status == "True" && !awaits_providers(&live) {
+        Some(FollowResult::Ready(live.into()))
+    } else if is_stalled || is_unreachable(ready) {
+        let error = failure(ready);
+        Some(FollowResult::Stopped(live.into(), error))
+    } else if Reason::DELAYS.iter().any(|reason| reason.is_reason_of(ready)) {
+        Some(FollowResult::Waiting(live.into()))
+    } else {
+        None
+    }
+}
+
+fn progress(live: &Subscription, elapsed: Duration) -> Option<String> {
+    match ready_condition(live) {
+        Some(ready) if ready.status != "True" => Some(ready.message.clone()),
+        Some(_) if awaits_providers(live) => {
+            Some(format!("waiting for {}", text::some_of(live.awaited())))
+        }
+        _ if elapsed > CONTROLLER_TIMEOUT => {
+            Some("waiting for the controller; check that it runs, and its log".into())
+        }
+        _ => None,
     }
 }
 

@@ -15,7 +15,7 @@ use serde_json::json;
 use super::{
     Global, console, edit,
     follow::{ChangeArgs, FollowResult, refresh_request},
-    manifests::{Manifests, Request},
+    manifests::{InstallRequest, Manifests},
     options::{dns_label, object_name},
 };
 use crate::client::{Client, CollectionPath, oplift_kinds};
@@ -94,7 +94,9 @@ impl Args {
         let manifests = Manifests::read(&self.filename)?;
         let client = global.client().await?;
         let request = match by_options {
-            Some(wanted) => Request { subscriptions: vec![wanted], ..Request::default() },
+            Some(wanted) => {
+                InstallRequest { subscriptions: vec![wanted], ..InstallRequest::default() }
+            }
             None => manifests.request(global, &client, None, self.catalog.as_deref()).await?,
         };
         if let Some(name) = request.contradicted_catalogs.first() {

@@ -7,12 +7,12 @@ use tracing_subscriber::EnvFilter;
 use super::console;
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
-pub enum Format {
+pub enum LogFormat {
     Text,
     Json,
 }
 
-impl Format {
+impl LogFormat {
     pub fn start(self, usual_filter: &str) -> Self {
         let filter =
             EnvFilter::try_from_env("OPLIFT_LOG").unwrap_or_else(|_| EnvFilter::new(usual_filter));

@@ -28,7 +28,7 @@ pub struct Manifests {
 
 /// What manifests ask of one cluster.
 #[derive(Default)]
-pub struct Request {
+pub struct InstallRequest {
     pub subscriptions: Vec<Subscription>,
     /// The Catalogs that the cluster lacks.
     pub new_catalogs: Vec<Catalog>,
@@ -84,12 +84,12 @@ impl Manifests {
         client: &Client,
         only: Option<&str>,
         catalog: Option<&str>,
-    ) -> Result<Request> {
+    ) -> Result<InstallRequest> {
         let live = self.olm_context(client).await?;
         let (catalogs, mut subscriptions) = self.convert(global, &live)?;
         subscriptions
             .retain(|converted| only.is_none_or(|name| converted.object.id().name == name));
-        let mut request = Request::default();
+        let mut request = InstallRequest::default();
         let mut known = oplift_kinds::list_lenient::<Catalog>(client).await?;
         for converted in catalogs {
             let wanted: Catalog = self.checked(client, api::CATALOG, &converted).await?;

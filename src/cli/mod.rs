@@ -84,7 +84,7 @@ enum Command {
     /// Turn OLM's manifests into oplift's, naming what cannot be carried over
     Convert(convert::Args),
     /// Find packages in the cluster's catalogs
-    Search(browse::Search),
+    Search(browse::SearchArgs),
     /// Show a package's channels and versions
     Info(browse::Info),
     /// Build, check, publish and fetch bundles
@@ -117,7 +117,7 @@ pub fn main() -> ExitCode {
         Command::Controller(args) => {
             args.log_format.start("error,oplift=info,kube_client::client::builder=off")
         }
-        _ => log::Format::Text.start("off"),
+        _ => log::LogFormat::Text.start("off"),
     };
     #[expect(deprecated, reason = "the alternative needs a C toolchain for static builds")]
     let _ = rustls::crypto::ring::default_provider().install_default();

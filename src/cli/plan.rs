@@ -7,7 +7,7 @@ use oplift_api::{Subscription, text};
 
 use super::{
     Global, console,
-    manifests::{Manifests, Request},
+    manifests::{InstallRequest, Manifests},
     options::{self, object_name},
     preview::PreviewArgs,
 };
@@ -56,7 +56,7 @@ impl Args {
 async fn as_applied(
     client: &Client,
     files: &Manifests,
-    request: &Request,
+    request: &InstallRequest,
     name: Option<&str>,
 ) -> Result<Subscription> {
     let name = name.map(|name| format!(" {name}")).unwrap_or_default();

@@ -66,7 +66,7 @@ fn argument_syntax(argument: &Arg) -> String {
         .chain(long.map(|long| format!("--{long}")))
         .collect();
     let named = argument.get_value_names().and_then(<[_]>::first).map(ToString::to_string);
-    let value = named.filter(|_| argument.get_action().takes_values());
+    let value = if argument.get_action().takes_values() { named } else { None };
     format!("{} {}", flags.join(", "), value.unwrap_or_default()).trim().into()
 }
 

@@ -1,6 +1,7 @@
 //! `oplift status`.
 
 use anyhow::Result;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use oplift_api::{
     Subscription,
     conditions::{self, READY, RECONCILING, STALLED},
@@ -45,9 +46,17 @@ pub fn for_display(mut subscription: Subscription) -> Subscription {
     subscription
 }
 
+/// The Ready condition, if it describes the current spec.
+pub fn ready_condition(subscription: &Subscription) -> Option<&Condition> {
+    if !subscription.is_observed() {
+        return None;
+    }
+    conditions::find(&subscription.status.as_ref()?.conditions, READY)
+}
+
 fn row(subscription: &Subscription) -> [String; 6] {
     let status = subscription.status.clone().unwrap_or_default();
-    let ready = conditions::find(&status.conditions, READY).filter(|_| subscription.is_observed());
+    let ready = ready_condition(subscription);
     [
         subscription.name().into(),
         subscription.package().into(),

@@ -78,7 +78,9 @@ impl UpgradeArgs {
         spec.channel = self.channel.or(spec.channel.take());
         spec.catalog = self.catalog.or(spec.catalog.take());
         spec.version = self.to.clone().or(spec.version.take());
-        if let Some(to) = self.to.as_ref().filter(|_| self.ignore_graph) {
+        if self.ignore_graph
+            && let Some(to) = &self.to
+        {
             let version = parse_version(to)
                 .map_err(|advice| anyhow!("--ignore-graph needs one version in --to; {advice}"))?;
             spec.upgrade.get_or_insert_default().ignore_graph_to = Some(version.to_string());
@@ -120,12 +122,16 @@ async fn newest(
 ) -> Result<Option<Version>> {
     let engine = global.engine().await?;
     poll_catalogs(&engine, subscription.catalog()).await?;
-    let mut free = subscription.clone();
-    free.spec.upgrade.get_or_insert_default().approval = None;
-    free.spec.version = free.spec.version.filter(|_| !ignore_range);
+    let mut unrestricted = subscription.clone();
+    unrestricted.spec.upgrade.get_or_insert_default().approval = None;
+    if ignore_range {
+        unrestricted.spec.version = None;
+    }
     let status = subscription.status.clone().unwrap_or_default();
-    let choice =
-        Box::pin(observe(&engine, &free, &status, Timestamp::now())).await?.choice.transpose()?;
+    let choice = Box::pin(observe(&engine, &unrestricted, &status, Timestamp::now()))
+        .await?
+        .choice
+        .transpose()?;
     Ok(choice.and_then(|mut choice| Some(choice.hops.pop()?.version)))
 }
 

@@ -27,7 +27,7 @@ use tower::ServiceExt;
 use super::{
     Client,
     error::{Error, found},
-    middleware::{DryRun, FenceClosed},
+    middleware::{DryRunMarker, FenceClosed},
     path::{CollectionPath, ObjectPath},
 };
 
@@ -288,7 +288,7 @@ impl DryRunClient<'_> {
     async fn send(self, mut call: Call) -> Result<DryRunReply, Error> {
         let action = call.action.clone();
         if let Ok(request) = &mut call.request {
-            request.extensions_mut().insert(DryRun);
+            request.extensions_mut().insert(DryRunMarker);
         }
         let response = self.0.exchange(call).await?;
         let has_no_verdict = matches!(

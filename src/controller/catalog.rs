@@ -81,7 +81,7 @@ async fn reconcile(context: &Context, seen: &Catalog, not_before: Option<Instant
     let state = context.catalogs.get(&seen.uid().unwrap_or_default());
     let PollState { last, requeue } = &mut *state.lock().await;
     let (result, requests) =
-        request_count::counted(poll_if_due(context, seen, last, not_before)).await;
+        request_count::counted(Box::pin(poll_if_due(context, seen, last, not_before))).await;
     let delay = match result {
         Ok(next) => {
             *requeue = Requeue::default();

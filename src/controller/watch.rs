@@ -136,10 +136,10 @@ impl Watches {
                 Event::Apply(crd) | Event::InitApply(crd) | Event::Delete(crd)
                     if labels::label(&crd.metadata, labels::SCRATCH).is_some() =>
                 {
-                    if cleanup.as_ref().is_none_or(AbortHandle::is_finished) {
-                        let task = tokio::spawn(delete_scratch_crds(self.client.clone()));
-                        cleanup = Some(task.abort_handle());
-                    }
+                    let running = cleanup.filter(|task| !task.is_finished());
+                    let start =
+                        || tokio::spawn(delete_scratch_crds(self.client.clone())).abort_handle();
+                    cleanup = Some(running.unwrap_or_else(start));
                 }
                 Event::Apply(crd) | Event::Delete(crd) => {
                     let name = crd.metadata.name.unwrap_or_default();

@@ -136,11 +136,6 @@ impl DockerConfig {
             .map_err(|error| InvalidDockerConfig::Syntax { line: error.line() })
     }
 
-    /// [`Self::from_slice`], with the error as text.
-    pub fn parse(bytes: &[u8]) -> Result<Self, String> {
-        Self::from_slice(bytes).map_err(|error| error.to_string())
-    }
-
     /// The entry with the longest key that covers the repository, as in Podman and the kubelet.
     fn stored(&self, reference: &Reference) -> Option<Credential> {
         let repository = format!("{}/", reference.repository());

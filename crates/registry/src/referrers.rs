@@ -20,7 +20,7 @@ impl Client {
     ) -> Result<Vec<ImageManifest>, Error> {
         let subject = format!("the referrers of {}", image.at(digest));
         let entries = |index: ImageManifest| index.manifests.into_iter().map(|entry| entry.digest);
-        let tagged = self.find_manifest(&image.beside(digest, "")).await?;
+        let tagged = self.find_manifest(&image.attachment_tag(digest, "")).await?;
         let mut listed: BTreeSet<_> = tagged.into_iter().flat_map(entries).collect();
         let mut paged = BTreeSet::new();
         let mut next = Some(self.transport()?.url(image, &format!("referrers/{digest}"))?);

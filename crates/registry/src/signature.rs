@@ -161,7 +161,7 @@ impl Client {
         digest: &Digest,
         keys: &Keys,
     ) -> Result<(), Error> {
-        let tagged = self.find_manifest(&image.beside(digest, ".sig")).await?;
+        let tagged = self.find_manifest(&image.attachment_tag(digest, ".sig")).await?;
         let mut result = self.verify_manifests(image, digest, keys, tagged.as_slice()).await?;
         if result != VerifyResult::Signed {
             let referrers = self.referrers(image, digest).await?;

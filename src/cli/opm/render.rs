@@ -225,7 +225,7 @@ fn read_blobs(source: &Source, files: &Files) -> Result<Vec<Blob>> {
     Ok(located.into_iter().map(|located| located.blob).collect())
 }
 
-/// Fills in the three fields that opm's Go template catalogs.
+/// Fills in the three fields that opm's Go template offers.
 fn expand_image_template(template: &str, bundle: &Bundle) -> Result<String> {
     let mut pieces = template.split("{{");
     let mut image = pieces.next().unwrap_or_default().to_owned();

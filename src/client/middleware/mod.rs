@@ -14,7 +14,7 @@ use tower::{BoxError, ServiceBuilder, ServiceExt, service_fn, util::BoxCloneSync
 use self::{fence::Fenced, retry::RetryPolicy};
 pub use self::{
     fence::{Fence, FenceClosed},
-    retry::DryRun,
+    retry::DryRunMarker,
 };
 
 /// Just over the API server's own limit for a request.

@@ -17,7 +17,7 @@ const QUICK_FAILURE: Duration = Duration::from_secs(5);
 
 /// A request extension that marks a dry run.
 #[derive(Debug, Clone, Copy)]
-pub struct DryRun;
+pub struct DryRunMarker;
 
 /// Any request is retried while the server throttles. A read or a dry run is also retried after a
 /// server error, because callers draw conclusions from that: a kind is broken, an object is invalid.
@@ -46,7 +46,7 @@ impl Policy<Request<Bytes>, Response<Bytes>, BoxError> for RetryPolicy {
             return Some(sleep(Duration::from_secs(LONGEST_RETRY_AFTER_SECONDS.min(seconds))));
         }
         let changes_nothing =
-            request.method() == Method::GET || request.extensions().get::<DryRun>().is_some();
+            request.method() == Method::GET || request.extensions().get::<DryRunMarker>().is_some();
         if response.status().is_server_error()
             && changes_nothing
             && self.server_errors < RETRIES_AFTER_SERVER_ERROR

@@ -86,7 +86,8 @@ pub fn for_subscription(subscription: &Subscription) -> Vec<Sample> {
 pub fn for_poll(catalog: &Catalog, status: &CatalogStatus, now: Timestamp) -> Vec<Sample> {
     let is_ready = conditions::is_true(&status.conditions, READY);
     // Taken from the status, so that a restart does not make a stale Catalog look fresh.
-    let failing = conditions::find(&status.conditions, READY).filter(|_| !is_ready);
+    let failing =
+        conditions::find(&status.conditions, READY).filter(|ready| ready.status != "True");
     let samples = [
         Sample::new("catalog_ready", "Whether the last poll succeeded", is_ready),
         Sample::new("catalog_bundles", "The bundles in use", status.bundles.unwrap_or(0)),

@@ -55,7 +55,7 @@ struct Reconciler<'a> {
 
 /// What follows an intent.
 #[derive(PartialEq, Eq)]
-enum Next {
+enum Continue {
     /// The next intent, or else the status.
     Intent,
     /// The status. The remaining intents do not run.
@@ -89,7 +89,7 @@ pub async fn run(
         releases: ReleaseRunner::new(context),
     };
     match reconciler.converge().await {
-        Ok(Next::Nothing) => return Ok(None),
+        Ok(Continue::Nothing) => return Ok(None),
         Ok(_) => {}
         Err(failure) => reconciler.abort(failure),
     }
@@ -97,7 +97,7 @@ pub async fn run(
 }
 
 impl Reconciler<'_> {
-    async fn converge(&mut self) -> Result<Next, Failure> {
+    async fn converge(&mut self) -> Result<Continue, Failure> {
         let subscription = &self.observed.subscription;
         if !subscription.is_deleting() && !subscription.has_refreshed() {
             catalog::refresh(self.context, subscription.catalog()).await?;
@@ -108,9 +108,9 @@ impl Reconciler<'_> {
             let decision: Vec<String> = intents.iter().map(ToString::to_string).collect();
             tracing::info!(decision = decision.join(", "), "decided");
             match self.run_intents(&intents).await? {
-                Next::Decision => {}
-                Next::Nothing => return Ok(Next::Nothing),
-                Next::Intent | Next::Status => break,
+                Continue::Decision => {}
+                Continue::Nothing => return Ok(Continue::Nothing),
+                Continue::Intent | Continue::Status => break,
             }
         }
         if self.outcome.operator.follows_channel() {
@@ -120,7 +120,7 @@ impl Reconciler<'_> {
             let others = self.context.engine.subscriptions.other_than(self.name());
             self.outcome.others = others.await?;
         }
-        Ok(Next::Status)
+        Ok(Continue::Status)
     }
 
     /// What the observation adds to the status is stored at once, so that a crash cannot lose it.
@@ -142,10 +142,10 @@ impl Reconciler<'_> {
         Ok(())
     }
 
-    async fn run_intents(&mut self, intents: &[Intent]) -> Result<Next, Failure> {
+    async fn run_intents(&mut self, intents: &[Intent]) -> Result<Continue, Failure> {
         // It never held its package, so it has no finalizer.
         if intents.is_empty() && self.observed.subscription.is_deleting() {
-            return Ok(Next::Nothing);
+            return Ok(Continue::Nothing);
         }
         for intent in intents {
             if !matches!(intent, Intent::RemoveTenant(_))
@@ -155,14 +155,14 @@ impl Reconciler<'_> {
                 break;
             }
             match Box::pin(self.run_intent(intent)).await? {
-                Next::Intent => {}
+                Continue::Intent => {}
                 next => return Ok(next),
             }
         }
-        Ok(Next::Status)
+        Ok(Continue::Status)
     }
 
-    async fn run_intent(&mut self, intent: &Intent) -> Result<Next, Failure> {
+    async fn run_intent(&mut self, intent: &Intent) -> Result<Continue, Failure> {
         match intent {
             Intent::Suspended => {
                 self.outcome.operator =
@@ -192,7 +192,7 @@ impl Reconciler<'_> {
             Intent::Uninstall(_) | Intent::AbandonAdoption => return self.uninstall(intent).await,
             Intent::KeepRunning(release) => self.keep_running(release).await?,
         }
-        Ok(Next::Intent)
+        Ok(Continue::Intent)
     }
 
     async fn remove_tenant(&mut self, intent: &Intent, tenant: &str) -> Result<(), Failure> {
@@ -235,14 +235,14 @@ impl Reconciler<'_> {
         &mut self,
         release: &Release,
         started: Option<Started>,
-    ) -> Result<Next, Failure> {
+    ) -> Result<Continue, Failure> {
         self.outcome.operator =
             match self.releases.resume(&mut self.observed, release, started).await {
-                Ok(Progress::Done) => return Ok(Next::Decision),
+                Ok(Progress::Done) => return Ok(Continue::Decision),
                 Ok(Progress::Waiting(what)) => OperatorState::TransitionWaiting(what),
                 Err(failure) => OperatorState::TransitionFailed(self.report(failure)?),
             };
-        Ok(Next::Status)
+        Ok(Continue::Status)
     }
 
     async fn repair(&mut self, release: &Release) -> Result<(), Failure> {
@@ -264,13 +264,13 @@ impl Reconciler<'_> {
     }
 
     /// The next intent, which keeps the operator running, runs only if the uninstall needs it.
-    async fn uninstall(&mut self, intent: &Intent) -> Result<Next, Failure> {
+    async fn uninstall(&mut self, intent: &Intent) -> Result<Continue, Failure> {
         let progress = removal::uninstall(self.context, &mut self.observed, intent).await?;
         self.outcome.operator = match progress {
-            UninstallProgress::Done => return Ok(Next::Nothing),
+            UninstallProgress::Done => return Ok(Continue::Nothing),
             UninstallProgress::Waiting(cause) => {
                 self.outcome.operator = OperatorState::UninstallWaiting(cause);
-                return Ok(Next::Status);
+                return Ok(Continue::Status);
             }
             UninstallProgress::WaitingForOperator(cause) => OperatorState::UninstallWaiting(cause),
             UninstallProgress::Blocked(block) => {
@@ -281,7 +281,7 @@ impl Reconciler<'_> {
                 OperatorState::UninstallBlocked(self.report(failure)?)
             }
         };
-        Ok(Next::Intent)
+        Ok(Continue::Intent)
     }
 
     async fn keep_running(&mut self, release: &Release) -> Result<(), Failure> {

@@ -190,7 +190,7 @@ impl<'a> DryRunContext<'a> {
         Ok(result)
     }
 
-    /// Whether an error is the server's judgement of the object, and not a failure to judge it.
+    /// Whether an error is the server's refusal of the object, and not a failure to validate it.
     fn is_about_object(&self, id: &ObjectId, code: StatusCode, message: &str) -> bool {
         match code.as_u16() {
             400 | 403..=405 | 413 | 415 | 422 => true,

@@ -1,5 +1,5 @@
 //! Checks the custom resources that a release ships, when the same plan changes their schema.
-//! A dry run would judge them by the old one.
+//! A dry run would validate them against the old one.
 
 use oplift_api::{Check, Finding, json::Edit, text::some_of};
 use oplift_core::checks::{resources::ValidationResult, schema};

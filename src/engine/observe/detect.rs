@@ -24,14 +24,14 @@ const PROBLEMS_OF_ONE_BUNDLE: [Reason; 3] =
     [Reason::InvalidContent, Reason::RegistryError, Reason::Unverified];
 
 /// A bundle that matches what runs.
-struct Candidate {
+struct MatchedBundle {
     matched: Match,
     /// Whether `spec.version` names this version exactly.
     is_pinned: bool,
     install: DetectedInstall,
 }
 
-impl Candidate {
+impl MatchedBundle {
     /// A workload that states no version is taken to be what the user says it is.
     fn is_certain(&self) -> bool {
         self.matched.confidence > Confidence::Unstated
@@ -76,7 +76,7 @@ pub async fn running_install(
     let mut entries: Vec<&BundleEntry> = package.bundles.values().collect();
     entries.sort_by_cached_key(|entry| Reverse((is_hinted(entry), entry.order())));
 
-    let mut best: Option<Candidate> = None;
+    let mut best: Option<MatchedBundle> = None;
     let mut renamed = None;
     let mut unreadable = Vec::new();
     // Each bundle costs a pull, so one that nothing hints at is read only while the answer is open.
@@ -96,13 +96,15 @@ pub async fn running_install(
             read => read?,
         };
         renamed = renamed.or_else(|| under_another_name(&shipped, entry, &live));
-        let found = detect::match_release(&shipped, entry, release, &live)
-            .map(|(matched, install)| Candidate { matched, is_pinned: is_pinned(entry), install });
+        let found =
+            detect::match_release(&shipped, entry, release, &live).map(|(matched, install)| {
+                MatchedBundle { matched, is_pinned: is_pinned(entry), install }
+            });
         let matches_by_images =
             found.as_ref().is_some_and(|found| found.matched.confidence == Confidence::Images);
         best = found.into_iter().chain(best).max_by_key(|it| (it.matched, it.is_pinned));
         // The version is still unknown, or an earlier one may have the same images.
-        is_open = best.as_ref().is_some_and(|Candidate { matched, .. }| {
+        is_open = best.as_ref().is_some_and(|MatchedBundle { matched, .. }| {
             matched.confidence < Confidence::Version || (matches_by_images && !matched.is_named)
         });
     }

@@ -81,7 +81,7 @@ impl RegistryClients {
         let content = data
             .get(DOCKER_CONFIG_KEY)
             .ok_or_else(|| invalid(&"it has no key .dockerconfigjson"))?;
-        let config = DockerConfig::parse(&content.0).map_err(|cause| invalid(&cause))?;
+        let config = DockerConfig::from_slice(&content.0).map_err(|cause| invalid(&cause))?;
         Ok(Credentials::Secret { name: name.into(), config })
     }
 }

@@ -29,7 +29,7 @@ fn files_directories_and_standard_input_give_the_same_bundle() {
     env.write("tree/README.md", "Not a manifest.");
     env.oplift_with_input(&format!("{BUILD} - --out piped"), &text).exits(0, &["7 objects, 1 CRD"]);
     env.oplift(&format!("{BUILD} saved.yaml --out saved")).ok();
-    env.oplift(&format!("{BUILD} tree --out gathered")).exits(0, &["README.md is left out"]);
+    env.oplift(&format!("{BUILD} tree --out gathered")).exits(0, &["README.md is skipped"]);
     let piped = manifests(&env, "piped");
     assert_eq!(
         [manifests(&env, "saved"), manifests(&env, "gathered")],

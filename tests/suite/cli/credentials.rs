@@ -53,7 +53,7 @@ fn a_credential_helper_is_asked() {
 fn registry_auth_file_is_read_and_errors_list_the_searched_paths() {
     let (_registry, env) = registry_requiring_auth();
     let with_file = || Run::execute(env.command(PULL).env("REGISTRY_AUTH_FILE", "auth.json"), "");
-    with_file().refused(&["without a login", "auth.json", ".docker/config.json"]);
+    with_file().refused(&["without credentials", "auth.json", ".docker/config.json"]);
     env.write("auth.json", "{\"auths\": hunter2}");
     let run = with_file();
     assert!(!run.stderr.contains("hunter2"));

@@ -71,7 +71,7 @@ fn a_registry_with_a_private_ca_and_a_password_is_used_with_both() {
     env.oplift(push).exits(3, &["--ca-file"]);
     env.oplift(&format!("{push} --ca-file ca.crt")).refused(&[
         "denied",
-        "without a login",
+        "without credentials",
         ".docker/config.json",
     ]);
     log_in("wrong");

@@ -63,7 +63,7 @@ fn an_interrupted_copy_resumes_within_the_layer_and_fetches_nothing_twice() {
     ]
     .into_iter();
     registry.intercept(move |request, _| request.is("GET", &wanted).then(|| answers.next())?);
-    env.oplift(mirror).exits(3, &["the same command goes on"]);
+    env.oplift(mirror).exits(3, &["run the same command again"]);
     assert!(!env.dir().join("mirror.tar").exists());
     env.oplift("catalog mirror ./mirror.tar.partial ./copy").refused(&["interrupted"]);
     env.oplift(mirror).ok();

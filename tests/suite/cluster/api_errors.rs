@@ -91,7 +91,13 @@ fn an_object_that_cannot_be_decoded_stops_no_other() {
     let mut env = ClusterEnv::with_catalog(&widgets);
     env.oplift("install odd").ok();
     env.catalog("huge", "repositories: [$R/widget], priority: 9999999999");
-    env.patch("opsub odd", "spec: {config: {replicas: 9999999999}}");
+    // As if the CRD were that of a later release, which allows more.
+    let replicas = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/config/properties/replicas";
+    let patch = json!([{"op": "replace", "path": replicas, "value": {"type": "integer"}}]);
+    env.kubectl(&format!("patch crd subscriptions.oplift.dev --type=json --patch={patch}"));
+    wait("the new schema", || {
+        env.try_patch("opsub odd", "spec: {config: {replicas: 9999999999}}").is_ok()
+    });
     let message = env.await_reason("opcat huge", "InvalidSpec");
     assert_mentions(&message, &["spec.priority", "kubectl edit catalogs.oplift.dev huge"]);
     env.await_not_ready("odd", "InvalidSpec", &["spec.config"]);

@@ -78,7 +78,7 @@ fn uninstall_asks_and_saves_what_kubectl_then_restores() {
     let offset = env.audit_offset();
     let uninstall = "uninstall widget --policy DeleteAll --backup saved.yaml";
     env.oplift("uninstall widget --yes").refused(&["InUse", "Widget default/mine"]);
-    env.oplift(uninstall).refused(&["Widget default/mine", "give --yes"]);
+    env.oplift(uninstall).refused(&["Widget default/mine", "Pass --yes"]);
     env.oplift_with_input(uninstall, "n\n")
         .refused(&["Delete 1 custom resource", "nothing was changed"]);
     env.write("taken.yaml", "precious");

@@ -158,7 +158,7 @@ fn kubectl_shows_columns_events_and_explanations() {
     );
     assert_mentions(
         &env.kubectl("explain opsub.spec.uninstall.policy"),
-        &["the default, removes everything"],
+        &["DeleteIfUnused (the default)"],
     );
     let plan = env.find("opplan widget-1");
     assert!(

@@ -80,7 +80,6 @@ impl ClusterEnv {
     }
 
     /// Asserts that every write by any controller of this cluster was a step of a plan.
-
     fn assert_writes_were_planned(&self) {
         // A plan is logged before its writes, so reading in this order misses none.
         let requests = self.cluster.audit().unwrap();

@@ -13,7 +13,7 @@ pub struct Constraint {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 struct Comparator {
-    operator: Comparison,
+    operator: VersionComparison,
     /// The version with zeros in place of wildcards.
     floor: Version,
     /// How many leading numbers were written out, from none in `*` to three.
@@ -21,7 +21,7 @@ struct Comparator {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Comparison {
+enum VersionComparison {
     Equal,
     NotEqual,
     Less,
@@ -33,18 +33,18 @@ enum Comparison {
 }
 
 /// Longer spellings come first, so that the first prefix found is the right one.
-const OPERATORS: [(&str, Comparison); 11] = [
-    ("!=", Comparison::NotEqual),
-    ("<=", Comparison::AtMost),
-    ("=<", Comparison::AtMost),
-    (">=", Comparison::AtLeast),
-    ("=>", Comparison::AtLeast),
-    ("~>", Comparison::Tilde),
-    ("=", Comparison::Equal),
-    ("<", Comparison::Less),
-    (">", Comparison::Greater),
-    ("~", Comparison::Tilde),
-    ("^", Comparison::Caret),
+const OPERATORS: [(&str, VersionComparison); 11] = [
+    ("!=", VersionComparison::NotEqual),
+    ("<=", VersionComparison::AtMost),
+    ("=<", VersionComparison::AtMost),
+    (">=", VersionComparison::AtLeast),
+    ("=>", VersionComparison::AtLeast),
+    ("~>", VersionComparison::Tilde),
+    ("=", VersionComparison::Equal),
+    ("<", VersionComparison::Less),
+    (">", VersionComparison::Greater),
+    ("~", VersionComparison::Tilde),
+    ("^", VersionComparison::Caret),
 ];
 
 impl Constraint {
@@ -60,7 +60,7 @@ impl Constraint {
     /// Whether this is one exact version rather than a range.
     pub fn is_pin(&self) -> bool {
         matches!(&self.any_of[..], [all] if matches!(&all[..],
-            [Comparator { operator: Comparison::Equal, precision: 3, .. }]))
+            [Comparator { operator: VersionComparison::Equal, precision: 3, .. }]))
     }
 }
 
@@ -73,14 +73,14 @@ impl Comparator {
             written => self.compare_numbers(version, written),
         };
         match self.operator {
-            Comparison::Equal => at_least_floor && ordering.is_eq(),
-            Comparison::NotEqual => ordering.is_ne(),
-            Comparison::Less => !at_least_floor,
-            Comparison::AtMost => ordering.is_le(),
-            Comparison::Greater => ordering.is_gt(),
-            Comparison::AtLeast => at_least_floor,
-            Comparison::Tilde => at_least_floor && shares(self.precision.min(2)),
-            Comparison::Caret => {
+            VersionComparison::Equal => at_least_floor && ordering.is_eq(),
+            VersionComparison::NotEqual => ordering.is_ne(),
+            VersionComparison::Less => !at_least_floor,
+            VersionComparison::AtMost => ordering.is_le(),
+            VersionComparison::Greater => ordering.is_gt(),
+            VersionComparison::AtLeast => at_least_floor,
+            VersionComparison::Tilde => at_least_floor && shares(self.precision.min(2)),
+            VersionComparison::Caret => {
                 let leading_zeros = numbers(&self.floor).iter().take_while(|n| **n == 0).count();
                 at_least_floor && shares(self.precision.min(leading_zeros + 1))
             }
@@ -91,7 +91,7 @@ impl Comparator {
         numbers(version)[..count].cmp(&numbers(&self.floor)[..count])
     }
 
-    fn new(operator: Comparison, text: &str) -> Result<Self, RangeSyntaxError> {
+    fn new(operator: VersionComparison, text: &str) -> Result<Self, RangeSyntaxError> {
         let malformed = || RangeSyntaxError::InvalidVersion(text.into());
         let bare = text.strip_prefix('v').unwrap_or(text);
         let (core, suffix) = bare.split_at(bare.find(['-', '+']).unwrap_or(bare.len()));
@@ -139,10 +139,10 @@ fn parse_alternative(text: &str) -> Result<Vec<Comparator>, RangeSyntaxError> {
             Some((operator, version)) => all.push(Comparator::new(operator, version)?),
             None if words.next_if_eq(&"-").is_some() => {
                 let end = words.next().ok_or(RangeSyntaxError::MissingUpperBound)?;
-                all.push(Comparator::new(Comparison::AtLeast, word)?);
-                all.push(Comparator::new(Comparison::AtMost, end)?);
+                all.push(Comparator::new(VersionComparison::AtLeast, word)?);
+                all.push(Comparator::new(VersionComparison::AtMost, end)?);
             }
-            None => all.push(Comparator::new(Comparison::Equal, word)?),
+            None => all.push(Comparator::new(VersionComparison::Equal, word)?),
         }
     }
     if all.is_empty() {

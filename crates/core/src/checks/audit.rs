@@ -17,6 +17,7 @@ use super::rbac::{Escalation, OperatorIdentity, Permission, Permissions};
 pub struct Audit {
     pub rights: Vec<Permission>,
     /// The permissions that are equivalent to cluster-admin.
+    #[serde(rename = "takeovers")]
     pub escalations: Vec<Escalation>,
     pub failing_closed: Vec<ClosedWebhook>,
     pub notes: Vec<String>,

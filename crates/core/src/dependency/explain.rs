@@ -90,7 +90,7 @@ fn explain_no_candidate<'a>(
         };
     }
     match listed.first() {
-        None => "which no Catalog catalogs for this cluster; add one that does".into(),
+        None => "which no Catalog offers for this cluster; add one that does".into(),
         Some(only) if only.package == root.package => {
             format!("which only its own version {} has; choose that one", only.version)
         }

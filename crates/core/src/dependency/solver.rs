@@ -84,13 +84,13 @@ impl Encoding<'_> {
         }
         for (package, clashing) in rivals {
             let allowed =
-                self.of_package(package).filter(|other| !clashing.contains(other)).collect();
+                self.candidates_of(package).filter(|other| !clashing.contains(other)).collect();
             known.constrains.push(self.set(package, allowed));
         }
         Some(known)
     }
 
-    fn of_package(&self, package: usize) -> impl Iterator<Item = usize> {
+    fn candidates_of(&self, package: usize) -> impl Iterator<Item = usize> {
         (0..self.options.len()).filter(move |option| self.options[*option].package == package)
     }
 }
@@ -153,7 +153,7 @@ impl DependencyProvider for Encoding<'_> {
 
     async fn get_candidates(&self, name: NameId) -> Option<Candidates> {
         Some(Candidates {
-            candidates: self.of_package(name.to_index()).map(SolvableId::from_index).collect(),
+            candidates: self.candidates_of(name.to_index()).map(SolvableId::from_index).collect(),
             ..Candidates::default()
         })
     }

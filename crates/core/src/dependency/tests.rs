@@ -168,10 +168,10 @@ fn the_solver_backtracks_and_chooses_nothing_redundant() {
 fn a_failure_is_explained_with_a_way_out() {
     let external = "If it is provided by other means, say so in spec.dependencies with";
     for (bundles, expected) in [
-        (&["a 1.0.0; K"][..], format!("needs the API K (g/v1), which no Catalog catalogs for this cluster; add one that does. {external} externalAPIGroups: [g]")),
+        (&["a 1.0.0; K"][..], format!("needs the API K (g/v1), which no Catalog offers for this cluster; add one that does. {external} externalAPIGroups: [g]")),
         (
             &["a 1.0.0; b >0.0.0", "b 1.0.0; c 1.0.0", "b 2.0.0; c 2.0.0"],
-            format!("needs b >0.0.0. None of its providers can be installed: b 2.0.0 needs c 2.0.0, which no Catalog catalogs for this cluster; add one that does. {external} externalPackages: [c]"),
+            format!("needs b >0.0.0. None of its providers can be installed: b 2.0.0 needs c 2.0.0, which no Catalog offers for this cluster; add one that does. {external} externalPackages: [c]"),
         ),
         (
             &["a 1.0.0; b 1.0.0; c 1.0.0", "b 1.0.0; c 2.0.0", "c 1.0.0", "c 2.0.0"],

@@ -58,7 +58,8 @@ impl StoragePath {
             .into_iter()
             .chain(&old.served)
             .filter(|name| old.versions.contains(name) && new.versions.contains(name));
-        let interim_storage = shared.next().filter(|_| migrates_early).unwrap_or(storage);
+        let interim_storage =
+            if migrates_early { shared.next().unwrap_or(storage) } else { storage };
         Some(Self {
             interim_storage: interim_storage.clone(),
             destination: destination.clone(),

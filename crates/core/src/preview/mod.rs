@@ -1,6 +1,6 @@
 //! What `oplift plan` and every `--dry-run` show: the plans of one decision, and of the hops after it.
 //!
-//! Every hop is checked against the cluster as it is today, so a later hop is judged as a jump from
+//! Every hop is checked against the cluster as it is today, so a later hop is checked as a jump from
 //! here. Its steps are then reduced to what it adds to the hop before.
 
 mod print;

@@ -35,6 +35,8 @@ use crate::{
 const ERROR_GRACE: Duration = Duration::from_secs(5);
 /// The same, if they would take Ready from an operator about which they say nothing.
 const READY_ERROR_GRACE: Duration = Duration::from_mins(2);
+/// How long the API server may refuse a request before someone is taken to have to act.
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct NextStatus {
@@ -58,12 +60,19 @@ pub fn next_status(
     if outcome.operator.follows_channel() {
         update_fields(subscription, &mut status, outcome, now);
     }
-    let health = HealthInput { subscription, status: &status, outcome, now }.health();
+    let mut health = HealthInput { subscription, status: &status, outcome, now }.health();
     if let Some(class) = outcome.api_error
         && is_within_grace(class, subscription, old, &health, previous, now)
     {
         let requeue = Requeue::after_error(class, previous, now);
         return NextStatus { status: old.clone(), events: Vec::new(), requeue, is_settled: false };
+    }
+
+    if let Health::Reconciling(cause) = &health
+        && cause.reason == Reason::ApiError
+        && is_lasting_refusal(&status, outcome, previous, now)
+    {
+        health = Health::Stalled(cause.clone());
     }
 
     let report = Report::new(subscription, &status, outcome, health);
@@ -130,6 +139,20 @@ fn is_within_grace(
     let grace =
         if was_ready && reason == Reason::ApiError { READY_ERROR_GRACE } else { ERROR_GRACE };
     previous.failing_since.is_none_or(|since| backoff::elapsed(since, now) < grace)
+}
+
+/// A transition under way has a timeout of its own.
+fn is_lasting_refusal(
+    status: &SubscriptionStatus,
+    outcome: &Outcome,
+    previous: &Requeue,
+    now: Timestamp,
+) -> bool {
+    outcome.api_error == Some(ErrorClass::Terminal)
+        && status.target.is_none()
+        && previous
+            .failing_since
+            .is_some_and(|since| backoff::elapsed(since, now) >= REFUSAL_TIMEOUT)
 }
 
 fn requeue(

@@ -93,8 +93,14 @@ impl Report {
         let message = desired.message.clone();
         match (desired.kind, message.reason) {
             // A transition records its own start and end.
-            (_, Reason::Installed | Reason::Installing | Reason::Upgrading)
-            | (_, Reason::UpToDate | Reason::CatalogLoading) => None,
+            (
+                _,
+                Reason::Installed
+                | Reason::Installing
+                | Reason::Upgrading
+                | Reason::UpToDate
+                | Reason::CatalogLoading,
+            ) => None,
             (READY, _) if matches!(self.health, Health::Stalled(_)) => {
                 Some(Event::Warning(message))
             }

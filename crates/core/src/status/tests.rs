@@ -206,11 +206,11 @@ fn a_passing_server_error_does_not_flip_ready() {
 fn a_refusal_shows_at_once_and_is_retried_within_the_request_budget() {
     let (mut machine, refused) = (Machine::ready(""), api_error(Unknown, ErrorClass::Terminal));
     assert_eq!(machine.reconcile(&refused, 0), "Reconciling ApiError");
-    let delays = [0, 2, 6, 18, 54].map(|second| {
-        machine.reconcile(&refused, second);
-        machine.delay(8, second).unwrap()
+    let attempts = [0, 2, 6, 18, 23, 87].map(|second| {
+        let state = machine.reconcile(&refused, second);
+        (state.starts_with("Stalled"), machine.delay(8, second).unwrap())
     });
-    assert_eq!(delays, [2, 4, 12, 36, 64]);
+    assert_eq!(attempts, [(false, 2), (false, 4), (false, 12), (true, 5), (true, 64), (true, 64)]);
 }
 
 #[test]

@@ -29,7 +29,7 @@ use crate::{
 const LONGEST_RELEASE: usize = 20;
 
 pub fn validate<C: Tree>(catalog: &C) -> Result<Diagnostics, C::Error> {
-    let mut validator = Validator::default();
+    let mut validator = CatalogValidator::default();
     let mut builder = IndexBuilder::default();
     let interner = Interner::default();
     let project = |blob| (BlobCheck::new(&blob), IndexItem::from_blob(blob, &interner));
@@ -96,14 +96,14 @@ impl BlobCheck {
 
 /// Collects per-blob results, then runs the checks that need the whole catalog.
 #[derive(Default)]
-struct Validator {
+struct CatalogValidator {
     diagnostics: Diagnostics,
     channels: Vec<(Location, String, String)>,
     bundles: Vec<(Location, BundleRequirements)>,
     deprecations: Vec<(Location, DeprecationsBlob)>,
 }
 
-impl Validator {
+impl CatalogValidator {
     fn add(&mut self, location: &Location, check: BlobCheck, part: &IndexItem) {
         for error in check.errors {
             self.diagnostics.error(location, error);

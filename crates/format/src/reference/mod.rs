@@ -75,7 +75,7 @@ impl Reference {
     }
 
     /// The tag that stores artifacts attached to a digest: `sha256-<hex><suffix>`.
-    pub fn beside(&self, digest: &Digest, suffix: &str) -> Self {
+    pub fn attachment_tag(&self, digest: &Digest, suffix: &str) -> Self {
         self.tagged(format!("sha256-{}{suffix}", digest.hex()))
     }
 

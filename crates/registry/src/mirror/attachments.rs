@@ -14,7 +14,7 @@ const TAG_SUFFIXES: [&str; 3] = [".sig", ".att", ".sbom"];
 pub async fn find(client: &Client, image: &MirrorImage) -> Result<Vec<MirrorImage>, Error> {
     let mut attached = Vec::new();
     for digest in image.manifests().map(ImageManifest::digest) {
-        for name in TAG_SUFFIXES.map(|suffix| image.name.beside(digest, suffix)) {
+        for name in TAG_SUFFIXES.map(|suffix| image.name.attachment_tag(digest, suffix)) {
             if let Some(root) = client.find_manifest(&name).await? {
                 attached.push(
                     MirrorSource::Registry(client).image(name, Role::Attachment, root).await?,
@@ -25,7 +25,7 @@ pub async fn find(client: &Client, image: &MirrorImage) -> Result<Vec<MirrorImag
         if !referrers.is_empty() {
             let entries: Vec<_> = referrers.iter().map(|referrer| &referrer.descriptor).collect();
             let index = json!({"schemaVersion": 2, "mediaType": media_type::OCI_INDEX, "manifests": entries});
-            let name = image.name.beside(digest, "");
+            let name = image.name.attachment_tag(digest, "");
             let root = ImageManifest::parse(index.to_string(), &name)?;
             attached
                 .push(MirrorSource::Registry(client).image(name, Role::Attachment, root).await?);

@@ -15,7 +15,7 @@ use oplift_format::{
     reference::Reference,
 };
 
-use super::{Error, MirrorImage, MirrorSource, Role, SelectionError, attachments, in_parallel};
+use super::{DiscoveryError, Error, MirrorImage, MirrorSource, Role, attachments, in_parallel};
 use crate::{Client, Content, Keys, Packed, blocking};
 
 /// What to mirror.
@@ -114,20 +114,20 @@ fn select_content(
     files: &Files,
     choices: &[PackageFilter],
     keep_catalog: bool,
-) -> Result<SelectedContent, SelectionError> {
+) -> Result<SelectedContent, DiscoveryError> {
     let (index, diagnostics) = Index::from_files(files);
     let mut selected = SelectedContent::default();
     let mut selection = (!choices.is_empty())
         .then(|| Selection::new(&index, choices))
         .transpose()
-        .map_err(|error| SelectionError::Filter(error.into()))?;
+        .map_err(|error| DiscoveryError::Filter(error.into()))?;
     match selection.as_mut().filter(|selection| !keep_catalog && !selection.is_everything()) {
         Some(selection) => {
             let kept =
-                selection.filter(files).map_err(|error| SelectionError::Filter(error.into()))?;
-            selected.filtered = Some(Packed::catalog(&kept).map_err(SelectionError::Pack)?);
+                selection.filter(files).map_err(|error| DiscoveryError::Filter(error.into()))?;
+            selected.filtered = Some(Packed::catalog(&kept).map_err(DiscoveryError::Pack)?);
         }
-        None if index.packages.is_empty() => return Err(SelectionError::EmptyCatalog),
+        None if index.packages.is_empty() => return Err(DiscoveryError::EmptyCatalog),
         None => selected.discovered.warnings.extend(diagnostics.iter().map(ToString::to_string)),
     }
     let images = |blob| match blob {

@@ -69,14 +69,14 @@ pub enum Error {
     #[error("{}", describe_unavailable(.0))]
     UnavailableImages(Vec<crate::Error>),
     #[error("{catalog}: {cause}")]
-    Selection { catalog: String, cause: SelectionError },
+    Selection { catalog: String, cause: DiscoveryError },
     #[error("another run is copying to this destination; wait for it to finish")]
     DestinationLocked,
 }
 
 /// Why the requested packages cannot be selected from a catalog.
 #[derive(Debug, thiserror::Error)]
-pub enum SelectionError {
+pub enum DiscoveryError {
     #[error("it has no packages")]
     EmptyCatalog,
     #[error("{0}")]

@@ -114,7 +114,7 @@ fn api_server(shell: &Shell, port: &Port, etcd: &Port, pods: Pods) -> Result<Com
     match pods {
         Pods::Real => command.arg("--kubelet-preferred-address-types=InternalIP"),
         Pods::Simulated => command.args([
-            // On the machine's own network a Service's address may be a stranger's. This makes
+            // On the machine's own network a Service's address may belong to another host. This makes
             // the server dial pod addresses instead, and simulated pods have none.
             "--enable-aggregator-routing=true",
             "--disable-admission-plugins=MutatingAdmissionWebhook,ValidatingAdmissionWebhook",
