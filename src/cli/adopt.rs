@@ -19,7 +19,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The package, or OLM's Subscription or ClusterExtension for it. Ours gets this name
+    /// The package, or OLM's Subscription or ClusterExtension for it. The new Subscription gets this name
     #[arg(value_parser = object_name)]
     name: String,
 

@@ -127,7 +127,7 @@ impl AuditReport {
             Some(Ok(objects)) => Some(audit::audit(&objects, others, &holder)),
             Some(Err(why)) => {
                 audit.notes.push(format!(
-                    "It cannot be narrowed: {why}. A watch variable alone would narrow no rights."
+                    "It cannot be narrowed: {why}. Setting the watch variable alone does not reduce its permissions."
                 ));
                 None
             }
@@ -148,8 +148,8 @@ impl AuditReport {
             ]
         });
         blocks.push(console::headed_table(["NAMESPACE", "RESOURCE", "VERBS"], rows));
-        blocks.extend(escalations.iter().map(|takeover| {
-            format!("It may {}: {}.\n  {}\n", takeover.what, takeover.why, takeover.rights)
+        blocks.extend(escalations.iter().map(|escalation| {
+            format!("It may {}: {}.\n  {}\n", escalation.what, escalation.why, escalation.rights)
         }));
         if escalations.is_empty() {
             blocks.push("None of these is a known way to cluster-admin.\n".into());

@@ -124,7 +124,11 @@ impl Command {
             }
             Self::Manifests { bundle, namespace, watch_namespace, output } => {
                 let (bundle, _) = bundle.bundle(global).await?;
-                bundle.ignored.iter().chain(&bundle::obstacles(&bundle)).for_each(console::warn);
+                bundle
+                    .ignored
+                    .iter()
+                    .chain(&bundle::install_errors(&bundle))
+                    .for_each(console::warn);
                 let spec = SubscriptionSpec {
                     watch_namespaces: watch_namespace,
                     ..SubscriptionSpec::default()

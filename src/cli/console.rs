@@ -1,4 +1,4 @@
-//! All that the command line prints or asks. Text for people is made harmless to the terminal here.
+//! Terminal output and prompts. Control characters in text for people are escaped here.
 
 use super::value_parsers;
 use std::{
@@ -42,7 +42,7 @@ pub fn objects(format: Format, objects: &[impl Serialize]) -> Result<()> {
     })
 }
 
-/// Prints as it is. A reader that has seen enough, such as `head`, is no error.
+/// Prints unchanged. A closed pipe, as with `head`, is not an error.
 pub fn data(text: &str) -> Result<()> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {

@@ -37,7 +37,7 @@ pub struct Args {
 
 #[derive(clap::Args)]
 pub struct Crds {
-    /// Only this one
+    /// Print only this CRD
     #[arg(value_parser = [api::CATALOG.plural, api::SUBSCRIPTION.plural, api::INSTALL_PLAN.plural])]
     name: Option<String>,
 }

@@ -6,6 +6,7 @@ use oplift_api::{
     Reason, Subscription, SubscriptionSpec,
     conditions::{self, UPGRADE_AVAILABLE},
     json::{self, difference},
+    labels,
 };
 use oplift_core::resolve::VersionPolicy;
 use serde_json::json;
@@ -72,22 +73,41 @@ pub async fn revert(
 ) -> Result<()> {
     let release =
         |it: &Subscription| it.status.as_ref().and_then(|status| status.current().cloned());
-    if release(after) == release(before) && after.spec == *written && *written != before.spec {
-        set_spec(client, after, &before.spec).await?;
-        console::say("Nothing was changed, and the Subscription is as it was");
+    if *written == before.spec {
+        return Ok(());
     }
+    if release(after) != release(before) || after.spec != *written {
+        console::say(format_args!(
+            "The edit stays, because the operator or its spec has changed since; `oplift status {}` shows its state",
+            before.name()
+        ));
+        return Ok(());
+    }
+    let refresh = labels::annotation(&before.metadata, labels::REFRESH);
+    patch_spec(client, after, &before.spec, refresh).await?;
+    console::say("Nothing was changed, and the Subscription is as it was");
     Ok(())
 }
 
-/// Patches only what differs, so that fields of a newer oplift are kept.
+/// Also asks for a poll of the catalogs.
 pub async fn set_spec(
     client: &Client,
     live: &Subscription,
     spec: &SubscriptionSpec,
 ) -> Result<Subscription> {
-    let (key, value) = refresh_request();
+    let (_, refresh) = refresh_request();
+    patch_spec(client, live, spec, Some(&refresh)).await
+}
+
+/// Patches only what differs, so that fields of a newer oplift are kept.
+async fn patch_spec(
+    client: &Client,
+    live: &Subscription,
+    spec: &SubscriptionSpec,
+    refresh: Option<&str>,
+) -> Result<Subscription> {
     let patch = json!({
-        "metadata": {"uid": live.metadata.uid, "annotations": {key: value}},
+        "metadata": {"uid": live.metadata.uid, "annotations": {labels::REFRESH: refresh}},
         "spec": difference(&json::to_value(&live.spec), &json::to_value(spec)),
     });
     Ok(client.patch(&oplift_kinds::path::<Subscription>(live.name()), &Patch::Merge(patch)).await?)

@@ -49,14 +49,14 @@ pub struct ChangeArgs {
 /// Where following a Subscription ended.
 pub enum FollowResult {
     Ready(Box<Subscription>),
-    /// The change stands, and goes ahead when its time comes.
+    /// The change is kept, and is applied when its delay ends.
     Waiting(Box<Subscription>),
     Stopped(Box<Subscription>, anyhow::Error),
     Gone,
 }
 
 impl ChangeArgs {
-    /// Asks only a person: a script that changes nothing irreversible need not say --yes.
+    /// Prompts only on a terminal, since these changes can be undone.
     pub fn confirm(&self, question: &str) -> Result<()> {
         if self.yes || !std::io::stdin().is_terminal() {
             Ok(())
@@ -80,7 +80,7 @@ impl ChangeArgs {
                     line
                 }
                 Ok(_) => return Ok(FollowResult::Gone),
-                // The change has been made, so giving up now would report a failure that is none.
+                // The change is already made, so keep following through server errors.
                 Err(error) if error.is_server_error() => Some(error.to_string()),
                 Err(error) => return Err(error.into()),
             };

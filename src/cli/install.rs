@@ -6,7 +6,9 @@ use std::path::PathBuf;
 use anyhow::{Result, bail, ensure};
 use kube::{ResourceExt, core::params::Patch};
 use oplift_api::{
-    self as api, Approval, Catalog, DependenciesSpec, Subscription, SubscriptionSpec, Upgrade, text,
+    self as api, Approval, Catalog, DependenciesSpec, Subscription, SubscriptionSpec, Upgrade,
+    conditions::{self, STALLED},
+    labels, text,
 };
 use oplift_core::resolve::VersionPolicy;
 use oplift_format::catalog::output::Format;
@@ -55,7 +57,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     channel: Option<String>,
 
-    /// A range such as "~1.29", or an exact version, which never floats
+    /// A range such as "~1.29", or an exact version, which pins it
     #[arg(long, value_name = "RANGE")]
     version: Option<String>,
 
@@ -246,15 +248,59 @@ fn all_of(outcomes: Vec<Result<()>>) -> Result<()> {
     for error in errors {
         console::say(format_args!("error: {error:#}"));
     }
-    last.map_or(Ok(()), Err)
+    match last {
+        Some(error) => Err(error),
+        None => Ok(()),
+    }
 }
 
-/// A refused install must not go ahead unnoticed once its obstacle is gone.
+/// Deletes a refused Subscription, so that it does not install later unnoticed.
+/// So are those that were created for its dependencies, if they are refused too.
 async fn withdraw(client: &Client, subscription: &Subscription) -> Result<()> {
-    if !subscription.holds_package() && subscription.awaited().is_empty() {
-        let path = oplift_kinds::path::<Subscription>(subscription.name());
-        client.delete(&path, subscription.metadata.uid.as_deref()).await?;
+    let name = subscription.name();
+    if subscription.holds_package() {
+        console::say(format_args!(
+            "The install has started, so the Subscription stays; `oplift uninstall {name}` removes it"
+        ));
+        return Ok(());
+    }
+    let delete = async |it: &Subscription| {
+        client
+            .delete(&oplift_kinds::path::<Subscription>(it.name()), it.metadata.uid.as_deref())
+            .await
+    };
+    delete(subscription).await?;
+    let is_created_for_it = |other: &Subscription| {
+        labels::label(&other.metadata, labels::INSTALLED_FOR) == Some(name)
+            && subscription.awaited().contains(other.package())
+    };
+    let (providers, others): (Vec<_>, Vec<_>) =
+        oplift_kinds::list_lenient(client).await?.into_iter().partition(is_created_for_it);
+    let mut kept = Vec::new();
+    for provider in &providers {
+        let is_awaited = others.iter().any(|other| other.awaited().contains(provider.package()));
+        if cannot_start(provider) && !is_awaited {
+            delete(provider).await?;
+        } else {
+            kept.push(provider.name());
+        }
+    }
+    if kept.is_empty() {
         console::say("Nothing was installed, and the Subscription was deleted again");
+    } else {
+        console::say(format_args!(
+            "The Subscription was deleted again. Those of its dependencies stay: {}; `oplift uninstall` removes them",
+            text::some_of(kept)
+        ));
     }
     Ok(())
+}
+
+/// Deleting a Subscription that starts meanwhile would uninstall whatever it has taken over.
+fn cannot_start(subscription: &Subscription) -> bool {
+    let status = subscription.status.as_ref();
+    !subscription.holds_package()
+        && status.is_some_and(|it| {
+            conditions::is_true(&it.conditions, STALLED) || !it.awaited.is_empty()
+        })
 }

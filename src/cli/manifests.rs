@@ -118,7 +118,7 @@ impl Manifests {
         Ok(request)
     }
 
-    /// What OLM's manifests may rely on without holding it. OLM need not be installed.
+    /// The live OLM objects that the manifests may refer to. OLM need not be installed.
     async fn olm_context(&self, client: &Client) -> Result<Vec<Object>> {
         let mut found = Vec::new();
         if !self.objects.iter().any(|object| convert::is_install(object.id())) {
@@ -127,7 +127,7 @@ impl Manifests {
         for kind in convert::CONTEXT_KINDS {
             match foreign_install::all_of_kind(client, kind).await {
                 Err(error) if error.is_forbidden() => {
-                    console::warn(format_args!("going by the files alone: {error}"));
+                    console::warn(format_args!("using only the files: {error}"));
                 }
                 objects => found.extend(objects?),
             }

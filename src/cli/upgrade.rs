@@ -173,7 +173,7 @@ impl Rollback {
             format!("the history of {name} has no version before {installed}; name one with --to")
         })?;
         ensure!(*version <= installed, "{version} is later than {installed}; use `oplift upgrade`");
-        // Without the pin, the channel would lead straight up again.
+        // Pin it, or the channel would upgrade it again.
         edit.wanted.spec.version = Some(version.to_string());
         if *version != installed {
             edit.wanted.spec.upgrade.get_or_insert_default().ignore_graph_to =

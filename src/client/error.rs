@@ -3,6 +3,7 @@
 use http::StatusCode;
 use kube::config::KubeconfigError;
 
+use oplift_api::{ObjectId, kinds};
 use oplift_core::backoff::ErrorClass;
 
 #[derive(Debug, Clone, thiserror::Error)]
@@ -96,13 +97,21 @@ impl Error {
         matches!(self, Self::Config(_) | Self::Unreachable { .. })
     }
 
+    /// Hides the details if the object is a custom resource.
+    pub fn without_values_of(self, id: &ObjectId) -> Self {
+        if kinds::is_built_in(id.group()) { self } else { self.without_values() }
+    }
+
     /// For an error about a user's resource, whose details can quote a password.
     pub fn without_values(mut self) -> Self {
         if let Self::Response { message, .. } = &mut self {
             let ends = ["denied the request", "denied request", "is invalid"]
                 .map(|marker| Some(message.find(marker)? + marker.len()));
             if let Some(end) = ends.into_iter().flatten().min() {
-                *message = format!("{} (an edit with --dry-run=server shows why)", &message[..end]);
+                *message = format!(
+                    "{} (the same request with kubectl --dry-run=server shows why)",
+                    &message[..end]
+                );
             }
         }
         self

@@ -12,7 +12,7 @@ use kube::{
 use oplift_api::{
     self as api, Catalog, InstallPlan, Reason, Subscription,
     conditions::Reportable,
-    json,
+    json::{self, Edit},
     kinds::{self, Kind},
     labels,
 };
@@ -52,19 +52,20 @@ impl OpliftKind for Subscription {
 /// A stored object, as far as it can be decoded.
 #[derive(Debug, Clone)]
 pub struct Decoded<K> {
-    /// If there is an error, this has only what others need to know, and must not be acted on.
+    /// If there is an error, this lacks the fields that cannot be decoded, and must not be acted on.
     pub object: K,
     pub error: Option<UndecodableError>,
 }
 
 #[derive(Debug, Clone, thiserror::Error)]
 #[error(
-    "{kind} {name} cannot be read: {cause}; correct it with `kubectl edit {plural}.oplift.dev {name}`"
+    "{kind} {name} cannot be read: {cause}; correct it with `kubectl edit {plural}.oplift.dev {name}{option}`"
 )]
 pub struct UndecodableError {
     kind: &'static str,
     plural: &'static str,
     name: String,
+    option: &'static str,
     cause: String,
 }
 
@@ -80,17 +81,24 @@ impl<K: OpliftKind> Decoded<K> {
             Ok(object) => return Self { object, error: None },
             Err(cause) => cause.to_string(),
         };
-        // A Subscription still holds its package and its objects.
-        let with_status = |status: &Value| {
-            let spec = json!({"package": body["spec"]["package"]});
-            let reduced = json!({"metadata": body["metadata"], "spec": spec, "status": status});
-            serde_json::from_value::<K>(reduced).ok()
-        };
-        let object = with_status(&body["status"])
-            .or_else(|| with_status(&json!({"conditions": body["status"]["conditions"]})))
-            .unwrap_or_else(|| K::empty(json::metadata(body)));
+        // Others still need the rest: a Subscription holds its package and needs its providers.
+        let mut readable = json!({"metadata": body["metadata"], "spec": {}});
+        let mut option = " --subresource=status";
+        for part in ["spec", "status"] {
+            for (name, value) in body[part].as_object().into_iter().flatten() {
+                let mut candidate = readable.clone();
+                candidate.set(&[part, name], value.clone());
+                if K::deserialize(&candidate).is_ok() {
+                    readable = candidate;
+                } else if part == "spec" {
+                    option = "";
+                }
+            }
+        }
+        let object = K::deserialize(&readable).unwrap_or_else(|_| K::empty(json::metadata(body)));
         let name = object.meta().name.clone().unwrap_or_default();
-        let error = UndecodableError { kind: K::KIND.name, plural: K::KIND.plural, name, cause };
+        let error =
+            UndecodableError { kind: K::KIND.name, plural: K::KIND.plural, name, option, cause };
         Self { object, error: Some(error) }
     }
 
@@ -184,6 +192,16 @@ mod tests {
         assert_eq!(object.package(), "p");
         assert_eq!(object.status.unwrap().needed_by, ["b"]);
         assert!(error.unwrap().cause.contains("spec.upgrade.timeout"));
+    }
+
+    #[test]
+    fn one_bad_status_field_leaves_the_others() {
+        let body = yaml(
+            "{metadata: {name: a}, spec: {}, status: {upgradedAt: soon, contract: {needs: [{api: {group: g}}]}}}",
+        );
+        let Decoded::<Subscription> { object, error } = Decoded::new(&body);
+        assert_eq!(object.status.unwrap().contract.needs.len(), 1);
+        assert!(error.unwrap().to_string().ends_with("a --subresource=status`"));
     }
 
     #[test]

@@ -31,7 +31,7 @@ use super::{
     path::{CollectionPath, ObjectPath},
 };
 
-/// An aggregated API may not know the first of the two.
+/// An aggregated API may not support metadata-only responses, so plain JSON is the fallback.
 const METADATA: &str =
     "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 pub(super) const JSON: &str = "application/json";
@@ -182,7 +182,7 @@ impl Client {
     ) -> Result<ObjectMeta, Error> {
         let mut object = Cow::Borrowed(object);
         if mode == ApplyMode::Create {
-            // No object has this version, and where there is no object it is ignored.
+            // A stale resourceVersion makes the apply fail if the object exists, and is ignored otherwise.
             object.to_mut().set(&["metadata", "resourceVersion"], "1");
         }
         let call = Call::apply(path, &object, false).answered_with(ReplyDetail::Metadata);

@@ -22,7 +22,7 @@ use tracing::Instrument;
 
 use super::{
     context::Context,
-    state::{Poll, PollState},
+    state::{Poll, PollResult, PollState},
     watch::{self, Trigger},
 };
 use crate::client::{
@@ -79,9 +79,10 @@ pub async fn refresh(context: &Arc<Context>, only: Option<&str>) -> Result<(), E
 /// Returns the delay until the next reconcile. A poll from before `not_before` does not count.
 async fn reconcile(context: &Context, seen: &Catalog, not_before: Option<Instant>) -> Duration {
     let state = context.catalogs.get(&seen.uid().unwrap_or_default());
-    let PollState { last, requeue } = &mut *state.lock().await;
+    let state = &mut *state.lock().await;
     let (result, requests) =
-        request_count::counted(Box::pin(poll_if_due(context, seen, last, not_before))).await;
+        request_count::counted(Box::pin(poll_if_due(context, seen, state, not_before))).await;
+    let requeue = &mut state.requeue;
     let delay = match result {
         Ok(next) => {
             *requeue = Requeue::default();
@@ -101,7 +102,7 @@ async fn reconcile(context: &Context, seen: &Catalog, not_before: Option<Instant
 async fn poll_if_due(
     context: &Context,
     seen: &Catalog,
-    last: &mut Option<Poll>,
+    PollState { last, published, .. }: &mut PollState,
     not_before: Option<Instant>,
 ) -> Result<Option<Instant>, Error> {
     let began = Instant::now();
@@ -134,11 +135,16 @@ async fn poll_if_due(
     let now = Timestamp::now();
     let (status, event) = next_status(&catalog, content.as_deref(), last_error.as_ref(), now);
     context.metrics.note_poll(&catalog, &status, now);
-    let has_changed = catalog.status.as_ref() != Some(&status);
-    if has_changed || (last.is_none() && error.is_none()) {
+    let result = PollResult {
+        generation: catalog.metadata.generation,
+        digest: content.map(|content| content.digest.clone()),
+        error: last_error.clone(),
+    };
+    if published.as_ref() != Some(&result) {
+        *published = Some(result);
         context.watches.trigger(Trigger::All);
     }
-    if has_changed {
+    if catalog.status.as_ref() != Some(&status) {
         oplift_kinds::set_status(context.client(), CATALOG, &catalog.metadata, &status).await?;
         context.events.record(&catalog, event).await;
     }
@@ -163,7 +169,7 @@ fn request(catalog: &Catalog) -> (Option<i64>, Option<String>) {
     (catalog.metadata.generation, refresh.map(String::from))
 }
 
-/// Such a transition may be waiting for a fix that is pushed under the same version.
+/// Whether any transition has timed out. Its fix may be pushed under the same tag.
 async fn has_failed_transition(context: &Context) -> Result<bool, Error> {
     let all = context.engine.subscriptions.all().await?;
     Ok(all.iter().any(|it| it.status.as_ref().is_some_and(SubscriptionStatus::has_failed)))

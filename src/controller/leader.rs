@@ -12,6 +12,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
 };
 use oplift_api::{digest::Digest, kinds};
+use oplift_core::backoff::{Backoff, ErrorClass};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::client::{Client, CollectionPath, Error, Fence, ObjectPath};
@@ -23,6 +24,7 @@ const LEASE_DURATION: Duration = Duration::from_secs(LEASE_SECONDS as u64);
 const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 const RENEW_INTERVAL: Duration = Duration::from_secs(3);
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+const REQUESTS_PER_ATTEMPT: u32 = 2;
 /// How long a leader that is stopping waits for the answers to its last writes.
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(500);
 
@@ -51,6 +53,7 @@ impl Leadership {
 
     pub async fn acquire(&self) {
         let mut last_change = (None, Instant::now());
+        let mut refused_since = None;
         loop {
             let deadline = Instant::now() + RENEW_DEADLINE;
             let attempt = async {
@@ -67,14 +70,23 @@ impl Leadership {
                 }
                 Ok::<_, Error>(is_free)
             };
-            match timeout_at(deadline, attempt).await {
+            let error = match timeout_at(deadline, attempt).await {
                 Ok(Ok(true)) => return self.fence.open_until(deadline),
-                Ok(Err(error)) if !error.is_conflict() => {
-                    tracing::warn!(%error, "cannot acquire the leadership")
-                }
-                _ => {}
+                Ok(Err(error)) if !error.is_conflict() => Some(error),
+                _ => None,
+            };
+            if let Some(error) = &error {
+                tracing::warn!(%error, "cannot acquire the leadership");
             }
-            sleep(RETRY_INTERVAL).await;
+            let delay = if error.is_some_and(|error| error.class() == ErrorClass::Terminal) {
+                let since = refused_since.get_or_insert_with(Instant::now);
+                Backoff::after_error(ErrorClass::Terminal, REQUESTS_PER_ATTEMPT)
+                    .delay(since.elapsed())
+            } else {
+                refused_since = None;
+                RETRY_INTERVAL
+            };
+            sleep(delay).await;
         }
     }
 

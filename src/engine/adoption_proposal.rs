@@ -83,7 +83,7 @@ pub async fn propose(
     Ok((subscription, preview))
 }
 
-/// The operator runs, so whatever it needs and no Subscription provides is there by other means.
+/// The operator is running, so each dependency that no Subscription provides is declared external.
 fn with_unmet_as_external(
     stated: &DependenciesSpec,
     dependencies: &Dependencies,

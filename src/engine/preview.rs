@@ -19,7 +19,7 @@ use super::{
 #[derive(Default)]
 pub struct DryRun {
     pub preview: Preview,
-    /// What there is of the operator, if the Subscription is being deleted.
+    /// The operator's live objects, if the Subscription is being deleted.
     pub removed: UninstallState,
 }
 
@@ -55,41 +55,43 @@ async fn run(
     let mut previewer = Previewer { engine, observed, now, result };
     previewer.describe_channel();
 
-    // The transition is shown last, since what the controller does meanwhile comes before it.
-    let mut transition = None;
-    let mut refusal = None;
+    let mut next = None;
+    let mut current = None;
     for intent in &intents {
         match intent {
             Intent::Suspended => previewer.note(Severity::Warn, &messages::suspended()),
-            Intent::Refuse(cause) => refusal = Some(cause),
-            Intent::Start(release)
-            | Intent::Defer(release, _)
-            | Intent::AwaitProviders(release, _) => {
-                transition = Some((intent, release));
-            }
-            Intent::Resume(_) | Intent::Repair(_) if transition.is_some() || refusal.is_some() => {
-                if !matches!(transition, Some((Intent::Start(_), _))) {
-                    previewer.add_meanwhile(intent).await?;
-                }
-            }
-            Intent::Resume(release) | Intent::Repair(release) => {
-                transition = Some((intent, release))
-            }
             Intent::RemoveTenant(_) | Intent::Uninstall(_) => previewer.add_removal(intent).await?,
             Intent::SubscribeToProviders { .. } | Intent::AbandonAdoption => {
                 let checked = previewer.plan(intent).await?;
                 previewer.result.preview.add_plan(&checked.plan);
             }
+            Intent::Refuse(cause) => next = Some(Err(Error::from(cause.clone()))),
+            Intent::Start(release)
+            | Intent::Defer(release, _)
+            | Intent::AwaitProviders(release, _) => {
+                let checked = previewer.plan_transition(intent, release).await;
+                next = Some(checked.map(|checked| (intent, release, checked)));
+            }
+            Intent::Resume(release) | Intent::Repair(release) => current = Some((intent, release)),
             // It runs only while an uninstall waits, and an uninstall must not need a registry.
             Intent::KeepRunning(_) => {}
         }
     }
-    if let Some(cause) = refusal {
-        return Err(cause.clone().into());
-    }
-    match transition {
-        Some((intent, release)) => previewer.add_hops(intent, release).await,
-        None => Ok(()),
+    match (next, current) {
+        (Some(next), current) => {
+            let starts_now =
+                matches!(&next, Ok((Intent::Start(_), _, checked)) if checked.block.is_none());
+            if !starts_now && let Some((intent, release)) = current {
+                previewer.add_meanwhile(intent, release).await?;
+            }
+            let (intent, release, checked) = next?;
+            previewer.add_hops(intent, release, checked).await
+        }
+        (None, Some((intent, release))) => {
+            let checked = previewer.plan(intent).await?;
+            previewer.add_hops(intent, release, checked).await
+        }
+        (None, None) => Ok(()),
     }
 }
 
@@ -140,40 +142,48 @@ impl Previewer<'_> {
     }
 
     /// What is applied of the current release while the next one cannot start.
-    async fn add_meanwhile(&mut self, intent: &Intent) -> Result<(), Error> {
-        let (Intent::Resume(release) | Intent::Repair(release)) = intent else { return Ok(()) };
+    async fn add_meanwhile(&mut self, intent: &Intent, release: &Release) -> Result<(), Error> {
         let checked = match self.plan(intent).await {
-            // Then the controller writes nothing either, and what delays the next release matters more.
+            // The controller then writes nothing, so only what stops the next release is shown.
             Err(Error::Rejected(_)) => return Ok(()),
             checked => checked?,
         };
-        if checked.plan.actions().iter().any(|(action, _)| *action != Action::Wait) {
+        if checked.block.is_none()
+            && checked.plan.actions().iter().any(|(action, _)| *action != Action::Wait)
+        {
             self.add_hop(release, &checked, None);
         }
         Ok(())
     }
 
-    /// The plan of an intent, and of each hop that the channel has after it.
-    async fn add_hops(&mut self, intent: &Intent, first: &Release) -> Result<(), Error> {
+    /// Notes what the transition waits for, and plans it as if it could start.
+    async fn plan_transition(
+        &mut self,
+        intent: &Intent,
+        release: &Release,
+    ) -> Result<CheckedPlan, Error> {
+        match intent {
+            Intent::Defer(_, blocker) => self.note(Severity::Warn, &blocker.cause),
+            Intent::AwaitProviders(_, cause) if cause.reason != Reason::AwaitingProviders => {
+                self.note(Severity::Block, cause);
+            }
+            _ => {}
+        }
+        self.plan(&Intent::Start(release.clone())).await
+    }
+
+    /// Adds the plan of an intent, and that of each hop that the channel has after it.
+    async fn add_hops(
+        &mut self,
+        intent: &Intent,
+        first: &Release,
+        mut checked: CheckedPlan,
+    ) -> Result<(), Error> {
         let later = self.later_releases(first).await?;
         if !matches!(intent, Intent::Repair(_)) {
             let versions = [first].into_iter().chain(&later).map(|it| it.version.clone());
             self.result.preview.path = versions.collect();
         }
-        let mut checked = match intent {
-            Intent::Defer(_, blocker) => {
-                self.note(Severity::Warn, &blocker.cause);
-                self.plan(intent).await?
-            }
-            // The controller plans it once the providers are ready.
-            Intent::AwaitProviders(release, cause) => {
-                if cause.reason != Reason::AwaitingProviders {
-                    self.note(Severity::Block, cause);
-                }
-                self.plan(&Intent::Start(release.clone())).await?
-            }
-            _ => self.plan(intent).await?,
-        };
         self.add_hop(first, &checked, None);
         for release in &later {
             let Observation { subscription, status, .. } = &self.observed;

@@ -84,7 +84,7 @@ pub fn definitions() -> [Value; 3] {
         }
     }
     for schema in definitions[1].each(&["spec", "versions", "*", "schema", "openAPIV3Schema"]) {
-        // A name alone is a whole Subscription.
+        // `spec` is optional.
         schema.unset(&["required"]);
         schema.set(&["properties", "spec", "default"], json!({}));
         // Only a rule at the root sees the name, which is the package's default.

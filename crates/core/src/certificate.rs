@@ -2,10 +2,7 @@
 //!
 //! Every decision is made from the certificate itself. Halfway through its lifetime a new one is
 //! issued, and both CAs are trusted until the old one expires. Most operators reload the files; for
-//! those that do not, pods restart once the old one has a quarter of its lifetime left.  Every
-//! decision is made from the certificate itself. Halfway through its life a new one is issued, and
-//! both authorities are trusted until the old one expires. Most operators reload the files; for
-//! those that do not, pods restart once the old one has a quarter of its life left.
+//! those that do not, pods restart once the old one has a quarter of its lifetime left.  
 
 use std::time::Duration;
 

@@ -2,8 +2,7 @@
 //!
 //! A forced apply only shares an unchanged field with its old manager, so a later release could
 //! never remove it. The old manager's `managedFields` entries are therefore merged into oplift's
-//! first.  A forced apply only shares a field with its old manager, so a later release could never
-//! remove it. The old manager's entries in `managedFields` are therefore made oplift's own first.
+//! first.  
 
 use std::collections::BTreeSet;
 

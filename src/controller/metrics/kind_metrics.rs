@@ -50,7 +50,7 @@ impl<K: Resource<DynamicType = ()> + Clone> KindMetrics<K> {
         Timer(&self.durations, Instant::now())
     }
 
-    /// Counts and logs a request that a reconcile had to give up on.
+    /// Counts and logs a failed request that left a reconcile unfinished.
     pub fn fail(&self, name: &str, error: &Error) {
         self.errors.inc();
         tracing::warn!(kind = %self.kind, %name, %error, "cannot reconcile");

@@ -69,7 +69,7 @@ impl Metrics {
         );
         registry.register(
             "reconcile_errors",
-            "Failed requests to the API server that a reconcile had to give up on",
+            "Failed requests to the API server that left a reconcile unfinished",
             self.errors.clone(),
         );
         let mut all = samples::for_process(self.is_leading.load(Ordering::Relaxed));

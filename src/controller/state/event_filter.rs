@@ -14,7 +14,7 @@ pub struct EventFilter {
     /// The last version of each object, by uid.
     observed: HashMap<String, SeenVersion>,
     is_forced: bool,
-    /// If that reconcile left nothing to do: the versions that it knew, and when the next is due.
+    /// The versions that this reconcile knew, and when the next is due, if it need not run sooner.
     settled: Option<(SeenVersions, Instant)>,
 }
 

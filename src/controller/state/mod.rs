@@ -9,7 +9,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use oplift_api::CatalogStatus;
+use oplift_api::{CatalogStatus, conditions::StatusMessage, digest::Digest};
 use oplift_core::status::Requeue;
 use oplift_format::sync::lock;
 use tokio::{task::JoinSet, time::Instant};
@@ -51,8 +51,18 @@ pub struct CatalogPolls(Mutex<HashMap<String, Arc<tokio::sync::Mutex<PollState>>
 #[derive(Default)]
 pub struct PollState {
     pub last: Option<Poll>,
+    /// What the Subscriptions were last triggered for.
+    pub published: Option<PollResult>,
     /// Set while requests to the API server fail.
     pub requeue: Requeue,
+}
+
+/// What Subscriptions see of a Catalog, whether or not its status could be stored.
+#[derive(PartialEq, Eq)]
+pub struct PollResult {
+    pub generation: Option<i64>,
+    pub digest: Option<Digest>,
+    pub error: Option<StatusMessage>,
 }
 
 pub struct Poll {

@@ -1,7 +1,7 @@
 //! Whether a reconcile can go on after an intent has failed.
 
 use oplift_api::conditions::StatusMessage;
-use oplift_core::status::Outcome;
+use oplift_core::{backoff::ErrorClass, status::Outcome};
 
 use crate::{client, controller::context::Context, engine};
 
@@ -14,6 +14,14 @@ pub enum Failure {
 }
 
 impl Failure {
+    /// The class, if a request to the API server failed.
+    pub fn api_class(&self) -> Option<ErrorClass> {
+        match self {
+            Self::Reportable(error) => error.api_class(),
+            Self::Fatal(error) => Some(error.class()),
+        }
+    }
+
     /// Notes the failure in the outcome and the metrics, and returns what to report.
     pub fn report(
         self,
@@ -25,7 +33,10 @@ impl Failure {
             Self::Reportable(error) => error,
             Self::Fatal(error) => error.into(),
         };
-        if let engine::Error::Api(error) = &error {
+        // A refusal shows in the conditions at once. Other errors show only if they last.
+        if let engine::Error::Api(error) = &error
+            && error.class() != ErrorClass::Terminal
+        {
             context.metrics.subscriptions.fail(subscription, error);
         }
         outcome.note_api_error(error.api_class());

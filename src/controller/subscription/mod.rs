@@ -19,8 +19,8 @@ use kube::runtime::{
     reflector::{self, ObjectRef, Store},
     watcher::Event,
 };
-use oplift_api::Subscription;
-use oplift_core::status::Requeue;
+use oplift_api::{Reason, Subscription};
+use oplift_core::status::{self, Requeue};
 use tokio::{task::JoinSet, time::Instant};
 use tracing::Instrument;
 
@@ -76,7 +76,14 @@ fn deliver(
         Trigger::Object(name, _) | Trigger::One(name) => {
             Vec::from_iter(store.get(&ObjectRef::new(name)))
         }
-        Trigger::All => store.state(),
+        Trigger::All => {
+            let mut all = store.state();
+            // These keep to their backoff, however busy the cluster is.
+            all.retain(|it| {
+                !context.subscriptions.with(it.name(), |state| state.requeue.is_refused())
+            });
+            all
+        }
     };
     for subscription in &triggered {
         context.subscriptions.with(subscription.name(), |state| match trigger {
@@ -107,10 +114,15 @@ async fn reconcile_if_needed(context: &Arc<Context>, seen: &Subscription) -> Act
         Err(error) => {
             context.metrics.subscriptions.fail(name, &error);
             let requeue = Requeue::after_error(error.class(), &previous, Timestamp::now());
+            if requeue.is_refused() {
+                // The status may be what is refused, and then only an event can say so.
+                let event = status::Event::Warning(Reason::ApiError.with_message(&error));
+                context.events.record(seen, event).await;
+            }
             Reconciled { requeue, ..Reconciled::default() }
         }
     };
-    context.watches.set_waiting(name, !is_settled);
+    context.watches.set_waiting(name, !is_settled && !requeue.is_refused());
     // A requeue would not do, since an event brings a reconcile forward.
     tokio::time::sleep(pause).await;
 
@@ -120,9 +132,9 @@ async fn reconcile_if_needed(context: &Arc<Context>, seen: &Subscription) -> Act
         state.requeue = requeue;
         if is_settled {
             state.blocker_watch = JoinSet::new();
-            if let Some(known) = known_versions {
-                state.event_filter.settle_until(known, Instant::now() + delay);
-            }
+        }
+        if let Some(known) = known_versions {
+            state.event_filter.settle_until(known, Instant::now() + delay);
         }
     });
     Action::requeue(delay)

@@ -7,6 +7,7 @@ use oplift_api::{
     ObjectId, Phase, Reason, Release, SUBSCRIPTION, Subscription, conditions::StatusMessage,
 };
 use oplift_core::{
+    backoff::ErrorClass,
     decide::{Intent, Observation, decide},
     plan::Progress,
     seen::SeenVersions,
@@ -40,7 +41,7 @@ use crate::{
 pub struct Reconciled {
     pub requeue: Requeue,
     pub is_settled: bool,
-    /// The versions of the objects, if another reconcile of these same versions would do nothing.
+    /// The object versions whose events need no reconcile before the requeue.
     pub known_versions: Option<SeenVersions>,
     /// How long to hold off the next reconcile, whatever triggers it.
     pub pause: Duration,
@@ -100,7 +101,9 @@ impl Reconciler<'_> {
     async fn converge(&mut self) -> Result<Continue, Failure> {
         let subscription = &self.observed.subscription;
         if !subscription.is_deleting() && !subscription.has_refreshed() {
-            catalog::refresh(self.context, subscription.catalog()).await?;
+            let refreshed = catalog::refresh(self.context, subscription.catalog()).await;
+            self.outcome.is_refresh_pending = refreshed.is_err();
+            refreshed?;
         }
         loop {
             self.observe().await?;
@@ -196,15 +199,22 @@ impl Reconciler<'_> {
     }
 
     async fn remove_tenant(&mut self, intent: &Intent, tenant: &str) -> Result<(), Failure> {
-        let pending =
-            match removal::remove_tenant(self.context, &mut self.observed, intent, tenant).await {
-                Ok(pending) => pending,
-                // The instance's own webhook may be what refuses. The other tenants are still served.
-                Err(failure) => {
-                    let cause = self.report(failure)?;
-                    Some(PendingRemoval { tenant: tenant.into(), cause, needs_operator: true })
-                }
-            };
+        let pending = match removal::remove_tenant(
+            self.context,
+            &mut self.observed,
+            &mut self.outcome,
+            intent,
+            tenant,
+        )
+        .await
+        {
+            Ok(pending) => pending,
+            // The instance's own webhook may be what refuses. The other tenants are still served.
+            Err(failure) => {
+                let cause = self.report(failure)?;
+                Some(PendingRemoval { tenant: tenant.into(), cause, needs_operator: true })
+            }
+        };
         self.outcome.pending_removals.extend(pending);
         Ok(())
     }
@@ -240,7 +250,7 @@ impl Reconciler<'_> {
             match self.releases.resume(&mut self.observed, release, started).await {
                 Ok(Progress::Done) => return Ok(Continue::Decision),
                 Ok(Progress::Waiting(what)) => OperatorState::TransitionWaiting(what),
-                Err(failure) => OperatorState::TransitionFailed(self.report(failure)?),
+                Err(failure) => OperatorState::TransitionFailed(self.report_for_operator(failure)?),
             };
         Ok(Continue::Status)
     }
@@ -251,12 +261,17 @@ impl Reconciler<'_> {
                 self.outcome.operator = state;
                 return Ok(());
             }
-            Err(failure) => self.report(failure)?,
+            Err(failure) => self.report_for_operator(failure)?,
         };
         let Observation { subscription, status, .. } = &self.observed;
         let is_spec_applied = status.applied_generation == subscription.metadata.generation;
         self.outcome.operator = if cause.reason.is_about_source() && is_spec_applied {
-            OperatorState::BundleUnavailable { cause, workloads: self.workloads().await? }
+            OperatorState::RepairUnavailable { cause, workloads: self.workloads().await? }
+        } else if self.outcome.operator_error == Some(ErrorClass::Transient)
+            // A passing error leaves Ready alone, but not if the operator is seen to be down.
+            && let Ok(workloads @ Progress::Waiting(_)) = self.workloads().await
+        {
+            OperatorState::RepairUnavailable { cause, workloads }
         } else {
             OperatorState::RepairFailed(cause)
         };
@@ -275,10 +290,11 @@ impl Reconciler<'_> {
             UninstallProgress::WaitingForOperator(cause) => OperatorState::UninstallWaiting(cause),
             UninstallProgress::Blocked(block) => {
                 self.outcome.note_api_error(block.api_error);
+                self.outcome.operator_error = block.api_error;
                 OperatorState::UninstallBlocked(block.cause)
             }
             UninstallProgress::FailedWithResources(failure) => {
-                OperatorState::UninstallBlocked(self.report(failure)?)
+                OperatorState::UninstallBlocked(self.report_for_operator(failure)?)
             }
         };
         Ok(Continue::Intent)
@@ -307,6 +323,7 @@ impl Reconciler<'_> {
     /// Ends the reconcile early. What was not stored by then is dropped.
     fn abort(&mut self, failure: Failure) {
         let subscription = &self.observed.subscription;
+        self.outcome.operator_error = failure.api_class();
         let cause = failure.report(self.context, subscription.name(), &mut self.outcome);
         self.observed.status = subscription.status.clone().unwrap_or_default();
         self.outcome.operator = OperatorState::Unknown(cause);
@@ -329,10 +346,15 @@ impl Reconciler<'_> {
         context
             .watches
             .set_kinds(&name, objects::kinds_of(context.client(), &status.inventory).await?);
-        let known_versions = self.releases.applied.map(|mut applied| {
-            applied.seen.note(&ObjectId::new(SUBSCRIPTION, None, &name), &subscription.metadata);
-            applied.seen
-        });
+        let mut known_versions = match self.releases.applied {
+            Some(applied) if next.is_settled => Some(applied.seen),
+            // A message that differs each time must not turn our own status writes into a hot loop.
+            _ if next.requeue.failing_since.is_some() => Some(SeenVersions::default()),
+            _ => None,
+        };
+        if let Some(known) = &mut known_versions {
+            known.note(&ObjectId::new(SUBSCRIPTION, None, &name), &subscription.metadata);
+        }
         Ok(Reconciled {
             requeue: next.requeue,
             is_settled: next.is_settled,
@@ -347,6 +369,12 @@ impl Reconciler<'_> {
             return Err(failure);
         }
         Ok(failure.report(self.context, self.observed.subscription.name(), &mut self.outcome))
+    }
+
+    /// The same, for the failure that becomes the operator's state.
+    fn report_for_operator(&mut self, failure: Failure) -> Result<StatusMessage, Failure> {
+        self.outcome.operator_error = failure.api_class();
+        self.report(failure)
     }
 
     async fn workloads(&self) -> Result<Progress, client::Error> {

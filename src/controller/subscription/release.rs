@@ -180,7 +180,7 @@ impl<'a> ReleaseRunner<'a> {
         let message = messages::transition(status, release);
         record::start_transition(subscription, status, release.clone(), Timestamp::now());
         status.inventory.clone_from(&plan.inventory);
-        status.set_contract(details.dependencies.clone());
+        status.set_dependencies(details.dependencies.clone());
         status_writer::store(context, observed).await.map_err(Failure::Fatal)?;
         drop(guard);
         context.events.record(&observed.subscription, Event::Normal(message)).await;
@@ -208,7 +208,7 @@ impl<'a> ReleaseRunner<'a> {
             None
         };
         observed.status.inventory.clone_from(&plan.inventory);
-        observed.status.set_contract(checked.release.dependencies.clone());
+        observed.status.set_dependencies(checked.release.dependencies.clone());
         // A renewal counts only once it is in the cluster.
         if !plan.writes().any(certificate::is_secret) {
             note_certificates(observed, &checked);

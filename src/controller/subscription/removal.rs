@@ -4,12 +4,11 @@ use jiff::Timestamp;
 use oplift_api::{Reason, UninstallPolicy, conditions::StatusMessage};
 use oplift_core::{
     decide::{Intent, Observation},
-    status::{Event, PendingRemoval, record},
+    status::{Event, Outcome, PendingRemoval, record},
 };
 
 use super::{blocker_watch, claim, failure::Failure, install_plans, status_writer};
 use crate::{
-    client,
     controller::context::Context,
     engine::{
         execute::{Execution, Executor},
@@ -32,6 +31,7 @@ pub enum UninstallProgress {
 pub async fn remove_tenant(
     context: &Context,
     observed: &mut Observation,
+    outcome: &mut Outcome,
     intent: &Intent,
     tenant: &str,
 ) -> Result<Option<PendingRemoval>, Failure> {
@@ -40,10 +40,11 @@ pub async fn remove_tenant(
     };
     let checked = plan::for_intent(&context.engine, observed, intent, Timestamp::now()).await?;
     if let Some(block) = checked.block {
+        outcome.note_api_error(block.api_error);
         return pending(block.cause, true);
     }
     let mut executor = Executor::new(&context.engine, observed.subscription.name()).for_uninstall();
-    match executor.run(&checked.plan).await.map_err(client::Error::without_values)? {
+    match executor.run(&checked.plan).await? {
         Execution::WaitingForOperator(what) => pending(Reason::Finalizing.with_message(what), true),
         Execution::Waiting(what) => {
             let message = format!("removing the tenant {tenant}: {what}");
@@ -79,7 +80,7 @@ pub async fn uninstall(
         return Ok(UninstallProgress::Blocked(block));
     }
     let mut executor = Executor::new(&context.engine, subscription.name()).for_uninstall();
-    let execution = match executor.run(&plan).await.map_err(client::Error::without_values) {
+    let execution = match executor.run(&plan).await {
         Err(error) if !removed.resources.is_empty() => {
             return Ok(UninstallProgress::FailedWithResources(error.into()));
         }

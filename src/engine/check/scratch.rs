@@ -54,7 +54,10 @@ impl ScratchCrd {
             },
         });
         let scratch = Self { crd: Crd::read(&body), created: Instant::now() };
-        client.create::<IgnoredAny>(&CollectionPath::new(kinds::CRD, None), &body).await?;
+        client
+            .create::<IgnoredAny>(&CollectionPath::new(kinds::CRD, None), &body)
+            .await
+            .map_err(|error| scratch.without_name(error))?;
         while poll::first_unserved(client, std::slice::from_ref(&scratch.crd)).await?.is_some() {
             if scratch.is_due_for_renewal() {
                 let name = scratch.crd.name.clone();
@@ -97,9 +100,19 @@ impl ScratchCrd {
                 Some(_) if !result.violations.is_empty() => return Ok(result),
                 // One of several API servers may not know the CRD yet.
                 Some(refusal) if refusal.is_not_found() && poller.again().await => {}
-                Some(refusal) => return Err(refusal),
+                Some(refusal) => return Err(self.without_name(refusal)),
             }
         }
+    }
+
+    /// The group is random, and would make the same refusal look like a new one each time.
+    fn without_name(&self, mut error: Error) -> Error {
+        if let Error::Response { action, message, .. } = &mut error {
+            for text in [action, message] {
+                *text = text.replace(&self.crd.group, &format!("*{SCRATCH_GROUP_SUFFIX}"));
+            }
+        }
+        error
     }
 
     /// The server delays each create by two seconds while a CRD is newly established, so that its
@@ -132,4 +145,24 @@ pub async fn delete_abandoned(client: &Client) -> Result<usize, Error> {
 fn is_abandoned(crd: &ObjectMeta) -> bool {
     let created = crd.creation_timestamp.as_ref();
     created.is_some_and(|created| backoff::elapsed(created.0, Timestamp::now()) >= ABANDONED_AT)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn refusals_of_different_scratch_crds_read_the_same() {
+        let [first, second] = ["ta1", "tb2"].map(|random| {
+            let group = format!("{random}{SCRATCH_GROUP_SUFFIX}");
+            let crd = Crd::read(&json!({"spec": {"group": group}}));
+            let refusal = Error::Response {
+                action: format!("create oplifttrials ({group}/v1)"),
+                code: http::StatusCode::UNPROCESSABLE_ENTITY,
+                message: format!("oplifttrials.{group} is forbidden"),
+            };
+            ScratchCrd { crd, created: Instant::now() }.without_name(refusal).to_string()
+        });
+        assert_eq!(first, second);
+    }
 }

@@ -157,7 +157,9 @@ pub async fn no_dependents(
     owners: &BTreeSet<String>,
 ) -> Result<Progress, Error> {
     Ok(match resources::dependents(client, crds, owners).await?.keys().next() {
-        Some(id) => Progress::Waiting(format!("{id} is detached before its owner is deleted")),
+        Some(id) => Progress::Waiting(format!(
+            "waiting to remove the ownerReference of {id} before its owner is deleted"
+        )),
         None => Progress::Done,
     })
 }
@@ -169,7 +171,7 @@ pub async fn no_webhooks(client: &Client, matcher: &WebhookMatcher) -> Result<Pr
     })
 }
 
-/// This goes by names, since the workload is gone. A ReplicaSet's name is its Deployment's and a hash.
+/// Matches by name, since the workload is gone. A ReplicaSet is named `<deployment>-<hash>`.
 fn is_pod_of(workload: &ObjectId, pod: &ObjectMeta) -> bool {
     let is_workload = |kind: &str, name: &str| match kind {
         "ReplicaSet" => {

@@ -70,5 +70,6 @@ pub async fn remove_owners(
     let mut kept = live.owner_references.unwrap_or_default();
     kept.retain(|owner| !owners.contains(&owner.uid));
     let metadata = json!({"resourceVersion": live.resource_version, "ownerReferences": kept});
-    found(client.merge(&path, json!({"metadata": metadata})).await).map(drop)
+    let merged = client.merge(&path, json!({"metadata": metadata})).await;
+    found(merged).map(drop).map_err(|error| error.without_values_of(id))
 }

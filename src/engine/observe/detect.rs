@@ -79,7 +79,8 @@ pub async fn running_install(
     let mut best: Option<MatchedBundle> = None;
     let mut renamed = None;
     let mut unreadable = Vec::new();
-    // Each bundle costs a pull, so one that nothing hints at is read only while the answer is open.
+    // Each bundle costs a pull, so one that no label or tag names is read only while
+    // the version is undecided.
     let mut is_open = true;
     for entry in entries {
         if !is_open && !is_hinted(entry) {
@@ -89,7 +90,7 @@ pub async fn running_install(
         {
             Err(Error::Rejected(cause)) if PROBLEMS_OF_ONE_BUNDLE.contains(&cause.reason) => {
                 unreadable.push((entry, cause));
-                // A bundle that nothing hints at could not rule this one out.
+                // A bundle that no label or tag names could not be preferred to this one.
                 is_open = false;
                 continue;
             }

@@ -65,7 +65,11 @@ pub async fn observe(
     if let Some(Ok(release)) = &observed.next_release
         && observed.is_upgrade_to(release)
     {
-        observed.operator_blocker = operator_blocker(engine, &observed.status).await?;
+        let blocker = operator_blocker(engine, &observed.status).await;
+        match keep_error(&mut observed, blocker)? {
+            Ok(blocker) => observed.operator_blocker = blocker,
+            Err(cause) => observed.next_release = Some(Err(cause)),
+        }
     }
     Ok(observed)
 }

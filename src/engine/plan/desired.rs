@@ -29,8 +29,8 @@ pub struct Desired {
 /// Refuses a bundle that cannot run anywhere, or not on this cluster.
 pub async fn check_installable(client: &Client, bundle: &Bundle) -> Result<(), Error> {
     let name = &bundle.name;
-    if let Some(obstacle) = bundle::obstacles(bundle).first() {
-        let message = format!("bundle {name}: {obstacle}");
+    if let Some(problem) = bundle::install_errors(bundle).first() {
+        let message = format!("bundle {name}: {problem}");
         return Err(Reason::InvalidContent.with_message(message).into());
     }
     let Some(csv) = &bundle.csv else { return Ok(()) };

@@ -1,5 +1,7 @@
 //! The checked plans that uninstall an operator, or one tenant's instance of it.
 
+use std::collections::BTreeSet;
+
 use oplift_api::{Class, ObjectId, UninstallPolicy, conditions::StatusMessage, kinds};
 use oplift_core::{
     decide::Observation,
@@ -25,7 +27,10 @@ pub async fn uninstall(
     policy: UninstallPolicy,
 ) -> Result<CheckedPlan, Error> {
     if policy == UninstallPolicy::Orphan {
-        return Ok(CheckedPlan::default());
+        let crds = read_crds(&engine.client, &observed.status.inventory).await?;
+        let plan =
+            uninstall::plan(&UninstallState { crds, ..UninstallState::default() }, policy).plan;
+        return Ok(CheckedPlan { plan, ..CheckedPlan::default() });
     }
     let subscription = &observed.subscription;
     let state = read_state(&engine.client, observed).await?;
@@ -59,7 +64,8 @@ async fn plan(
 ) -> Result<CheckedPlan, Error> {
     if policy != UninstallPolicy::Orphan {
         state.webhooks = resources::webhooks(client, &state.webhook_matcher()).await?;
-        // Reading the resources may need the operator's conversion webhook. A block has that repaired.
+        // Reading the resources may need the operator's conversion webhook. A block makes the
+        // controller repair the operator.
         if let Err(error) = add_resources(client, &mut state, policy, tenant).await {
             let error = Error::Api(error).reportable()?;
             let (cause, api_error) = (error.status_message(), error.api_class());
@@ -77,7 +83,7 @@ async fn plan(
     })
 }
 
-/// What there is of an operator, without its custom resources.
+/// An operator's live objects, without its custom resources.
 async fn read_state(client: &Client, observed: &Observation) -> Result<UninstallState, Error> {
     let Observation { subscription, status, .. } = observed;
     let package = subscription.package();
@@ -90,11 +96,7 @@ async fn read_state(client: &Client, observed: &Observation) -> Result<Uninstall
     let live = objects::metadata(client, package, &inventory).await?;
     let (owned, disowned): (Live, Live) =
         live.into_iter().partition(|(_, live)| ownership::has_package_label(live, package));
-    let mut crds = Vec::new();
-    // One at a time, since a CRD can be megabytes.
-    for id in owned.keys().filter(|id| id.class() == Class::Crd) {
-        crds.extend(objects::body(client, id).await?.as_ref().map(Crd::read));
-    }
+    let crds = read_crds(client, &owned.keys().cloned().collect()).await?;
     let all_crds = resources::built_in(client, kinds::CRD, None).await?;
     Ok(UninstallState {
         disowned: disowned.into_keys().collect(),
@@ -105,6 +107,15 @@ async fn read_state(client: &Client, observed: &Observation) -> Result<Uninstall
         crds,
         ..UninstallState::default()
     })
+}
+
+/// The CRDs among these objects. They are read one at a time, since a CRD can be megabytes.
+async fn read_crds(client: &Client, ids: &BTreeSet<ObjectId>) -> Result<Vec<Crd>, client::Error> {
+    let mut crds = Vec::new();
+    for id in ids.iter().filter(|id| id.class() == Class::Crd) {
+        crds.extend(objects::body(client, id).await?.as_ref().map(Crd::read));
+    }
+    Ok(crds)
 }
 
 async fn add_resources(

@@ -74,7 +74,7 @@ pub async fn dependents(
     Ok(data)
 }
 
-/// The webhook configurations that call an operator.
+/// The webhook configurations that call an operator, and are not being deleted.
 pub async fn webhooks(client: &Client, matcher: &WebhookMatcher) -> Result<Live, Error> {
     let mut matching = Live::new();
     for kind in [kinds::MUTATING_WEBHOOKS, kinds::VALIDATING_WEBHOOKS] {
@@ -82,7 +82,7 @@ pub async fn webhooks(client: &Client, matcher: &WebhookMatcher) -> Result<Live,
         for configuration in client.list::<Value>(path, ListParams::default()).await? {
             let metadata = json::metadata(&configuration);
             let id = ObjectId::new(kind, None, metadata.name.as_deref().unwrap_or_default());
-            if matcher.covers(&id, &configuration) {
+            if metadata.deletion_timestamp.is_none() && matcher.covers(&id, &configuration) {
                 matching.insert(id, metadata);
             }
         }

@@ -75,7 +75,8 @@ fn a_registry_with_a_private_ca_and_a_password_is_used_with_both() {
         ".docker/config.json",
     ]);
     log_in("wrong");
-    env.oplift(&format!("{push} --ca-file ca.crt")).refused(&["denied", "with the credentials from"]);
+    env.oplift(&format!("{push} --ca-file ca.crt"))
+        .refused(&["denied", "with the credentials from"]);
     log_in(Registry::PASSWORD);
     env.oplift(&format!("{push} --ca-file ca.crt")).ok();
     env.oplift("bundle pull $R/widget:1.0.0 out --skip-tls-verify").ok();

@@ -49,7 +49,7 @@ fn cloudnative_pg_is_an_administrator_until_it_is_narrowed() {
     );
     env.oplift(&format!("{build} --out undeclared")).ok();
     env.oplift("audit undeclared")
-        .exits(0, &["cannot be narrowed", "alone would narrow no rights", "vcluster.cnpg.io"]);
+        .exits(0, &["cannot be narrowed", "does not reduce its permissions", "vcluster.cnpg.io"]);
     env.oplift(&format!("{build} --out cnpg --watch-variable WATCH_NAMESPACE")).ok();
     let expected = [
         "read Secrets outside its namespace",

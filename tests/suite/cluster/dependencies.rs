@@ -41,6 +41,11 @@ fn stack() -> ClusterEnv {
 #[ignore = "needs a cluster"]
 fn providers_come_first_stay_in_range_and_go_last() {
     let env = stack();
+    env.apply(&Widget::for_package("disk", "1.0.0").crd.to_string());
+    env.oplift("install db").refused(&["Subscription disk is stalled", "Nothing was installed"]);
+    assert_eq!(env.kubectl("get opsub -o name"), "");
+    env.kubectl("delete crd widgets.disk.example");
+
     let before = env.objects();
     let offset = env.audit_offset();
     assert_snapshot!("missing_providers", env.oplift("install app --dry-run").ok());

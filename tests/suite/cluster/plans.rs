@@ -125,6 +125,13 @@ fn changes_to_the_api_are_named() {
     let env = ClusterEnv::with_catalog(&[old, new]);
     env.oplift("install widget --version 1.0.0").ok();
     assert_snapshot!("api_changes", env.oplift("plan widget --to 1.1.0").refused(&[]));
+
+    // The rest of an edit is applied although its upgrade is blocked.
+    let edit = ClusterEnv::subscription("widget", "config: {replicas: 2}");
+    let plan = yaml(&env.oplift_with_input("plan -f - -o json", &edit).refused(&[]));
+    assert_eq!(steps(&plan)[0], "1.0.0 update Deployment widget-system/widget");
+    env.apply(&edit);
+    env.await_object("deployment widget -n widget-system", |it| it["spec"]["replicas"] == 2);
 }
 
 #[test]

@@ -333,7 +333,7 @@ impl SubscriptionSpec {
 impl SubscriptionStatus {
     /// Records the dependencies. During a transition the old pods still run, so their requirements
     /// are kept too.
-    pub fn set_contract(&mut self, mut contract: Dependencies) {
+    pub fn set_dependencies(&mut self, mut contract: Dependencies) {
         if self.target.is_some() && self.installed.is_some() {
             contract.needs.append(&mut self.contract.needs);
             contract.needs.sort();

@@ -1,9 +1,7 @@
 //! Records a live install's differences from its bundle as `spec.config`.
 //!
 //! The config also applies to later versions, so it omits what would hold them back: images, values
-//! that contain the version, and lists that the bundle has too, such as a role's rules.  The config
-//! outlives this version, so nothing is kept that would hold a later one back: no image, no value
-//! that names the version, and no list that the bundle has too, such as a role's rules.
+//! that contain the version, and lists that the bundle has too, such as a role's rules.  
 
 use std::collections::BTreeMap;
 

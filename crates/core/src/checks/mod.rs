@@ -1,7 +1,5 @@
 //! Preflight checks of a change: its effect on stored resources, served APIs and RBAC permissions.
 //! The caller reads the cluster and makes the dry runs.
-//!
-//! These are the decisions. Reading the cluster and asking its API server is done in `cluster`.
 
 pub mod apis;
 pub mod audit;

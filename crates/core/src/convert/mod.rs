@@ -73,10 +73,6 @@ pub fn is_install(id: &ObjectId) -> bool {
 /// Converts an OLM v0 Subscription or a ClusterExtension. It consults the OperatorGroups,
 /// Namespaces, other Subscriptions, ClusterServiceVersions and ClusterCatalogs in `context`.
 /// `package` is always set, and `catalog` is OLM's name for the source; see [`catalog_for`].
-///
-/// Of the objects `around` it, these are consulted: OperatorGroups, Namespaces, other
-/// Subscriptions, ClusterServiceVersions and ClusterCatalogs. `package` is always set, and
-/// `catalog` is OLM's name for the source; see [`catalog_for`].
 pub fn subscription(
     object: &Object,
     context: &[Object],

@@ -2,8 +2,6 @@
 //!
 //! Only an operator meets a requirement; a CRD that merely exists does not. An installed operator
 //! is never changed to satisfy another, so a failure affects only the package with the requirement.
-//! Only an operator meets a need: a CRD that merely exists does not. What is installed is never
-//! changed for another's sake, so a failure touches only the package that has the need.
 
 pub mod dependents;
 mod error;

@@ -27,7 +27,7 @@ pub fn prepend(plan: &mut Plan, input: PlanInput<'_>, adoption: &Adoption, own_c
     let owners: Vec<ObjectId> =
         adoption.previous_managers.iter().flat_map(|old| old.owners.keys().cloned()).collect();
     plan.steps.extend(orphan_owners(input.package, &owners));
-    // Only now: without its Subscription, OLM would restart the operator without that one's config.
+    // After the owners, or OLM would restart the operator without its Subscription's config.
     let records = adoption.previous_managers.iter().flat_map(|old| &old.records);
     plan.push_for(Step::Delete, records.map(DeleteTarget::from_live));
     let transfers = adoption.inherited.iter().map(|(id, old)| (id.clone(), old.managers.clone()));

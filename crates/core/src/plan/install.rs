@@ -210,7 +210,7 @@ impl Planner<'_> {
     /// Returns the CRDs that are left in an interim form, and the migrations that they still need.
     fn write_crds(&mut self, mut crds: Vec<Object>) -> (Vec<Object>, Vec<Migration>) {
         if self.input.mode == Mode::KeepAliveForUninstall(UninstallPolicy::KeepData) {
-            // That policy ends their conversion on purpose.
+            // KeepData removes the CRDs' conversion, so it must not be restored.
             crds.retain(|crd| !self.observed.live.contains_key(crd.id()));
         }
         let steps_before = self.plan.steps.len();

@@ -64,6 +64,10 @@ impl UninstallState {
 pub fn plan(state: &UninstallState, policy: UninstallPolicy) -> Removal {
     let mut removal = Removal::default();
     let plan = &mut removal.plan;
+    if matches!(policy, UninstallPolicy::KeepData | UninstallPolicy::Orphan) {
+        let lifted = state.crds.iter().filter(|crd| lifted_schema::is_lifted(crd));
+        plan.steps.extend(lifted.map(|crd| Step::RestoreSchema(crd.id())));
+    }
     if policy == UninstallPolicy::Orphan {
         return removal;
     }
@@ -112,9 +116,10 @@ pub fn plan(state: &UninstallState, policy: UninstallPolicy) -> Removal {
             .filter(|id| id.class() == Class::Workload && !state.disowned.contains(id))
             .cloned(),
     );
-    // Only now, since a running operator would create them again.
+    // Only now, since a running operator would create them again. They are not waited for, since
+    // nothing is left to remove a finalizer of the operator's.
     let registered = state.webhooks.iter().filter(|(id, _)| !state.owned.contains_key(id));
-    delete(plan, &registered.collect::<Vec<_>>(), Step::AwaitGone);
+    plan.push_for(Step::Delete, registered.map(DeleteTarget::from_live));
     plan.steps.push(Step::AwaitNoWebhooks(state.webhook_matcher()));
     let crds = deleted_of(&[Class::Crd]);
     for live in &crds {
@@ -188,8 +193,6 @@ fn delete(
 fn keep_resources(plan: &mut Plan, state: &UninstallState, deleted_uids: &BTreeSet<String>) {
     plan.steps.extend(detach(&state.resources, deleted_uids));
     plan.steps.extend(detach(&state.storage, deleted_uids));
-    let lifted = state.crds.iter().filter(|crd| lifted_schema::is_lifted(crd));
-    plan.steps.extend(lifted.map(|crd| Step::RestoreSchema(crd.id())));
     let converting = state.crds.iter().filter(|crd| crd.converts_by_webhook);
     plan.steps.extend(converting.cloned().map(Step::EndConversion));
 }

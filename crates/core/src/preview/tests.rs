@@ -242,12 +242,13 @@ fn uninstall_keep_data() {
 }
 
 #[test]
-fn uninstall_keep_data_after_an_interrupted_migration() {
+fn uninstall_after_an_interrupted_migration() {
     let installed = rendered(V1, "1.0.0");
     let (_, mut crd) = stored_crd(&installed);
     lifted_schema::lift(&mut crd);
     let state = UninstallState { crds: vec![Crd::read(&crd)], ..uninstall_state(&installed, "") };
-    assert_snapshot!(uninstall(&state, UninstallPolicy::KeepData, None));
+    let policies = [UninstallPolicy::KeepData, UninstallPolicy::Orphan];
+    assert_snapshot!(policies.map(|policy| uninstall(&state, policy, None)).join("\n"));
 }
 
 #[test]

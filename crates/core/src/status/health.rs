@@ -62,7 +62,7 @@ impl HealthInput<'_> {
             (OperatorState::Applied { progress, .. }, _, Some(installed)) => {
                 self.installed(installed, progress.waiting_for(), self.is_installed(installed))
             }
-            (OperatorState::BundleUnavailable { cause, workloads }, _, Some(installed)) => {
+            (OperatorState::RepairUnavailable { cause, workloads }, _, Some(installed)) => {
                 let wait = (workloads.waiting_for())
                     .map(|wait| format!("{wait}; it cannot be repaired for now: {cause}"));
                 let message = cause.reason.with_message(format!(
@@ -84,7 +84,7 @@ impl HealthInput<'_> {
                 | OperatorState::RemovingTenant(cause)
                 | OperatorState::TransitionFailed(cause)
                 | OperatorState::RepairFailed(cause)
-                | OperatorState::BundleUnavailable { cause, .. }
+                | OperatorState::RepairUnavailable { cause, .. }
                 | OperatorState::UninstallBlocked(cause),
                 ..,
             ) => Health::from_problem(cause.clone()),

@@ -33,9 +33,9 @@ use crate::{
 
 /// How long transient errors and conflicts are retried before the conditions show them.
 const ERROR_GRACE: Duration = Duration::from_secs(5);
-/// The same, if they would take Ready from an operator about which they say nothing.
+/// The same, before such an error turns Ready false.
 const READY_ERROR_GRACE: Duration = Duration::from_mins(2);
-/// How long the API server may refuse a request before someone is taken to have to act.
+/// How long a refusal lasts before it is reported as Stalled.
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Debug, Clone, PartialEq)]
@@ -61,18 +61,29 @@ pub fn next_status(
         update_fields(subscription, &mut status, outcome, now);
     }
     let mut health = HealthInput { subscription, status: &status, outcome, now }.health();
-    if let Some(class) = outcome.api_error
-        && is_within_grace(class, subscription, old, &health, previous, now)
+    let after_error = outcome.api_error.map(|class| {
+        let mut requeue = Requeue::after_error(class, previous, now);
+        if outcome.operator_error.is_none() {
+            requeue.operator_failing_since = None;
+        }
+        requeue
+    });
+    if let Some(requeue) = &after_error
+        && let Some((class, lasted)) = reported_error(outcome, requeue, now)
     {
-        let requeue = Requeue::after_error(class, previous, now);
-        return NextStatus { status: old.clone(), events: Vec::new(), requeue, is_settled: false };
-    }
-
-    if let Health::Reconciling(cause) = &health
-        && cause.reason == Reason::ApiError
-        && is_lasting_refusal(&status, outcome, previous, now)
-    {
-        health = Health::Stalled(cause.clone());
+        if lasted < grace(class, subscription, old, &health) {
+            let (status, requeue) = (old.clone(), requeue.clone());
+            return NextStatus { status, events: Vec::new(), requeue, is_settled: false };
+        }
+        // A transition that is under way has a timeout of its own.
+        if let Health::Reconciling(cause) = &health
+            && cause.reason == Reason::ApiError
+            && class == ErrorClass::Terminal
+            && lasted >= REFUSAL_TIMEOUT
+            && status.target.is_none()
+        {
+            health = Health::Stalled(cause.clone());
+        }
     }
 
     let report = Report::new(subscription, &status, outcome, health);
@@ -80,9 +91,12 @@ pub fn next_status(
     status.conditions = conditions::merge(report.conditions(), &old.conditions, generation, now);
     status.observed_generation = generation;
     status.available = report.available().cloned();
-    status.refreshed = labels::annotation(&subscription.metadata, labels::REFRESH).map(Into::into);
+    if !outcome.is_refresh_pending {
+        status.refreshed =
+            labels::annotation(&subscription.metadata, labels::REFRESH).map(Into::into);
+    }
 
-    let requeue = requeue(subscription, &status, outcome, &report, previous, now);
+    let requeue = requeue(subscription, &status, outcome, &report, after_error, previous, now);
     let is_settled = requeue.retry.is_none() && outcome.skipped().is_empty();
     NextStatus { events: report.events(old), status, requeue, is_settled }
 }
@@ -121,38 +135,35 @@ fn tenant_status(namespace: String, outcome: &Outcome) -> TenantStatus {
     TenantStatus { ready: wait.is_none(), message: message.map(Into::into), namespace }
 }
 
-/// Whether the conditions stay as they are, because the error may be over in a moment.
-fn is_within_grace(
+/// The class of the error that the conditions would show, and how long it has lasted. An old
+/// failure elsewhere, such as in a tenant's removal, must not age a new one in the repair.
+fn reported_error(
+    outcome: &Outcome,
+    requeue: &Requeue,
+    now: Timestamp,
+) -> Option<(ErrorClass, Duration)> {
+    let of_operator = outcome.operator_error.zip(requeue.operator_failing_since);
+    let (class, since) = of_operator.or(outcome.api_error.zip(requeue.failing_since))?;
+    Some((class, backoff::elapsed(since, now)))
+}
+
+/// How long the conditions stay as they are, because the error may be over in a moment.
+fn grace(
     class: ErrorClass,
     subscription: &Subscription,
     old: &SubscriptionStatus,
     health: &Health,
-    previous: &Requeue,
-    now: Timestamp,
-) -> bool {
+) -> Duration {
     let reason = health.status_message().reason;
-    if class == ErrorClass::Terminal || reason == Reason::TimedOut {
-        return false;
-    }
     let was_ready =
         conditions::is_true(&old.conditions, READY) && !health::has_new_spec(subscription, old);
-    let grace =
-        if was_ready && reason == Reason::ApiError { READY_ERROR_GRACE } else { ERROR_GRACE };
-    previous.failing_since.is_none_or(|since| backoff::elapsed(since, now) < grace)
-}
-
-/// A transition under way has a timeout of its own.
-fn is_lasting_refusal(
-    status: &SubscriptionStatus,
-    outcome: &Outcome,
-    previous: &Requeue,
-    now: Timestamp,
-) -> bool {
-    outcome.api_error == Some(ErrorClass::Terminal)
-        && status.target.is_none()
-        && previous
-            .failing_since
-            .is_some_and(|since| backoff::elapsed(since, now) >= REFUSAL_TIMEOUT)
+    if class == ErrorClass::Terminal || reason == Reason::TimedOut {
+        Duration::ZERO
+    } else if was_ready && reason == Reason::ApiError {
+        READY_ERROR_GRACE
+    } else {
+        ERROR_GRACE
+    }
 }
 
 fn requeue(
@@ -160,11 +171,13 @@ fn requeue(
     status: &SubscriptionStatus,
     outcome: &Outcome,
     report: &Report,
+    after_error: Option<Requeue>,
     previous: &Requeue,
     now: Timestamp,
 ) -> Requeue {
-    let after_error = outcome.api_error.map(|class| Requeue::after_error(class, previous, now));
-    if let Health::Stalled(cause) = &report.health {
+    if let Health::Stalled(cause) = &report.health
+        && cause.reason != Reason::ApiError
+    {
         let since = previous.stalled_since(cause).unwrap_or(now);
         return Requeue {
             retry: Some(Retry::Stalled(cause.clone(), since)),
@@ -183,6 +196,6 @@ fn requeue(
     Requeue {
         retry: waiting.map(|condition| Retry::Waiting(condition.last_transition_time.0)),
         deadline: blockers.filter_map(|blocker| blocker.until).min(),
-        failing_since: None,
+        ..Requeue::default()
     }
 }

@@ -27,6 +27,10 @@ pub struct Outcome {
     pub others: Vec<Arc<Subscription>>,
     /// The gravest failure of a request to the API server, if any failed.
     pub api_error: Option<ErrorClass>,
+    /// The failure, among those, that `operator` reports.
+    pub operator_error: Option<ErrorClass>,
+    /// Whether the spec asks for a poll of the catalogs that could not be made.
+    pub is_refresh_pending: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -51,8 +55,8 @@ pub enum OperatorState {
         skipped: Vec<ObjectId>,
     },
     RepairFailed(StatusMessage),
-    /// The bundle cannot be fetched, so drift is not repaired. The operator may well be running.
-    BundleUnavailable {
+    /// The bundle or the API server is unavailable, so drift is not repaired. The operator may be running.
+    RepairUnavailable {
         cause: StatusMessage,
         workloads: Progress,
     },

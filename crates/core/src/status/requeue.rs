@@ -15,13 +15,15 @@ pub struct Requeue {
     pub deadline: Option<Timestamp>,
     /// Since when every reconcile has had a request to the API server fail.
     pub failing_since: Option<Timestamp>,
+    /// The same, for requests that the operator's own state depends on.
+    pub operator_failing_since: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Retry {
     /// Requests to the API server have been failing since then.
     ApiError(ErrorClass, Timestamp),
-    /// Someone has had to act since then, for this same cause.
+    /// Stalled for this cause since then.
     Stalled(StatusMessage, Timestamp),
     Uninstalling(Timestamp),
     Waiting(Timestamp),
@@ -32,7 +34,13 @@ impl Requeue {
     pub fn after_error(class: ErrorClass, previous: &Self, now: Timestamp) -> Self {
         let since = previous.failing_since.unwrap_or(now);
         let retry = Some(Retry::ApiError(class, since));
-        Self { retry, deadline: None, failing_since: Some(since) }
+        let operator_failing_since = previous.operator_failing_since.or(Some(now));
+        Self { retry, deadline: None, failing_since: Some(since), operator_failing_since }
+    }
+
+    /// Whether the API server refuses a request, which no change to a Catalog or a CRD would end.
+    pub fn is_refused(&self) -> bool {
+        matches!(self.retry, Some(Retry::ApiError(ErrorClass::Terminal, _)))
     }
 
     pub(super) fn stalled_since(&self, cause: &StatusMessage) -> Option<Timestamp> {

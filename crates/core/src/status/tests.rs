@@ -40,7 +40,11 @@ fn waiting() -> Progress {
 }
 
 fn api_error(operator: fn(StatusMessage) -> OperatorState, class: ErrorClass) -> Outcome {
-    Outcome { api_error: Some(class), ..outcome(operator(cause(Reason::ApiError))) }
+    Outcome {
+        api_error: Some(class),
+        operator_error: Some(class),
+        ..outcome(operator(cause(Reason::ApiError)))
+    }
 }
 
 /// The operator runs, and 2.0.0 cannot start.
@@ -114,11 +118,11 @@ fn the_state_of_an_installed_operator_sets_its_conditions() {
         (Applied { progress: waiting(), skipped: Vec::new() }, "Reconciling Unavailable"),
         (RepairFailed(cause(Reason::Conflict)), "Stalled Conflict"),
         (
-            BundleUnavailable { cause: unreachable(), workloads: Progress::Done },
+            RepairUnavailable { cause: unreachable(), workloads: Progress::Done },
             "Ready RegistryUnreachable",
         ),
         (
-            BundleUnavailable { cause: unreachable(), workloads: waiting() },
+            RepairUnavailable { cause: unreachable(), workloads: waiting() },
             "Reconciling Unavailable",
         ),
         (Suspended { workloads: Progress::Done }, "Ready Suspended"),
@@ -206,11 +210,37 @@ fn a_passing_server_error_does_not_flip_ready() {
 fn a_refusal_shows_at_once_and_is_retried_within_the_request_budget() {
     let (mut machine, refused) = (Machine::ready(""), api_error(Unknown, ErrorClass::Terminal));
     assert_eq!(machine.reconcile(&refused, 0), "Reconciling ApiError");
-    let attempts = [0, 2, 6, 18, 23, 87].map(|second| {
+    let attempts = [0, 2, 6, 18, 54, 118].map(|second| {
         let state = machine.reconcile(&refused, second);
         (state.starts_with("Stalled"), machine.delay(8, second).unwrap())
     });
-    assert_eq!(attempts, [(false, 2), (false, 4), (false, 12), (true, 5), (true, 64), (true, 64)]);
+    assert_eq!(attempts, [(false, 2), (false, 4), (false, 12), (true, 36), (true, 64), (true, 64)]);
+}
+
+#[test]
+fn a_lasting_refusal_elsewhere_does_not_let_a_passing_error_flip_ready() {
+    let mut machine = Machine::ready("");
+    let api_error = Some(ErrorClass::Terminal);
+    let refused = Outcome { api_error, ..upgrade_blocked_by(cause(Reason::ApiError).into()) };
+    let expected = "Ready Installed, UpgradeAvailable ApiError";
+    assert_eq!(machine.reconcile(&refused, 1), expected);
+    let operator = RepairFailed(cause(Reason::ApiError));
+    let both = Outcome { operator, operator_error: Some(ErrorClass::Transient), ..refused };
+    assert_eq!(machine.reconcile(&both, 1000), expected);
+}
+
+#[test]
+fn a_refresh_counts_only_once_the_poll_was_made() {
+    let mut machine = Machine::ready("");
+    machine.subscription.metadata.annotations =
+        Some([(labels::REFRESH.into(), "now".into())].into());
+    machine.reconcile(
+        &Outcome { is_refresh_pending: true, ..api_error(Unknown, ErrorClass::Terminal) },
+        1,
+    );
+    assert_eq!(machine.status.refreshed, None);
+    machine.reconcile(&outcome(applied()), 2);
+    assert_eq!(machine.status.refreshed.as_deref(), Some("now"));
 }
 
 #[test]

@@ -24,7 +24,7 @@ use serde_json::Value;
 use self::csv::Csv;
 pub use self::{
     metadata::Metadata,
-    validate::{obstacles, validate},
+    validate::{install_errors, validate},
 };
 
 use crate::{

@@ -21,7 +21,7 @@ fn every_document_of_a_file_is_read() {
 #[test]
 fn a_file_that_olm_ignores_does_not_block_an_install_but_fails_validation() {
     let bundle = with("manifests/notes.txt", "a: [");
-    assert_eq!(obstacles(&bundle), []);
+    assert_eq!(install_errors(&bundle), []);
     assert_eq!(validate(&bundle).errors[0].location.file, "manifests/notes.txt");
 }
 

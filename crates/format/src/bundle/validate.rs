@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// The errors that make a bundle impossible to install on any cluster.
-pub fn obstacles(bundle: &Bundle) -> Vec<Diagnostic> {
+pub fn install_errors(bundle: &Bundle) -> Vec<Diagnostic> {
     let mut diagnostics = Diagnostics::default();
     let mut seen = BTreeMap::new();
     for manifest @ BundleManifest { location, object } in &bundle.manifests {
@@ -47,8 +47,10 @@ pub fn obstacles(bundle: &Bundle) -> Vec<Diagnostic> {
 
 /// Everything that an author should fix before publishing.
 pub fn validate(bundle: &Bundle) -> Diagnostics {
-    let mut diagnostics =
-        Diagnostics { errors: obstacles(bundle), warnings: bundle.metadata.unreadable.clone() };
+    let mut diagnostics = Diagnostics {
+        errors: install_errors(bundle),
+        warnings: bundle.metadata.unreadable.clone(),
+    };
     diagnostics.errors.extend_from_slice(&bundle.ignored);
     let metadata = &bundle.metadata;
     let location = &metadata.location;
