@@ -266,7 +266,10 @@ async fn withdraw(client: &Client, subscription: &Subscription) -> Result<()> {
     }
     let delete = async |it: &Subscription| {
         client
-            .delete(&oplift_kinds::path::<Subscription>(it.name()), it.metadata.uid.as_deref())
+            .delete_latest(
+                &oplift_kinds::path::<Subscription>(it.name()),
+                it.metadata.uid.as_deref(),
+            )
             .await
     };
     delete(subscription).await?;

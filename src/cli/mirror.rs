@@ -13,7 +13,7 @@ use oplift_api::{
 };
 use oplift_format::{catalog::selection::PackageFilter, document, reference::Reference};
 use oplift_registry::{
-    Access, Client, Keys,
+    Access, Keys, RegistryClient,
     mirror::{
         self, CopyPlan, CopyProgress, Destination, Layout, LayoutWriter, MirrorImage,
         MirrorRequest, MirrorSource, RegistryMirror, Role,
@@ -88,7 +88,7 @@ struct ImageRow<'a> {
 impl Args {
     pub async fn run(self, global: &Global) -> Result<()> {
         let mut access = global.access()?;
-        let client = Client::new(access.clone(), global.cache()?)?;
+        let client = RegistryClient::new(access.clone(), global.cache()?)?;
         access.plain_http |= self.dest_plain_http;
         let destination = self.destination(global, &access)?;
         let keys: Vec<String> =
@@ -167,14 +167,14 @@ impl Args {
         let cache = global.cache()?;
         Ok(Destination::Registry(RegistryMirror {
             drafts: cache.drafts_for(prefix),
-            client: Client::new(access.clone(), cache)?,
+            client: RegistryClient::new(access.clone(), cache)?,
             prefix: prefix.into(),
         }))
     }
 
     async fn discover(
         &self,
-        client: &Client,
+        client: &RegistryClient,
         catalog: Reference,
         keys: &[String],
     ) -> Result<Vec<MirrorImage>> {

@@ -71,8 +71,8 @@ impl Global {
             .context("there is no home directory to keep a cache in; give --cache-dir")
     }
 
-    pub fn registry(&self) -> Result<registry::Client> {
-        Ok(registry::Client::new(self.access()?, self.cache()?)?)
+    pub fn registry(&self) -> Result<registry::RegistryClient> {
+        Ok(registry::RegistryClient::new(self.access()?, self.cache()?)?)
     }
 
     pub fn access(&self) -> Result<Access> {

@@ -127,7 +127,7 @@ impl Source {
 fn catalog_paths(path: &Path) -> Result<Option<Paths>> {
     let metadata = path.metadata().map_err(files::failed_to("read", path))?;
     if metadata.is_dir() {
-        return Ok(Some(catalog::read::listing(path)?));
+        return Ok(Some(catalog::read::list_files(path)?));
     }
     let limit = limits::CATALOG.unpacked_bytes;
     ensure!(

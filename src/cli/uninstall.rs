@@ -99,7 +99,7 @@ async fn delete(
     let path = oplift_kinds::path::<Subscription>(subscription.name());
     let uid = subscription.metadata.uid.as_deref();
     if policy == subscription.spec.uninstall_policy() {
-        return Ok(client.delete(&path, uid).await?);
+        return Ok(client.delete_latest(&path, uid).await?);
     }
     if let Some(refusal) = client.dry_run().delete(&path).await?.refusal {
         return Err(refusal.into());
@@ -108,7 +108,7 @@ async fn delete(
     let new = json::to_value(&as_deleted(subscription, policy).spec);
     let change = |from, to| json!({"metadata": {"uid": uid}, "spec": json::difference(from, to)});
     client.merge(&path, change(&old, &new)).await?;
-    let Err(error) = client.delete(&path, uid).await else { return Ok(()) };
+    let Err(error) = client.delete_latest(&path, uid).await else { return Ok(()) };
 
     // The delete may have been carried out although its answer was lost.
     let put_back = async {

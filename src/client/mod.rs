@@ -22,7 +22,8 @@ pub use self::{
     middleware::{Fence, request_count},
     path::{CollectionPath, ObjectPath, ServedKind},
     verbs::{
-        ApplyMode, DryRunReply, MetadataOnly, ReplyDetail, json_patch, pointer, unchanged_since,
+        ApplyMode, DryRunReply, MetadataOnly, ReplyDetail, json_patch, pointer, replace_spec,
+        unchanged_since,
     },
 };
 use self::{discovery::DiscoveryCache, middleware::Stack};
@@ -71,6 +72,7 @@ impl Client {
 mod tests {
     use std::net::TcpListener;
 
+    use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
     use oplift_api::kinds;
 
     use super::*;
@@ -88,7 +90,9 @@ mod tests {
         let choice = KubeconfigChoice { path: Some(file.path().into()), context: None };
         let client = Client::connect(&choice, "test").await.unwrap().fenced(Arc::default());
 
-        let deleted = client.delete(&ObjectPath::new(kinds::NAMESPACE, None, "a"), None).await;
+        let deleted = client
+            .delete(&ObjectPath::new(kinds::NAMESPACE, None, "a"), &ObjectMeta::default())
+            .await;
         assert!(matches!(deleted, Err(Error::Fenced)), "{deleted:?}");
         assert!(listener.accept().is_err());
     }

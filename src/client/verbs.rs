@@ -36,6 +36,7 @@ const METADATA: &str =
     "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 pub(super) const JSON: &str = "application/json";
 const MESSAGE_BYTES: usize = 1500;
+const DELETE_ATTEMPTS: usize = 5;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ApplyMode {
@@ -78,6 +79,11 @@ pub fn pointer<'a>(tokens: impl IntoIterator<Item = &'a str>) -> PointerBuf {
 pub fn json_patch(fields: impl IntoIterator<Item = (PointerBuf, Value)>) -> Patch<Value> {
     let add = |(path, value)| PatchOperation::Add(AddOperation { path, value });
     Patch::Json(json_patch::Patch(fields.into_iter().map(add).collect()))
+}
+
+/// A JSON patch that sets the whole spec to that of `object`, whoever owns its fields.
+pub fn replace_spec(object: &Value) -> Patch<Value> {
+    json_patch([(pointer(["spec"]), object["spec"].clone())])
 }
 
 /// The field that makes a JSON patch fail with a conflict if the object has changed since it was
@@ -189,33 +195,45 @@ impl Client {
         Ok(self.send::<MetadataOnly>(call).await?.metadata)
     }
 
-    /// With a uid, an object of the same name that was created since is left alone.
-    pub async fn delete(&self, path: &ObjectPath, uid: Option<&str>) -> Result<(), Error> {
-        self.delete_with(path, uid, PropagationPolicy::Background).await
+    /// Fails with a conflict if the object has changed since `read`. An object of the same name that
+    /// was created since is left alone.
+    pub async fn delete(&self, path: &ObjectPath, read: &ObjectMeta) -> Result<(), Error> {
+        self.delete_with(path, read, PropagationPolicy::Background).await
     }
 
     pub async fn delete_with(
         &self,
         path: &ObjectPath,
-        uid: Option<&str>,
+        read: &ObjectMeta,
         propagation: PropagationPolicy,
     ) -> Result<(), Error> {
+        let (uid, resource_version) = (read.uid.clone(), read.resource_version.clone());
         let params = DeleteParams {
             propagation_policy: Some(propagation),
-            preconditions: Some(Preconditions { uid: uid.map(Into::into), resource_version: None }),
+            preconditions: Some(Preconditions { uid, resource_version }),
             ..DeleteParams::default()
         };
         match self.send::<IgnoredAny>(delete(path, &params)).await {
-            // Usually the uid is a different one. But admission can answer with a conflict too.
             Err(error) if error.is_conflict() => {
-                let is_still_there = self.metadata(path).await?.is_some_and(|live| {
-                    live.deletion_timestamp.is_none()
-                        && uid.is_none_or(|uid| live.uid.as_deref() == Some(uid))
-                });
-                if is_still_there { Err(error) } else { Ok(()) }
+                let live = self.metadata(path).await?;
+                if live.is_some_and(|live| live.uid == read.uid) { Err(error) } else { Ok(()) }
             }
             deleted => found(deleted).map(drop),
         }
+    }
+
+    /// For oplift's own objects, whose deletion does not depend on what they hold by now.
+    pub async fn delete_latest(&self, path: &ObjectPath, uid: Option<&str>) -> Result<(), Error> {
+        let is_same = |live: &ObjectMeta| uid.is_none_or(|uid| live.uid.as_deref() == Some(uid));
+        let mut attempts = 0;
+        while let Some(live) = self.metadata(path).await?.filter(is_same) {
+            attempts += 1;
+            match self.delete(path, &live).await {
+                Err(error) if error.is_conflict() && attempts < DELETE_ATTEMPTS => {}
+                deleted => return deleted,
+            }
+        }
+        Ok(())
     }
 
     pub fn dry_run(&self) -> DryRunClient<'_> {

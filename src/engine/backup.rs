@@ -49,7 +49,7 @@ pub async fn save(
     }
     let parts: Vec<&[u8]> = content.as_bytes().chunks(PART_BYTES).collect();
     // An interrupted attempt may have had one more part.
-    client.delete(&path(parts.len()), None).await?;
+    client.delete_latest(&path(parts.len()), None).await?;
     // The first part is written last, and so shows that the backup is complete.
     for (number, bytes) in parts.into_iter().enumerate().rev() {
         let body = json!({

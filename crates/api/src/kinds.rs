@@ -118,9 +118,16 @@ pub const CLUSTER_SCOPED_PLURALS: [(&str, &str); 14] = [
     ),
 ];
 
+/// The groups of Kubernetes itself that end in `.k8s.io`. Others with that suffix are CRDs, such as
+/// volume snapshots and the Gateway API.
+const BUILT_IN_PREFIXES: &str = "admissionregistration apiextensions apiregistration authentication \
+    authorization certificates coordination discovery events flowcontrol.apiserver internal.apiserver \
+    networking node rbac.authorization resource scheduling storage storagemigration";
+
 /// Whether an API group is built into Kubernetes, so reading it never depends on an operator.
 pub fn is_built_in(group: &str) -> bool {
-    !group.contains('.') || group.ends_with(".k8s.io")
+    let prefix = group.strip_suffix(".k8s.io");
+    !group.contains('.') || BUILT_IN_PREFIXES.split(' ').any(|known| Some(known) == prefix)
 }
 
 /// Guesses whether a kind is cluster-scoped. Prefer API discovery when a cluster is available.

@@ -39,7 +39,7 @@ impl Property {
 }
 
 /// The properties of one type.
-pub fn of_kind<'a>(
+pub fn with_type<'a>(
     properties: &'a [Property],
     kind: &'a str,
 ) -> impl Iterator<Item = &'a Property> {
@@ -49,7 +49,7 @@ pub fn of_kind<'a>(
 /// The well-formed values of the properties of one type.
 pub fn values<T: DeserializeOwned>(properties: &[Property], kind: &str) -> Vec<T> {
     let mut values: Vec<T> =
-        of_kind(properties, kind).filter_map(|property| property.read().ok()).collect();
+        with_type(properties, kind).filter_map(|property| property.read().ok()).collect();
     // An index keeps thousands of these lists.
     values.shrink_to_fit();
     values

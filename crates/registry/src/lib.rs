@@ -52,12 +52,12 @@ pub struct Access {
 
 /// A registry client with one set of credentials. Tokens are never shared between clients.
 #[derive(Clone)]
-pub struct Client {
+pub struct RegistryClient {
     transport: Option<Arc<Transport>>,
     cache: Cache,
 }
 
-impl Client {
+impl RegistryClient {
     pub fn new(access: Access, cache: Cache) -> Result<Self, Error> {
         let transport = Some(Arc::new(Transport::new(access)?));
         Ok(Self { transport, cache })

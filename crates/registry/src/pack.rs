@@ -12,7 +12,7 @@ use oplift_format::files::Files;
 use serde_json::json;
 use tar::{EntryType, Header};
 
-use crate::{Client, media_type};
+use crate::{RegistryClient, media_type};
 
 pub const CATALOG_ROOT_LABEL: &str = "operators.operatorframework.io.index.configs.v1";
 
@@ -56,7 +56,7 @@ impl Packed {
     }
 }
 
-impl Client {
+impl RegistryClient {
     /// Makes an image that is in no registry available to `read_manifest` and `download`, for as
     /// long as this client exists. Returns its digest.
     pub(crate) fn pin(&self, image: Packed) -> Digest {

@@ -16,7 +16,7 @@ use reqwest::{
 use serde_json::Value;
 
 use crate::{
-    Client, Descriptor, Error, ImageManifest, blocking,
+    Descriptor, Error, ImageManifest, RegistryClient, blocking,
     manifest::ManifestFields,
     media_type,
     pack::CATALOG_ROOT_LABEL,
@@ -72,7 +72,7 @@ impl PulledImage {
     }
 }
 
-impl Client {
+impl RegistryClient {
     /// Resolves a tag to its current digest, usually in one request.
     pub async fn digest(&self, reference: &Reference) -> Result<Digest, Error> {
         if let Some(pinned) = reference.digest() {

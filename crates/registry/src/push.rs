@@ -9,12 +9,12 @@ use reqwest::{
 };
 
 use crate::{
-    Client, Descriptor, Error, Extent, ImageManifest, Packed, SharedCounter,
+    Descriptor, Error, Extent, ImageManifest, Packed, RegistryClient, SharedCounter,
     pull::declared_digest,
     transport::{RequestScope, header},
 };
 
-impl Client {
+impl RegistryClient {
     /// Pushes an image and returns its digest. The tag is updated last, after all content is
     /// stored.
     pub async fn push(&self, reference: &Reference, image: Packed) -> Result<Digest, Error> {

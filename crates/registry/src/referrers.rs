@@ -8,9 +8,9 @@ use std::collections::BTreeSet;
 use oplift_api::digest::Digest;
 use oplift_format::{limits, reference::Reference};
 
-use crate::{Client, Error, ImageManifest, transport::RequestScope};
+use crate::{Error, ImageManifest, RegistryClient, transport::RequestScope};
 
-impl Client {
+impl RegistryClient {
     /// The manifests whose subject is this image. The fallback tag is always read too, because it
     /// may date from before the registry supported the API.
     pub async fn referrers(

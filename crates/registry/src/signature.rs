@@ -22,7 +22,7 @@ use x509_parser::{
     prelude::{FromDer, SubjectPublicKeyInfo},
 };
 
-use crate::{Client, Descriptor, Error, ImageManifest};
+use crate::{Descriptor, Error, ImageManifest, RegistryClient};
 
 /// The annotation that holds the signature of a layer, in the older layout.
 pub const ANNOTATION: &str = "dev.cosignproject.cosign/signature";
@@ -152,7 +152,7 @@ fn is_signature_layer(layer: &Descriptor) -> bool {
     layer.media_type == SIMPLE_SIGNING || layer.media_type.starts_with(BUNDLE)
 }
 
-impl Client {
+impl RegistryClient {
     /// Succeeds if one of the keys has signed this digest. The image itself is not read, and the
     /// list of signatures is never cached.
     pub async fn verify(

@@ -7,11 +7,11 @@ use reqwest::{Url, header::LINK};
 use serde::Deserialize;
 
 use crate::{
-    Client, Error,
+    Error, RegistryClient,
     transport::{RequestScope, header},
 };
 
-impl Client {
+impl RegistryClient {
     /// Every tag of a repository, over all pages.
     pub async fn tags(&self, repository: &Reference) -> Result<BTreeSet<String>, Error> {
         #[derive(Deserialize)]

@@ -20,7 +20,7 @@ use reqwest::{Body, StatusCode, header::RANGE};
 use tokio::io::AsyncReadExt;
 use tokio_util::io::ReaderStream;
 
-use crate::{Client, Descriptor, Error, blocking, transport::RequestScope};
+use crate::{Descriptor, Error, RegistryClient, blocking, transport::RequestScope};
 
 const UPLOAD_BUFFER_BYTES: usize = 1 << 18;
 
@@ -75,7 +75,7 @@ impl Extent {
     }
 }
 
-impl Client {
+impl RegistryClient {
     /// Downloads a blob to `path` and verifies it. Resumes from what an earlier attempt left there.
     pub async fn download(
         &self,

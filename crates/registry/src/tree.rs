@@ -37,7 +37,7 @@ impl Tree for Layers {
         }
         let texts = ignore_files().map(|(path, (number, _))| (path.clone(), texts[number].clone()));
         let rules = Rules::among(&texts.collect());
-        let content = files.into_iter().filter(|(path, _)| rules.admit(path));
+        let content = files.into_iter().filter(|(path, _)| rules.includes(path));
         Ok(content.map(|(path, (_, id))| (path, id)).collect())
     }
 }

@@ -55,7 +55,7 @@ impl Fence {
         drop(self.in_flight.write().await);
     }
 
-    async fn admit(&self) -> Result<RwLockReadGuard<'_, ()>, FenceClosed> {
+    async fn acquire(&self) -> Result<RwLockReadGuard<'_, ()>, FenceClosed> {
         let guard = self.in_flight.read().await;
         self.deadline().ok_or(FenceClosed)?;
         Ok(guard)
@@ -79,7 +79,7 @@ where
         let Self { inner, fence } = self.clone();
         Box::pin(async move {
             let _in_flight = match &fence {
-                Some(fence) if request.method() != Method::GET => Some(fence.admit().await?),
+                Some(fence) if request.method() != Method::GET => Some(fence.acquire().await?),
                 _ => None,
             };
             inner.oneshot(request).await
@@ -98,14 +98,14 @@ mod tests {
     #[tokio::test]
     async fn writes_are_admitted_only_before_the_deadline_and_are_waited_for() {
         let fence = Fence::default();
-        assert!(fence.admit().await.is_err());
+        assert!(fence.acquire().await.is_err());
         fence.open_until(Instant::now());
-        assert!(fence.admit().await.is_err());
+        assert!(fence.acquire().await.is_err());
 
         fence.open_until(Instant::now() + Duration::from_hours(1));
-        let in_flight = fence.admit().await.unwrap();
+        let in_flight = fence.acquire().await.unwrap();
         fence.close();
-        assert!(fence.admit().await.is_err());
+        assert!(fence.acquire().await.is_err());
         assert!(fence.drained().now_or_never().is_none());
         drop(in_flight);
         assert!(fence.drained().now_or_never().is_some());

@@ -48,7 +48,7 @@ pub async fn release(
     if let Some(lease) = client.get::<Lease>(&path).await?
         && holder(&lease) == Some(subscription.name())
     {
-        client.delete(&path, lease.metadata.uid.as_deref()).await?;
+        client.delete(&path, &lease.metadata).await?;
     }
     let mut finalizers = subscription.finalizers().to_vec();
     finalizers.retain(|name| name != labels::FINALIZER);
@@ -73,7 +73,7 @@ async fn take_lease(
         {
             return Err(ownership::package_conflict(&other).into());
         }
-        client.delete(&path, lease.metadata.uid.as_deref()).await?;
+        client.delete(&path, &lease.metadata).await?;
     }
     let lease =
         json!({"metadata": {"name": id.name}, "spec": {"holderIdentity": subscription.name()}});

@@ -99,7 +99,7 @@ async fn create(
 
 async fn delete(client: &Client, plan: &InstallPlan) -> Result<(), Error> {
     let path = ObjectPath::new(INSTALL_PLAN, None, &plan.name_any());
-    client.delete(&path, plan.metadata.uid.as_deref()).await
+    client.delete(&path, &plan.metadata).await
 }
 
 fn spec(observed: &Observation, release: &Release) -> InstallPlanSpec {

@@ -109,12 +109,11 @@ pub async fn uninstall(
             describe_result(intent)
         }
     };
-    context
-        .events
-        .record(subscription, Event::Normal(Reason::Uninstalled.with_message(result)))
-        .await;
+
     install_plans::delete_all(context.client(), subscription.name()).await?;
     claim::release(context, &mut observed.subscription).await?;
+    let event = Event::Normal(Reason::Uninstalled.with_message(result));
+    context.events.record(&observed.subscription, event).await;
     Ok(UninstallProgress::Done)
 }
 

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use http::StatusCode;
-use kube::core::params::Patch;
 use oplift_api::{Check, Class, Finding, ObjectId, json::Edit, kinds};
 use oplift_core::{
     diff::{self, FieldChange},
@@ -156,7 +155,7 @@ impl<'a> DryRunContext<'a> {
         let ends_conversion = live_crd
             .is_some_and(|live| crds::ends_conversion(&Crd::read(live), &Crd::read(object.body())));
         let DryRunReply { body, warnings, refusal } = if ends_conversion {
-            self.client.dry_run().patch(&path, &spec_replacement(&tried)).await?
+            self.client.dry_run().patch(&path, &client::replace_spec(tried.body())).await?
         } else {
             let detail =
                 if self.shows_changes(id) { ReplyDetail::Whole } else { ReplyDetail::Metadata };
@@ -327,8 +326,4 @@ fn immutable_field(id: &ObjectId, refusal: &str) -> Finding {
     }
     let advice = "oplift never recreates what may hold data; keep the old value with spec.config, or recreate it yourself";
     Check::DryRun.block(id, format!("the API server refuses the change: {refusal}; {advice}"))
-}
-
-fn spec_replacement(crd: &Object) -> Patch<Value> {
-    client::json_patch([(client::pointer(["spec"]), crd.body()["spec"].clone())])
 }

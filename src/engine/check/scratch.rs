@@ -75,7 +75,7 @@ impl ScratchCrd {
 
     /// If this fails, [`delete_abandoned`] does it later.
     pub async fn delete(self, client: &Client) {
-        let _ = client.delete(&ObjectPath::crd(&self.crd.name), None).await;
+        let _ = client.delete_latest(&ObjectPath::crd(&self.crd.name), None).await;
         client.discovery().forget_group(&self.crd.group);
     }
 
@@ -137,7 +137,7 @@ pub async fn delete_abandoned(client: &Client) -> Result<usize, Error> {
     live.retain(|id, _| id.name.ends_with(SCRATCH_GROUP_SUFFIX));
     let (abandoned, recent): (Vec<_>, Vec<_>) = live.iter().partition(|(_, it)| is_abandoned(it));
     for (id, live) in abandoned {
-        client.delete(&ObjectPath::crd(&id.name), live.uid.as_deref()).await?;
+        client.delete(&ObjectPath::crd(&id.name), live).await?;
     }
     Ok(recent.len())
 }

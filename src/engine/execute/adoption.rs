@@ -8,14 +8,14 @@ use std::{collections::BTreeSet, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use kube::core::params::{ListParams, PropagationPolicy};
+use kube::core::params::{ListParams, Patch, PropagationPolicy};
 use oplift_api::{ObjectId, kinds, labels};
 use oplift_core::{backoff, managed_fields, plan::Progress, rollout::Rollout};
 use oplift_format::object::Object;
 use serde_json::json;
 
 use crate::{
-    client::{ApplyMode, Client, CollectionPath, Error, found},
+    client::{ApplyMode, Client, CollectionPath, Error, MetadataOnly, found},
     engine::{
         poll::Poller,
         read::{concurrently, objects},
@@ -42,8 +42,9 @@ pub async fn orphan_olm_owners(
                 "labels": {labels::RETIRED_FOR: package},
                 "finalizers": finalizers,
             });
-            client.merge(&path, json!({"metadata": metadata})).await?;
-            client.delete_with(&path, live.uid.as_deref(), PropagationPolicy::Orphan).await?;
+            let patch = Patch::Merge(json!({"metadata": metadata}));
+            let held: MetadataOnly = client.patch(&path, &patch).await?;
+            client.delete_with(&path, &held.metadata, PropagationPolicy::Orphan).await?;
         }
         if id.is(kinds::CSV) {
             // OLM reads these when the object is gone, to find the conversion to reset.
@@ -65,7 +66,7 @@ pub async fn release_olm_owners(client: &Client, owners: &[ObjectId]) -> Result<
     for id in owners {
         if let Some((path, live)) = objects::find(client, id).await? {
             // OLM's last write may have claimed again what was orphaned the first time.
-            client.delete_with(&path, live.uid.as_deref(), PropagationPolicy::Orphan).await?;
+            client.delete_with(&path, &live, PropagationPolicy::Orphan).await?;
         }
         // The garbage collector is editing the same list.
         let poller = Poller::start();

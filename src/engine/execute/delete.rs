@@ -19,7 +19,7 @@ pub async fn all(client: &Client, targets: &[DeleteTarget]) -> Result<(), Error>
 pub async fn one(client: &Client, target: &DeleteTarget) -> Result<(), Error> {
     match client.discovery().path_to(&target.id).await? {
         Some(path) => {
-            let deleted = client.delete(&path, target.uid.as_deref()).await;
+            let deleted = client.delete_latest(&path, target.uid.as_deref()).await;
             deleted.map_err(|error| error.without_values_of(&target.id))
         }
         None => Ok(()),

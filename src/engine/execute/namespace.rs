@@ -39,7 +39,7 @@ pub async fn delete_if_empty(
         findings.push(Check::Kept.warn(id, format!("it stays, as it {cause}")));
         return Ok(Progress::Done);
     } else {
-        client.delete(&path, live.uid.as_deref()).await?;
+        client.delete(&path, &live).await?;
     }
     Ok(Progress::Waiting(format!("waiting for {id} to be gone")))
 }

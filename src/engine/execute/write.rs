@@ -55,7 +55,7 @@ pub async fn subscribe(client: &Client, provider: &Subscription) -> Result<(), E
 }
 
 pub async fn replace_spec(client: &Client, crd: &Object) -> Result<(), Error> {
-    let patch = client::json_patch([(client::pointer(["spec"]), crd.body()["spec"].clone())]);
+    let patch = client::replace_spec(crd.body());
     client.patch::<IgnoredAny>(&ObjectPath::crd(&crd.id().name), &patch).await.map(drop)
 }
 

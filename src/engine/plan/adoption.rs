@@ -73,7 +73,7 @@ pub async fn add_to(
         adoption,
         package: input.package,
         release: input.release,
-        contract: &bundle.dependencies(),
+        dependencies: &bundle.dependencies(),
         issues_certificates: bundle.csv.is_some(),
         csvs: &csvs,
         desired,

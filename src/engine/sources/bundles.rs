@@ -50,7 +50,7 @@ impl BundleStore {
             return Ok(bundle.clone());
         }
         let pinned = image.at(digest);
-        let cached = registry::Client::offline(self.cache.clone()).bundle(&pinned).await;
+        let cached = registry::RegistryClient::offline(self.cache.clone()).bundle(&pinned).await;
         let files = if let Ok(files) = cached {
             files
         } else {

@@ -212,7 +212,7 @@ impl CatalogStore {
     async fn has_tag_moved(
         &self,
         catalog: &Catalog,
-        registry: &registry::Client,
+        registry: &registry::RegistryClient,
         image: &Reference,
     ) -> bool {
         let tags = lock(&self.states).get(uid(catalog)).map(|state| state.tags.clone());

@@ -22,7 +22,7 @@ pub struct RegistryClients {
     cache: Cache,
     default_credentials: Credentials,
     /// By the Catalog's uid. A client is kept for its tokens and connections.
-    by_catalog: Mutex<BTreeMap<String, registry::Client>>,
+    by_catalog: Mutex<BTreeMap<String, registry::RegistryClient>>,
 }
 
 impl RegistryClients {
@@ -37,7 +37,7 @@ impl RegistryClients {
     }
 
     /// The pull Secret is read every time, so that a rotation takes effect at once.
-    pub async fn get(&self, catalog: &Catalog) -> Result<registry::Client, Error> {
+    pub async fn get(&self, catalog: &Catalog) -> Result<registry::RegistryClient, Error> {
         let access = Access {
             plain_http: catalog.spec.plain_http,
             skip_tls_verify: false,
@@ -52,7 +52,7 @@ impl RegistryClients {
         if let Some(client) = clients.get(&uid).filter(|client| client.has(&access)) {
             return Ok(client.clone());
         }
-        let client = registry::Client::new(access, self.cache.clone())
+        let client = registry::RegistryClient::new(access, self.cache.clone())
             .map_err(|error| Reason::InvalidSpec.with_message(error))?;
         clients.insert(uid, client.clone());
         Ok(client)

@@ -333,13 +333,13 @@ impl SubscriptionSpec {
 impl SubscriptionStatus {
     /// Records the dependencies. During a transition the old pods still run, so their requirements
     /// are kept too.
-    pub fn set_dependencies(&mut self, mut contract: Dependencies) {
+    pub fn set_dependencies(&mut self, mut dependencies: Dependencies) {
         if self.target.is_some() && self.installed.is_some() {
-            contract.needs.append(&mut self.contract.needs);
-            contract.needs.sort();
-            contract.needs.dedup();
+            dependencies.needs.append(&mut self.contract.needs);
+            dependencies.needs.sort();
+            dependencies.needs.dedup();
         }
-        self.contract = contract;
+        self.contract = dependencies;
     }
 
     pub fn is_half_adopted(&self) -> bool {

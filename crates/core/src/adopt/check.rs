@@ -29,7 +29,7 @@ pub struct CheckInput<'a> {
     pub adoption: &'a Adoption,
     pub package: &'a str,
     pub release: &'a Release,
-    pub contract: &'a Dependencies,
+    pub dependencies: &'a Dependencies,
     pub desired: &'a [Object],
     /// Whether oplift issues the operator's certificates.
     pub issues_certificates: bool,
@@ -234,7 +234,11 @@ impl CheckInput<'_> {
                 .unwrap_or_default();
             let needs = requirements::from_properties("", &self.release.version, &properties).needs;
             needs.iter().any(|requirement| {
-                requirement.is_met_by(self.package, &self.release.version, &self.contract.provides)
+                requirement.is_met_by(
+                    self.package,
+                    &self.release.version,
+                    &self.dependencies.provides,
+                )
             })
         };
         self.csvs.iter().filter(move |(id, live)| leaves_olm && !is_retired(id) && needs_it(live)).map(|(id, _)| {

@@ -24,7 +24,7 @@ fn compared(live: &Object, bundle: &Object) -> Comparison {
 }
 
 fn entry(version: &str) -> BundleEntry {
-    let entry = json!({"name": format!("p.v{version}"), "version": version, "release": "", "image": "", "display_name": "", "summary": "", "native_apis": [], "contract": {}});
+    let entry = json!({"name": format!("p.v{version}"), "version": version, "release": "", "image": "", "display_name": "", "summary": "", "native_apis": [], "dependencies": {}});
     json::typed(entry).unwrap()
 }
 
@@ -263,7 +263,7 @@ fn blockers(live: &[Object], other_csv: &str) -> Result<Vec<String>, AdoptionErr
         adoption: &adoption,
         package: "p",
         release: &release("1.0.0"),
-        contract: &Dependencies::default(),
+        dependencies: &Dependencies::default(),
         desired: &bundle,
         issues_certificates: true,
         csvs: &[own.clone(), csv("other", other_csv)].into(),

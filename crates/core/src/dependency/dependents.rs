@@ -92,7 +92,11 @@ pub fn dependent_blockers<'a>(
     let sole_requirements = sole_requirements(provider, all);
     move |bundle| {
         let (dependent, requirement) = sole_requirements.iter().find(|(_, requirement)| {
-            !requirement.is_met_by(provider.package(), &bundle.version, &bundle.contract.provides)
+            !requirement.is_met_by(
+                provider.package(),
+                &bundle.version,
+                &bundle.dependencies.provides,
+            )
         })?;
         Some(format!(
             "would break Subscription {}, which needs {requirement}; upgrade or uninstall that first, or have it declare {} external",

@@ -14,7 +14,7 @@ const MAX_DEPTH: usize = 5;
 
 /// The explanation follows the bundle's name and version in a sentence: "needs ...".
 pub fn failure<'a>(resolver: &Resolver<'a>, root: &Candidate<'a>) -> UnsatisfiableError {
-    let (explanation, unmet) = explain_unmet(resolver, root, &root.contract.needs, 0);
+    let (explanation, unmet) = explain_unmet(resolver, root, &root.dependencies.needs, 0);
     UnsatisfiableError { explanation, declaration: unmet.and_then(Requirement::declaration) }
 }
 
@@ -98,7 +98,7 @@ fn explain_no_candidate<'a>(
             let owner = resolver
                 .installed()
                 .chain([*root])
-                .find(|existing| existing.contract.clashes_with(best.contract));
+                .find(|existing| existing.dependencies.clashes_with(best.dependencies));
             format!(
                 "but {} would bring a CRD that {} has; only one of them can be installed",
                 best.package,

@@ -49,18 +49,18 @@ impl<'a> Resolver<'a> {
         package: &'a str,
         bundle: &'a BundleEntry,
     ) -> Result<Vec<Provider>, UnsatisfiableError> {
-        if bundle.contract.needs.is_empty() {
+        if bundle.dependencies.needs.is_empty() {
             return Ok(Vec::new());
         }
         let root = Candidate {
             package,
             version: &bundle.version,
-            contract: &bundle.contract,
+            dependencies: &bundle.dependencies,
             subscription: None,
             source: None,
         };
         let chosen = self
-            .solve(&root, &bundle.contract.needs)
+            .solve(&root, &bundle.dependencies.needs)
             .ok_or_else(|| explain::failure(self, &root))?;
         let mut tree = Vec::new();
         self.add_to_tree(&chosen, &root, 1, &mut tree);
@@ -72,8 +72,11 @@ impl<'a> Resolver<'a> {
         chosen: &'b [Candidate<'a>],
         dependent: &Candidate<'a>,
     ) -> Vec<&'b Candidate<'a>> {
-        let requirements =
-            dependent.contract.needs.iter().filter(|requirement| !self.is_external(requirement));
+        let requirements = dependent
+            .dependencies
+            .needs
+            .iter()
+            .filter(|requirement| !self.is_external(requirement));
         requirements
             .filter_map(|requirement| chosen.iter().find(|candidate| candidate.meets(requirement)))
             .collect()

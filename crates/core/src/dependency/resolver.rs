@@ -28,7 +28,7 @@ pub struct Resolver<'a> {
 pub(super) struct Candidate<'a> {
     pub package: &'a str,
     pub version: &'a Version,
-    pub contract: &'a Dependencies,
+    pub dependencies: &'a Dependencies,
     /// The package's Subscription, if it has one.
     pub subscription: Option<&'a Subscription>,
     /// Its catalog and channel, unless it is installed or is the dependent itself.
@@ -39,11 +39,11 @@ impl<'a> Candidate<'a> {
     /// The requirements still to resolve. Those of an installed operator are already met, or
     /// declared external.
     pub fn open_requirements(&self) -> &'a [Requirement] {
-        if self.source.is_some() { &self.contract.needs } else { &[] }
+        if self.source.is_some() { &self.dependencies.needs } else { &[] }
     }
 
     pub fn meets(&self, requirement: &Requirement) -> bool {
-        requirement.is_met_by(self.package, self.version, &self.contract.provides)
+        requirement.is_met_by(self.package, self.version, &self.dependencies.provides)
     }
 
     fn key(&self) -> (&str, &Version, Option<(&str, &str)>) {
@@ -91,7 +91,8 @@ impl<'a> Resolver<'a> {
             options.iter_mut().zip(&candidates).filter(|(_, ours)| ours.source.is_some())
         {
             let clashes = |theirs: &Candidate<'_>| {
-                theirs.package != ours.package && ours.contract.clashes_with(theirs.contract)
+                theirs.package != ours.package
+                    && ours.dependencies.clashes_with(theirs.dependencies)
             };
             option.clashes =
                 (0..candidates.len()).filter(|other| clashes(&candidates[*other])).collect();
@@ -108,7 +109,7 @@ impl<'a> Resolver<'a> {
             .flat_map(|package| package.bundles.values().map(move |bundle| (package, bundle)));
         requirement.is_external(self.declared)
             || bundles.any(|(package, bundle)| {
-                requirement.is_met_by(&package.name, &bundle.version, &bundle.contract.provides)
+                requirement.is_met_by(&package.name, &bundle.version, &bundle.dependencies.provides)
             })
     }
 
@@ -124,10 +125,10 @@ impl<'a> Resolver<'a> {
             return vec![*found];
         }
         let taken: HashSet<_> =
-            present.iter().flat_map(|existing| existing.contract.kinds()).collect();
+            present.iter().flat_map(|existing| existing.dependencies.kinds()).collect();
         let is_possible = |candidate: &Candidate<'_>| {
             present.iter().all(|existing| existing.package != candidate.package)
-                && !candidate.contract.kinds().any(|kind| taken.contains(&kind))
+                && !candidate.dependencies.kinds().any(|kind| taken.contains(&kind))
         };
         self.listed(requirement).into_iter().filter(is_possible).collect()
     }
@@ -141,7 +142,7 @@ impl<'a> Resolver<'a> {
                 Some(Candidate {
                     package,
                     version,
-                    contract: &status.contract,
+                    dependencies: &status.contract,
                     subscription: Some(subscription),
                     source: None,
                 })
@@ -163,7 +164,11 @@ impl<'a> Resolver<'a> {
                         .is_none_or(|minimum| minimum.cmp_precedence(self.kubernetes).is_le())
                 };
                 let meeting = package.bundles.values().filter(|bundle| {
-                    requirement.is_met_by(&package.name, &bundle.version, &bundle.contract.provides)
+                    requirement.is_met_by(
+                        &package.name,
+                        &bundle.version,
+                        &bundle.dependencies.provides,
+                    )
                 });
                 for bundle in meeting.filter(runs) {
                     let subscription = self
@@ -194,7 +199,7 @@ impl<'a> Resolver<'a> {
                         Candidate {
                             package: &package.name,
                             version: &bundle.version,
-                            contract: &bundle.contract,
+                            dependencies: &bundle.dependencies,
                             subscription,
                             source,
                         },

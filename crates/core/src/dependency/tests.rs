@@ -65,7 +65,7 @@ fn catalog_view(catalog: &str, priority: i32, bundles: &[&str]) -> CatalogView {
 }
 
 fn installed(catalog_view: &CatalogView, package: &str, version: &str) -> Arc<Subscription> {
-    let status = json!({"installed": release(version), "contract": catalog_view.package(package).unwrap().bundles[version].contract});
+    let status = json!({"installed": release(version), "contract": catalog_view.package(package).unwrap().bundles[version].dependencies});
     json::typed(json!({"metadata": {"name": package, "finalizers": [labels::FINALIZER]}, "spec": {}, "status": status})).map(Arc::new).unwrap()
 }
 

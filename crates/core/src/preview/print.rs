@@ -13,82 +13,74 @@ const VALUE_BYTES: usize = 160;
 
 impl Preview {
     pub fn to_text(&self, name: &str) -> String {
-        as_text(name, self)
+        let mut blocks = vec![format!("{}\n", title(name, self))];
+        blocks.extend(self.subscription.as_ref().map(document::to_yaml));
+        if !self.dependencies.is_empty() {
+            blocks.push(dependency_tree(self, ""));
+        }
+        for steps in self.steps.chunk_by(|a, b| a.version == b.version) {
+            let mut lines = vec![format!("{}:", heading(steps))];
+            for step in shown(steps) {
+                lines.push(format!("  {:<15} {}", step.action, step.object));
+                lines.extend(
+                    step.changes.iter().flat_map(change_lines).map(|line| format!("      {line}")),
+                );
+            }
+            lines.extend(relabelled(steps).map(|note| format!("  {note}")));
+            blocks.push(lines.join("\n") + "\n");
+        }
+        // The gravest come last, where a terminal leaves them in sight.
+        blocks.extend(self.findings.iter().rev().map(|finding| {
+            format!(
+                "{} {}{}\n  {}\n  {}\n",
+                label(finding),
+                finding.id,
+                in_version(finding),
+                finding.object,
+                finding.message
+            )
+        }));
+        blocks.push(format!("{}\n", summary(self)));
+        blocks.join("\n")
     }
 
     pub fn to_markdown(&self, name: &str) -> String {
-        as_markdown(name, self)
-    }
-}
-
-fn as_text(name: &str, preview: &Preview) -> String {
-    let mut blocks = vec![format!("{}\n", title(name, preview))];
-    blocks.extend(preview.subscription.as_ref().map(document::to_yaml));
-    if !preview.dependencies.is_empty() {
-        blocks.push(dependency_tree(preview, ""));
-    }
-    for steps in preview.steps.chunk_by(|a, b| a.version == b.version) {
-        let mut lines = vec![format!("{}:", heading(steps))];
-        for step in shown(steps) {
-            lines.push(format!("  {:<15} {}", step.action, step.object));
-            lines.extend(
-                step.changes.iter().flat_map(change_lines).map(|line| format!("      {line}")),
+        let mut page = format!("### {}\n\n**{}**\n", escaped(&title(name, self)), summary(self));
+        if !self.dependencies.is_empty() {
+            let _ = write!(page, "\n{}", dependency_tree(self, "- "));
+        }
+        if let Some(subscription) = &self.subscription {
+            let indented = document::to_yaml(subscription).replace('\n', "\n    ");
+            let _ = write!(page, "\n    {}\n", indented.trim_end());
+        }
+        if !self.findings.is_empty() {
+            page += "\n| Severity | Id | Object | Finding |\n|---|---|---|---|\n";
+        }
+        for finding in &self.findings {
+            let _ = writeln!(
+                page,
+                "| {}{} | `{}` | {} | {} |",
+                label(finding),
+                in_version(finding),
+                finding.id,
+                escaped(&finding.object),
+                escaped(&finding.message)
             );
         }
-        lines.extend(relabelled(steps).map(|note| format!("  {note}")));
-        blocks.push(lines.join("\n") + "\n");
-    }
-    // The gravest come last, where a terminal leaves them in sight.
-    blocks.extend(preview.findings.iter().rev().map(|finding| {
-        format!(
-            "{} {}{}\n  {}\n  {}\n",
-            label(finding),
-            finding.id,
-            in_version(finding),
-            finding.object,
-            finding.message
-        )
-    }));
-    blocks.push(format!("{}\n", summary(preview)));
-    blocks.join("\n")
-}
-
-fn as_markdown(name: &str, preview: &Preview) -> String {
-    let mut page = format!("### {}\n\n**{}**\n", escaped(&title(name, preview)), summary(preview));
-    if !preview.dependencies.is_empty() {
-        let _ = write!(page, "\n{}", dependency_tree(preview, "- "));
-    }
-    if let Some(subscription) = &preview.subscription {
-        let indented = document::to_yaml(subscription).replace('\n', "\n    ");
-        let _ = write!(page, "\n    {}\n", indented.trim_end());
-    }
-    if !preview.findings.is_empty() {
-        page += "\n| Severity | Id | Object | Finding |\n|---|---|---|---|\n";
-    }
-    for finding in &preview.findings {
-        let _ = writeln!(
-            page,
-            "| {}{} | `{}` | {} | {} |",
-            label(finding),
-            in_version(finding),
-            finding.id,
-            escaped(&finding.object),
-            escaped(&finding.message)
-        );
-    }
-    for steps in preview.steps.chunk_by(|a, b| a.version == b.version) {
-        let _ = writeln!(page, "\n<details><summary>{}</summary>\n", heading(steps));
-        for step in shown(steps) {
-            let _ = writeln!(page, "- {} {}", step.action, escaped(&step.object.to_string()));
-            if !step.changes.is_empty() {
-                let lines: Vec<String> = step.changes.iter().flat_map(change_lines).collect();
-                let _ = writeln!(page, "  ```diff\n  {}\n  ```", lines.join("\n  "));
+        for steps in self.steps.chunk_by(|a, b| a.version == b.version) {
+            let _ = writeln!(page, "\n<details><summary>{}</summary>\n", heading(steps));
+            for step in shown(steps) {
+                let _ = writeln!(page, "- {} {}", step.action, escaped(&step.object.to_string()));
+                if !step.changes.is_empty() {
+                    let lines: Vec<String> = step.changes.iter().flat_map(change_lines).collect();
+                    let _ = writeln!(page, "  ```diff\n  {}\n  ```", lines.join("\n  "));
+                }
             }
+            page.extend(relabelled(steps).map(|note| format!("- {note}\n")));
+            page += "\n</details>\n";
         }
-        page.extend(relabelled(steps).map(|note| format!("- {note}\n")));
-        page += "\n</details>\n";
+        page
     }
-    page
 }
 
 fn dependency_tree(preview: &Preview, bullet: &str) -> String {

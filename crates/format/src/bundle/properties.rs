@@ -37,7 +37,7 @@ pub fn check(bundle: &Bundle) -> Result<(), Diagnostic> {
             api.name
         )));
     }
-    let mut declared = property::of_kind(&bundle.metadata.properties, property::GVK);
+    let mut declared = property::with_type(&bundle.metadata.properties, property::GVK);
     declared
         .try_for_each(|api| api.read::<Gvk>().map(drop))
         .map_err(|cause| Location::file("metadata/").diagnostic(cause))
@@ -53,7 +53,7 @@ pub fn derive(bundle: &Bundle) -> Vec<Property> {
     let declared = bundle.metadata.properties.iter().filter(|p| p.kind != property::PACKAGE);
     let mut properties: Vec<Property> =
         declared.cloned().chain(csv.into_iter().flat_map(annotated)).collect();
-    if property::of_kind(&properties, property::PACKAGE).next().is_none() {
+    if property::with_type(&properties, property::PACKAGE).next().is_none() {
         let package = PackageVersion {
             package_name: bundle.package().into(),
             version: bundle.version.to_string(),

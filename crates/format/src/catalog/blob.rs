@@ -231,7 +231,7 @@ fn decode_like_go<T: serde::de::DeserializeOwned>(mut value: Value) -> Result<T,
 impl BundleBlob {
     /// The one `olm.package` property.
     pub fn identity(&self) -> Result<PackageVersion, InvalidIdentity> {
-        match property::of_kind(&self.properties, property::PACKAGE).collect::<Vec<_>>()[..] {
+        match property::with_type(&self.properties, property::PACKAGE).collect::<Vec<_>>()[..] {
             [only] => Ok(only.read()?),
             ref found => Err(InvalidIdentity::PropertyCount(found.len())),
         }
@@ -239,7 +239,7 @@ impl BundleBlob {
 
     /// The ClusterServiceVersion, if the entry embeds the bundle's objects.
     pub fn csv(&self) -> Option<Value> {
-        property::of_kind(&self.properties, property::BUNDLE_OBJECT).find_map(|object| {
+        property::with_type(&self.properties, property::BUNDLE_OBJECT).find_map(|object| {
             let bytes = BASE64_STANDARD.decode(object.value["data"].as_str()?).ok()?;
             let text = document::decode(&bytes)
                 .ok()
@@ -252,7 +252,8 @@ impl BundleBlob {
     /// Replaces the embedded objects with `olm.csv.metadata`, if the entry has an image to get them
     /// from.
     pub fn migrate(&mut self) {
-        let migrated = property::of_kind(&self.properties, property::CSV_METADATA).next().is_some();
+        let migrated =
+            property::with_type(&self.properties, property::CSV_METADATA).next().is_some();
         if !migrated
             && !self.image.is_empty()
             && let Some(csv) = self.csv()

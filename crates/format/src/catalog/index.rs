@@ -51,7 +51,7 @@ pub struct BundleEntry {
     pub summary: String,
     pub min_kube_version: Option<Version>,
     pub native_apis: Vec<Gvk>,
-    pub contract: InternedDependencies,
+    pub dependencies: InternedDependencies,
     pub deprecation: Option<String>,
 }
 
@@ -75,7 +75,7 @@ impl BundleEntry {
                 version: identity.version.clone(),
                 cause: error.to_string(),
             })?;
-        let listed = property::of_kind(&blob.properties, property::CSV_METADATA).next();
+        let listed = property::with_type(&blob.properties, property::CSV_METADATA).next();
         let csv = if listed.is_none() { blob.csv().unwrap_or_default() } else { Value::Null };
         let (spec, annotations) = match listed {
             Some(metadata) => (&metadata.value, &metadata.value["annotations"]),
@@ -84,7 +84,7 @@ impl BundleEntry {
         let summary = json::text(&annotations["description"]).lines().next().unwrap_or_default();
         Ok(Self {
             name: blob.name.clone(),
-            contract: requirements::from_properties(&blob.package, &version, &blob.properties)
+            dependencies: requirements::from_properties(&blob.package, &version, &blob.properties)
                 .into(),
             version,
             release: identity.release,
@@ -116,7 +116,7 @@ fn deserialize_bundles<'de, D: Deserializer<'de>>(
     let mut bundles = BTreeMap::<String, BundleEntry>::deserialize(deserializer)?;
     let interner = Interner::default();
     for bundle in bundles.values_mut() {
-        interner.share(&mut bundle.contract);
+        interner.share(&mut bundle.dependencies);
     }
     Ok(bundles)
 }

@@ -70,7 +70,7 @@ impl IndexItem {
             Blob::Channel(channel) => Self::Channel(channel),
             Blob::Bundle(bundle) => match BundleEntry::from_blob(&bundle) {
                 Ok(mut bundle_entry) => {
-                    interner.share(&mut bundle_entry.contract);
+                    interner.share(&mut bundle_entry.dependencies);
                     Self::Bundle { package: bundle.package, bundle_entry: bundle_entry.into() }
                 }
                 Err(cause) => Self::InvalidBundle { name: bundle.name, cause },

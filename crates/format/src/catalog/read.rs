@@ -41,13 +41,13 @@ pub struct Located<T = Blob> {
 }
 
 /// Lists the files of a catalog directory, excluding `.git`.
-pub fn listing(root: &Path) -> Result<Paths, files::Error> {
+pub fn list_files(root: &Path) -> Result<Paths, files::Error> {
     files::list(root, limits::CATALOG, |name| name != ".git")
 }
 
 /// Reads the files of a catalog directory into memory, for rewriting or packing.
 pub fn directory(root: &Path) -> Result<Files, files::Error> {
-    files::read_all(listing(root)?)
+    files::read_all(list_files(root)?)
 }
 
 /// Parses every blob, failing on the first error.

@@ -59,7 +59,7 @@ impl Tree for Paths {
         let mut ignore_files = self.clone();
         ignore_files.retain(|name, _| is_ignore_file(name));
         let rules = Rules::among(&files::read_all(ignore_files)?);
-        let file_ids = self.iter().filter(|(name, _)| rules.admit(name)).map(|(name, path)| {
+        let file_ids = self.iter().filter(|(name, _)| rules.includes(name)).map(|(name, path)| {
             let file_id = File::open(path).and_then(|mut file| sink(&mut file));
             Ok((name.clone(), file_id.map_err(failed_to("read", path))?))
         });
@@ -70,7 +70,7 @@ impl Tree for Paths {
 /// The files that no `.indexignore` excludes.
 pub fn content_files(files: &Files) -> impl Iterator<Item = (&String, &Vec<u8>)> {
     let rules = Rules::among(files);
-    files.iter().filter(move |(path, _)| rules.admit(path))
+    files.iter().filter(move |(path, _)| rules.includes(path))
 }
 
 /// Each `.indexignore` with its directory, the deepest first.
@@ -89,7 +89,7 @@ impl Rules {
     }
 
     /// Whether a file belongs to the catalog. The nearest `.indexignore` that matches it decides.
-    pub fn admit(&self, path: &str) -> bool {
+    pub fn includes(&self, path: &str) -> bool {
         let matched = self.0.iter().find_map(|(directory, rules)| {
             let matched = rules.matched_path_or_any_parents(path.strip_prefix(directory)?, false);
             (!matched.is_none()).then(|| matched.is_ignore())

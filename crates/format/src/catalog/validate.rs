@@ -139,7 +139,7 @@ impl CatalogValidator {
         }
         let bundles = index.packages.values().flat_map(|package| package.bundles.values());
         let provided: HashSet<&Gvk> =
-            bundles.flat_map(|bundle| &bundle.contract.provides).collect();
+            bundles.flat_map(|bundle| &bundle.dependencies.provides).collect();
         let mut versions = BTreeMap::new();
         for (location, bundle_requirements) in &self.bundles {
             let name = &bundle_requirements.name;
@@ -256,7 +256,7 @@ fn bundle_errors(bundle: &BundleBlob) -> Vec<String> {
         errors.push("it needs a name".into());
     }
     let has_objects =
-        property::of_kind(&bundle.properties, property::BUNDLE_OBJECT).next().is_some();
+        property::with_type(&bundle.properties, property::BUNDLE_OBJECT).next().is_some();
     if bundle.image.is_empty() && !has_objects {
         errors.push("it needs an image".into());
     }

@@ -12,7 +12,7 @@ use oplift_format::{
     reference::Reference,
 };
 
-use crate::{Client, Content, Keys, blocking, signature::InvalidKeys};
+use crate::{Content, Keys, RegistryClient, blocking, signature::InvalidKeys};
 
 pub use self::repositories::Tags;
 
@@ -69,7 +69,7 @@ pub fn keys(spec: &CatalogSpec) -> Result<Option<Keys>, Error> {
 /// The current content, or `None` if it still has the `known` digest.
 pub async fn poll(
     spec: &CatalogSpec,
-    client: &Client,
+    client: &RegistryClient,
     known: Option<&Digest>,
     tags: &mut Tags,
 ) -> Result<Option<Snapshot>, Error> {

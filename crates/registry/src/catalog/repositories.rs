@@ -21,7 +21,7 @@ use oplift_format::{
 };
 
 use super::Error;
-use crate::{Client, Keys, blocking};
+use crate::{Keys, RegistryClient, blocking};
 
 const PARALLEL_PULLS: usize = 8;
 
@@ -49,7 +49,7 @@ struct ResolvedTag {
 
 pub(super) async fn poll(
     spec: &CatalogSpec,
-    client: &Client,
+    client: &RegistryClient,
     keys: Option<&Keys>,
     known: Option<&Digest>,
     tags: &mut Tags,
@@ -116,7 +116,7 @@ pub(super) async fn poll(
 async fn semver_tags(
     name: &str,
     mirrors: &[Mirror],
-    client: &Client,
+    client: &RegistryClient,
     known: &Tags,
 ) -> Result<Vec<ResolvedTag>, Error> {
     let repository: Reference = name
@@ -149,7 +149,7 @@ async fn semver_tags(
 /// The inner error says why the bundle's files cannot be read.
 async fn pull_entry(
     tag: &ResolvedTag,
-    client: &Client,
+    client: &RegistryClient,
     keys: Option<&Keys>,
 ) -> Result<Result<BundleBlob, Diagnostic>, crate::Error> {
     if let Some(keys) = keys {

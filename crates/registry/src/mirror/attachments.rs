@@ -5,13 +5,13 @@ use oplift_format::reference::Reference;
 use serde_json::{Value, json};
 
 use super::{Error, MirrorImage, MirrorSource, Role};
-use crate::{Client, ImageManifest, media_type, signature};
+use crate::{ImageManifest, RegistryClient, media_type, signature};
 
 const TAG_SUFFIXES: [&str; 3] = [".sig", ".att", ".sbom"];
 
 /// Finds the attachments of an image and of each of its platforms. Referrers are put in an index
 /// under the fallback tag, because the destination may lack the referrers API.
-pub async fn find(client: &Client, image: &MirrorImage) -> Result<Vec<MirrorImage>, Error> {
+pub async fn find(client: &RegistryClient, image: &MirrorImage) -> Result<Vec<MirrorImage>, Error> {
     let mut attached = Vec::new();
     for digest in image.manifests().map(ImageManifest::digest) {
         for name in TAG_SUFFIXES.map(|suffix| image.name.attachment_tag(digest, suffix)) {

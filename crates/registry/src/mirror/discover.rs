@@ -16,7 +16,7 @@ use oplift_format::{
 };
 
 use super::{DiscoveryError, Error, MirrorImage, MirrorSource, Role, attachments, in_parallel};
-use crate::{Client, Content, Keys, Packed, blocking};
+use crate::{Content, Keys, Packed, RegistryClient, blocking};
 
 /// What to mirror.
 pub struct MirrorRequest {
@@ -48,7 +48,10 @@ struct SelectedContent {
     discovered: Discovered,
 }
 
-pub async fn discover(client: &Client, request: &MirrorRequest) -> Result<Discovered, Error> {
+pub async fn discover(
+    client: &RegistryClient,
+    request: &MirrorRequest,
+) -> Result<Discovered, Error> {
     let pinned = request.catalog.at(&client.digest(&request.catalog).await?);
     check_signature(client, &pinned, request).await?;
     let files = client.files(&client.image(&pinned).await?, Content::Catalog).await?;
@@ -152,7 +155,7 @@ fn select_content(
 }
 
 async fn check_signature(
-    client: &Client,
+    client: &RegistryClient,
     pinned: &Reference,
     request: &MirrorRequest,
 ) -> Result<(), Error> {
@@ -165,7 +168,7 @@ async fn check_signature(
 /// Returns the bundle's pinned reference and the images in its manifests, since a catalog's
 /// `relatedImages` may be incomplete.
 async fn inspect_bundle(
-    client: &Client,
+    client: &RegistryClient,
     name: &Reference,
     request: &MirrorRequest,
 ) -> Result<(Reference, Result<BTreeSet<String>, Diagnostic>), Error> {
@@ -181,7 +184,7 @@ async fn inspect_bundle(
 /// Published bundles often name images that no longer exist, so all such errors are reported
 /// together.
 async fn find_all(
-    client: &Client,
+    client: &RegistryClient,
     wanted: impl Iterator<Item = (Role, Reference, Reference)>,
     jobs: usize,
 ) -> Result<Vec<MirrorImage>, Error> {
@@ -208,7 +211,7 @@ async fn find_all(
 
 /// Fetches the manifests of an image and of its attachments.
 async fn find(
-    client: &Client,
+    client: &RegistryClient,
     role: Role,
     name: Reference,
     pinned: &Reference,

@@ -6,10 +6,10 @@ use oplift_api::Mirror;
 use oplift_format::reference::Reference;
 
 use super::{Error, MirrorImage, Role, attachments, in_parallel};
-use crate::{Client, ImageManifest};
+use crate::{ImageManifest, RegistryClient};
 
 pub struct RegistryMirror {
-    pub client: Client,
+    pub client: RegistryClient,
     /// A registry host, optionally with a path.
     pub prefix: String,
     /// The directory that holds blobs between download and upload.

@@ -5,11 +5,11 @@ use std::path::Path;
 use oplift_format::{limits, reference::Reference};
 
 use super::{Error, Layout, MirrorImage, Role, layout::LayoutEntry};
-use crate::{Client, Descriptor, Extent, ImageManifest, SharedCounter};
+use crate::{Descriptor, Extent, ImageManifest, RegistryClient, SharedCounter};
 
 #[derive(Clone, Copy)]
 pub enum MirrorSource<'a> {
-    Registry(&'a Client),
+    Registry(&'a RegistryClient),
     Layout(&'a Layout),
 }
 

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use testbed::process::Run;
 use testbed::{AuditEntry, Cluster, Daemon, Pods};
 
-use super::{Candidate, Outcome, requirements};
+use super::{Trial, TrialResult, requirements};
 
 const CLEANUP_TIMEOUT: Duration = Duration::from_mins(1);
 
@@ -34,10 +34,10 @@ impl Runner {
         Ok(runner)
     }
 
-    pub fn run_and_report(&mut self, candidate: &Candidate) -> Outcome {
+    pub fn run_and_report(&mut self, candidate: &Trial) -> TrialResult {
         let outcome = self.run_candidate(candidate).unwrap_or_else(|error| {
             self.baseline.clear();
-            Outcome::Failed(format!("{error:#}"))
+            TrialResult::Failed(format!("{error:#}"))
         });
         let (result, notes) = outcome.parts();
         eprintln!("{} {}: {result}. {notes}", candidate.package, candidate.version);
@@ -78,7 +78,7 @@ impl Runner {
         command
     }
 
-    fn run_candidate(&mut self, candidate: &Candidate) -> Result<Outcome> {
+    fn run_candidate(&mut self, candidate: &Trial) -> Result<TrialResult> {
         let entry = self.publish(&candidate.directory)?;
         let package = entry["package"].as_str().context("the bundle names no package")?;
         if self.baseline.is_empty() {
@@ -87,7 +87,7 @@ impl Runner {
         let classes = self.create_priority_classes(&candidate.directory)?;
         let external = requirements::as_external(&entry);
         let mut outcome = self.install_and_remove(package, &BTreeSet::new())?;
-        if let Outcome::Refused(cause) = &outcome
+        if let TrialResult::Refused(cause) = &outcome
             && !external.is_empty()
         {
             let cause = format!("Its dependencies were declared external. Without that: {cause}");
@@ -101,7 +101,7 @@ impl Runner {
         Ok(if classes.is_empty() { outcome } else { outcome.with_note(made) })
     }
 
-    fn install_and_remove(&self, package: &str, options: &BTreeSet<String>) -> Result<Outcome> {
+    fn install_and_remove(&self, package: &str, options: &BTreeSet<String>) -> Result<TrialResult> {
         let offset = self.cluster.audit()?.len();
         let Output { status, stderr, .. } =
             self.command(&["install", package, "--timeout=4m"]).args(options).output()?;
@@ -115,7 +115,7 @@ impl Runner {
             let reason = messages.rsplit_once("error: ");
             let (_, reason) = reason.with_context(|| messages.to_string())?;
             ensure!(!has_written, "it was refused after a write: {messages}");
-            return Ok(Outcome::Refused(reason.trim().into()));
+            return Ok(TrialResult::Refused(reason.trim().into()));
         }
         let providers = providers["items"].as_array().into_iter().flatten();
         let providers = providers.filter_map(|provider| {
@@ -124,7 +124,7 @@ impl Runner {
         });
         let skipped =
             messages.contains("warning: Skipped").then(|| "Monitoring objects skipped.".into());
-        Ok(Outcome::Installed(providers.chain(skipped).collect::<Vec<_>>().join(" ")))
+        Ok(TrialResult::Installed(providers.chain(skipped).collect::<Vec<_>>().join(" ")))
     }
 
     /// Makes a bundle and its providers the whole content of the cluster's one Catalog, and returns its entry.

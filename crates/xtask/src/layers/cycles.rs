@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-type Graph = BTreeMap<String, BTreeSet<String>>;
+type ModuleGraph = BTreeMap<String, BTreeSet<String>>;
 
 /// Short cycles that together include every node that is on any cycle. Each ends with its first node.
-pub fn find(graph: &Graph) -> Vec<Vec<&str>> {
+pub fn find(graph: &ModuleGraph) -> Vec<Vec<&str>> {
     let mut cycles: Vec<Vec<&str>> = Vec::new();
     for node in graph.keys() {
         let is_reported = cycles.iter().flatten().any(|reported| reported == node);
@@ -16,7 +16,7 @@ pub fn find(graph: &Graph) -> Vec<Vec<&str>> {
     cycles
 }
 
-fn shortest_cycle<'a>(graph: &'a Graph, start: &'a str) -> Option<Vec<&'a str>> {
+fn shortest_cycle<'a>(graph: &'a ModuleGraph, start: &'a str) -> Option<Vec<&'a str>> {
     let mut visited = BTreeSet::new();
     let mut paths = VecDeque::from([vec![start]]);
     while let Some(path) = paths.pop_front() {

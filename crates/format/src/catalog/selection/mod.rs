@@ -166,7 +166,7 @@ impl<'a> Selection<'a> {
 
     /// Adds a provider for each of a bundle's requirements, unless an equally good one is selected.
     fn add_providers(&mut self, dependent: &str, bundle_entry: &'a BundleEntry) {
-        let requirements = &bundle_entry.contract.needs;
+        let requirements = &bundle_entry.dependencies.needs;
         for requirement in requirements {
             let others = self.index.packages.values().filter(|package| package.name != dependent);
             let candidates = others.flat_map(|package| {
@@ -175,7 +175,11 @@ impl<'a> Selection<'a> {
                     .map(move |(channel, l)| (package, channel, l))
             });
             let meets = |package: &Package, provider: &BundleEntry, requirement: &Requirement| {
-                requirement.is_met_by(&package.name, &provider.version, &provider.contract.provides)
+                requirement.is_met_by(
+                    &package.name,
+                    &provider.version,
+                    &provider.dependencies.provides,
+                )
             };
             let providers =
                 candidates.filter(|(package, _, provider)| meets(package, provider, requirement));
