@@ -1,7 +1,8 @@
 //! Changes a Subscription's spec, follows the result, and reverts a change that is refused.
 
 use anyhow::{Result, bail, ensure};
-use kube::core::params::Patch;
+use jiff::Timestamp;
+use kube::{ResourceExt, core::params::Patch};
 use oplift_api::{
     Reason, Subscription, SubscriptionSpec,
     conditions::{self, UPGRADE_AVAILABLE},
@@ -13,7 +14,7 @@ use serde_json::json;
 
 use super::{
     Global, console,
-    follow::{ChangeArgs, FollowResult, failure, refresh_request},
+    follow::{ChangeArgs, FollowResult, failure},
     options,
 };
 use crate::client::{Client, oplift_kinds};
@@ -33,6 +34,10 @@ impl SpecEdit {
             "Subscription {name} is being deleted; `oplift status {name}` shows what that waits for"
         );
         Ok(Self { client, wanted: before.clone(), before })
+    }
+
+    pub fn changes_spec(&self) -> bool {
+        self.wanted.spec != self.before.spec
     }
 
     /// A spec that is refused outright is reverted. One that only has to wait stays.
@@ -83,8 +88,7 @@ pub async fn revert(
         ));
         return Ok(());
     }
-    let refresh = labels::annotation(&before.metadata, labels::REFRESH);
-    patch_spec(client, after, &before.spec, refresh).await?;
+    patch_spec(client, after, before).await?;
     console::say("Nothing was changed, and the Subscription is as it was");
     Ok(())
 }
@@ -95,20 +99,27 @@ pub async fn set_spec(
     live: &Subscription,
     spec: &SubscriptionSpec,
 ) -> Result<Subscription> {
-    let (_, refresh) = refresh_request();
-    patch_spec(client, live, spec, Some(&refresh)).await
+    let mut wanted = Subscription::new(live.name(), spec.clone());
+    request_refresh(&mut wanted);
+    patch_spec(client, live, &wanted).await
 }
 
-/// Patches only what differs, so that fields of a newer oplift are kept.
+/// Asks for a poll of the catalogs, so that the answer rests on what the registries hold now.
+pub fn request_refresh(subscription: &mut Subscription) {
+    subscription.annotations_mut().insert(labels::REFRESH.into(), Timestamp::now().to_string());
+}
+
+/// Gives `live` the spec and the refresh request of `wanted`. It patches only what differs, so that
+/// fields of a newer oplift are kept.
 async fn patch_spec(
     client: &Client,
     live: &Subscription,
-    spec: &SubscriptionSpec,
-    refresh: Option<&str>,
+    wanted: &Subscription,
 ) -> Result<Subscription> {
+    let refresh = labels::annotation(&wanted.metadata, labels::REFRESH);
     let patch = json!({
         "metadata": {"uid": live.metadata.uid, "annotations": {labels::REFRESH: refresh}},
-        "spec": difference(&json::to_value(&live.spec), &json::to_value(spec)),
+        "spec": difference(&json::to_value(&live.spec), &json::to_value(&wanted.spec)),
     });
     Ok(client.patch(&oplift_kinds::path::<Subscription>(live.name()), &Patch::Merge(patch)).await?)
 }

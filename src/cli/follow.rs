@@ -3,12 +3,11 @@
 use std::{io::IsTerminal, time::Duration};
 
 use anyhow::{Result, anyhow, bail};
-use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use oplift_api::{
     GoDuration, Reason, Subscription,
-    conditions::{self, DEPRECATED, READY, SKIPPED, STALLED, UPGRADE_AVAILABLE},
-    labels, text,
+    conditions::{self, CONTENT_CHANGED, DEPRECATED, READY, SKIPPED, STALLED, UPGRADE_AVAILABLE},
+    text,
 };
 use tokio::time::{Instant, sleep};
 
@@ -104,7 +103,7 @@ impl ChangeArgs {
         for condition in subscription.status.iter().flat_map(|status| &status.conditions) {
             match condition.type_.as_str() {
                 READY if condition.status == "True" => console::say(&condition.message),
-                DEPRECATED | SKIPPED => {
+                CONTENT_CHANGED | DEPRECATED | SKIPPED => {
                     console::warn(format_args!("{}: {}", condition.type_, condition.message))
                 }
                 UPGRADE_AVAILABLE if condition.status != "False" => {
@@ -147,11 +146,6 @@ fn progress(live: &Subscription, elapsed: Duration) -> Option<String> {
         }
         _ => None,
     }
-}
-
-/// A value for [`labels::REFRESH`], so that the answer rests on what the registries hold now.
-pub fn refresh_request() -> (String, String) {
-    (labels::REFRESH.into(), Timestamp::now().to_string())
 }
 
 /// A condition as an error, which keeps the exit code of an unreachable registry.

@@ -16,7 +16,7 @@ use serde_json::json;
 
 use super::{
     Global, console, edit,
-    follow::{ChangeArgs, FollowResult, refresh_request},
+    follow::{ChangeArgs, FollowResult},
     manifests::{InstallRequest, Manifests},
     options::{dns_label, object_name},
 };
@@ -230,7 +230,7 @@ fn existing<'a>(
 /// Creates the Subscription, or asks the controller to look at the existing one again.
 pub async fn submit(client: &Client, wanted: &Subscription, exists: bool) -> Result<Subscription> {
     let mut wanted = wanted.clone();
-    wanted.annotations_mut().extend([refresh_request()]);
+    edit::request_refresh(&mut wanted);
     Ok(if exists {
         let patch = json!({"metadata": {"annotations": wanted.metadata.annotations}});
         client

@@ -15,6 +15,7 @@ mod follow;
 
 mod history;
 mod install;
+mod later_hops;
 mod log;
 mod manifests;
 mod mirror;

@@ -44,7 +44,7 @@ impl Args {
         let (client, name) = (&engine.client, &self.name);
         let subscription = options::subscription(client, name).await?;
         let policy = self.policy.unwrap_or_else(|| subscription.spec.uninstall_policy());
-        let DryRun { preview, removed } =
+        let DryRun { preview, removed, .. } =
             engine::preview::dry_run(&engine, &as_deleted(&subscription, policy)).await?;
         if self.change.dry_run || preview.is_blocked() {
             return self.change.preview.print(name, preview);

@@ -2,13 +2,14 @@
 
 use anyhow::{Context, Result, anyhow, ensure};
 use jiff::Timestamp;
-use oplift_api::{Approval, Phase, Subscription, version::Version};
+use oplift_api::{Approval, Phase, Subscription, conditions::Reportable, version::Version};
 use oplift_core::resolve::VersionPolicy;
 
 use super::{
     Global,
     edit::SpecEdit,
     follow::ChangeArgs,
+    later_hops,
     options::{object_name, parse_version, poll_catalogs},
 };
 use crate::{client::oplift_kinds, engine::observe::observe};
@@ -74,6 +75,7 @@ pub struct Rollback {
 impl UpgradeArgs {
     pub async fn run(self, global: &Global) -> Result<()> {
         let mut edit = SpecEdit::load(global, &self.name).await?;
+        let command = self.without_version();
         let spec = &mut edit.wanted.spec;
         spec.channel = self.channel.or(spec.channel.take());
         spec.catalog = self.catalog.or(spec.catalog.take());
@@ -110,8 +112,31 @@ impl UpgradeArgs {
             self.name,
             edit.wanted.spec.version.as_deref().unwrap_or("the newest version")
         );
+        check_later_hops(global, &self.change, &edit, &command).await?;
         edit.apply(global, &self.change, &question).await
     }
+
+    /// This command, with the options that an upgrade to an earlier hop needs too.
+    fn without_version(&self) -> String {
+        let options = (self.channel.iter().map(|name| format!("--channel {name}")))
+            .chain(self.catalog.iter().map(|name| format!("--catalog {name}")))
+            .chain(self.accept.iter().map(|id| format!("--accept {id}")));
+        let words = [format!("oplift upgrade {}", self.name)].into_iter().chain(options);
+        words.collect::<Vec<_>>().join(" ")
+    }
+}
+
+async fn check_later_hops(
+    global: &Global,
+    change: &ChangeArgs,
+    edit: &SpecEdit,
+    command: &str,
+) -> Result<()> {
+    // Without an edit the controller is on that path already, and there is nothing to refuse.
+    if change.dry_run || !edit.changes_spec() {
+        return Ok(());
+    }
+    Box::pin(later_hops::check(change.preview.engine(global).await, &edit.wanted, command)).await
 }
 
 /// The newest version that the channel leads to, with no approval needed.
@@ -131,8 +156,9 @@ async fn newest(
     let choice = Box::pin(observe(&engine, &unrestricted, &status, Timestamp::now()))
         .await?
         .choice
-        .transpose()?;
-    Ok(choice.and_then(|mut choice| Some(choice.hops.pop()?.version)))
+        .transpose()
+        .map_err(|refusal| refusal.status_message())?;
+    Ok(choice.and_then(|choice| choice.destination))
 }
 
 impl Approve {
@@ -152,6 +178,7 @@ impl Approve {
             "{version} is outside spec.version; change that with `oplift upgrade {name} --to {version}`"
         );
         spec.upgrade.get_or_insert_default().approved_version = Some(version.to_string());
+        check_later_hops(global, &self.change, &edit, &format!("oplift approve {name}")).await?;
         edit.apply(global, &self.change, &format!("Approve {name} up to {version}?")).await
     }
 }
@@ -182,7 +209,7 @@ impl Rollback {
         edit.apply(
             global,
             &self.change,
-            &format!("Pin {name} to {version}, and go back to it? Its CRDs stay as they are."),
+            &format!("Pin {name} to {version}, and go back to it? Its older CRDs are restored where that harms no stored resource."),
         )
         .await
     }

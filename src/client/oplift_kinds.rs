@@ -3,7 +3,7 @@
 //! The API server can store an object that oplift cannot decode, such as one with a number that is
 //! too large. Objects are decoded one by one, so that such an object affects no other.
 
-use json_patch::{AddOperation, PatchOperation, TestOperation, jsonptr::PointerBuf};
+use json_patch::{AddOperation, PatchOperation, TestOperation};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::{
     Resource,
@@ -23,7 +23,7 @@ use super::{
     Client,
     error::{Error, found},
     path::{CollectionPath, ObjectPath},
-    verbs::MetadataOnly,
+    verbs::{MetadataOnly, pointer},
 };
 
 pub trait OpliftKind: Resource<DynamicType = ()> + DeserializeOwned {
@@ -148,11 +148,11 @@ pub async fn set_status(
 ) -> Result<Value, Error> {
     let patch = json_patch::Patch(vec![
         PatchOperation::Test(TestOperation {
-            path: PointerBuf::from_tokens(["metadata", "uid"]),
+            path: pointer(["metadata", "uid"]),
             value: json!(object.uid),
         }),
         PatchOperation::Add(AddOperation {
-            path: PointerBuf::from_tokens(["status"]),
+            path: pointer(["status"]),
             value: json::to_value(status),
         }),
     ]);

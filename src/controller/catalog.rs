@@ -9,7 +9,7 @@ use kube::{
     runtime::{Controller, WatchStreamExt, controller::Action, reflector, watcher},
 };
 use oplift_api::{
-    CATALOG, Catalog, SubscriptionStatus,
+    CATALOG, Catalog, Subscription, SubscriptionStatus,
     conditions::{self, READY, Reportable},
     labels,
 };
@@ -102,11 +102,11 @@ async fn reconcile(context: &Context, seen: &Catalog, not_before: Option<Instant
 async fn poll_if_due(
     context: &Context,
     seen: &Catalog,
-    PollState { last, published, .. }: &mut PollState,
+    state: &mut PollState,
     not_before: Option<Instant>,
 ) -> Result<Option<Instant>, Error> {
     let began = Instant::now();
-    let for_same_request = last.as_ref().filter(|poll| poll.request == request(seen));
+    let for_same_request = state.last.as_ref().filter(|poll| poll.request == request(seen));
     if let Some(poll) = for_same_request
         && began < poll.next
         && Some(poll.began) >= not_before
@@ -126,11 +126,16 @@ async fn poll_if_due(
     let (content, last_error) = if let Some(error) = &error {
         (None, Some(error.status_message()))
     } else {
-        if !is_routine || has_failed_transition(context).await? {
-            context.engine.catalogs.forget_tags(&catalog);
+        let (catalogs, subscriptions) =
+            (&context.engine.catalogs, context.engine.subscriptions.all().await?);
+        if !is_routine || has_failed_transition(&subscriptions) {
+            catalogs.forget_tags(&catalog);
         }
-        let state = context.engine.catalogs.poll(&catalog).await;
-        (state.content, state.last_error)
+        if catalogs.recheck_installed(&catalog, &subscriptions).await {
+            context.watches.trigger(Trigger::All);
+        }
+        let polled = catalogs.poll(&catalog).await;
+        (polled.content, polled.last_error)
     };
     let now = Timestamp::now();
     let (status, event) = next_status(&catalog, content.as_deref(), last_error.as_ref(), now);
@@ -140,8 +145,7 @@ async fn poll_if_due(
         digest: content.map(|content| content.digest.clone()),
         error: last_error.clone(),
     };
-    if published.as_ref() != Some(&result) {
-        *published = Some(result);
+    if state.publish(result) {
         context.watches.trigger(Trigger::All);
     }
     if catalog.status.as_ref() != Some(&status) {
@@ -160,7 +164,7 @@ async fn poll_if_due(
         _ => interval,
     };
     let next = Instant::now() + delay;
-    *last = Some(Poll { request: request(&catalog), status, began, next });
+    state.last = Some(Poll { request: request(&catalog), status, began, next });
     Ok(Some(next))
 }
 
@@ -170,7 +174,6 @@ fn request(catalog: &Catalog) -> (Option<i64>, Option<String>) {
 }
 
 /// Whether any transition has timed out. Its fix may be pushed under the same tag.
-async fn has_failed_transition(context: &Context) -> Result<bool, Error> {
-    let all = context.engine.subscriptions.all().await?;
-    Ok(all.iter().any(|it| it.status.as_ref().is_some_and(SubscriptionStatus::has_failed)))
+fn has_failed_transition(all: &[Arc<Subscription>]) -> bool {
+    all.iter().any(|it| it.status.as_ref().is_some_and(SubscriptionStatus::has_failed))
 }

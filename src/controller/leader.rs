@@ -78,15 +78,8 @@ impl Leadership {
             if let Some(error) = &error {
                 tracing::warn!(%error, "cannot acquire the leadership");
             }
-            let delay = if error.is_some_and(|error| error.class() == ErrorClass::Terminal) {
-                let since = refused_since.get_or_insert_with(Instant::now);
-                Backoff::after_error(ErrorClass::Terminal, REQUESTS_PER_ATTEMPT)
-                    .delay(since.elapsed())
-            } else {
-                refused_since = None;
-                RETRY_INTERVAL
-            };
-            sleep(delay).await;
+            let class = error.map(|error| error.class());
+            sleep(retry_delay(class, &mut refused_since, Instant::now())).await;
         }
     }
 
@@ -163,6 +156,44 @@ impl Leadership {
     }
 }
 
+/// Only a refusal backs off, since a standby has to notice soon that the Lease is free.
+fn retry_delay(
+    error: Option<ErrorClass>,
+    refused_since: &mut Option<Instant>,
+    now: Instant,
+) -> Duration {
+    if error != Some(ErrorClass::Terminal) {
+        *refused_since = None;
+        return RETRY_INTERVAL;
+    }
+    let lasted = now - *refused_since.get_or_insert(now);
+    Backoff::after_error(ErrorClass::Terminal, REQUESTS_PER_ATTEMPT).delay(lasted)
+}
+
 fn holder(lease: Option<&Lease>) -> Option<&str> {
     lease?.spec.as_ref()?.holder_identity.as_deref().filter(|name| !name.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_lasting_refusal_slows_the_attempts_to_lead() {
+        let (start, mut refused_since) = (Instant::now(), None);
+        let refused = Some(ErrorClass::Terminal);
+        for (second, error, expected) in [
+            (0, None, 1),
+            (1, Some(ErrorClass::Transient), 1),
+            (10, refused, 2),
+            (12, refused, 4),
+            (16, refused, 12),
+            (600, refused, 16),
+            (616, None, 1),
+            (617, refused, 2),
+        ] {
+            let delay = retry_delay(error, &mut refused_since, start + Duration::from_secs(second));
+            assert_eq!(delay.as_secs(), expected, "at {second}");
+        }
+    }
 }

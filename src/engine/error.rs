@@ -1,6 +1,6 @@
 //! Why a stage failed.
 
-use oplift_api::conditions::{Health, Reportable, StatusMessage};
+use oplift_api::conditions::{Reportable, StatusMessage};
 use oplift_core::backoff::ErrorClass;
 
 use crate::client;
@@ -16,19 +16,12 @@ pub enum Error {
 }
 
 impl Error {
-    pub fn class(&self) -> ErrorClass {
-        match self {
-            Self::Api(error) => error.class(),
-            Self::Rejected(cause) => match Health::from_problem(cause.clone()) {
-                Health::Stalled(_) => ErrorClass::Terminal,
-                Health::Ready(_) | Health::Reconciling(_) => ErrorClass::Transient,
-            },
-        }
-    }
-
     /// The class, if a request to the API server failed.
     pub fn api_class(&self) -> Option<ErrorClass> {
-        matches!(self, Self::Api(_)).then(|| self.class())
+        match self {
+            Self::Api(error) => Some(error.class()),
+            Self::Rejected(_) => None,
+        }
     }
 
     /// Whether the cluster or a registry cannot be reached.

@@ -1,7 +1,9 @@
 //! The dry run: observes, decides, plans and checks as the controller does, and executes nothing.
 
 use jiff::Timestamp;
-use oplift_api::{Check, Reason, Release, Severity, Subscription, conditions::StatusMessage};
+use oplift_api::{
+    Check, Reason, Release, Severity, Subscription, conditions::StatusMessage, version::Version,
+};
 use oplift_core::{
     decide::{Choice, Intent, Observation, decide},
     plan::{Action, install::Mode, uninstall::UninstallState},
@@ -21,6 +23,16 @@ pub struct DryRun {
     pub preview: Preview,
     /// The operator's live objects, if the Subscription is being deleted.
     pub removed: UninstallState,
+    /// The hop after the first that could not be planned at all, and why.
+    pub rejected_hop: Option<(Version, StatusMessage)>,
+}
+
+impl DryRun {
+    fn note_rejected(&mut self, hop: &Version, error: &Error) {
+        if let Error::Rejected(cause) = error {
+            self.rejected_hop = Some((hop.clone(), cause.clone()));
+        }
+    }
 }
 
 struct Previewer<'a> {
@@ -115,7 +127,10 @@ impl Previewer<'_> {
         }
         let (Some(choice), false) = (self.choice(), self.observed.is_suspended()) else { return };
         let mirrors = self.observed.mirror_blocker.clone().map(|blocker| blocker.cause);
-        for notice in mirrors.into_iter().chain(choice.held_back.map(|(_, cause)| cause)) {
+        let held_back = choice.held_back.map(|(_, cause)| cause);
+        for notice in
+            [mirrors, held_back, self.observed.changed_content.clone()].into_iter().flatten()
+        {
             self.note(Severity::Warn, &notice);
         }
         for provider in choice.providers.iter().filter(|provider| provider.subscription.is_none()) {
@@ -190,19 +205,23 @@ impl Previewer<'_> {
             let (earlier, now) = (Some(&checked.release.objects[..]), self.now);
             let request =
                 ReleaseRequest { subscription, status, release, mode: Mode::Start, earlier, now };
-            let next = request.plan(self.engine).await?;
+            let next = request.plan(self.engine).await;
+            let next =
+                next.inspect_err(|error| self.result.note_rejected(&release.version, error))?;
             self.add_hop(release, &next, Some(&checked));
             checked = next;
         }
         Ok(())
     }
 
-    async fn later_releases(&self, first: &Release) -> Result<Vec<Release>, Error> {
+    async fn later_releases(&mut self, first: &Release) -> Result<Vec<Release>, Error> {
         let Observation { subscription, status, .. } = &self.observed;
         let mut releases = Vec::new();
         let Some(Choice { hops, catalog, .. }) = self.choice() else { return Ok(releases) };
         for hop in hops.iter().skip_while(|hop| hop.name == first.bundle) {
-            let release = pin::release(self.engine, subscription, status, &catalog, hop).await?;
+            let release = pin::release(self.engine, subscription, status, &catalog, hop).await;
+            let release =
+                release.inspect_err(|error| self.result.note_rejected(&hop.version, error))?;
             releases.push(Release { namespace: first.namespace.clone(), ..release });
         }
         Ok(releases)

@@ -20,6 +20,8 @@ pub const UNNEEDED: &str = "Unneeded";
 pub const TENANT_LEAVING: &str = "TenantLeaving";
 /// A change of the Catalog's mirrors waits for the upgrade window.
 pub const MIRRORS_PENDING: &str = "MirrorsPending";
+/// The catalog has other content under the installed version. It is not applied.
+pub const CONTENT_CHANGED: &str = "ContentChanged";
 /// A Catalog has content in use, which may be the last good content.
 pub const SERVING: &str = "Serving";
 
@@ -37,6 +39,7 @@ pub enum Reason {
     CatalogLoading,
     CatalogUnavailable,
     Conflict,
+    ContentChanged,
     Deprecated,
     Finalizing,
     Held,

@@ -1,10 +1,6 @@
 //! Registry errors. No variant holds a credential or a signed URL.
 
-use oplift_api::{
-    Reason,
-    conditions::{Reportable, StatusMessage},
-    digest::Digest,
-};
+use oplift_api::{Reason, conditions::Reportable, digest::Digest};
 use oplift_format::{
     files, layers,
     reference::{InvalidMirror, Reference},
@@ -106,12 +102,6 @@ impl Reportable for Error {
             Self::Unverified { .. } => Reason::Unverified,
             _ => Reason::RegistryError,
         }
-    }
-}
-
-impl From<Error> for StatusMessage {
-    fn from(error: Error) -> Self {
-        error.status_message()
     }
 }
 

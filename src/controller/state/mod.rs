@@ -52,9 +52,18 @@ pub struct CatalogPolls(Mutex<HashMap<String, Arc<tokio::sync::Mutex<PollState>>
 pub struct PollState {
     pub last: Option<Poll>,
     /// What the Subscriptions were last triggered for.
-    pub published: Option<PollResult>,
+    published: Option<PollResult>,
     /// Set while requests to the API server fail.
     pub requeue: Requeue,
+}
+
+impl PollState {
+    /// Whether the Subscriptions have yet to be triggered for this result.
+    pub fn publish(&mut self, result: PollResult) -> bool {
+        let is_new = self.published.as_ref() != Some(&result);
+        self.published = Some(result);
+        is_new
+    }
 }
 
 /// What Subscriptions see of a Catalog, whether or not its status could be stored.
@@ -81,5 +90,21 @@ impl CatalogPolls {
 
     pub fn forget(&self, uid: &str) {
         lock(&self.0).remove(uid);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// While a Catalog's status is refused, no poll is completed and each attempt polls again.
+    #[test]
+    fn a_poll_that_is_repeated_triggers_the_subscriptions_once() {
+        let mut state = PollState::default();
+        let triggers = ["a", "a", "a", "b"].map(|content| {
+            let digest = Some(Digest::sha256(content));
+            state.publish(PollResult { generation: Some(1), digest, error: None })
+        });
+        assert_eq!(triggers, [true, false, false, true]);
     }
 }

@@ -4,6 +4,7 @@ mod blocker_watch;
 mod claim;
 mod failure;
 mod install_plans;
+mod intents;
 mod reconcile;
 mod release;
 mod removal;
@@ -27,6 +28,7 @@ use tracing::Instrument;
 use self::reconcile::Reconciled;
 use super::{
     context::Context,
+    state::SubscriptionStates,
     watch::{self, Trigger},
 };
 use crate::client::request_count;
@@ -50,9 +52,9 @@ pub async fn run(context: Arc<Context>, triggers: impl Stream<Item = Trigger> + 
                 on_delete.watches.trigger(Trigger::All);
             }
         });
-    let (known, on_trigger) = (store.clone(), context.clone());
+    let (known, states) = (store.clone(), context.subscriptions.clone());
     let triggered =
-        triggers.flat_map(move |trigger| stream::iter(deliver(&trigger, &known, &on_trigger)));
+        triggers.flat_map(move |trigger| stream::iter(deliver(&trigger, &known, &states)));
 
     let reconcile = |seen: Arc<Subscription>, context: Arc<Context>| {
         let span = tracing::info_span!("reconcile", subscription = seen.name());
@@ -70,7 +72,7 @@ pub async fn run(context: Arc<Context>, triggers: impl Stream<Item = Trigger> + 
 fn deliver(
     trigger: &Trigger,
     store: &Store<Subscription>,
-    context: &Context,
+    states: &SubscriptionStates,
 ) -> Vec<ObjectRef<Subscription>> {
     let triggered = match trigger {
         Trigger::Object(name, _) | Trigger::One(name) => {
@@ -79,14 +81,12 @@ fn deliver(
         Trigger::All => {
             let mut all = store.state();
             // These keep to their backoff, however busy the cluster is.
-            all.retain(|it| {
-                !context.subscriptions.with(it.name(), |state| state.requeue.is_refused())
-            });
+            all.retain(|it| !states.with(it.name(), |state| state.requeue.is_refused()));
             all
         }
     };
     for subscription in &triggered {
-        context.subscriptions.with(subscription.name(), |state| match trigger {
+        states.with(subscription.name(), |state| match trigger {
             Trigger::Object(_, version) => state.event_filter.observe(version.clone()),
             Trigger::One(_) | Trigger::All => state.event_filter.force(),
         });
@@ -138,4 +138,27 @@ async fn reconcile_if_needed(context: &Arc<Context>, seen: &Subscription) -> Act
         }
     });
     Action::requeue(delay)
+}
+
+#[cfg(test)]
+mod tests {
+    use oplift_api::SubscriptionSpec;
+    use oplift_core::backoff::ErrorClass;
+
+    use super::*;
+
+    #[test]
+    fn a_refused_subscription_is_triggered_only_by_name() {
+        let ((store, mut writer), states) = (reflector::store(), SubscriptionStates::default());
+        for (name, class) in [("refused", ErrorClass::Terminal), ("failing", ErrorClass::Transient)]
+        {
+            let subscription = Subscription::new(name, SubscriptionSpec::default());
+            writer.apply_watcher_event(&Event::Apply(subscription));
+            let requeue = Requeue::after_error(class, &Requeue::default(), Timestamp::UNIX_EPOCH);
+            states.with(name, |state| state.requeue = requeue);
+        }
+        let triggered = |trigger| deliver(&trigger, &store, &states);
+        assert_eq!(triggered(Trigger::All), [ObjectRef::new("failing")]);
+        assert_eq!(triggered(Trigger::One("refused".into())), [ObjectRef::new("refused")]);
+    }
 }

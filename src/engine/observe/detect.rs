@@ -16,7 +16,7 @@ use oplift_format::{
     object::Object,
 };
 
-use super::pin;
+use super::{error::BundleError, pin};
 use crate::engine::{Engine, error::Error, read::foreign_install};
 
 /// The problems that one bundle may have while the others are fine.
@@ -69,7 +69,7 @@ pub async fn running_install(
 ) -> Result<Option<DetectedInstall>, Error> {
     let live = foreign_install::workloads(&engine.client).await?;
     let policy = VersionPolicy::from_spec(&subscription.spec)?;
-    let is_pinned = |entry: &BundleEntry| policy.is_pin() && policy.allows(&entry.version);
+    let is_pinned = |entry: &BundleEntry| policy.is_pin() && policy.allows_bundle(entry);
     let is_hinted = |entry: &BundleEntry| {
         is_pinned(entry) || live.iter().any(|workload| workload.hints_at(entry))
     };
@@ -120,11 +120,8 @@ pub async fn running_install(
     match (best, renamed) {
         (Some(best), _) if best.is_certain() => Ok(Some(best.install)),
         (Some(best), _) => Err(best.install.unknown_version(&package.name).into()),
-        (None, Some((id, name))) => {
-            let message = format!(
-                "{id} runs the operator, which the bundle calls {name}; build the bundle from what is installed, with the chart's release name as `bundle build --release`"
-            );
-            Err(Reason::Conflict.with_message(message).into())
+        (None, Some((running, name))) => {
+            Err(BundleError::RunsUnderAnotherName { running, name }.into())
         }
         (None, None) => Ok(None),
     }
@@ -154,7 +151,7 @@ async fn shipped_workloads(
     let bundle = engine.bundles.for_release(&engine.catalogs, &release).await?;
     let (spec, namespace) = (SubscriptionSpec::default(), bundle.default_namespace());
     let objects = render::render(&bundle, RenderInput::without_certificates(&spec, &namespace))
-        .map_err(|error| Reason::InvalidContent.with_message(error))?;
+        .map_err(BundleError::Unrenderable)?;
     let is_own_workload = |object: &&Object| {
         object.class() == Class::Workload && object.id().namespace.as_ref() == Some(&namespace)
     };

@@ -1,22 +1,29 @@
 //! The first stage: reads everything that the decision for a Subscription depends on.
 
 pub mod detect;
+mod error;
+mod kept;
 mod mirrors;
 pub mod pin;
 
 use jiff::Timestamp;
+use kube::ResourceExt;
 use oplift_api::{
-    Release, Subscription, SubscriptionStatus, UninstallPolicy, conditions::StatusMessage, kinds,
+    Catalog, Release, Subscription, SubscriptionStatus, UninstallPolicy, conditions::StatusMessage,
+    kinds,
 };
 use oplift_core::{
-    decide::{self, Choice, ChoiceInput, NextTransition, Observation},
+    decide::{self, Choice, ChoiceInput, NextTransition, Observation, Refusal},
     ownership, recovery,
     resolve::{self, CatalogView, VersionPolicy, gate},
     status::record,
 };
 
 use super::{Engine, error::Error, read::objects};
-use crate::client::{self, oplift_kinds};
+use crate::client::{
+    self,
+    oplift_kinds::{self, Decoded},
+};
 
 /// `stored` is the Subscription's status as the API server has it.
 ///
@@ -53,8 +60,10 @@ pub async fn observe(
         mirrors::follow(engine, &mut observed, &catalogs, now).await?;
         record::follow_tenants(&mut observed.status, &subscription.spec.tenants);
     }
-    let choice = choose(engine, &observed, &engine.catalogs.views(&catalogs)).await;
-    let choice = keep_error(&mut observed, choice)?;
+    let views = engine.catalogs.views(&catalogs);
+    observed.changed_content = changed_content(engine, &observed, &catalogs, &views).await;
+    let choice = choose(engine, &observed, &views).await;
+    let choice = keep_error(&mut observed, choice)?.flatten();
     if let Ok(choice) = &choice
         && !observed.is_suspended()
         && let Some(release) = next_release(engine, &observed, choice).await.transpose()
@@ -116,20 +125,40 @@ async fn observe_deletion(
 fn keep_error<T>(
     observed: &mut Observation,
     result: Result<T, Error>,
-) -> Result<Result<T, StatusMessage>, client::Error> {
+) -> Result<Result<T, Refusal>, client::Error> {
     let error = match result {
         Ok(value) => return Ok(Ok(value)),
         Err(error) => error.reportable()?,
     };
     observed.api_error = observed.api_error.max(error.api_class());
-    Ok(Err(error.status_message()))
+    Ok(Err(Refusal::Unobserved(error.status_message())))
+}
+
+/// A notice, if the catalog now has other content as the installed bundle.
+async fn changed_content(
+    engine: &Engine,
+    observed: &Observation,
+    catalogs: &[Decoded<Catalog>],
+    views: &[CatalogView],
+) -> Option<StatusMessage> {
+    let Observation { subscription, status, .. } = observed;
+    let installed = status.installed.as_ref().filter(|_| status.target.is_none())?;
+    let name = subscription.catalog().unwrap_or(&installed.catalog);
+    let package =
+        views.iter().find(|view| view.catalog == name)?.package(subscription.package())?;
+    let entry =
+        package.bundles.get(&installed.bundle).filter(|it| it.version == installed.version)?;
+    let catalog = catalogs.iter().find(|it| it.object.name_any() == name)?;
+    let image = entry.image.parse().ok()?;
+    let offered = engine.catalogs.offered_digest(&catalog.object, &image).await?;
+    resolve::changed_content(subscription.name(), installed, name, &offered)
 }
 
 async fn choose(
     engine: &Engine,
     observed: &Observation,
     catalogs: &[CatalogView],
-) -> Result<Choice, Error> {
+) -> Result<Result<Choice, Refusal>, Error> {
     let Observation { subscription, status, others, .. } = observed;
     let policy = VersionPolicy::from_spec(&subscription.spec)?;
     let named = subscription.catalog().or(status.current().map(|release| release.catalog.as_str()));
@@ -138,6 +167,7 @@ async fn choose(
     let platform = engine.client.discovery().platform(apis.collect()).await?;
     let catalog = &view.catalog;
     let adopted = detect::release_to_adopt(engine, subscription, status, catalog, package).await?;
+    let kept = if adopted.is_none() { kept::release(&engine.client, status).await? } else { None };
 
     let began = std::time::Instant::now();
     let choice = decide::choose(ChoiceInput {
@@ -150,8 +180,10 @@ async fn choose(
         package,
         platform: &platform,
         adopted: adopted.as_ref(),
-    })?;
-    let (micros, providers) = (began.elapsed().as_micros(), choice.providers.len());
+        kept: kept.as_ref(),
+    });
+    let micros = began.elapsed().as_micros();
+    let providers = choice.as_ref().map_or(0, |choice| choice.providers.len());
     tracing::debug!(micros, providers, "resolved {}", package.name);
     Ok(choice)
 }

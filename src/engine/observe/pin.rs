@@ -2,9 +2,10 @@
 
 use std::future;
 
-use oplift_api::{Reason, Release, Subscription, SubscriptionStatus};
+use oplift_api::{Release, Subscription, SubscriptionStatus};
 use oplift_format::{catalog::BundleEntry, reference::Reference};
 
+use super::error::BundleError;
 use crate::engine::{Engine, error::Error};
 
 /// Pulls the bundle, and checks that it is the one that the catalog says it is.
@@ -15,10 +16,11 @@ pub async fn release(
     catalog: &str,
     entry: &BundleEntry,
 ) -> Result<Release, Error> {
-    let invalid = |cause: String| {
-        Reason::InvalidContent.with_message(format!("{} in Catalog {catalog}: {cause}", entry.name))
-    };
-    let image: Reference = entry.image.parse().map_err(|error| invalid(format!("{error}")))?;
+    let image: Reference = entry.image.parse().map_err(|cause| BundleError::InvalidImage {
+        bundle: entry.name.clone(),
+        catalog: catalog.into(),
+        cause,
+    })?;
     let source = engine.catalogs.get(catalog).await?;
     let digest = engine.catalogs.pin(&source, &image).await?;
     let known_source = future::ready(Ok(source.clone()));
@@ -26,8 +28,14 @@ pub async fn release(
     if bundle.package() != subscription.package()
         || bundle.version.cmp_precedence(&entry.version).is_ne()
     {
-        let found = format!("{} {}", bundle.package(), bundle.version);
-        return Err(invalid(format!("its image {image} holds {found}; correct the catalog")).into());
+        return Err(BundleError::WrongImage {
+            bundle: entry.name.clone(),
+            catalog: catalog.into(),
+            image,
+            package: bundle.package().into(),
+            version: bundle.version.clone(),
+        }
+        .into());
     }
     let namespace = (status.current().map(|release| &release.namespace))
         .or(subscription.spec.namespace.as_ref())

@@ -2,7 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use oplift_api::{Class, ObjectId, UninstallPolicy, conditions::StatusMessage, kinds};
+use oplift_api::{
+    Class, ObjectId, UninstallPolicy,
+    conditions::{Reportable, StatusMessage},
+    kinds,
+};
 use oplift_core::{
     decide::Observation,
     dependency::dependents,
@@ -38,8 +42,11 @@ pub async fn uninstall(
     let mut checked = plan(&engine.client, state, policy, None, in_use).await?;
     if checked.block.is_none() {
         let needed = dependents::check_dependents(subscription, &observed.others);
-        checked.block =
-            needed.map(|error| Block { cause: error.into(), resource: None, api_error: None });
+        checked.block = needed.map(|error| Block {
+            cause: error.status_message(),
+            resource: None,
+            api_error: None,
+        });
     }
     Ok(checked)
 }

@@ -5,11 +5,11 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use oplift_api::{Catalog, Reason, Release, digest::Digest};
+use oplift_api::{Catalog, Release, digest::Digest};
 use oplift_format::{bundle::Bundle, reference::Reference, sync::lock};
 use oplift_registry::{self as registry, Cache, blocking};
 
-use super::catalogs::CatalogStore;
+use super::{catalogs::CatalogStore, error::FetchError};
 use crate::engine::error::Error;
 
 /// Parsed bundles are large, and one that is needed again is usually needed within seconds.
@@ -31,10 +31,8 @@ impl BundleStore {
         catalogs: &CatalogStore,
         release: &Release,
     ) -> Result<Arc<Bundle>, Error> {
-        let repository: Reference = release
-            .repository
-            .parse()
-            .map_err(|error| Reason::InvalidContent.with_message(error))?;
+        let repository: Reference =
+            release.repository.parse().map_err(FetchError::InvalidRepository)?;
         self.get(catalogs, catalogs.get(&release.catalog), &repository, &release.digest).await
     }
 
@@ -58,9 +56,9 @@ impl BundleStore {
             let source = pinned.through(&catalog.spec.mirrors).map_err(registry::Error::from)?;
             catalogs.registries.get(&catalog).await?.bundle(&source).await?
         };
-        let bundle = blocking(move || Bundle::parse(&files)).await.map_err(|diagnostic| {
-            Reason::InvalidContent.with_message(format!("bundle {pinned}: {diagnostic}"))
-        })?;
+        let bundle = blocking(move || Bundle::parse(&files))
+            .await
+            .map_err(|cause| FetchError::InvalidBundle { image: pinned, cause })?;
         let bundle = Arc::new(bundle);
         let mut recent = lock(&self.recent);
         recent.truncate(BUNDLES_KEPT - 1);

@@ -6,9 +6,10 @@ use std::{
     time::Duration,
 };
 
+use futures::future::join_all;
 use kube::ResourceExt;
 use oplift_api::{
-    Catalog, CatalogSpec, Reason,
+    Catalog, CatalogSpec, Subscription,
     conditions::{Reportable, StatusMessage},
     digest::Digest,
     json,
@@ -20,7 +21,7 @@ use oplift_registry::{
     catalog::{self, Tags},
 };
 
-use super::{catalog_state::CatalogState, registry_clients::RegistryClients};
+use super::{catalog_state::CatalogState, error::FetchError, registry_clients::RegistryClients};
 use crate::{
     client::{
         self, Client,
@@ -40,6 +41,9 @@ pub struct CatalogStore {
     hypothetical: Vec<Catalog>,
     /// By uid, so that a Catalog that is created again inherits nothing.
     states: Mutex<BTreeMap<String, CatalogState>>,
+    /// What the tags of a file-based catalog's bundles stood for when they were last looked up, by
+    /// the Catalog's uid and the image. `None` if that failed. Reconciles read this, and polls renew it.
+    tag_digests: Mutex<BTreeMap<(String, String), Option<Digest>>>,
 }
 
 struct PollError {
@@ -56,6 +60,7 @@ impl CatalogStore {
             cache,
             hypothetical: Vec::new(),
             states: Mutex::default(),
+            tag_digests: Mutex::default(),
         }
     }
 
@@ -74,19 +79,11 @@ impl CatalogStore {
     }
 
     pub async fn get(&self, name: &str) -> Result<Catalog, Error> {
-        let cause = match oplift_kinds::get(&self.client, name).await?.map(Decoded::strict) {
-            Some(Ok(catalog)) => return Ok(catalog),
-            Some(Err(error)) => error.to_string(),
-            None => match self.hypothetical.iter().find(|catalog| catalog.name_any() == name) {
-                Some(catalog) => return Ok(catalog.clone()),
-                None => {
-                    format!(
-                        "there is no Catalog {name} to pull the bundle through; create it again"
-                    )
-                }
-            },
+        let found = match oplift_kinds::get(&self.client, name).await? {
+            Some(decoded) => Some(decoded.strict().map_err(FetchError::UndecodableCatalog)?),
+            None => self.hypothetical.iter().find(|catalog| catalog.name_any() == name).cloned(),
         };
-        Err(Reason::CatalogUnavailable.with_message(cause).into())
+        Ok(found.ok_or_else(|| FetchError::NoCatalog(name.into()))?)
     }
 
     /// These Catalogs, each with the content of its last poll.
@@ -142,7 +139,65 @@ impl CatalogStore {
 
     pub fn forget(&self, uid: &str) {
         lock(&self.states).remove(uid);
+        lock(&self.tag_digests).retain(|(owner, _), _| owner != uid);
         self.registries.forget(uid);
+    }
+
+    /// The digest that a Catalog offers as an installed bundle, if that can be told. The registry is
+    /// asked only about a tag that was never looked up.
+    pub async fn offered_digest(&self, catalog: &Catalog, image: &Reference) -> Option<Digest> {
+        if let Some(digest) = image.digest() {
+            return Some(digest);
+        }
+        let key = tag_key(catalog, image);
+        if let Some(known) = lock(&self.tag_digests).get(&key) {
+            return known.clone();
+        }
+        let digest = self.look_up(catalog, image).await;
+        lock(&self.tag_digests).insert(key, digest.clone());
+        digest
+    }
+
+    /// Looks up the tags of installed bundles, which a routine poll takes to stay where they are.
+    /// True if one has moved and the poll that follows will not show that.
+    pub async fn recheck_installed(
+        &self,
+        catalog: &Catalog,
+        subscriptions: &[Arc<Subscription>],
+    ) -> bool {
+        let content = self.trusted_state(catalog).and_then(|state| state.content);
+        let (Some(content), Some(registry)) = (content, self.registries.last_used(uid(catalog)))
+        else {
+            return false;
+        };
+        let installed_image = |subscription: &Arc<Subscription>| {
+            let installed = subscription.status.as_ref()?.installed.as_ref()?;
+            let package = content.index.packages.get(subscription.package())?;
+            let image = package.bundles.get(&installed.bundle)?.image.parse().ok();
+            image.filter(|_| installed.catalog == catalog.name_any())
+        };
+        let images: Vec<Reference> = subscriptions.iter().filter_map(installed_image).collect();
+        let moved = images.iter().map(|image| self.has_tag_moved(catalog, &registry, image));
+        if join_all(moved).await.contains(&true) {
+            self.forget_tags(catalog);
+        }
+
+        let tags: Vec<&Reference> = images.iter().filter(|it| it.digest().is_none()).collect();
+        let digests = join_all(tags.iter().map(|image| self.look_up(catalog, image))).await;
+        let mut known = lock(&self.tag_digests);
+        let mut has_moved = false;
+        // A failed lookup leaves what was known, so that an outage does not hide a notice.
+        for (image, digest) in tags.into_iter().zip(digests).filter(|(_, it)| it.is_some()) {
+            let before = known.insert(tag_key(catalog, image), digest.clone());
+            has_moved |= before.is_some_and(|before| before != digest);
+        }
+        has_moved
+    }
+
+    async fn look_up(&self, catalog: &Catalog, image: &Reference) -> Option<Digest> {
+        let registry = self.registries.last_used(uid(catalog))?;
+        let source = image.through(&catalog.spec.mirrors).ok()?;
+        tokio::time::timeout(TAG_LOOKUP_TIMEOUT, registry.digest(&source)).await.ok()?.ok()
     }
 
     /// The digest that a Catalog's reference to a bundle stands for now, if the Catalog trusts it.
@@ -152,11 +207,13 @@ impl CatalogStore {
         if self.has_tag_moved(catalog, &registry, image).await {
             self.forget_tags(catalog);
             self.poll(catalog).await;
-            let message = format!("the tag of {image} was moved, so its repository is read again");
-            return Err(Reason::CatalogLoading.with_message(message).into());
+            return Err(FetchError::TagMoved(image.clone()).into());
         }
         let source = image.through(&spec.mirrors).map_err(registry::Error::from)?;
         let digest = registry.digest(&source).await?;
+        if image.digest().is_none() {
+            lock(&self.tag_digests).insert(tag_key(catalog, image), Some(digest.clone()));
+        }
         let is_pinned_by_catalog = spec.image.is_some() && image.digest().is_some();
         if let Some(keys) = catalog::keys(spec)?
             && !is_pinned_by_catalog
@@ -225,6 +282,10 @@ impl CatalogStore {
             Ok(Err(_)) | Err(_) => false,
         }
     }
+}
+
+fn tag_key(catalog: &Catalog, image: &Reference) -> (String, String) {
+    (uid(catalog).into(), image.to_string())
 }
 
 fn uid(catalog: &Catalog) -> &str {

@@ -3,6 +3,7 @@
 mod bundles;
 mod catalog_state;
 mod catalogs;
+mod error;
 mod registry_clients;
 
 pub use self::{bundles::BundleStore, catalogs::CatalogStore};

@@ -4,10 +4,11 @@ use std::{collections::BTreeMap, fmt::Display, sync::Mutex};
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
-use oplift_api::{Catalog, Reason, kinds};
+use oplift_api::{Catalog, kinds};
 use oplift_format::sync::lock;
 use oplift_registry::{self as registry, Access, Cache, Credentials, credentials::DockerConfig};
 
+use super::error::FetchError;
 use crate::{
     client::{Client, ObjectPath},
     engine::error::Error,
@@ -53,9 +54,14 @@ impl RegistryClients {
             return Ok(client.clone());
         }
         let client = registry::RegistryClient::new(access, self.cache.clone())
-            .map_err(|error| Reason::InvalidSpec.with_message(error))?;
+            .map_err(FetchError::InvalidAccess)?;
         clients.insert(uid, client.clone());
         Ok(client)
+    }
+
+    /// The client of the Catalog's last poll or pull. It costs no read of the pull Secret.
+    pub fn last_used(&self, catalog_uid: &str) -> Option<registry::RegistryClient> {
+        lock(&self.by_catalog).get(catalog_uid).cloned()
     }
 
     pub fn forget(&self, catalog_uid: &str) {
@@ -64,10 +70,10 @@ impl RegistryClients {
 
     async fn credentials(&self, name: &str) -> Result<Credentials, Error> {
         let namespace = &self.namespace;
-        let invalid = |cause: &dyn Display| {
-            Reason::InvalidSpec.with_message(format!(
-                "the pull Secret {namespace}/{name}: {cause}; create it with `kubectl create secret docker-registry {name} -n {namespace}`"
-            ))
+        let invalid = |cause: &dyn Display| FetchError::InvalidPullSecret {
+            namespace: namespace.clone(),
+            name: name.into(),
+            cause: cause.to_string(),
         };
         let path = ObjectPath::new(kinds::SECRET, Some(namespace), name);
         let secret: Secret = match self.client.get(&path).await {

@@ -109,9 +109,13 @@ fn a_new_privilege_escalation_blocks_for_one_version() {
     let message = env.await_condition("opsub widget", "UpgradeAvailable", "Blocked");
     assert_mentions(&message, &["1.2.0 is blocked", "list on secrets cluster-wide"]);
     let id = message.split(' ').find(|word| word.starts_with("takeover-")).unwrap();
-    env.oplift(&format!("upgrade widget --accept {id}")).refused(&["1.3.0 is blocked"]);
+    let spec = env.find("opsub widget")["spec"].clone();
+    let advice = format!("upgrade widget --accept {id} --to 1.2.0");
+    env.oplift(&format!("upgrade widget --accept {id}")).refused(&["1.3.0 is blocked", &advice]);
+    assert_eq!(env.await_installed("widget", "1.1.0")["spec"], spec);
+    env.oplift(&advice).ok();
     env.await_installed("widget", "1.2.0");
-    assert_snapshot!("privilege_escalation", env.oplift("plan widget").refused(&[]));
+    assert_snapshot!("privilege_escalation", env.oplift("plan widget --to 1.3.0").refused(&[]));
 }
 
 #[test]

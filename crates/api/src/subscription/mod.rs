@@ -199,7 +199,7 @@ pub struct SubscriptionStatus {
     pub refreshed: Option<String>,
 
     /// The Ready condition is always present. Reconciling, Stalled, UpgradeAvailable, Deprecated,
-    /// Skipped, MirrorsPending, Unneeded and TenantLeaving are present when they apply.
+    /// Skipped, MirrorsPending, ContentChanged, Unneeded and TenantLeaving are present when they apply.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 

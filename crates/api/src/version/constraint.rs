@@ -59,8 +59,16 @@ impl Constraint {
 
     /// Whether this is one exact version rather than a range.
     pub fn is_pin(&self) -> bool {
-        matches!(&self.any_of[..], [all] if matches!(&all[..],
-            [Comparator { operator: VersionComparison::Equal, precision: 3, .. }]))
+        self.pin().is_some()
+    }
+
+    /// The exact version, with the build that it names, if any. [`Self::allows`] ignores builds.
+    pub fn pin(&self) -> Option<&Version> {
+        let [all] = &self.any_of[..] else { return None };
+        match &all[..] {
+            [Comparator { operator: VersionComparison::Equal, precision: 3, floor }] => Some(floor),
+            _ => None,
+        }
     }
 }
 

@@ -1,10 +1,6 @@
 //! Why an operator cannot be adopted.
 
-use oplift_api::{
-    ObjectId, Reason,
-    conditions::{Reportable, StatusMessage},
-    text::some_of,
-};
+use oplift_api::{ObjectId, Reason, conditions::Reportable, text::some_of};
 
 use crate::installer::Manager;
 
@@ -41,11 +37,5 @@ impl Reportable for AdoptionError {
             | Self::NamespaceMismatch { .. }
             | Self::TenantsIncomplete { .. } => Reason::Conflict,
         }
-    }
-}
-
-impl From<AdoptionError> for StatusMessage {
-    fn from(error: AdoptionError) -> Self {
-        error.status_message()
     }
 }

@@ -7,9 +7,10 @@ use oplift_api::{
 };
 use oplift_format::catalog::{BundleEntry, Package};
 
+use super::error::Refusal;
 use crate::{
     dependency::{Provider, Resolver, dependents},
-    resolve::{self, CatalogView, Next, Platform, VersionPolicy},
+    resolve::{self, CatalogView, Next, Platform, UpgradePath, UpgradePathError, VersionPolicy},
 };
 
 #[derive(Debug, Clone)]
@@ -20,6 +21,8 @@ pub struct Choice {
     pub awaits_approval: bool,
     /// Every hop that is left, the next included.
     pub hops: Vec<BundleEntry>,
+    /// Where the hops end, as a pin or an approval would name it.
+    pub destination: Option<Version>,
     /// A newer version that the hops do not lead to, and why not.
     pub held_back: Option<(Version, StatusMessage)>,
     pub deprecations: Vec<String>,
@@ -50,9 +53,11 @@ pub struct ChoiceInput<'a> {
     pub platform: &'a Platform,
     /// The release that another manager installed, if it is to be adopted.
     pub adopted: Option<&'a Release>,
+    /// The release whose resources are in the cluster, although nothing is installed.
+    pub kept: Option<&'a Release>,
 }
 
-pub fn choose(input: ChoiceInput<'_>) -> Result<Choice, StatusMessage> {
+pub fn choose(input: ChoiceInput<'_>) -> Result<Choice, Refusal> {
     let ChoiceInput { subscription, status, others, package, platform, adopted, .. } = input;
     let policy = input.policy.up_to(version_chosen_by_dependent(input));
     let declared = subscription.spec.dependencies.clone().unwrap_or_default();
@@ -81,16 +86,31 @@ pub fn choose(input: ChoiceInput<'_>) -> Result<Choice, StatusMessage> {
         breaks_dependent(entry).or_else(|| Some(providers_of(entry).err()?.to_string()))
     };
     let has_failed = status.has_failed();
+    // The graph has no edges to an older version. The checks of its CRDs judge that install.
+    let kept = input.kept.filter(|kept| {
+        let wanted = resolve::upgrade_path(package, &policy, &ruled_out, None);
+        let is_not_older = |hop: &&BundleEntry| hop.version.cmp_precedence(&kept.version).is_ge();
+        wanted.is_ok_and(|path| path.hops.iter().all(is_not_older))
+    });
     let next_under = |policy: &VersionPolicy| {
-        resolve::next(status, has_failed, |from| {
-            resolve::upgrade_path(package, policy, &ruled_out, from.or(adopted))
-        })
+        let path_from = |from: Option<&Release>| match (from.or(adopted), kept) {
+            (None, Some(kept)) => resolve::reinstall_path(package, policy, &ruled_out, kept),
+            (from, _) => resolve::upgrade_path(package, policy, &ruled_out, from),
+        };
+        match path_back_to_pinned_build(status, policy, path_from) {
+            Some(path) => Ok((Next::GoBack, path)),
+            None => resolve::next(status, has_failed, path_from),
+        }
     };
 
-    let (mut next, mut path) = next_under(&policy)?;
+    let (mut next, mut path) = next_under(&policy).map_err(|cause| match kept {
+        Some(kept) => Refusal::PathFromKept { kept: kept.version.clone(), cause: cause.into() },
+        None => Refusal::Path(cause.into()),
+    })?;
     let mut awaits_approval = false;
-    let installed = status.installed.as_ref().map(|release| &release.version);
-    if let (Next::Begin(_), Some(approved)) = (next, policy.as_approved(installed)) {
+    let installed = status.installed.as_ref();
+    let origin = installed.or(kept).map(|release| &release.version);
+    if let (Next::Begin(_), Some(approved)) = (next, policy.as_approved(origin)) {
         match next_under(&approved) {
             Ok((approved_next @ Next::Begin(_), approved_path)) => {
                 next = approved_next;
@@ -113,16 +133,36 @@ pub fn choose(input: ChoiceInput<'_>) -> Result<Choice, StatusMessage> {
         next: match (to_adopt, next, current) {
             (Some(release), ..) => NextTransition::Adopt(release.clone().into()),
             (_, Next::Begin(entry), _) => NextTransition::To(entry.clone().into()),
-            // The author may have pushed a fix under the same version.
-            (_, Next::Stay, Some(entry)) if has_failed => NextTransition::To(entry.clone().into()),
+            // The author may have pushed a fix under the same version, unless that is installed.
+            (_, Next::Stay, Some(entry))
+                if has_failed && installed.is_none_or(|it| it.bundle != entry.name) =>
+            {
+                NextTransition::To(entry.clone().into())
+            }
             (_, Next::Stay, _) => NextTransition::None,
             (_, Next::GoBack, _) => NextTransition::GoBack,
         },
         providers: next_entry.and_then(|entry| providers_of(entry).ok()).unwrap_or_default(),
         deprecations: deprecations(package, policy.channel_in(package), current),
+        destination: path.hops.last().map(|hop| resolve::distinct_version(hop, origin)),
         hops: path.hops.into_iter().cloned().collect(),
-        held_back: path.held_back.map(|(entry, cause)| (entry.version.clone(), cause)),
+        held_back: path
+            .held_back
+            .map(|(entry, cause)| (resolve::distinct_version(entry, origin), cause)),
     })
+}
+
+/// A pin stays on the installed build, so it gives up a target that is another build of its version.
+fn path_back_to_pinned_build<'a>(
+    status: &SubscriptionStatus,
+    policy: &VersionPolicy,
+    path_from: impl Fn(Option<&Release>) -> Result<UpgradePath<'a>, UpgradePathError>,
+) -> Option<UpgradePath<'a>> {
+    let (installed, target) = (status.installed.as_ref()?, status.target.as_ref()?);
+    if !policy.is_pin() || target.release.bundle == installed.bundle {
+        return None;
+    }
+    path_from(Some(installed)).ok().filter(|path| path.hops.is_empty())
 }
 
 fn deprecations(package: &Package, channel: &str, bundle: Option<&BundleEntry>) -> Vec<String> {

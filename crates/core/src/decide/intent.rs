@@ -3,9 +3,12 @@
 use std::{collections::BTreeSet, fmt};
 
 use oplift_api::{
-    Release, Subscription, UninstallPolicy, conditions::StatusMessage, text::some_of,
+    Release, Subscription, UninstallPolicy,
+    conditions::{Reportable, StatusMessage},
+    text::some_of,
 };
 
+use super::error::Refusal;
 use crate::resolve::gate::Blocker;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -26,7 +29,7 @@ pub enum Intent {
     /// Wait for other operators. The release cannot be checked before their APIs exist.
     AwaitProviders(Release, StatusMessage),
     /// Start no transition, because none can be chosen or the chosen one is not allowed.
-    Refuse(StatusMessage),
+    Refuse(Refusal),
     /// Continue the transition that is recorded in `status.target`.
     Resume(Release),
     /// Make the cluster match the installed release and the spec.
@@ -53,7 +56,7 @@ impl fmt::Display for Intent {
             Self::AwaitProviders(release, cause) => {
                 write!(f, "await the providers of {} ({})", release.version, cause.reason)
             }
-            Self::Refuse(cause) => write!(f, "refuse ({})", cause.reason),
+            Self::Refuse(cause) => write!(f, "refuse ({})", cause.reason()),
             Self::Resume(release) => write!(f, "resume {}", release.version),
             Self::Repair(release) => write!(f, "repair {}", release.version),
             Self::Uninstall(policy) => write!(f, "uninstall ({policy:?})"),

@@ -2,6 +2,7 @@
 //! every `--dry-run` print it.
 
 mod choice;
+mod error;
 mod intent;
 mod observation;
 mod providers;
@@ -9,13 +10,11 @@ mod providers;
 mod tests;
 
 use jiff::Timestamp;
-use oplift_api::{
-    Reason, Release, UninstallPolicy,
-    conditions::{Reportable, StatusMessage},
-};
+use oplift_api::{Release, UninstallPolicy};
 
 pub use self::{
     choice::{Choice, ChoiceInput, NextTransition, choose},
+    error::Refusal,
     intent::Intent,
     observation::Observation,
 };
@@ -65,7 +64,7 @@ fn deletion(observed: &Observation) -> Vec<Intent> {
     intents
 }
 
-fn next_transition(observed: &Observation, now: Timestamp) -> Result<Vec<Intent>, StatusMessage> {
+fn next_transition(observed: &Observation, now: Timestamp) -> Result<Vec<Intent>, Refusal> {
     let Observation { subscription, status, .. } = observed;
     let Some(choice) = observed.choice.as_ref() else {
         return Ok(Vec::new());
@@ -73,7 +72,7 @@ fn next_transition(observed: &Observation, now: Timestamp) -> Result<Vec<Intent>
     let choice = choice.as_ref().map_err(Clone::clone)?;
     let Some(release) = observed.next_release.clone().transpose()? else {
         if status.current().is_none() {
-            return Err(Reason::UnknownVersion.with_message("the channel has nothing to install"));
+            return Err(Refusal::NothingToInstall);
         }
         return Ok(Vec::new());
     };
@@ -83,7 +82,7 @@ fn next_transition(observed: &Observation, now: Timestamp) -> Result<Vec<Intent>
     if let Some(refusal) =
         dependency::check_install_allowed(subscription, &release.version, &choice.providers)
     {
-        return Err(refusal.status_message());
+        return Err(refusal.into());
     }
     match blocker(observed, choice, &release, now)? {
         Some(blocker) => Ok(vec![Intent::Defer(release, blocker)]),
@@ -98,10 +97,10 @@ fn blocker(
     choice: &Choice,
     release: &Release,
     now: Timestamp,
-) -> Result<Option<Blocker>, StatusMessage> {
+) -> Result<Option<Blocker>, Refusal> {
     let Observation { subscription, status, .. } = observed;
     if choice.awaits_approval {
-        let last = choice.hops.last().map_or(&release.version, |hop| &hop.version);
+        let last = choice.destination.as_ref().unwrap_or(&release.version);
         return Ok(Some(gate::awaiting_approval(subscription.name(), last).into()));
     }
     if !observed.is_upgrade_to(release) {
@@ -109,8 +108,7 @@ fn blocker(
     }
     let last_hop = status.upgraded_at.as_ref().map(|time| time.0);
     let schedule =
-        gate::check_schedule(&subscription.spec.upgrade(), last_hop, &release.version, now);
-    let schedule = schedule.map_err(|error| error.status_message())?;
+        gate::check_schedule(&subscription.spec.upgrade(), last_hop, &release.version, now)?;
     Ok(schedule.or_else(|| observed.operator_blocker.clone().map(Blocker::from)))
 }
 

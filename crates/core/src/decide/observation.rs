@@ -6,7 +6,7 @@ use oplift_api::{
     Release, Subscription, SubscriptionStatus, UninstallPolicy, conditions::StatusMessage,
 };
 
-use super::choice::Choice;
+use super::{choice::Choice, error::Refusal};
 use crate::{backoff::ErrorClass, resolve::gate::Blocker};
 
 #[derive(Debug, Clone)]
@@ -20,13 +20,15 @@ pub struct Observation {
     /// Deleting oplift's CRD deletes every Subscription, and that must not uninstall anything.
     pub is_own_crd_being_deleted: bool,
     /// Where the channel leads. It is not looked up for a Subscription that is being deleted.
-    pub choice: Option<Result<Choice, StatusMessage>>,
+    pub choice: Option<Result<Choice, Refusal>>,
     /// The release that the choice leads to next, pinned to its digest.
-    pub next_release: Option<Result<Release, StatusMessage>>,
+    pub next_release: Option<Result<Release, Refusal>>,
     /// The operator's own statement that it cannot be upgraded now.
     pub operator_blocker: Option<StatusMessage>,
     /// What a change of the Catalog's mirrors waits for.
     pub mirror_blocker: Option<Blocker>,
+    /// Set if the catalog has other content under the installed version.
+    pub changed_content: Option<StatusMessage>,
     /// Set if a failed request to the API server caused one of the errors above.
     pub api_error: Option<ErrorClass>,
 }
@@ -43,6 +45,7 @@ impl Observation {
             next_release: None,
             operator_blocker: None,
             mirror_blocker: None,
+            changed_content: None,
             api_error: None,
         }
     }
@@ -62,6 +65,11 @@ impl Observation {
     /// Whether this release would upgrade an operator that has no transition under way.
     pub fn is_upgrade_to(&self, release: &Release) -> bool {
         let installed = self.status.installed.as_ref();
-        self.status.target.is_none() && installed.is_some_and(|it| it.version < release.version)
+        // A new release number leaves the version as it is.
+        let is_older = |it: &Release| {
+            it.version < release.version
+                || (it.version == release.version && it.bundle != release.bundle)
+        };
+        self.status.target.is_none() && installed.is_some_and(is_older)
     }
 }

@@ -8,14 +8,14 @@ use oplift_api::{
     text::some_of,
 };
 
-use super::{intent::Intent, observation::Observation};
+use super::{error::Refusal, intent::Intent, observation::Observation};
 use crate::dependency::Provider;
 
 pub fn start_after_providers(
     observed: &Observation,
     release: Release,
     providers: &[Provider],
-) -> Result<Vec<Intent>, StatusMessage> {
+) -> Result<Vec<Intent>, Refusal> {
     if providers.iter().all(|provider| provider.ready) {
         return Ok(vec![Intent::Start(release)]);
     }
@@ -48,16 +48,14 @@ fn find<'a>(observed: &'a Observation, name: &str) -> Option<&'a Subscription> {
     observed.others.iter().map(AsRef::as_ref).find(|other| other.name() == name)
 }
 
-fn check_name_is_free(observed: &Observation, provider: &Provider) -> Result<(), StatusMessage> {
+fn check_name_is_free(observed: &Observation, provider: &Provider) -> Result<(), Refusal> {
     let own = Some(&observed.subscription).filter(|own| own.name() == provider.package);
     match own.or_else(|| find(observed, &provider.package)) {
-        Some(other) if other.package() != provider.package => {
-            Err(Reason::Conflict.with_message(format!(
-                "{provider} is needed, but Subscription {} is for {}; subscribe to it under another name",
-                other.name(),
-                other.package()
-            )))
-        }
+        Some(other) if other.package() != provider.package => Err(Refusal::ProviderNameTaken {
+            provider: provider.to_string(),
+            subscription: other.name().into(),
+            package: other.package().into(),
+        }),
         _ => Ok(()),
     }
 }

@@ -2,8 +2,11 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use oplift_api::{Reason, Subscription, json, labels};
-use oplift_format::testing::{package, release, v, yaml};
+use oplift_api::{Reason, Subscription, conditions::Reportable, json, labels};
+use oplift_format::{
+    catalog::Package,
+    testing::{package, v, yaml},
+};
 use serde_json::json;
 
 use super::*;
@@ -20,6 +23,26 @@ const SATURDAYS: &str = "window: {days: [Sat], start: '02:00', duration: 1h}";
 
 /// `state` is `-`, an installed version, or `installed>target`, with `!` if that has timed out.
 fn observed(spec: &str, state: &str) -> Observation {
+    observed_in(&package(CHANNEL), spec, state, None)
+}
+
+/// A bundle called `1.0.0-r2` is the version 1.0.0 with the release number 2.
+fn release(bundle: &str) -> Release {
+    let version = bundle.split_once("-r").map_or(bundle, |(version, _)| version);
+    Release { version: v(version), ..oplift_format::testing::release(bundle) }
+}
+
+fn with_release_numbers(entries: &str) -> Package {
+    let mut package = package(entries);
+    for (name, entry) in &mut package.bundles {
+        if let Some((version, number)) = name.split_once("-r") {
+            (entry.version, entry.release) = (v(version), number.into());
+        }
+    }
+    package
+}
+
+fn observed_in(package: &Package, spec: &str, state: &str, kept: Option<&str>) -> Observation {
     let (installed, target) = state.trim_end_matches('!').split_once('>').unwrap_or((state, "-"));
     let mut status = json!({});
     if installed != "-" {
@@ -46,9 +69,10 @@ fn observed(spec: &str, state: &str) -> Observation {
         others: &[],
         catalogs: &[],
         catalog: "main",
-        package: &package(CHANNEL),
+        package,
         platform: &Platform { kubernetes: v("1.34.0"), absent_apis: BTreeSet::new() },
         adopted: None,
+        kept: kept.map(release).as_ref(),
     });
     observed.next_release = match choice.as_ref().map(|choice| &choice.next) {
         Ok(NextTransition::To(entry)) => Some(Ok(release(&entry.name))),
@@ -117,7 +141,8 @@ fn time_and_the_operator_can_delay_an_upgrade() {
 
 #[test]
 fn a_failed_pull_still_leaves_the_repair() {
-    let next_release = Some(Err(Reason::RegistryUnreachable.with_message("down")));
+    let next_release =
+        Some(Err(Refusal::Unobserved(Reason::RegistryUnreachable.with_message("down"))));
     let observed = Observation { next_release, ..observed("", "1.0.0") };
     assert_eq!(decision(&observed), "refuse (RegistryUnreachable), repair 1.0.0");
 }
@@ -209,4 +234,118 @@ fn providers_come_before_the_release_that_needs_them() {
         observed.others.extend(other.map(named_q).map(Arc::new));
         assert_eq!(decision(&observed), expected, "{{{spec}}} with {provider:?}");
     }
+}
+
+/// The first intent and the hops' bundles, then the version that is held back.
+fn course(observed: &Observation) -> String {
+    let intents = decide(observed, NOW.parse().unwrap());
+    let mut words = vec![intents[0].to_string()];
+    if let Some(Ok(choice)) = &observed.choice {
+        words.extend(choice.hops.iter().map(|hop| format!("> {}", hop.name)));
+        words.extend(choice.held_back.iter().map(|(version, _)| format!("({version} held)")));
+    }
+    words.join(" ")
+}
+
+#[test]
+fn a_pin_stays_on_the_installed_build_unless_it_names_another() {
+    let package = package(
+        "{name: 0.9.0}, {name: 1.0.0, replaces: 0.9.0}, {name: 1.0.0+2, replaces: 1.0.0}, {name: 1.0.0+3, replaces: 1.0.0+2}",
+    );
+    let back = "version: 1.0.0, upgrade: {ignoreGraphTo: 1.0.0}";
+    for (spec, state, expected) in [
+        ("version: 1.0.0", "1.0.0", "repair 1.0.0 (1.0.0+3 held)"),
+        ("version: 1.0.0, upgrade: {approval: Manual}", "1.0.0", "repair 1.0.0 (1.0.0+3 held)"),
+        ("version: 1.0.0", "1.0.0+2", "repair 1.0.0+2 (1.0.0+3 held)"),
+        ("version: 1.0.0", "1.0.0+3", "repair 1.0.0+3"),
+        ("version: 1.0.0", "-", "start 1.0.0+3 > 1.0.0+3"),
+        ("version: 1.0.0", "0.9.0", "start 1.0.0 > 1.0.0 (1.0.0+3 held)"),
+        ("version: 1.0.0+2", "-", "start 1.0.0+2 > 1.0.0+2 (1.0.0+3 held)"),
+        ("version: 1.0.0+2", "1.0.0", "start 1.0.0+2 > 1.0.0+2 (1.0.0+3 held)"),
+        ("version: 1.0.0+2", "1.0.0+2", "repair 1.0.0+2 (1.0.0+3 held)"),
+        ("version: 1.0.0+2", "1.0.0+3", "refuse (NoUpgradePath)"),
+        ("version: 1.0.0+9", "1.0.0", "refuse (UnknownVersion)"),
+        ("version: '~1.0'", "1.0.0+2", "start 1.0.0+3 > 1.0.0+3"),
+        // What `oplift rollback` writes, during a hop and after it.
+        ("version: 1.0.0", "1.0.0>1.0.0+2!", "start 1.0.0 (1.0.0+3 held)"),
+        (back, "1.0.0+2", "start 1.0.0 > 1.0.0 (1.0.0+3 held)"),
+        (back, "1.1.0", "start 1.0.0 > 1.0.0 (1.0.0+3 held)"),
+        (back, "1.0.0", "repair 1.0.0 (1.0.0+3 held)"),
+    ] {
+        let observed = observed_in(&package, spec, state, None);
+        assert_eq!(course(&observed), expected, "{{{spec}}} at {state}");
+    }
+    let choice = observed_in(&package, "version: 1.0.0", "1.0.0", None).choice.unwrap().unwrap();
+    insta::assert_snapshot!(choice.held_back.unwrap().1, @r#"1.0.0+3 is a newer build, and a pin stays on the installed one; to take it, set spec.version to "1.0.0+3""#);
+}
+
+#[test]
+fn a_release_number_is_pinned_and_approved_as_a_build() {
+    let package = with_release_numbers("{name: 1.0.0-r1}, {name: 1.0.0-r2, replaces: 1.0.0-r1}");
+    let approving = |to| format!("upgrade: {{approval: Manual, approvedVersion: {to}}}");
+    let awaiting = "defer 1.0.0 (AwaitingApproval) > 1.0.0-r2";
+    for (spec, state, expected) in [
+        ("version: 1.0.0", "1.0.0-r1", "repair 1.0.0 (1.0.0+2 held)"),
+        ("version: 1.0.0+2", "1.0.0-r1", "start 1.0.0 > 1.0.0-r2"),
+        ("version: 1.0.0+2", "1.0.0-r2", "repair 1.0.0"),
+        ("version: 1.0.0+1", "1.0.0-r2", "refuse (NoUpgradePath)"),
+        (
+            "version: 1.0.0+1, upgrade: {ignoreGraphTo: 1.0.0+1}",
+            "1.0.0-r2",
+            "start 1.0.0 > 1.0.0-r1 (1.0.0+2 held)",
+        ),
+        ("", "1.0.0-r1", "start 1.0.0 > 1.0.0-r2"),
+        (
+            &format!("upgrade: {{{SATURDAYS}}}"),
+            "1.0.0-r1",
+            "defer 1.0.0 (OutsideWindow) > 1.0.0-r2",
+        ),
+        ("upgrade: {approval: Manual}", "1.0.0-r1", awaiting),
+        (&approving("1.0.0"), "1.0.0-r1", awaiting),
+        (&approving("1.0.0+2"), "1.0.0-r1", "start 1.0.0 > 1.0.0-r2"),
+    ] {
+        let observed = observed_in(&package, spec, state, None);
+        assert_eq!(course(&observed), expected, "{{{spec}}} at {state}");
+    }
+    let choice = observed_in(&package, "", "1.0.0-r1", None).choice.unwrap().unwrap();
+    assert_eq!(choice.destination, Some(v("1.0.0+2")));
+}
+
+#[test]
+fn a_failed_return_to_the_installed_version_takes_no_new_content() {
+    let choice = observed("version: 1.0.0", "1.0.0>1.0.0!").choice.unwrap().unwrap();
+    assert!(matches!(choice.next, NextTransition::None));
+}
+
+#[test]
+fn an_install_over_kept_resources_follows_the_graph_from_their_version() {
+    let package = package(&format!("{CHANNEL}, {{name: 1.3.0, replaces: 1.2.0}}"));
+    let manual = "upgrade: {approval: Manual}";
+    for (spec, state, kept, expected) in [
+        ("", "-", "1.1.0", "start 1.2.0 > 1.2.0 > 1.3.0"),
+        ("", "-", "1.3.0", "start 1.3.0 > 1.3.0"),
+        ("version: 1.1.0", "-", "1.1.0", "start 1.1.0 > 1.1.0 (1.3.0 held)"),
+        ("version: 1.0.0", "-", "1.1.0", "start 1.0.0 > 1.0.0 (1.3.0 held)"),
+        (manual, "-", "1.1.0", "start 1.1.0 > 1.1.0"),
+        (
+            "upgrade: {approval: Manual, approvedVersion: 1.2.0}",
+            "-",
+            "1.1.0",
+            "start 1.2.0 > 1.2.0",
+        ),
+        ("", "-", "0.5.0", "refuse (NoUpgradePath)"),
+        ("upgrade: {ignoreGraphTo: 1.3.0}", "-", "0.5.0", "start 1.3.0 > 1.3.0"),
+        (
+            "upgrade: {approval: Manual, ignoreGraphTo: 1.3.0}",
+            "-",
+            "1.0.5",
+            "defer 1.3.0 (AwaitingApproval) > 1.3.0",
+        ),
+        ("", "->1.1.0!", "1.1.0", "start 1.2.0 > 1.2.0 > 1.3.0"),
+    ] {
+        let observed = observed_in(&package, spec, state, Some(kept));
+        assert_eq!(course(&observed), expected, "{{{spec}}} at {state} over {kept}");
+    }
+    let refusal = observed_in(&package, "", "-", Some("0.5.0")).choice.unwrap().unwrap_err();
+    insta::assert_snapshot!(refusal.status_message(), @"the cluster holds resources that 0.5.0 left, so the install counts as an upgrade: channel stable has no upgrade path from 0.5.0 to 1.3.0; choose a channel that has one, or if the operator supports the jump, set spec.upgrade.ignoreGraphTo to 1.3.0");
 }

@@ -1,11 +1,6 @@
 //! Why dependencies stop an install, an upgrade or an uninstall.
 
-use oplift_api::{
-    Reason,
-    conditions::{Reportable, StatusMessage},
-    text::some_of,
-    version::Version,
-};
+use oplift_api::{Reason, conditions::Reportable, text::some_of, version::Version};
 
 /// No set of providers meets a bundle's requirements.
 ///
@@ -34,12 +29,6 @@ impl Reportable for UnsatisfiableError {
     }
 }
 
-impl From<UnsatisfiableError> for StatusMessage {
-    fn from(error: UnsatisfiableError) -> Self {
-        error.status_message()
-    }
-}
-
 /// Providers are missing, and the Subscription does not allow installing them.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{version} needs {}; subscribe to each, or remove `install: false` from spec.dependencies", describe_providers(.missing))]
@@ -59,12 +48,6 @@ impl Reportable for MissingProvidersError {
     }
 }
 
-impl From<MissingProvidersError> for StatusMessage {
-    fn from(error: MissingProvidersError) -> Self {
-        error.status_message()
-    }
-}
-
 /// Other Subscriptions depend on an operator that is to be uninstalled.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum DependentsError {
@@ -80,11 +63,5 @@ impl Reportable for DependentsError {
             Self::InUse { .. } => Reason::InUse,
             Self::StillUninstalling { .. } => Reason::Uninstalling,
         }
-    }
-}
-
-impl From<DependentsError> for StatusMessage {
-    fn from(error: DependentsError) -> Self {
-        error.status_message()
     }
 }

@@ -28,12 +28,6 @@ impl Reportable for SpecError {
     }
 }
 
-impl From<SpecError> for StatusMessage {
-    fn from(error: SpecError) -> Self {
-        error.status_message()
-    }
-}
-
 /// No single Catalog provides the package.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum SourceError {
@@ -102,12 +96,6 @@ impl Reportable for SourceError {
     }
 }
 
-impl From<SourceError> for StatusMessage {
-    fn from(error: SourceError) -> Self {
-        error.status_message()
-    }
-}
-
 /// The channel has no usable path to a version that the Subscription allows.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum UpgradePathError {
@@ -153,11 +141,5 @@ impl Reportable for UpgradePathError {
                 Reason::NoUpgradePath
             }
         }
-    }
-}
-
-impl From<UpgradePathError> for StatusMessage {
-    fn from(error: UpgradePathError) -> Self {
-        error.status_message()
     }
 }

@@ -7,7 +7,7 @@ use oplift_api::{
 };
 use oplift_format::catalog::{BundleEntry, Graph, Node, Package};
 
-use super::{error::UpgradePathError, version_policy::VersionPolicy};
+use super::{build, error::UpgradePathError, version_policy::VersionPolicy};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct UpgradePath<'a> {
@@ -23,22 +23,36 @@ pub fn upgrade_path<'a>(
     find_incompatibility: IncompatibilityCheck<'_>,
     from: Option<&Release>,
 ) -> Result<UpgradePath<'a>, UpgradePathError> {
-    let channel = policy.channel_in(package);
-    let graph =
-        Graph::for_channel(package, channel).ok_or_else(|| UpgradePathError::UnknownChannel {
-            package: package.name.clone(),
-            channel: channel.into(),
-            known: package.channels.keys().cloned().collect(),
-        })?;
-    let search = Search { package, channel, graph, policy, find_incompatibility };
+    let search = Search::new(package, policy, find_incompatibility)?;
     let hops = match from {
         None => vec![search.best_usable(|_| true).ok_or_else(|| search.no_usable_version())?],
         Some(from) => search.upgrade(position(from))?,
     };
-    let end = hops.last().map(|hop| (hop.name.as_str(), &hop.version));
-    let end = end.or(from.map(position));
-    let held_back = end.and_then(|end| search.held_back(end));
-    Ok(UpgradePath { hops, held_back })
+    Ok(search.path(hops, from))
+}
+
+/// The path of a first install over the resources that the release `kept` left. It is that of an
+/// upgrade from that release, or else that release again.
+pub fn reinstall_path<'a>(
+    package: &'a Package,
+    policy: &VersionPolicy,
+    find_incompatibility: IncompatibilityCheck<'_>,
+    kept: &Release,
+) -> Result<UpgradePath<'a>, UpgradePathError> {
+    let search = Search::new(package, policy, find_incompatibility)?;
+    let mut hops = search.upgrade(position(kept))?;
+    if hops.is_empty() {
+        let is_same_version = |it: &BundleEntry| it.version.cmp_precedence(&kept.version).is_eq();
+        let same = (search.best_usable(|it| it.name == kept.bundle && is_same_version(it)))
+            .or_else(|| {
+                search.best_usable(|it| is_same_version(it) && !policy.is_unapproved_rebuild(it))
+            });
+        hops.push(same.ok_or_else(|| match search.best_usable(|_| true) {
+            Some(wanted) => search.explain_unreachable(position(kept), wanted),
+            None => search.no_usable_version(),
+        })?);
+    }
+    Ok(search.path(hops, None))
 }
 
 /// Returns why a bundle cannot be installed in this cluster, as text that follows its version in a
@@ -53,17 +67,47 @@ fn position(release: &Release) -> Position<'_> {
 
 struct Search<'a, 'b> {
     package: &'a Package,
-    channel: &'b str,
+    channel: String,
     graph: Graph<'a>,
     policy: &'b VersionPolicy,
     find_incompatibility: IncompatibilityCheck<'b>,
 }
 
-impl<'a> Search<'a, '_> {
+impl<'a, 'b> Search<'a, 'b> {
+    fn new(
+        package: &'a Package,
+        policy: &'b VersionPolicy,
+        find_incompatibility: IncompatibilityCheck<'b>,
+    ) -> Result<Self, UpgradePathError> {
+        let channel = policy.channel_in(package).to_owned();
+        let Some(graph) = Graph::for_channel(package, &channel) else {
+            return Err(UpgradePathError::UnknownChannel {
+                package: package.name.clone(),
+                channel,
+                known: package.channels.keys().cloned().collect(),
+            });
+        };
+        Ok(Self { package, channel, graph, policy, find_incompatibility })
+    }
+
+    fn path(&self, hops: Vec<&'a BundleEntry>, from: Option<&Release>) -> UpgradePath<'a> {
+        let end = hops.last().map(|hop| (hop.name.as_str(), &hop.version));
+        let held_back = end.or(from.map(position)).and_then(|end| self.held_back(end));
+        UpgradePath { hops, held_back }
+    }
+
+    fn is_allowed(&self, (name, version): Position<'_>) -> bool {
+        let is_build = |pin: &Version| {
+            pin == version
+                || self.package.bundles.get(name).is_some_and(|it| build::is_named(it, pin))
+        };
+        self.policy.allows(version) && self.policy.pinned_build().is_none_or(is_build)
+    }
+
     fn allowed(&self) -> impl Iterator<Item = &'a BundleEntry> {
         let entries = self.graph.nodes.iter().map(|node| node.entry);
         entries.filter(move |entry| {
-            self.policy.allows(&entry.version) && self.policy.is_within_ceiling(&entry.version)
+            self.policy.allows_bundle(entry) && self.policy.is_within_ceiling(&entry.version)
         })
     }
 
@@ -99,12 +143,13 @@ impl<'a> Search<'a, '_> {
         &self,
         from @ (name, version): Position<'_>,
     ) -> Result<Vec<&'a BundleEntry>, UpgradePathError> {
-        if let Some(jump) = self.jump(version) {
+        if let Some(jump) = self.jump(from) {
             let onward = self.upgrade((&jump.name, &jump.version)).unwrap_or_default();
             return Ok([vec![jump], onward].concat());
         }
-        let satisfied = self.policy.allows(version);
-        if satisfied && self.is_head(name) {
+        let satisfied = self.is_allowed(from);
+        // A pin stays on the installed build.
+        if satisfied && (self.is_head(name) || self.policy.is_pin()) {
             return Ok(Vec::new());
         }
         let mut paths = self.graph.paths_from(from, |start, node| {
@@ -115,6 +160,7 @@ impl<'a> Search<'a, '_> {
                 && !self.policy.allows(version)
                 && !self.policy.allows(&version::core(version));
             !excluded
+                && !self.policy.is_unapproved_rebuild(node.entry)
                 && self.incompatibility(node.entry).is_none()
                 && !self.needs_explicit_range(start, node)
         });
@@ -124,7 +170,16 @@ impl<'a> Search<'a, '_> {
         let reachable =
             self.best_usable(|entry| paths.contains_key(entry.name.as_str()) && is_ahead(entry));
         match (reachable, self.best_usable(|_| true)) {
-            (Some(end), _) => Ok(paths.remove(end.name.as_str()).unwrap_or_default()),
+            (Some(end), _) => {
+                let mut hops = paths.remove(end.name.as_str()).unwrap_or_default();
+                // A pin will stay on the first of its builds that is reached.
+                if self.policy.is_pin()
+                    && let Some(first) = hops.iter().position(|hop| self.policy.allows_bundle(hop))
+                {
+                    hops.truncate(first + 1);
+                }
+                Ok(hops)
+            }
             (None, _) if satisfied => Ok(Vec::new()),
             (None, Some(wanted)) => Err(self.explain_unreachable(from, wanted)),
             (None, None) => Err(self.no_usable_version()),
@@ -137,31 +192,64 @@ impl<'a> Search<'a, '_> {
 
     /// The bundle of `spec.upgrade.ignoreGraphTo`, if it applies. A downgrade must end at the best
     /// version in the range, or the next reconcile would upgrade again.
-    fn jump(&self, from: &Version) -> Option<&'a BundleEntry> {
-        let to = self.policy.jump_to.as_ref()?;
-        let entry =
-            self.graph.nodes.iter().map(|node| node.entry).rfind(|entry| entry.version == *to)?;
+    fn jump(&self, at @ (name, from): Position<'_>) -> Option<&'a BundleEntry> {
+        let named = self.policy.jump_to.as_ref()?;
+        let entries = self.graph.nodes.iter().map(|node| node.entry);
+        let entry = entries
+            .filter(|entry| build::is_named(entry, named))
+            .max_by_key(|entry| self.policy.allows_bundle(entry))?;
         let destination = self.best_usable(|_| true)?;
-        if self.incompatibility(entry).is_some() {
+        if (entry.name == name && entry.version == *from) || self.incompatibility(entry).is_some() {
             return None;
         }
+        let to = &entry.version;
         let is_upgrade = from < to && *to <= destination.version;
         let ends_range = from != to && destination.version == *to && !self.policy.allows(from);
-        (is_upgrade || ends_range).then_some(entry)
+        // A pin stays wherever it lands, so any of its builds will do.
+        let ends_pin = self.policy.is_pin()
+            && self.policy.allows_bundle(entry)
+            && (from != to || !self.is_allowed(at));
+        (is_upgrade || ends_range || ends_pin).then_some(entry)
     }
 
     fn held_back(&self, end: Position<'_>) -> Option<(&'a BundleEntry, StatusMessage)> {
         let is_newer = |entry: &&BundleEntry| entry.version > *end.1 && !self.is_head(end.0);
-        if let Some(wanted) = self.best(self.allowed()).filter(is_newer) {
+        if !self.policy.is_pin()
+            && let Some(wanted) = self.best(self.allowed()).filter(is_newer)
+        {
             return Some((wanted, self.explain_unreachable(end, wanted).status_message()));
         }
-        let head = self.graph.head().filter(is_newer)?;
-        let range = self.policy.range.as_ref().filter(|range| !range.allows(&head.version))?;
-        let message = format!(
-            "{} is available, outside spec.version ({range}); change that to upgrade",
-            head.version
-        );
-        Some((head, Reason::OutOfRange.with_message(message)))
+        let range = self.policy.range.as_ref()?;
+        let head = self.graph.head().filter(is_newer).filter(|head| !range.allows(&head.version));
+        let outside = head.map(|head| {
+            format!(
+                "{} is available, outside spec.version ({range}); change that to upgrade",
+                head.version
+            )
+        });
+        let rebuild = self.newer_build(end);
+        let pinned = rebuild.map(|entry| {
+            let name = build::with_release(entry);
+            // Only a range can choose a bundle that has no build of its own to name.
+            let value =
+                if name.build.is_empty() { format!(">={name} <={name}") } else { name.to_string() };
+            format!(
+                "{name} is a newer build, and a pin stays on the installed one; to take it, set spec.version to \"{value}\""
+            )
+        });
+        let message = outside.into_iter().chain(pinned).collect::<Vec<_>>().join(". ");
+        Some((head.or(rebuild)?, Reason::OutOfRange.with_message(message)))
+    }
+
+    /// The best build of a pinned version, if that is not the one at `end`.
+    fn newer_build(&self, (name, version): Position<'_>) -> Option<&'a BundleEntry> {
+        let entries = self.graph.nodes.iter().map(|node| node.entry);
+        let best = self.best(entries.filter(|entry| self.policy.allows(&entry.version)))?;
+        let is_newer = match self.package.bundles.get(name) {
+            Some(own) => best.name != own.name && best.order() >= own.order(),
+            None => build::with_release(best) > *version,
+        };
+        (self.policy.is_pin() && is_newer).then_some(best)
     }
 
     fn explain_unreachable(&self, from: Position<'_>, wanted: &BundleEntry) -> UpgradePathError {
@@ -172,7 +260,7 @@ impl<'a> Search<'a, '_> {
             return incompatibility;
         }
         let from = from.1.clone();
-        let to = wanted.version.clone();
+        let to = build::distinct_version(wanted, Some(&from));
         match (unrestricted.as_ref(), &self.policy.range) {
             (Some(_), None) => UpgradePathError::NewMajorVersion { from, to },
             (Some(path), Some(range)) => UpgradePathError::HopOutOfRange {
@@ -182,7 +270,7 @@ impl<'a> Search<'a, '_> {
                 range: range.to_string(),
             },
             (None, _) if to < from => UpgradePathError::Downgrade { from, to },
-            (None, _) => UpgradePathError::NoPath { channel: self.channel.into(), from, to },
+            (None, _) => UpgradePathError::NoPath { channel: self.channel.clone(), from, to },
         }
     }
 
@@ -195,13 +283,12 @@ impl<'a> Search<'a, '_> {
         let package = self.package;
         let range = self.policy.range.as_ref().map_or("*".into(), ToString::to_string);
         let has_allowed_version = |name: &&String| {
-            Graph::for_channel(package, name).is_some_and(|graph| {
-                graph.nodes.iter().any(|n| self.policy.allows(&n.entry.version))
-            })
+            Graph::for_channel(package, name)
+                .is_some_and(|graph| graph.nodes.iter().any(|n| self.policy.allows_bundle(n.entry)))
         };
         UpgradePathError::UnknownVersion {
             package: package.name.clone(),
-            channel: self.channel.into(),
+            channel: self.channel.clone(),
             range,
             available: self
                 .graph

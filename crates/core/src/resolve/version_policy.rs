@@ -4,9 +4,9 @@ use oplift_api::{
     Approval, SubscriptionSpec,
     version::{self, Constraint, Version},
 };
-use oplift_format::catalog::Package;
+use oplift_format::catalog::{BundleEntry, Package};
 
-use super::{error::SpecError, gate};
+use super::{build, error::SpecError, gate};
 
 /// The channel, version range and approval settings of a Subscription.
 #[derive(Debug, Clone, Default)]
@@ -17,6 +17,8 @@ pub struct VersionPolicy {
     needs_approval: bool,
     approved: Option<Version>,
     ceiling: Option<Version>,
+    /// The version whose rebuilds need an approval of their own.
+    guarded: Option<Version>,
 }
 
 impl VersionPolicy {
@@ -48,6 +50,7 @@ impl VersionPolicy {
             needs_approval: upgrade.approval == Some(Approval::Manual),
             approved: one_version("approvedVersion", upgrade.approved_version)?,
             ceiling: None,
+            guarded: None,
         })
     }
 
@@ -59,7 +62,7 @@ impl VersionPolicy {
             return None;
         }
         let ceiling = self.approved.as_ref().max(installed)?;
-        Some(self.up_to(Some(ceiling.clone())))
+        Some(Self { guarded: installed.cloned(), ..self.up_to(Some(ceiling.clone())) })
     }
 
     /// This policy limited to versions up to `ceiling`.
@@ -75,8 +78,26 @@ impl VersionPolicy {
         self.range.as_ref().is_none_or(|range| range.allows(version))
     }
 
+    /// The pin, if it names one build of its version, as `1.0.0+2` does.
+    pub fn pinned_build(&self) -> Option<&Version> {
+        self.range.as_ref()?.pin().filter(|pin| !pin.build.is_empty())
+    }
+
+    /// Unlike [`Self::allows`], this tells the builds of a pinned version apart.
+    pub fn allows_bundle(&self, entry: &BundleEntry) -> bool {
+        self.allows(&entry.version)
+            && self.pinned_build().is_none_or(|pin| build::is_named(entry, pin))
+    }
+
     pub(super) fn is_within_ceiling(&self, version: &Version) -> bool {
         self.ceiling.as_ref().is_none_or(|ceiling| version <= ceiling)
+    }
+
+    /// A new release number leaves the version as it is, so no ceiling would stop it.
+    pub(super) fn is_unapproved_rebuild(&self, entry: &BundleEntry) -> bool {
+        self.guarded.as_ref() == Some(&entry.version)
+            && !entry.release.is_empty()
+            && self.approved < Some(build::with_release(entry))
     }
 
     pub fn channel_in<'a>(&'a self, package: &'a Package) -> &'a str {

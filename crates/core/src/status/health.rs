@@ -165,7 +165,15 @@ impl HealthInput<'_> {
         let is_from_named_catalog =
             spec.catalog.as_ref().is_none_or(|name| name.is_empty() || *name == release.catalog);
         is_from_named_catalog
-            && VersionPolicy::from_spec(spec).is_ok_and(|policy| policy.allows(&release.version))
+            && VersionPolicy::from_spec(spec).is_ok_and(|policy| {
+                policy.allows(&release.version) && !self.pins_another_build(&policy, release)
+            })
+    }
+
+    /// The pin may name a release number, which the status does not record. A pending hop tells.
+    fn pins_another_build(&self, policy: &VersionPolicy, release: &Release) -> bool {
+        let has_hops = matches!(&self.outcome.choice, Some(Ok(choice)) if !choice.hops.is_empty());
+        policy.pinned_build().is_some_and(|pin| *pin != release.version) && has_hops
     }
 
     /// Only where two operators need each other does one start before its provider.

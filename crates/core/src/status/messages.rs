@@ -8,7 +8,7 @@ pub fn installed(package: &str, release: &Release) -> StatusMessage {
 }
 
 pub fn transition(status: &SubscriptionStatus, to: &Release) -> StatusMessage {
-    let to = &to.version;
+    let Release { version: to, bundle, .. } = to;
     match (&status.installed, &status.adopted_from) {
         (None, Some(origin)) => {
             Reason::Installing.with_message(format!("adopting {to} from {origin}"))
@@ -16,6 +16,9 @@ pub fn transition(status: &SubscriptionStatus, to: &Release) -> StatusMessage {
         (None, None) => Reason::Installing.with_message(format!("installing {to}")),
         (Some(from), _) if from.version < *to => {
             Reason::Upgrading.with_message(format!("upgrading from {} to {to}", from.version))
+        }
+        (Some(from), _) if from.version == *to && from.bundle != *bundle => {
+            Reason::Upgrading.with_message(format!("replacing {} with {bundle}", from.bundle))
         }
         (Some(_), _) => Reason::Upgrading.with_message(format!("going back to {to}")),
     }

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use oplift_api::{ObjectId, Subscription, conditions::StatusMessage};
+use oplift_api::{
+    ObjectId, Subscription,
+    conditions::{Reportable, StatusMessage},
+};
 
 use crate::{
     backoff::ErrorClass,
@@ -20,10 +23,12 @@ pub struct Outcome {
     pub blocker: Option<Blocker>,
     /// What a change of the Catalog's mirrors waits for.
     pub mirror_blocker: Option<Blocker>,
+    /// Set if the catalog has other content under the installed version.
+    pub changed_content: Option<StatusMessage>,
     pub pending_removals: Vec<PendingRemoval>,
     /// The workloads of each tenant that has any.
     pub tenants: BTreeMap<String, Progress>,
-    /// Every other Subscription in the cluster.
+    /// Every other Subscription in the cluster, as it is after the intents.
     pub others: Vec<Arc<Subscription>>,
     /// The gravest failure of a request to the API server, if any failed.
     pub api_error: Option<ErrorClass>,
@@ -79,9 +84,12 @@ impl Outcome {
     /// Before any intent has run.
     pub fn new(observed: &Observation) -> Self {
         Self {
-            choice: observed.choice.clone(),
+            choice: observed
+                .choice
+                .clone()
+                .map(|it| it.map_err(|refusal| refusal.status_message())),
+            changed_content: observed.changed_content.clone(),
             mirror_blocker: observed.mirror_blocker.clone(),
-            others: observed.others.clone(),
             api_error: observed.api_error,
             ..Self::default()
         }

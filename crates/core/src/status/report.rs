@@ -3,8 +3,8 @@
 use oplift_api::{
     Reason, Subscription, SubscriptionStatus,
     conditions::{
-        self, DEPRECATED, DesiredCondition, Health, MIRRORS_PENDING, READY, SKIPPED, StatusMessage,
-        TENANT_LEAVING, UNNEEDED, UPGRADE_AVAILABLE,
+        self, CONTENT_CHANGED, DEPRECATED, DesiredCondition, Health, MIRRORS_PENDING, READY,
+        SKIPPED, StatusMessage, TENANT_LEAVING, UNNEEDED, UPGRADE_AVAILABLE,
     },
     labels, text,
     version::Version,
@@ -105,7 +105,7 @@ impl Report {
                 Some(Event::Warning(message))
             }
             (UPGRADE_AVAILABLE, Reason::Blocked | Reason::Conflict | Reason::Unverified)
-            | (DEPRECATED | SKIPPED, _) => Some(Event::Warning(message)),
+            | (CONTENT_CHANGED | DEPRECATED | SKIPPED, _) => Some(Event::Warning(message)),
             (READY | UPGRADE_AVAILABLE | MIRRORS_PENDING, _) => Some(Event::Normal(message)),
             _ => None,
         }
@@ -138,7 +138,11 @@ fn waits_for_an_event_or_a_time(reason: Reason) -> bool {
 }
 
 fn upgrade_status(status: &SubscriptionStatus, outcome: &Outcome) -> Option<UpgradeStatus> {
-    status.installed.as_ref()?;
+    // An install over kept resources can wait for approval too, and `oplift approve` needs its version.
+    let awaits_approval = matches!(&outcome.choice, Some(Ok(choice)) if choice.awaits_approval);
+    if status.installed.is_none() && !awaits_approval {
+        return None;
+    }
     let cause = match &outcome.operator {
         OperatorState::Suspended { .. } if status.target.is_none() => Some(messages::suspended()),
         OperatorState::RemovingTenant(_) => return None,
@@ -150,7 +154,7 @@ fn upgrade_status(status: &SubscriptionStatus, outcome: &Outcome) -> Option<Upgr
         Err(cause) => return Some(UpgradeStatus::Unknown(cause.clone())),
     };
     let target = status.target.as_ref().map(|target| &target.release.version);
-    let last = choice.hops.last().map(|hop| &hop.version).or(target);
+    let last = choice.destination.as_ref().or(target);
     Some(match (last, &choice.held_back) {
         (Some(last), _) => {
             let under_way = || Reason::Upgrading.with_message(format!("on the way to {last}"));
@@ -188,6 +192,9 @@ fn notices(
     }
     if let Some(removal) = outcome.pending_removals.iter().find(|removal| removal.needs_operator) {
         add(TENANT_LEAVING, &removal.cause);
+    }
+    if let Some(notice) = &outcome.changed_content {
+        add(CONTENT_CHANGED, notice);
     }
     if let Some(blocker) = &outcome.mirror_blocker {
         add(MIRRORS_PENDING, &blocker.cause);

@@ -54,6 +54,7 @@ fn upgrade_blocked_by(blocker: Blocker) -> Outcome {
         next: NextTransition::None,
         awaits_approval: false,
         hops: oplift_format::testing::package("{name: 2.0.0}").bundles.into_values().collect(),
+        destination: Some(v("2.0.0")),
         held_back: None,
         deprecations: Vec::new(),
         providers: Vec::new(),
@@ -291,4 +292,23 @@ fn a_tenant_that_cannot_be_removed_is_reported_and_retried() {
         tenants
             .eq([("blue", true, Some("cause")), ("red", false, Some("it is not installed yet"))])
     );
+}
+
+#[test]
+fn changed_content_is_a_warning_that_leaves_the_operator_ready() {
+    let (mut machine, notice) = (Machine::ready(""), cause(Reason::ContentChanged));
+    let changed = Outcome { changed_content: Some(notice.clone()), ..outcome(applied()) };
+    assert_eq!(machine.reconcile(&changed, 1), "Ready Installed, ContentChanged ContentChanged");
+    assert_eq!(machine.events, [Event::Warning(notice)]);
+    assert_eq!(machine.delay(10, 1), None);
+    machine.reconcile(&changed, 2);
+    assert_eq!(machine.events, []);
+    assert_eq!(machine.reconcile(&outcome(applied()), 3), "Ready Installed");
+}
+
+#[test]
+fn a_pin_on_a_build_that_is_blocked_is_not_ready() {
+    let blocked = upgrade_blocked_by(cause(Reason::Blocked).into());
+    let mut machine = Machine::ready("version: 1.0.0+2");
+    assert_eq!(machine.reconcile(&blocked, 1), "Stalled Blocked, UpgradeAvailable Blocked");
 }

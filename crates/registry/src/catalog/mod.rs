@@ -2,11 +2,7 @@
 
 mod repositories;
 
-use oplift_api::{
-    CatalogSpec, Reason,
-    conditions::{Reportable, StatusMessage},
-    digest::Digest,
-};
+use oplift_api::{CatalogSpec, Reason, conditions::Reportable, digest::Digest};
 use oplift_format::{
     catalog::{Index, Snapshot, Trust},
     reference::Reference,
@@ -46,12 +42,6 @@ impl Reportable for Error {
                 Reason::InvalidSpec
             }
         }
-    }
-}
-
-impl From<Error> for StatusMessage {
-    fn from(error: Error) -> Self {
-        error.status_message()
     }
 }
 
