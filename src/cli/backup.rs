@@ -1,6 +1,7 @@
-//! Saving custom resources before they are deleted.
+//! Saving objects to a file before an uninstall deletes them.
 
 use std::{
+    collections::BTreeSet,
     fs::File,
     io::{BufWriter, Write},
     path::PathBuf,
@@ -8,39 +9,37 @@ use std::{
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use oplift_api::text;
-use oplift_format::{document, object::Crd};
+use oplift_api::{ObjectId, text};
+use oplift_core::backup::{self, SavedObject};
 
 use super::console;
-use crate::{client::Client, engine::read::resources};
+use crate::{client::Client, engine};
 
-/// Writes every resource of these CRDs to a new file, and returns once it is on the disk.
+/// Writes those of these objects that exist to a new file, and returns once it is on the disk.
 pub async fn save(
     client: &Client,
-    crds: &[Crd],
+    ids: &BTreeSet<ObjectId>,
     subscription: &str,
     path: Option<PathBuf>,
 ) -> Result<()> {
     let path = path.unwrap_or_else(|| {
         format!("{subscription}-{}.yaml", Timestamp::now().strftime("%Y%m%dT%H%M%SZ")).into()
     });
-    let mut resources = Vec::new();
-    for crd in crds {
-        resources.extend(resources::restorable(client, crd).await?);
-    }
+    let bodies = engine::backup::existing(client, ids).await?;
+    let resources: Vec<SavedObject> = bodies.into_iter().map(SavedObject::from_live).collect();
     let write = || {
         let mut options = File::options();
         // Resources can hold passwords.
         #[cfg(unix)]
         std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
         let mut file = BufWriter::new(options.write(true).create_new(true).open(&path)?);
-        file.write_all(document::to_yaml_stream(&resources).as_bytes())?;
+        file.write_all(backup::write(&resources).as_bytes())?;
         file.into_inner()?.sync_all()
     };
     let file = path.display();
     write().with_context(|| format!("nothing was deleted, as the resources cannot be saved to {file}; name a new file with --backup"))?;
     console::say(format_args!(
-        "Saved {} to {file}, without the contents of any volume. To restore: install the operator again, then `kubectl apply -f {file}`",
+        "Saved {} to {file}, without the contents of any volume. To restore: install the operator again, then `oplift restore -f {file}`",
         text::count(resources.len(), "resource")
     ));
     Ok(())

@@ -44,8 +44,12 @@ pub fn objects(format: Format, objects: &[impl Serialize]) -> Result<()> {
 
 /// Prints unchanged. A closed pipe, as with `head`, is not an error.
 pub fn data(text: &str) -> Result<()> {
+    bytes(text.as_bytes())
+}
+
+pub fn bytes(content: &[u8]) -> Result<()> {
     let mut stdout = io::stdout().lock();
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+    match stdout.write_all(content).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
             Err(error).context("cannot write the output")
         }

@@ -9,7 +9,10 @@ use super::{
     console::{self, Output, or_dash},
     options::{self, object_name},
 };
-use crate::{client::oplift_kinds, engine::backup};
+use crate::{
+    client::{Client, oplift_kinds},
+    engine::backup,
+};
 
 #[derive(clap::Args)]
 pub struct History {
@@ -65,24 +68,30 @@ fn row(plan: &InstallPlan) -> [String; 6] {
 
 impl Backups {
     pub async fn run(self, global: &Global) -> Result<()> {
-        let backups =
-            backup::list(&global.client().await?, &global.controller_namespace, &self.name).await?;
-        let Some(wanted) = &self.backup else {
-            let rows = backups.iter().map(|backup| {
-                [backup.name.clone(), or_dash(backup.created), backup.before.clone()]
-            });
-            return self
-                .output
-                .print(&backups, || console::headed_table(["BACKUP", "CREATED", "BEFORE"], rows));
-        };
-        let known = || {
-            format!(
-                "{} has no backup {wanted}; it has: {}",
-                self.name,
-                text::some_of(backups.iter().map(|backup| &backup.name))
-            )
-        };
-        let backup = backups.iter().find(|backup| backup.name == *wanted).with_context(known)?;
-        console::data(&String::from_utf8_lossy(&backup.content))
+        let (client, namespace) = (global.client().await?, &global.controller_namespace);
+        if let Some(wanted) = &self.backup {
+            return console::bytes(&backup_content(&client, namespace, &self.name, wanted).await?);
+        }
+        let backups = backup::list(&client, namespace, &self.name).await?;
+        let rows = backups
+            .iter()
+            .map(|backup| [backup.name.clone(), or_dash(backup.created), backup.before.clone()]);
+        self.output.print(&backups, || console::headed_table(["BACKUP", "CREATED", "BEFORE"], rows))
     }
+}
+
+/// The bytes of the backup that a user has named.
+pub async fn backup_content(
+    client: &Client,
+    namespace: &str,
+    subscription: &str,
+    wanted: &str,
+) -> Result<Vec<u8>> {
+    let backups = backup::list(client, namespace, subscription).await?;
+    let known = || {
+        let names = text::some_of(backups.iter().map(|backup| &backup.name));
+        format!("{subscription} has no backup {wanted}; it has: {names}")
+    };
+    let found = backups.iter().find(|backup| backup.name == wanted).with_context(known)?;
+    Ok(backup::content(client, namespace, found).await?)
 }

@@ -62,7 +62,8 @@ impl Args {
             })?;
         }
         if deletes_resources {
-            backup::save(client, &removed.crds, name, self.backup).await?;
+            backup::save(client, &removed.resources.keys().cloned().collect(), name, self.backup)
+                .await?;
         }
         delete(client, &subscription, policy).await?;
         if self.change.no_wait {

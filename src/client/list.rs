@@ -1,7 +1,7 @@
 //! Lists, read a page at a time so that memory does not grow with the cluster.
 
 use futures::Stream;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ListMeta, ObjectMeta};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, ListMeta, ObjectMeta};
 use kube::core::{
     WatchEvent,
     params::{ListParams, WatchParams},
@@ -101,6 +101,16 @@ impl Client {
         }
         self.discovery.forget(&kind.resource.api_version);
         Ok(live)
+    }
+
+    /// The API versions that a group serves, the preferred one first.
+    pub async fn api_versions(&self, group: &str) -> Result<Vec<String>, Error> {
+        let request = http::Request::get("/apis").body(Vec::new());
+        let request = request.map_err(kube::core::request::Error::BuildRequest);
+        let call = Call { action: "read the list of APIs".into(), request, accept: JSON };
+        let groups = self.send::<APIGroupList>(call).await?.groups.into_iter();
+        let versions = groups.filter(|it| it.name == group).flat_map(|it| it.versions);
+        Ok(versions.map(|version| version.group_version).collect())
     }
 
     /// One watch request for one object, which starts with its present state.

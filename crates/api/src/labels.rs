@@ -52,8 +52,17 @@ pub const SCRATCH: &str = "oplift.dev/scratch";
 /// Label: the Subscription whose resources a Secret holds a backup of.
 pub const BACKUP_OF: &str = "oplift.dev/backup-of";
 
-/// Annotation: the version that was about to be installed when a backup was made.
+/// Annotation: the version that was about to be installed when a backup was made, or "uninstall".
 pub const BACKUP_BEFORE: &str = "oplift.dev/backup-before";
+
+/// Annotation on each Secret of a backup: how many Secrets the backup has.
+pub const BACKUP_PARTS: &str = "oplift.dev/backup-parts";
+
+/// Annotation on each Secret of a backup: a share of the fingerprints of the backup's objects.
+pub const BACKUP_HOLDS: &str = "oplift.dev/backup-holds";
+
+/// Annotation on an object inside a backup: the uid and ownerReferences that it had, as JSON.
+pub const SAVED: &str = "oplift.dev/saved";
 
 pub fn label<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {
     metadata.labels.as_ref()?.get(key).map(String::as_str)

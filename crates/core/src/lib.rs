@@ -6,6 +6,7 @@
 
 pub mod adopt;
 pub mod backoff;
+pub mod backup;
 pub mod certificate;
 pub mod checks;
 pub mod convert;

@@ -15,7 +15,8 @@ pub const LAYOUT_INDEX_BYTES: u64 = 256 * MIB;
 pub const REFERRERS: usize = 1000;
 /// Signatures tried in each of cosign's layouts.
 pub const SIGNATURES: usize = 100;
-pub const YAML_DEPTH: usize = 100;
+/// As deep as JSON is read, so that any object from the cluster can be read back from a backup.
+pub const YAML_DEPTH: usize = 128;
 pub const YAML_ALIASES: usize = 10_000;
 /// Nodes in one YAML document, counting those that aliases repeat.
 pub const YAML_NODES: usize = 2_000_000;

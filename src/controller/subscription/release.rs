@@ -251,15 +251,16 @@ impl<'a> ReleaseRunner<'a> {
         release: &Release,
     ) -> Result<(), Failure> {
         let accepted = plan.findings.iter().filter(|finding| finding.accepted);
-        let affected: BTreeSet<&ObjectId> =
-            accepted.flat_map(|finding| &finding.resources).chain(&plan.to_save).collect();
+        let affected: BTreeSet<ObjectId> =
+            accepted.flat_map(|finding| &finding.resources).chain(&plan.to_save).cloned().collect();
         let (engine, name) = (&self.context.engine, observed.subscription.name());
-        let saved =
-            backup::save(&engine.client, &engine.namespace, name, &release.version, &affected);
-        if let Some(backup) = saved.await? {
+        let (client, namespace, before) =
+            (&engine.client, &engine.namespace, &release.version.to_string());
+        let backups = backup::Backups { client, namespace, subscription: name, before };
+        if let Some(backup::Saved { name: backup, count }) = backups.save(&affected).await? {
             let message = format!(
                 "saved {} before changing or deleting them; `oplift backups {name} {backup}` prints them",
-                text::count(affected.len(), "object")
+                text::count(count, "object")
             );
             let event = Event::Warning(Reason::Saved.with_message(message));
             self.context.events.record(&observed.subscription, event).await;

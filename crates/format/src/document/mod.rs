@@ -1,5 +1,6 @@
 //! Reads and writes YAML and JSON. Scalars are interpreted as kubectl interprets them.
 
+mod exact;
 mod field_mask;
 mod split;
 
@@ -12,6 +13,7 @@ use serde_saphyr::{DuplicateKeyPolicy, Options};
 
 use self::field_mask::Masked;
 pub use self::{
+    exact::to_exact_yaml,
     field_mask::{FieldMask, Keep, Whole},
     split::split,
 };
