@@ -1,12 +1,13 @@
 //! `oplift uninstall`.
 
-use std::path::PathBuf;
+use std::{collections::BTreeSet, path::PathBuf};
 
 use anyhow::Result;
 use jiff::Timestamp;
 use k8s_openapi::{api::core::v1::Event, apimachinery::pkg::apis::meta::v1::Time};
 use kube::core::params::ListParams;
-use oplift_api::{Reason, Subscription, UninstallPolicy, json, kinds, text};
+use oplift_api::{Class, ObjectId, Reason, Subscription, UninstallPolicy, json, kinds, text};
+use oplift_core::{plan::Action, preview::Preview};
 use serde_json::json;
 
 use super::{
@@ -44,26 +45,23 @@ impl Args {
         let (client, name) = (&engine.client, &self.name);
         let subscription = options::subscription(client, name).await?;
         let policy = self.policy.unwrap_or_else(|| subscription.spec.uninstall_policy());
-        let DryRun { preview, removed, .. } =
+        let DryRun { preview, deleted_resources, .. } =
             engine::preview::dry_run(&engine, &as_deleted(&subscription, policy)).await?;
         if self.change.dry_run || preview.is_blocked() {
             return self.change.preview.print(name, preview);
         }
         console::say(preview.to_text(name));
-        let deletes_resources =
-            matches!(policy, UninstallPolicy::DeleteAll | UninstallPolicy::DeleteIfUnused)
-                && !removed.resources.is_empty();
+        let to_save = worth_a_file(&preview, &deleted_resources);
         if !self.change.yes {
-            let resources = text::count(removed.resources.len(), "custom resource");
-            console::confirm(&if deletes_resources {
-                format!("Delete {resources} and uninstall {name}?")
-            } else {
+            let resources = text::count(deleted_resources.len(), "custom resource");
+            console::confirm(&if deleted_resources.is_empty() {
                 format!("Uninstall {name}?")
+            } else {
+                format!("Delete {resources} and uninstall {name}?")
             })?;
         }
-        if deletes_resources {
-            backup::save(client, &removed.resources.keys().cloned().collect(), name, self.backup)
-                .await?;
+        if !to_save.is_empty() {
+            backup::save(client, &to_save, name, self.backup).await?;
         }
         delete(client, &subscription, policy).await?;
         if self.change.no_wait {
@@ -80,6 +78,15 @@ impl Args {
         }
         self.change.preview.output().print(&preview, String::new)
     }
+}
+
+/// The controller's backup is in the cluster, and this copy outlives that. It leaves out the CRDs and
+/// namespaces, which `kubectl apply` would put back over newer ones. It is not made for Secrets alone.
+fn worth_a_file(preview: &Preview, resources: &BTreeSet<ObjectId>) -> BTreeSet<ObjectId> {
+    let saved =
+        preview.steps.iter().filter(|step| step.action == Action::Save && !resources.is_empty());
+    let saved = saved.map(|step| &step.object).filter(|id| id.class() == Class::Other);
+    saved.chain(resources).cloned().collect()
 }
 
 /// The Subscription as the controller will see it.

@@ -48,8 +48,11 @@ pub struct Discovery<'a> {
 }
 
 /// Every kind that stores objects, once.
+#[derive(Default)]
 pub struct StoredKinds {
     pub kinds: Vec<ServedKind>,
+    /// The same kinds in their other versions.
+    pub other_versions: Vec<ServedKind>,
     /// The API versions that answered with an error.
     pub unavailable: Vec<String>,
 }
@@ -198,16 +201,18 @@ impl Discovery<'_> {
             versions.iter().map(|version| ask(version, cached(version))).collect();
         let answers = futures::future::join_all(requests).await;
 
-        let mut stored = StoredKinds { kinds: Vec::new(), unavailable: Vec::new() };
+        let mut stored = StoredKinds::default();
         let mut seen = BTreeSet::new();
         for (version, answer) in versions.into_iter().zip(answers) {
             match answer {
                 Ok(served) => {
-                    let is_first = |kind: &&ServedKind| {
-                        kind.is_stored
-                            && seen.insert((group_of(version), kind.resource.kind.clone()))
-                    };
-                    stored.kinds.extend(served.iter().filter(is_first).cloned());
+                    for kind in served.iter().filter(|kind| kind.is_stored).cloned() {
+                        if seen.insert((group_of(version), kind.resource.kind.clone())) {
+                            stored.kinds.push(kind);
+                        } else {
+                            stored.other_versions.push(kind);
+                        }
+                    }
                 }
                 Err(error) if error.is_unreachable() => return Err(error),
                 Err(_) => stored.unavailable.push(version.into()),

@@ -6,6 +6,7 @@ use kube::core::{
     WatchEvent,
     params::{ListParams, WatchParams},
 };
+use oplift_api::text;
 use oplift_format::object::Live;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -26,6 +27,8 @@ pub struct Pages<'a> {
     accept: &'static str,
     /// `None` after the last page.
     next: Option<ListParams>,
+    /// That of the list, once a page has been read.
+    resource_version: String,
 }
 
 #[derive(Deserialize)]
@@ -46,11 +49,17 @@ impl<'a> Pages<'a> {
     /// Whole objects. `params` may set the size of a page.
     pub fn bodies(client: &'a Client, path: CollectionPath, mut params: ListParams) -> Self {
         params.limit.get_or_insert(200);
-        Self { client, path, accept: JSON, next: Some(params) }
+        Self { client, path, accept: JSON, next: Some(params), resource_version: String::new() }
     }
 
     pub fn metadata(client: &'a Client, path: CollectionPath, params: ListParams) -> Self {
-        Self { client, path, accept: METADATA_LIST, next: Some(params.limit(500)) }
+        Self {
+            client,
+            path,
+            accept: METADATA_LIST,
+            next: Some(params.limit(500)),
+            resource_version: String::new(),
+        }
     }
 
     pub async fn next<T: DeserializeOwned>(&mut self) -> Result<Option<Vec<T>>, Error> {
@@ -60,9 +69,24 @@ impl<'a> Pages<'a> {
         let action = format!("list {}", self.path.description);
         let call = Call { action, request: self.path.request.list(&params), accept: self.accept };
         let page: Page<T> = self.client.send(call).await?;
+        self.resource_version = page.metadata.resource_version.unwrap_or_default();
         let token = page.metadata.continue_.filter(|token| !token.is_empty());
         self.next = token.map(|token| params.continue_token(&token));
         Ok(Some(page.items.unwrap_or_default()))
+    }
+
+    /// One watch request for all that has changed since the pages were read.
+    pub async fn watch(
+        self,
+    ) -> Result<impl Stream<Item = kube::Result<WatchEvent<Value>>> + use<>, Error> {
+        let unreachable = |cause: &dyn std::error::Error| Error::Unreachable {
+            server: self.client.server.to_string(),
+            cause: text::root_cause(cause),
+        };
+        let params = WatchParams::default().disable_bookmarks();
+        let request = self.path.request.watch(&params, &self.resource_version);
+        let request = request.map_err(|error| unreachable(&error))?;
+        self.client.watches.request_events(request).await.map_err(|error| unreachable(&error))
     }
 }
 

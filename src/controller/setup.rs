@@ -64,7 +64,7 @@ async fn create_if_absent(
     let mut object = Object::generated(ObjectId::new(kind, None, name), body);
     object.set_label("app.kubernetes.io/name", "oplift");
     let plan = Plan { steps: vec![Step::Create(object)], ..Plan::default() };
-    match Executor::new(engine, "").run(&plan).await {
+    match Executor::new(engine, "", "").run(&plan).await {
         // Another replica was first.
         Err(error) if error.is_conflict() => Ok(()),
         executed => executed.map(drop),

@@ -11,6 +11,7 @@
 pub mod adoption_proposal;
 pub mod backup;
 pub mod check;
+pub mod claim;
 mod error;
 pub mod execute;
 pub mod observe;

@@ -1,18 +1,21 @@
 //! The dry run: observes, decides, plans and checks as the controller does, and executes nothing.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use oplift_api::{
-    Check, Reason, Release, Severity, Subscription, conditions::StatusMessage, version::Version,
+    Check, ObjectId, Reason, Release, Severity, Subscription, conditions::StatusMessage,
+    version::Version,
 };
 use oplift_core::{
     decide::{Choice, Intent, Observation, decide},
-    plan::{Action, install::Mode, uninstall::UninstallState},
+    plan::{Action, install::Mode},
     preview::{Hop, Preview},
     status::{messages, record},
 };
 
 use super::{
-    Engine,
+    Engine, claim,
     error::Error,
     observe::{observe, pin},
     plan::{self, CheckedPlan, ReleaseRequest},
@@ -21,8 +24,8 @@ use super::{
 #[derive(Default)]
 pub struct DryRun {
     pub preview: Preview,
-    /// The operator's live objects, if the Subscription is being deleted.
-    pub removed: UninstallState,
+    /// The custom resources that an uninstall deletes.
+    pub deleted_resources: BTreeSet<ObjectId>,
     /// The hop after the first that could not be planned at all, and why.
     pub rejected_hop: Option<(Version, StatusMessage)>,
 }
@@ -62,7 +65,11 @@ async fn run(
 ) -> Result<(), Error> {
     let now = Timestamp::now();
     let stored = subscription.status.clone().unwrap_or_default();
-    let observed = observe(engine, subscription, &stored, now).await?;
+    let mut subscription = subscription.clone();
+    if claim::has_copied_finalizer(engine, &subscription).await? {
+        subscription.metadata.finalizers = None;
+    }
+    let observed = observe(engine, &subscription, &stored, now).await?;
     let intents = decide(&observed, now);
     let mut previewer = Previewer { engine, observed, now, result };
     previewer.describe_channel();
@@ -142,7 +149,8 @@ impl Previewer<'_> {
 
     async fn add_removal(&mut self, intent: &Intent) -> Result<(), Error> {
         let checked = self.plan(intent).await?;
-        if let Some(block) = &checked.block {
+        // A block that is one of the plan's findings is shown with the plan.
+        if let (Some(block), None) = (&checked.block, checked.plan.blocks().next()) {
             // Waiting for a dependent that is being deleted needs nothing from the user.
             let ends_by_itself = block.cause.reason == Reason::Uninstalling;
             self.note(if ends_by_itself { Severity::Warn } else { Severity::Block }, &block.cause);
@@ -152,7 +160,10 @@ impl Previewer<'_> {
         }
         self.result.preview.add_plan(&checked.plan);
         record::remove_tenant(&mut self.observed.status, &checked.removed.inventory);
-        self.result.removed = checked.removed;
+        let deleted =
+            checked.plan.actions().into_iter().filter(|(action, _)| *action == Action::Delete);
+        let deleted = deleted.map(|(_, id)| id).filter(|id| checked.removed.is_resource(id));
+        self.result.deleted_resources.extend(deleted);
         Ok(())
     }
 

@@ -74,17 +74,19 @@ pub enum Check {
     Skipped,
     StoredResources,
     Takeover,
+    Unlisted,
     Volume,
 }
 
 impl Check {
     /// The blocks that a user may accept. After any other, the transition would fail halfway.
-    const ACCEPTABLE: [Self; 5] = [
+    const ACCEPTABLE: [Self; 6] = [
         Self::Adoption,
         Self::ErasedField,
         Self::InvalidResource,
         Self::StoredResources,
         Self::Takeover,
+        Self::Unlisted,
     ];
 
     pub fn block(self, object: &impl Display, message: impl Display) -> Finding {

@@ -45,6 +45,7 @@ pub const OPERATOR_CONDITION: Kind =
     kind("operators.coreos.com/v2", "OperatorCondition", "operatorconditions");
 pub const OPERATOR_GROUP: Kind = kind("operators.coreos.com/v1", "OperatorGroup", "operatorgroups");
 pub const POD: Kind = kind("v1", "Pod", "pods");
+pub const REPLICA_SET: Kind = kind("apps/v1", "ReplicaSet", "replicasets");
 pub const ROLE: Kind = kind(RBAC, "Role", "roles");
 pub const ROLE_BINDING: Kind = kind(RBAC, "RoleBinding", "rolebindings");
 pub const SECRET: Kind = kind("v1", "Secret", "secrets");

@@ -3,7 +3,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use crate::{Release, Subscription};
+use crate::{ObjectId, Release, Subscription};
 
 pub const FIELD_MANAGER: &str = "oplift";
 
@@ -16,6 +16,10 @@ pub const SUBSCRIPTION: &str = "oplift.dev/subscription";
 /// Label: the package that the object belongs to. It stays after an uninstall, so a later
 /// Subscription with any name can find the objects that were kept.
 pub const PACKAGE: &str = "oplift.dev/package";
+
+/// Annotation: the group, kind, namespace and name of the object that oplift labelled. The labels
+/// count only on that object, and not on a copy of it.
+pub const OBJECT: &str = "oplift.dev/object";
 
 /// Annotation: the [`Release`] that the object was last applied from, as JSON.
 pub const RELEASE: &str = "oplift.dev/release";
@@ -70,6 +74,12 @@ pub fn label<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {
 
 pub fn annotation<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {
     metadata.annotations.as_ref()?.get(key).map(String::as_str)
+}
+
+/// The value of [`OBJECT`].
+pub fn object_name(id: &ObjectId) -> String {
+    let namespace = id.namespace.as_deref().unwrap_or_default();
+    format!("{}/{}/{namespace}/{}", id.group(), id.kind, id.name)
 }
 
 pub fn release(metadata: &ObjectMeta) -> Option<Release> {

@@ -8,7 +8,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use oplift_api::{
     digest::Digest,
-    json::{Edit, is_empty},
+    json::{self, Edit, is_empty},
     kinds, labels,
 };
 use oplift_format::object::Object;
@@ -20,6 +20,8 @@ use crate::installer_labels;
 pub fn with_applied_hash(mut object: Object, live: Option<&ObjectMeta>) -> Object {
     let digest = Digest::sha256(object.body().to_string());
     object.set_annotation(labels::APPLIED, &digest.short());
+    // Not part of the hash, so that objects from before this annotation are not applied again.
+    object.set_annotation(labels::OBJECT, &labels::object_name(object.id()));
     if let Some(live) = live
         && object.id().is(kinds::SECRET)
     {
@@ -37,6 +39,7 @@ pub fn is_current(desired: &Object, live: &ObjectMeta) -> bool {
             let mut metadata = value.clone();
             metadata.unset(&["name"]);
             metadata.unset(&["namespace"]);
+            metadata.unset(&["annotations", labels::OBJECT]);
             owns_field(owned, key, &metadata)
         }
         "spec" if labels::annotation(live, labels::INHERITED_PODS).is_some() => {
@@ -48,6 +51,17 @@ pub fn is_current(desired: &Object, live: &ObjectMeta) -> bool {
     };
     applied_hash(live) == desired.annotation(labels::APPLIED)
         && desired.body().as_object().into_iter().flatten().all(is_owned)
+}
+
+/// Whether applying a Secret replaces or removes one of the live one's values.
+pub fn replaces_a_value(desired: &Object, live: &Value) -> bool {
+    let (metadata, wanted) = (json::metadata(live), &desired.body()["data"]);
+    let ours = owned_fields(&metadata).and_then(|fields| fields.get("f:data"));
+    live["data"].as_object().into_iter().flatten().any(|(key, value)| match wanted.get(key) {
+        _ if value == "" => false,
+        Some(new) => new != value,
+        None => ours.is_some_and(|ours| ours.get(format!("f:{key}")).is_some()),
+    })
 }
 
 pub fn applied_hash(live: &ObjectMeta) -> Option<&str> {

@@ -2,7 +2,7 @@
 //!
 //! A forced apply only shares an unchanged field with its old manager, so a later release could
 //! never remove it. The old manager's `managedFields` entries are therefore merged into oplift's
-//! first.  
+//! first.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +12,7 @@ use oplift_api::{
     kinds, labels,
 };
 use oplift_format::object::Object;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::{drift, installer_labels};
 
@@ -47,6 +47,22 @@ pub fn is_retired_owner(api_version: &str) -> bool {
 pub fn writers(live: &ObjectMeta) -> impl Iterator<Item = (&str, &Value)> {
     let entries = live.managed_fields.iter().flatten().filter(|entry| entry.subresource.is_none());
     entries.filter_map(|entry| Some((entry.manager.as_deref()?, &entry.fields_v1.as_ref()?.0)))
+}
+
+/// The sets of fields that anyone but oplift owns, through any subresource too.
+pub fn of_others(live: &ObjectMeta) -> impl Iterator<Item = &Value> {
+    let entries = live.managed_fields.iter().flatten();
+    let theirs = entries.filter(|entry| entry.manager.as_deref() != Some(labels::FIELD_MANAGER));
+    theirs.filter_map(|entry| Some(&entry.fields_v1.as_ref()?.0))
+}
+
+/// The entries of `managedFields`, without those for oplift's patches.
+pub fn without_own_updates(live: &ObjectMeta) -> Vec<&ManagedFieldsEntry> {
+    let is_own_update = |entry: &ManagedFieldsEntry| {
+        entry.manager.as_deref() == Some(labels::FIELD_MANAGER)
+            && entry.operation.as_deref() == Some("Update")
+    };
+    live.managed_fields.iter().flatten().filter(|entry| !is_own_update(entry)).collect()
 }
 
 /// The known installers, and the manager that owns most of the bundle's fields, which is assumed to
@@ -137,4 +153,19 @@ pub fn drop_foreign(live: &mut Value, wanted: &Value, fields: &Value) {
         }),
         _ => {}
     }
+}
+
+/// The part of a value that a `managedFields` set names. A list is taken whole.
+pub fn owned_part(value: &Value, owned: &Map<String, Value>) -> Value {
+    let Value::Object(fields) = value else {
+        return value.clone();
+    };
+    if owned.is_empty() {
+        return value.clone();
+    }
+    let owned_field = |(key, value): (&String, &Value)| {
+        let below = owned.get(&format!("f:{key}"))?.as_object()?;
+        Some((key.clone(), owned_part(value, below)))
+    };
+    fields.iter().filter_map(owned_field).collect()
 }

@@ -5,13 +5,13 @@ use std::{collections::BTreeSet, sync::Arc};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use oplift_api::{
     Class, ObjectId, Reason, Subscription, SubscriptionStatus,
-    conditions::{Reportable, StatusMessage},
+    conditions::Reportable,
     kinds,
     labels::{self, label},
     text,
 };
 
-use crate::installer::Manager;
+use crate::{installer::Manager, marks::Mark};
 
 /// Something that a Subscription needs belongs to another Subscription or installer.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -43,12 +43,6 @@ impl Reportable for ConflictError {
     }
 }
 
-impl From<ConflictError> for StatusMessage {
-    fn from(error: ConflictError) -> Self {
-        error.status_message()
-    }
-}
-
 fn more_objects(count: usize) -> String {
     match count {
         0 => String::new(),
@@ -64,14 +58,9 @@ fn conflict_advice(is_held_by_oplift: bool) -> &'static str {
     }
 }
 
-/// Only one Subscription can hold a package, so the package label identifies the owner.
-pub fn has_package_label(metadata: &ObjectMeta, package: &str) -> bool {
-    label(metadata, labels::PACKAGE) == Some(package)
-}
-
 /// The owner that an object's labels or annotations name, if any.
-pub fn declared_holder(metadata: &ObjectMeta) -> Option<String> {
-    let oplift = label(metadata, labels::PACKAGE).map(|package| {
+pub fn declared_holder(id: &ObjectId, metadata: &ObjectMeta) -> Option<String> {
+    let oplift = Mark::read(id, metadata).package().map(|package| {
         format!(
             "Subscription {} (package {package})",
             label(metadata, labels::SUBSCRIPTION).unwrap_or(package)
@@ -85,12 +74,12 @@ pub fn declared_holder(metadata: &ObjectMeta) -> Option<String> {
 }
 
 /// The best available name for whoever installed an object.
-pub fn holder(metadata: &ObjectMeta) -> String {
+pub fn holder(id: &ObjectId, metadata: &ObjectMeta) -> String {
     let writers =
         metadata.managed_fields.iter().flatten().filter(|entry| entry.subresource.is_none());
     let first =
         writers.min_by_key(|entry| entry.time.clone()).and_then(|entry| entry.manager.as_deref());
-    declared_holder(metadata).unwrap_or_else(|| match first {
+    declared_holder(id, metadata).unwrap_or_else(|| match first {
         Some("helm") => "Helm".into(),
         Some(manager) if manager.starts_with("kubectl") => "kubectl".into(),
         Some(manager) => format!("the field manager {manager:?}"),
@@ -103,14 +92,15 @@ pub fn holder(metadata: &ObjectMeta) -> String {
 pub fn conflict(mut taken: Vec<(&ObjectId, &ObjectMeta)>) -> Option<ConflictError> {
     taken.sort_by_key(|(id, _)| id.class() != Class::Crd);
     let (first, metadata) = taken.first()?;
-    let mut holders: Vec<String> = taken.iter().map(|(_, metadata)| holder(metadata)).collect();
+    let mut holders: Vec<String> =
+        taken.iter().map(|(id, metadata)| holder(id, metadata)).collect();
     holders.sort();
     holders.dedup();
     Some(ConflictError::ObjectExists {
         object: Box::new((*first).clone()),
         more: taken.len() - 1,
         holders,
-        is_held_by_oplift: label(metadata, labels::PACKAGE).is_some(),
+        is_held_by_oplift: Mark::read(first, metadata) != Mark::Absent,
     })
 }
 
@@ -127,7 +117,10 @@ pub fn subscription_conflict(
 ) -> Option<ConflictError> {
     let mut others =
         all.iter().filter(|other| other.name() != subscription.name() && other.holds_package());
-    if let Some(other) = others.clone().find(|other| other.package() == subscription.package()) {
+    // A copy of the holder has its finalizer too, until the controller has looked at that copy.
+    if !subscription.holds_package()
+        && let Some(other) = others.clone().find(|other| other.package() == subscription.package())
+    {
         return Some(package_conflict(other));
     }
     others.find_map(|other| {
@@ -140,6 +133,16 @@ pub fn subscription_conflict(
             package: other.package().into(),
         })
     })
+}
+
+/// Whether a Subscription's finalizer stands for a claim, and was not just copied with it. `holder`
+/// is the Subscription of that package that the Lease names, if there is one.
+pub fn has_claimed(subscription: &Subscription, holder: Option<&str>) -> bool {
+    match holder {
+        Some(name) => name == subscription.name(),
+        // The Lease is lost. Only the controller writes an inventory, and only after a claim.
+        None => subscription.status.as_ref().is_some_and(|status| !status.inventory.is_empty()),
+    }
 }
 
 pub fn package_conflict(other: &Subscription) -> ConflictError {

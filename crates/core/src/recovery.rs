@@ -3,9 +3,7 @@
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use oplift_api::{
-    Class, ObjectId, Reason, SubscriptionStatus, Target,
-    conditions::{Reportable, StatusMessage},
-    labels,
+    Class, ObjectId, Reason, SubscriptionStatus, Target, conditions::Reportable, labels,
 };
 use oplift_format::object::Live;
 
@@ -25,12 +23,6 @@ pub enum TenancyError {
 impl Reportable for TenancyError {
     fn reason(&self) -> Reason {
         Reason::Conflict
-    }
-}
-
-impl From<TenancyError> for StatusMessage {
-    fn from(error: TenancyError) -> Self {
-        error.status_message()
     }
 }
 

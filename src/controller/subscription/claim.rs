@@ -13,9 +13,12 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 
 use crate::{
-    client::{self, Client, CollectionPath, MetadataOnly, ObjectPath, oplift_kinds},
+    client::{self, Client, CollectionPath, MetadataOnly, oplift_kinds},
     controller::{context::Context, object_locks::ObjectsGuard},
-    engine::Error,
+    engine::{
+        Engine, Error,
+        claim::{self, lease_id, path_to},
+    },
 };
 
 /// Claims the package and these objects. The caller keeps the guard until it has stored the
@@ -25,14 +28,14 @@ pub async fn take<'a>(
     subscription: &mut Subscription,
     inventory: &BTreeSet<ObjectId>,
 ) -> Result<ObjectsGuard<'a>, Error> {
-    let lease = lease_id(context, subscription);
+    let lease = lease_id(&context.engine, subscription);
     let guard = context.locks.lock(inventory.iter().chain([&lease]).cloned().collect()).await;
     let all = context.engine.subscriptions.all().await?;
     if let Some(conflict) = ownership::subscription_conflict(subscription, inventory, &all) {
         return Err(conflict.into());
     }
     if !subscription.holds_package() {
-        take_lease(context.client(), &lease, subscription).await?;
+        take_lease(&context.engine, &lease, subscription).await?;
         let finalizers = [subscription.finalizers(), &[labels::FINALIZER.into()]].concat();
         set_finalizers(context.client(), subscription, finalizers).await?;
     }
@@ -44,33 +47,50 @@ pub async fn release(
     context: &Context,
     subscription: &mut Subscription,
 ) -> Result<(), client::Error> {
-    let (client, path) = (context.client(), path_to(&lease_id(context, subscription)));
+    let (client, path) = (context.client(), path_to(&lease_id(&context.engine, subscription)));
     if let Some(lease) = client.get::<Lease>(&path).await?
-        && holder(&lease) == Some(subscription.name())
+        && claim::holder_name(&lease) == Some(subscription.name())
     {
         client.delete(&path, &lease.metadata).await?;
     }
+    remove_finalizer(client, subscription).await
+}
+
+/// A copy of a Subscription has the original's finalizer. Without it, the copy deletes nothing.
+pub async fn remove_copied_finalizer(
+    context: &Context,
+    subscription: &mut Subscription,
+) -> Result<(), client::Error> {
+    if claim::has_copied_finalizer(&context.engine, subscription).await? {
+        remove_finalizer(context.client(), subscription).await?;
+    }
+    Ok(())
+}
+
+async fn remove_finalizer(
+    client: &Client,
+    subscription: &mut Subscription,
+) -> Result<(), client::Error> {
     let mut finalizers = subscription.finalizers().to_vec();
     finalizers.retain(|name| name != labels::FINALIZER);
-    client::found(set_finalizers(client, subscription, finalizers).await).map(drop)
+    client::found(set_finalizers(client, subscription, finalizers.clone()).await)?;
+    // The answer to the patch that lets the object go still has the finalizer.
+    subscription.metadata.finalizers = Some(finalizers);
+    Ok(())
 }
 
 async fn take_lease(
-    client: &Client,
+    engine: &Engine,
     id: &ObjectId,
     subscription: &Subscription,
 ) -> Result<(), Error> {
-    let path = path_to(id);
+    let (client, path) = (&engine.client, path_to(id));
     if let Some(lease) = client.get::<Lease>(&path).await? {
-        let other = match holder(&lease) {
-            Some(name) if name == subscription.name() => return Ok(()),
-            Some(name) => oplift_kinds::get::<Subscription>(client, name).await?,
-            None => None,
-        };
-        if let Some(other) = other.map(|decoded| decoded.object)
-            && other.package() == subscription.package()
-            && !other.is_deleting()
-        {
+        if claim::holder_name(&lease) == Some(subscription.name()) {
+            return Ok(());
+        }
+        let holder = claim::holder(engine, &lease, subscription.package()).await?;
+        if let Some(other) = holder.filter(|other| !other.is_deleting()) {
             return Err(ownership::package_conflict(&other).into());
         }
         client.delete(&path, &lease.metadata).await?;
@@ -94,17 +114,4 @@ async fn set_finalizers(
     subscription.metadata =
         client.patch::<MetadataOnly>(&path, &Patch::Merge(patch)).await?.metadata;
     Ok(())
-}
-
-fn lease_id(context: &Context, subscription: &Subscription) -> ObjectId {
-    let name = format!("oplift-claim-{}", subscription.package());
-    ObjectId::new(kinds::LEASE, Some(&context.engine.namespace), &name)
-}
-
-fn path_to(lease: &ObjectId) -> ObjectPath {
-    ObjectPath::new(kinds::LEASE, lease.namespace.as_deref(), &lease.name)
-}
-
-fn holder(lease: &Lease) -> Option<&str> {
-    lease.spec.as_ref()?.holder_identity.as_deref().filter(|name| !name.is_empty())
 }

@@ -132,8 +132,9 @@ impl Reconciler<'_> {
         status_writer::store(context, observed).await.map_err(Failure::Fatal)?;
         let checked = plan::for_intent(&context.engine, observed, intent, Timestamp::now()).await?;
         // Creating a Subscription waits for nothing.
-        let _ =
-            Executor::new(&context.engine, observed.subscription.name()).run(&checked.plan).await?;
+        let _ = Executor::new(&context.engine, observed.subscription.name(), "")
+            .run(&checked.plan)
+            .await?;
         let providers = observed.choice.iter().flatten().flat_map(|choice| &choice.providers);
         for provider in providers.filter(|provider| provider.subscription.is_none()) {
             let message =

@@ -1,5 +1,6 @@
 //! The Subscription controller: when to reconcile. [`reconcile`] is what a reconcile does.
 
+mod backups;
 mod blocker_watch;
 mod claim;
 mod failure;

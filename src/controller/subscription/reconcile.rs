@@ -73,6 +73,7 @@ pub async fn run(
 
 impl Reconciler<'_> {
     async fn converge(&mut self) -> Result<Continue, Failure> {
+        claim::remove_copied_finalizer(self.context, &mut self.observed.subscription).await?;
         let subscription = &self.observed.subscription;
         if !subscription.is_deleting() && !subscription.has_refreshed() {
             let refreshed = catalog::refresh(self.context, subscription.catalog()).await;

@@ -6,7 +6,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use oplift_api::{InstallPlan, ObjectId, Phase, Reason, Release, text};
+use oplift_api::{Check, InstallPlan, ObjectId, Phase, Reason, Release, text};
 use oplift_core::{
     certificate,
     decide::{Intent, Observation},
@@ -18,7 +18,7 @@ use oplift_core::{
 use oplift_format::object::Object;
 use tokio::time::Instant;
 
-use super::{blocker_watch, claim, failure::Failure, install_plans, status_writer};
+use super::{backups, blocker_watch, claim, failure::Failure, install_plans, status_writer};
 use crate::{
     controller::{context::Context, state::PreflightKey},
     engine::{
@@ -180,6 +180,7 @@ impl<'a> ReleaseRunner<'a> {
         let message = messages::transition(status, release);
         record::start_transition(subscription, status, release.clone(), Timestamp::now());
         status.inventory.clone_from(&plan.inventory);
+        status.detached.clone_from(&plan.detached);
         status.set_dependencies(details.dependencies.clone());
         status_writer::store(context, observed).await.map_err(Failure::Fatal)?;
         drop(guard);
@@ -208,12 +209,14 @@ impl<'a> ReleaseRunner<'a> {
             None
         };
         observed.status.inventory.clone_from(&plan.inventory);
+        let detaches = !plan.detached.is_subset(&observed.status.detached);
+        observed.status.detached.clone_from(&plan.detached);
         observed.status.set_dependencies(checked.release.dependencies.clone());
         // A renewal counts only once it is in the cluster.
         if !plan.writes().any(certificate::is_secret) {
             note_certificates(observed, &checked);
         }
-        if guard.is_some() {
+        if guard.is_some() || detaches {
             status_writer::store(self.context, observed).await.map_err(Failure::Fatal)?;
         }
         Ok(checked)
@@ -227,10 +230,21 @@ impl<'a> ReleaseRunner<'a> {
     ) -> Result<Progress, Failure> {
         self.applied = None;
         let CheckedPlan { plan, release: details, .. } = checked;
-        let mut executor = Executor::new(&self.context.engine, observed.subscription.name());
+        let version = release.version.to_string();
+        let mut executor =
+            Executor::new(&self.context.engine, observed.subscription.name(), &version);
         executor.seen = details.seen.clone();
-        let progress = Progress::from(executor.run(plan).await?);
-        let seen = executor.seen;
+        let execution = executor.run(plan).await;
+        backups::report(self.context, &observed.subscription, executor.take_backups()).await;
+        let (progress, seen) = (Progress::from(execution?), executor.seen);
+        if progress == Progress::Done {
+            observed.status.detached.clear();
+            for unlisted in plan.findings.iter().filter(|it| it.is(Check::Unlisted) && !it.accepted)
+            {
+                let event = Event::Warning(Reason::Kept.with_message(unlisted));
+                self.context.events.record(&observed.subscription, event).await;
+            }
+        }
         // A plan that changes, prunes, adopts or skips anything is followed by another plan.
         if progress == Progress::Done
             && plan.only_creates()
@@ -257,14 +271,7 @@ impl<'a> ReleaseRunner<'a> {
         let (client, namespace, before) =
             (&engine.client, &engine.namespace, &release.version.to_string());
         let backups = backup::Backups { client, namespace, subscription: name, before };
-        if let Some(backup::Saved { name: backup, count }) = backups.save(&affected).await? {
-            let message = format!(
-                "saved {} before changing or deleting them; `oplift backups {name} {backup}` prints them",
-                text::count(count, "object")
-            );
-            let event = Event::Warning(Reason::Saved.with_message(message));
-            self.context.events.record(&observed.subscription, event).await;
-        }
+        backups::report(self.context, &observed.subscription, backups.save(&affected).await?).await;
         Ok(())
     }
 }

@@ -1,14 +1,16 @@
 //! Executes the intents that remove something: a tenant's instance, the operator, or an adoption.
 
 use jiff::Timestamp;
-use oplift_api::{Reason, UninstallPolicy, conditions::StatusMessage};
+use oplift_api::{Check, Reason, Subscription, UninstallPolicy, conditions::StatusMessage};
 use oplift_core::{
     decide::{Intent, Observation},
+    plan::{Action, Plan},
     status::{Event, Outcome, PendingRemoval, record},
 };
 
-use super::{blocker_watch, claim, failure::Failure, install_plans, status_writer};
+use super::{backups, blocker_watch, claim, failure::Failure, install_plans, status_writer};
 use crate::{
+    client,
     controller::context::Context,
     engine::{
         execute::{Execution, Executor},
@@ -43,8 +45,7 @@ pub async fn remove_tenant(
         outcome.note_api_error(block.api_error);
         return pending(block.cause, true);
     }
-    let mut executor = Executor::new(&context.engine, observed.subscription.name()).for_uninstall();
-    match executor.run(&checked.plan).await? {
+    match execute(context, &observed.subscription, &checked.plan).await? {
         Execution::WaitingForOperator(what) => pending(Reason::Finalizing.with_message(what), true),
         Execution::Waiting(what) => {
             let message = format!("removing the tenant {tenant}: {what}");
@@ -79,8 +80,7 @@ pub async fn uninstall(
         blocker_watch::start(context, subscription, block.resource.as_ref()).await;
         return Ok(UninstallProgress::Blocked(block));
     }
-    let mut executor = Executor::new(&context.engine, subscription.name()).for_uninstall();
-    let execution = match executor.run(&plan).await {
+    let execution = match execute(context, subscription, &plan).await {
         Err(error) if !removed.resources.is_empty() => {
             return Ok(UninstallProgress::FailedWithResources(error.into()));
         }
@@ -101,13 +101,7 @@ pub async fn uninstall(
         Execution::Abandoned => {
             "oplift's CRD is being deleted, so what is left of the operator stays"
         }
-        Execution::Done => {
-            for finding in plan.findings.iter().chain(&executor.findings) {
-                let event = Event::Warning(Reason::Kept.with_message(finding));
-                context.events.record(subscription, event).await;
-            }
-            describe_result(intent)
-        }
+        Execution::Done => describe_result(intent),
     };
 
     install_plans::delete_all(context.client(), subscription.name()).await?;
@@ -115,6 +109,30 @@ pub async fn uninstall(
     let event = Event::Normal(Reason::Uninstalled.with_message(result));
     context.events.record(&observed.subscription, event).await;
     Ok(UninstallProgress::Done)
+}
+
+/// Reports what stays when the plan is done, and also when it has detached something: later plans no
+/// longer reach that.
+async fn execute(
+    context: &Context,
+    subscription: &Subscription,
+    plan: &Plan,
+) -> Result<Execution, client::Error> {
+    let mut executor = Executor::for_uninstall(&context.engine, subscription.name());
+    let execution = executor.run(plan).await;
+    backups::report(context, subscription, executor.take_backups()).await;
+    let execution = execution?;
+    if execution == Execution::Done
+        || plan.actions().iter().any(|(action, _)| *action == Action::Keep)
+    {
+        for finding in
+            plan.findings.iter().chain(&executor.findings).filter(|it| it.is(Check::Kept))
+        {
+            let event = Event::Warning(Reason::Kept.with_message(finding));
+            context.events.record(subscription, event).await;
+        }
+    }
+    Ok(execution)
 }
 
 fn describe_result(intent: &Intent) -> &'static str {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use oplift_api::{Class, Finding, ObjectId};
+use oplift_api::{Check, Class, Finding, ObjectId, Severity};
 use oplift_core::{
     checks::{apis, resources},
     plan::Plan,
@@ -14,7 +14,7 @@ use serde_json::Value;
 use super::{scratch, stored_resources};
 use crate::{
     client::Error,
-    engine::{CheckMode, Engine},
+    engine::{CheckMode, Engine, read},
 };
 
 /// Each may hold a scratch CRD, which the server has to compile and publish.
@@ -57,4 +57,21 @@ pub async fn crds(
     let found: Vec<Vec<Finding>> =
         stream::iter(runs).buffered(PARALLEL_SCHEMA_CHECKS).try_collect().await?;
     Ok(findings.into_iter().chain(found.into_iter().flatten()).collect())
+}
+
+/// Whether an older release's CRD can replace the live one with no harm to any resource.
+pub async fn can_go_back(engine: &Engine, live: &Value, older: &Object) -> Result<bool, Error> {
+    let (now, then) = (Crd::read(live), Crd::read(older.body()));
+    if now.stored.iter().any(|version| !then.versions.contains(version)) {
+        return match read::resources::custom(&engine.client, &now).await {
+            Err(error) if !error.is_inconclusive() => Ok(false),
+            resources => Ok(resources?.is_empty() && now.namespaced == then.namespaced),
+        };
+    }
+    let (checks, _) = resources::schema_checks(live, older.body());
+    let mut findings = apis::changes(&now, &then);
+    for check in &checks {
+        findings.extend(stored_resources::check(&engine.client, check, engine.check_mode).await?);
+    }
+    Ok(findings.iter().all(|it| it.severity != Severity::Block && !it.is(Check::StoredResources)))
 }

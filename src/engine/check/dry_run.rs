@@ -3,11 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use http::StatusCode;
+use kube::core::params::Patch;
 use oplift_api::{Check, Class, Finding, ObjectId, json::Edit, kinds};
 use oplift_core::{
+    conversion,
     diff::{self, FieldChange},
     plan::{
-        Plan, Step, crds,
+        Plan, Step, crds, in_place,
         install::{self, Observed},
         shipped,
     },
@@ -33,6 +35,8 @@ pub struct DryRunResult {
     pub findings: Vec<Finding>,
     /// What is valid, but differs from the live object in a field that cannot change.
     pub immutable: BTreeSet<ObjectId>,
+    /// What can be changed in place after this merge patch.
+    pub conflicts: BTreeMap<ObjectId, Value>,
     /// What would change in each object that exists. Only in a preview.
     pub changes: BTreeMap<ObjectId, Vec<FieldChange>>,
 }
@@ -84,6 +88,7 @@ pub async fn dry_run(
     for one in concurrently(to_try.into_iter().map(|object| context.try_object(object))).await? {
         all.findings.extend(one.findings);
         all.immutable.extend(one.immutable);
+        all.conflicts.extend(one.conflicts);
         all.changes.extend(one.changes);
     }
     for (schema, resources) in by_new_schema {
@@ -152,8 +157,9 @@ impl<'a> DryRunContext<'a> {
             tried.set_namespace(Some(self.fallback_namespace));
         }
         let path = kind.path_to(tried.id());
-        let ends_conversion = live_crd
-            .is_some_and(|live| crds::ends_conversion(&Crd::read(live), &Crd::read(object.body())));
+        let ends_conversion = live_crd.is_some_and(|live| {
+            conversion::ends(&Crd::read(live), &conversion::successor(live, object.body()))
+        });
         let DryRunReply { body, warnings, refusal } = if ends_conversion {
             self.client.dry_run().patch(&path, &client::replace_spec(tried.body())).await?
         } else {
@@ -170,10 +176,14 @@ impl<'a> DryRunContext<'a> {
         let changes = match refusal {
             None if self.shows_changes(id) => Some(self.changes(&path, object, body).await?),
             None => None,
+            Some(_) if let Some(patch) = self.clearing_patch(&path, object, &body).await? => {
+                result.conflicts.insert(id.clone(), patch);
+                self.changes_without_dry_run(object).await?
+            }
             Some(Error::Response { code, message, .. })
                 if self.is_about_object(id, code, &message) =>
             {
-                let finding = self.explain(id, &tried, &kind, code, &message).await?;
+                let finding = self.explain(id, &tried, &kind, code, &message, &body).await?;
                 if finding.is(Check::Recreate) {
                     result.immutable.insert(id.clone());
                 }
@@ -213,6 +223,7 @@ impl<'a> DryRunContext<'a> {
         kind: &ServedKind,
         code: StatusCode,
         message: &str,
+        status: &Value,
     ) -> Result<Finding, Error> {
         if let Some(cause) = self.refusal_by_old_operator(id, message) {
             return Ok(Check::DryRun.unchecked(id, cause));
@@ -233,7 +244,7 @@ impl<'a> DryRunContext<'a> {
             let message = "you are not allowed to try it; the controller does so before it writes";
             return Ok(Check::DryRun.unchecked(id, message));
         }
-        if code == StatusCode::UNPROCESSABLE_ENTITY && self.is_valid_as_new(tried, kind).await? {
+        if in_place::refused_fields(status).is_some() && self.is_valid_as_new(tried, kind).await? {
             return Ok(immutable_field(id, message));
         }
         let advice = if code == StatusCode::NOT_FOUND {
@@ -260,6 +271,30 @@ impl<'a> DryRunContext<'a> {
                 None
             }
         })
+    }
+
+    /// The patch that makes a refused update possible, if there is one and the server takes it.
+    async fn clearing_patch(
+        &self,
+        path: &ObjectPath,
+        object: &Object,
+        status: &Value,
+    ) -> Result<Option<Value>, Error> {
+        let is_live = kinds::is_built_in(object.id().group())
+            && object.class() != Class::Crd
+            && self.observed.live.contains_key(object.id());
+        let refused = in_place::refused_fields(status).filter(|_| is_live);
+        let Some(patch) = refused.and_then(|it| in_place::clearing_patch(object.body(), &it))
+        else {
+            return Ok(None);
+        };
+        let reply = self.client.dry_run().patch(path, &Patch::Merge(patch.clone())).await?;
+        match reply.refusal {
+            None => Ok(Some(patch)),
+            Some(_) if in_place::refused_fields(&reply.body).is_some() => Ok(None),
+            // Admission sees only a valid change. A recreate would get around it.
+            Some(refusal) => Err(refusal),
+        }
     }
 
     /// A create is validated before the object is found to exist. So a conflict shows that the

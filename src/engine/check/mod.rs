@@ -8,4 +8,8 @@ mod shipped;
 mod stored_resources;
 mod validator;
 
-pub use self::{crds::crds, dry_run::dry_run, permissions::permissions};
+pub use self::{
+    crds::{can_go_back, crds},
+    dry_run::dry_run,
+    permissions::permissions,
+};

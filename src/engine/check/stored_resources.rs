@@ -1,24 +1,15 @@
 //! Validates every stored resource of a CRD against a new schema, a page at a time.
 
-use std::time::Duration;
-
 use kube::core::params::ListParams;
 use oplift_api::{Finding, ObjectId};
-use oplift_core::checks::{
-    resources::{SchemaCheck, Summary},
-    schema,
-};
+use oplift_core::checks::resources::{SchemaCheck, Summary, ValidationResult};
 use serde_json::Value;
-use tokio::time::Instant;
 
 use super::validator::Validator;
 use crate::{
     client::{Client, Error, Pages, ServedKind},
-    engine::CheckMode,
+    engine::{CheckMode, read},
 };
-
-/// After a longer check, the first resources may have changed. A quick second read finds erased fields.
-const STALE_AFTER: Duration = Duration::from_secs(3);
 
 pub async fn check(
     client: &Client,
@@ -27,53 +18,68 @@ pub async fn check(
 ) -> Result<Vec<Finding>, Error> {
     let mut new = Validator::new(client, &check.new_schema, mode);
     let mut old = Validator::new(client, &check.old_schema, mode);
-    let summary = summarize(client, check, mode, &mut new, &mut old).await;
+    let summary =
+        summarize(client, check, check.is_for_storage.then_some((&mut new, &mut old))).await;
     new.close().await;
     old.close().await;
     match summary {
         Ok(summary) => Ok(summary.findings(check)),
         Err(error) if error.is_inconclusive() || new.has_failed || old.has_failed => Err(error),
         Err(error) if error.is_forbidden() && mode.is_preview() => {
-            Ok(vec![SchemaCheck { is_essential: false, ..check.clone() }.unreadable(&error)])
+            let mut optional = check.clone();
+            optional.is_essential = false;
+            Ok(vec![optional.unreadable(&error)])
         }
+        Err(error) if check.is_essential => without_validation(client, check, &error).await,
         Err(error) => Ok(vec![check.unreadable(&error)]),
     }
 }
 
-async fn summarize(
+/// Erased fields can be found without the server's help. The finding for the rest names every
+/// resource, so that accepting it saves them all.
+async fn without_validation(
     client: &Client,
     check: &SchemaCheck,
-    mode: CheckMode,
-    new: &mut Validator<'_>,
-    old: &mut Validator<'_>,
-) -> Result<Summary, Error> {
-    let began = Instant::now();
-    let kind = ServedKind::from_crd(&check.crd, &check.read_as);
-    let all_pages = || Pages::bodies(client, kind.collection(None), ListParams::default());
-    let mut summary = Summary::default();
+    cause: &Error,
+) -> Result<Vec<Finding>, Error> {
+    let mut findings = match summarize(client, check, None).await {
+        Err(error) if !error.is_inconclusive() => Vec::new(),
+        summary => summary?.findings(check),
+    };
+    let mut unchecked = check.unreadable(cause);
+    match read::resources::custom(client, &check.crd).await {
+        Ok(resources) => unchecked.resources = resources.into_keys().collect(),
+        Err(error) if error.is_inconclusive() => return Err(error),
+        Err(error) if check.narrows() => unchecked = check.unsaveable(&error),
+        Err(_) => {}
+    }
+    findings.push(unchecked);
+    Ok(findings)
+}
 
-    let mut pages = all_pages();
+/// `validators` are for the new schema and the old, which tells which violations are new.
+async fn summarize<'a>(
+    client: &Client,
+    check: &SchemaCheck,
+    mut validators: Option<(&mut Validator<'a>, &mut Validator<'a>)>,
+) -> Result<Summary, Error> {
+    let kind = ServedKind::from_crd(&check.crd, &check.read_as);
+    let mut pages = Pages::bodies(client, kind.collection(None), ListParams::default());
+    let mut summary = Summary::default();
     while let Some(resources) = pages.next::<Value>().await? {
-        let results = new.validate(resources.iter().collect()).await?;
-        // The old schema tells which violations are new.
-        let invalid = resources.iter().zip(&results).filter(|(_, it)| !it.violations.is_empty());
-        let invalid = invalid.map(|(resource, _)| resource).collect();
-        let mut old_results = old.validate(invalid).await?.into_iter();
+        let mut results = vec![ValidationResult::default(); resources.len()];
+        let mut old_results = Vec::new();
+        if let Some((new, old)) = &mut validators {
+            results = new.validate(resources.iter().collect()).await?;
+            let invalid =
+                resources.iter().zip(&results).filter(|(_, it)| !it.violations.is_empty());
+            old_results = old.validate(invalid.map(|(resource, _)| resource).collect()).await?;
+        }
+        let mut old_results = old_results.into_iter();
         for (resource, mut result) in resources.iter().zip(results) {
             let old_result = if result.violations.is_empty() { None } else { old_results.next() };
-            // The server cuts its warnings off after a few kilobytes.
-            result.erased.extend(schema::erased(resource, &check.new_schema));
+            result.erased = check.erased(resource, result.erased);
             summary.add(&ObjectId::from_body(resource), result, &old_result.unwrap_or_default());
-        }
-    }
-
-    if mode == CheckMode::Enforce && began.elapsed() > STALE_AFTER {
-        let mut pages = all_pages();
-        while let Some(resources) = pages.next::<Value>().await? {
-            for resource in &resources {
-                let erased = schema::erased(resource, &check.new_schema);
-                summary.add_erased(&ObjectId::from_body(resource), &erased);
-            }
         }
     }
     Ok(summary)

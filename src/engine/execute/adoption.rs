@@ -10,12 +10,19 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::core::params::{ListParams, Patch, PropagationPolicy};
 use oplift_api::{ObjectId, kinds, labels};
-use oplift_core::{backoff, managed_fields, plan::Progress, rollout::Rollout};
+use oplift_core::{
+    backoff,
+    deletion::{Deletion, Target},
+    managed_fields,
+    marks::Mark,
+    plan::Progress,
+    rollout::Rollout,
+};
 use oplift_format::object::Object;
 use serde_json::json;
 
 use crate::{
-    client::{ApplyMode, Client, CollectionPath, Error, MetadataOnly, found},
+    client::{ApplyMode, Client, CollectionPath, Error, MetadataOnly, ObjectPath, found},
     engine::{
         poll::Poller,
         read::{concurrently, objects},
@@ -28,10 +35,11 @@ const OLM_FINALIZER_TIMEOUT: Duration = Duration::from_secs(10);
 pub async fn orphan_olm_owners(
     client: &Client,
     package: &str,
-    owners: &[ObjectId],
+    owners: &Deletion,
 ) -> Result<Progress, Error> {
-    for id in owners {
-        let Some((path, live)) = objects::find(client, id).await? else {
+    for target in owners.targets() {
+        let id = target.id();
+        let Some((path, live)) = find(client, target).await? else {
             continue;
         };
         if live.deletion_timestamp.is_none() {
@@ -62,9 +70,10 @@ pub async fn take_over(
     concurrently(transfers).await.map(drop)
 }
 
-pub async fn release_olm_owners(client: &Client, owners: &[ObjectId]) -> Result<(), Error> {
-    for id in owners {
-        if let Some((path, live)) = objects::find(client, id).await? {
+pub async fn release_olm_owners(client: &Client, owners: &Deletion) -> Result<(), Error> {
+    for target in owners.targets() {
+        let id = target.id();
+        if let Some((path, live)) = find(client, target).await? {
             // OLM's last write may have claimed again what was orphaned the first time.
             client.delete_with(&path, &live, PropagationPolicy::Orphan).await?;
         }
@@ -80,9 +89,9 @@ pub async fn release_olm_owners(client: &Client, owners: &[ObjectId]) -> Result<
 }
 
 /// OLM removes its finalizer only after its last write, which could have put an ownerReference back.
-async fn await_olm_finalizers(client: &Client, owners: &[ObjectId]) -> Result<Progress, Error> {
+async fn await_olm_finalizers(client: &Client, owners: &Deletion) -> Result<Progress, Error> {
     let poller = Poller::start();
-    for id in owners {
+    for id in owners.targets().iter().map(Target::id) {
         while let Some((_, live)) = objects::find(client, id).await? {
             let Some(finalizer) = finalizers(&live).find(|name| is_olm_finalizer(name)) else {
                 break;
@@ -122,7 +131,7 @@ async fn transfer_fields(
     let Some((path, mut live)) = objects::find(client, id).await? else {
         return Ok(());
     };
-    if labels::label(&live, labels::PACKAGE).is_some() {
+    if Mark::read(id, &live) != Mark::Absent {
         return Ok(());
     }
     let mut managers = managers.clone();
@@ -145,6 +154,12 @@ async fn remove_finalizers(client: &Client, owner: &ObjectId) -> Result<(), Erro
         .collect();
     let metadata = json!({"resourceVersion": live.resource_version, "finalizers": kept});
     found(client.merge(&path, json!({"metadata": metadata})).await).map(drop)
+}
+
+/// An orphaning delete takes nothing with it, so any version of the analyzed object may be deleted.
+async fn find(client: &Client, target: &Target) -> Result<Option<(ObjectPath, ObjectMeta)>, Error> {
+    let found = objects::find(client, target.id()).await?;
+    Ok(found.filter(|(_, live)| live.uid.as_deref() == Some(target.uid())))
 }
 
 fn finalizers(live: &ObjectMeta) -> impl Iterator<Item = &str> {

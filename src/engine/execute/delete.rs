@@ -1,52 +1,93 @@
-//! The steps that delete objects.
+//! The steps that delete objects. Each delete names the uid and resourceVersion that were analyzed.
 
-use oplift_api::kinds;
-use oplift_core::plan::{DeleteTarget, Progress};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::core::params::Patch;
+use oplift_api::{kinds, text::some_of};
+use oplift_core::{
+    deletion::{Deletion, SideEffects, Target},
+    plan::Progress,
+};
 use oplift_format::object::Crd;
 use serde_json::{Value, json};
 
+use super::{owners, saver::Saver};
 use crate::{
-    client::{Client, Error, ObjectPath, found},
+    client::{Client, Error, MetadataOnly, ObjectPath},
     engine::read::{concurrently, resources},
 };
 
-pub async fn all(client: &Client, targets: &[DeleteTarget]) -> Result<(), Error> {
-    let roles = targets.iter().filter(|target| target.id.is(kinds::CLUSTER_ROLE));
-    concurrently(roles.map(|role| end_aggregation(client, role))).await?;
-    concurrently(targets.iter().map(|target| one(client, target))).await.map(drop)
+/// Saves what goes, and detaches what stays. After a detach nothing is deleted until a new analysis
+/// has found nothing left to detach, since a running operator may put an ownerReference back.
+pub async fn prepare(
+    client: &Client,
+    saver: &Saver<'_>,
+    effects: &SideEffects,
+) -> Result<Progress, Error> {
+    if effects.to_detach.is_empty() {
+        saver.save(&effects.to_save).await?;
+        return Ok(Progress::Done);
+    }
+    let detach = effects.to_detach.iter().map(async |detachment| {
+        let uids = detachment.owners.iter().map(|owner| owner.uid.clone()).collect();
+        owners::remove(client, &detachment.object, &uids).await
+    });
+    concurrently(detach).await?;
+    Ok(Progress::Waiting(format!(
+        "waiting to see that {} stays without its ownerReference; if the operator keeps adding that, scale it to zero",
+        some_of(effects.to_detach.iter().map(|it| &it.object))
+    )))
 }
 
-pub async fn one(client: &Client, target: &DeleteTarget) -> Result<(), Error> {
-    match client.discovery().path_to(&target.id).await? {
-        Some(path) => {
-            let deleted = client.delete_latest(&path, target.uid.as_deref()).await;
-            deleted.map_err(|error| error.without_values_of(&target.id))
-        }
-        None => Ok(()),
-    }
+pub async fn all(client: &Client, deletion: &Deletion) -> Result<Progress, Error> {
+    let targets = deletion.targets();
+    let preconditions = concurrently(targets.iter().map(|it| end_aggregation(client, it))).await?;
+    let deletes = targets.iter().zip(&preconditions).map(|(it, read)| one(client, it, read));
+    let results = concurrently(deletes).await?;
+    Ok(results.into_iter().find(|it| *it != Progress::Done).unwrap_or(Progress::Done))
 }
 
 pub async fn crd_if_unused(
     client: &Client,
     crd: &Crd,
-    target: &DeleteTarget,
+    deletion: &Deletion,
 ) -> Result<Progress, Error> {
     if let Some(resource) = resources::custom(client, crd).await?.keys().next() {
         return Ok(Progress::Waiting(format!("{resource} has appeared, so its CRD stays for now")));
     }
-    one(client, target).await?;
-    Ok(Progress::Done)
+    all(client, deletion).await
+}
+
+async fn one(client: &Client, target: &Target, read: &ObjectMeta) -> Result<Progress, Error> {
+    let id = target.id();
+    let Some(path) = client.discovery().path_to(id).await? else {
+        return Ok(Progress::Done);
+    };
+    let mut deleted = client.delete(&path, read).await;
+    if deleted.as_ref().is_err_and(Error::is_conflict)
+        && let Some(live) = client.metadata(&path).await?
+        // Otherwise it is admission that answered with a conflict.
+        && live.resource_version != read.resource_version
+    {
+        if !target.is_unchanged_in(&live) {
+            return Ok(Progress::Waiting(format!("{id} has changed, and is checked again")));
+        }
+        deleted = client.delete(&path, &live).await;
+    }
+    deleted.map(|()| Progress::Done).map_err(|error| error.without_values_of(id))
 }
 
 /// Kubernetes applies an aggregated role's rules when a role that feeds it is deleted. If both are
-/// deleted at once, that apply can bring the role back, without our labels.
-async fn end_aggregation(client: &Client, role: &DeleteTarget) -> Result<(), Error> {
-    let path = ObjectPath::new(kinds::CLUSTER_ROLE, None, &role.id.name);
-    let live = client.get::<Value>(&path).await?.unwrap_or_default();
-    let uid = live["metadata"]["uid"].as_str();
-    if live["aggregationRule"].is_null() || uid != role.uid.as_deref() {
-        return Ok(());
+/// deleted at once, that apply can bring the role back, without our labels. Returns the preconditions.
+async fn end_aggregation(client: &Client, target: &Target) -> Result<ObjectMeta, Error> {
+    let read = target.preconditions();
+    if !target.id().is(kinds::CLUSTER_ROLE) {
+        return Ok(read);
     }
-    let patch = json!({"metadata": {"uid": uid}, "aggregationRule": null});
-    found(client.merge(&path, patch).await).map(drop)
+    let path = ObjectPath::new(kinds::CLUSTER_ROLE, None, &target.id().name);
+    let live = client.get::<Value>(&path).await?.unwrap_or_default();
+    if live["aggregationRule"].is_null() {
+        return Ok(read);
+    }
+    let patch = Patch::Merge(json!({"metadata": read, "aggregationRule": null}));
+    Ok(client.patch::<MetadataOnly>(&path, &patch).await?.metadata)
 }

@@ -6,9 +6,13 @@
 mod adoption;
 mod delete;
 mod migrate;
-mod namespace;
+mod owners;
+mod saver;
+mod stored_values;
 mod waits;
 mod write;
+
+use std::time::{Duration, Instant};
 
 use oplift_api::{Finding, ObjectId};
 use oplift_core::{
@@ -17,18 +21,27 @@ use oplift_core::{
 };
 use serde::Serialize;
 
-use super::{Engine, read::readiness, subscriptions::SubscriptionCache};
+use self::saver::Saver;
+use super::{
+    Engine,
+    backup::{Backups, Saved},
+    read::readiness,
+};
 use crate::client::{ApplyMode, Client, Error, oplift_kinds};
+
+/// After the run has changed the cluster for this long, a deletion is analyzed again before it is made.
+const ANALYSIS_LIFETIME: Duration = Duration::from_secs(1);
+const RECHECK: &str = "checking the cluster again before the next step";
 
 pub struct Executor<'a> {
     client: &'a Client,
-    subscriptions: &'a SubscriptionCache,
     /// Whose plan it is, for the log.
     subscription: &'a str,
     is_uninstall: bool,
+    saver: Saver<'a>,
     /// The versions of what was applied, and of what was seen rolled out.
     pub seen: SeenVersions,
-    /// What was noticed on the way, such as a namespace that is not empty.
+    /// What was noticed on the way, such as a namespace that does not go.
     pub findings: Vec<Finding>,
 }
 
@@ -53,12 +66,14 @@ impl From<Execution> for Progress {
 }
 
 impl<'a> Executor<'a> {
-    pub fn new(engine: &'a Engine, subscription: &'a str) -> Self {
+    /// `before` says in each backup what it was made for, such as the version that is installed.
+    pub fn new(engine: &'a Engine, subscription: &'a str, before: &'a str) -> Self {
+        let (client, namespace) = (&engine.client, &engine.namespace);
         Self {
-            client: &engine.client,
-            subscriptions: &engine.subscriptions,
+            client,
             subscription,
             is_uninstall: false,
+            saver: Saver::new(Backups { client, namespace, subscription, before }),
             seen: SeenVersions::default(),
             findings: Vec::new(),
         }
@@ -66,12 +81,19 @@ impl<'a> Executor<'a> {
 
     /// Deleting oplift's CRD deletes every Subscription, and that must not uninstall anything. So
     /// this executor looks at the CRD again before each destructive step.
-    pub fn for_uninstall(self) -> Self {
-        Self { is_uninstall: true, ..self }
+    pub fn for_uninstall(engine: &'a Engine, subscription: &'a str) -> Self {
+        Self { is_uninstall: true, ..Self::new(engine, subscription, "uninstall") }
+    }
+
+    /// The backups that were written, also by a run that failed.
+    pub fn take_backups(&self) -> Vec<Saved> {
+        self.saver.take()
     }
 
     pub async fn run(&mut self, plan: &Plan) -> Result<Execution, Error> {
         log(self.subscription, plan);
+        let mut first_change: Option<Instant> = None;
+        let mut is_prepared = false;
         for step in &plan.steps {
             if self.is_uninstall
                 && step.is_destructive()
@@ -79,7 +101,18 @@ impl<'a> Executor<'a> {
             {
                 return Ok(Execution::Abandoned);
             }
-            if let Progress::Waiting(what) = self.run_step(plan, step).await? {
+            if let Some(deletion) = step.deletion() {
+                if first_change.is_some_and(|time| time.elapsed() > ANALYSIS_LIFETIME) {
+                    return Ok(Execution::Waiting(RECHECK.into()));
+                }
+                if !std::mem::replace(&mut is_prepared, true)
+                    && let Progress::Waiting(what) =
+                        delete::prepare(self.client, &self.saver, deletion.side_effects()).await?
+                {
+                    return Ok(Execution::Waiting(what));
+                }
+            }
+            if let Progress::Waiting(what) = self.run_guarded(plan, step).await? {
                 return Ok(match step {
                     Step::AwaitFinalizers(_) | Step::EndConversion(_) => {
                         Execution::WaitingForOperator(what)
@@ -87,61 +120,96 @@ impl<'a> Executor<'a> {
                     _ => Execution::Waiting(what),
                 });
             }
+            // The next plan does not repeat these, so planning again always gets further.
+            if matches!(
+                step,
+                Step::Create(_)
+                    | Step::Update(_)
+                    | Step::Recreate(..)
+                    | Step::Delete(_)
+                    | Step::AwaitFinalizers(_)
+            ) {
+                first_change.get_or_insert_with(Instant::now);
+            }
         }
         Ok(Execution::Done)
     }
 
-    async fn run_step(&mut self, plan: &Plan, step: &Step) -> Result<Progress, Error> {
-        let (client, seen) = (self.client, &mut self.seen);
-        let done = |()| Progress::Done;
-        match step {
-            Step::Create(object) => {
-                write::apply(client, object, ApplyMode::Create, seen).await.map(done)
-            }
-            Step::Update(object) => {
-                write::apply(client, object, ApplyMode::Update, seen).await.map(done)
-            }
-            Step::Recreate(object, old) => write::recreate(client, object, old, seen).await,
-            Step::Subscribe(provider) => write::subscribe(client, provider).await.map(done),
-            Step::ReplaceSpec(crd) => write::replace_spec(client, crd).await.map(done),
-            Step::RemoveOwnerRefs { object, owners } => {
-                write::remove_owners(client, object, owners).await.map(done)
-            }
-
-            Step::Migrate(migrations) => migrate::run(client, migrations).await,
-            Step::RestoreSchema(crd) => migrate::restore_schema(client, &crd.name).await.map(done),
-            Step::EndConversion(crd) => migrate::end_conversion(client, crd).await,
-
-            Step::Delete(targets) => delete::all(client, targets).await.map(done),
-            Step::DeleteCrd(crd, target) => delete::crd_if_unused(client, crd, target).await,
-            Step::DeleteNamespace(id) => {
-                namespace::delete_if_empty(client, self.subscriptions, id, &mut self.findings).await
-            }
-
-            Step::OrphanOlmOwners { package, owners } => {
-                adoption::orphan_olm_owners(client, package, owners).await
-            }
-            Step::TakeOver(transfers) => adoption::take_over(client, transfers).await.map(done),
-            Step::ReleaseOlmOwners(owners) => {
-                adoption::release_olm_owners(client, owners).await.map(done)
-            }
-
-            Step::Recheck => Ok(Progress::Waiting("checking the stored resources again".into())),
-            Step::AwaitServed(crds) => waits::served(client, crds).await,
-            Step::AwaitReady(ids) if plan.writes().any(|object| ids.contains(object.id())) => {
-                waits::rolled_out(client, ids, seen).await
-            }
-            Step::AwaitReady(ids) => readiness::check(client, ids).await,
-            Step::AwaitConversion(crd) => waits::converting(client, crd).await,
-            Step::AwaitFinalizers(targets) | Step::AwaitGone(targets) => {
-                waits::gone(client, targets).await
-            }
-            Step::AwaitPodsGone(workloads) => waits::pods_gone(client, workloads).await,
-            Step::AwaitNoDependents { crds, owners } => {
-                waits::no_dependents(client, crds, owners).await
-            }
-            Step::AwaitNoWebhooks(matcher) => waits::no_webhooks(client, matcher).await,
+    async fn run_guarded(&mut self, plan: &Plan, step: &Step) -> Result<Progress, Error> {
+        let Self { client, saver, seen, findings, .. } = self;
+        let run = Box::pin(run_step(client, saver, seen, findings, plan, step));
+        let narrowed: Vec<_> =
+            plan.narrowings.iter().filter(|it| step.changes_schema_of(&it.crd)).collect();
+        if narrowed.is_empty() {
+            return run.await;
         }
+        Box::pin(stored_values::guard(client, saver, plan, &narrowed, run)).await
+    }
+}
+
+async fn run_step(
+    client: &Client,
+    saver: &Saver<'_>,
+    seen: &mut SeenVersions,
+    findings: &mut Vec<Finding>,
+    plan: &Plan,
+    step: &Step,
+) -> Result<Progress, Error> {
+    let done = |()| Progress::Done;
+    match step {
+        Step::Create(object) => {
+            write::apply(client, object, ApplyMode::Create, seen).await.map(done)
+        }
+        Step::Update(object) => {
+            write::apply(client, object, ApplyMode::Update, seen).await.map(done)
+        }
+        Step::Recreate(object, old) => write::recreate(client, object, old, seen).await,
+        Step::Subscribe(provider) => write::subscribe(client, provider).await.map(done),
+        Step::ReplaceSpec(crd) => write::replace_spec(client, crd).await.map(done),
+        Step::ClearConflicts(id, patch) => {
+            write::clear_conflicts(client, id, patch).await.map(done)
+        }
+        Step::Mark(object) => write::mark(client, object).await.map(done),
+        Step::Save(id) => saver.save(&[id.clone()].into()).await.map(done),
+        Step::Attach(detached) => owners::attach(client, detached).await.map(done),
+        Step::RemoveOwnerRefs { object, owners } => {
+            owners::remove(client, object, owners).await.map(done)
+        }
+
+        Step::StoreDefaults(check) => {
+            stored_values::store_defaults(client, saver, check).await.map(done)
+        }
+        Step::Migrate(migrations) => migrate::run(client, migrations).await,
+        Step::RestoreSchema(crd) => migrate::restore_schema(client, &crd.name).await.map(done),
+        Step::EndConversion(crd) => migrate::end_conversion(client, crd).await,
+
+        Step::Delete(deletion) => delete::all(client, deletion).await,
+        Step::DeleteCrd(crd, deletion) => delete::crd_if_unused(client, crd, deletion).await,
+
+        Step::OrphanOlmOwners { package, owners } => {
+            adoption::orphan_olm_owners(client, package, owners).await
+        }
+        Step::TakeOver(transfers) => adoption::take_over(client, transfers).await.map(done),
+        Step::ReleaseOlmOwners(owners) => {
+            adoption::release_olm_owners(client, owners).await.map(done)
+        }
+
+        Step::Recheck => Ok(Progress::Waiting(RECHECK.into())),
+        Step::Pause(cause) => Ok(Progress::Waiting(cause.clone())),
+        Step::AwaitServed(crds) => waits::served(client, crds).await,
+        Step::AwaitReady(ids) if plan.writes().any(|object| ids.contains(object.id())) => {
+            waits::rolled_out(client, ids, seen).await
+        }
+        Step::AwaitReady(ids) => readiness::check(client, ids).await,
+        Step::AwaitConversion(crd) => waits::converting(client, crd).await,
+        Step::AwaitFinalizers(targets) | Step::AwaitGone(targets) => {
+            waits::gone(client, targets).await
+        }
+        Step::AwaitPodsGone(workloads) => waits::pods_gone(client, workloads).await,
+        Step::AwaitNamespacesGone(namespaces) => {
+            waits::namespaces_gone(client, namespaces, findings).await
+        }
+        Step::AwaitNoWebhooks(matcher) => waits::no_webhooks(client, matcher).await,
     }
 }
 

@@ -9,10 +9,10 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
 };
 use kube::core::{WatchEvent, params::ListParams};
-use oplift_api::{Class, ObjectId, json, kinds, text::some_of};
+use oplift_api::{Check, Class, Finding, ObjectId, json, kinds, text::some_of};
 use oplift_core::{
     backoff,
-    plan::{DeleteTarget, Progress, uninstall::WebhookMatcher},
+    plan::{ObjectUid, Progress, uninstall::WebhookMatcher},
     rollout::Rollout,
     seen::SeenVersions,
 };
@@ -30,6 +30,7 @@ use crate::{
 
 /// One of several API servers waits five seconds for the others.
 const LONGEST_ESTABLISHING: Duration = Duration::from_secs(10);
+const LONGEST_TERMINATING: Duration = Duration::from_secs(30);
 
 pub async fn served(client: &Client, crds: &[Crd]) -> Result<Progress, Error> {
     let Some(crd) = poll::first_unserved(client, crds).await? else {
@@ -117,9 +118,9 @@ pub async fn converting(client: &Client, crd: &Crd) -> Result<Progress, Error> {
     }
 }
 
-pub async fn gone(client: &Client, targets: &[DeleteTarget]) -> Result<Progress, Error> {
+pub async fn gone(client: &Client, targets: &[ObjectUid]) -> Result<Progress, Error> {
     let poller = Poller::start();
-    for DeleteTarget { id, uid } in targets {
+    for ObjectUid { id, uid } in targets {
         let Some(path) = client.discovery().path_to(id).await? else {
             continue;
         };
@@ -128,6 +129,27 @@ pub async fn gone(client: &Client, targets: &[DeleteTarget]) -> Result<Progress,
                 return Ok(Progress::Waiting(still_terminating(id, &live)));
             }
         }
+    }
+    Ok(Progress::Done)
+}
+
+/// Any broken API in the cluster keeps every namespace terminating. That must not keep a Subscription
+/// too, so the wait ends with a finding.
+pub async fn namespaces_gone(
+    client: &Client,
+    namespaces: &[ObjectUid],
+    findings: &mut Vec<Finding>,
+) -> Result<Progress, Error> {
+    for ObjectUid { id, uid } in namespaces {
+        let live = client.metadata(&ObjectPath::new(kinds::NAMESPACE, None, &id.name)).await?;
+        let Some(since) = live.filter(|live| live.uid == *uid).and_then(|it| it.deletion_timestamp)
+        else {
+            continue;
+        };
+        if backoff::elapsed(since.0, Timestamp::now()) <= LONGEST_TERMINATING {
+            return Ok(Progress::Waiting(format!("waiting for {id} to be gone")));
+        }
+        findings.push(Check::Kept.warn(id, "it is still terminating; its conditions say why"));
     }
     Ok(Progress::Done)
 }
@@ -149,19 +171,6 @@ pub async fn pods_gone(client: &Client, workloads: &[ObjectId]) -> Result<Progre
         }
     }
     Ok(Progress::Done)
-}
-
-pub async fn no_dependents(
-    client: &Client,
-    crds: &[Crd],
-    owners: &BTreeSet<String>,
-) -> Result<Progress, Error> {
-    Ok(match resources::dependents(client, crds, owners).await?.keys().next() {
-        Some(id) => Progress::Waiting(format!(
-            "waiting to remove the ownerReference of {id} before its owner is deleted"
-        )),
-        None => Progress::Done,
-    })
 }
 
 pub async fn no_webhooks(client: &Client, matcher: &WebhookMatcher) -> Result<Progress, Error> {

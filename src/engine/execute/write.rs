@@ -1,20 +1,20 @@
 //! The steps that create or change one object.
 
-use std::collections::BTreeSet;
-
-use oplift_api::{ObjectId, SUBSCRIPTION, Subscription};
+use kube::core::params::Patch;
+use oplift_api::{ObjectId, SUBSCRIPTION, Subscription, json::Edit, labels};
 use oplift_core::{
-    plan::{DeleteTarget, Progress},
+    deletion::Deletion,
+    managed_fields,
+    plan::{ObjectUid, Progress},
     seen::SeenVersions,
 };
 use oplift_format::object::Object;
 use serde::de::IgnoredAny;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{delete, waits};
-use crate::{
-    client::{self, ApplyMode, Client, CollectionPath, Error, ObjectPath, found},
-    engine::read::objects,
+use crate::client::{
+    self, ApplyMode, Client, CollectionPath, Error, MetadataOnly, ObjectPath, found,
 };
 
 pub async fn apply(
@@ -35,11 +35,14 @@ pub async fn apply(
 pub async fn recreate(
     client: &Client,
     object: &Object,
-    old: &DeleteTarget,
+    old: &Deletion,
     seen: &mut SeenVersions,
 ) -> Result<Progress, Error> {
-    delete::one(client, old).await?;
-    let progress = waits::gone(client, std::slice::from_ref(old)).await?;
+    let mut progress = delete::all(client, old).await?;
+    if progress == Progress::Done {
+        let deleted: Vec<ObjectUid> = old.targets().iter().map(ObjectUid::from_target).collect();
+        progress = waits::gone(client, &deleted).await?;
+    }
     if progress == Progress::Done {
         apply(client, object, ApplyMode::Create, seen).await?;
     }
@@ -59,17 +62,22 @@ pub async fn replace_spec(client: &Client, crd: &Object) -> Result<(), Error> {
     client.patch::<IgnoredAny>(&ObjectPath::crd(&crd.id().name), &patch).await.map(drop)
 }
 
-pub async fn remove_owners(
-    client: &Client,
-    id: &ObjectId,
-    owners: &BTreeSet<String>,
-) -> Result<(), Error> {
-    let Some((path, live)) = objects::find(client, id).await? else {
-        return Ok(());
-    };
-    let mut kept = live.owner_references.unwrap_or_default();
-    kept.retain(|owner| !owners.contains(&owner.uid));
-    let metadata = json!({"resourceVersion": live.resource_version, "ownerReferences": kept});
-    let merged = client.merge(&path, json!({"metadata": metadata})).await;
-    found(merged).map(drop).map_err(|error| error.without_values_of(id))
+pub async fn mark(client: &Client, ObjectUid { id, uid }: &ObjectUid) -> Result<(), Error> {
+    let Some(path) = client.discovery().path_to(id).await? else { return Ok(()) };
+    let annotations = json!({labels::OBJECT: labels::object_name(id)});
+    match client.merge(&path, json!({"metadata": {"uid": uid, "annotations": annotations}})).await {
+        // The older mark still works, and the operator's own webhook must not hold up its repair.
+        Err(error) if !error.is_inconclusive() => Ok(()),
+        marked => marked,
+    }
+}
+
+/// The apply that follows owns what the patch has set, so that a later release can remove it.
+pub async fn clear_conflicts(client: &Client, id: &ObjectId, patch: &Value) -> Result<(), Error> {
+    let Some(path) = client.discovery().path_to(id).await? else { return Ok(()) };
+    let patched: MetadataOnly = client.patch(&path, &Patch::Merge(patch.clone())).await?;
+    let entries = managed_fields::without_own_updates(&patched.metadata);
+    let mut patch = json!({"metadata": {"uid": patched.metadata.uid}});
+    patch.set(&["metadata", "managedFields"], json!(entries));
+    client.merge(&path, patch).await
 }

@@ -19,7 +19,7 @@ use oplift_core::{
     status::record,
 };
 
-use super::{Engine, error::Error, read::objects};
+use super::{Engine, error::Error, plan::owned, read::objects};
 use crate::client::{
     self,
     oplift_kinds::{self, Decoded},
@@ -93,7 +93,9 @@ pub async fn recovered_status(
 ) -> Result<SubscriptionStatus, Error> {
     let mut status = stored.clone();
     if status.inventory.is_empty() {
-        let labelled = objects::labelled(&engine.client, subscription.package()).await?;
+        let mut labelled = objects::labelled(&engine.client, subscription.package()).await?;
+        let owned = owned::among(engine, subscription, &labelled, &[]).await?;
+        labelled.retain(|id, _| owned.contains(id));
         let labelled = recovery::for_tenants(labelled, &subscription.spec.tenants)?;
         recovery::rebuild_status(&mut status, &labelled, now);
     }

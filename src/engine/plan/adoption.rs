@@ -8,6 +8,7 @@ use oplift_core::{
     adopt::{self, Adoption, CheckInput},
     drift,
     installer::{self, Manager},
+    marks::Mark,
     ownership,
     plan::{
         self, Plan,
@@ -38,7 +39,9 @@ pub async fn add_to(
 ) -> Result<Vec<Finding>, Error> {
     let mut foreign = Vec::new();
     for object in desired.iter().filter(|object| !ownership::is_shared(object.id())) {
-        if let Some(live) = observed.live.get(object.id()).filter(|live| !is_oplifts(live)) {
+        if let Some(live) =
+            observed.live.get(object.id()).filter(|live| !is_oplifts(object.id(), live))
+        {
             foreign.push(drift::with_applied_hash(object.clone(), Some(live)));
         }
     }
@@ -103,12 +106,12 @@ async fn superseded(
     let listed =
         live.iter().filter(|(id, _)| installer::REPLACEABLE.iter().any(|kind| id.is(*kind)));
     superseded.extend(listed.map(|(id, live)| (id.clone(), live.clone())));
-    superseded.retain(|id, live| !is_oplifts(live) && desired.iter().all(|it| it.id() != id));
+    superseded.retain(|id, live| !is_oplifts(id, live) && desired.iter().all(|it| it.id() != id));
     Ok(superseded)
 }
 
-fn is_oplifts(live: &ObjectMeta) -> bool {
-    labels::label(live, labels::PACKAGE).is_some()
+fn is_oplifts(id: &ObjectId, live: &ObjectMeta) -> bool {
+    Mark::read(id, live) != Mark::Absent
 }
 
 fn is_retired_for(live: &ObjectMeta, package: &str) -> bool {

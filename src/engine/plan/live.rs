@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use oplift_api::{Class, ObjectId, json};
+use oplift_api::{Class, ObjectId, json, kinds};
 use oplift_core::{
     drift,
     plan::{install::Observed, lifted_schema, webhooks},
@@ -42,12 +42,22 @@ pub async fn read(
         observed.live.insert(id, json::metadata(&body));
     }
 
-    // CRDs are large, so only those that will be written are read whole.
-    let has_changed = |crd: &&Object| {
-        observed.live.get(crd.id()).is_some_and(|live| {
-            !drift::is_current(&drift::with_applied_hash((*crd).clone(), None), live)
+    // Secrets and CRDs are read whole only if they will be written.
+    let has_changed = |object: &&Object| {
+        observed.live.get(object.id()).is_some_and(|live| {
+            !drift::is_current(&drift::with_applied_hash((*object).clone(), Some(live)), live)
         })
     };
+    let secrets = desired.iter().filter(|object| object.id().is(kinds::SECRET));
+    for secret in secrets.filter(has_changed).collect::<Vec<_>>() {
+        let applied = drift::with_applied_hash(secret.clone(), observed.live.get(secret.id()));
+        if objects::body(client, secret.id())
+            .await?
+            .is_some_and(|it| drift::replaces_a_value(&applied, &it))
+        {
+            observed.replaced_secrets.insert(secret.id().clone());
+        }
+    }
     let crds = desired.iter().filter(|object| object.class() == Class::Crd);
     let changed = crds.filter(has_changed).map(|crd| crd.id().clone()).collect();
     for mut crd in objects::bodies(client, &changed).await? {

@@ -1,8 +1,10 @@
 //! From an intent to a checked plan. This reads what the pure planners need, and runs the checks.
 
 mod adoption;
+mod deletions;
 mod desired;
 mod live;
+pub mod owned;
 mod release;
 mod removal;
 
@@ -41,6 +43,12 @@ pub struct Block {
     pub resource: Option<ObjectId>,
     /// Set if the cause is a failed request to the API server.
     pub api_error: Option<ErrorClass>,
+}
+
+impl From<StatusMessage> for Block {
+    fn from(cause: StatusMessage) -> Self {
+        Self { cause, resource: None, api_error: None }
+    }
 }
 
 #[derive(Debug, Clone, Default)]

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use oplift_api::{
-    Check, Finding, ObjectId, Reason, Release, Subscription, SubscriptionStatus, kinds, text,
+    Check, Finding, ObjectId, Reason, Release, Subscription, SubscriptionStatus, kinds, labels,
+    text,
 };
 use oplift_core::{
     adopt::Adoption,
@@ -18,18 +19,18 @@ use oplift_core::{
 };
 use oplift_format::{
     bundle::Bundle,
-    object::{Live, Object, rbac::is_rbac},
+    object::{Object, rbac::is_rbac},
 };
 
 use super::{
-    Block, CheckedPlan, ReleaseDetails, adoption,
+    Block, CheckedPlan, ReleaseDetails, adoption, deletions,
     desired::{self, Desired},
-    live,
+    live, owned,
 };
 use crate::engine::{
     Engine, check,
     error::Error,
-    read::{objects, rbac, resources},
+    read::{objects, rbac},
 };
 
 #[derive(Clone, Copy)]
@@ -62,9 +63,17 @@ impl ReleaseRequest<'_> {
         let Visible { desired: Desired { objects, skipped }, inventory, mut findings } =
             self.render(engine, &bundle).await?;
         let is_installed = status.installed.is_some();
-        let input = PlanInput { package, release, mode, is_installed, inventory: &inventory };
+        let input = PlanInput {
+            package,
+            release,
+            mode,
+            is_installed,
+            inventory: &inventory,
+            detached: &status.detached,
+        };
 
         let mut observed = live::read(client, package, &objects, &inventory).await?;
+        observed.owned = owned::among(engine, subscription, &observed.live, &objects).await?;
         if subscription.spec.is_adopting(status) {
             if self.earlier.is_some() {
                 // The hop before this one has taken everything over.
@@ -77,17 +86,23 @@ impl ReleaseRequest<'_> {
         if runs_all_checks {
             findings.extend(self.check_permissions(engine, &bundle, &objects, &observed).await?);
         }
+        if matches!(mode, Mode::Start | Mode::Resume) {
+            observed.restorable_crds =
+                restorable_crds(engine, &objects, &observed, release).await?;
+        }
 
+        // The dry run tells what has to be recreated, and so what the plan deletes.
+        let writes = install::plan(objects.clone(), &observed, input)?;
+        let mut dry_run = check::dry_run(engine, &writes, &observed, runs_all_checks).await?;
+        (observed.immutable, observed.conflicts) = (dry_run.immutable, dry_run.conflicts);
+        let request = install::deletion_request(&objects, &observed, input);
+        let (analysis, unlisted) =
+            deletions::analyze(engine, subscription, &release.version, request, &BTreeSet::new())
+                .await?;
+        observed.deletions = analysis;
+        findings.extend(unlisted);
+        drop(writes);
         let mut plan = install::plan(objects.clone(), &observed, input)?;
-        let mut dry_run = check::dry_run(engine, &plan, &observed, runs_all_checks).await?;
-        if !dry_run.immutable.is_empty() {
-            observed.immutable = dry_run.immutable;
-            plan = install::plan(objects.clone(), &observed, input)?;
-        }
-        observed.dependents = dependents(engine, &plan).await?;
-        if !observed.dependents.is_empty() {
-            plan = install::plan(objects.clone(), &observed, input)?;
-        }
         if plan.writes_crd_now() || engine.check_mode.is_preview() {
             findings.extend(check::crds(engine, &plan, &observed.crds).await?);
         }
@@ -175,16 +190,24 @@ impl ReleaseRequest<'_> {
     }
 }
 
-/// What may hold data and is owned by something that the plan deletes.
-async fn dependents(engine: &Engine, plan: &Plan) -> Result<Live, Error> {
-    let Some((crds, owners)) = plan.deleted_owners() else {
-        return Ok(Live::new());
-    };
-    match resources::dependents(&engine.client, crds, &owners).await {
-        // This plan may be what brings a conversion webhook back. It reads again before it deletes.
-        Err(error) if !error.is_inconclusive() => Ok(Live::new()),
-        dependents => Ok(dependents?),
+/// The CRDs of a newer release that can go back to this one's without harming a resource.
+async fn restorable_crds(
+    engine: &Engine,
+    objects: &[Object],
+    observed: &Observed,
+    release: &Release,
+) -> Result<BTreeSet<ObjectId>, Error> {
+    let mut restorable = BTreeSet::new();
+    for older in objects {
+        let written_by = observed.live.get(older.id()).and_then(labels::release);
+        if written_by.is_some_and(|it| it.version > release.version)
+            && let Some(live) = observed.crds.get(older.id())
+            && check::can_go_back(engine, live, older).await?
+        {
+            restorable.insert(older.id().clone());
+        }
     }
+    Ok(restorable)
 }
 
 fn block(plan: &Plan, release: &Release) -> Option<Block> {

@@ -3,19 +3,22 @@
 use std::collections::BTreeSet;
 
 use oplift_api::{
-    Class, ObjectId, UninstallPolicy,
+    Class, ObjectId, Reason, UninstallPolicy,
     conditions::{Reportable, StatusMessage},
-    kinds,
+    kinds, labels,
+    version::Version,
 };
 use oplift_core::{
+    checks,
     decide::Observation,
+    deletion::Analysis,
     dependency::dependents,
-    ownership,
+    marks::Mark,
     plan::uninstall::{self, UninstallState},
 };
 use oplift_format::object::{Crd, Live};
 
-use super::{Block, CheckedPlan};
+use super::{Block, CheckedPlan, deletions, owned};
 use crate::{
     client::{self, Client},
     engine::{
@@ -32,21 +35,15 @@ pub async fn uninstall(
 ) -> Result<CheckedPlan, Error> {
     if policy == UninstallPolicy::Orphan {
         let crds = read_crds(&engine.client, &observed.status.inventory).await?;
-        let plan =
-            uninstall::plan(&UninstallState { crds, ..UninstallState::default() }, policy).plan;
+        let state = UninstallState { crds, ..UninstallState::default() };
+        let plan = uninstall::plan(&state, policy, &Analysis::default());
         return Ok(CheckedPlan { plan, ..CheckedPlan::default() });
     }
-    let subscription = &observed.subscription;
-    let state = read_state(&engine.client, observed).await?;
-    let in_use = |resources: &[ObjectId]| uninstall::in_use(subscription.name(), resources);
-    let mut checked = plan(&engine.client, state, policy, None, in_use).await?;
+    let state = read_state(engine, observed).await?;
+    let mut checked = plan(engine, observed, state, policy, None).await?;
     if checked.block.is_none() {
-        let needed = dependents::check_dependents(subscription, &observed.others);
-        checked.block = needed.map(|error| Block {
-            cause: error.status_message(),
-            resource: None,
-            api_error: None,
-        });
+        let needed = dependents::check_dependents(&observed.subscription, &observed.others);
+        checked.block = needed.map(|error| Block::from(error.status_message()));
     }
     Ok(checked)
 }
@@ -56,64 +53,100 @@ pub async fn tenant(
     observed: &Observation,
     tenant: &str,
 ) -> Result<CheckedPlan, Error> {
-    let mut state = read_state(&engine.client, observed).await?;
+    let mut state = read_state(engine, observed).await?;
     state.narrow_to_tenant(tenant);
-    let in_use = |resources: &[ObjectId]| uninstall::tenant_in_use(tenant, resources);
-    plan(&engine.client, state, observed.uninstall_policy(), Some(tenant), in_use).await
+    plan(engine, observed, state, observed.uninstall_policy(), Some(tenant)).await
 }
 
 async fn plan(
-    client: &Client,
+    engine: &Engine,
+    observed: &Observation,
     mut state: UninstallState,
     policy: UninstallPolicy,
     tenant: Option<&str>,
-    in_use: impl Fn(&[ObjectId]) -> Option<StatusMessage>,
 ) -> Result<CheckedPlan, Error> {
+    let (client, subscription) = (&engine.client, &observed.subscription);
     if policy != UninstallPolicy::Orphan {
         state.webhooks = resources::webhooks(client, &state.webhook_matcher()).await?;
         // Reading the resources may need the operator's conversion webhook. A block makes the
         // controller repair the operator.
         if let Err(error) = add_resources(client, &mut state, policy, tenant).await {
             let error = Error::Api(error).reportable()?;
-            let (cause, api_error) = (error.status_message(), error.api_class());
-            let block = Some(Block { cause, resource: None, api_error });
-            return Ok(CheckedPlan { block, ..CheckedPlan::default() });
+            let block = Block { api_error: error.api_class(), ..error.status_message().into() };
+            return Ok(CheckedPlan { block: Some(block), ..CheckedPlan::default() });
         }
     }
-    let removal = uninstall::plan(&state, policy);
-    let resource = removal.in_use.first().cloned();
-    Ok(CheckedPlan {
-        block: in_use(&removal.in_use).map(|cause| Block { cause, resource, api_error: None }),
-        plan: removal.plan,
-        removed: state,
-        ..CheckedPlan::default()
-    })
+    let version = observed.status.current().map_or(Version::new(0, 0, 0), |it| it.version.clone());
+    let request = state.deletion_request(policy);
+    let (analysis, unlisted) =
+        deletions::analyze(engine, subscription, &version, request, &state.inventory).await?;
+    let mut plan = uninstall::plan(&state, policy, &analysis);
+
+    let users = analysis.in_use();
+    let in_use = match tenant {
+        Some(tenant) => uninstall::tenant_in_use(tenant, &users),
+        None => uninstall::in_use(subscription.name(), &users),
+    };
+    if in_use.is_none() {
+        let unlisted = Vec::from_iter(unlisted.or_else(|| uninstall::unlisted(&analysis)));
+        plan.findings.extend(checks::finalize(
+            unlisted,
+            &version,
+            &subscription.spec.upgrade().accept,
+        ));
+    }
+    let cause: Option<StatusMessage> =
+        in_use.or_else(|| Some(Reason::Blocked.with_message(plan.blocks().next()?)));
+    let block = cause.map(|cause| Block { resource: users.first().cloned(), ..cause.into() });
+    Ok(CheckedPlan { block, plan, removed: state, ..CheckedPlan::default() })
 }
 
 /// An operator's live objects, without its custom resources.
-async fn read_state(client: &Client, observed: &Observation) -> Result<UninstallState, Error> {
-    let Observation { subscription, status, .. } = observed;
-    let package = subscription.package();
+async fn read_state(engine: &Engine, observed: &Observation) -> Result<UninstallState, Error> {
+    let Observation { subscription, status, others, .. } = observed;
+    let client = &engine.client;
     let external = subscription.spec.dependencies.clone().unwrap_or_default().external_api_groups;
     let is_left_to_another = |id: &ObjectId| {
         id.is(kinds::CRD) && external.iter().any(|group| group == Crd::group_in(&id.name))
     };
     let inventory = status.inventory.iter().filter(|id| !is_left_to_another(id)).cloned().collect();
 
-    let live = objects::metadata(client, package, &inventory).await?;
-    let (owned, disowned): (Live, Live) =
-        live.into_iter().partition(|(_, live)| ownership::has_package_label(live, package));
-    let crds = read_crds(client, &owned.keys().cloned().collect()).await?;
+    let live = objects::metadata(client, subscription.package(), &inventory).await?;
+    let proven = owned::among(engine, subscription, &live, &[]).await?;
+    let (owned, disowned): (Live, Live) = live.into_iter().partition(|(id, _)| proven.contains(id));
     let all_crds = resources::built_in(client, kinds::CRD, None).await?;
+    let namespace = status.current().map(|release| release.namespace.clone());
+    let running = others.iter().filter(|other| !other.is_deleting()).filter_map(|other| {
+        Some((other.status.as_ref()?.current()?.namespace.clone(), other.name().to_owned()))
+    });
     Ok(UninstallState {
+        namespaces_in_use: running.collect(),
+        crds: read_crds(client, &proven).await?,
+        inherited_namespace: inherited_namespace(client, namespace.as_deref(), &owned).await?,
         disowned: disowned.into_keys().collect(),
         all_crds: all_crds.into_keys().map(|id| id.name).collect(),
-        namespace: status.current().map(|release| release.namespace.clone()),
+        namespace,
         inventory,
         owned,
-        crds,
         ..UninstallState::default()
     })
+}
+
+/// The last operator to leave a shared namespace deletes it, whichever of them it was created for.
+async fn inherited_namespace(
+    client: &Client,
+    name: Option<&str>,
+    owned: &Live,
+) -> Result<Live, client::Error> {
+    let id = name.map(|name| ObjectId::new(kinds::NAMESPACE, None, name));
+    let Some(id) = id.filter(|id| !owned.contains_key(id)) else { return Ok(Live::new()) };
+    let live = objects::find(client, &id).await?.map(|(_, live)| live);
+    let live = live.filter(|live| match Mark::read(&id, live) {
+        Mark::Proven(_) => true,
+        Mark::Unproven(_) => labels::release(live).is_some_and(|it| it.namespace == id.name),
+        Mark::Absent => false,
+    });
+    Ok(live.map(|live| (id, live)).into_iter().collect())
 }
 
 /// The CRDs among these objects. They are read one at a time, since a CRD can be megabytes.
@@ -140,6 +173,5 @@ async fn add_resources(
         found.retain(|id, _| tenant.is_none() || id.namespace.as_deref() == tenant);
         state.resources.append(&mut found);
     }
-    state.storage = resources::storage_near(client, &state.resources).await?;
     Ok(())
 }

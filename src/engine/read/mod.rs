@@ -1,5 +1,6 @@
 //! Reads of the cluster that several stages need. Nothing is cached, so no plan rests on a stale view.
 
+pub mod dependents;
 pub mod foreign_install;
 pub mod objects;
 pub mod rbac;

@@ -18,7 +18,8 @@ use crate::client::{Client, Error, ObjectPath, ServedKind};
 
 /// For more objects of one kind than this, a list is cheaper than a read of each.
 const MOST_READ_BY_NAME: usize = 2;
-const CUSTOM_LIST_TIMEOUT: Duration = Duration::from_secs(10);
+/// A list of a custom kind hangs while its conversion webhook is down.
+pub(super) const CUSTOM_LIST_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub async fn body(client: &Client, id: &ObjectId) -> Result<Option<Value>, Error> {
     match client.discovery().path_to(id).await? {
@@ -108,7 +109,7 @@ async fn metadata_by_name(
     }
 }
 
-/// Everything that oplift applied for a package, found by its labels alone. Every kind is searched
+/// Everything with a package's label, including copies. Every kind is searched
 /// only if a CRD or a workload shows that there is something to find.
 pub async fn labelled(client: &Client, package: &str) -> Result<Live, Error> {
     let discovery = client.discovery();
@@ -131,11 +132,7 @@ pub async fn labelled(client: &Client, package: &str) -> Result<Live, Error> {
     };
     let all_kinds = discovery.stored_kinds().await?.kinds;
     let found = concurrently(all_kinds.into_iter().map(search)).await?;
-    // Controllers copy labels and annotations to the objects that they own.
-    let was_applied = |(_, live): &(ObjectId, ObjectMeta)| {
-        labels::release(live).is_some() && live.owner_references.as_ref().is_none_or(Vec::is_empty)
-    };
-    Ok(found.into_iter().flatten().filter(was_applied).collect())
+    Ok(found.into_iter().flatten().collect())
 }
 
 async fn with_package_label(

@@ -176,6 +176,12 @@ pub struct SubscriptionStatus {
     #[schemars(with = "Vec<ObjectId>")]
     pub inventory: BTreeSet<ObjectId>,
 
+    /// The ownerReferences that were removed while their owner is recreated, and are still to be
+    /// put back.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    #[schemars(with = "Vec<Detached>")]
+    pub detached: BTreeSet<Detached>,
+
     /// The state of each tenant's instance.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tenants: Vec<TenantStatus>,
@@ -240,6 +246,21 @@ pub struct Target {
     pub release: Release,
     /// When the install of this release started.
     pub started_at: Time,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Detached {
+    /// The object that lost the ownerReference.
+    pub object: ObjectId,
+    /// The owner that is recreated.
+    pub owner: ObjectId,
+    /// The field of that name in the ownerReference.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub controller: Option<bool>,
+    /// The field of that name in the ownerReference.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub block_owner_deletion: Option<bool>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

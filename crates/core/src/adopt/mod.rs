@@ -62,7 +62,7 @@ impl Adoption {
     pub fn origin(&self) -> String {
         let managers = self.managers();
         match self.inherited.iter().min_by_key(|(id, _)| id.class() != Class::Workload) {
-            Some((_, old)) if managers.is_empty() => ownership::holder(&old.metadata),
+            Some((id, old)) if managers.is_empty() => ownership::holder(id, &old.metadata),
             _ => text::some_of(managers),
         }
     }

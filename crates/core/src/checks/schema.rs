@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use oplift_format::object::schema::KEEP_UNKNOWN;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
+const EMBEDDED: &str = "x-kubernetes-embedded-resource";
 const ENVELOPE: [&str; 3] = ["apiVersion", "kind", "metadata"];
 
 /// The fields of a resource that the schema would erase, as the server names them: `spec.a[0].b`.
@@ -17,17 +18,27 @@ pub fn erased(resource: &Value, schema: &Value) -> BTreeSet<String> {
         found: &mut BTreeSet<String>,
     ) {
         let keeps_unknown = inherited_keep || schema[KEEP_UNKNOWN] == true;
-        let is_resource = path.is_empty() || schema["x-kubernetes-embedded-resource"] == true;
+        let is_resource = path.is_empty() || schema[EMBEDDED] == true;
         for (position, item) in value.as_array().into_iter().flatten().enumerate() {
-            walk(item, &schema["items"], &format!("{path}[{position}]"), keeps_unknown, found);
+            let (path, known) = (format!("{path}[{position}]"), &schema["items"]);
+            if item.is_null() && known["nullable"] != true && !known["default"].is_null() {
+                found.insert(path.clone());
+            }
+            walk(item, known, &path, keeps_unknown, found);
         }
         for (name, field) in value.as_object().into_iter().flatten() {
-            if field.is_null() || (is_resource && ENVELOPE.contains(&name.as_str())) {
+            if is_resource && ENVELOPE.contains(&name.as_str()) {
                 continue;
             }
             match field_schema(schema, name) {
                 Some(known) if field.is_object() || field.is_array() => {
                     walk(field, known, &join(path, name), false, found);
+                }
+                // The server drops a null that the schema does not allow, or puts the default there.
+                Some(known)
+                    if field.is_null() && known.is_object() && known["nullable"] != true =>
+                {
+                    found.insert(join(path, name));
                 }
                 None if !keeps_unknown => drop(found.insert(join(path, name))),
                 _ => {}
@@ -37,6 +48,52 @@ pub fn erased(resource: &Value, schema: &Value) -> BTreeSet<String> {
     let mut found = BTreeSet::new();
     walk(resource, schema, "", false, &mut found);
     found
+}
+
+/// Whether `new` could erase something that `old` keeps. It may say so wrongly, but never misses a case.
+pub fn narrows(old: &Value, new: &Value) -> bool {
+    let loses = |keyword: &str| old[keyword] == true && new[keyword] != true;
+    let narrows_field = |(name, field): (&String, &Value)| match field_schema(new, name) {
+        Some(known) => narrows(field, known),
+        None => new[KEEP_UNKNOWN] != true,
+    };
+    old != new
+        && (old[KEEP_UNKNOWN] == true
+            || !old["additionalProperties"].is_null()
+            || loses("nullable")
+            || loses(EMBEDDED)
+            || narrows(&old["items"], &new["items"])
+            || old["properties"].as_object().into_iter().flatten().any(narrows_field))
+}
+
+/// Whether a value equals a default that `new` changes or drops. The server fills defaults in on every
+/// read, so such a value may not be stored at all. Without a value: whether there is such a default.
+pub fn has_changing_default(value: Option<&Value>, old: &Value, new: &Value) -> bool {
+    if old == new || !old.is_object() || !new.is_object() {
+        return false;
+    }
+    let default = old.get("default").filter(|default| **default != new["default"]);
+    let below = |value, key: &str| has_changing_default(value, &old[key], &new[key]);
+    let in_field = |value, name: &str| match field_schema(old, name).zip(field_schema(new, name)) {
+        Some((old, new)) => has_changing_default(value, old, new),
+        None => false,
+    };
+    match value {
+        None => {
+            let mut names = old["properties"].as_object().into_iter().flat_map(Map::keys);
+            default.is_some()
+                || below(None, "items")
+                || below(None, "additionalProperties")
+                || names.any(|name| in_field(None, name))
+        }
+        Some(Value::Array(items)) => {
+            default.is_some() || items.iter().any(|it| below(Some(it), "items"))
+        }
+        Some(Value::Object(fields)) => {
+            default.is_some() || fields.iter().any(|(name, field)| in_field(Some(field), name))
+        }
+        scalar => default == scalar,
+    }
 }
 
 /// The differences between two schemas that can be found without looking at resources.
@@ -94,6 +151,16 @@ pub fn generalized(path: &str) -> String {
         Some((position, rest)) if position.parse::<usize>().is_ok() => format!("{path}[*]{rest}"),
         _ => format!("{path}[{piece}"),
     })
+}
+
+/// Whether a schema has the field of this generalized path.
+pub fn defines(schema: &Value, path: &str) -> bool {
+    let path = path.replace("[*]", ".[*]");
+    let step = |schema, name| match name {
+        "[*]" => Value::get(schema, "items"),
+        _ => field_schema(schema, name),
+    };
+    path.split('.').try_fold(schema, step).is_some()
 }
 
 fn field_schema<'a>(schema: &'a Value, name: &str) -> Option<&'a Value> {

@@ -6,14 +6,24 @@ use oplift_api::{Class, ObjectId};
 use oplift_format::object::{Crd, Live};
 
 use super::{
-    DeleteTarget, Plan, Step,
-    input::{Mode, PlanInput},
+    Plan, Step,
+    input::{Mode, Observed, PlanInput},
+    prune,
 };
-use crate::adopt::Adoption;
+use crate::{
+    adopt::Adoption,
+    deletion::{Purpose, Request, Search, Target},
+};
 
 /// Roles and webhooks exist under oplift's names before the old manager's go, so that the operator
 /// is never without them. Nothing that exists is written while that manager could write it back.
-pub fn prepend(plan: &mut Plan, input: PlanInput<'_>, adoption: &Adoption, own_crds: &[Crd]) {
+pub fn prepend(
+    plan: &mut Plan,
+    observed: &Observed,
+    input: PlanInput<'_>,
+    adoption: &Adoption,
+    own_crds: &[Crd],
+) {
     let is_prerequisite = |step: &Step| match step {
         Step::Create(object) => {
             matches!(object.class(), Class::Namespace | Class::Webhooks | Class::Other)
@@ -24,16 +34,23 @@ pub fn prepend(plan: &mut Plan, input: PlanInput<'_>, adoption: &Adoption, own_c
     let (prerequisites, rest) =
         std::mem::take(&mut plan.steps).into_iter().partition(is_prerequisite);
     plan.steps = prerequisites;
-    let owners: Vec<ObjectId> =
-        adoption.previous_managers.iter().flat_map(|old| old.owners.keys().cloned()).collect();
-    plan.steps.extend(orphan_owners(input.package, &owners));
+    let is_owner = |it: &Target| it.purpose() == Purpose::Orphan;
+    let delete = |is_superseded| {
+        let is_chosen = |it: &Target| {
+            it.purpose() == Purpose::Adoption
+                && !it.is_terminating()
+                && adoption.superseded.contains_key(it.id()) == is_superseded
+        };
+        prune::step(observed, input, is_chosen, Step::Delete)
+    };
+    let orphan = |owners| Step::OrphanOlmOwners { package: input.package.into(), owners };
+    plan.steps.extend(prune::step(observed, input, is_owner, orphan));
     // After the owners, or OLM would restart the operator without its Subscription's config.
-    let records = adoption.previous_managers.iter().flat_map(|old| &old.records);
-    plan.push_for(Step::Delete, records.map(DeleteTarget::from_live));
+    plan.steps.extend(delete(false));
     let transfers = adoption.inherited.iter().map(|(id, old)| (id.clone(), old.managers.clone()));
     plan.push_for(Step::TakeOver, transfers);
-    plan.push_for(Step::Delete, adoption.superseded.iter().map(DeleteTarget::from_live));
-    plan.push_for(Step::ReleaseOlmOwners, owners);
+    plan.steps.extend(delete(true));
+    plan.steps.extend(prune::step(observed, input, is_owner, Step::ReleaseOlmOwners));
     plan.steps.extend::<Vec<Step>>(rest);
 
     plan.inventory.extend(adoption.superseded.keys().cloned());
@@ -46,23 +63,18 @@ pub fn prepend(plan: &mut Plan, input: PlanInput<'_>, adoption: &Adoption, own_c
 /// then, and must go without their dependents. The previous manager's labels stay, so that a later
 /// adoption finds what it generated.
 pub fn abandon(package: &str, terminating: &Live, inventory: &BTreeSet<ObjectId>) -> Plan {
-    let owners: Vec<ObjectId> = terminating.keys().cloned().collect();
-    let mut plan =
-        Plan { steps: Vec::from_iter(orphan_owners(package, &owners)), ..Plan::default() };
+    let mut request = Request::for_release(inventory.clone());
+    request.add(Purpose::Orphan, terminating);
+    let mut plan = Plan::default();
+    // An orphaning delete takes nothing with it, so there is nothing to search for.
+    let Some(owners) = Search::new(request).finish().approve(|_| true) else { return plan };
+    plan.steps.push(Step::OrphanOlmOwners { package: package.into(), owners: owners.clone() });
     let uids: BTreeSet<String> = terminating.values().filter_map(|live| live.uid.clone()).collect();
-    if owners.is_empty() {
-        return plan;
-    }
     plan.steps.extend(inventory.iter().map(|id| match id.class() {
         // OLM deletes one whose labels name an owner that is gone.
         Class::ApiService => Step::TakeOver(vec![(id.clone(), BTreeSet::new())]),
         _ => Step::RemoveOwnerRefs { object: id.clone(), owners: uids.clone() },
     }));
-    plan.push_for(Step::ReleaseOlmOwners, owners);
+    plan.steps.push(Step::ReleaseOlmOwners(owners));
     plan
-}
-
-fn orphan_owners(package: &str, owners: &[ObjectId]) -> Option<Step> {
-    (!owners.is_empty())
-        .then(|| Step::OrphanOlmOwners { package: package.into(), owners: owners.into() })
 }

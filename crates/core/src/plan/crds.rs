@@ -17,6 +17,7 @@ use oplift_format::object::{Crd, Object, schema};
 use serde_json::{Value, json};
 
 use super::Step;
+use crate::conversion::{self, StoragePath};
 
 /// Moves all resources of a CRD into one version, and stops serving the retired ones.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -24,16 +25,6 @@ pub struct Migration {
     pub crd: Crd,
     pub to: String,
     pub retired: Vec<String>,
-}
-
-/// The versions that resources pass through.
-pub struct StoragePath {
-    /// The storage version while the new operator starts.
-    pub interim_storage: String,
-    pub destination: String,
-    pub dropped: Vec<String>,
-    /// Whether migrating to that version needs the old CRD's conversion.
-    migrates_early: bool,
 }
 
 #[derive(Debug, Default)]
@@ -44,33 +35,8 @@ pub struct CrdChange {
     pub late: Option<Migration>,
 }
 
-impl StoragePath {
-    pub fn between(old: &Crd, new: &Crd) -> Option<Self> {
-        let (storage, destination) = (old.storage.as_ref()?, new.storage.as_ref()?);
-        let dropped: Vec<String> =
-            old.versions.iter().filter(|name| !new.versions.contains(name)).cloned().collect();
-        let migrates_early = ends_conversion(old, new)
-            || ((old.converts_by_webhook || new.converts_by_webhook) && !dropped.is_empty());
-        // Once the webhook is gone, nothing can convert to the destination any more.
-        let preferred =
-            if new.converts_by_webhook { [storage, destination] } else { [destination, storage] };
-        let mut shared = preferred
-            .into_iter()
-            .chain(&old.served)
-            .filter(|name| old.versions.contains(name) && new.versions.contains(name));
-        let interim_storage =
-            if migrates_early { shared.next().unwrap_or(storage) } else { storage };
-        Some(Self {
-            interim_storage: interim_storage.clone(),
-            destination: destination.clone(),
-            dropped,
-            migrates_early,
-        })
-    }
-}
-
 pub fn change(live: &Value, new: &Object) -> CrdChange {
-    let (old, next) = (Crd::read(live), Crd::read(new.body()));
+    let (old, next) = (Crd::read(live), conversion::successor(live, new.body()));
     let Some(StoragePath { interim_storage, destination, dropped, migrates_early }) =
         StoragePath::between(&old, &next)
     else {
@@ -90,11 +56,6 @@ pub fn change(live: &Value, new: &Object) -> CrdChange {
             retired: kept_versions,
         }),
     }
-}
-
-/// An apply cannot remove a webhook while another manager owns its `caBundle`.
-pub fn ends_conversion(old: &Crd, new: &Crd) -> bool {
-    old.converts_by_webhook && !new.converts_by_webhook
 }
 
 /// The new CRD in a form that the server can accept before any resource has been moved.
@@ -125,7 +86,7 @@ fn with_old_versions(
     crd
 }
 
-/// For a CRD that a newer release wrote. Its schemas stay, since older ones would erase fields;
+/// For a CRD that a newer release wrote. Its schemas stay, since the older ones could harm resources;
 /// only its conversion follows the operator that is to run.
 pub fn going_back(
     live: &Value,
@@ -133,7 +94,7 @@ pub fn going_back(
     ours: &Object,
     version: &Version,
 ) -> (Finding, Option<Step>) {
-    let (kept, wanted) = (Crd::read(live), Crd::read(ours.body()));
+    let (kept, wanted) = (Crd::read(live), conversion::successor(live, ours.body()));
     let id = ours.id();
     if kept.storage != wanted.storage {
         let message = format!(
@@ -143,9 +104,9 @@ pub fn going_back(
         return (Check::Downgrade.block(id, message), None);
     }
     let mut spec = live["spec"].clone();
-    if wanted.converts_by_webhook {
+    if Crd::read(ours.body()).converts_by_webhook {
         json_patch::merge(spec.entry(&["conversion"]), &ours.body()["spec"]["conversion"]);
-    } else if kept.converts_by_webhook {
+    } else if conversion::ends(&kept, &wanted) {
         spec.set(&["conversion"], json!({"strategy": "None"}));
     }
     for entry in spec.list(&["versions"]) {
@@ -187,7 +148,9 @@ mod tests {
         let stored: Value = words.filter(|word| word.ends_with(['*', '+'])).map(name).collect();
         let conversion =
             json!({"strategy": if shape.ends_with("hook") { "Webhook" } else { "None" }});
-        let body = json!({"spec": {"versions": versions, "conversion": conversion}, "status": {"storedVersions": stored}});
+        let fields = json!({"f:spec": {"f:conversion": {"f:strategy": {}}}});
+        let metadata = json!({"managedFields": [{"manager": "oplift", "fieldsV1": fields}]});
+        let body = json!({"metadata": metadata, "spec": {"versions": versions, "conversion": conversion}, "status": {"storedVersions": stored}});
         Object::generated(ObjectId::new(kinds::CRD, None, "a.b"), body)
     }
 

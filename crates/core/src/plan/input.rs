@@ -2,27 +2,35 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use oplift_api::{ObjectId, Release, UninstallPolicy};
+use oplift_api::{Detached, ObjectId, Release, UninstallPolicy};
 use oplift_format::object::Live;
 use serde_json::Value;
 
-use crate::{adopt::Adoption, rollout::Rollout};
+use crate::{adopt::Adoption, deletion::Analysis, rollout::Rollout};
 
 /// The live state of a release's objects and of those in the inventory.
 #[derive(Debug, Clone, Default)]
 pub struct Observed {
     pub live: Live,
+    /// Those of them that are proven to be the operator's.
+    pub owned: BTreeSet<ObjectId>,
     /// The live CRDs that differ from the release's.
     pub crds: BTreeMap<ObjectId, Value>,
     /// What a dry run has shown cannot be changed in place.
     pub immutable: BTreeSet<ObjectId>,
+    /// What can, after this merge patch.
+    pub conflicts: BTreeMap<ObjectId, Value>,
+    /// The Secrets in which applying the release replaces or removes a value.
+    pub replaced_secrets: BTreeSet<ObjectId>,
+    /// The CRDs of a newer release that this release's can replace without harm.
+    pub restorable_crds: BTreeSet<ObjectId>,
     /// The names of the webhook entries that have rules.
     pub active_webhooks: BTreeSet<String>,
     pub rollouts: BTreeMap<ObjectId, Rollout>,
     /// Present if what another manager installed may be taken over.
     pub adoption: Option<Adoption>,
-    /// The custom resources and volume claims that are owned by something that the plan deletes.
-    pub dependents: Live,
+    /// The answer to [`super::install::deletion_request`].
+    pub deletions: Analysis,
     /// The CRDs whose schema an interrupted migration left lifted. `crds` has them restored.
     pub lifted_schemas: BTreeSet<ObjectId>,
 }
@@ -47,4 +55,5 @@ pub struct PlanInput<'a> {
     /// Whether some release was installed completely.
     pub is_installed: bool,
     pub inventory: &'a BTreeSet<ObjectId>,
+    pub detached: &'a BTreeSet<Detached>,
 }

@@ -1,26 +1,26 @@
 //! The plan that makes a cluster match a release. Install, upgrade and repair differ only in what
 //! is observed.
 
-use std::collections::BTreeSet;
-
-use oplift_api::{
-    Check, Class, ObjectId, Reason, UninstallPolicy, conditions::Reportable, kinds, labels,
-};
+use oplift_api::{Class, ObjectId, Reason, conditions::Reportable, kinds, labels};
 use oplift_format::object::{Crd, Object};
 
 use super::{
-    DeleteTarget, Plan, Step, adoption,
-    crds::{self, CrdChange, Migration},
+    Action, ObjectUid, Plan, Step, adoption,
+    crd_steps::CrdSteps,
+    prune::{self, Former},
     stages::Stages,
-    uninstall,
     webhooks::{self, WebhookState},
 };
 pub use super::{
     input::{Mode, Observed, PlanInput},
+    prune::deletion_request,
     stages::in_order,
 };
 use crate::{
-    certificate, drift,
+    certificate,
+    deletion::{self, Purpose, Target},
+    drift,
+    marks::Mark,
     ownership::{self, ConflictError},
     rollout::Rollout,
 };
@@ -48,18 +48,22 @@ pub fn plan(
     input: PlanInput<'_>,
 ) -> Result<Plan, PlanError> {
     let mut planner = Planner { observed, input, plan: Plan::default() };
+    let former = Former::find(&desired, observed);
     let desired = planner.check_ownership(desired)?;
     let (own_crds, stages) = Stages::sort(desired);
-    // A webhook that the new pods no longer answer would refuse the writes that follow the rollout.
-    let (old_webhooks, pruned) = planner
-        .prune(&own_crds)
-        .into_iter()
-        .partition(|target| target.id.class() == Class::Webhooks);
-    planner.add_steps(stages, &own_crds, old_webhooks);
-    planner.plan.push_for(Step::Delete, pruned);
-    planner.detach_dependents(&own_crds);
+    planner.plan.detached = prune::detached(observed, input);
+    planner.plan.detached.retain(|it| planner.plan.inventory.contains(&it.owner));
+    planner.add_steps(stages, &own_crds);
+    planner.prune(|class| class != Class::Webhooks);
+
+    // They stay in the inventory for as long as they exist.
+    planner.plan.inventory.extend(former.ids());
+    planner.mark_unproven();
+    let findings = &mut planner.plan.findings;
+    findings.extend(former.findings().chain(prune::unlisted(observed, input.mode)));
+    findings.extend_from_slice(&observed.deletions.findings);
     if let Some(adoption) = &observed.adoption {
-        adoption::prepend(&mut planner.plan, input, adoption, &own_crds);
+        adoption::prepend(&mut planner.plan, observed, input, adoption, &own_crds);
     }
     Ok(planner.plan)
 }
@@ -79,13 +83,14 @@ impl Planner<'_> {
         matches!(self.input.mode, Mode::Start | Mode::Resume)
     }
 
-    /// An installed object stays ours if an edit removes our labels, unless it gets another installer's.
+    /// For an object of the release. An installed one is repaired even if an edit has removed our
+    /// labels, unless it has another installer's.
     fn is_ours(&self, id: &ObjectId) -> bool {
         self.observed.live.get(id).is_some_and(|live| {
             let unlabelled = self.input.is_installed
                 && self.input.inventory.contains(id)
-                && ownership::declared_holder(live).is_none();
-            unlabelled || ownership::has_package_label(live, self.input.package)
+                && ownership::declared_holder(id, live).is_none();
+            unlabelled || self.observed.owned.contains(id)
         })
     }
 
@@ -102,13 +107,12 @@ impl Planner<'_> {
         }
         let is_foreign = |id: &ObjectId| live.contains_key(id) && !self.is_ours(id);
         desired.retain(|object| !(ownership::is_shared(object.id()) && is_foreign(object.id())));
-        let is_adoptable = |live| {
-            self.observed.adoption.is_some() && labels::label(live, labels::PACKAGE).is_none()
-        };
+        let is_adoptable =
+            |id, live| self.observed.adoption.is_some() && Mark::read(id, live) == Mark::Absent;
         let taken = desired
             .iter()
             .filter_map(existing)
-            .filter(|(id, live)| is_foreign(id) && !is_adoptable(live));
+            .filter(|(id, live)| is_foreign(id) && !is_adoptable(id, live));
         if let Some(conflict) = ownership::conflict(taken.collect()) {
             return Err(conflict.into());
         }
@@ -116,7 +120,7 @@ impl Planner<'_> {
         Ok(desired)
     }
 
-    fn add_steps(&mut self, mut stages: Stages, own_crds: &[Crd], old_webhooks: Vec<DeleteTarget>) {
+    fn add_steps(&mut self, mut stages: Stages, own_crds: &[Crd]) {
         if !self.is_transition() {
             // A finished job that was cleaned up must not run again.
             stages.workloads.retain(|object| object.class() != Class::Task);
@@ -124,7 +128,7 @@ impl Planner<'_> {
         let workloads: Vec<ObjectId> =
             stages.workloads.iter().map(|object| object.id().clone()).collect();
         let workload_steps: Vec<Step> =
-            stages.workloads.into_iter().filter_map(|object| self.write_step(object)).collect();
+            stages.workloads.into_iter().flat_map(|object| self.write_steps(object)).collect();
         let rollout = |id| self.observed.rollouts.get(id);
         let is_rolled_out = workload_steps.is_empty()
             && workloads.iter().all(|id| rollout(id).is_some_and(|r| r.pending.is_none()));
@@ -143,7 +147,7 @@ impl Planner<'_> {
             stages.api_services.into_iter().partition(exists);
 
         self.write(stages.namespaces);
-        let (unfinished, migrations) = self.write_crds(stages.crds);
+        let crds = self.write_crds(stages.crds);
         self.write(support);
         let mut interim_webhooks = Vec::new();
         for full in stages.webhooks {
@@ -159,16 +163,17 @@ impl Planner<'_> {
             self.plan.push_for(Step::AwaitReady, workloads);
         }
         self.write_final_forms(interim_webhooks);
-        self.plan.push_for(Step::Delete, old_webhooks);
+        // A webhook that the new pods no longer answer would refuse the writes that follow.
+        self.prune(|class| class == Class::Webhooks);
+        // Only now, since the operator's webhooks may have to allow these writes.
+        self.plan.steps.extend(self.plan.detached.iter().cloned().map(Step::Attach));
         self.write(unregistered);
         self.plan.push_for(Step::AwaitReady, api_services);
-        if !is_rolled_out && !unfinished.is_empty() {
+        if !is_rolled_out && !crds.unfinished.is_empty() {
             self.plan.steps.push(Step::Recheck);
         }
-        let converting = Crd::among(&unfinished).into_iter().filter(|crd| crd.converts_by_webhook);
-        self.plan.steps.extend(converting.map(Step::AwaitConversion));
-        self.plan.push_for(Step::Migrate, migrations);
-        self.write_final_forms(unfinished);
+        self.plan.steps.extend(crds.after_rollout);
+        self.write_final_forms(crds.unfinished);
         if !self.is_uninstalling() {
             self.write(stages.resources);
         }
@@ -195,7 +200,7 @@ impl Planner<'_> {
         let is_restarting = behind.iter().any(|id| restarting.contains(id));
         // A crashed operator's webhooks keep their rules, and so fail closed as their author intended.
         let is_starting = !all(|rollout| rollout.pending.is_none())
-            && (self.is_transition() || self.write_step(full.clone()).is_some());
+            && (self.is_transition() || !self.write_steps(full.clone()).is_empty());
         let state = WebhookState {
             own_groups: own_crds.iter().map(|crd| crd.group.as_str()).collect(),
             active_webhooks: &self.observed.active_webhooks,
@@ -207,89 +212,47 @@ impl Planner<'_> {
             .filter(|interim| interim != full)
     }
 
-    /// Returns the CRDs that are left in an interim form, and the migrations that they still need.
-    fn write_crds(&mut self, mut crds: Vec<Object>) -> (Vec<Object>, Vec<Migration>) {
-        if self.input.mode == Mode::KeepAliveForUninstall(UninstallPolicy::KeepData) {
-            // KeepData removes the CRDs' conversion, so it must not be restored.
-            crds.retain(|crd| !self.observed.live.contains_key(crd.id()));
+    /// Returns what is left to do once the operator runs.
+    fn write_crds(&mut self, crds: Vec<Object>) -> CrdSteps {
+        let mut steps = CrdSteps::plan(crds, self.observed, self.input, |it| self.write_steps(it));
+        self.plan.findings.append(&mut steps.findings);
+        self.plan.narrowings.append(&mut steps.narrowings);
+        if self.is_transition() || !steps.before_rollout.is_empty() {
+            self.plan.steps.append(&mut steps.before_rollout);
+            self.plan.push_for(Step::AwaitServed, steps.applied.drain(..));
         }
-        let steps_before = self.plan.steps.len();
-        let lifted = self.observed.lifted_schemas.iter().cloned();
-        self.plan.steps.extend(lifted.map(Step::RestoreSchema));
-        crds.retain(|crd| !self.keeps_newer(crd));
-        let definitions = Crd::among(&crds);
-        let live = |crd: &Object| self.observed.crds.get(crd.id());
-        let changes: Vec<CrdChange> = crds
-            .iter()
-            .map(|crd| live(crd).map(|live| crds::change(live, crd)).unwrap_or_default())
-            .collect();
-        self.plan.push_for(Step::Migrate, changes.iter().filter_map(|change| change.early.clone()));
-        let mut unfinished = Vec::new();
-        let mut migrations = Vec::new();
-        for (crd, CrdChange { interim, late, .. }) in crds.into_iter().zip(changes) {
-            let ends_conversion = live(&crd).is_some_and(|live| {
-                crds::ends_conversion(&Crd::read(live), &Crd::read(crd.body()))
-            });
-            migrations.extend(late);
-            if interim.is_some() {
-                unfinished.push(crd.clone());
-            }
-            let form = interim.unwrap_or(crd);
-            if ends_conversion {
-                self.plan.steps.push(Step::ReplaceSpec(form.clone()));
-            }
-            self.write([form]);
-        }
-        if self.is_transition() || self.plan.steps.len() > steps_before {
-            self.plan.push_for(Step::AwaitServed, definitions);
-        }
-        (unfinished, migrations)
+        steps
     }
 
-    /// Whether a newer release wrote this CRD, which is then never replaced by an older one.
-    fn keeps_newer(&mut self, crd: &Object) -> bool {
-        let (id, ours) = (crd.id(), &self.input.release.version);
-        let newer = self
-            .observed
-            .live
-            .get(id)
-            .and_then(labels::release)
-            .filter(|live| live.version > *ours);
-        let Some((newer, live)) = newer.zip(self.observed.crds.get(id)) else {
-            return false;
-        };
-        let (finding, step) = crds::going_back(live, &newer.version, crd, ours);
-        self.plan.findings.push(finding);
-        self.plan.steps.extend(step);
-        true
-    }
-
-    fn write_step(&self, object: Object) -> Option<Step> {
-        let live = self.observed.live.get(object.id());
+    /// Empty if the live object is as it should be.
+    fn write_steps(&self, object: Object) -> Vec<Step> {
+        let (observed, id) = (self.observed, object.id().clone());
+        let live = observed.live.get(&id);
         let mut object = drift::with_applied_hash(object, live);
-        match live {
-            None => Some(Step::Create(object)),
-            Some(live) if live.deletion_timestamp.is_some() || drift::is_current(&object, live) => {
-                None
-            }
-            Some(live) if self.observed.immutable.contains(object.id()) => {
-                let target = DeleteTarget::from_live((object.id(), live));
-                Some(Step::Recreate(object, target))
-            }
-            Some(_) => {
-                let adoption = self.observed.adoption.as_ref();
-                if let Some(old) = adoption.and_then(|adoption| adoption.inherited.get(object.id()))
-                {
-                    old.keep_pod_template(&mut object);
-                }
-                Some(Step::Update(object))
-            }
+        let Some(live) = live else { return vec![Step::Create(object)] };
+        if live.deletion_timestamp.is_some() || drift::is_current(&object, live) {
+            return Vec::new();
         }
+        if observed.immutable.contains(&id) {
+            let recreate = |deletion| Step::Recreate(object, deletion);
+            return Vec::from_iter(prune::step(
+                observed,
+                self.input,
+                |it| *it.id() == id,
+                recreate,
+            ));
+        }
+        if let Some(old) = observed.adoption.as_ref().and_then(|it| it.inherited.get(&id)) {
+            old.keep_pod_template(&mut object);
+        }
+        let save = observed.replaced_secrets.get(&id).cloned().map(Step::Save);
+        let clear = observed.conflicts.get(&id).map(|it| Step::ClearConflicts(id, it.clone()));
+        save.into_iter().chain(clear).chain([Step::Update(object)]).collect()
     }
 
     fn write(&mut self, objects: impl IntoIterator<Item = Object>) {
         for object in objects {
-            self.plan.steps.extend(self.write_step(object));
+            self.plan.steps.extend(self.write_steps(object));
         }
     }
 
@@ -307,64 +270,39 @@ impl Planner<'_> {
         let terminating = live.filter(|(id, live)| {
             live.deletion_timestamp.is_some() && self.plan.inventory.contains(id)
         });
-        let terminating: Vec<DeleteTarget> = terminating.map(DeleteTarget::from_live).collect();
+        let terminating: Vec<ObjectUid> = terminating.map(ObjectUid::from_live).collect();
         self.plan.push_for(Step::AwaitGone, terminating);
     }
 
-    /// The objects to delete because the release no longer has them. Those that may hold data are
-    /// kept. Both stay in the inventory for as long as they exist.
-    fn prune(&mut self, own_crds: &[Crd]) -> Vec<DeleteTarget> {
-        let former =
-            self.input.inventory.difference(&self.plan.inventory).filter(|id| self.is_ours(id));
-        let former: Vec<_> = former.filter_map(|id| self.observed.live.get_key_value(id)).collect();
-        let former_crds = former.iter().filter(|(id, _)| id.class() == Class::Crd);
-        let former_groups = former_crds.map(|(id, _)| Crd::group_in(&id.name));
-        let own_groups: BTreeSet<&str> =
-            own_crds.iter().map(|crd| crd.group.as_str()).chain(former_groups).collect();
-        let mut pruned = Vec::new();
-        for (id, live) in former {
-            self.plan.inventory.insert(id.clone());
-            if may_hold_data(id) || own_groups.contains(id.group()) {
-                let kept = "this version no longer has it; it may hold data, so it stays until the operator is uninstalled";
-                self.plan.findings.push(Check::Prune.warn(id, kept));
-            } else if live.deletion_timestamp.is_none() && !self.is_uninstalling() {
-                pruned.push(DeleteTarget::from_live((id, live)));
-            }
-        }
-        pruned
+    fn prune(&mut self, is_chosen: fn(Class) -> bool) {
+        let is_chosen = |it: &Target| {
+            it.purpose() == Purpose::Prune && !it.is_terminating() && is_chosen(it.id().class())
+        };
+        self.plan.steps.extend(prune::step(self.observed, self.input, is_chosen, Step::Delete));
     }
 
-    /// Operators make their own Deployment the owner of what they create, and garbage collection
-    /// would follow that. Every registry+v1 upgrade prunes a role and a condition, which own nothing.
-    fn detach_dependents(&mut self, own_crds: &[Crd]) {
-        let is_routine = |id: &ObjectId| {
-            [kinds::OPERATOR_CONDITION, kinds::ROLE, kinds::ROLE_BINDING]
-                .into_iter()
-                .any(|kind| id.is(kind))
-        };
-        for step in std::mem::take(&mut self.plan.steps) {
-            let targets = match &step {
-                Step::Delete(targets) => targets.as_slice(),
-                Step::Recreate(_, target) => std::slice::from_ref(target),
-                _ => &[],
-            };
-            let owners: BTreeSet<String> = targets
-                .iter()
-                .filter(|target| !is_routine(&target.id))
-                .filter_map(|target| target.uid.clone())
-                .collect();
-            if !owners.is_empty() {
-                self.plan.steps.extend(uninstall::detach(&self.observed.dependents, &owners));
-                self.plan.steps.push(Step::AwaitNoDependents { crds: own_crds.to_vec(), owners });
-            }
-            self.plan.steps.push(step);
-        }
+    /// Applying such an object again could restart its pods, so only the annotation is added.
+    fn mark_unproven(&mut self) {
+        let handled = self.plan.actions();
+        let unproven = self.observed.live.iter().filter(|(id, live)| {
+            Mark::read(id, live) != Mark::Proven(self.input.package)
+                && self.plan.inventory.contains(id)
+                && self.is_ours(id)
+                && live.deletion_timestamp.is_none()
+                && !handled
+                    .iter()
+                    .any(|(action, other)| other == *id && NEEDS_NO_MARK.contains(action))
+        });
+        let marks: Vec<Step> = unproven.map(ObjectUid::from_live).map(Step::Mark).collect();
+        self.plan.steps.splice(..0, marks);
     }
 }
 
-/// What pruning never deletes, apart from the operator's own custom resources.
+const NEEDS_NO_MARK: [Action; 3] = [Action::Update, Action::Recreate, Action::Delete];
+
+/// What pruning never deletes, judged by the kind alone.
 pub fn may_hold_data(id: &ObjectId) -> bool {
-    matches!(id.class(), Class::Crd | Class::Namespace) || uninstall::is_storage(id)
+    matches!(id.class(), Class::Crd | Class::Namespace) || deletion::is_storage(id)
 }
 
 /// The kinds that are known to hold nothing but what the bundle says. A StatefulSet may own its volumes.

@@ -4,27 +4,32 @@
 //! So no progress is stored, and a crash after any step resumes by planning again.
 
 pub mod adoption;
+mod crd_steps;
 pub mod crds;
+pub mod in_place;
 mod input;
 pub mod install;
 pub mod lifted_schema;
+mod prune;
 pub mod shipped;
 mod stages;
+mod step;
 #[cfg(test)]
 mod tests;
 pub mod uninstall;
 mod webhook_matcher;
 pub mod webhooks;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use oplift_api::{Class, Finding, ObjectId, SUBSCRIPTION, Severity, Subscription};
-use oplift_format::object::{Crd, Object};
-use serde::Serialize;
+use oplift_api::{Class, Detached, Finding, ObjectId, Severity};
+use oplift_format::object::Object;
+
+pub use self::step::{Action, ObjectUid, Step};
+use crate::{
+    checks::resources::SchemaCheck,
+    deletion::{Deletion, SideEffects},
+};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Plan {
@@ -32,67 +37,12 @@ pub struct Plan {
     pub findings: Vec<Finding>,
     /// What `status.inventory` must list before the first step runs.
     pub inventory: BTreeSet<ObjectId>,
+    /// The same for `status.detached`.
+    pub detached: BTreeSet<Detached>,
     /// What must be backed up by then, in addition to the resources of accepted findings.
     pub to_save: BTreeSet<ObjectId>,
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub enum Step {
-    /// Fails if the object has appeared meanwhile, so that nobody else's object is overwritten.
-    Create(Object),
-    Update(Object),
-    /// For a change that the server does not allow in place.
-    Recreate(Object, DeleteTarget),
-    /// Creates the Subscription of an operator that this one needs.
-    Subscribe(Box<Subscription>),
-    /// Puts back a schema that an interrupted migration had lifted.
-    RestoreSchema(ObjectId),
-    /// Sets a CRD's whole spec in one write, whoever owns its fields.
-    ReplaceSpec(Object),
-    Migrate(Vec<crds::Migration>),
-    /// Ends the reconcile: resources may have changed during the wait, and are checked again first.
-    Recheck,
-    /// Until the CRDs are established and in discovery.
-    AwaitServed(Vec<Crd>),
-    /// Until this generation of each workload runs, each job is done, each APIService answers.
-    AwaitReady(Vec<ObjectId>),
-    /// Until the CRD's resources can be read in the version that is to become its storage.
-    AwaitConversion(Crd),
-    Delete(Vec<DeleteTarget>),
-    /// Until the operator has finalized these resources.
-    AwaitFinalizers(Vec<DeleteTarget>),
-    AwaitGone(Vec<DeleteTarget>),
-    /// Until no pod of these workloads is left.
-    AwaitPodsGone(Vec<ObjectId>),
-    /// Removes these owners from an object, so that it outlives them.
-    RemoveOwnerRefs {
-        object: ObjectId,
-        owners: BTreeSet<String>,
-    },
-    /// Until no resource of these CRDs, and no volume claim, has one of these owners. One that
-    /// appeared after planning is detached by the next plan.
-    AwaitNoDependents {
-        crds: Vec<Crd>,
-        owners: BTreeSet<String>,
-    },
-    /// Leaves a CRD readable without its webhook: all resources in the storage version, no other served.
-    EndConversion(Crd),
-    /// Until no webhook configuration calls the operator. One that the operator created after
-    /// planning is deleted by the next plan.
-    AwaitNoWebhooks(webhook_matcher::WebhookMatcher),
-    /// Lists its resources once more, and deletes the CRD only if there are none.
-    DeleteCrd(Crd, DeleteTarget),
-    /// Deletes a namespace if oplift created it and it holds nothing else.
-    DeleteNamespace(ObjectId),
-    /// Deletes OLM's owner objects, orphaning their dependents. A finalizer keeps them terminating.
-    OrphanOlmOwners {
-        package: String,
-        owners: Vec<ObjectId>,
-    },
-    /// Transfers these field managers' fields to oplift, and removes the previous manager's labels.
-    TakeOver(Vec<(ObjectId, BTreeSet<String>)>),
-    /// Removes that finalizer.
-    ReleaseOlmOwners(Vec<ObjectId>),
+    /// The schema changes that could erase a value which is written after the checks.
+    pub narrowings: Vec<SchemaCheck>,
 }
 
 /// Whether something that is waited for has happened.
@@ -110,45 +60,6 @@ impl Progress {
             Self::Done => None,
             Self::Waiting(what) => Some(what),
         }
-    }
-}
-
-/// What a step does to an object, as reports say it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Action {
-    Create,
-    Update,
-    /// An update of nothing but oplift's own annotations.
-    Relabel,
-    Recreate,
-    SetConversion,
-    Migrate,
-    Wait,
-    Delete,
-    DeleteIfEmpty,
-    Keep,
-    Adopt,
-    /// A delete that orphans the object's dependents.
-    Retire,
-}
-
-impl fmt::Display for Action {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
-
-/// An object with its uid, so that a later object of the same name is not deleted.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct DeleteTarget {
-    pub id: ObjectId,
-    pub uid: Option<String>,
-}
-
-impl DeleteTarget {
-    pub fn from_live((id, metadata): (&ObjectId, &ObjectMeta)) -> Self {
-        Self { id: id.clone(), uid: metadata.uid.clone() }
     }
 }
 
@@ -193,16 +104,17 @@ impl Plan {
             Action::Create | Action::Update | Action::Recreate => written.insert(id.clone()),
             _ => seen.insert((*action, id.clone())),
         };
-        self.steps.iter().flat_map(Step::actions).filter(is_first).collect()
-    }
-
-    /// The CRDs and owner uids whose dependents this plan has to detach.
-    pub fn deleted_owners(&self) -> Option<(&[Crd], BTreeSet<String>)> {
-        let guards = self.steps.iter().filter_map(|step| match step {
-            Step::AwaitNoDependents { crds, owners } => Some((crds.as_slice(), owners.clone())),
-            _ => None,
-        });
-        guards.reduce(|(crds, all), (_, owners)| (crds, &all | &owners))
+        let mut unreported = self.steps.iter().find_map(Step::deletion).map(Deletion::side_effects);
+        let mut actions = Vec::new();
+        for step in &self.steps {
+            let first = unreported.take_if(|_| step.deletion().is_some());
+            let SideEffects { to_save, to_detach, collected } = first.cloned().unwrap_or_default();
+            actions.extend(to_save.into_iter().map(|id| (Action::Save, id)));
+            actions.extend(to_detach.into_iter().map(|it| (Action::Keep, it.object)));
+            actions.extend(step.actions());
+            actions.extend(collected.into_iter().map(|id| (Action::Collect, id)));
+        }
+        actions.into_iter().filter(is_first).collect()
     }
 
     /// Adds a step over some objects, unless there are none.
@@ -211,63 +123,5 @@ impl Plan {
         if !objects.is_empty() {
             self.steps.push(step(objects));
         }
-    }
-}
-
-impl Step {
-    fn written(&self) -> Option<&Object> {
-        match self {
-            Self::Create(object) | Self::Update(object) | Self::Recreate(object, _) => Some(object),
-            _ => None,
-        }
-    }
-
-    pub fn is_destructive(&self) -> bool {
-        matches!(
-            self,
-            Self::Delete(_)
-                | Self::EndConversion(_)
-                | Self::DeleteCrd(..)
-                | Self::DeleteNamespace(_)
-        )
-    }
-
-    fn actions(&self) -> Vec<(Action, ObjectId)> {
-        let (action, objects) = match self {
-            Self::Create(object) => (Action::Create, vec![object.id().clone()]),
-            Self::Update(object) => (Action::Update, vec![object.id().clone()]),
-            Self::Recreate(object, _) => (Action::Recreate, vec![object.id().clone()]),
-            Self::Subscribe(provider) => {
-                (Action::Create, vec![ObjectId::new(SUBSCRIPTION, None, provider.name())])
-            }
-            Self::RestoreSchema(crd) => (Action::Update, vec![crd.clone()]),
-            Self::ReplaceSpec(crd) => (Action::SetConversion, vec![crd.id().clone()]),
-            Self::EndConversion(crd) => (Action::SetConversion, vec![crd.id()]),
-            Self::Migrate(migrations) => {
-                (Action::Migrate, migrations.iter().map(|migration| migration.crd.id()).collect())
-            }
-            Self::AwaitServed(crds) => (Action::Wait, crds.iter().map(Crd::id).collect()),
-            Self::AwaitReady(ids) => (Action::Wait, ids.clone()),
-            Self::AwaitConversion(crd) => (Action::Wait, vec![crd.id()]),
-            Self::Delete(targets) => {
-                (Action::Delete, targets.iter().map(|target| target.id.clone()).collect())
-            }
-            Self::DeleteCrd(crd, _) => (Action::Delete, vec![crd.id()]),
-            Self::DeleteNamespace(id) => (Action::DeleteIfEmpty, vec![id.clone()]),
-            Self::RemoveOwnerRefs { object, .. } => (Action::Keep, vec![object.clone()]),
-            Self::OrphanOlmOwners { owners, .. } | Self::ReleaseOlmOwners(owners) => {
-                (Action::Retire, owners.clone())
-            }
-            Self::TakeOver(transfers) => {
-                (Action::Adopt, transfers.iter().map(|(id, _)| id.clone()).collect())
-            }
-            Self::Recheck
-            | Self::AwaitNoDependents { .. }
-            | Self::AwaitFinalizers(_)
-            | Self::AwaitGone(_)
-            | Self::AwaitPodsGone(_)
-            | Self::AwaitNoWebhooks(_) => return Vec::new(),
-        };
-        objects.into_iter().map(|id| (action, id)).collect()
     }
 }

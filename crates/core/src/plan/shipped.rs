@@ -3,11 +3,11 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use oplift_api::{ObjectId, json};
 use oplift_format::object::{Crd, Object, schema};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use crate::{
     diff::{self, FieldChange},
-    drift,
+    drift, managed_fields,
 };
 
 /// The schema that a CRD has for a resource; `None` if it does not serve the resource's version.
@@ -26,25 +26,10 @@ pub fn schema_for(crd: &Value, resource: &ObjectId) -> Option<Value> {
 pub fn changes(live: &Value, desired: &Object) -> Vec<FieldChange> {
     let metadata: ObjectMeta = json::metadata(live);
     let applied = match drift::owned_fields(&metadata) {
-        Some(owned) => owned_part(live, owned),
+        Some(owned) => managed_fields::owned_part(live, owned),
         None => live.clone(),
     };
     diff::between(&Object::generated(desired.id().clone(), applied), desired)
-}
-
-/// The part of a value that a `managedFields` set names. A list is taken whole.
-fn owned_part(value: &Value, owned: &Map<String, Value>) -> Value {
-    let Value::Object(fields) = value else {
-        return value.clone();
-    };
-    if owned.is_empty() {
-        return value.clone();
-    }
-    let owned_field = |(key, value): (&String, &Value)| {
-        let below = owned.get(&format!("f:{key}"))?.as_object()?;
-        Some((key.clone(), owned_part(value, below)))
-    };
-    fields.iter().filter_map(owned_field).collect()
 }
 
 #[cfg(test)]

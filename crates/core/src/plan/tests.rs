@@ -1,6 +1,6 @@
 use crate::{drift, recovery};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use oplift_api::{SubscriptionStatus, UninstallPolicy, json};
+use oplift_api::{SubscriptionStatus, json};
 use oplift_format::object::Live;
 use oplift_format::testing::{objects, release, yaml};
 
@@ -44,6 +44,7 @@ fn active_entries(observed: &Observed) -> Vec<Vec<String>> {
         mode: Mode::Start,
         is_installed: !observed.live.is_empty(),
         inventory: &observed.live.keys().cloned().collect(),
+        detached: &BTreeSet::new(),
     };
     let plan = install::plan(labelled("2.0.0"), observed, input).unwrap();
     let configurations = plan.writes().filter(|object| object.id().name == "w");
@@ -55,6 +56,7 @@ fn a_webhook_gets_rules_only_once_pods_can_answer_for_them() {
     assert_eq!(active_entries(&Observed::default()), [vec!["own"], vec!["own", "pods"]]);
     let upgrade = |active_webhooks: &[&str], serving| Observed {
         live: live(&labelled("1.0.0")),
+        owned: live(&labelled("1.0.0")).into_keys().collect(),
         active_webhooks: active_webhooks.iter().map(|name| (*name).into()).collect(),
         rollouts: [(labelled("1.0.0")[0].id().clone(), Rollout { pending: None, serving })].into(),
         ..Observed::default()
@@ -110,22 +112,4 @@ fn a_lost_status_takes_up_only_the_listed_tenants() {
     assert_eq!(recovery::for_tenants(tenanted.clone(), &red), Ok(live(&[instance("red")])));
     assert!(recovery::for_tenants(tenanted, &[]).is_err());
     assert!(recovery::for_tenants(live(&labelled("1.0.0")), &red).is_err());
-}
-
-#[test]
-fn a_shipped_volume_stays_whenever_its_claim_does() {
-    let owned = live(&objects(
-        "{apiVersion: v1, kind: PersistentVolume, metadata: {name: disk}}\n---
-         {apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data, namespace: home}}",
-    ));
-    let state = uninstall::UninstallState { owned, ..uninstall::UninstallState::default() };
-    for (policy, deleted, named_as_kept) in [
-        (UninstallPolicy::DeleteIfUnused, 0, 2),
-        (UninstallPolicy::KeepData, 0, 2),
-        (UninstallPolicy::DeleteAll, 2, 0),
-    ] {
-        let plan = uninstall::plan(&state, policy).plan;
-        let deletes = plan.actions().into_iter().filter(|(action, _)| *action == Action::Delete);
-        assert_eq!((deletes.count(), plan.findings.len()), (deleted, named_as_kept), "{policy:?}");
-    }
 }

@@ -4,11 +4,13 @@ use std::collections::BTreeSet;
 
 use oplift_api::{
     Class, ObjectId,
-    json::{items, strings, text},
+    json::{self, items, strings, text},
     kinds,
 };
 use oplift_format::object::Crd;
 use serde_json::Value;
+
+use crate::deletion;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct WebhookMatcher {
@@ -18,8 +20,12 @@ pub struct WebhookMatcher {
 
 impl WebhookMatcher {
     /// Whether every entry of a live configuration calls the operator: through one of its Services,
-    /// or in its namespace, either under one of its names or for its groups alone.
+    /// or in its namespace, either under one of its names or for its groups alone. One that is marked
+    /// to be kept is left out.
     pub fn covers(&self, id: &ObjectId, configuration: &Value) -> bool {
+        if deletion::is_kept(&json::metadata(configuration)) {
+            return false;
+        }
         let groups = crd_groups(&self.inventory);
         let calls_operator = |entry: &Value| {
             let service = &entry["clientConfig"]["service"];

@@ -104,7 +104,13 @@ impl Preview {
             let is_repeat = done.contains(&(action, object.clone()));
             let is_unchanged = changes.as_ref().is_some_and(Vec::is_empty);
             let action = match action {
-                Action::Delete | Action::Migrate | Action::SetConversion | Action::Keep
+                Action::Delete
+                | Action::Migrate
+                | Action::SetConversion
+                | Action::Keep
+                | Action::Save
+                | Action::Collect
+                | Action::Attach
                     if is_repeat =>
                 {
                     continue;

@@ -12,7 +12,9 @@ use serde_json::{Value, json};
 
 use super::{Hop, Preview};
 use crate::{
-    checks, diff, drift,
+    checks,
+    deletion::{Analysis, ListableKind, Request, Search},
+    diff, drift,
     plan::{
         self,
         install::{self, Mode, Observed, PlanInput},
@@ -44,7 +46,9 @@ fn applied(objects: &[Object]) -> Live {
     let live = |object: &Object| {
         let object = drift::with_applied_hash(object.clone(), None);
         let mut metadata = object.body()["metadata"].clone();
-        metadata["uid"] = format!("{}/{}", object.id().kind, object.id().name).into();
+        let tenant =
+            object.body()["metadata"]["labels"][labels::TENANT].as_str().unwrap_or_default();
+        metadata["uid"] = format!("{}/{}{tenant}", object.id().kind, object.id().name).into();
         metadata["managedFields"] =
             json!([{"manager": "oplift", "operation": "Apply", "fieldsV1": owned(object.body())}]);
         (object.id().clone(), json::typed(metadata).unwrap())
@@ -59,10 +63,23 @@ fn running(objects: &[Object]) -> Observed {
     let entries = objects.iter().flat_map(|object| plan::webhooks::active_entries(object.body()));
     Observed {
         live: applied(objects),
+        owned: applied(objects).into_keys().collect(),
         rollouts: workloads.map(rolled_out).collect(),
         active_webhooks: entries.collect(),
         ..Observed::default()
     }
+}
+
+/// As if the cluster held only these objects, all of one listable kind.
+fn analyze(request: Request, cluster: &Live) -> Analysis {
+    let mut search = Search::new(request);
+    search.set_kinds(vec![ListableKind { name: "objects".into(), is_namespaced: true }]);
+    while let Some(list) = search.next_lists().pop() {
+        for (id, live) in cluster {
+            search.add(&list, id.clone(), live);
+        }
+    }
+    search.finish()
 }
 
 fn stored_crd(objects: &[Object]) -> (ObjectId, Value) {
@@ -82,7 +99,16 @@ fn preview(
 ) -> Preview {
     let inventory = installed.iter().map(|object| object.id().clone()).collect();
     let (release, is_installed) = (&release(version), !installed.is_empty());
-    let input = PlanInput { package: "db", release, mode, is_installed, inventory: &inventory };
+    let input = PlanInput {
+        package: "db",
+        release,
+        mode,
+        is_installed,
+        inventory: &inventory,
+        detached: &BTreeSet::new(),
+    };
+    let deletions = analyze(install::deletion_request(desired, observed, input), &observed.live);
+    let observed = &Observed { deletions, ..observed.clone() };
     let mut plan = install::plan(desired.to_vec(), observed, input).unwrap();
     plan.findings = checks::finalize(plan.findings, &release.version, &[]);
     let mut changes = BTreeMap::new();
@@ -123,33 +149,33 @@ fn repair(drift: impl FnOnce(&mut Observed)) -> String {
 fn uninstall_state(installed: &[Object], users: &str) -> UninstallState {
     let (owned, crds) = (applied(installed), Crd::among(installed));
     let mut resources = applied(&objects(users));
-    let mut take =
-        |class: fn(&ObjectId) -> bool| resources.extract_if(.., |id, _| class(id)).collect();
-    let storage = take(|id| id.is(kinds::VOLUME_CLAIM));
-    let webhooks = take(|id| id.class() == Class::Webhooks);
-    resources.extend(owned.clone().into_iter().filter(|(id, _)| crds[0].defines(id)));
+    let webhooks = resources.extract_if(.., |id, _| id.class() == Class::Webhooks).collect();
+    resources.extend(owned.clone());
+    resources.retain(|id, _| crds[0].defines(id));
     UninstallState {
         inventory: owned.keys().cloned().collect(),
         namespace: Some("home".into()),
         owned,
         crds,
         resources,
-        storage,
         webhooks,
         ..UninstallState::default()
     }
 }
 
 fn uninstall(state: &UninstallState, policy: UninstallPolicy, tenant: Option<&str>) -> String {
-    let removal = uninstall::plan(state, policy);
+    let mut cluster =
+        applied(&objects(if state.resources.len() > 1 || tenant.is_some() { USERS } else { "" }));
+    cluster.extend(state.owned.clone());
+    let analysis = analyze(state.deletion_request(policy), &cluster);
     let in_use = match tenant {
-        Some(tenant) => uninstall::tenant_in_use(tenant, &removal.in_use),
-        None => uninstall::in_use("db", &removal.in_use),
+        Some(tenant) => uninstall::tenant_in_use(tenant, &analysis.in_use()),
+        None => uninstall::in_use("db", &analysis.in_use()),
     };
     let mut preview = Preview::default();
     match in_use {
         Some(cause) => preview.note(Severity::Block, "db", &cause),
-        None => preview.add_plan(&removal.plan),
+        None => preview.add_plan(&uninstall::plan(state, policy, &analysis)),
     }
     preview.to_text("db")
 }

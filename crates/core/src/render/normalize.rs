@@ -39,6 +39,10 @@ pub fn for_apply(object: &mut Object) {
             }
         }
     }
+    // It is the default, and applying it would undo a conversion that the operator has configured.
+    if class == Class::Crd && body["spec"]["conversion"]["strategy"] == "None" {
+        body.unset(&["spec", "conversion"]);
+    }
     match class {
         Class::Crd | Class::Webhooks | Class::ApiService => drop_placeholder_ca_bundles(body),
         Class::Workload => drop_duplicates(body.entry(&["spec", "template", "spec"])),

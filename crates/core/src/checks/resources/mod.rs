@@ -3,18 +3,22 @@
 
 mod summary;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use oplift_api::{Check, Finding, ObjectId, json};
+use oplift_format::object::{self, Crd};
 use serde_json::Value;
 
 pub use self::summary::{Summary, ValidationResult};
-use oplift_api::{Check, Finding};
-use oplift_format::object::{Crd, schema};
-
-use crate::plan::crds::StoragePath;
+use super::schema;
+use crate::{
+    conversion::{self, StoragePath},
+    drift, managed_fields,
+    marks::Mark,
+};
 
 /// A check of resources, read in one version, against the schema that will next apply to them.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct SchemaCheck {
     pub crd: Crd,
     pub read_as: String,
@@ -23,12 +27,35 @@ pub struct SchemaCheck {
     pub new_schema: Value,
     /// False if the upgrade itself never reads the resources in this version.
     pub is_essential: bool,
+    /// False for a version that is only served. A client that writes in it erases what it lacks, but
+    /// nothing else has to be valid in it.
+    pub is_for_storage: bool,
+    /// The schema that such a version has today. What that erases already is not new harm.
+    served_schema: Option<Value>,
+    pruning: Pruning,
+    /// The package that the CRD belongs to.
+    package: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Pruning {
+    Off,
+    Starts,
+    On,
 }
 
 /// The checks that a CRD change requires, and a finding for what cannot be checked.
 pub fn schema_checks(live: &Value, new: &Value) -> (Vec<SchemaCheck>, Option<Finding>) {
     let old = Crd::read(live);
-    let next = Crd::read(new);
+    let next = conversion::successor(live, new);
+    let pruning = match (conversion::prunes(live), conversion::will_prune(live, new)) {
+        (_, false) => Pruning::Off,
+        (false, true) => Pruning::Starts,
+        (true, true) => Pruning::On,
+    };
+    let has_changed = |version: &str| {
+        pruning == Pruning::Starts || version_schema(live, version) != version_schema(new, version)
+    };
     let Some(StoragePath { interim_storage, destination, dropped, .. }) =
         StoragePath::between(&old, &next)
     else {
@@ -63,7 +90,7 @@ pub fn schema_checks(live: &Value, new: &Value) -> (Vec<SchemaCheck>, Option<Fin
     for kept in old.stored.iter().filter(|name| next.versions.contains(name)) {
         let view = if old.served.contains(kept) { Some(kept.as_str()) } else { source };
         if let Some(view) = view
-            && version_schema(live, kept) != version_schema(new, kept)
+            && has_changed(kept)
         {
             pairs.entry((view, kept)).or_insert(!old.converts_by_webhook);
         }
@@ -79,25 +106,100 @@ pub fn schema_checks(live: &Value, new: &Value) -> (Vec<SchemaCheck>, Option<Fin
             unchecked = Some(Check::Conversion.unchecked(&old.id(), message));
         }
     }
-    let schema_checks =
-        pairs.into_iter().map(|((read_as, validated_as), is_essential)| SchemaCheck {
-            old_schema: version_schema(live, read_as),
-            new_schema: version_schema(new, validated_as),
-            crd: old.clone(),
-            read_as: read_as.into(),
-            validated_as: validated_as.into(),
-            is_essential,
-        });
-    (schema_checks.filter(|check| check.old_schema != check.new_schema).collect(), unchecked)
+    let metadata = json::metadata(live);
+    let check = |(read_as, validated_as): (&str, &str), is_essential| SchemaCheck {
+        old_schema: version_schema(live, read_as),
+        new_schema: version_schema(new, validated_as),
+        crd: old.clone(),
+        read_as: read_as.into(),
+        validated_as: validated_as.into(),
+        is_essential,
+        is_for_storage: true,
+        served_schema: None,
+        pruning,
+        package: Mark::read(&old.id(), &metadata).package().map(Into::into),
+    };
+    let mut checks: Vec<SchemaCheck> = pairs.iter().map(|(pair, it)| check(*pair, *it)).collect();
+    for version in next.served.iter().filter(|it| pairs.keys().all(|(_, checked)| checked != it)) {
+        let was_served = old.served.contains(version);
+        let view = match (old.converts_by_webhook, next.converts_by_webhook) {
+            (true, true) => Some(version.as_str()).filter(|_| was_served && has_changed(version)),
+            (false, true) => None,
+            (false, false) if was_served && !has_changed(version) => None,
+            (_, false) => source,
+        };
+        let is_lossy_today = was_served && !old.converts_by_webhook && pruning == Pruning::On;
+        checks.extend(view.map(|view| SchemaCheck {
+            is_for_storage: false,
+            served_schema: is_lossy_today.then(|| version_schema(live, version)),
+            ..check((view, version), !old.converts_by_webhook)
+        }));
+    }
+    checks.retain(|check| pruning == Pruning::Starts || check.old_schema != check.new_schema);
+    (checks, unchecked)
 }
 
 fn version_schema(crd: &Value, version: &str) -> Value {
     let mut schema = Crd::version_entry(crd, version)["schema"]["openAPIV3Schema"].clone();
-    schema::drop_descriptions(&mut schema);
+    object::schema::drop_descriptions(&mut schema);
     schema
 }
 
 impl SchemaCheck {
+    /// The values that a resource keeps today and would lose. `reported` are those that the server named.
+    pub fn erased(&self, resource: &Value, mut reported: BTreeSet<String>) -> BTreeSet<String> {
+        if self.pruning == Pruning::Off {
+            return BTreeSet::new();
+        }
+        // The server cuts its warnings off after a few kilobytes, and does not warn of nulls.
+        let mut erased = schema::erased(resource, &self.new_schema);
+        erased.append(&mut reported);
+        if let Some(served) = &self.served_schema {
+            let today = schema::erased(resource, served);
+            erased.retain(|field| !today.iter().any(|lost| is_within(field, lost)));
+        }
+        let (id, metadata) = (ObjectId::from_body(resource), json::metadata(resource));
+        let package = Mark::read(&id, &metadata).package();
+        if package.is_some()
+            && package == self.package.as_deref()
+            && drift::owned_fields(&metadata).is_some()
+        {
+            // A release may take back what it has shipped.
+            let theirs = managed_fields::of_others(&metadata).filter_map(Value::as_object);
+            let theirs = theirs.map(|fields| managed_fields::owned_part(resource, fields));
+            return &erased
+                & &theirs.flat_map(|it| schema::erased(&it, &self.new_schema)).collect();
+        }
+        erased
+    }
+
+    /// Whether any resource could lose a value.
+    pub fn narrows(&self) -> bool {
+        match self.pruning {
+            Pruning::Off => false,
+            Pruning::Starts => true,
+            Pruning::On => schema::narrows(&self.old_schema, &self.new_schema),
+        }
+    }
+
+    /// Whether a default changes that the server applies when it reads a stored resource.
+    pub fn changes_a_default(&self) -> bool {
+        self.crd.stored.contains(&self.validated_as)
+            && schema::has_changing_default(None, &self.old_schema, &self.new_schema)
+    }
+
+    pub fn may_rely_on_default(&self, resource: &Value) -> bool {
+        schema::has_changing_default(Some(resource), &self.old_schema, &self.new_schema)
+    }
+
+    /// The block for resources that can be neither checked nor saved. It cannot be accepted.
+    pub fn unsaveable(&self, cause: &impl std::fmt::Display) -> Finding {
+        let message = format!(
+            "its new schema can erase values, and its resources can be neither checked nor saved: {cause}; fix that first"
+        );
+        Check::Conversion.block(&self.crd.id(), message)
+    }
+
     /// The finding for resources that cannot be read, and so cannot be shown to be safe.
     pub fn unreadable(&self, cause: &impl std::fmt::Display) -> Finding {
         let check = Check::StoredResources;
@@ -108,4 +210,8 @@ impl SchemaCheck {
             check.unchecked(&self.crd.id(), message)
         }
     }
+}
+
+fn is_within(field: &str, parent: &str) -> bool {
+    field.strip_prefix(parent).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
 }

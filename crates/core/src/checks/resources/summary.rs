@@ -94,7 +94,9 @@ pub struct Summary {
 impl Summary {
     pub fn add(&mut self, id: &ObjectId, new: ValidationResult, old: &ValidationResult) {
         self.checked += 1;
-        self.add_erased(id, &new.erased);
+        for field in &new.erased {
+            note(&mut self.erased, schema::generalized(field), id);
+        }
         if let Some(cause) = new.unchecked
             && new.violations.is_subset(&old.violations)
         {
@@ -114,21 +116,29 @@ impl Summary {
         }
     }
 
-    pub fn add_erased(&mut self, id: &ObjectId, fields: &BTreeSet<String>) {
-        for field in fields {
-            note(&mut self.erased, schema::generalized(field), id);
-        }
-    }
-
     pub fn findings(self, check: &SchemaCheck) -> Vec<Finding> {
         let crd = check.crd.id();
         let version = &check.validated_as;
-        let mut changes = schema::changes(&check.old_schema, &check.new_schema);
+        let mut changes = if check.is_for_storage {
+            schema::changes(&check.old_schema, &check.new_schema)
+        } else {
+            schema::Changes::default()
+        };
         changes.removed.retain(|field| !self.erased.contains_key(field));
         let mut findings = Vec::new();
+        let by = if check.is_for_storage {
+            String::new()
+        } else {
+            format!(" by any write in {version}")
+        };
         for (field, ids) in self.erased {
+            let cause = if schema::defines(&check.new_schema, &field) {
+                "allows no null there"
+            } else {
+                "lacks it"
+            };
             let message = format!(
-                "{field} would be erased, as the new schema of {version} lacks it; move the value and remove the field"
+                "{field} would be erased{by}, as the new schema of {version} {cause}; move the value and remove the field"
             );
             findings.push(
                 Check::ErasedField.block(&crd, message).with_detail(field).with_resources(ids),
@@ -174,7 +184,7 @@ impl Summary {
         }
         if !changes.defaults.is_empty() {
             let message = format!(
-                "{version} has different defaults, which apply wherever the field is not stored: {}",
+                "{version} has different defaults, which apply to resources that do not have the field yet: {}",
                 some_of(changes.defaults)
             );
             findings.push(Check::ChangedDefault.warn(&crd, message).with_detail(version));

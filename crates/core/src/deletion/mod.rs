@@ -1,0 +1,26 @@
+//! The one way to delete.
+//!
+//! ```text
+//! Request -> Search -> Analysis -> Deletion
+//!            (lists)    (rules)    (a plan's step)
+//! ```
+//!
+//! A step can delete only through a [`Deletion`], and only an [`Analysis`] makes one. It carries what
+//! has to be saved and detached first, so a planner cannot leave that out.
+
+mod analysis;
+mod data;
+mod findings;
+mod graph;
+mod request;
+mod rules;
+mod search;
+#[cfg(test)]
+mod tests;
+
+pub use self::{
+    analysis::{Analysis, Deletion, Detachment, SideEffects, Target},
+    data::{is_kept, is_storage, trim_resource},
+    request::{Purpose, Request},
+    search::{List, ListableKind, Search},
+};

@@ -1,0 +1,93 @@
+//! The steps that take all of a release's CRDs from their live form to the release's.
+
+use oplift_api::{Finding, UninstallPolicy, labels};
+use oplift_format::object::{Crd, Object};
+
+use super::{
+    Step,
+    crds::{self, CrdChange},
+    input::{Mode, Observed, PlanInput},
+};
+use crate::{
+    checks::resources::{self, SchemaCheck},
+    conversion,
+};
+
+#[derive(Default)]
+pub(super) struct CrdSteps {
+    pub before_rollout: Vec<Step>,
+    pub after_rollout: Vec<Step>,
+    /// The CRDs that the cluster is to have as the release has them.
+    pub applied: Vec<Crd>,
+    /// Those that are left in an interim form until the end.
+    pub unfinished: Vec<Object>,
+    pub narrowings: Vec<SchemaCheck>,
+    pub findings: Vec<Finding>,
+}
+
+impl CrdSteps {
+    pub fn plan(
+        mut crds: Vec<Object>,
+        observed: &Observed,
+        input: PlanInput<'_>,
+        write_steps: impl Fn(Object) -> Vec<Step>,
+    ) -> Self {
+        if input.mode == Mode::KeepAliveForUninstall(UninstallPolicy::KeepData) {
+            // KeepData removes the CRDs' conversion, so it must not be restored.
+            crds.retain(|crd| !observed.live.contains_key(crd.id()));
+        }
+        let mut steps = Self::default();
+        steps
+            .before_rollout
+            .extend(observed.lifted_schemas.iter().cloned().map(Step::RestoreSchema));
+        crds.retain(|crd| !steps.keeps_newer(crd, observed, input));
+        steps.applied = Crd::among(&crds);
+
+        let (mut early_migrations, mut writes, mut late_migrations) = (vec![], vec![], vec![]);
+        for crd in crds {
+            let Some(live) = observed.crds.get(crd.id()) else {
+                writes.extend(write_steps(crd));
+                continue;
+            };
+            for check in resources::schema_checks(live, crd.body()).0 {
+                if check.changes_a_default() {
+                    steps.before_rollout.push(Step::StoreDefaults(check.clone().into()));
+                }
+                steps.narrowings.extend(check.narrows().then_some(check));
+            }
+            let CrdChange { early, interim, late } = crds::change(live, &crd);
+            early_migrations.extend(early);
+            late_migrations.extend(late);
+            let next = conversion::successor(live, crd.body());
+            let ends_conversion = conversion::ends(&Crd::read(live), &next);
+            if interim.is_some() {
+                steps.unfinished.push(crd.clone());
+                steps
+                    .after_rollout
+                    .extend(next.converts_by_webhook.then_some(Step::AwaitConversion(next)));
+            }
+            let form = interim.unwrap_or(crd);
+            writes.extend(ends_conversion.then(|| Step::ReplaceSpec(form.clone())));
+            writes.extend(write_steps(form));
+        }
+        let migrate =
+            |migrations: Vec<_>| (!migrations.is_empty()).then_some(Step::Migrate(migrations));
+        steps.before_rollout.extend(migrate(early_migrations).into_iter().chain(writes));
+        steps.after_rollout.extend(migrate(late_migrations));
+        steps
+    }
+
+    /// Whether a newer release wrote this CRD, and going back to ours could harm its resources.
+    fn keeps_newer(&mut self, crd: &Object, observed: &Observed, input: PlanInput<'_>) -> bool {
+        let (id, ours) = (crd.id(), &input.release.version);
+        let newer = observed.live.get(id).and_then(labels::release).filter(|it| it.version > *ours);
+        let live = observed.crds.get(id).filter(|_| !observed.restorable_crds.contains(id));
+        let Some((newer, live)) = newer.zip(live) else {
+            return false;
+        };
+        let (finding, step) = crds::going_back(live, &newer.version, crd, ours);
+        self.findings.push(finding);
+        self.before_rollout.extend(step);
+        true
+    }
+}

@@ -1,0 +1,77 @@
+//! Reads the server's refusal of an update, to tell an immutable field from a change that can be made
+//! in place.
+
+use oplift_api::json::{Edit, items, text};
+use serde_json::{Value, json};
+
+/// The fields that the server's own validation has refused, given its `Status`. `None` if admission
+/// refused, which can imitate all of a `Status` but the start of its message.
+pub fn refused_fields(status: &Value) -> Option<Vec<&str>> {
+    let details = &status["details"];
+    let causes = items(&details["causes"]);
+    let fields: Vec<&str> = causes.iter().map(|cause| text(&cause["field"])).collect();
+    let subject = text(&status["message"]).split_once(" is invalid: ")?.0;
+    let is_validation = subject.starts_with(text(&details["kind"]))
+        && subject.ends_with(&format!(" {}", details["name"]))
+        && subject.matches(' ').count() == 1;
+    (is_validation && !fields.is_empty() && !fields.contains(&"")).then_some(fields)
+}
+
+/// An apply leaves the fields that it never set, such as the default `rollingUpdate` of a Deployment
+/// whose strategy becomes `Recreate`. This merge patch removes them, and sets their siblings in the
+/// same write. `None` if the release itself sets a refused field.
+pub fn clearing_patch(desired: &Value, refused: &[&str]) -> Option<Value> {
+    let at = |path: &[&str]| path.iter().fold(desired, |value, key| &value[key]);
+    let mut patch = json!({});
+    for field in refused {
+        // A merge patch can only replace a whole list.
+        if let Some((list, _)) = field.split_once('[') {
+            let path: Vec<&str> = list.split('.').collect();
+            patch.set(&path, at(&path).as_array()?.clone());
+            continue;
+        }
+        let path: Vec<&str> = field.split('.').collect();
+        let (_, parent) = path.split_last().filter(|_| at(&path).is_null())?;
+        for (name, sibling) in at(parent).as_object().into_iter().flatten() {
+            if !sibling.is_object() && !parent.is_empty() {
+                patch.entry(parent).set(&[name], sibling.clone());
+            }
+        }
+        patch.set(&path, Value::Null);
+    }
+    Some(patch)
+}
+
+#[cfg(test)]
+mod tests {
+    use oplift_format::testing::yaml;
+
+    use super::*;
+
+    #[test]
+    fn only_the_servers_own_validation_names_fields() {
+        let fields = |message: &str, field: &str| {
+            let details = json!({"kind": "Deployment", "name": "a", "causes": [{"field": field}]});
+            refused_fields(&json!({"message": message, "details": details})).map(|it| it.join(" "))
+        };
+        let invalid = r#"Deployment.apps "a" is invalid: spec.selector: field is immutable"#;
+        assert_eq!(fields(invalid, "spec.selector").as_deref(), Some("spec.selector"));
+        let webhook = format!(r#"admission webhook "w" denied the request: {invalid}"#);
+        assert_eq!(fields(&webhook, "spec.selector"), None);
+        let policy = r#"deployments.apps "a" is forbidden: ValidatingAdmissionPolicy 'p' denied request: x is invalid: y"#;
+        assert_eq!(fields(policy, ""), None);
+    }
+
+    #[test]
+    fn only_a_field_that_the_release_does_not_set_is_cleared() {
+        let desired =
+            yaml("spec: {selector: {a: b}, strategy: {type: Recreate}, ports: [{port: 1}]}");
+        let patch = |fields: &[&str]| clearing_patch(&desired, fields);
+        assert_eq!(
+            patch(&["spec.strategy.rollingUpdate"]),
+            Some(yaml("spec: {strategy: {type: Recreate, rollingUpdate: null}}"))
+        );
+        assert_eq!(patch(&["spec.ports[0].nodePort"]), Some(yaml("spec: {ports: [{port: 1}]}")));
+        assert_eq!(patch(&["spec.strategy.rollingUpdate", "spec.selector"]), None);
+    }
+}

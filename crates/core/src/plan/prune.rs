@@ -1,0 +1,114 @@
+//! The deletions in the plan for a release: prunes, recreates, and those of an adoption.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use oplift_api::{Check, Class, Detached, Finding, ObjectId, Severity};
+use oplift_format::object::{Crd, Object};
+
+use super::{
+    Step,
+    input::{Mode, Observed, PlanInput},
+};
+use crate::deletion::{Deletion, Purpose, Request, Target};
+
+/// The operator's objects that the release no longer has.
+pub(super) struct Former<'a> {
+    pub prunable: Vec<(&'a ObjectId, &'a ObjectMeta)>,
+    /// Resources of the operator's own kinds, which are never pruned.
+    pub own_resources: Vec<(&'a ObjectId, &'a ObjectMeta)>,
+}
+
+impl<'a> Former<'a> {
+    pub fn find(desired: &[Object], observed: &'a Observed) -> Self {
+        let desired: BTreeSet<&ObjectId> = desired.iter().map(Object::id).collect();
+        let crds =
+            observed.owned.iter().chain(desired.clone()).filter(|it| it.class() == Class::Crd);
+        let own_groups: BTreeSet<&str> = crds.map(|id| Crd::group_in(&id.name)).collect();
+        let former = observed.owned.iter().filter(|id| !desired.contains(id));
+        let (own_resources, prunable) = former
+            .filter_map(|id| observed.live.get_key_value(id))
+            .partition(|(id, _)| own_groups.contains(id.group()));
+        Self { prunable, own_resources }
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = ObjectId> {
+        self.prunable.iter().chain(&self.own_resources).map(|(id, _)| (*id).clone())
+    }
+
+    pub fn findings(&self) -> impl Iterator<Item = Finding> {
+        let kept = "this version no longer has it; it may hold data, so it stays until the operator is uninstalled";
+        self.own_resources.iter().map(move |(id, _)| Check::Prune.warn(id, kept))
+    }
+}
+
+/// What the plan for these objects would like to delete.
+pub fn deletion_request(desired: &[Object], observed: &Observed, input: PlanInput<'_>) -> Request {
+    let wanted = desired.iter().map(|object| object.id().clone());
+    let mut request = Request::for_release(wanted.chain(observed.owned.clone()).collect());
+    let immutable = observed.live.iter().filter(|(id, _)| observed.immutable.contains(id));
+    request.add(Purpose::Recreate, immutable);
+    if !matches!(input.mode, Mode::KeepAliveForUninstall(_)) {
+        request.add(Purpose::Prune, Former::find(desired, observed).prunable);
+    }
+    if let Some(adoption) = &observed.adoption {
+        for manager in &adoption.previous_managers {
+            request.add(Purpose::Orphan, &manager.owners);
+            request.add(Purpose::Adoption, &manager.records);
+        }
+        request.add(Purpose::Adoption, &adoption.superseded);
+    }
+    request
+}
+
+/// The step that deletes the chosen targets. If a kind could not be listed, the plan goes on without
+/// it where that is safe, and pauses otherwise.
+pub(super) fn step(
+    observed: &Observed,
+    input: PlanInput<'_>,
+    is_chosen: impl Fn(&Target) -> bool,
+    step: impl FnOnce(Deletion) -> Step,
+) -> Option<Step> {
+    let analysis = &observed.deletions;
+    if let Some(deletion) = analysis.approve(&is_chosen) {
+        return Some(step(deletion));
+    }
+    let cause = analysis.unlisted()?.for_version(&input.release.version, &[]);
+    analysis
+        .going()
+        .any(|it| is_chosen(it) && is_urgent(it))
+        .then(|| Step::Pause(cause.to_string()))
+}
+
+/// A transition that would only pause does not start. One under way is not blocked, since it may be
+/// what brings a conversion webhook back.
+pub(super) fn unlisted(observed: &Observed, mode: Mode) -> Option<Finding> {
+    let mut finding = observed.deletions.unlisted()?;
+    if mode != Mode::Start || !observed.deletions.going().any(is_urgent) {
+        finding.severity = Severity::Unchecked;
+    }
+    Some(finding)
+}
+
+/// Whether the release cannot run beside it.
+fn is_urgent(target: &Target) -> bool {
+    target.purpose() != Purpose::Prune
+        || matches!(target.id().class(), Class::Workload | Class::Webhooks | Class::ApiService)
+}
+
+/// The ownerReferences to put back: those that earlier plans removed, and those that this one does.
+pub(super) fn detached(observed: &Observed, input: PlanInput<'_>) -> BTreeSet<Detached> {
+    let mut detached = input.detached.clone();
+    for owner in observed.deletions.going().filter(|it| it.purpose() == Purpose::Recreate) {
+        for detachment in &observed.deletions.side_effects().to_detach {
+            let references = detachment.owners.iter().filter(|it| it.uid == owner.uid());
+            detached.extend(references.map(|reference| Detached {
+                object: detachment.object.clone(),
+                owner: owner.id().clone(),
+                controller: reference.controller,
+                block_owner_deletion: reference.block_owner_deletion,
+            }));
+        }
+    }
+    detached
+}

@@ -1,0 +1,39 @@
+//! Analyzes what a plan would like to delete.
+
+use std::collections::BTreeSet;
+
+use oplift_api::{Finding, ObjectId, Severity, Subscription, version::Version};
+use oplift_core::deletion::{Analysis, Request};
+
+use crate::{
+    client::Error,
+    engine::{
+        Engine,
+        read::{dependents, rbac},
+    },
+};
+
+/// Also returns the finding for kinds that could not be listed, if the plan goes on in spite of them.
+/// `leaving` are the operator's objects if it is uninstalled.
+pub async fn analyze(
+    engine: &Engine,
+    subscription: &Subscription,
+    version: &Version,
+    request: Request,
+    leaving: &BTreeSet<ObjectId>,
+) -> Result<(Analysis, Option<Finding>), Error> {
+    let mut analysis = dependents::analyze(&engine.client, request, leaving).await?;
+    let Some(mut finding) = analysis.unlisted() else {
+        return Ok((analysis, None));
+    };
+    if engine.check_mode.is_preview()
+        && !rbac::is_allowed(&engine.client, "list", "*", "*", None).await?
+    {
+        finding.severity = Severity::Unchecked;
+        finding.message = "you cannot list this, so the plan may not name all that a deletion takes with it; the controller looks before it deletes".into();
+    } else if !finding.clone().for_version(version, &subscription.spec.upgrade().accept).accepted {
+        return Ok((analysis, None));
+    }
+    analysis.disregard_unlisted();
+    Ok((analysis, Some(finding)))
+}

@@ -1,0 +1,67 @@
+//! Finds out which of the objects with a package's labels are really the operator's.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use oplift_api::{ObjectId, Release, Subscription, labels};
+use oplift_core::marks::{self, Mark};
+use oplift_format::object::{Live, Object};
+
+use super::desired;
+use crate::engine::{Engine, error::Error};
+
+/// `desired` is what the release at hand renders. For any other object whose mark does not name it,
+/// the release that the mark names is rendered too. That happens once, since the plan marks it anew.
+pub async fn among(
+    engine: &Engine,
+    subscription: &Subscription,
+    live: &Live,
+    desired: &[Object],
+) -> Result<BTreeSet<ObjectId>, Error> {
+    let package = subscription.package();
+    let is_desired = |id: &ObjectId| desired.iter().any(|object| object.id() == id);
+    let unproven = live
+        .iter()
+        .filter(|(id, live)| Mark::read(id, live) == Mark::Unproven(package) && !is_desired(id));
+    let mut rendered = BTreeMap::new();
+    for (_, metadata) in unproven {
+        let source = source_of(metadata);
+        if let (Some(release), false) = (labels::release(metadata), rendered.contains_key(&source))
+        {
+            let ids = match render(engine, subscription, &release, live).await {
+                Err(Error::Rejected(_)) => None,
+                ids => Some(ids?),
+            };
+            rendered.insert(source, ids);
+        }
+    }
+    Ok(marks::owned(live, package, |id, live| {
+        is_desired(id)
+            || match rendered.get(&source_of(live)) {
+                Some(Some(ids)) => ids.contains(id),
+                Some(None) => marks::was_applied_here(id, live),
+                None => false,
+            }
+    }))
+}
+
+fn source_of(live: &ObjectMeta) -> Option<String> {
+    labels::annotation(live, labels::RELEASE).map(Into::into)
+}
+
+/// For the tenants in the spec and those that are still there.
+async fn render(
+    engine: &Engine,
+    subscription: &Subscription,
+    release: &Release,
+    live: &Live,
+) -> Result<BTreeSet<ObjectId>, Error> {
+    let bundle = engine.bundles.for_release(&engine.catalogs, release).await?;
+    let tenants = live.values().filter_map(|live| labels::label(live, labels::TENANT));
+    let tenants = tenants.map(Into::into).chain(subscription.spec.tenants.clone()).collect();
+    let certificates = BTreeMap::new();
+    let desired =
+        desired::render(&engine.client, subscription, &bundle, release, &tenants, &certificates)
+            .await?;
+    Ok(desired.objects.iter().map(|object| object.id().clone()).collect())
+}

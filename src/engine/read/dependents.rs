@@ -1,0 +1,207 @@
+//! Makes the lists that the analysis of a deletion asks for.
+
+use std::{collections::BTreeSet, sync::Mutex};
+
+use http::StatusCode;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::core::params::ListParams;
+use oplift_api::{ObjectId, json::text, kinds};
+use oplift_core::deletion::{Analysis, List, ListableKind, Request, Search};
+use oplift_format::sync::lock;
+use serde_json::Value;
+use tokio::time::timeout;
+
+use super::{concurrently, objects::CUSTOM_LIST_TIMEOUT};
+use crate::client::{
+    Client, CollectionPath, Error, MetadataOnly, ObjectPath, Pages, ServedKind, found,
+};
+
+/// The groups of Kubernetes' metrics APIs end with this. They store nothing, and are often down.
+const METRICS_GROUP_SUFFIX: &str = "metrics.k8s.io";
+
+struct Lister<'a> {
+    client: &'a Client,
+    kinds: Vec<ServedKind>,
+    other_versions: Vec<ServedKind>,
+    search: Mutex<Search>,
+}
+
+/// It makes no request unless something may be deleted. An API that is down does not count as
+/// unlisted if it is served by one of the Services in `leaving`, since it is removed in any case.
+pub async fn analyze(
+    client: &Client,
+    request: Request,
+    leaving: &BTreeSet<ObjectId>,
+) -> Result<Analysis, Error> {
+    let mut search = Search::new(request);
+    if !search.is_needed() {
+        return Ok(search.finish());
+    }
+    let stored = client.discovery().stored_kinds().await?;
+    for api_version in stored.unavailable {
+        if !kinds::group_of(&api_version).ends_with(METRICS_GROUP_SUFFIX)
+            && !is_served_by(client, &api_version, leaving).await?
+        {
+            search.note_unlisted(api_version);
+        }
+    }
+    let mut kinds = stored.kinds;
+    // Events are many, hold no data, and own nothing.
+    kinds.retain(|kind| !(kind.is_built_in() && kind.resource.kind == kinds::EVENT.name));
+    let listable =
+        |kind: &ServedKind| ListableKind { name: name(kind), is_namespaced: kind.namespaced };
+    search.set_kinds(kinds.iter().map(listable).collect());
+
+    let lister =
+        Lister { client, kinds, other_versions: stored.other_versions, search: search.into() };
+    lister.find_dependents().await?;
+    lister.find_other_owners().await?;
+    Ok(lister.search.into_inner().unwrap_or_else(std::sync::PoisonError::into_inner).finish())
+}
+
+impl Lister<'_> {
+    async fn find_dependents(&self) -> Result<(), Error> {
+        loop {
+            let lists = lock(&self.search).next_lists();
+            concurrently(lists.iter().map(|list| self.list(list))).await?;
+            let wants_volumes = lock(&self.search).wants_volumes();
+            if wants_volumes {
+                let listed = self.list_volumes().await;
+                self.note_refusal(kinds::VOLUME.plural, listed)?;
+            } else if lists.is_empty() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// A custom kind may be readable only in the version that needs no conversion.
+    async fn list(&self, list: &List) -> Result<(), Error> {
+        let preferred = &self.kinds[list.kind];
+        if preferred.is_built_in() {
+            return self.note_refusal(&name(preferred), self.list_as(preferred, list).await);
+        }
+        let others = self.other_versions.iter().filter(|it| name(it) == name(preferred));
+        let mut is_served = false;
+        for kind in [preferred].into_iter().chain(others).collect::<Vec<_>>() {
+            match self.list_as(kind, list).await {
+                Ok(()) => return Ok(()),
+                Err(error) if error.is_unreachable() => return Err(error),
+                Err(error) => is_served |= !error.is_not_found(),
+            }
+        }
+        if is_served {
+            lock(&self.search).note_unlisted(name(preferred));
+        }
+        Ok(())
+    }
+
+    async fn list_as(&self, kind: &ServedKind, list: &List) -> Result<(), Error> {
+        let collection = kind.collection(list.namespace.as_deref());
+        let mut pages = Pages::metadata(self.client, collection, ListParams::default());
+        loop {
+            let page = if kind.is_built_in() {
+                pages.next().await?
+            } else {
+                let page = timeout(CUSTOM_LIST_TIMEOUT, pages.next()).await;
+                page.map_err(|_| Error::SlowToServe(name(kind)))??
+            };
+            let Some(page) = page else { return Ok(()) };
+            let mut search = lock(&self.search);
+            for MetadataOnly { metadata } in page {
+                search.add(list, kind.id_of(&metadata), &metadata);
+            }
+        }
+    }
+
+    async fn list_volumes(&self) -> Result<(), Error> {
+        let path = CollectionPath::new(kinds::VOLUME, None);
+        let mut pages = Pages::bodies(self.client, path, ListParams::default());
+        while let Some(page) = pages.next::<Value>().await? {
+            let mut search = lock(&self.search);
+            page.iter().for_each(|volume| search.add_volume(volume));
+        }
+        Ok(())
+    }
+
+    async fn find_other_owners(&self) -> Result<(), Error> {
+        loop {
+            let owners = lock(&self.search).unknown_owners();
+            if owners.is_empty() {
+                return Ok(());
+            }
+            let reads = owners
+                .iter()
+                .map(|(owner, namespace)| self.find_owner(owner, namespace.as_deref()));
+            concurrently(reads).await?;
+        }
+    }
+
+    /// The garbage collector leaves an object alone if it cannot look one of its owners up.
+    async fn find_owner(
+        &self,
+        owner: &OwnerReference,
+        namespace: Option<&str>,
+    ) -> Result<(), Error> {
+        let is_its_kind = |kind: &&ServedKind| {
+            kind.resource.group == kinds::group_of(&owner.api_version)
+                && kind.resource.kind == owner.kind
+        };
+        let kind = self.kinds.iter().find(is_its_kind);
+        let Some(kind) = kind.filter(|kind| namespace.is_some() || !kind.namespaced) else {
+            return Ok(());
+        };
+        let id = ObjectId {
+            api_version: kind.resource.api_version.clone(),
+            kind: owner.kind.clone(),
+            namespace: namespace.filter(|_| kind.namespaced).map(Into::into),
+            name: owner.name.clone(),
+        };
+        match self.client.metadata(&kind.path_to(&id)).await {
+            Ok(live) => lock(&self.search).add_owner(owner, live.map(|live| (id, live))),
+            Err(error) if error.is_inconclusive() => return Err(error),
+            Err(_) => lock(&self.search).note_unlisted(name(kind)),
+        }
+        Ok(())
+    }
+
+    /// Any other failure of a built-in kind is the server's, and ends the reconcile.
+    fn note_refusal(&self, kind: &str, listed: Result<(), Error>) -> Result<(), Error> {
+        match found(listed) {
+            Err(error) if error.code() == Some(StatusCode::FORBIDDEN) => {
+                lock(&self.search).note_unlisted(kind.into());
+                Ok(())
+            }
+            listed => listed.map(drop),
+        }
+    }
+}
+
+fn name(kind: &ServedKind) -> String {
+    format!("{}.{}", kind.resource.plural, kind.resource.group).trim_end_matches('.').into()
+}
+
+async fn is_served_by(
+    client: &Client,
+    api_version: &str,
+    services: &BTreeSet<ObjectId>,
+) -> Result<bool, Error> {
+    let Some((group, version)) = api_version.split_once('/').filter(|_| !services.is_empty())
+    else {
+        return Ok(false);
+    };
+    let path = ObjectPath::new(kinds::API_SERVICE, None, &format!("{version}.{group}"));
+    Ok(match client.get::<Value>(&path).await {
+        Ok(Some(registration)) => {
+            let service = &registration["spec"]["service"];
+            services.contains(&ObjectId::new(
+                kinds::SERVICE,
+                service["namespace"].as_str(),
+                text(&service["name"]),
+            ))
+        }
+        // It was deleted just now, and discovery lags.
+        Ok(None) => true,
+        Err(error) if error.is_forbidden() => false,
+        Err(error) => return Err(error),
+    })
+}
