@@ -101,7 +101,10 @@ pub fn confirm(question: &str) -> Result<()> {
 
 /// Reads a file, or standard input for `-`.
 pub fn read_input(path: &Path) -> Result<Vec<u8>> {
-    let limit = limits::BUNDLE.unpacked_bytes;
+    read_up_to(path, limits::BUNDLE.unpacked_bytes)
+}
+
+pub fn read_up_to(path: &Path, limit: u64) -> Result<Vec<u8>> {
     let mut content = Vec::new();
     let read = if path == "-" {
         io::stdin().take(limit + 1).read_to_end(&mut content)

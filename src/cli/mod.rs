@@ -24,6 +24,7 @@ mod options;
 mod plan;
 mod preview;
 mod reference;
+mod restore;
 mod source;
 mod status;
 mod uninstall;
@@ -78,8 +79,10 @@ enum Command {
     Status(status::Args),
     /// Show a Subscription's recent installs and upgrades
     History(history::History),
-    /// List or print the objects that were saved before an accepted loss or an adoption
+    /// List or print the objects that were saved before they were changed or deleted
     Backups(history::Backups),
+    /// Put saved objects back, with their status and their owners
+    Restore(restore::Args),
     /// Show what an operator can do, before or after it is installed
     Audit(audit::Args),
     /// Turn OLM's manifests into oplift's, naming what cannot be carried over
@@ -152,6 +155,7 @@ async fn run(Cli { command, global }: Cli) -> Result<()> {
         Command::Plan(args) => args.run(&global).await,
         Command::History(args) => args.run(&global).await,
         Command::Backups(args) => args.run(&global).await,
+        Command::Restore(args) => Box::pin(args.run(&global)).await,
         Command::Uninstall(args) => args.run(&global).await,
         Command::Status(args) => args.run(&global).await,
         Command::Audit(args) => args.run(&global).await,

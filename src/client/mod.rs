@@ -22,8 +22,8 @@ pub use self::{
     middleware::{Fence, request_count},
     path::{CollectionPath, ObjectPath, ServedKind},
     verbs::{
-        ApplyMode, DryRunReply, MetadataOnly, ReplyDetail, json_patch, pointer, replace_spec,
-        unchanged_since,
+        ApplyMode, DryRunReply, MetadataOnly, ReplyDetail, WriteTarget, json_patch, pointer,
+        replace_spec, unchanged_since,
     },
 };
 use self::{discovery::DiscoveryCache, middleware::Stack};

@@ -52,6 +52,15 @@ pub enum ReplyDetail {
     Whole,
 }
 
+/// Where a whole object is sent. A replacement fails with a conflict if the object has changed
+/// since it was read.
+#[derive(Debug, Clone, Copy)]
+pub enum WriteTarget<'a> {
+    Create(&'a CollectionPath),
+    Replace(&'a ObjectPath),
+    Status(&'a ObjectPath),
+}
+
 #[derive(Deserialize)]
 pub struct MetadataOnly {
     pub metadata: ObjectMeta,
@@ -117,6 +126,25 @@ impl Call {
         Self { action: format!("apply {}", path.description), request, accept: JSON }
     }
 
+    fn write_as(manager: &str, target: WriteTarget<'_>, object: &Value, dry_run: bool) -> Self {
+        let params = PostParams { dry_run, field_manager: Some(manager.into()) };
+        let body = object.to_string().into();
+        let (action, request) = match target {
+            WriteTarget::Create(path) => {
+                (format!("create {}", path.description), path.request.create(&params, body))
+            }
+            WriteTarget::Replace(path) => (
+                format!("update {}", path.description),
+                path.request.replace(&path.name, &params, body),
+            ),
+            WriteTarget::Status(path) => (
+                format!("update the status of {}", path.description),
+                path.request.replace_subresource("status", &path.name, &params, body),
+            ),
+        };
+        Self { action, request, accept: JSON }
+    }
+
     fn answered_with(self, detail: ReplyDetail) -> Self {
         match detail {
             ReplyDetail::Metadata => Self { accept: METADATA, ..self },
@@ -162,6 +190,16 @@ impl Client {
         patch: &Patch<Value>,
     ) -> Result<T, Error> {
         self.send(Call::patch(path, patch, false)).await
+    }
+
+    /// Writes as a field manager other than oplift's own.
+    pub async fn write_as(
+        &self,
+        manager: &str,
+        target: WriteTarget<'_>,
+        object: &Value,
+    ) -> Result<(), Error> {
+        self.send::<IgnoredAny>(Call::write_as(manager, target, object, false)).await.map(drop)
     }
 
     /// A merge patch whose answer is not needed.
@@ -297,6 +335,15 @@ impl DryRunClient<'_> {
         patch: &Patch<Value>,
     ) -> Result<DryRunReply, Error> {
         self.send(Call::patch(path, patch, true)).await
+    }
+
+    pub async fn write_as(
+        self,
+        manager: &str,
+        target: WriteTarget<'_>,
+        object: &Value,
+    ) -> Result<DryRunReply, Error> {
+        self.send(Call::write_as(manager, target, object, true)).await
     }
 
     pub async fn delete(self, path: &ObjectPath) -> Result<DryRunReply, Error> {

@@ -19,6 +19,7 @@ pub mod plan;
 pub mod poll;
 pub mod preview;
 pub mod read;
+pub mod restore;
 pub mod sources;
 mod subscriptions;
 

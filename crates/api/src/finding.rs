@@ -68,6 +68,7 @@ pub enum Check {
     RemovedField,
     RemovedVersion,
     Restart,
+    Restore,
     Rights,
     Scope,
     ServerWarning,

@@ -7,6 +7,9 @@ use crate::{ObjectId, Release, Subscription};
 
 pub const FIELD_MANAGER: &str = "oplift";
 
+/// The field manager of `oplift restore`. What it writes is a user's data, and not a release's.
+pub const RESTORE_MANAGER: &str = "oplift-restore";
+
 /// Finalizer: keeps a Subscription until its operator is uninstalled.
 pub const FINALIZER: &str = "oplift.dev/uninstall";
 

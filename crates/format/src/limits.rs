@@ -5,6 +5,8 @@ const MIB: u64 = 1 << 20;
 
 /// An image manifest, an image configuration, or one page of a tag list.
 pub const REGISTRY_DOCUMENT_BYTES: u64 = 4 * MIB;
+/// A file that is restored.
+pub const BACKUP_BYTES: u64 = 2048 * MIB;
 pub const TAGS: usize = 100_000;
 pub const LAYERS: usize = 128;
 /// Manifests below one image index, at any depth.

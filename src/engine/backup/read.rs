@@ -46,7 +46,7 @@ async fn read(
 }
 
 /// The kind in a version that is served now, or `None` if the cluster does not have it at all.
-async fn present_kind(
+pub async fn present_kind(
     client: &Client,
     id: &ObjectId,
     cached: Option<&ServedKind>,

@@ -26,6 +26,7 @@ mod recovery;
 mod refused_status;
 mod reinstalling;
 mod releases;
+mod restoring;
 mod series;
 mod signatures;
 mod stored_resources;

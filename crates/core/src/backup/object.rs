@@ -12,7 +12,7 @@ use oplift_api::{
 };
 use oplift_format::{
     document,
-    object::{Malformed, Object, expand_lists},
+    object::{Crd, Malformed, Object, expand_lists},
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -139,6 +139,27 @@ impl SavedObject {
         ];
         let early = FIRST.into_iter().position(|kind| self.id.is(kind));
         early.unwrap_or(FIRST.len() + usize::from(self.is_custom()))
+    }
+
+    /// A Namespace that a backup needs and does not hold.
+    pub fn namespace(name: &str) -> Self {
+        Self::from_live(
+            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}),
+        )
+    }
+
+    /// A Namespace or a CRD. It is restored only to make room for other objects.
+    pub fn is_container(&self) -> bool {
+        self.id.is(kinds::NAMESPACE) || self.id.is(kinds::CRD)
+    }
+
+    pub fn crd(&self) -> Option<Crd> {
+        self.id.is(kinds::CRD).then(|| Crd::read(&self.body))
+    }
+
+    /// The status to restore. Kubernetes works out that of its own kinds.
+    pub fn status(&self) -> Option<&Value> {
+        self.body.get("status").filter(|status| self.is_custom() && !status.is_null())
     }
 
     pub fn is_custom(&self) -> bool {

@@ -33,6 +33,9 @@ pub struct Stored {
     pub before: String,
     #[serde(skip)]
     pub parts: usize,
+    /// Orders the backups of one second.
+    #[serde(skip)]
+    revision: Option<u64>,
     /// Empty if someone has deleted a part.
     #[serde(skip)]
     holds: Vec<String>,
@@ -85,6 +88,7 @@ pub fn stored(secrets: &[ObjectMeta]) -> Vec<Stored> {
             created: first.creation_timestamp.as_ref().map(|time| time.0),
             before: labels::annotation(first, BACKUP_BEFORE).unwrap_or_default().into(),
             parts,
+            revision: first.resource_version.as_ref().and_then(|text| text.parse().ok()),
             holds: lists
                 .filter(|_| is_whole)
                 .flat_map(str::split_whitespace)
@@ -93,7 +97,7 @@ pub fn stored(secrets: &[ObjectMeta]) -> Vec<Stored> {
         })
     };
     let mut backups: Vec<Stored> = backups.into_iter().filter_map(describe).collect();
-    backups.sort_by_key(|backup| backup.created);
+    backups.sort_by_key(|backup| (backup.created, backup.revision));
     backups
 }
 
