@@ -85,6 +85,13 @@ proptest! {
     fn any_json_comes_back_from_a_backup(spec in any_json()) {
         assert_round_trip(&spec);
     }
+
+    /// Without serde_json's `float_roundtrip`, the client would change a last digit here and there.
+    #[test]
+    fn a_number_is_read_as_the_server_wrote_it(number in any::<f64>()) {
+        let text = json!(number).to_string();
+        prop_assert_eq!(serde_json::from_str::<Value>(&text).unwrap().to_string(), text);
+    }
 }
 
 #[test]
