@@ -29,10 +29,10 @@ const CA_ROOTS: [&str; 3] = [
 /// A single-layer image that runs its program as a non-root user.
 pub struct Image {
     entrypoint: String,
-    files: Vec<File>,
+    files: Vec<ImageFile>,
 }
 
-struct File {
+struct ImageFile {
     path: String,
     mode: u32,
     content: Vec<u8>,
@@ -45,7 +45,7 @@ impl Image {
         let path = format!("/{}", name.display());
         let content =
             fs::read(binary).with_context(|| format!("cannot read {}", binary.display()))?;
-        Ok(Self { entrypoint: path.clone(), files: vec![File { path, mode: 0o755, content }] })
+        Ok(Self { entrypoint: path.clone(), files: vec![ImageFile { path, mode: 0o755, content }] })
     }
 
     /// The same with the shared libraries that `binary` needs, which spares tests a second, static build.
@@ -54,7 +54,7 @@ impl Image {
         let listing = Command::new("ldd").arg(binary).read()?;
         for path in listing.split_whitespace().filter(|word| word.starts_with('/')) {
             let content = fs::read(path).with_context(|| format!("cannot read {path}"))?;
-            image.files.push(File { path: path.to_owned(), mode: 0o755, content });
+            image.files.push(ImageFile { path: path.to_owned(), mode: 0o755, content });
         }
         Ok(image)
     }
@@ -65,7 +65,7 @@ impl Image {
             .iter()
             .find_map(|path| fs::read(path).ok())
             .context("this machine has no CA roots; install its ca-certificates package")?;
-        self.files.push(File { path: CA_ROOTS[0].to_owned(), mode: 0o644, content });
+        self.files.push(ImageFile { path: CA_ROOTS[0].to_owned(), mode: 0o644, content });
         Ok(self)
     }
 

@@ -24,13 +24,13 @@ use crate::{Cluster, Registry};
 /// A request, as a rule sees it.
 #[derive(Debug)]
 #[expect(missing_docs, reason = "these are the parts of any request")]
-pub struct Request {
+pub struct ProxiedRequest {
     pub method: Method,
     pub uri: Uri,
     pub body: Bytes,
 }
 
-impl Request {
+impl ProxiedRequest {
     /// Whether it asks the API server to store or delete something.
     pub fn is_write(&self) -> bool {
         !self.method.is_safe() && !self.has_parameter("dryRun=All")
@@ -74,7 +74,7 @@ pub struct Proxy {
     _runtime: Runtime,
 }
 
-type Rule = dyn Fn(&Request) -> Option<Fault> + Send + Sync;
+type Rule = dyn Fn(&ProxiedRequest) -> Option<Fault> + Send + Sync;
 
 struct Relay {
     origin: String,
@@ -87,7 +87,7 @@ impl Proxy {
     pub fn for_api_server(
         cluster: &Cluster,
         kubeconfig: &str,
-        rule: impl Fn(&Request) -> Option<Fault> + Send + Sync + 'static,
+        rule: impl Fn(&ProxiedRequest) -> Option<Fault> + Send + Sync + 'static,
     ) -> Result<Self> {
         let read = |name| std::fs::read(cluster.dir().join(name));
         let mut config: Value = serde_json::from_slice(&read("admin.kubeconfig")?)?;
@@ -103,7 +103,7 @@ impl Proxy {
     /// Proxies a plain HTTP registry.
     pub fn for_registry(
         registry: &Registry,
-        rule: impl Fn(&Request) -> Option<Fault> + Send + Sync + 'static,
+        rule: impl Fn(&ProxiedRequest) -> Option<Fault> + Send + Sync + 'static,
     ) -> Result<Self> {
         Self::start(format!("http://{}", registry.host()), None, Box::new(rule))
     }
@@ -145,12 +145,12 @@ async fn handle(
     headers: HeaderMap,
     body: Bytes,
 ) -> Response {
-    let request = Request { method, uri, body };
+    let request = ProxiedRequest { method, uri, body };
     relay.answer(request, headers).await.unwrap_or_else(|_| broken_after(Bytes::new()))
 }
 
 impl Relay {
-    async fn answer(&self, request: Request, mut headers: HeaderMap) -> Result<Response> {
+    async fn answer(&self, request: ProxiedRequest, mut headers: HeaderMap) -> Result<Response> {
         let fault = (self.rule)(&request);
         headers.remove(HOST);
         let target = request.uri.path_and_query().map_or("/", |target| target.as_str());

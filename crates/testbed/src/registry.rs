@@ -21,7 +21,7 @@ const PASSWORD_HASH: &str = "$2b$04$/h7gfGPK4dMBZFSDIPcrEuuiD.LTPiykprLYjsfa4QWw
 /// A registry that anyone who can reach it may push to. Dropping it removes it and its content.
 #[derive(Debug)]
 pub struct Registry {
-    state: Mutex<State>,
+    state: Mutex<RegistryState>,
     server: Server,
     host: String,
     shell: Shell,
@@ -39,7 +39,7 @@ enum Server {
 }
 
 #[derive(Debug, Default)]
-struct State {
+struct RegistryState {
     daemon: Option<Daemon>,
     /// Crane keeps manifests in memory only, so tagged images wait here while it is down.
     saved: Vec<(String, PathBuf)>,
@@ -224,7 +224,7 @@ impl Registry {
         self.dir().join("registry")
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, RegistryState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -37,7 +37,7 @@ pub struct Args {
     check: bool,
 }
 
-struct File {
+struct GeneratedFile {
     path: String,
     content: String,
 }
@@ -47,10 +47,10 @@ pub fn run(args: &Args) -> Result<()> {
     if args.check { check(workspace_root(), &files) } else { write(workspace_root(), &files) }
 }
 
-fn generate(oplift: &Path) -> Result<Vec<File>> {
-    let printed_by = |args: &[&str], path: String| -> Result<File> {
+fn generate(oplift: &Path) -> Result<Vec<GeneratedFile>> {
+    let printed_by = |args: &[&str], path: String| -> Result<GeneratedFile> {
         let content = Command::new(oplift).args(args).read()?;
-        Ok(File { path, content })
+        Ok(GeneratedFile { path, content })
     };
     let mut files = Vec::new();
     let mut chart = CHART_HEAD.to_owned();
@@ -61,11 +61,11 @@ fn generate(oplift: &Path) -> Result<Vec<File>> {
     }
     let crds: Vec<&str> = files.iter().map(|crd| crd.content.as_str()).collect();
     let fields = field_reference::markdown(&crds)?;
-    files.push(File { path: "docs/reference/fields.md".into(), content: fields });
+    files.push(GeneratedFile { path: "docs/reference/fields.md".into(), content: fields });
     files.push(printed_by(&["reference"], "docs/reference/commands.md".into())?);
-    files.push(File { path: "deploy/chart/templates/crds.yaml".into(), content: chart });
+    files.push(GeneratedFile { path: "deploy/chart/templates/crds.yaml".into(), content: chart });
     let resources = CRDS.map(|name| format!("  - {name}.oplift.dev.yaml\n"));
-    files.push(File {
+    files.push(GeneratedFile {
         path: "crds/kustomization.yaml".into(),
         content: KUSTOMIZATION_HEAD.to_owned() + &resources.concat(),
     });
@@ -77,7 +77,7 @@ fn as_template(crd: &str) -> String {
     crd.replace("{{", r#"{{ "{{" }}"#).replacen("\nmetadata:\n", KEPT_METADATA, 1)
 }
 
-fn check(root: &Path, files: &[File]) -> Result<()> {
+fn check(root: &Path, files: &[GeneratedFile]) -> Result<()> {
     let stale: Vec<_> = stale(root, files).map(|file| file.path.as_str()).collect();
     ensure!(
         stale.is_empty(),
@@ -87,7 +87,7 @@ fn check(root: &Path, files: &[File]) -> Result<()> {
     Ok(())
 }
 
-fn write(root: &Path, files: &[File]) -> Result<()> {
+fn write(root: &Path, files: &[GeneratedFile]) -> Result<()> {
     for file in stale(root, files) {
         let path = root.join(&file.path);
         fs::create_dir_all(path.parent().unwrap_or(root))?;
@@ -97,7 +97,7 @@ fn write(root: &Path, files: &[File]) -> Result<()> {
     Ok(())
 }
 
-fn stale<'a>(root: &Path, files: &'a [File]) -> impl Iterator<Item = &'a File> {
+fn stale<'a>(root: &Path, files: &'a [GeneratedFile]) -> impl Iterator<Item = &'a GeneratedFile> {
     files.iter().filter(move |file| {
         !fs::read_to_string(root.join(&file.path)).is_ok_and(|found| found == file.content)
     })
@@ -112,7 +112,7 @@ mod tests {
         let root = tempfile::tempdir()?;
         let root = root.path();
         let files = ["current", "changed", "new/missing"]
-            .map(|path| File { path: path.into(), content: "generated".into() });
+            .map(|path| GeneratedFile { path: path.into(), content: "generated".into() });
         fs::write(root.join("current"), "generated")?;
         fs::write(root.join("changed"), "edited")?;
 

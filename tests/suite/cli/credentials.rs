@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
 use crate::support::{
-    CliEnv, Run, TestEnv, Widget,
+    CliEnv, CliRun, TestEnv, Widget,
     mock_registry::{MockRegistry, reply},
 };
 
@@ -52,7 +52,8 @@ fn a_credential_helper_is_asked() {
 #[test]
 fn registry_auth_file_is_read_and_errors_list_the_searched_paths() {
     let (_registry, env) = registry_requiring_auth();
-    let with_file = || Run::execute(env.command(PULL).env("REGISTRY_AUTH_FILE", "auth.json"), "");
+    let with_file =
+        || CliRun::execute(env.command(PULL).env("REGISTRY_AUTH_FILE", "auth.json"), "");
     with_file().refused(&["without credentials", "auth.json", ".docker/config.json"]);
     env.write("auth.json", "{\"auths\": hunter2}");
     let run = with_file();

@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 use testbed::{Program, Registry, process::Run as _};
 
-use crate::support::{CliEnv, Run, TestEnv, Widget, assert_mentions, example, items, possible};
+use crate::support::{CliEnv, CliRun, TestEnv, Widget, assert_mentions, example, items, possible};
 
 #[test]
 #[ignore = "needs a registry"]
@@ -100,7 +100,8 @@ fn a_chart_is_built_with_its_crds_and_every_hook_is_accounted_for() {
     let mut build = env.command(
         "bundle build chart --package widget --version 1.0.0 --out out --set 'text=$(true); a b'",
     );
-    let run = Run::execute(build.env("PATH", Program::Helm.path().unwrap().parent().unwrap()), "");
+    let run =
+        CliRun::execute(build.env("PATH", Program::Helm.path().unwrap().parent().unwrap()), "");
     run.exits(
         0,
         &[

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::support::{
-    CliEnv, Run, TestEnv, Widget, children,
+    CliEnv, CliRun, TestEnv, Widget, children,
     mock_registry::{MockRegistry, reply},
 };
 
@@ -168,8 +168,8 @@ fn a_proxy_is_used() {
     let (proxy, env) = published();
     // Nothing listens on port 1, so only the proxy can answer.
     let mut pull = env.command("bundle pull 127.0.0.1:1/widget:1.0.0 out --plain-http");
-    Run::execute(pull.env("HTTP_PROXY", format!("http://{}", proxy.host)), "").ok();
-    Run::execute(pull.env("NO_PROXY", "127.0.0.1"), "").exits(3, &["cannot reach"]);
+    CliRun::execute(pull.env("HTTP_PROXY", format!("http://{}", proxy.host)), "").ok();
+    CliRun::execute(pull.env("NO_PROXY", "127.0.0.1"), "").exits(3, &["cannot reach"]);
 }
 
 #[test]

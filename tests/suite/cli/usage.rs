@@ -1,6 +1,6 @@
 //! Exit codes, streams and completions.
 
-use crate::support::{CliEnv, Run, TestEnv, Widget};
+use crate::support::{CliEnv, CliRun, TestEnv, Widget};
 
 #[test]
 fn exit_codes_distinguish_usage_errors_refusals_and_outages() {
@@ -20,7 +20,7 @@ fn exit_codes_distinguish_usage_errors_refusals_and_outages() {
 fn a_json_log_ends_with_the_error_as_json() {
     let env = CliEnv::new();
     let mut controller = env.command("controller --log-format json");
-    let run = Run::execute(controller.env("OPLIFT_LOG", "off"), "");
+    let run = CliRun::execute(controller.env("OPLIFT_LOG", "off"), "");
     let line: serde_json::Value = serde_json::from_str(&run.stderr).unwrap();
     assert_eq!(line["level"], "ERROR");
     run.exits(3, &["cannot use the kubeconfig"]);

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{CliEnv, Run, TestEnv, items, yaml};
+use crate::support::{CliEnv, CliRun, TestEnv, items, yaml};
 
 const PACKAGE: usize = 0;
 const CHANNEL: usize = 1;
@@ -59,7 +59,7 @@ fn deprecation(entries: &str) -> Vec<Value> {
 }
 
 /// Each blob is on the line of its number, counting from one.
-fn validate(blobs: &[Value], options: &str) -> Run {
+fn validate(blobs: &[Value], options: &str) -> CliRun {
     let env = CliEnv::new();
     env.write("index/p.json", blobs.iter().map(Value::to_string).collect::<Vec<_>>().join("\n"));
     env.oplift(&format!("validate index {options}"))

@@ -5,7 +5,7 @@ use testbed::AuditEntry;
 
 use crate::support::{
     CliEnv, ClusterEnv, TestEnv, Widget, assert_mentions, condition,
-    mock_registry::{MockRegistry, Request, reply},
+    mock_registry::{MockRegistry, RegistryRequest, reply},
     wait,
 };
 
@@ -83,7 +83,8 @@ fn an_unchanged_source_costs_one_request_a_poll_and_a_moved_tag_is_not_installed
     await_polls();
     let offset = env.audit_offset();
     await_polls();
-    let is_poll = |request: &Request| polls.iter().any(|(method, path)| request.is(method, path));
+    let is_poll =
+        |request: &RegistryRequest| polls.iter().any(|(method, path)| request.is(method, path));
     let requests = registry.store().requests.clone();
     assert!(!requests.is_empty() && requests.iter().all(is_poll), "{requests:#?}");
     assert!(!env.requests_since(offset).iter().any(AuditEntry::is_oplift_request));

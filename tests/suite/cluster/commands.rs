@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use insta::assert_snapshot;
 use serde_json::json;
 
-use crate::support::{ClusterEnv, Run, TestEnv, Widget, items};
+use crate::support::{CliRun, ClusterEnv, TestEnv, Widget, items};
 
 #[test]
 #[ignore = "needs a cluster"]
@@ -116,6 +116,6 @@ fn status_search_and_info_show_what_there_is() {
     env.oplift("info cahce").refused(&["did you mean cache?"]);
 
     let mut elsewhere = env.command("status --kubeconfig admin.kubeconfig");
-    Run::execute(elsewhere.env("KUBECONFIG", "missing"), "").ok();
+    CliRun::execute(elsewhere.env("KUBECONFIG", "missing"), "").ok();
     env.oplift("status --context missing").exits(3, &["kubeconfig"]);
 }

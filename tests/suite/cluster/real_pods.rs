@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use testbed::AuditEntry;
 
 use crate::support::{
-    ClusterEnv, Run, TestEnv, assert_mentions, example, items, position, wait, yaml,
+    CliRun, ClusterEnv, TestEnv, assert_mentions, example, items, position, wait, yaml,
 };
 
 const CONTROLLER: &str = "system:serviceaccount:oplift-system:oplift";
@@ -198,7 +198,7 @@ fn no_acknowledged_write_is_lost_while_conversion_is_added_and_storage_moves() {
         let upgrades = ["1.2.0", "1.3.0"]
             .map(|version| env.oplift(&format!("upgrade cache --to {version} --timeout 3m")));
         upgrading.store(false, Ordering::Relaxed);
-        let _ = upgrades.map(Run::ok);
+        let _ = upgrades.map(CliRun::ok);
         writer.join().unwrap()
     });
     assert!(acknowledged.len() > 5);

@@ -8,7 +8,7 @@ use std::{
 
 use tempfile::TempDir;
 
-use super::{Run, Widget};
+use super::{CliRun, Widget};
 
 pub const OPLIFT: &str = env!("CARGO_BIN_EXE_oplift");
 
@@ -35,12 +35,12 @@ pub trait TestEnv {
         command
     }
 
-    fn oplift(&self, line: &str) -> Run {
+    fn oplift(&self, line: &str) -> CliRun {
         self.oplift_with_input(line, "")
     }
 
-    fn oplift_with_input(&self, line: &str, input: &str) -> Run {
-        Run::execute(&mut self.command(line), input)
+    fn oplift_with_input(&self, line: &str, input: &str) -> CliRun {
+        CliRun::execute(&mut self.command(line), input)
     }
 
     fn write(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {

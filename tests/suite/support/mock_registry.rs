@@ -17,7 +17,7 @@ use sha2::{Digest, Sha256};
 use tokio::{net::TcpListener, runtime::Runtime};
 
 #[derive(Debug, Clone)]
-pub struct Request {
+pub struct RegistryRequest {
     pub method: Method,
     pub uri: Uri,
     pub headers: HeaderMap,
@@ -25,7 +25,7 @@ pub struct Request {
 }
 
 /// Returns a response to override the registry's, or `None` to let the registry answer.
-type Interceptor = Box<dyn FnMut(&Request, &mut Store) -> Option<Response> + Send>;
+type Interceptor = Box<dyn FnMut(&RegistryRequest, &mut Store) -> Option<Response> + Send>;
 
 #[derive(Default)]
 pub struct Store {
@@ -33,17 +33,17 @@ pub struct Store {
     pub content: BTreeMap<String, Bytes>,
     /// Digests by `repository:tag`.
     pub tags: BTreeMap<String, String>,
-    pub requests: Vec<Request>,
+    pub requests: Vec<RegistryRequest>,
 }
 
 pub struct MockRegistry {
     pub host: String,
-    shared: Arc<Shared>,
+    shared: Arc<MockState>,
     _runtime: Runtime,
 }
 
 #[derive(Default)]
-struct Shared {
+struct MockState {
     store: Mutex<Store>,
     interceptor: Mutex<Option<Interceptor>>,
 }
@@ -53,9 +53,9 @@ impl MockRegistry {
         let runtime = Runtime::new().unwrap();
         let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let host = listener.local_addr().unwrap().to_string();
-        let shared = Arc::<Shared>::default();
-        let handle = async |State(shared): State<Arc<Shared>>, method, uri, headers, body| {
-            let request = Request { method, uri, headers, body };
+        let shared = Arc::<MockState>::default();
+        let handle = async |State(shared): State<Arc<MockState>>, method, uri, headers, body| {
+            let request = RegistryRequest { method, uri, headers, body };
             let mut store = shared.store.lock().unwrap();
             store.requests.push(request.clone());
             let intercepted = shared
@@ -76,7 +76,7 @@ impl MockRegistry {
 
     pub fn intercept(
         &self,
-        interceptor: impl FnMut(&Request, &mut Store) -> Option<Response> + Send + 'static,
+        interceptor: impl FnMut(&RegistryRequest, &mut Store) -> Option<Response> + Send + 'static,
     ) {
         *self.shared.interceptor.lock().unwrap() = Some(Box::new(interceptor));
     }
@@ -108,7 +108,7 @@ impl Store {
     }
 
     /// The response of a registry that follows the distribution spec.
-    pub fn answer(&mut self, request: &Request) -> Response {
+    pub fn answer(&mut self, request: &RegistryRequest) -> Response {
         let parts: Vec<&str> = request.uri.path().split('/').skip(2).collect();
         match (request.method.as_str(), &parts[..]) {
             ("GET", [""]) => reply(200, &[], "{}"),
@@ -152,7 +152,7 @@ impl Store {
     }
 }
 
-impl Request {
+impl RegistryRequest {
     pub fn header(&self, name: &str) -> &str {
         self.headers.get(name).map_or("", |value| value.to_str().unwrap())
     }

@@ -1,10 +1,10 @@
 //! Test environments, fixtures and assertions.
 
 mod cli_env;
+mod cli_run;
 mod cluster_env;
 pub mod mock_registry;
 mod planned_writes;
-mod run;
 mod widget;
 
 use std::path::{Path, PathBuf};
@@ -14,8 +14,8 @@ pub use testbed::possible;
 
 pub use self::{
     cli_env::{CliEnv, TestEnv},
+    cli_run::CliRun,
     cluster_env::{ClusterEnv, condition, position, wait},
-    run::Run,
     widget::Widget,
 };
 

@@ -18,12 +18,12 @@ pub struct LoggedPlan {
     logged_at: Timestamp,
     /// Empty for the plan that the controller executes when it starts.
     subscription: String,
-    steps: Vec<LoggedStep>,
+    steps: Vec<PlannedStep>,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct LoggedStep {
+struct PlannedStep {
     action: String,
     api_version: String,
     kind: String,
@@ -113,7 +113,7 @@ fn patches_only_finalizers(patch: &Value) -> bool {
         && has_only(&patch["metadata"], &["finalizers", "name", "resourceVersion", "uid"])
 }
 
-impl LoggedStep {
+impl PlannedStep {
     fn allows(&self, write: &AuditEntry) -> bool {
         let creates = write.verb == "create";
         let modifies = write.verb == "patch" || write.verb == "update";

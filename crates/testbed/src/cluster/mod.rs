@@ -24,7 +24,7 @@ use crate::{Daemon, Program, Registry};
 pub use audit::AuditEntry;
 use control_plane::ControlPlane;
 pub use deploy::Images;
-use node::Node;
+use node::RealNode;
 use sandbox::Sandbox;
 use simulator::Simulator;
 
@@ -67,7 +67,7 @@ impl Pods {
 pub struct Cluster {
     // Fields drop in order: clients go before what they use.
     _simulator: Option<Simulator>,
-    _node: Option<Node>,
+    _node: Option<RealNode>,
     control_plane: ControlPlane,
     registry: Registry,
     _sandbox: Option<Sandbox>,
@@ -92,7 +92,7 @@ impl Cluster {
         let registry = Registry::start_in(&scratch, &shell)?;
         let control_plane = ControlPlane::start(&scratch, &shell, pods)?;
         let (node, simulator) = match &sandbox {
-            Some(sandbox) => (Some(Node::start(&scratch, sandbox, &registry)?), None),
+            Some(sandbox) => (Some(RealNode::start(&scratch, sandbox, &registry)?), None),
             None => (None, Some(Simulator::start(&scratch, &shell)?)),
         };
         Ok(Self {

@@ -31,11 +31,11 @@ const SOCKET: &str = "/run/containerd/containerd.sock";
 const PAUSE_PROGRAM: &str = "fn main() { loop { std::thread::park() } }";
 
 #[derive(Debug)]
-pub(super) struct Node {
+pub(super) struct RealNode {
     _daemons: [Daemon; 4],
 }
 
-impl Node {
+impl RealNode {
     pub fn start(scratch: &Arc<Scratch>, sandbox: &Sandbox, registry: &Registry) -> Result<Self> {
         scratch.before_removal(include_str!("cgroups.sh"))?;
         push_pause_image(scratch.path(), registry)?;

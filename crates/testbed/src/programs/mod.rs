@@ -31,17 +31,17 @@ const SYSTEM_DIRS: [&str; 5] =
     ["/usr/sbin", "/sbin", "/usr/lib/cni", "/usr/libexec/cni", "/opt/cni/bin"];
 
 /// Programs that are released and fetched together.
-struct Package {
+struct ProgramPackage {
     name: &'static str,
     version: &'static str,
     programs: &'static [&'static str],
     /// If set, an installed copy counts only when these arguments show the pinned minor version.
     version_args: Option<&'static [&'static str]>,
     /// In order of preference.
-    sources: Vec<Source>,
+    sources: Vec<PackageSource>,
 }
 
-enum Source {
+enum PackageSource {
     /// The conda-forge package of the same name and version.
     Conda,
     Maker(Vec<Download>),
@@ -97,7 +97,7 @@ fn find_in(dirs: impl IntoIterator<Item = PathBuf>, name: &str) -> Option<PathBu
     dirs.into_iter().map(|dir| dir.join(name)).find(|path| path.is_file())
 }
 
-impl Package {
+impl ProgramPackage {
     fn home(&self, cache: &Path) -> PathBuf {
         cache.join(format!("{}-{}", self.name, self.version))
     }
@@ -152,7 +152,7 @@ impl Package {
         )
     }
 
-    fn fetch_from(&self, source: &Source, cache: &Path) -> Result<()> {
+    fn fetch_from(&self, source: &PackageSource, cache: &Path) -> Result<()> {
         let home = self.home(cache);
         if home.exists() {
             fs::remove_dir_all(&home)?;
@@ -161,17 +161,17 @@ impl Package {
         let bin = home.join("bin.partial");
         fs::create_dir_all(&bin)?;
         match source {
-            Source::Conda => {
+            PackageSource::Conda => {
                 conda::install(self.name, self.version, &files, &cache.join("conda"))?;
                 self.link_programs(&files.join("bin"), &bin)?;
             }
-            Source::Maker(downloads) => {
+            PackageSource::Maker(downloads) => {
                 for download in downloads {
                     download.fetch(self.programs, &files)?;
                 }
                 self.link_programs(&files, &bin)?;
             }
-            Source::Debian(package) => {
+            PackageSource::Debian(package) => {
                 debian::unpack(package, &files, &cache.join("apt"))?;
                 debian::write_launchers(self.programs, &files, &bin)?;
             }

@@ -3,7 +3,7 @@
 use std::env;
 use std::sync::LazyLock;
 
-use super::{Download, Package, Source};
+use super::{Download, PackageSource, ProgramPackage};
 
 const KUBERNETES: &str = "1.34.3";
 const ETCD: &str = "3.4.16";
@@ -89,7 +89,7 @@ impl Program {
         }
     }
 
-    pub(super) fn package(self) -> Package {
+    pub(super) fn package(self) -> ProgramPackage {
         match self {
             Self::Kubectl => {
                 kubernetes("kubernetes-client", KUBERNETES, &["kubectl"], &["version", "--client"])
@@ -115,7 +115,7 @@ impl Program {
     }
 }
 
-fn kubernetes_server() -> Package {
+fn kubernetes_server() -> ProgramPackage {
     const PROGRAMS: &[&str] =
         &["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kube-proxy"];
     // The last three run a node, which takes Linux.
@@ -128,28 +128,31 @@ fn kubernetes(
     version: &'static str,
     programs: &'static [&'static str],
     version_args: &'static [&'static str],
-) -> Package {
+) -> ProgramPackage {
     let release = format!("https://dl.k8s.io/release/v{version}/bin/{GO_OS}/{GO_ARCH}");
     let download = |program| Download {
         url: format!("{release}/{program}"),
         checksums: format!("{release}/{program}.sha256"),
     };
-    Package {
+    ProgramPackage {
         name,
         version,
         programs,
         version_args: Some(version_args),
-        sources: vec![Source::Conda, Source::Maker(programs.iter().map(download).collect())],
+        sources: vec![
+            PackageSource::Conda,
+            PackageSource::Maker(programs.iter().map(download).collect()),
+        ],
     }
 }
 
-fn etcd() -> Package {
+fn etcd() -> ProgramPackage {
     let file = format!("etcd-v{ETCD}-linux-{GO_ARCH}.tar.gz");
-    let mut sources = vec![Source::Conda];
+    let mut sources = vec![PackageSource::Conda];
     if !MAC {
         sources.push(github("etcd-io/etcd", ETCD, &file, "SHA256SUMS"));
     }
-    Package {
+    ProgramPackage {
         name: "etcd",
         version: ETCD,
         programs: &["etcd"],
@@ -158,52 +161,55 @@ fn etcd() -> Package {
     }
 }
 
-fn crane() -> Package {
+fn crane() -> ProgramPackage {
     let os = if MAC { "Darwin" } else { "Linux" };
     let arch = if ARM { "arm64" } else { "x86_64" };
     let file = format!("go-containerregistry_{os}_{arch}.tar.gz");
     let release = github("google/go-containerregistry", CRANE, &file, "checksums.txt");
-    Package {
+    ProgramPackage {
         name: "crane",
         version: CRANE,
         programs: &["crane"],
         version_args: Some(&["version"]),
-        sources: vec![Source::Conda, release],
+        sources: vec![PackageSource::Conda, release],
     }
 }
 
-fn helm() -> Package {
+fn helm() -> ProgramPackage {
     let url = format!("https://get.helm.sh/helm-v{HELM}-{GO_OS}-{GO_ARCH}.tar.gz");
     let checksums = format!("{url}.sha256sum");
-    Package {
+    ProgramPackage {
         name: "kubernetes-helm",
         version: HELM,
         programs: &["helm"],
         version_args: Some(&["version"]),
-        sources: vec![Source::Conda, Source::Maker(vec![Download { url, checksums }])],
+        sources: vec![
+            PackageSource::Conda,
+            PackageSource::Maker(vec![Download { url, checksums }]),
+        ],
     }
 }
 
 /// Its makers publish no binaries, so any installed version is welcome.
-fn skopeo() -> Package {
-    Package {
+fn skopeo() -> ProgramPackage {
+    ProgramPackage {
         name: "skopeo",
         version: SKOPEO,
         programs: &["skopeo"],
         version_args: None,
-        sources: vec![Source::Conda, Source::Debian("skopeo")],
+        sources: vec![PackageSource::Conda, PackageSource::Debian("skopeo")],
     }
 }
 
-fn cosign() -> Package {
+fn cosign() -> ProgramPackage {
     let file = format!("cosign-{GO_OS}-{GO_ARCH}");
-    Package {
+    ProgramPackage {
         name: "cosign",
         version: COSIGN,
         programs: &["cosign"],
         version_args: Some(&["version"]),
         sources: vec![
-            Source::Conda,
+            PackageSource::Conda,
             github("sigstore/cosign", COSIGN, &file, "cosign_checksums.txt"),
         ],
     }
@@ -211,57 +217,57 @@ fn cosign() -> Package {
 
 // The rest work closely with the kernel, so the distribution's own builds come first.
 
-fn containerd() -> Package {
+fn containerd() -> ProgramPackage {
     let file = format!("containerd-static-{CONTAINERD}-linux-{GO_ARCH}.tar.gz");
     let checksums = format!("{file}.sha256sum");
     let release = github("containerd/containerd", CONTAINERD, &file, &checksums);
-    Package {
+    ProgramPackage {
         name: "containerd",
         version: CONTAINERD,
         programs: &["containerd", "containerd-shim-runc-v2"],
         version_args: None,
-        sources: vec![Source::Debian("containerd"), release],
+        sources: vec![PackageSource::Debian("containerd"), release],
     }
 }
 
-fn runc() -> Package {
+fn runc() -> ProgramPackage {
     let file = format!("runc.{GO_ARCH}");
     let release = github("opencontainers/runc", RUNC, &file, "runc.sha256sum");
-    Package {
+    ProgramPackage {
         name: "runc",
         version: RUNC,
         programs: &["runc"],
         version_args: None,
-        sources: vec![Source::Debian("runc"), Source::Conda, release],
+        sources: vec![PackageSource::Debian("runc"), PackageSource::Conda, release],
     }
 }
 
-fn cni_plugins() -> Package {
+fn cni_plugins() -> ProgramPackage {
     let file = format!("cni-plugins-linux-{GO_ARCH}-v{CNI}.tgz");
     let checksums = format!("{file}.sha256");
     let release = github("containernetworking/plugins", CNI, &file, &checksums);
-    Package {
+    ProgramPackage {
         name: "cni-plugins",
         version: CNI,
         programs: &["ptp", "host-local", "loopback"],
         version_args: None,
-        sources: vec![Source::Debian("containernetworking-plugins"), release],
+        sources: vec![PackageSource::Debian("containernetworking-plugins"), release],
     }
 }
 
-fn debian_only(name: &'static str, programs: &'static [&'static str]) -> Package {
-    Package {
+fn debian_only(name: &'static str, programs: &'static [&'static str]) -> ProgramPackage {
+    ProgramPackage {
         name,
         version: "debian",
         programs,
         version_args: None,
-        sources: vec![Source::Debian(name)],
+        sources: vec![PackageSource::Debian(name)],
     }
 }
 
-fn github(repository: &str, version: &str, file: &str, checksums: &str) -> Source {
+fn github(repository: &str, version: &str, file: &str, checksums: &str) -> PackageSource {
     let release = format!("https://github.com/{repository}/releases/download/v{version}");
-    Source::Maker(vec![Download {
+    PackageSource::Maker(vec![Download {
         url: format!("{release}/{file}"),
         checksums: format!("{release}/{checksums}"),
     }])

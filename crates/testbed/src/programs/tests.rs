@@ -11,16 +11,22 @@ const TOOL: &str = "oplift-test-tool";
 const CONTENT: &[u8] = b"the program";
 
 /// Publishes `content` as `file`, beside a checksum file that reads `checksums`.
-fn publish(site: &TempDir, file: &str, content: &[u8], checksums: &str) -> Result<Source> {
+fn publish(site: &TempDir, file: &str, content: &[u8], checksums: &str) -> Result<PackageSource> {
     let url = format!("file://{}/{file}", site.path().display());
     fs::write(site.path().join(file), content)?;
     fs::write(site.path().join(format!("{file}.sha256")), checksums)?;
     let checksums = format!("{url}.sha256");
-    Ok(Source::Maker(vec![Download { url, checksums }]))
+    Ok(PackageSource::Maker(vec![Download { url, checksums }]))
 }
 
-fn package(sources: Vec<Source>) -> Package {
-    Package { name: "tool", version: "1.2.3", programs: &[TOOL], version_args: None, sources }
+fn package(sources: Vec<PackageSource>) -> ProgramPackage {
+    ProgramPackage {
+        name: "tool",
+        version: "1.2.3",
+        programs: &[TOOL],
+        version_args: None,
+        sources,
+    }
 }
 
 #[test]

@@ -44,12 +44,12 @@ pub struct Catalog {
 }
 
 /// A blob's text, split at each [`DELIMITER`]. Filling it in is much faster than serializing JSON.
-struct Template(Vec<String>);
+struct BlobTemplate(Vec<String>);
 
 #[derive(Default)]
 struct Model {
-    package: Option<Template>,
-    bundles: Vec<Template>,
+    package: Option<BlobTemplate>,
+    bundles: Vec<BlobTemplate>,
 }
 
 pub struct Generator(Vec<Model>);
@@ -149,7 +149,7 @@ impl Model {
     }
 }
 
-impl Template {
+impl BlobTemplate {
     fn new(fields: &[(&str, Value)]) -> Result<Self> {
         Ok(Self(in_opm_format(fields)?.split(DELIMITER).map(String::from).collect()))
     }
@@ -187,8 +187,8 @@ fn placeholder(name: &str) -> String {
     format!("{DELIMITER}{name}{DELIMITER}")
 }
 
-fn package_template(blob: &Value) -> Result<Template> {
-    Template::new(&[
+fn package_template(blob: &Value) -> Result<BlobTemplate> {
+    BlobTemplate::new(&[
         ("schema", json!("olm.package")),
         ("name", json!(placeholder("package"))),
         ("defaultChannel", json!("stable")),
@@ -197,7 +197,7 @@ fn package_template(blob: &Value) -> Result<Template> {
     ])
 }
 
-fn bundle_template(mut blob: Value) -> Result<Template> {
+fn bundle_template(mut blob: Value) -> Result<BlobTemplate> {
     let [package, version, digest] = ["package", "version", "digest"].map(placeholder);
     for property in blob["properties"].as_array_mut().into_iter().flatten() {
         if property["type"] == "olm.package" {
@@ -212,7 +212,7 @@ fn bundle_template(mut blob: Value) -> Result<Template> {
             related["image"] = json!(format!("{name}@sha256:{digest}"));
         }
     }
-    Template::new(&[
+    BlobTemplate::new(&[
         ("schema", json!("olm.bundle")),
         ("name", json!(format!("{package}.v{version}"))),
         ("package", json!(package)),

@@ -13,7 +13,7 @@ pub struct Narrator {
 }
 
 /// What a command printed, on either stream.
-pub struct Output(String);
+pub struct PrintedText(String);
 
 pub fn chapter(title: &str, introduction: &str) {
     println!("\n== {title} ==");
@@ -30,16 +30,16 @@ impl Narrator {
     }
 
     /// Runs a command that must succeed.
-    pub fn run(&self, line: &str) -> Result<Output> {
+    pub fn run(&self, line: &str) -> Result<PrintedText> {
         self.expect(0, line)
     }
 
     /// Runs a command that must be refused.
-    pub fn refused(&self, line: &str) -> Result<Output> {
+    pub fn refused(&self, line: &str) -> Result<PrintedText> {
         self.expect(1, line)
     }
 
-    fn expect(&self, code: i32, line: &str) -> Result<Output> {
+    fn expect(&self, code: i32, line: &str) -> Result<PrintedText> {
         println!("\n$ {line}");
         let (reader, writer) = io::pipe()?;
         let mut shell = Command::new("sh")
@@ -61,11 +61,11 @@ impl Narrator {
             status.code() == Some(code),
             "the command above should have exited with {code}, but ended with {status}"
         );
-        Ok(Output(printed.join("\n")))
+        Ok(PrintedText(printed.join("\n")))
     }
 }
 
-impl Output {
+impl PrintedText {
     pub fn shows(&self, text: &str) -> Result<()> {
         ensure!(self.0.contains(text), "the command above should have printed {text:?}");
         Ok(())

@@ -12,7 +12,7 @@ use testbed::{Daemon, Program, eventually, process::Run as _, proxy::Proxy};
 
 use super::{
     injector::FaultInjector,
-    state::{KINDS, State},
+    state::{KINDS, OperatorState},
 };
 use crate::support::{ClusterEnv, TestEnv, Widget, condition, items};
 
@@ -133,7 +133,7 @@ impl FaultEnv {
     }
 
     /// Creates the operation's preconditions, and returns each operator's state before it.
-    pub fn prepare(&self, operation: Operation) -> Vec<State> {
+    pub fn prepare(&self, operation: Operation) -> Vec<OperatorState> {
         if operation == Operation::Adoption {
             self.packages.iter().for_each(|package| self.install_with_helm(package));
         }
@@ -162,7 +162,7 @@ impl FaultEnv {
         }
     }
 
-    pub fn states_after(&self, operation: Operation) -> Vec<State> {
+    pub fn states_after(&self, operation: Operation) -> Vec<OperatorState> {
         self.states(operation.api_versions()[1])
     }
 
@@ -239,7 +239,7 @@ impl FaultEnv {
             .unwrap();
     }
 
-    fn states(&self, api_version: Option<&str>) -> Vec<State> {
+    fn states(&self, api_version: Option<&str>) -> Vec<OperatorState> {
         let own = self
             .packages
             .iter()
@@ -247,7 +247,7 @@ impl FaultEnv {
         let kinds = own.chain([KINDS.into()]).collect::<Vec<_>>().join(",");
         let read = || self.env.cluster.get(&[&kinds, "--all-namespaces"]).map(Some);
         let all = eventually("every object", WAIT_TIMEOUT, read).unwrap();
-        self.packages.iter().map(|package| State::from_list(package, &all)).collect()
+        self.packages.iter().map(|package| OperatorState::from_list(package, &all)).collect()
     }
 }
 

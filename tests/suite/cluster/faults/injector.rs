@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde_json::Value;
 use sha2::{Digest, Sha256};
-use testbed::proxy::{Fault, Request};
+use testbed::proxy::{Fault, ProxiedRequest};
 
 /// The share of requests that fail on their first attempt; the next constant is for retries.
 const FIRST_ATTEMPT_FAILURE_PERCENT: usize = 10;
@@ -24,27 +24,27 @@ const API_FAULTS: [Fault; 9] = [
 
 /// A request with the operator's name masked, and the number of identical earlier requests.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Call {
+pub struct MaskedRequest {
     pub what: String,
     pub repeat: usize,
 }
 
 #[derive(Default)]
-pub enum Scenario {
+pub enum Injection {
     #[default]
     None,
     /// After the given write, all further writes for that operator are dropped. To the operator
     /// this looks like a crash, so one real restart tests a different crash point for each operator.
-    Crash(BTreeMap<String, Call>),
+    Crash(BTreeMap<String, MaskedRequest>),
     /// Pseudo-random faults. `hangs` adds a registry hang, which takes half a minute.
     RandomFaults { seed: String, hangs: bool },
 }
 
 #[derive(Default)]
 pub struct FaultInjector {
-    scenario: Scenario,
+    scenario: Injection,
     /// The writes for each operator so far, without dry runs.
-    pub writes: BTreeMap<String, Vec<Call>>,
+    pub writes: BTreeMap<String, Vec<MaskedRequest>>,
     pub injected: Vec<Fault>,
     pub injected_in_registry: Vec<Fault>,
     seen: BTreeMap<(String, String), usize>,
@@ -52,7 +52,7 @@ pub struct FaultInjector {
     scratch: BTreeMap<String, String>,
 }
 
-impl Call {
+impl MaskedRequest {
     /// The number of repeated status writes and checks depends on the number of reconciles.
     pub fn depends_on_timing(&self) -> bool {
         self.repeat > 0
@@ -60,19 +60,19 @@ impl Call {
 }
 
 impl FaultInjector {
-    pub fn new(packages: &[String], scenario: Scenario) -> Self {
+    pub fn new(packages: &[String], scenario: Injection) -> Self {
         let writes = packages.iter().map(|package| (package.clone(), Vec::new())).collect();
         Self { scenario, writes, ..Self::default() }
     }
 
     pub fn has_crashed_for(&self, package: &str) -> bool {
-        let Scenario::Crash(points) = &self.scenario else {
+        let Injection::Crash(points) = &self.scenario else {
             return false;
         };
         points.get(package).is_some_and(|point| self.writes[package].last() == Some(point))
     }
 
-    pub fn on_api(&mut self, request: &Request) -> Option<Fault> {
+    pub fn on_api(&mut self, request: &ProxiedRequest) -> Option<Fault> {
         let (package, call) = self.identify(request);
         if self.has_crashed_for(&package) {
             // Other reads must still work. Failing the Subscription read ends its reconcile early.
@@ -84,7 +84,7 @@ impl FaultInjector {
         {
             writes.push(call.clone());
         }
-        let Scenario::RandomFaults { seed, .. } = &self.scenario else {
+        let Injection::RandomFaults { seed, .. } = &self.scenario else {
             return self.has_crashed_for(&package).then_some(Fault::LoseAnswer);
         };
         let seeded_random =
@@ -107,8 +107,8 @@ impl FaultInjector {
     }
 
     /// With random faults, the first few blob downloads each fail in a different way.
-    pub fn on_registry(&mut self, request: &Request) -> Option<Fault> {
-        let Scenario::RandomFaults { hangs, .. } = self.scenario else {
+    pub fn on_registry(&mut self, request: &ProxiedRequest) -> Option<Fault> {
+        let Injection::RandomFaults { hangs, .. } = self.scenario else {
             return None;
         };
         if !request.uri.path().contains("/blobs/") {
@@ -125,7 +125,7 @@ impl FaultInjector {
     }
 
     /// Returns the request's operator (empty if it has none) and its masked form.
-    fn identify(&mut self, request: &Request) -> (String, Call) {
+    fn identify(&mut self, request: &ProxiedRequest) -> (String, MaskedRequest) {
         let mut path = request.uri.path().to_owned();
         let text = format!("{} {}", request.uri, String::from_utf8_lossy(&request.body));
         let mut package = self.writes.keys().find(|package| text.contains(*package)).cloned();
@@ -152,7 +152,7 @@ impl FaultInjector {
         let what = format!("{mode}{} {path}", request.method);
         let seen = self.seen.entry((package.clone(), what.clone())).or_default();
         *seen += 1;
-        (package, Call { what, repeat: *seen - 1 })
+        (package, MaskedRequest { what, repeat: *seen - 1 })
     }
 }
 

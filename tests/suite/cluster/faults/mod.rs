@@ -12,8 +12,8 @@ use testbed::{eventually, proxy::Fault};
 
 use self::{
     fault_env::{FaultEnv, Operation},
-    injector::{Call, FaultInjector, Scenario, seeded_random},
-    state::State,
+    injector::{FaultInjector, Injection, MaskedRequest, seeded_random},
+    state::OperatorState,
 };
 
 const SAMPLED_CRASHES: usize = 4;
@@ -29,8 +29,8 @@ pub const BROKEN_API: &str = "{apiVersion: apiregistration.k8s.io/v1, kind: APIS
 /// The writes and final state of an operation without faults.
 struct Baseline {
     operation: Operation,
-    writes: Vec<Call>,
-    end: State,
+    writes: Vec<MaskedRequest>,
+    end: OperatorState,
 }
 
 struct FaultTest {
@@ -71,7 +71,7 @@ impl FaultTest {
         faults.publish_operators(0..1);
         let baselines = Operation::ALL.map(|operation| {
             let before = faults.prepare(operation).remove(0);
-            *faults.injector() = FaultInjector::new(&faults.packages, Scenario::None);
+            *faults.injector() = FaultInjector::new(&faults.packages, Injection::None);
             faults.begin(operation);
             faults.await_end(operation, |_| {});
             let end = faults.states_after(operation).remove(0);
@@ -105,7 +105,7 @@ impl FaultTest {
                 points.truncate(packages.len());
             }
             let before = self.faults.prepare(*operation);
-            let scenario = Scenario::Crash(packages.iter().cloned().zip(points.clone()).collect());
+            let scenario = Injection::Crash(packages.iter().cloned().zip(points.clone()).collect());
             *self.faults.injector() = FaultInjector::new(&packages, scenario);
             self.faults.begin(*operation);
             self.faults.await_end(*operation, |_| {});
@@ -114,7 +114,7 @@ impl FaultTest {
                 .iter()
                 .zip(&points)
                 .filter(|(package, _)| !self.faults.injector().has_crashed_for(package));
-            let missed: Vec<&Call> = missed.map(|(_, point)| point).collect();
+            let missed: Vec<&MaskedRequest> = missed.map(|(_, point)| point).collect();
             assert!(
                 missed.iter().all(|point| point.depends_on_timing()),
                 "never written: {missed:?}"
@@ -144,7 +144,7 @@ impl FaultTest {
             let seed = format!("{} {operation:?}", self.seed);
             let mut restart_after = (self.is_exhaustive || *operation == Operation::Upgrade)
                 .then(|| 1 + seeded_random(&seed, runs * writes.len() / 2));
-            let scenario = Scenario::RandomFaults {
+            let scenario = Injection::RandomFaults {
                 seed,
                 hangs: self.is_exhaustive && *operation == Operation::Upgrade,
             };
@@ -183,7 +183,7 @@ impl FaultTest {
     fn compare_with_baseline(
         &mut self,
         baseline: &Baseline,
-        before: &[State],
+        before: &[OperatorState],
         name: impl Fn(usize) -> String,
     ) {
         let Baseline { operation, end, .. } = baseline;

@@ -23,13 +23,13 @@ const IGNORED_FIELDS: [(&str, &[&str]); 5] = [
 ];
 
 #[derive(Default)]
-pub struct State {
+pub struct OperatorState {
     /// By `kind namespace/name`, with `*` for the package.
     pub objects: BTreeMap<String, Value>,
     uids: BTreeMap<String, Value>,
 }
 
-impl State {
+impl OperatorState {
     pub fn from_list(package: &str, all: &Value) -> Self {
         let mut state = Self::default();
         for object in items(&all["items"]) {

@@ -11,14 +11,14 @@ use super::assert_mentions;
 
 #[derive(Debug)]
 #[must_use]
-pub struct Run {
+pub struct CliRun {
     pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
     command: String,
 }
 
-impl Run {
+impl CliRun {
     pub fn execute(command: &mut Command, input: &str) -> Self {
         let mut file = tempfile::tempfile().unwrap();
         file.write_all(input.as_bytes()).unwrap();
