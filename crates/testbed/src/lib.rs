@@ -21,7 +21,7 @@ mod tls;
 mod wait;
 
 pub use cargo::workspace_root;
-pub use cluster::{AuditEntry, Cluster, Images, Pods};
+pub use cluster::{AuditEntry, BACKUP_PREFIX, Cluster, Images, Pods};
 pub use daemon::Daemon;
 pub use programs::{Program, cache_dir};
 pub use registry::Registry;

@@ -1,27 +1,17 @@
 //! A throwaway cluster and registry, with oplift's controller running.
 
-use std::{collections::BTreeSet, path::Path, process::Command, sync::Mutex, time::Duration};
+use std::{collections::BTreeSet, path::Path, process::Command, time::Duration};
 
 use serde_json::{Value, json};
 use testbed::{AuditEntry, Cluster, Daemon, Pods, Program, eventually};
 
-use super::{
-    TestEnv, Widget, assert_mentions, cli_env::OPLIFT, example, items, planned_writes, yaml,
-};
+use super::{TestEnv, Widget, assert_mentions, cli_env::OPLIFT, example, items, yaml};
 
 /// Generous, since several clusters share few cores. A passing test never waits this long.
 const WAIT_TIMEOUT: Duration = Duration::from_mins(3);
 
-/// A pod's log is deleted with the pod, so it is copied as it is written. Repeated lines do no harm.
-const FOLLOW_POD_LOGS: &str =
-    "while :; do kubectl logs -n oplift-system deployment/oplift --follow; sleep 1; done";
-
 pub struct ClusterEnv {
     controller: Option<Daemon>,
-    /// Copies the logs of the controller's pods, if it runs as a pod.
-    pod_logs: Option<Daemon>,
-    /// The log name of every controller that was started beside the cluster.
-    log_names: Mutex<BTreeSet<String>>,
     pub cluster: Cluster,
 }
 
@@ -36,7 +26,7 @@ impl ClusterEnv {
     pub fn without_controller() -> Self {
         let cluster = Cluster::start(Pods::Simulated).unwrap();
         cluster.apply_oplift_crds().unwrap();
-        Self { controller: None, pod_logs: None, log_names: Mutex::default(), cluster }
+        Self { controller: None, cluster }
     }
 
     /// Pods are real, and the controller is one of them, from `deploy/`.
@@ -46,11 +36,8 @@ impl ClusterEnv {
         }
         let cluster = Cluster::start(Pods::Real).unwrap();
         let images = cluster.push_images().unwrap();
-        cluster.deploy_oplift(&images, Some(planned_writes::LOG_FILTER)).unwrap();
-        let mut follow = cluster.command("sh");
-        follow.args(["-c", FOLLOW_POD_LOGS]);
-        let pod_logs = Some(cluster.spawn("oplift-pods", follow).unwrap());
-        Some(Self { controller: None, pod_logs, log_names: Mutex::default(), cluster })
+        cluster.deploy_oplift(&images).unwrap();
+        Some(Self { controller: None, cluster })
     }
 
     /// Starts a cluster with simulated pods, and a Catalog `main` with these widgets.
@@ -73,30 +60,7 @@ impl ClusterEnv {
     }
 
     pub fn spawn_controller(&self, log: &str, options: &str) -> Daemon {
-        self.log_names.lock().unwrap().insert(log.into());
-        let mut command = self.command(&format!("controller --log-format json {options}"));
-        command.env("OPLIFT_LOG", planned_writes::LOG_FILTER);
-        self.cluster.spawn(log, command).unwrap()
-    }
-
-    /// Asserts that every write by any controller of this cluster was a step of a plan.
-    fn assert_writes_were_planned(&self) {
-        // A plan is logged before its writes, so reading in this order misses none.
-        let requests = self.cluster.audit().unwrap();
-        let log_names = self.log_names.lock().unwrap();
-        let mut logs: Vec<_> =
-            log_names.iter().map(|name| self.read(&format!("{name}.log"))).collect();
-        if let Some(pod_logs) = &self.pod_logs {
-            // The copy may lag behind the current pod.
-            logs.extend([pod_logs.log(), self.controller_log()]);
-        }
-        assert!(
-            logs.is_empty() || requests.iter().any(AuditEntry::is_from_controller),
-            "a controller ran, but no request in the audit log has its user agent"
-        );
-        let plans = planned_writes::parse_plans(&logs.join("\n"));
-        let unplanned = planned_writes::unplanned_writes(&plans, &requests);
-        assert!(unplanned.is_empty(), "no plan has a step for these writes: {unplanned:#?}");
+        self.cluster.spawn_controller(log, self.command(&format!("controller {options}"))).unwrap()
     }
 
     pub fn stop_controller(&mut self) {
@@ -112,10 +76,7 @@ impl ClusterEnv {
     pub fn controller_log(&self) -> String {
         match &self.controller {
             Some(daemon) => daemon.log(),
-            None => self
-                .cluster
-                .kubectl(&["logs", "-n", "oplift-system", "deployment/oplift"])
-                .unwrap_or_default(),
+            None => self.cluster.controller_pod_log(),
         }
     }
 
@@ -317,7 +278,7 @@ impl Drop for ClusterEnv {
                 lines[lines.len().saturating_sub(25)..].join("\n")
             );
         } else {
-            self.assert_writes_were_planned();
+            self.cluster.check_planned_writes(0).unwrap();
         }
     }
 }

@@ -4,7 +4,6 @@ mod cli_env;
 mod cli_run;
 mod cluster_env;
 pub mod mock_registry;
-mod planned_writes;
 mod widget;
 
 use std::path::{Path, PathBuf};

@@ -7,6 +7,8 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
+use super::BACKUP_PREFIX;
+
 pub(super) const LOG: &str = "audit.jsonl";
 
 /// One request to the API server. A field that does not apply to it is empty.
@@ -57,9 +59,14 @@ impl AuditEntry {
     /// Whether it is a successful write by oplift, other than bookkeeping and access reviews.
     pub fn changes_an_operator(&self) -> bool {
         let is_record = self.group == "oplift.dev"
+            || self.is_for_backup()
             || self.name.ends_with(".scratch.oplift.dev")
             || ["events", "leases", "selfsubjectaccessreviews"].contains(&self.resource.as_str());
         self.user_agent.starts_with("oplift/") && self.is_write() && self.code < 300 && !is_record
+    }
+
+    pub(super) fn is_for_backup(&self) -> bool {
+        self.group.is_empty() && self.resource == "secrets" && self.name.starts_with(BACKUP_PREFIX)
     }
 }
 
@@ -126,6 +133,21 @@ fn text(value: &Value) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_backup_does_not_change_an_operator() {
+        let create = |resource: &str, name: &str| AuditEntry {
+            verb: "create".into(),
+            user_agent: "oplift/1.0.0 controller".into(),
+            resource: resource.into(),
+            name: name.into(),
+            code: 201,
+            ..AuditEntry::default()
+        };
+        assert!(!create("secrets", "oplift-backup-a-0000").changes_an_operator());
+        assert!(create("secrets", "a").changes_an_operator());
+        assert!(create("configmaps", "oplift-backup-a-0000").changes_an_operator());
+    }
 
     #[test]
     fn requests_come_once_each_in_order_of_receipt() -> Result<()> {

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use serde_json::json;
 
 use super::Cluster;
+use super::planned_writes::LOG_FILTER;
 use crate::image::Image;
 use crate::process::Run;
 use crate::{Program, cargo, workspace_root};
@@ -49,20 +50,19 @@ impl Cluster {
     }
 
     /// Applies `deploy/` with only the image and `OPLIFT_LOG` changed, and waits for the rollout.
-    pub fn deploy_oplift(&self, images: &Images, log_filter: Option<&str>) -> Result<()> {
+    pub fn deploy_oplift(&self, images: &Images) -> Result<()> {
         let overlay = tempfile::tempdir_in(self.dir())?;
         // Kustomize takes no absolute path as a base.
         symlink(workspace_root().join("deploy"), overlay.path().join("base"))?;
         let field = |name: &str| format!("/spec/template/spec/containers/0/{name}");
-        let mut patch =
-            vec![json!({"op": "replace", "path": field("image"), "value": images.oplift})];
-        if let Some(filter) = log_filter {
-            let variable = json!({"name": "OPLIFT_LOG", "value": filter});
-            patch.push(json!({"op": "add", "path": field("env/-"), "value": variable}));
-        }
+        let variable = json!({"name": "OPLIFT_LOG", "value": LOG_FILTER});
+        let patch = json!([
+            {"op": "replace", "path": field("image"), "value": images.oplift},
+            {"op": "add", "path": field("env/-"), "value": variable},
+        ]);
         let kustomization = json!({
             "resources": ["base"],
-            "patches": [{"target": {"kind": "Deployment"}, "patch": json!(patch).to_string()}],
+            "patches": [{"target": {"kind": "Deployment"}, "patch": patch.to_string()}],
         });
         let file = overlay.path().join("kustomization.yaml");
         fs::write(file, kustomization.to_string())?;
@@ -72,12 +72,12 @@ impl Cluster {
         self.await_oplift_crds()?;
         let controller = ["--namespace=oplift-system", "deployment/oplift"];
         self.kubectl(&[&["rollout", "status", "--timeout=3m"], &controller[..]].concat())
-            .map(drop)
             .with_context(|| {
                 let log = self.kubectl(&[&["logs", "--tail=20"], &controller[..]].concat());
                 let log = log.unwrap_or_else(|error| error.to_string());
                 format!("the controller did not become ready. Its log ends:\n{log}")
-            })
+            })?;
+        self.follow_controller_pods()
     }
 
     /// Applies `crds/` alone, for a controller that runs beside the cluster.

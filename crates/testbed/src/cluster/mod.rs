@@ -5,6 +5,7 @@ mod control_plane;
 mod credentials;
 mod deploy;
 mod node;
+mod planned_writes;
 mod sandbox;
 mod simulator;
 mod snapshot;
@@ -12,7 +13,7 @@ mod snapshot;
 use std::ffi::OsStr;
 use std::path::Path;
 use std::process::Command;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
 use serde_json::Value;
@@ -25,8 +26,12 @@ pub use audit::AuditEntry;
 use control_plane::ControlPlane;
 pub use deploy::Images;
 use node::RealNode;
+use planned_writes::ControllerLogs;
 use sandbox::Sandbox;
 use simulator::Simulator;
+
+/// How the names of the Secrets that hold oplift's backups begin.
+pub const BACKUP_PREFIX: &str = "oplift-backup-";
 
 /// Whether a cluster's pods really run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,6 +71,7 @@ impl Pods {
 #[derive(Debug)]
 pub struct Cluster {
     // Fields drop in order: clients go before what they use.
+    controller_logs: Mutex<ControllerLogs>,
     _simulator: Option<Simulator>,
     _node: Option<RealNode>,
     control_plane: ControlPlane,
@@ -96,6 +102,7 @@ impl Cluster {
             None => (None, Some(Simulator::start(&scratch, &shell)?)),
         };
         Ok(Self {
+            controller_logs: Mutex::default(),
             _simulator: simulator,
             _node: node,
             control_plane,

@@ -30,7 +30,8 @@ impl Runner {
         let oplift = cluster.dir().join("oplift");
         cluster.command("cp").arg(built).arg(&oplift).read()?;
         let mut runner = Self { controller: None, cluster, oplift, baseline: BTreeSet::new() };
-        runner.controller = Some(runner.cluster.spawn("oplift", runner.command(&["controller"]))?);
+        runner.controller =
+            Some(runner.cluster.spawn_controller("oplift", runner.command(&["controller"]))?);
         Ok(runner)
     }
 
@@ -79,6 +80,7 @@ impl Runner {
     }
 
     fn run_candidate(&mut self, candidate: &Trial) -> Result<TrialResult> {
+        let offset = self.cluster.audit()?.len();
         let entry = self.publish(&candidate.directory)?;
         let package = entry["package"].as_str().context("the bundle names no package")?;
         if self.baseline.is_empty() {
@@ -97,6 +99,7 @@ impl Runner {
             self.cluster.kubectl(&["delete", "priorityclass", name])?;
         }
         self.cluster.await_objects(&self.baseline, CLEANUP_TIMEOUT)?;
+        self.cluster.check_planned_writes(offset)?;
         let made = "A PriorityClass that it names but does not ship was made for it.";
         Ok(if classes.is_empty() { outcome } else { outcome.with_note(made) })
     }

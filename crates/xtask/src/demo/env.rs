@@ -30,7 +30,7 @@ impl DemoEnv {
         let (oplift, controller) = match pods {
             Pods::Real => {
                 let images = cluster.push_images()?;
-                cluster.deploy_oplift(&images, None)?;
+                cluster.deploy_oplift(&images)?;
                 say("Pods are real. oplift's controller runs in one, applied from deploy/.");
                 (images.oplift_binary, None)
             }
@@ -65,7 +65,7 @@ fn start_local_controller(cluster: &Cluster, oplift: &Path) -> Result<Daemon> {
     cluster.apply_oplift_crds()?;
     let mut command = cluster.command(oplift);
     command.arg("controller");
-    cluster.spawn("oplift", command)
+    cluster.spawn_controller("oplift", command)
 }
 
 /// The launchers carry the cluster's settings, so that the user's shell need not.

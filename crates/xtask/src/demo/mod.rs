@@ -45,5 +45,6 @@ fn perform(args: &Args) -> Result<DemoEnv> {
     let pods = if args.simulate { Pods::Simulated } else { Pods::best_available() };
     let demo = DemoEnv::start(pods)?;
     steps::run(&demo)?;
+    demo.cluster.check_planned_writes(0)?;
     Ok(demo)
 }

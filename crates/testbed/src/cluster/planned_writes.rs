@@ -1,20 +1,38 @@
 //! Checks that each write by the controller was a step of a plan that it had logged before.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::process::Command;
+use std::sync::{MutexGuard, PoisonError};
 
+use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
-use testbed::AuditEntry;
+
+use super::{AuditEntry, Cluster};
+use crate::Daemon;
 
 /// The value of `OPLIFT_LOG` that makes the controller log its plans.
-pub const LOG_FILTER: &str = "info,oplift::plan=debug";
+pub(super) const LOG_FILTER: &str = "info,oplift::plan=debug";
 
 const PLAN_MESSAGE: &str = "executing a plan";
 const SCRATCH_SUFFIX: &str = ".scratch.oplift.dev";
+/// A pod's log is deleted with the pod, so it is copied as it is written. Repeated lines do no harm.
+const FOLLOW_POD_LOGS: &str =
+    "while :; do kubectl logs -n oplift-system deployment/oplift --follow; sleep 1; done";
+
+/// Where the logs of a cluster's controllers are.
+#[derive(Debug, Default)]
+pub(super) struct ControllerLogs {
+    /// The log name of every controller that was started beside the cluster.
+    names: BTreeSet<String>,
+    /// Copies the logs of the controller's pods, if it runs as a pod.
+    pod_follower: Option<Daemon>,
+}
 
 #[derive(Debug)]
-pub struct LoggedPlan {
+struct LoggedPlan {
     logged_at: Timestamp,
     /// Empty for the plan that the controller executes when it starts.
     subscription: String,
@@ -31,8 +49,62 @@ struct PlannedStep {
     name: String,
 }
 
+impl Cluster {
+    /// Like [`spawn`](Self::spawn), for an `oplift controller` command whose writes are to be checked.
+    pub fn spawn_controller(&self, name: &str, mut command: Command) -> Result<Daemon> {
+        self.controller_logs().names.insert(name.into());
+        command.arg("--log-format=json").env("OPLIFT_LOG", LOG_FILTER);
+        self.spawn(name, command)
+    }
+
+    /// Fails if a controller made a write that was not a step of a plan, from this offset in the
+    /// [`audit`](Self::audit) log on.
+    pub fn check_planned_writes(&self, offset: usize) -> Result<()> {
+        // A plan is logged before its writes, so reading in this order misses none.
+        let requests = self.audit()?;
+        let logs = self.read_controller_logs()?;
+        ensure!(
+            logs.is_empty() || requests.iter().any(AuditEntry::is_from_controller),
+            "a controller ran, but no request in the audit log has its user agent"
+        );
+        let unplanned = unplanned_writes(&parse_plans(&logs.join("\n"))?, &requests[offset..])?;
+        ensure!(unplanned.is_empty(), "no plan has a step for these writes: {unplanned:#?}");
+        Ok(())
+    }
+
+    /// The log of the controller's current pod; empty if there is none.
+    pub fn controller_pod_log(&self) -> String {
+        self.kubectl(&["logs", "-n", "oplift-system", "deployment/oplift"]).unwrap_or_default()
+    }
+
+    pub(super) fn follow_controller_pods(&self) -> Result<()> {
+        let mut follow = self.command("sh");
+        follow.args(["-c", FOLLOW_POD_LOGS]);
+        self.controller_logs().pod_follower = Some(self.spawn("oplift-pods", follow)?);
+        Ok(())
+    }
+
+    fn read_controller_logs(&self) -> Result<Vec<String>> {
+        let ControllerLogs { names, pod_follower } = &*self.controller_logs();
+        let mut logs = Vec::new();
+        for name in names {
+            let log = fs::read(self.dir().join(format!("{name}.log")))?;
+            logs.push(String::from_utf8_lossy(&log).into_owned());
+        }
+        if let Some(follower) = pod_follower {
+            // The copy may lag behind the current pod.
+            logs.extend([follower.log(), self.controller_pod_log()]);
+        }
+        Ok(logs)
+    }
+
+    fn controller_logs(&self) -> MutexGuard<'_, ControllerLogs> {
+        self.controller_logs.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
 /// The plans in the JSON logs of any number of controllers, oldest first.
-pub fn parse_plans(logs: &str) -> Vec<LoggedPlan> {
+fn parse_plans(logs: &str) -> Result<Vec<LoggedPlan>> {
     let mut plans = Vec::new();
     for line in logs.lines().filter(|line| line.contains(PLAN_MESSAGE)) {
         // A controller that is killed can leave half a line.
@@ -40,24 +112,24 @@ pub fn parse_plans(logs: &str) -> Vec<LoggedPlan> {
         if line["message"] != PLAN_MESSAGE {
             continue;
         }
-        let field = |name| line[name].as_str().unwrap_or_else(|| panic!("no {name} in {line}"));
+        let field = |name| line[name].as_str().with_context(|| format!("no {name} in {line}"));
         plans.push(LoggedPlan {
-            logged_at: field("timestamp").parse().unwrap(),
-            subscription: field("subscription").into(),
-            steps: serde_json::from_str(field("steps")).unwrap(),
+            logged_at: field("timestamp")?.parse()?,
+            subscription: field("subscription")?.into(),
+            steps: serde_json::from_str(field("steps")?)?,
         });
     }
     plans.sort_by_key(|plan| plan.logged_at);
-    plans
+    Ok(plans)
 }
 
 /// The controller's writes that no Subscription's latest plan allowed. Both inputs are oldest first.
 ///
 /// Writes that the API server rejected count too, since the controller meant to make them.
-pub fn unplanned_writes<'a>(
+fn unplanned_writes<'a>(
     plans: &[LoggedPlan],
     requests: &'a [AuditEntry],
-) -> Vec<&'a AuditEntry> {
+) -> Result<Vec<&'a AuditEntry>> {
     let mut plans = plans.iter().peekable();
     let mut latest_plans = BTreeMap::new();
     let mut unplanned = Vec::new();
@@ -65,18 +137,21 @@ pub fn unplanned_writes<'a>(
         if !request.is_from_controller() || !request.is_write() || needs_no_plan(request) {
             continue;
         }
-        let received_at: Timestamp = request.received_at.parse().unwrap();
+        let received_at: Timestamp = request.received_at.parse()?;
         while let Some(plan) = plans.next_if(|plan| plan.logged_at <= received_at) {
             // Replicas start side by side, so one start-up plan does not replace another.
             let started_at = plan.subscription.is_empty().then_some(plan.logged_at);
             latest_plans.insert((&plan.subscription, started_at), plan);
         }
-        let mut steps = latest_plans.values().flat_map(|plan| &plan.steps);
-        if !steps.any(|step| step.allows(request)) {
+        let mut is_allowed = false;
+        for step in latest_plans.values().flat_map(|plan| &plan.steps) {
+            is_allowed |= step.allows(request)?;
+        }
+        if !is_allowed {
             unplanned.push(request);
         }
     }
-    unplanned
+    Ok(unplanned)
 }
 
 /// Whether a write is the controller's own bookkeeping, or a check that leaves nothing behind.
@@ -92,7 +167,7 @@ fn needs_no_plan(write: &AuditEntry) -> bool {
         | ("oplift.dev", "installplans") => true,
         ("oplift.dev", _) if write.subresource == "status" => true,
         ("oplift.dev", "subscriptions") => patches_only_finalizers(&write.patch),
-        ("", "secrets") => write.name.starts_with("oplift-backup-"),
+        ("", "secrets") => write.is_for_backup(),
         ("apiextensions.k8s.io", _) => write.name.ends_with(SCRATCH_SUFFIX),
         (group, _) => group.ends_with(SCRATCH_SUFFIX),
     }
@@ -114,14 +189,14 @@ fn patches_only_finalizers(patch: &Value) -> bool {
 }
 
 impl PlannedStep {
-    fn allows(&self, write: &AuditEntry) -> bool {
+    fn allows(&self, write: &AuditEntry) -> Result<bool> {
         let creates = write.verb == "create";
         let modifies = write.verb == "patch" || write.verb == "update";
         let deletes = write.verb == "delete";
         let is_crd = self.kind == "CustomResourceDefinition";
         let on_object = self.targets(write) && write.subresource.is_empty();
         let on_status = self.targets(write) && write.subresource == "status";
-        match self.action.as_str() {
+        Ok(match self.action.as_str() {
             "create" | "update" | "relabel" => on_object && (creates || modifies),
             "recreate" => on_object && (creates || modifies || deletes),
             "migrate" | "set-conversion" => {
@@ -132,10 +207,12 @@ impl PlannedStep {
             // An aggregated ClusterRole loses its aggregation rule first, or it would come back.
             "delete" => on_object && (deletes || (modifies && self.kind == "ClusterRole")),
             "delete-if-empty" => on_object && deletes,
-            "keep" | "adopt" => on_object && modifies,
+            "keep" | "adopt" | "attach" => on_object && modifies,
             "retire" => on_object && (modifies || deletes),
-            action => panic!("a plan has the unknown action {action:?}"),
-        }
+            // A backup is bookkeeping, and the garbage collector is another client.
+            "save" | "collect" => false,
+            action => bail!("a plan has the unknown action {action:?}"),
+        })
     }
 
     fn targets(&self, write: &AuditEntry) -> bool {
@@ -158,6 +235,7 @@ fn is_plural(resource: &str, kind: &str) -> bool {
     }
 }
 
+#[cfg(test)]
 mod tests {
     use serde_json::json;
 
@@ -207,7 +285,7 @@ mod tests {
     }
 
     fn passes(log: &str, write: AuditEntry) -> bool {
-        unplanned_writes(&parse_plans(log), &[write]).is_empty()
+        unplanned_writes(&parse_plans(log).unwrap(), &[write]).unwrap().is_empty()
     }
 
     #[test]
@@ -231,6 +309,10 @@ mod tests {
             ("delete", SERVICE, "delete", "/services/ns/a", true),
             ("delete", SERVICE, "patch", "/services/ns/a", false),
             ("delete", role, "patch", "rbac.authorization.k8s.io/clusterroles//a", true),
+            ("attach", SERVICE, "patch", "/services/ns/a", true),
+            ("attach", SERVICE, "delete", "/services/ns/a", false),
+            ("save", SERVICE, "patch", "/services/ns/a", false),
+            ("collect", SERVICE, "delete", "/services/ns/a", false),
             ("wait", CRD, "patch", crd_status, true),
             ("wait", CRD, "patch", crd, false),
             ("migrate", CRD, "patch", "example/widgets/ns/a", true),
