@@ -1,6 +1,7 @@
 //! Benchmarks. All but `validate` use a real API server with simulated pods.
 
 mod catalog;
+mod deletion;
 mod footprint;
 mod handover;
 mod install;
@@ -21,7 +22,7 @@ use testbed::{Cluster, Daemon, Pods, cargo};
 #[derive(clap::Args)]
 pub struct Args {
     /// Which one. Without it, all are run
-    #[arg(value_parser = ["plan", "resolve", "handover", "install", "footprint", "catalog", "validate"])]
+    #[arg(value_parser = ["plan", "resolve", "handover", "install", "footprint", "catalog", "deletion", "validate"])]
     name: Option<String>,
     /// The Cargo profile to build oplift with. Published images use `dist`
     #[arg(long, default_value = "release")]
@@ -47,6 +48,7 @@ pub fn run(Args { name, profile }: &Args) -> Result<()> {
         ("install", install::run),
         ("footprint", footprint::run),
         ("catalog", catalog::run),
+        ("deletion", deletion::run),
     ];
     let is_chosen = |known: &str| name.as_ref().is_none_or(|name| name == known);
     if is_chosen("validate") {

@@ -23,7 +23,7 @@ pub(super) enum Tool {
 }
 
 impl Operator {
-    fn name(&self) -> String {
+    pub fn name(&self) -> String {
         format!("op{}", self.0)
     }
 
