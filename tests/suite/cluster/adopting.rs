@@ -1,5 +1,6 @@
 //! Taking over what Helm and kubectl installed.
 
+use insta::assert_snapshot;
 use serde_json::{Value, json};
 use testbed::{Program, process::Run as _};
 
@@ -74,8 +75,7 @@ fn a_helm_release_is_adopted_with_its_pods_and_then_upgraded_and_removed() {
         .refused(&["Secret cache-system/cache-operator-service-cert", "helm get manifest"]);
     env.write("installed.yaml", helm("get manifest cache").unwrap());
     publish("installed.yaml", "1.0.0");
-    env.oplift("adopt cache --dry-run")
-        .exits(0, &["Plan for cache: 1.0.0", "LOG_LEVEL", "Nothing blocks"]);
+    assert_snapshot!("from_helm", env.oplift("adopt cache --dry-run").ok());
     env.assert_no_writes_since(offset);
 
     env.await_object("pods -n cache-system", |pods| items(&pods["items"]).len() == 1);

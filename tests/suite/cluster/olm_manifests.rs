@@ -1,5 +1,6 @@
 //! `plan -f` and `install -f` with OLM's manifests, on a cluster that has no OLM.
 
+use insta::assert_snapshot;
 use serde_json::json;
 
 use crate::support::{ClusterEnv, TestEnv, Widget};
@@ -36,8 +37,7 @@ fn olms_manifests_are_planned_and_installed() {
     .concat()
     .replace("$R", env.host());
     env.write("cache.yaml", &snippet);
-    env.oplift("plan -f cache.yaml --plain-http")
-        .exits(0, &["1.0.0", "Deployment team/cache-operator"]);
+    assert_snapshot!("converted", env.oplift("plan -f cache.yaml --plain-http").ok());
     assert_eq!(env.kubectl("get opcat,opsub -o name").trim(), "catalog.oplift.dev/main");
 
     for _ in 0..2 {
