@@ -1,6 +1,7 @@
 //! Takes several operators through the same operations, with the controller behind a proxy.
 
 use std::{
+    collections::BTreeSet,
     ops::Range,
     sync::{Arc, Mutex, MutexGuard},
     time::Duration,
@@ -8,27 +9,17 @@ use std::{
 
 use anyhow::ensure;
 use serde_json::{Value, json};
-use testbed::{Daemon, Program, eventually, process::Run as _, proxy::Proxy};
+use testbed::{BACKUP_PREFIX, Daemon, eventually, proxy::Proxy};
 
 use super::{
     injector::FaultInjector,
-    state::{KINDS, OperatorState},
+    scenario::{Goal, Operation, Scenario, provider},
+    state::{ComparableState, KINDS},
 };
-use crate::support::{ClusterEnv, TestEnv, Widget, condition, items};
+use crate::support::{ClusterEnv, TestEnv, condition, items};
 
 /// Shorter than the ten-minute resync and timeouts, which would hide a stuck reconcile.
-const WAIT_TIMEOUT: Duration = Duration::from_mins(5);
-const RESOURCES: usize = 2;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Operation {
-    Install,
-    /// To a release that has only another API version, and drops an object.
-    Upgrade,
-    Uninstall,
-    /// From Helm, which needs a superset of the writes of an adoption from kubectl.
-    Adoption,
-}
+pub const WAIT_TIMEOUT: Duration = Duration::from_mins(5);
 
 pub struct FaultEnv {
     controller: Option<Daemon>,
@@ -36,38 +27,6 @@ pub struct FaultEnv {
     injector: Arc<Mutex<FaultInjector>>,
     pub packages: Vec<String>,
     pub env: ClusterEnv,
-}
-
-impl Operation {
-    pub const ALL: [Self; 4] = [Self::Install, Self::Upgrade, Self::Uninstall, Self::Adoption];
-
-    /// The release that runs after it.
-    fn version(self) -> Option<&'static str> {
-        match self {
-            Self::Install | Self::Adoption => Some("1.0.0"),
-            Self::Upgrade => Some("1.1.0"),
-            Self::Uninstall => None,
-        }
-    }
-
-    /// The API version that is served before it and after it.
-    fn api_versions(self) -> [Option<&'static str>; 2] {
-        match self {
-            Self::Install => [None, Some("v1")],
-            Self::Upgrade => [Some("v1"), Some("v2")],
-            Self::Uninstall => [Some("v2"), None],
-            Self::Adoption => [Some("v1"), Some("v1")],
-        }
-    }
-}
-
-fn release(package: &str, version: &str) -> Widget {
-    let api_version = if version == "1.0.0" { "v1" } else { "v2" };
-    // The description identifies the operator that a scratch CRD belongs to.
-    let fields = format!("{{size: {{type: integer, description: {package} {version}}}}}");
-    Widget::for_package(package, version).versions([Widget::api_version(api_version, true, &fields)]).with(&format!(
-        "{{apiVersion: v1, kind: ConfigMap, metadata: {{name: settings-{version}, namespace: {package}-system}}}}"
-    ))
 }
 
 impl FaultEnv {
@@ -114,80 +73,68 @@ impl FaultEnv {
     }
 
     /// Publishes a new set of operators. The previous set is left running, unmanaged.
-    pub fn publish_operators(&mut self, numbers: Range<usize>) {
-        if !self.packages.is_empty() {
-            self.subscribe("version: 1.0.0, adopt: true, uninstall: {policy: Orphan}");
-            self.env.kubectl("delete opsub --all --wait=false");
-            self.await_end(Operation::Uninstall, |_| {});
+    pub fn publish_operators(&mut self, scenario: Scenario, numbers: Range<usize>) {
+        let subscriptions = self.env.kubectl("get opsub -o name");
+        if !subscriptions.is_empty() {
+            self.env.patch(&subscriptions, "spec: {uninstall: {policy: Orphan}}");
+            self.begin(None);
+            self.await_end(None, |_| {});
         }
         self.packages = numbers.map(|number| format!("run{number:03}")).collect();
+        let mut repositories = BTreeSet::new();
         for package in &self.packages {
-            for version in ["1.0.0", "1.1.0"] {
-                self.env.publish(&release(package, version));
+            for release in scenario.releases(package) {
+                let directory = self.env.build(&release);
+                if scenario == Scenario::Dependencies && release.package == *package {
+                    let needed = json!({"packageName": provider(package), "version": ">=1.0.0"});
+                    let file = json!({"dependencies": [{"type": "olm.package", "value": needed}]});
+                    let path = directory.join("metadata/dependencies.yaml");
+                    std::fs::write(path, file.to_string()).unwrap();
+                }
+                self.env.push(directory, &format!("{}:{}", release.package, release.version));
+                repositories.insert(format!("{}/{}", self.proxies[1].address(), release.package));
             }
         }
-        let host = self.proxies[1].address();
-        let repositories = self.packages.iter().map(|package| format!("{host}/{package}"));
-        let spec = json!({"plainHTTP": true, "repositories": repositories.collect::<Vec<_>>()});
+        let spec = json!({"plainHTTP": true, "repositories": repositories});
         self.env.apply(&format!("{{apiVersion: oplift.dev/v1alpha1, kind: Catalog, metadata: {{name: main}}, spec: {spec}}}"));
     }
 
-    /// Creates the operation's preconditions, and returns each operator's state before it.
-    pub fn prepare(&self, operation: Operation) -> Vec<OperatorState> {
-        if operation == Operation::Adoption {
-            self.packages.iter().for_each(|package| self.install_with_helm(package));
-        }
-        if matches!(operation, Operation::Upgrade | Operation::Adoption) {
-            let resources = self.packages.iter().flat_map(|package| {
-                (0..RESOURCES).map(move |n| {
-                    Widget::resource(&format!("{package}-{n}"), &format!("{{size: {n}}}"))
-                        .replace("widget.example", &format!("{package}.example"))
-                })
-            });
-            let resources = resources.collect::<Vec<_>>().join("\n---\n");
-            eventually("the CRDs", WAIT_TIMEOUT, || self.env.try_apply(&resources).map(Some))
-                .unwrap();
-        }
-        self.states(operation.api_versions()[0])
+    /// Applies the Subscriptions, or deletes them if there is no goal.
+    pub fn begin(&self, goal: Option<Goal>) {
+        let Some(goal) = goal else {
+            self.env.kubectl("delete opsub --all --wait=false");
+            return;
+        };
+        let all = self.packages.iter().map(|it| ClusterEnv::subscription(it, &goal.spec(it)));
+        self.env.apply(&all.collect::<Vec<_>>().join("\n---\n"));
     }
 
-    /// Starts the operation by applying or deleting the Subscriptions.
-    pub fn begin(&self, operation: Operation) {
-        match operation.version() {
-            Some(version) => self.subscribe(&format!(
-                "version: {version}, adopt: {}, uninstall: {{policy: DeleteAll}}",
-                operation == Operation::Adoption
-            )),
-            None => drop(self.env.kubectl("delete opsub --all --wait=false")),
-        }
-    }
-
-    pub fn states_after(&self, operation: Operation) -> Vec<OperatorState> {
+    pub fn states_after(&self, operation: Operation) -> Vec<ComparableState> {
         self.states(operation.api_versions()[1])
     }
 
     /// Waits until each operator has finished or reached its crash point. Calls `meanwhile` on each poll.
-    pub fn await_end(&mut self, operation: Operation, mut meanwhile: impl FnMut(&Self)) {
-        self.supervise(&format!("the end of {operation:?}"), |faults| {
+    pub fn await_end(&mut self, goal: Option<Goal>, mut meanwhile: impl FnMut(&Self)) {
+        self.supervise("the operation to end", |faults| {
             meanwhile(faults);
             let all = faults.env.cluster.get(&["opsub"])?;
+            let find = |name: &str| {
+                let found = items(&all["items"]).iter().find(|it| it["metadata"]["name"] == name);
+                found.unwrap_or(&Value::Null)
+            };
             for package in
                 faults.packages.iter().filter(|package| !faults.injector().has_crashed_for(package))
             {
-                let found =
-                    items(&all["items"]).iter().find(|item| item["metadata"]["name"] == *package);
-                let is_done = found.map_or(operation.version().is_none(), |found| {
-                    condition(found, "Ready")["reason"] == "Installed"
-                        && condition(found, "UpgradeAvailable")["status"] != "Unknown"
-                        && operation.version().is_some_and(|version| {
-                            found["status"]["installed"]["version"] == version
-                        })
+                let (own, provider) = (find(package), find(&provider(package)));
+                let is_done = goal.map_or(own.is_null() && provider.is_null(), |goal| {
+                    let is_provided = is_installed(provider, "1.0.0")
+                        && provider["status"]["neededBy"] == json!([package]);
+                    is_installed(own, goal.version)
+                        && items(&own["status"]["tenants"]).len() == goal.tenants.len()
+                        && is_provided == goal.has_provider
                 });
-                ensure!(
-                    is_done,
-                    "{package} has {:#}",
-                    found.map_or(&Value::Null, |found| &found["status"]["conditions"])
-                );
+                let conditions = [own, provider].map(|it| &it["status"]["conditions"]);
+                ensure!(is_done, "{package} and its provider have {:#}", json!(conditions));
             }
             Ok(())
         });
@@ -212,34 +159,7 @@ impl FaultEnv {
             .try_kubectl(&format!("label crds -l oplift.dev/package --overwrite touched={value}"));
     }
 
-    fn subscribe(&self, spec: &str) {
-        let all = self.packages.iter().map(|package| ClusterEnv::subscription(package, spec));
-        self.env.apply(&all.collect::<Vec<_>>().join("\n---\n"));
-    }
-
-    fn install_with_helm(&self, package: &str) {
-        self.env.write("chart/Chart.yaml", "{apiVersion: v2, name: widget, version: 1.0.0}");
-        let manifests = release(package, "1.0.0").manifests();
-        // Helm takes whatever starts with a brace for one JSON document.
-        self.env.write(
-            "chart/templates/all.yaml",
-            format!("#\n{}", manifests.replace("---\n", "---\n#\n")),
-        );
-        let mut helm = self.env.cluster.command(Program::Helm.path().unwrap());
-        helm.args([
-            "install",
-            package,
-            "./chart",
-            "--create-namespace",
-            "--disable-openapi-validation",
-        ]);
-        helm.arg(format!("--namespace={package}-system"))
-            .current_dir(self.env.dir())
-            .read()
-            .unwrap();
-    }
-
-    fn states(&self, api_version: Option<&str>) -> Vec<OperatorState> {
+    pub fn states(&self, api_version: Option<&str>) -> Vec<ComparableState> {
         let own = self
             .packages
             .iter()
@@ -247,8 +167,32 @@ impl FaultEnv {
         let kinds = own.chain([KINDS.into()]).collect::<Vec<_>>().join(",");
         let read = || self.env.cluster.get(&[&kinds, "--all-namespaces"]).map(Some);
         let all = eventually("every object", WAIT_TIMEOUT, read).unwrap();
-        self.packages.iter().map(|package| OperatorState::from_list(package, &all)).collect()
+        let state = |package: &String| {
+            let prefix = format!("{BACKUP_PREFIX}{package}");
+            let is_backup =
+                |it: &Value| it["metadata"]["name"].as_str().unwrap().starts_with(&prefix);
+            let has_backups = items(&all["items"]).iter().any(is_backup);
+            let saved = if has_backups { self.saved_objects(package) } else { Vec::new() };
+            ComparableState::new(package, items(&all["items"]), &saved)
+        };
+        self.packages.iter().map(state).collect()
     }
+
+    /// The objects in all of a Subscription's backups.
+    fn saved_objects(&self, name: &str) -> Vec<Value> {
+        let backups = self.env.oplift(&format!("backups {name} -o json")).json();
+        let read = |backup: &Value| -> Vec<Value> {
+            let line = format!("backups {name} {}", backup["name"].as_str().unwrap());
+            serde_saphyr::from_multiple(&self.env.oplift(&line).ok()).unwrap()
+        };
+        items(&backups).iter().flat_map(read).collect()
+    }
+}
+
+fn is_installed(subscription: &Value, version: &str) -> bool {
+    condition(subscription, "Ready")["reason"] == "Installed"
+        && condition(subscription, "UpgradeAvailable")["status"] != "Unknown"
+        && subscription["status"]["installed"]["version"] == version
 }
 
 impl Drop for FaultEnv {

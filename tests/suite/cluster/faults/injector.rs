@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde_json::Value;
 use sha2::{Digest, Sha256};
-use testbed::proxy::{Fault, ProxiedRequest};
+use testbed::{
+    BACKUP_PREFIX,
+    proxy::{Fault, ProxiedRequest},
+};
 
 /// The share of requests that fail on their first attempt; the next constant is for retries.
 const FIRST_ATTEMPT_FAILURE_PERCENT: usize = 10;
@@ -42,7 +45,7 @@ pub enum Injection {
 
 #[derive(Default)]
 pub struct FaultInjector {
-    scenario: Injection,
+    injection: Injection,
     /// The writes for each operator so far, without dry runs.
     pub writes: BTreeMap<String, Vec<MaskedRequest>>,
     pub injected: Vec<Fault>,
@@ -53,20 +56,21 @@ pub struct FaultInjector {
 }
 
 impl MaskedRequest {
-    /// The number of repeated status writes and checks depends on the number of reconciles.
+    /// The number of repeated status writes and checks depends on the number of reconciles. So does
+    /// the patch that counts a repeated event.
     pub fn depends_on_timing(&self) -> bool {
-        self.repeat > 0
+        self.repeat > 0 || (self.what.starts_with("PATCH") && self.what.contains("/events/"))
     }
 }
 
 impl FaultInjector {
-    pub fn new(packages: &[String], scenario: Injection) -> Self {
+    pub fn new(packages: &[String], injection: Injection) -> Self {
         let writes = packages.iter().map(|package| (package.clone(), Vec::new())).collect();
-        Self { scenario, writes, ..Self::default() }
+        Self { injection, writes, ..Self::default() }
     }
 
     pub fn has_crashed_for(&self, package: &str) -> bool {
-        let Injection::Crash(points) = &self.scenario else {
+        let Injection::Crash(points) = &self.injection else {
             return false;
         };
         points.get(package).is_some_and(|point| self.writes[package].last() == Some(point))
@@ -84,7 +88,7 @@ impl FaultInjector {
         {
             writes.push(call.clone());
         }
-        let Injection::RandomFaults { seed, .. } = &self.scenario else {
+        let Injection::RandomFaults { seed, .. } = &self.injection else {
             return self.has_crashed_for(&package).then_some(Fault::LoseAnswer);
         };
         let seeded_random =
@@ -108,7 +112,7 @@ impl FaultInjector {
 
     /// With random faults, the first few blob downloads each fail in a different way.
     pub fn on_registry(&mut self, request: &ProxiedRequest) -> Option<Fault> {
-        let Injection::RandomFaults { hangs, .. } = self.scenario else {
+        let Injection::RandomFaults { hangs, .. } = self.injection else {
             return None;
         };
         if !request.uri.path().contains("/blobs/") {
@@ -128,7 +132,10 @@ impl FaultInjector {
     fn identify(&mut self, request: &ProxiedRequest) -> (String, MaskedRequest) {
         let mut path = request.uri.path().to_owned();
         let text = format!("{} {}", request.uri, String::from_utf8_lossy(&request.body));
-        let mut package = self.writes.keys().find(|package| text.contains(*package)).cloned();
+        // A finding in the body can name other operators, so the first name counts.
+        let mentions =
+            self.writes.keys().filter_map(|package| Some((text.find(package)?, package)));
+        let mut package = mentions.min().map(|(_, package)| package.clone());
         if let Some((group, owner)) = self.scratch.iter().find(|(group, _)| path.contains(*group)) {
             (path, package) = (path.replace(group, "scratch"), Some(owner.clone()));
         } else if text.contains(".scratch.oplift.dev")
@@ -140,7 +147,7 @@ impl FaultInjector {
             path = path.replace(package, "*");
         }
         // A backup is named after its content.
-        if let Some((start, end)) = path.split_once("oplift-backup-") {
+        if let Some((start, end)) = path.split_once(BACKUP_PREFIX) {
             path = format!("{start}backup-{}", end.rsplit('-').next().unwrap());
         }
         let mode = match (request.is_write(), request.is_watch()) {

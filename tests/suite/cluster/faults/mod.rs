@@ -1,24 +1,30 @@
 //! Checks that the final state is the same with and without faults. See docs/internals/faults.md.
 
+mod expectations;
 mod fault_env;
 mod injector;
+mod preconditions;
+mod scenario;
 mod state;
 
 use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::ensure;
-use serde_json::json;
 use testbed::{eventually, proxy::Fault};
 
 use self::{
-    fault_env::{FaultEnv, Operation},
+    fault_env::FaultEnv,
     injector::{FaultInjector, Injection, MaskedRequest, seeded_random},
-    state::OperatorState,
+    scenario::{Operation, Scenario},
+    state::ComparableState,
 };
 
+/// Set by `cargo xtask faults`.
+const SEED: &str = "OPLIFT_FAULTS_SEED";
 const SAMPLED_CRASHES: usize = 4;
 const SAMPLED_RANDOM_RUNS: usize = 2;
-const ALL_RANDOM_RUNS: usize = 8;
+const LIFECYCLE_RANDOM_RUNS: usize = 8;
+const OTHER_RANDOM_RUNS: usize = 4;
 /// How long Kubernetes' garbage collection may take.
 const CLEANUP_TIMEOUT: Duration = Duration::from_secs(45);
 
@@ -30,11 +36,12 @@ pub const BROKEN_API: &str = "{apiVersion: apiregistration.k8s.io/v1, kind: APIS
 struct Baseline {
     operation: Operation,
     writes: Vec<MaskedRequest>,
-    end: OperatorState,
+    end: ComparableState,
 }
 
 struct FaultTest {
     faults: FaultEnv,
+    scenario: Scenario,
     is_exhaustive: bool,
     seed: String,
     failures: Vec<String>,
@@ -42,73 +49,111 @@ struct FaultTest {
 
 #[test]
 #[ignore = "needs a cluster"]
-fn the_final_state_is_the_same_with_and_without_faults() {
-    let mut test = FaultTest {
-        faults: FaultEnv::new(),
-        is_exhaustive: testbed::run_long_test("all but a sample of the crash points and faults"),
-        seed: std::env::var("OPLIFT_FAULTS_SEED").unwrap_or_else(|_| "1".into()),
-        failures: Vec::new(),
-    };
-    let baselines = test.run_baselines();
-    let unrelated_objects = FaultTest::unrelated_objects(&test.faults).unwrap();
-    test.run_random_faults(&baselines);
-    test.run_crashes(&baselines);
-    assert!(test.failures.is_empty(), "{}", test.failures.join("\n"));
+fn lifecycle() {
+    FaultTest::new(Scenario::Lifecycle).run(true);
+}
 
-    let is_exhaustive = test.is_exhaustive;
-    test.faults.supervise("leftover objects to be deleted", |faults| {
-        let mut leftovers = &FaultTest::unrelated_objects(faults)? - &unrelated_objects;
-        // A scratch CRD is swept when it is a minute old, which a sample does not wait for.
-        leftovers.retain(|object| is_exhaustive || !object.contains(".scratch.oplift.dev"));
-        ensure!(leftovers.is_empty(), "{leftovers:?}");
-        Ok(())
-    });
+#[test]
+#[ignore = "needs a cluster"]
+fn data() {
+    FaultTest::new(Scenario::Data).run(is_requested("random faults in the data scenario"));
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn tenants() {
+    if is_requested("faults while tenants change") {
+        FaultTest::new(Scenario::Tenants).run(true);
+    }
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn dependencies() {
+    if is_requested("faults with dependencies") {
+        FaultTest::new(Scenario::Dependencies).run(true);
+    }
+}
+
+/// Whether to run a part that even as a sample takes too long for every change.
+fn is_requested(what: &str) -> bool {
+    std::env::var_os(SEED).is_some() || testbed::run_long_test(what)
 }
 
 impl FaultTest {
+    fn new(scenario: Scenario) -> Self {
+        Self {
+            faults: FaultEnv::new(),
+            scenario,
+            is_exhaustive: testbed::run_long_test(
+                "all but a sample of the crash points and faults",
+            ),
+            seed: std::env::var(SEED).unwrap_or_else(|_| "1".into()),
+            failures: Vec::new(),
+        }
+    }
+
+    fn run(mut self, with_random_faults: bool) {
+        let baselines = self.run_baselines();
+        let unrelated_objects = Self::unrelated_objects(&self.faults).unwrap();
+        if with_random_faults {
+            self.run_random_faults(&baselines);
+        }
+        self.run_crashes(&baselines);
+        assert!(self.failures.is_empty(), "{}", self.failures.join("\n"));
+
+        self.faults.supervise("leftover objects to be deleted", |faults| {
+            let mut leftovers = &Self::unrelated_objects(faults)? - &unrelated_objects;
+            // A scratch CRD is swept when it is a minute old, which a sample does not wait for.
+            leftovers.retain(|it| self.is_exhaustive || !it.contains(".scratch.oplift.dev"));
+            ensure!(leftovers.is_empty(), "{leftovers:?}");
+            Ok(())
+        });
+    }
+
     fn run_baselines(&mut self) -> Vec<Baseline> {
         let faults = &mut self.faults;
-        faults.publish_operators(0..1);
-        let baselines = Operation::ALL.map(|operation| {
+        faults.publish_operators(self.scenario, 0..1);
+        let run = |&operation: &Operation| {
             let before = faults.prepare(operation).remove(0);
             *faults.injector() = FaultInjector::new(&faults.packages, Injection::None);
-            faults.begin(operation);
-            faults.await_end(operation, |_| {});
-            let end = faults.states_after(operation).remove(0);
-            assert_eq!(end.replaced_since(&before), [""; 0]);
+            faults.begin(operation.goal());
+            faults.await_end(operation.goal(), |_| {});
+            let end = eventually("deletions to finish", CLEANUP_TIMEOUT, || {
+                let state = faults.states_after(operation).remove(0);
+                Ok((!state.has_terminating_objects()).then_some(state))
+            });
+            let end = end.unwrap();
+            assert_eq!(end.replaced_since(&before), operation.recreates());
+            expectations::assert_outcome(operation, &end);
             let writes = faults.injector().writes.pop_first().unwrap().1;
             Baseline { operation, writes, end }
-        });
-        let [_, upgraded, uninstalled, adopted] = baselines.each_ref().map(|it| &it.end.objects);
-        assert_eq!(
-            upgraded["CustomResourceDefinition /widgets.*.example"]["status"],
-            json!(["v2"])
-        );
-        for objects in [upgraded, adopted] {
-            assert_eq!(objects["Widget default/*-1"]["spec"], json!({"size": 1}));
-        }
-        assert!(uninstalled.is_empty(), "{uninstalled:?}");
-        assert!(adopted.keys().all(|key| !key.contains("sh.helm.release")));
-        baselines.into()
+        };
+        self.scenario.operations().iter().map(run).collect()
     }
 
     fn run_crashes(&mut self, baselines: &[Baseline]) {
-        let most = baselines.iter().map(|baseline| baseline.writes.len()).max().unwrap();
-        self.faults
-            .publish_operators(100..100 + if self.is_exhaustive { most } else { SAMPLED_CRASHES });
+        let scenario = self.scenario;
+        let crash_points = |baseline: &Baseline| -> Vec<MaskedRequest> {
+            baseline.writes.iter().filter(|write| scenario.crashes_after(write)).cloned().collect()
+        };
+        let most = baselines.iter().map(|baseline| crash_points(baseline).len()).max().unwrap();
+        let runs = if self.is_exhaustive { most } else { SAMPLED_CRASHES };
+        self.faults.publish_operators(self.scenario, 100..100 + runs);
         let packages = self.faults.packages.clone();
         for baseline @ Baseline { operation, writes, .. } in baselines {
-            let mut points = writes.clone();
+            let mut points = crash_points(baseline);
             if !self.is_exhaustive {
                 points
                     .sort_by_key(|call| seeded_random(&format!("{} {call:?}", self.seed), 1 << 16));
                 points.truncate(packages.len());
             }
             let before = self.faults.prepare(*operation);
-            let scenario = Injection::Crash(packages.iter().cloned().zip(points.clone()).collect());
-            *self.faults.injector() = FaultInjector::new(&packages, scenario);
-            self.faults.begin(*operation);
-            self.faults.await_end(*operation, |_| {});
+            let injection =
+                Injection::Crash(packages.iter().cloned().zip(points.clone()).collect());
+            *self.faults.injector() = FaultInjector::new(&packages, injection);
+            self.faults.begin(operation.goal());
+            self.faults.await_end(operation.goal(), |_| {});
 
             let missed = packages
                 .iter()
@@ -120,7 +165,7 @@ impl FaultTest {
                 "never written: {missed:?}"
             );
             self.faults.restart_controller(FaultInjector::default());
-            self.faults.await_end(*operation, |_| {});
+            self.faults.await_end(operation.goal(), |_| {});
             self.compare_with_baseline(baseline, &before, |run| {
                 format!("a crash after {:?}", points.get(run))
             });
@@ -133,24 +178,27 @@ impl FaultTest {
     }
 
     fn run_random_faults(&mut self, baselines: &[Baseline]) {
-        let runs = if self.is_exhaustive { ALL_RANDOM_RUNS } else { SAMPLED_RANDOM_RUNS };
-        self.faults.publish_operators(1..1 + runs);
+        let runs = match self.scenario {
+            _ if !self.is_exhaustive => SAMPLED_RANDOM_RUNS,
+            Scenario::Lifecycle => LIFECYCLE_RANDOM_RUNS,
+            _ => OTHER_RANDOM_RUNS,
+        };
+        self.faults.publish_operators(self.scenario, 1..1 + runs);
         for baseline @ Baseline { operation, writes, .. } in baselines {
             let before = self.faults.prepare(*operation);
-            // No namespace can be deleted while an API is broken.
-            if *operation != Operation::Uninstall {
+            if operation.survives_a_broken_api() {
                 self.faults.env.apply(BROKEN_API);
             }
             let seed = format!("{} {operation:?}", self.seed);
             let mut restart_after = (self.is_exhaustive || *operation == Operation::Upgrade)
                 .then(|| 1 + seeded_random(&seed, runs * writes.len() / 2));
-            let scenario = Injection::RandomFaults {
+            let injection = Injection::RandomFaults {
                 seed,
                 hangs: self.is_exhaustive && *operation == Operation::Upgrade,
             };
-            self.faults.restart_controller(FaultInjector::new(&self.faults.packages, scenario));
-            self.faults.begin(*operation);
-            self.faults.await_end(*operation, |faults| {
+            self.faults.restart_controller(FaultInjector::new(&self.faults.packages, injection));
+            self.faults.begin(operation.goal());
+            self.faults.await_end(operation.goal(), |faults| {
                 let written = faults.injector().writes.values().flatten().count();
                 if restart_after.is_some_and(|due| written >= due) {
                     restart_after = None;
@@ -183,7 +231,7 @@ impl FaultTest {
     fn compare_with_baseline(
         &mut self,
         baseline: &Baseline,
-        before: &[OperatorState],
+        before: &[ComparableState],
         name: impl Fn(usize) -> String,
     ) {
         let Baseline { operation, end, .. } = baseline;
@@ -191,7 +239,11 @@ impl FaultTest {
             let states = self.faults.states_after(*operation);
             let faults =
                 states.iter().zip(before).enumerate().flat_map(|(run, (state, before))| {
-                    let faults = [state.differences(end), state.replaced_since(before)].concat();
+                    let mut faults = state.differences(end);
+                    let replaced = state.replaced_since(before);
+                    if replaced != operation.recreates() {
+                        faults.push(format!("it replaced {replaced:?}"));
+                    }
                     let name = name(run);
                     faults
                         .into_iter()

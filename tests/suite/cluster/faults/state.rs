@@ -3,19 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
+use testbed::BACKUP_PREFIX;
 
 use crate::support::items;
 
-/// Every kind that oplift writes for these operators, their own aside.
+/// Every kind that these operators have or own, their own kinds aside.
 pub const KINDS: &str = "namespaces,crds,deployments,services,serviceaccounts,configmaps,secrets,\
+    statefulsets,persistentvolumeclaims,roles,rolebindings,\
     clusterroles,clusterrolebindings,validatingwebhookconfigurations,leases,opsub,opplan";
 
 /// What differs between any two operators, and the label that the test keeps changing.
 const IGNORED_FIELDS: [(&str, &[&str]); 5] = [
-    (
-        "/metadata",
-        &["uid", "resourceVersion", "creationTimestamp", "generation", "ownerReferences"],
-    ),
+    ("/metadata", &["uid", "resourceVersion", "creationTimestamp", "generation"]),
     ("/metadata/annotations", &["oplift.dev/applied"]),
     ("/metadata/labels", &["touched"]),
     ("/spec", &["clusterIP", "clusterIPs"]),
@@ -23,34 +22,27 @@ const IGNORED_FIELDS: [(&str, &[&str]); 5] = [
 ];
 
 #[derive(Default)]
-pub struct OperatorState {
+pub struct ComparableState {
     /// By `kind namespace/name`, with `*` for the package.
     pub objects: BTreeMap<String, Value>,
+    /// The keys of the objects in its backups. How many backups hold them depends on the faults.
+    pub saved: BTreeSet<String>,
     uids: BTreeMap<String, Value>,
 }
 
-impl OperatorState {
-    pub fn from_list(package: &str, all: &Value) -> Self {
-        let mut state = Self::default();
-        for object in items(&all["items"]) {
-            let field = |name| object["metadata"][name].as_str().unwrap_or_default();
-            let key = format!(
-                "{} {}/{}",
-                object["kind"].as_str().unwrap(),
-                field("namespace"),
-                field("name")
-            );
-            if !key.contains(package) || ["default", "kube-root-ca.crt"].contains(&field("name")) {
+impl ComparableState {
+    pub fn new(package: &str, all: &[Value], saved: &[Value]) -> Self {
+        let masked_key = |object| key(object).replace(package, "*");
+        let mut state = Self { saved: saved.iter().map(masked_key).collect(), ..Self::default() };
+        for object in all.iter().filter(|object| key(object).contains(package)) {
+            let name = object["metadata"]["name"].as_str().unwrap();
+            if ["default", "kube-root-ca.crt"].contains(&name) || name.starts_with(BACKUP_PREFIX) {
                 continue;
             }
-            // An adoption that is resumed saves what is left once more.
-            if field("name").starts_with("oplift-backup-") {
-                state.objects.insert("a backup".into(), true.into());
-                continue;
-            }
-            let key = key.replace(package, "*");
-            state.uids.insert(key.clone(), field("uid").into());
-            state.objects.insert(key, comparable(object.clone(), package));
+            let mut linked = object.clone();
+            linked["metadata"]["ownerReferences"] = owners(object, all);
+            state.uids.insert(masked_key(object), object["metadata"]["uid"].clone());
+            state.objects.insert(masked_key(object), comparable(linked, package));
         }
         state
     }
@@ -64,7 +56,11 @@ impl OperatorState {
                 (is != should).then(|| format!("{key} is\n  {is}\n  and not\n  {should}"))
             }
         };
-        keys.into_iter().filter_map(differ).collect()
+        let mut differences: Vec<_> = keys.into_iter().filter_map(differ).collect();
+        if self.saved != expected.saved {
+            differences.push(format!("backups hold {:?} and not {:?}", self.saved, expected.saved));
+        }
+        differences
     }
 
     /// The objects whose uid changed.
@@ -73,8 +69,26 @@ impl OperatorState {
             .uids
             .iter()
             .filter(|(key, uid)| before.uids.get(*key).is_some_and(|old| old != *uid));
-        replaced.map(|(key, _)| format!("{key} was replaced")).collect()
+        replaced.map(|(key, _)| key.clone()).collect()
     }
+
+    pub fn has_terminating_objects(&self) -> bool {
+        self.objects.values().any(|object| object["metadata"]["deletionTimestamp"].is_string())
+    }
+}
+
+fn key(object: &Value) -> String {
+    let field = |name| object["metadata"][name].as_str().unwrap_or_default();
+    format!("{} {}/{}", object["kind"].as_str().unwrap(), field("namespace"), field("name"))
+}
+
+/// Each owner's key. It is found by uid, so a link to a deleted or replaced object shows as such.
+fn owners(object: &Value, all: &[Value]) -> Value {
+    let owner = |reference: &Value| {
+        let found = all.iter().find(|it| it["metadata"]["uid"] == reference["uid"]);
+        found.map_or_else(|| format!("a missing {}", reference["kind"]), key)
+    };
+    items(&object["metadata"]["ownerReferences"]).iter().map(owner).collect()
 }
 
 fn comparable(mut object: Value, package: &str) -> Value {
@@ -96,7 +110,7 @@ fn comparable(mut object: Value, package: &str) -> Value {
         "Widget" => status,
         _ => Value::Null,
     };
-    if object["kind"] == "Secret" {
+    if object["type"] == "helm.sh/release.v1" {
         object["data"].take();
     }
     let text = object.to_string().replace(package, "*");
