@@ -42,3 +42,37 @@ pub fn assert_outcome(operation: Operation, end: &ComparableState) {
         }
     }
 }
+
+/// Whatever may hold data still exists, with the right owner, or else is in a backup.
+pub fn assert_no_data_is_lost(
+    operation: Operation,
+    before: &ComparableState,
+    end: &ComparableState,
+) {
+    let objects = &end.objects;
+    for key in before.objects.keys().filter(|key| !objects.contains_key(*key)) {
+        let may_hold_data = key.starts_with("Widget ") || key.starts_with("Secret ");
+        assert!(!may_hold_data || end.saved.contains(key), "{key} is not in {:?}", end.saved);
+    }
+    let assert_owners = |key: &str, expected: &[&str]| {
+        let object = objects.get(key).unwrap_or_else(|| panic!("{key} is gone"));
+        assert_eq!(object["metadata"]["ownerReferences"], json!(expected), "{key}");
+    };
+    let deployment_owners: &[&str] = match operation {
+        Operation::Recreate => {
+            let worker = &objects["Deployment *-system/worker"];
+            assert_eq!(worker["spec"]["strategy"], json!({"type": "Recreate"}));
+            &["Deployment *-system/*"]
+        }
+        Operation::UninstallKeepingData => {
+            assert_owners("PersistentVolumeClaim *-system/cache", &[]);
+            &[]
+        }
+        _ => return,
+    };
+    assert_owners("Secret *-system/key", deployment_owners);
+    assert_owners("StatefulSet *-system/db", deployment_owners);
+    assert_owners("PersistentVolumeClaim *-system/data", &["StatefulSet *-system/db"]);
+    assert_eq!(objects["Secret *-system/key"]["data"], json!({"key": "Yg=="}));
+    assert_eq!(objects["Widget default/*-1"]["spec"], json!({"size": 1, "colour": "red"}));
+}

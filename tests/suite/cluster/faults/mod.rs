@@ -126,6 +126,7 @@ impl FaultTest {
             let end = end.unwrap();
             assert_eq!(end.replaced_since(&before), operation.recreates());
             expectations::assert_outcome(operation, &end);
+            expectations::assert_no_data_is_lost(operation, &before, &end);
             let writes = faults.injector().writes.pop_first().unwrap().1;
             Baseline { operation, writes, end }
         };

@@ -1,15 +1,18 @@
 //! What users, operators and Helm have done before an operation begins.
 
+use serde_json::{Value, json};
 use testbed::{Program, eventually, process::Run as _};
 
 use super::{
     fault_env::{FaultEnv, WAIT_TIMEOUT},
-    scenario::{Goal, Operation, lifecycle_release},
+    scenario::{Goal, Operation, lifecycle_release, no_pods},
     state::ComparableState,
 };
-use crate::support::{TestEnv, Widget};
+use crate::support::{TestEnv, Widget, items, yaml};
 
 const RESOURCES: usize = 2;
+const CLAIM: &str = "apiVersion: v1, kind: PersistentVolumeClaim,
+    spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}";
 
 impl FaultEnv {
     /// Creates the operation's preconditions, and returns each operator's state before it.
@@ -24,7 +27,13 @@ impl FaultEnv {
                 self.reach(Goal::version("0.9.0"));
                 self.create_resources(&["default"]);
                 self.reach(Goal::version("1.0.0"));
+                let secret = "apiVersion: v1, kind: Secret, data: {key: Yg==}";
+                let database =
+                    format!("apiVersion: apps/v1, kind: StatefulSet, spec: {{{}}}", no_pods("db"));
+                self.create_owned("deployment", &[("key", secret), ("db", &database)]);
+                self.create_owned("statefulset", &[("data", CLAIM)]);
             }
+            Operation::UninstallKeepingData => self.create_owned("deployment", &[("cache", CLAIM)]),
             Operation::AddTenant => {
                 self.reach(Goal { tenants: &["red"], ..Goal::version("1.0.0") });
             }
@@ -53,6 +62,31 @@ impl FaultEnv {
         }
         let resources = resources.join("\n---\n");
         eventually("the CRDs", WAIT_TIMEOUT, || self.env.try_apply(&resources).map(Some)).unwrap();
+    }
+
+    /// Gives each operator's workload of this kind, its worker aside, dependents with these names
+    /// and fields.
+    fn create_owned(&self, kind: &str, dependents: &[(&str, &str)]) {
+        let workloads = self.env.find(&format!("{kind} -A --field-selector metadata.name!=worker"));
+        let mut objects = Vec::new();
+        for package in &self.packages {
+            let namespace = format!("{package}-system");
+            let is_owner = |workload: &&Value| workload["metadata"]["namespace"] == namespace;
+            let owner = items(&workloads["items"]).iter().find(is_owner).unwrap();
+            let reference = json!({
+                "apiVersion": owner["apiVersion"],
+                "kind": owner["kind"],
+                "name": owner["metadata"]["name"],
+                "uid": owner["metadata"]["uid"],
+            });
+            for (name, fields) in dependents {
+                let mut object = yaml(&format!("{{{fields}}}"));
+                object["metadata"] =
+                    json!({"name": name, "namespace": namespace, "ownerReferences": [reference]});
+                objects.push(object.to_string());
+            }
+        }
+        self.env.apply(&objects.join("\n---\n"));
     }
 
     fn install_with_helm(&self, package: &str) {

@@ -6,7 +6,7 @@ use crate::support::{Widget, yaml};
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Scenario {
     Lifecycle,
-    /// Changes that could lose data.
+    /// The operator's Deployment owns data, which must outlive it.
     Data,
     Tenants,
     Dependencies,
@@ -21,7 +21,7 @@ pub enum Operation {
     Uninstall,
     /// From Helm, which needs a superset of the writes of an adoption from kubectl.
     Adoption,
-    /// An upgrade that changes a selector and a CRD's default, and drops a Secret.
+    /// An upgrade that changes a selector, a strategy and a CRD's default, and drops a Secret.
     Recreate,
     UninstallKeepingData,
     AddTenant,
@@ -167,11 +167,28 @@ fn data_releases(package: &str) -> [Widget; 3] {
     let login = format!(
         "{{apiVersion: v1, kind: Secret, metadata: {{name: login, namespace: {package}-system}}, data: {{password: YQ==}}}}"
     );
-    let [first, old] = [("0.9.0", ""), ("1.0.0", "default: red")]
-        .map(|(version, default)| release(version, default).with(&login));
-    let mut new = release("1.1.0", "default: blue");
+    let [first, old] = [("0.9.0", ""), ("1.0.0", "default: red")].map(|(version, default)| {
+        release(version, default).with(&login).with(&worker(package, "{}"))
+    });
+    let mut new = release("1.1.0", "default: blue").with(&worker(package, "{type: Recreate}"));
     let labels = yaml(&format!("{{app: {package}, tier: new}}"));
     new.deployment["spec"]["selector"]["matchLabels"] = labels.clone();
     new.deployment["spec"]["template"]["metadata"]["labels"] = labels;
     [first, old, new]
+}
+
+fn worker(package: &str, strategy: &str) -> String {
+    format!(
+        "{{apiVersion: apps/v1, kind: Deployment, metadata: {{name: worker, namespace: {package}-system}},
+          spec: {{strategy: {strategy}, {}}}}}",
+        no_pods("worker")
+    )
+}
+
+/// The fields of a workload's spec, for one that costs the simulator nothing.
+pub fn no_pods(name: &str) -> String {
+    format!(
+        "replicas: 0, selector: {{matchLabels: {{app: {name}}}}}, template: {{metadata: {{labels: {{app: {name}}}}},
+         spec: {{containers: [{{name: main, image: registry.example/{name}}}]}}}}"
+    )
 }
