@@ -26,8 +26,8 @@ pub struct Backoff {
     growth: f64,
 }
 
-/// Seven or eight requests a minute, which leaves room below ten for renewing watches.
-const DELAY_PER_REQUEST: Duration = Duration::from_secs(8);
+/// Six requests a minute, which leaves room below ten for renewing watches.
+const DELAY_PER_REQUEST: Duration = Duration::from_secs(10);
 
 impl Backoff {
     /// For something that should end by itself, such as a rollout or an outage.

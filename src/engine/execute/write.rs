@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::{delete, waits};
 use crate::client::{
-    self, ApplyMode, Client, CollectionPath, Error, MetadataOnly, ObjectPath, found,
+    self, ApplyMode, Client, CollectionPath, Error, MetadataOnly, ObjectPath,
 };
 
 pub async fn apply(
