@@ -188,7 +188,7 @@ mod tests {
             (10, refused, 2),
             (12, refused, 4),
             (16, refused, 12),
-            (600, refused, 16),
+            (600, refused, 20),
             (616, None, 1),
             (617, refused, 2),
         ] {

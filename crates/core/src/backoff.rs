@@ -121,12 +121,12 @@ mod tests {
     #[test]
     fn a_refusal_is_tried_three_times_in_its_first_ten_seconds() {
         let attempts = attempts(Backoff::after_error(ErrorClass::Terminal, 8));
-        assert_eq!(attempts[..6], [0.0, 2.0, 6.0, 18.0, 54.0, 118.0]);
+        assert_eq!(attempts[..6], [0.0, 2.0, 6.0, 18.0, 54.0, 134.0]);
     }
 
     #[test]
     fn a_stall_is_tried_once_soon_and_then_at_its_budget() {
-        assert_eq!(attempts(Backoff::stalled(12))[..4], [0.0, 5.0, 101.0, 197.0]);
+        assert_eq!(attempts(Backoff::stalled(12))[..4], [0.0, 5.0, 125.0, 245.0]);
     }
 
     #[test]

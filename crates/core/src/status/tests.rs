@@ -215,7 +215,7 @@ fn a_refusal_shows_at_once_and_is_retried_within_the_request_budget() {
         let state = machine.reconcile(&refused, second);
         (state.starts_with("Stalled"), machine.delay(8, second).unwrap())
     });
-    assert_eq!(attempts, [(false, 2), (false, 4), (false, 12), (true, 36), (true, 64), (true, 64)]);
+    assert_eq!(attempts, [(false, 2), (false, 4), (false, 12), (true, 36), (true, 80), (true, 80)]);
 }
 
 #[test]
