@@ -13,9 +13,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::{delete, waits};
-use crate::client::{
-    self, ApplyMode, Client, CollectionPath, Error, MetadataOnly, ObjectPath,
-};
+use crate::client::{self, ApplyMode, Client, CollectionPath, Error, MetadataOnly, ObjectPath};
 
 pub async fn apply(
     client: &Client,

@@ -118,7 +118,9 @@ impl Lister<'_> {
         let mut pages = Pages::bodies(self.client, path, ListParams::default());
         while let Some(page) = pages.next::<Value>().await? {
             let mut search = lock(&self.search);
-            page.iter().for_each(|volume| search.add_volume(volume));
+            for volume in &page {
+                search.add_volume(volume);
+            }
         }
         Ok(())
     }

@@ -10,33 +10,19 @@ use testbed::proxy::{Fault, Proxy};
 
 use crate::support::{ClusterEnv, TestEnv, Widget, assert_mentions, condition, wait};
 
-/// Has the API server refuse this operation on Subscriptions, and waits until it refuses `probe`.
-fn forbid(env: &ClusterEnv, operation: &str, probe: &str) {
-    let kind = "apiVersion: admissionregistration.k8s.io/v1, metadata: {name: company}, kind";
-    env.apply(&format!(
-        "{{{kind}: ValidatingAdmissionPolicy, spec: {{validations: [{{expression: 'false', message: company policy}}], matchConstraints: {{resourceRules: [
-           {{apiGroups: [oplift.dev], apiVersions: ['*'], resources: [subscriptions], operations: [{operation}]}}]}}}}}}\n---
-         {{{kind}: ValidatingAdmissionPolicyBinding, spec: {{policyName: company, validationActions: [Deny]}}}}"
-    ));
-    wait("the policy", || {
-        let probed = env.try_kubectl(&format!("{probe} --dry-run=server"));
-        probed.is_err_and(|error| error.to_string().contains("company policy"))
-    });
-}
-
 #[test]
 #[ignore = "needs a cluster"]
 fn a_policys_refusal_is_reported_and_changes_nothing() {
     let env = ClusterEnv::with_catalog(&[Widget::new("1.0.0")]);
     env.oplift("install widget").ok();
     let before = env.find("opsub widget");
-    forbid(&env, "DELETE", "delete opsub widget");
+    env.forbid("DELETE", "subscriptions", "delete opsub widget");
     env.oplift("uninstall widget --policy DeleteAll --yes").refused(&["company policy"]);
     assert_eq!(env.find("opsub widget"), before);
 
     // Now the controller may not remove its finalizer.
     env.patch("opsub widget", "spec: {uninstall: {policy: Orphan}}");
-    forbid(&env, "UPDATE", "annotate opsub widget a=b");
+    env.forbid("UPDATE", "subscriptions", "annotate opsub widget a=b");
     env.kubectl("delete opsub widget --wait=false");
     env.await_not_ready("widget", "ApiError", &["company policy"]);
     let refusals = || {

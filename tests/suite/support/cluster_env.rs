@@ -231,6 +231,37 @@ impl ClusterEnv {
         items(&plans["items"]).iter().map(line).collect()
     }
 
+    /// An ownerReference to a live object, as YAML.
+    pub fn owner(&self, what: &str) -> String {
+        let live = self.find(what);
+        let (name, uid) = (&live["metadata"]["name"], &live["metadata"]["uid"]);
+        json!({"apiVersion": live["apiVersion"], "kind": live["kind"], "name": name, "uid": uid})
+            .to_string()
+    }
+
+    /// The content of all backups of a Subscription.
+    pub fn backups(&self, name: &str) -> String {
+        let listed = self.oplift(&format!("backups {name} -o json")).json();
+        let print = |it: &Value| {
+            self.oplift(&format!("backups {name} {}", it["name"].as_str().unwrap())).ok()
+        };
+        items(&listed).iter().map(print).collect()
+    }
+
+    /// Has a policy refuse an operation on a resource, and waits until it refuses the kubectl line `probe`.
+    pub fn forbid(&self, operation: &str, resource: &str, probe: &str) {
+        let kind = "apiVersion: admissionregistration.k8s.io/v1, metadata: {name: company}, kind";
+        self.apply(&format!(
+            "{{{kind}: ValidatingAdmissionPolicy, spec: {{validations: [{{expression: 'false', message: company policy}}], matchConstraints: {{resourceRules: [
+               {{apiGroups: ['*'], apiVersions: ['*'], resources: [{resource}], operations: [{operation}]}}]}}}}}}\n---
+             {{{kind}: ValidatingAdmissionPolicyBinding, spec: {{policyName: company, validationActions: [Deny]}}}}"
+        ));
+        wait("the policy", || {
+            let probed = self.try_kubectl(&format!("{probe} --dry-run=server"));
+            probed.is_err_and(|error| error.to_string().contains("company policy"))
+        });
+    }
+
     /// The current length of the audit log, to pass to `requests_since` or `writes_since`.
     pub fn audit_offset(&self) -> usize {
         self.cluster.audit().unwrap().len()

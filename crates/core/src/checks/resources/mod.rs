@@ -2,6 +2,8 @@
 //! blocks.
 
 mod summary;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
