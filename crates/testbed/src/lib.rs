@@ -7,6 +7,7 @@ pub mod cargo;
 mod cluster;
 mod daemon;
 pub mod image;
+pub mod model;
 mod port;
 pub mod process;
 mod programs;

@@ -1,0 +1,30 @@
+//! A small model of Kubernetes, seeded cases to run on it, and a judge of what they lose.
+//!
+//! It follows Kubernetes' documentation and oplift's stated rules, and shares no code with oplift.
+//! The judge knows what was done to each object, where oplift has to infer that from metadata.
+
+mod case;
+mod change;
+mod cluster;
+mod judge;
+mod key;
+mod metadata;
+mod names;
+mod object;
+mod operation;
+mod random;
+mod release;
+mod scope;
+mod users;
+
+pub use self::{
+    case::{Case, Profile, Turn},
+    change::{Change, Marks},
+    cluster::Cluster,
+    judge::{Rule, Violation, judge},
+    key::{HOME, Key, Kind},
+    names::Names,
+    object::{Fact, Object, Owner, Uid},
+    operation::{Ending, Goal, Operation, Policy, Report},
+    release::{Manifest, Release},
+};
