@@ -33,6 +33,7 @@ fn release(api: &Api, version: usize) -> Release {
         repository: String::new(),
         digest: oplift_api::digest::Digest::sha256(""),
         catalog: String::new(),
+        mirrors: Vec::new(),
         namespace: api.names.numbered(HOME),
     }
 }
