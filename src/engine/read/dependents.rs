@@ -159,7 +159,7 @@ impl Lister<'_> {
             name: owner.name.clone(),
         };
         match self.client.metadata(&kind.path_to(&id)).await {
-            Ok(live) => lock(&self.search).add_owner(owner, live.map(|live| (id, live))),
+            Ok(live) => lock(&self.search).add_owner(owner, namespace, live.map(|live| (id, live))),
             Err(error) if error.is_inconclusive() => return Err(error),
             Err(_) => lock(&self.search).note_unlisted(name(kind)),
         }

@@ -11,6 +11,9 @@ use super::{
 };
 
 pub(super) type Uids<'a> = BTreeSet<&'a str>;
+/// An owner's uid and its dependent's namespace. The same owner can be absent for one dependent and
+/// exist for another.
+pub(super) type OwnerLookup = (String, Option<String>);
 
 #[derive(Debug, Clone)]
 pub(super) struct Vertex {
@@ -56,7 +59,7 @@ pub(super) struct OwnerGraph {
     /// By uid, since a platform can show one object under two APIs.
     pub vertices: BTreeMap<String, Vertex>,
     /// Owners that were looked up and do not exist. Any other unknown owner is assumed to exist.
-    pub absent: BTreeSet<String>,
+    pub absent: BTreeSet<OwnerLookup>,
 }
 
 impl Vertex {
@@ -150,7 +153,7 @@ impl OwnerGraph {
 
     pub fn loses(&self, vertex: &Vertex, reference: &OwnerReference, gone: &Uids<'_>) -> bool {
         match self.vertices.get(&reference.uid) {
-            None => self.absent.contains(&reference.uid),
+            None => self.absent.contains(&(reference.uid.clone(), vertex.id.namespace.clone())),
             Some(owner) if owner.termination == Some(Termination::Orphaning) => false,
             Some(owner) => match (&owner.id.namespace, &vertex.id.namespace) {
                 // The collector cannot look such an owner up, and so never acts on it.

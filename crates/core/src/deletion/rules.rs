@@ -1,7 +1,7 @@
 //! Decides what stays: the table of purposes and policies, and all that has to stay along with it.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use oplift_api::{UninstallPolicy, kinds};
+use oplift_api::{Class, UninstallPolicy, kinds};
 
 use super::{
     data::{self, Data},
@@ -104,7 +104,9 @@ impl<'a> Fates<'a> {
     pub fn users_resources(&self) -> impl Iterator<Item = &'a Vertex> {
         let operator =
             self.graph.uids(|it| it.is_shipped() && it.purpose.is_some() && !it.is_container());
-        let operators = self.graph.cascade(&operator | &self.leaving, &Uids::new());
+        // What stays is detached from the operator, so the next analysis would not see past it.
+        let operators =
+            self.graph.cascade(&(&operator - &self.staying) | &self.leaving, &self.staying);
         self.graph.all().filter(move |it| {
             it.data == Some(Data::CustomResource)
                 && (it.purpose.is_some() || self.gone.contains(it.uid.as_str()))
@@ -147,7 +149,11 @@ impl<'a> Fates<'a> {
 
     /// The pods of a deleted workload have to stop, whatever they own.
     fn runs_a_target(&self, vertex: &Vertex) -> bool {
-        let is_target = |it: &Vertex| it.purpose.is_some() && kinds::is_built_in(it.id.group());
+        let is_target = |it: &Vertex| {
+            it.purpose.is_some()
+                && (matches!(it.id.class(), Class::Workload | Class::Task)
+                    || it.id.is(kinds::REPLICA_SET))
+        };
         let is_targets_replica_set =
             |it: &Vertex| it.id.is(kinds::REPLICA_SET) && self.graph.owners_of(it).any(is_target);
         is_targets_replica_set(vertex)

@@ -16,7 +16,7 @@ use serde_json::Value;
 use super::{
     analysis::Analysis,
     data::{self, Data},
-    graph::{Binding, OwnerGraph, Vertex},
+    graph::{Binding, OwnerGraph, OwnerLookup, Vertex},
     request::{Purpose, Request},
     rules::Table,
 };
@@ -58,7 +58,7 @@ pub struct Search {
     owners_seen: BTreeMap<List, HashSet<u64>>,
     hasher: RandomState,
     has_volumes: bool,
-    owners_asked_for: BTreeSet<String>,
+    owners_asked_for: BTreeSet<OwnerLookup>,
     unlisted: BTreeSet<String>,
 }
 
@@ -204,7 +204,7 @@ impl Search {
         let mut unknown = Vec::new();
         for vertex in graph.all().filter(matters) {
             for owner in vertex.owners.iter().filter(|it| !graph.vertices.contains_key(&it.uid)) {
-                if self.owners_asked_for.insert(owner.uid.clone()) {
+                if self.owners_asked_for.insert((owner.uid.clone(), vertex.id.namespace.clone())) {
                     unknown.push((owner.clone(), vertex.id.namespace.clone()));
                 }
             }
@@ -212,11 +212,16 @@ impl Search {
         unknown
     }
 
-    /// `found` is the object that has the owner's name, if there is one.
-    pub fn add_owner(&mut self, owner: &OwnerReference, found: Option<(ObjectId, ObjectMeta)>) {
+    /// `found` is the object that has the owner's name, as seen from `namespace`, if there is one.
+    pub fn add_owner(
+        &mut self,
+        owner: &OwnerReference,
+        namespace: Option<&str>,
+        found: Option<(ObjectId, ObjectMeta)>,
+    ) {
         match found.filter(|(_, live)| live.uid.as_ref() == Some(&owner.uid)) {
             Some((id, live)) => _ = self.insert(id, &live),
-            None => _ = self.graph.absent.insert(owner.uid.clone()),
+            None => _ = self.graph.absent.insert((owner.uid.clone(), namespace.map(Into::into))),
         }
     }
 

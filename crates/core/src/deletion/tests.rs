@@ -1,1 +1,89 @@
+//! Small graphs that are easy to get wrong. `tests/data_model` tries generated ones.
 
+use oplift_api::{ObjectId, UninstallPolicy, json};
+use oplift_format::object::Live;
+use serde_json::{Value, json};
+
+use super::{Analysis, ListableKind, Purpose, Request, Search};
+
+/// From `Kind namespace/name` or `Kind name`. The name is also the uid.
+fn id(text: &str) -> ObjectId {
+    let (kind, path) = text.split_once(' ').unwrap();
+    let (namespace, name) = path.split_once('/').map_or((None, path), |(a, b)| (Some(a.into()), b));
+    let api_version = match kind {
+        "Deployment" | "ReplicaSet" => "apps/v1",
+        "Widget" => "widget.example/v1",
+        _ => "v1",
+    };
+    ObjectId { api_version: api_version.into(), kind: kind.into(), namespace, name: name.into() }
+}
+
+/// Each line is an object, and after `<` the names of its owners. The first is shipped, and is deleted
+/// along with every Widget.
+fn uninstall(policy: UninstallPolicy, lines: &[&str]) -> Analysis {
+    let object = |line: &&str| {
+        let (object, owners) = line.split_once(" < ").unwrap_or((line, ""));
+        let owner = |name| json!({"apiVersion": "v1", "kind": "Any", "name": name, "uid": name});
+        let owners: Value = owners.split_whitespace().map(owner).collect();
+        let id = id(object);
+        let metadata = json!({"uid": id.name, "ownerReferences": owners});
+        (id, json::typed(metadata).unwrap())
+    };
+    let live: Live = lines.iter().map(object).collect();
+    let shipped = id(lines[0]);
+    let mut request = Request::for_uninstall(policy, [shipped.clone()].into());
+    request.add(
+        Purpose::Uninstall,
+        live.iter().filter(|(it, _)| **it == shipped || it.kind == "Widget"),
+    );
+
+    let mut search = Search::new(request);
+    search.set_kinds(vec![ListableKind { name: "all".into(), is_namespaced: true }]);
+    while let Some(list) = search.next_lists().pop() {
+        live.iter().for_each(|(id, live)| search.add(&list, id.clone(), live));
+    }
+    for (owner, namespace) in search.unknown_owners() {
+        let found = live.iter().find(|(id, _)| id.name == owner.name && id.namespace == namespace);
+        // As in the engine, a cluster-scoped object's namespaced owner is not looked up.
+        if namespace.is_some() {
+            search.add_owner(
+                &owner,
+                namespace.as_deref(),
+                found.map(|it| (it.0.clone(), it.1.clone())),
+            );
+        }
+    }
+    search.finish()
+}
+
+fn detached(analysis: &Analysis) -> Vec<String> {
+    analysis.side_effects().to_detach.iter().map(|it| it.object.to_string()).collect()
+}
+
+#[test]
+fn a_pod_stays_with_its_data_unless_it_runs_a_deleted_workload() {
+    let below = |owner| {
+        let lines = [owner, "Pod a/pod < owner", "PersistentVolumeClaim a/data < pod"];
+        detached(&uninstall(UninstallPolicy::KeepData, &lines))
+    };
+    assert_eq!(below("Deployment a/owner"), ["PersistentVolumeClaim a/data"]);
+    assert_eq!(below("Service a/owner"), ["Pod a/pod"]);
+}
+
+#[test]
+fn a_resource_whose_owner_stays_is_in_use_before_anything_is_detached() {
+    let lines =
+        ["Deployment a/operator", "PersistentVolumeClaim a/data < operator", "Widget a/w < data"];
+    assert_eq!(uninstall(UninstallPolicy::DeleteIfUnused, &lines).in_use(), [id("Widget a/w")]);
+}
+
+#[test]
+fn an_absent_owner_is_looked_up_for_each_namespace() {
+    let lines = [
+        "Node shipped",
+        "Node first < shipped absent",
+        "PersistentVolumeClaim a/second < shipped absent",
+    ];
+    let analysis = uninstall(UninstallPolicy::KeepData, &lines);
+    assert_eq!(detached(&analysis), ["PersistentVolumeClaim a/second"]);
+}
