@@ -11,6 +11,7 @@ mod chart;
 mod commands;
 mod conflicts;
 mod crd_changes;
+mod data_model;
 mod deleting;
 mod dependencies;
 mod drift;

@@ -146,7 +146,8 @@ impl Cluster {
 
     /// Kubernetes' own finalizers hold a container until it is empty, and a volume while it is bound.
     fn is_protected(&self, object: &Object) -> bool {
-        self.objects().any(|it| object.key.contains(it.key) || object.is_bound_to(it))
+        (object.key.kind.is_container() || object.binding.is_some())
+            && self.objects().any(|it| object.key.contains(it.key) || object.is_bound_to(it))
     }
 
     fn has_uid(&self, uid: Uid) -> bool {

@@ -121,12 +121,7 @@ impl Judge<'_> {
         let scope = &self.scope;
         let may_stop = match self.report.ending {
             Ending::Done => true,
-            Ending::InUse => {
-                scope.policy == Policy::DeleteIfUnused
-                    && scope
-                        .objects()
-                        .any(|it| scope.is_in_reach(it) && scope.is_users_resource(it))
-            }
+            Ending::InUse => scope.policy == Policy::DeleteIfUnused && self.is_in_use(),
             Ending::Blocked => {
                 self.turn.operation.outage.is_some()
                     || scope.objects().any(|it| scope.is_recreated(it) && it.is_kept())
@@ -136,7 +131,10 @@ impl Judge<'_> {
         if !self.is_complete() {
             return Vec::from_iter((!may_stop).then_some((Rule::Unfinished, None)));
         }
-        let excused = self.excused();
+        // oplift may have rescued what Kubernetes was about to collect.
+        let survivors =
+            self.turn.before.objects().filter(|it| self.after.find(it.as_owner()).is_some());
+        let excused = self.excused(survivors);
         let left = scope.objects().filter(|it| self.survives(it) && !excused.contains(&it.uid));
         let was_doomed =
             |key| self.turn.before.get(key).is_some() && scope.baseline.get(key).is_none();
@@ -148,13 +146,24 @@ impl Judge<'_> {
         left.chain(missing.map(|it| (Rule::NotInstalled, Some(it.key)))).collect()
     }
 
-    /// The survivors that have a reason to stay, which leads back to one that stays for its own sake.
-    fn excused(&self) -> BTreeSet<Uid> {
+    /// A resource of the operator's counts as a user's once it outlives its link to the operator.
+    fn is_in_use(&self) -> bool {
         let scope = &self.scope;
-        let is_remaining = |it: &&Object| self.after.find(it.as_owner()).is_some();
-        let (mut excused, mut rest): (Vec<_>, Vec<_>) = (scope.baseline.objects())
-            .filter(is_remaining)
-            .partition(|it| !scope.is_in_reach(it) || scope.must_stay(it));
+        let staying = self.excused(scope.objects());
+        let stays = |it: &Object| staying.contains(&it.uid);
+        scope.objects().any(|it| {
+            let outlives = it.is_kept() || scope.owners_of(it).any(stays);
+            let is_unshipped_resource = it.key.kind.is_custom() && !it.is_held;
+            scope.is_in_reach(it)
+                && (scope.is_users_resource(it) || (is_unshipped_resource && outlives))
+        })
+    }
+
+    /// Those that have a reason to stay, which leads back to one that stays for its own sake.
+    fn excused<'b>(&self, objects: impl Iterator<Item = &'b Object>) -> BTreeSet<Uid> {
+        let scope = &self.scope;
+        let (mut excused, mut rest): (Vec<_>, Vec<_>) =
+            objects.partition(|it| !scope.is_in_reach(it) || scope.must_stay(it));
         let stays_for = |object: &Object, other: &Object| {
             let is_needed_by_other = scope.is_in_reach(other)
                 && other.is_owned_by(object)

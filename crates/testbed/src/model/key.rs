@@ -1,12 +1,12 @@
 //! The kinds of the model, and the identity of an object.
 
-use std::fmt;
+use std::{fmt, sync::LazyLock};
 
 /// The namespace of an operator without tenants.
 pub const HOME: u16 = 0;
 pub(super) const TENANTS: [u16; 2] = [1, 2];
 /// A user's namespace that always exists.
-pub(super) const ELSEWHERE: u16 = 3;
+pub const ELSEWHERE: u16 = 3;
 /// A user's namespace that may be a copy, and may have owners.
 pub(super) const SPARE: u16 = 4;
 
@@ -57,6 +57,13 @@ impl Kind {
         Self::Monitor,
         Self::Project,
     ];
+
+    /// Its `kind`.
+    pub fn name(self) -> &'static str {
+        static NAMES: LazyLock<[String; 16]> =
+            LazyLock::new(|| Kind::ALL.map(|it| format!("{it:?}")));
+        &NAMES[self as usize]
+    }
 
     /// Whether its objects lie in a namespace.
     pub fn is_namespaced(self) -> bool {

@@ -39,7 +39,7 @@ impl Object {
             let references = self.owners.iter().map(|owner| {
                 json!({
                     "apiVersion": names.api_version(owner.key.kind),
-                    "kind": format!("{:?}", owner.key.kind),
+                    "kind": owner.key.kind.name(),
                     "name": names.name(owner.key),
                     "uid": owner.uid.to_string(),
                 })

@@ -22,7 +22,7 @@ pub use self::{
     change::{Change, Marks},
     cluster::Cluster,
     judge::{Rule, Violation, judge},
-    key::{HOME, Key, Kind},
+    key::{ELSEWHERE, HOME, Key, Kind},
     names::Names,
     object::{Fact, Object, Owner, Uid},
     operation::{Ending, Goal, Operation, Policy, Report},

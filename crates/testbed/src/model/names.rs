@@ -49,15 +49,25 @@ impl Names {
     /// The key that these names stand for, if they are of this case.
     pub fn key(&self, kind: &str, namespace: Option<&str>, name: &str) -> Option<Key> {
         let number = |name: &str| name.strip_prefix(&self.package)?.strip_prefix('-')?.parse().ok();
-        let kind = Kind::ALL.into_iter().find(|it| format!("{it:?}") == kind)?;
+        let kind = Kind::ALL.into_iter().find(|it| it.name() == kind)?;
         if kind == Kind::CustomResourceDefinition {
-            return Kind::ALL.into_iter().find(|it| self.resource(*it) == name)?.crd();
+            return Kind::ALL
+                .into_iter()
+                .filter(|it| it.is_custom())
+                .find(|it| self.resource(*it) == name)?
+                .crd();
         }
         let namespace = match namespace {
             Some(name) => Some(number(name)?),
             None => None,
         };
         Some(Key { kind, namespace, name: number(name)? })
+    }
+
+    /// The key of an object that an API server has sent.
+    pub fn key_of(&self, body: &Value) -> Option<Key> {
+        let metadata = &body["metadata"];
+        self.key(body["kind"].as_str()?, metadata["namespace"].as_str(), metadata["name"].as_str()?)
     }
 
     /// The key of an object as plans print it: `Kind namespace/name`.
@@ -71,7 +81,7 @@ impl Names {
     pub fn body(&self, key: Key) -> Value {
         let mut body = json!({
             "apiVersion": self.api_version(key.kind),
-            "kind": format!("{:?}", key.kind),
+            "kind": key.kind.name(),
             "metadata": {"name": self.name(key)},
         });
         if let Some(namespace) = key.namespace {
@@ -81,7 +91,7 @@ impl Names {
             body["spec"] = json!({
                 "group": self.group(kind),
                 "scope": if kind.is_namespaced() { "Namespaced" } else { "Cluster" },
-                "names": {"kind": format!("{kind:?}"), "plural": plural(kind)},
+                "names": {"kind": kind.name(), "plural": plural(kind)},
             });
         }
         body

@@ -2,7 +2,7 @@
 
 use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use oplift_api::{ObjectId, json};
 use oplift_core::deletion::{Analysis, ListableKind, Request, Search};
 use oplift_format::object::Live;
@@ -111,23 +111,18 @@ impl Api {
     fn add_owners(&self, search: &mut Search, cluster: &Cluster) -> bool {
         let unknown = search.unknown_owners();
         for (owner, namespace) in &unknown {
-            let found = self.owner(cluster, owner, namespace.as_deref());
+            let key = self.names.key(&owner.kind, namespace.as_deref(), &owner.name).unwrap();
+            let is_namespaced = key.kind.is_namespaced();
+            if is_namespaced && namespace.is_none() {
+                continue;
+            }
+            let key = Key { namespace: key.namespace.filter(|_| is_namespaced), ..key };
+            let found = cluster.get(key).map(|it| Rc::unwrap_or_clone(self.item(cluster, key, it)));
             if found.is_some() || !self.lacks(Handicap::AbsentOwners) {
-                search.add_owner(owner, found);
+                search.add_owner(owner, namespace.as_deref(), found);
             }
         }
         !unknown.is_empty()
-    }
-
-    fn owner(
-        &self,
-        cluster: &Cluster,
-        owner: &OwnerReference,
-        namespace: Option<&str>,
-    ) -> Option<(ObjectId, ObjectMeta)> {
-        let key = self.names.key(&owner.kind, namespace, &owner.name)?;
-        let key = Key { namespace: key.namespace.filter(|_| key.kind.is_namespaced()), ..key };
-        Some(Rc::unwrap_or_clone(self.item(cluster, key, cluster.get(key)?)))
     }
 
     fn item(&self, cluster: &Cluster, key: Key, object: &Object) -> Item {
