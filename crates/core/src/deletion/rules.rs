@@ -84,9 +84,11 @@ impl<'a> Fates<'a> {
         let detached = graph.get(&self.staying).filter(move |it| {
             graph.loses_all_owners(it, gone) || graph.owners_of(it).any(is_recreated)
         });
-        detached.map(move |vertex| {
+        detached.filter_map(move |vertex| {
             let lost = vertex.owners.iter().filter(|it| graph.loses(vertex, it, gone));
-            (vertex, lost.cloned().collect())
+            let lost: Vec<_> = lost.cloned().collect();
+            // A cluster-scoped object never loses a namespaced owner, and a plan must not wait for that.
+            (!lost.is_empty()).then_some((vertex, lost))
         })
     }
 

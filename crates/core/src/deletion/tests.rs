@@ -20,7 +20,7 @@ fn id(text: &str) -> ObjectId {
 
 /// Each line is an object, and after `<` the names of its owners. The first is shipped, and is deleted
 /// along with every Widget.
-fn uninstall(policy: UninstallPolicy, lines: &[&str]) -> Analysis {
+fn analyze(purpose: Purpose, policy: UninstallPolicy, lines: &[&str]) -> Analysis {
     let object = |line: &&str| {
         let (object, owners) = line.split_once(" < ").unwrap_or((line, ""));
         let owner = |name| json!({"apiVersion": "v1", "kind": "Any", "name": name, "uid": name});
@@ -32,10 +32,7 @@ fn uninstall(policy: UninstallPolicy, lines: &[&str]) -> Analysis {
     let live: Live = lines.iter().map(object).collect();
     let shipped = id(lines[0]);
     let mut request = Request::for_uninstall(policy, [shipped.clone()].into());
-    request.add(
-        Purpose::Uninstall,
-        live.iter().filter(|(it, _)| **it == shipped || it.kind == "Widget"),
-    );
+    request.add(purpose, live.iter().filter(|(it, _)| **it == shipped || it.kind == "Widget"));
 
     let mut search = Search::new(request);
     search.set_kinds(vec![ListableKind { name: "all".into(), is_namespaced: true }]);
@@ -54,6 +51,10 @@ fn uninstall(policy: UninstallPolicy, lines: &[&str]) -> Analysis {
         }
     }
     search.finish()
+}
+
+fn uninstall(policy: UninstallPolicy, lines: &[&str]) -> Analysis {
+    analyze(Purpose::Uninstall, policy, lines)
 }
 
 fn detached(analysis: &Analysis) -> Vec<String> {
@@ -86,4 +87,11 @@ fn an_absent_owner_is_looked_up_for_each_namespace() {
     ];
     let analysis = uninstall(UninstallPolicy::KeepData, &lines);
     assert_eq!(detached(&analysis), ["PersistentVolumeClaim a/second"]);
+}
+
+#[test]
+fn a_recreate_does_not_wait_to_detach_what_would_never_be_collected() {
+    let lines = ["Deployment a/operator", "PersistentVolume disk < operator"];
+    let analysis = analyze(Purpose::Recreate, UninstallPolicy::KeepData, &lines);
+    assert_eq!(analysis.side_effects().to_detach, []);
 }
