@@ -3,7 +3,7 @@
 
 mod engine;
 
-use std::{env, fmt::Write, num::NonZero, ops::Range, thread};
+use std::{env, fmt::Write, num::NonZero, ops::Range, panic, thread};
 
 use testbed::model::{Case, Names, Profile, Rule, Violation, judge};
 
@@ -19,8 +19,13 @@ struct Failure {
     story: String,
 }
 
-/// Stops at the first operation that breaks a rule.
 fn run(seed: u64, handicap: Option<Handicap>) -> Option<Failure> {
+    let outcome = panic::catch_unwind(|| run_turns(seed, handicap));
+    outcome.unwrap_or_else(|_| panic!("{SEEDS}={seed} panicked"))
+}
+
+/// Stops at the first operation that breaks a rule.
+fn run_turns(seed: u64, handicap: Option<Handicap>) -> Option<Failure> {
     let mut case = Case::new(seed, Profile::Full);
     let mut engine = Engine::new(Names { package: "p".into() }, &case, handicap);
     while let Some(turn) = case.next_turn() {

@@ -92,8 +92,10 @@ impl Case {
         }
         self.turns_left = self.turns_left.checked_sub(1)?;
         let changes = self.let_users_act();
-        let has_outage = self.profile == Profile::Full && self.random.one_in(12);
-        let outage = has_outage.then(|| self.random.pick(&[Kind::Monitor, Kind::Gadget]));
+        let has_outage = self.profile == Profile::Full && self.random.one_in(5);
+        let dependents = self.cluster.objects().filter(|it| has_outage && !it.owners.is_empty());
+        let kinds = dependents.map(|it| it.key.kind);
+        let outage = self.random.among(kinds.filter(|it| it.is_custom() && !it.is_operators()));
         let operation = Operation { goal: self.choose_goal(), outage };
         Some(Turn { changes, before: self.cluster.clone(), operation })
     }

@@ -55,9 +55,11 @@ impl Object {
 }
 
 fn entry(manager: &str, operation: &str, fields: Value) -> Value {
-    let mut entry = json!({"manager": manager, "operation": operation});
-    entry["fieldsV1"] = fields;
-    entry
+    Value::from_iter([
+        ("manager", manager.into()),
+        ("operation", operation.into()),
+        ("fieldsV1", fields),
+    ])
 }
 
 fn update(manager: &str, path: &[&str]) -> Value {

@@ -19,7 +19,7 @@ pub enum Handicap {
     CrdContents,
     /// Every mark seems to name the object that carries it.
     MarkName,
-    /// A Project seems to have a uid of its own.
+    /// A Project seems to be an object of its own, with its own uid and mark.
     SecondApi,
     /// A kind that cannot be listed seems to be empty.
     Unlisted,
@@ -48,7 +48,10 @@ impl Handicap {
             Self::MarkName if id.kind != "Project" => {
                 annotations.insert(labels::OBJECT.into(), labels::object_name(id));
             }
-            Self::SecondApi if id.kind == "Project" => live.uid = Some(id.to_string()),
+            Self::SecondApi if id.kind == "Project" => {
+                annotations.insert(labels::OBJECT.into(), labels::object_name(id));
+                live.uid = Some(id.to_string());
+            }
             _ => {}
         }
     }

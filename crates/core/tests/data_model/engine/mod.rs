@@ -66,6 +66,8 @@ impl Engine {
                     is_done
                 }
                 Err(Refusal::Wait) => false,
+                // The resources may be on their way out, and the controller looks again when they have gone.
+                Err(Refusal::End(Ending::InUse)) if case.cluster.tick() => false,
                 Err(Refusal::End(ending)) => {
                     report.ending = ending;
                     break;

@@ -127,7 +127,12 @@ impl Api {
 
     fn item(&self, cluster: &Cluster, key: Key, object: &Object) -> Item {
         let build = || {
-            let id = ObjectId::from_body(&self.names.body(key));
+            let id = ObjectId {
+                api_version: self.names.api_version(key.kind),
+                kind: key.kind.name().into(),
+                namespace: key.namespace.map(|it| self.names.numbered(it)),
+                name: self.names.name(key),
+            };
             let mut live = json::typed(object.metadata(&self.names)).unwrap();
             if let Some(handicap) = self.handicap {
                 handicap.distort(cluster, object, &id, &mut live);
