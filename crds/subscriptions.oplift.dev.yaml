@@ -534,6 +534,67 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                     type: array
                 type: object
+              detached:
+                description: >-
+                  The ownerReferences that were removed while their owner is recreated, and are
+                  still to be put back.
+                items:
+                  properties:
+                    blockOwnerDeletion:
+                      description: The field of that name in the ownerReference.
+                      nullable: true
+                      type: boolean
+                    controller:
+                      description: The field of that name in the ownerReference.
+                      nullable: true
+                      type: boolean
+                    object:
+                      description: The object that lost the ownerReference.
+                      properties:
+                        apiVersion:
+                          description: The API group and version used to access the object.
+                          type: string
+                        kind:
+                          description: The object's kind.
+                          type: string
+                        name:
+                          description: The object's name.
+                          type: string
+                        namespace:
+                          description: The object's namespace. Unset for a cluster-scoped object.
+                          nullable: true
+                          type: string
+                      required:
+                      - apiVersion
+                      - kind
+                      - name
+                      type: object
+                    owner:
+                      description: The owner that is recreated.
+                      properties:
+                        apiVersion:
+                          description: The API group and version used to access the object.
+                          type: string
+                        kind:
+                          description: The object's kind.
+                          type: string
+                        name:
+                          description: The object's name.
+                          type: string
+                        namespace:
+                          description: The object's namespace. Unset for a cluster-scoped object.
+                          nullable: true
+                          type: string
+                      required:
+                      - apiVersion
+                      - kind
+                      - name
+                      type: object
+                  required:
+                  - object
+                  - owner
+                  type: object
+                type: array
               installed:
                 description: The last release that was installed completely.
                 nullable: true

@@ -25,7 +25,8 @@ pub async fn save(
     let path = path.unwrap_or_else(|| {
         format!("{subscription}-{}.yaml", Timestamp::now().strftime("%Y%m%dT%H%M%SZ")).into()
     });
-    let bodies = engine::backup::existing(client, ids).await?;
+    let ids = engine::backup::as_stored(client, ids).await?;
+    let bodies = engine::backup::existing(client, &ids).await?;
     let resources: Vec<SavedObject> = bodies.into_iter().map(SavedObject::from_live).collect();
     let write = || {
         let mut options = File::options();

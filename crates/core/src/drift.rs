@@ -64,6 +64,19 @@ pub fn replaces_a_value(desired: &Object, live: &Value) -> bool {
     })
 }
 
+/// Whether the release's Secret is unchanged, and its values were set by a controller and by no user.
+pub fn has_only_a_controllers_values(desired: &Object, live: &ObjectMeta) -> bool {
+    let entries = live.managed_fields.iter().flatten();
+    let mut writers = entries
+        .filter(|entry| entry.fields_v1.as_ref().is_some_and(|it| !it.0["f:data"].is_null()))
+        .filter_map(|entry| entry.manager.as_deref())
+        .filter(|manager| *manager != labels::FIELD_MANAGER)
+        .peekable();
+    applied_hash(live) == desired.annotation(labels::APPLIED)
+        && writers.peek().is_some()
+        && writers.all(|manager| !manager.starts_with("kubectl") && manager != "helm")
+}
+
 pub fn applied_hash(live: &ObjectMeta) -> Option<&str> {
     labels::annotation(live, labels::APPLIED)
 }

@@ -126,7 +126,7 @@ async fn execute(
         || plan.actions().iter().any(|(action, _)| *action == Action::Keep)
     {
         for finding in
-            plan.findings.iter().chain(&executor.findings).filter(|it| it.is(Check::Kept))
+            plan.findings.iter().chain(&executor.findings).filter(|it| !it.is(Check::Volume))
         {
             let event = Event::Warning(Reason::Kept.with_message(finding));
             context.events.record(subscription, event).await;

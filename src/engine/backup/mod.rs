@@ -17,7 +17,7 @@ use oplift_core::backup::{
 use oplift_format::object::Object;
 use serde_json::{Value, json};
 
-pub use self::read::{existing, present_kind};
+pub use self::read::{as_stored, existing, present_kind};
 use crate::client::{ApplyMode, Client, CollectionPath, Error, MetadataOnly, ObjectPath, Pages};
 
 const KEY: &str = "resources.yaml";

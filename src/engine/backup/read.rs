@@ -35,6 +35,28 @@ pub async fn existing(client: &Client, ids: &BTreeSet<ObjectId>) -> Result<Vec<V
     Ok(bodies)
 }
 
+/// The same objects in their storage versions. Another version may lack some of their fields.
+pub async fn as_stored(
+    client: &Client,
+    ids: &BTreeSet<ObjectId>,
+) -> Result<BTreeSet<ObjectId>, Error> {
+    let mut stored = BTreeSet::new();
+    for ids in Vec::from_iter(ids).chunk_by(|a, b| a.kind == b.kind && a.group() == b.group()) {
+        let cached = client.discovery().kind_of(ids[0]).await?;
+        let crd = match crd_of(client, ids[0], cached.as_ref()).await {
+            Err(error) if error.is_forbidden() => None,
+            crd => crd?,
+        };
+        let api_version =
+            crd.and_then(|crd| Some(format!("{}/{}", crd.group, crd.readable_version()?)));
+        stored.extend(ids.iter().map(|id| ObjectId {
+            api_version: api_version.as_ref().unwrap_or(&id.api_version).clone(),
+            ..(*id).clone()
+        }));
+    }
+    Ok(stored)
+}
+
 async fn read(
     client: &Client,
     kind: Option<&ServedKind>,

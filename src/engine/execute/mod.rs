@@ -105,12 +105,13 @@ impl<'a> Executor<'a> {
                 if first_change.is_some_and(|time| time.elapsed() > ANALYSIS_LIFETIME) {
                     return Ok(Execution::Waiting(RECHECK.into()));
                 }
-                if !std::mem::replace(&mut is_prepared, true)
+                if !is_prepared
                     && let Progress::Waiting(what) =
                         delete::prepare(self.client, &self.saver, deletion.side_effects()).await?
                 {
                     return Ok(Execution::Waiting(what));
                 }
+                is_prepared = true;
             }
             if let Progress::Waiting(what) = self.run_guarded(plan, step).await? {
                 return Ok(match step {

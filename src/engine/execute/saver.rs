@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::{
     client::Error,
-    engine::backup::{Backups, Saved},
+    engine::backup::{self, Backups, Saved},
 };
 
 pub struct Saver<'a> {
@@ -22,7 +22,7 @@ impl<'a> Saver<'a> {
     }
 
     pub async fn save(&self, ids: &BTreeSet<ObjectId>) -> Result<(), Error> {
-        let saved = self.backups.save(ids).await?;
+        let saved = self.backups.save(&backup::as_stored(self.backups.client, ids).await?).await?;
         lock(&self.saved).extend(saved);
         Ok(())
     }

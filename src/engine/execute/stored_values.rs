@@ -74,14 +74,15 @@ pub async fn guard(
 }
 
 /// An empty patch stores the defaults that the server has only filled in on reading. A resource that
-/// admission does not let through is saved instead.
+/// cannot be patched safely, or that admission does not let through, is saved instead.
 pub async fn store_defaults(
     client: &Client,
     saver: &Saver<'_>,
     check: &SchemaCheck,
 ) -> Result<(), Error> {
-    let kind = ServedKind::from_crd(&check.crd, &check.read_as);
+    let kind = check.rewritable_as().map(|version| ServedKind::from_crd(&check.crd, version));
     let store = async |resource: Value| {
+        let Some(kind) = &kind else { return Ok(Some(resource)) };
         let path = kind.path_to(&ObjectId::from_body(&resource));
         match found(client.merge(&path, json!({})).await) {
             Err(error) if !error.is_inconclusive() => Ok(Some(resource)),

@@ -3,13 +3,16 @@
 use std::collections::BTreeSet;
 
 use oplift_api::{Finding, ObjectId, Severity, Subscription, version::Version};
-use oplift_core::deletion::{Analysis, Request};
+use oplift_core::deletion::{Analysis, Request, Target};
 
 use crate::{
     client::Error,
     engine::{
         Engine,
-        read::{dependents, rbac},
+        read::{
+            dependents::{self, Searched},
+            rbac,
+        },
     },
 };
 
@@ -22,8 +25,9 @@ pub async fn analyze(
     request: Request,
     leaving: &BTreeSet<ObjectId>,
 ) -> Result<(Analysis, Option<Finding>), Error> {
-    let mut analysis = dependents::analyze(&engine.client, request, leaving).await?;
-    let Some(mut finding) = analysis.unlisted() else {
+    let Searched { mut analysis, has_only_leftovers } =
+        dependents::analyze(&engine.client, request, leaving).await?;
+    let Some(mut finding) = analysis.unlisted_finding() else {
         return Ok((analysis, None));
     };
     if engine.check_mode.is_preview()
@@ -31,6 +35,9 @@ pub async fn analyze(
     {
         finding.severity = Severity::Unchecked;
         finding.message = "you cannot list this, so the plan may not name all that a deletion takes with it; the controller looks before it deletes".into();
+    } else if has_only_leftovers && analysis.going().any(Target::is_urgent) {
+        finding.severity = Severity::Unchecked;
+        finding.message = "its Service no longer exists, so oplift takes it for a leftover that stores nothing; delete its APIService".into();
     } else if !finding.clone().for_version(version, &subscription.spec.upgrade().accept).accepted {
         return Ok((analysis, None));
     }

@@ -121,6 +121,7 @@ async fn read_state(engine: &Engine, observed: &Observation) -> Result<Uninstall
     });
     Ok(UninstallState {
         namespaces_in_use: running.collect(),
+        started_at: subscription.metadata.deletion_timestamp.clone(),
         crds: read_crds(client, &proven).await?,
         inherited_namespace: inherited_namespace(client, namespace.as_deref(), &owned).await?,
         disowned: disowned.into_keys().collect(),

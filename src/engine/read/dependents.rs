@@ -1,11 +1,18 @@
 //! Makes the lists that the analysis of a deletion asks for.
 
-use std::{collections::BTreeSet, sync::Mutex};
+use std::{
+    collections::BTreeSet,
+    sync::{Mutex, PoisonError},
+};
 
 use http::StatusCode;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::core::params::ListParams;
-use oplift_api::{ObjectId, json::text, kinds};
+use oplift_api::{
+    ObjectId,
+    json::{items, text},
+    kinds,
+};
 use oplift_core::deletion::{Analysis, List, ListableKind, Request, Search};
 use oplift_format::sync::lock;
 use serde_json::Value;
@@ -26,22 +33,37 @@ struct Lister<'a> {
     search: Mutex<Search>,
 }
 
-/// It makes no request unless something may be deleted. An API that is down does not count as
-/// unlisted if it is served by one of the Services in `leaving`, since it is removed in any case.
+pub struct Searched {
+    pub analysis: Analysis,
+    /// Whether all that was not listed are APIs whose Service no longer exists.
+    pub has_only_leftovers: bool,
+}
+
+/// What is behind an API that does not answer.
+#[derive(PartialEq, Eq)]
+enum Backend {
+    /// It stores nothing, or is removed by the same uninstall.
+    Irrelevant,
+    Missing,
+    Down,
+}
+
+/// It makes no request unless something may be deleted. `leaving` are the objects that an uninstall removes.
 pub async fn analyze(
     client: &Client,
     request: Request,
     leaving: &BTreeSet<ObjectId>,
-) -> Result<Analysis, Error> {
+) -> Result<Searched, Error> {
     let mut search = Search::new(request);
     if !search.is_needed() {
-        return Ok(search.finish());
+        return Ok(Searched { analysis: search.finish(), has_only_leftovers: false });
     }
     let stored = client.discovery().stored_kinds().await?;
+    let mut leftovers = 0;
     for api_version in stored.unavailable {
-        if !kinds::group_of(&api_version).ends_with(METRICS_GROUP_SUFFIX)
-            && !is_served_by(client, &api_version, leaving).await?
-        {
+        let backend = backend(client, &api_version, leaving).await?;
+        leftovers += usize::from(backend == Backend::Missing);
+        if backend != Backend::Irrelevant {
             search.note_unlisted(api_version);
         }
     }
@@ -56,7 +78,11 @@ pub async fn analyze(
         Lister { client, kinds, other_versions: stored.other_versions, search: search.into() };
     lister.find_dependents().await?;
     lister.find_other_owners().await?;
-    Ok(lister.search.into_inner().unwrap_or_else(std::sync::PoisonError::into_inner).finish())
+    let search = lister.search.into_inner().unwrap_or_else(PoisonError::into_inner);
+    Ok(Searched {
+        has_only_leftovers: search.unlisted().len() == leftovers,
+        analysis: search.finish(),
+    })
 }
 
 impl Lister<'_> {
@@ -182,28 +208,32 @@ fn name(kind: &ServedKind) -> String {
     format!("{}.{}", kind.resource.plural, kind.resource.group).trim_end_matches('.').into()
 }
 
-async fn is_served_by(
+async fn backend(
     client: &Client,
     api_version: &str,
-    services: &BTreeSet<ObjectId>,
-) -> Result<bool, Error> {
-    let Some((group, version)) = api_version.split_once('/').filter(|_| !services.is_empty())
-    else {
-        return Ok(false);
-    };
+    leaving: &BTreeSet<ObjectId>,
+) -> Result<Backend, Error> {
+    let (group, version) = api_version.split_once('/').unwrap_or_default();
+    if group.ends_with(METRICS_GROUP_SUFFIX) {
+        return Ok(Backend::Irrelevant);
+    }
     let path = ObjectPath::new(kinds::API_SERVICE, None, &format!("{version}.{group}"));
-    Ok(match client.get::<Value>(&path).await {
-        Ok(Some(registration)) => {
-            let service = &registration["spec"]["service"];
-            services.contains(&ObjectId::new(
-                kinds::SERVICE,
-                service["namespace"].as_str(),
-                text(&service["name"]),
-            ))
-        }
+    let registration: Value = match client.get(&path).await {
+        Ok(Some(registration)) => registration,
         // It was deleted just now, and discovery lags.
-        Ok(None) => true,
-        Err(error) if error.is_forbidden() => false,
+        Ok(None) => return Ok(Backend::Irrelevant),
+        Err(error) if error.is_forbidden() => return Ok(Backend::Down),
         Err(error) => return Err(error),
+    };
+    let service = &registration["spec"]["service"];
+    let service =
+        ObjectId::new(kinds::SERVICE, service["namespace"].as_str(), text(&service["name"]));
+    let mut conditions = items(&registration["status"]["conditions"]).iter();
+    Ok(if leaving.contains(&service) {
+        Backend::Irrelevant
+    } else if conditions.any(|condition| condition["reason"] == "ServiceNotFound") {
+        Backend::Missing
+    } else {
+        Backend::Down
     })
 }

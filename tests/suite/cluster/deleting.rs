@@ -144,10 +144,11 @@ fn a_kind_that_cannot_be_listed_holds_deletions_back_until_that_is_accepted() {
     let old = Widget::new("1.0.0").with("{apiVersion: v1, kind: ConfigMap, metadata: {name: old}}");
     let env = ClusterEnv::with_catalog(&[old, Widget::new("1.1.0")]);
     env.oplift("install widget --version 1.0.0").ok();
+    env.kubectl("create service clusterip down --tcp=443");
     for group in ["broken.example", "metrics.k8s.io"] {
         env.apply(&format!(
             "{{apiVersion: apiregistration.k8s.io/v1, kind: APIService, metadata: {{name: v1.{group}}}, spec: {{group: {group}, version: v1,
-              groupPriorityMinimum: 1, versionPriority: 1, service: {{name: absent, namespace: default}}}}}}"
+              groupPriorityMinimum: 1, versionPriority: 1, service: {{name: down, namespace: default}}}}}}"
         ));
     }
     let plan = env.oplift("plan widget --to 1.1.0 -o json").json();

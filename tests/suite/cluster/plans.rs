@@ -39,6 +39,7 @@ fn several_hops_are_shown_field_by_field_with_secrets_masked() {
         steps(&plan),
         [
             "1.1.0 create ConfigMap widget-system/second",
+            "1.1.0 save Secret widget-system/login",
             "1.1.0 update Secret widget-system/login",
             "1.1.0 update Deployment widget-system/widget",
             "1.1.0 delete ConfigMap widget-system/first",

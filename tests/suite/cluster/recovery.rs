@@ -63,13 +63,13 @@ fn a_restore_and_a_lost_cache_reinstall_nothing_and_a_dying_crd_is_waited_for() 
     env.start_controller("--cache-dir cache");
     assert_repairs_and_nothing_else(&env, offset);
 
-    // A broken API may hold anything, so the namespace stays, but the uninstall ends.
+    // An APIService that has lost its Service is named, and the uninstall ends.
     env.apply(&Widget::resource("held", "{}"));
     env.patch("widget held", "metadata: {finalizers: [widget.example/backup]}");
     env.apply(BROKEN_API);
     env.oplift("uninstall widget --policy KeepData --yes").ok();
     assert!(env.find(DEPLOYMENT).is_null());
-    assert_mentions(&env.controller_log(), &["broken.example/v1, which does not answer"]);
+    assert_mentions(&env.controller_log(), &["broken.example/v1: its Service no longer exists"]);
     env.kubectl("delete apiservice v1.broken.example");
 
     env.kubectl("delete crd widgets.widget.example --wait=false");

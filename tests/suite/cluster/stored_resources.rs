@@ -61,7 +61,8 @@ fn a_field_in_use_blocks_until_it_is_accepted_and_is_saved_first() {
         json!([saved["metadata"]["name"], saved["spec"]]),
         json!(["red", {"size": 1, "colour": "red"}])
     );
-    let writes = env.writes_since(offset);
+    let mut writes = env.requests_since(offset);
+    writes.retain(|it| it.changes_an_operator() || (it.is_write() && it.resource == "secrets"));
     assert!(writes[0].name.starts_with(&backup), "{writes:#?}");
     env.oplift("history widget").exits(0, &[&format!("{id} (accepted)")]);
     wait("the scratch CRDs to go", || scratch_crds(&env) == 0);

@@ -40,7 +40,9 @@ pub fn erased(resource: &Value, schema: &Value) -> BTreeSet<String> {
                 {
                     found.insert(join(path, name));
                 }
-                None if !keeps_unknown => drop(found.insert(join(path, name))),
+                None if !keeps_unknown => {
+                    found.insert(join(path, name));
+                }
                 _ => {}
             }
         }

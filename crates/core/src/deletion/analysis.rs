@@ -6,7 +6,7 @@ use std::{
 };
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
-use oplift_api::{Finding, ObjectId, UninstallPolicy, digest::Digest, kinds};
+use oplift_api::{Class, Finding, ObjectId, UninstallPolicy, digest::Digest, kinds};
 
 use super::{
     data::Data,
@@ -125,7 +125,7 @@ impl Analysis {
     }
 
     /// The block for what could not be listed, if that keeps anything from being approved.
-    pub fn unlisted(&self) -> Option<Finding> {
+    pub fn unlisted_finding(&self) -> Option<Finding> {
         let is_pending = self.going().any(|it| !it.is_terminating);
         (is_pending && !self.unlisted.is_empty()).then(|| findings::unlisted(&self.unlisted))
     }
@@ -161,6 +161,16 @@ impl Target {
 
     pub fn id(&self) -> &ObjectId {
         &self.id
+    }
+
+    /// Whether the plan cannot end without this deletion. An object that is merely left over can stay.
+    pub fn is_urgent(&self) -> bool {
+        match self.purpose {
+            Purpose::Prune => {
+                matches!(self.id.class(), Class::Workload | Class::Webhooks | Class::ApiService)
+            }
+            _ => self.id.class() != Class::Namespace,
+        }
     }
 
     pub fn purpose(&self) -> Purpose {

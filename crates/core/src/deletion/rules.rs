@@ -56,7 +56,9 @@ impl<'a> Fates<'a> {
     pub fn decide(graph: &'a OwnerGraph, table: Table, unseen: &Uids<'a>) -> Self {
         let targets = graph.uids(Vertex::is_cascading_target);
         let leaving = graph.cascade(graph.uids(|it| it.termination.is_some()), &targets);
-        let staying = &(&graph.uids(|it| table.spares(it)) | unseen) - &leaving;
+        let spared =
+            graph.uids(|it| table.spares(it) && (it.is_shipped() || !runs_a_target(graph, it)));
+        let staying = &(&spared | unseen) - &leaving;
         let deleted = |staying: &Uids<'a>| &(&targets - staying) | &leaving;
         let affected = &graph.cascade(deleted(&staying), &Uids::new()) - &leaving;
         let mut fates =
@@ -145,24 +147,22 @@ impl<'a> Fates<'a> {
     fn stays_for_dependent(&self, owner: &Vertex) -> bool {
         match owner.purpose {
             Some(purpose) => purpose == Purpose::Prune && !kinds::is_built_in(owner.id.group()),
-            None => !self.runs_a_target(owner),
+            None => !runs_a_target(self.graph, owner),
         }
     }
+}
 
-    /// The pods of a deleted workload have to stop, whatever they own.
-    fn runs_a_target(&self, vertex: &Vertex) -> bool {
-        let is_target = |it: &Vertex| {
-            it.purpose.is_some()
-                && (matches!(it.id.class(), Class::Workload | Class::Task)
-                    || it.id.is(kinds::REPLICA_SET))
-        };
-        let is_targets_replica_set =
-            |it: &Vertex| it.id.is(kinds::REPLICA_SET) && self.graph.owners_of(it).any(is_target);
-        is_targets_replica_set(vertex)
-            || (vertex.id.is(kinds::POD)
-                && self
-                    .graph
-                    .owners_of(vertex)
-                    .any(|it| is_target(it) || is_targets_replica_set(it)))
-    }
+/// The pods of a deleted workload have to stop, whatever they own. They also inherit annotations,
+/// and a ReplicaSet keeps one that its Deployment has lost.
+fn runs_a_target(graph: &OwnerGraph, vertex: &Vertex) -> bool {
+    let is_target = |it: &Vertex| {
+        it.purpose.is_some()
+            && (matches!(it.id.class(), Class::Workload | Class::Task)
+                || it.id.is(kinds::REPLICA_SET))
+    };
+    let is_targets_replica_set =
+        |it: &Vertex| it.id.is(kinds::REPLICA_SET) && graph.owners_of(it).any(is_target);
+    is_targets_replica_set(vertex)
+        || (vertex.id.is(kinds::POD)
+            && graph.owners_of(vertex).any(|it| is_target(it) || is_targets_replica_set(it)))
 }

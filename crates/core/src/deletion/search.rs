@@ -220,14 +220,22 @@ impl Search {
         found: Option<(ObjectId, ObjectMeta)>,
     ) {
         match found.filter(|(_, live)| live.uid.as_ref() == Some(&owner.uid)) {
-            Some((id, live)) => _ = self.insert(id, &live),
-            None => _ = self.graph.absent.insert((owner.uid.clone(), namespace.map(Into::into))),
+            Some((id, live)) => {
+                self.insert(id, &live);
+            }
+            None => {
+                self.graph.absent.insert((owner.uid.clone(), namespace.map(Into::into)));
+            }
         }
     }
 
     /// For a kind or an API that may hold dependents, and does not answer.
     pub fn note_unlisted(&mut self, what: String) {
         self.unlisted.insert(what);
+    }
+
+    pub fn unlisted(&self) -> &BTreeSet<String> {
+        &self.unlisted
     }
 
     pub fn finish(self) -> Analysis {

@@ -48,7 +48,7 @@ pub fn plan(
     input: PlanInput<'_>,
 ) -> Result<Plan, PlanError> {
     let mut planner = Planner { observed, input, plan: Plan::default() };
-    let former = Former::find(&desired, observed);
+    let former = Former::find(&desired, observed, input.mode);
     let desired = planner.check_ownership(desired)?;
     let (own_crds, stages) = Stages::sort(desired);
     planner.plan.detached = prune::detached(observed, input);
@@ -233,6 +233,14 @@ impl Planner<'_> {
         if live.deletion_timestamp.is_some() || drift::is_current(&object, live) {
             return Vec::new();
         }
+        let is_replaced = observed.replaced_secrets.contains(&id);
+        // Each repair would write a backup, and the operator may never stop setting its own value.
+        if is_replaced
+            && !certificate::is_secret(&object)
+            && drift::has_only_a_controllers_values(&object, live)
+        {
+            return Vec::new();
+        }
         if observed.immutable.contains(&id) {
             let recreate = |deletion| Step::Recreate(object, deletion);
             return Vec::from_iter(prune::step(
@@ -245,7 +253,7 @@ impl Planner<'_> {
         if let Some(old) = observed.adoption.as_ref().and_then(|it| it.inherited.get(&id)) {
             old.keep_pod_template(&mut object);
         }
-        let save = observed.replaced_secrets.get(&id).cloned().map(Step::Save);
+        let save = is_replaced.then(|| Step::Save(id.clone()));
         let clear = observed.conflicts.get(&id).map(|it| Step::ClearConflicts(id, it.clone()));
         save.into_iter().chain(clear).chain([Step::Update(object)]).collect()
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use oplift_api::{Check, Class, Detached, Finding, ObjectId, Severity};
+use oplift_api::{Check, Class, Detached, Finding, ObjectId, Severity, kinds};
 use oplift_format::object::{Crd, Object};
 
 use super::{
@@ -15,30 +15,36 @@ use crate::deletion::{Deletion, Purpose, Request, Target};
 /// The operator's objects that the release no longer has.
 pub(super) struct Former<'a> {
     pub prunable: Vec<(&'a ObjectId, &'a ObjectMeta)>,
-    /// Resources of the operator's own kinds, which are never pruned.
-    pub own_resources: Vec<(&'a ObjectId, &'a ObjectMeta)>,
+    /// Resources of the operator's own kinds, which are never pruned. In a repair also those of other
+    /// kinds: the transition kept them for what they own, and that is not searched for again and again.
+    pub resources: Vec<(&'a ObjectId, &'a ObjectMeta)>,
 }
 
 impl<'a> Former<'a> {
-    pub fn find(desired: &[Object], observed: &'a Observed) -> Self {
+    pub fn find(desired: &[Object], observed: &'a Observed, mode: Mode) -> Self {
         let desired: BTreeSet<&ObjectId> = desired.iter().map(Object::id).collect();
         let crds =
             observed.owned.iter().chain(desired.clone()).filter(|it| it.class() == Class::Crd);
         let own_groups: BTreeSet<&str> = crds.map(|id| Crd::group_in(&id.name)).collect();
         let former = observed.owned.iter().filter(|id| !desired.contains(id));
-        let (own_resources, prunable) = former
+        let is_settled = |id: &ObjectId| {
+            mode == Mode::Repair
+                && !kinds::is_built_in(id.group())
+                && !id.is(kinds::OPERATOR_CONDITION)
+        };
+        let (resources, prunable) = former
             .filter_map(|id| observed.live.get_key_value(id))
-            .partition(|(id, _)| own_groups.contains(id.group()));
-        Self { prunable, own_resources }
+            .partition(|(id, _)| own_groups.contains(id.group()) || is_settled(id));
+        Self { prunable, resources }
     }
 
     pub fn ids(&self) -> impl Iterator<Item = ObjectId> {
-        self.prunable.iter().chain(&self.own_resources).map(|(id, _)| (*id).clone())
+        self.prunable.iter().chain(&self.resources).map(|(id, _)| (*id).clone())
     }
 
     pub fn findings(&self) -> impl Iterator<Item = Finding> {
         let kept = "this version no longer has it; it may hold data, so it stays until the operator is uninstalled";
-        self.own_resources.iter().map(move |(id, _)| Check::Prune.warn(id, kept))
+        self.resources.iter().map(move |(id, _)| Check::Prune.warn(id, kept))
     }
 }
 
@@ -49,7 +55,7 @@ pub fn deletion_request(desired: &[Object], observed: &Observed, input: PlanInpu
     let immutable = observed.live.iter().filter(|(id, _)| observed.immutable.contains(id));
     request.add(Purpose::Recreate, immutable);
     if !matches!(input.mode, Mode::KeepAliveForUninstall(_)) {
-        request.add(Purpose::Prune, Former::find(desired, observed).prunable);
+        request.add(Purpose::Prune, Former::find(desired, observed, input.mode).prunable);
     }
     if let Some(adoption) = &observed.adoption {
         for manager in &adoption.previous_managers {
@@ -73,27 +79,21 @@ pub(super) fn step(
     if let Some(deletion) = analysis.approve(&is_chosen) {
         return Some(step(deletion));
     }
-    let cause = analysis.unlisted()?.for_version(&input.release.version, &[]);
+    let cause = analysis.unlisted_finding()?.for_version(&input.release.version, &[]);
     analysis
         .going()
-        .any(|it| is_chosen(it) && is_urgent(it))
+        .any(|it| is_chosen(it) && it.is_urgent())
         .then(|| Step::Pause(cause.to_string()))
 }
 
 /// A transition that would only pause does not start. One under way is not blocked, since it may be
 /// what brings a conversion webhook back.
 pub(super) fn unlisted(observed: &Observed, mode: Mode) -> Option<Finding> {
-    let mut finding = observed.deletions.unlisted()?;
-    if mode != Mode::Start || !observed.deletions.going().any(is_urgent) {
+    let mut finding = observed.deletions.unlisted_finding()?;
+    if mode != Mode::Start || !observed.deletions.going().any(Target::is_urgent) {
         finding.severity = Severity::Unchecked;
     }
     Some(finding)
-}
-
-/// Whether the release cannot run beside it.
-fn is_urgent(target: &Target) -> bool {
-    target.purpose() != Purpose::Prune
-        || matches!(target.id().class(), Class::Workload | Class::Webhooks | Class::ApiService)
 }
 
 /// The ownerReferences to put back: those that earlier plans removed, and those that this one does.

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use oplift_api::{
     Check, Class, Finding, ObjectId, Reason, UninstallPolicy, conditions::StatusMessage, kinds,
     labels, text::some_of,
@@ -31,6 +32,8 @@ pub struct UninstallState {
     pub shared: BTreeSet<ObjectId>,
     /// The names of all CRDs in the cluster.
     pub all_crds: BTreeSet<String>,
+    /// When the Subscription was deleted.
+    pub started_at: Option<Time>,
     /// Where the operator runs.
     pub namespace: Option<String>,
     pub inventory: BTreeSet<ObjectId>,
@@ -81,6 +84,16 @@ impl UninstallState {
         self.crds.iter().any(|crd| crd.defines(id))
     }
 
+    /// An operator may create its default resource whenever that is deleted. One that needs no
+    /// finalizing is left until the operator has stopped, or the uninstall might never get that far.
+    fn was_created_again(&self, id: &ObjectId) -> bool {
+        self.resources.get(id).is_some_and(|live| {
+            self.started_at.is_some()
+                && live.creation_timestamp > self.started_at
+                && live.finalizers.as_ref().is_none_or(Vec::is_empty)
+        })
+    }
+
     fn user_of(&self, id: &ObjectId) -> Option<&String> {
         self.namespaces_in_use.get(&id.name).filter(|_| id.class() == Class::Namespace)
     }
@@ -100,13 +113,16 @@ pub fn plan(state: &UninstallState, policy: UninstallPolicy, analysis: &Analysis
     let is_of = |it: &Target, classes: &[Class]| {
         classes.contains(&it.id().class()) && !state.is_resource(it.id())
     };
-    let is_users = |it: &Target| analysis.is_users_resource(it.id());
     let is_shipped = |it: &Target| state.owned.contains_key(it.id());
+    let is_users = |it: &Target| {
+        analysis.is_users_resource(it.id()) || (it.is_terminating() && !is_shipped(it))
+    };
+    let is_early = |it: &Target| state.is_resource(it.id()) && !state.was_created_again(it.id());
     let mut planner = Planner { plan, analysis };
 
     // Finalizing a user's resource may need the operator's own, such as its configuration.
-    planner.delete(|it| state.is_resource(it.id()) && is_users(it), Step::AwaitFinalizers);
-    planner.delete(|it| state.is_resource(it.id()) && !is_users(it), Step::AwaitFinalizers);
+    planner.delete(|it| is_early(it) && is_users(it), Step::AwaitFinalizers);
+    planner.delete(|it| is_early(it) && !is_users(it), Step::AwaitFinalizers);
     // Resources that stay must not need a webhook that goes.
     let converting = kept_crds.filter(|crd| crd.converts_by_webhook);
     planner.plan.steps.extend(converting.cloned().map(Step::EndConversion));
@@ -122,6 +138,7 @@ pub fn plan(state: &UninstallState, policy: UninstallPolicy, analysis: &Analysis
     let registered = analysis.approve(|it| is_of(it, &callers) && !is_shipped(it));
     planner.plan.steps.extend(registered.map(Step::Delete));
     planner.plan.steps.push(Step::AwaitNoWebhooks(state.webhook_matcher()));
+    planner.delete(|it| state.was_created_again(it.id()), Step::AwaitGone);
     for crd in &state.crds {
         let deletion = analysis.approve(|it| *it.id() == crd.id() && !it.is_terminating());
         planner.plan.steps.extend(deletion.map(|it| Step::DeleteCrd(crd.clone(), it)));
@@ -168,7 +185,7 @@ impl Planner<'_> {
 
 /// A kind that cannot be listed blocks an uninstall, unless only a namespace is left. That stays.
 pub fn unlisted(analysis: &Analysis) -> Option<Finding> {
-    analysis.unlisted().filter(|_| analysis.going().any(|it| it.id().class() != Class::Namespace))
+    analysis.unlisted_finding().filter(|_| analysis.going().any(Target::is_urgent))
 }
 
 fn left_behind(state: &UninstallState, analysis: &Analysis) -> Vec<Finding> {
@@ -187,7 +204,7 @@ fn left_behind(state: &UninstallState, analysis: &Analysis) -> Vec<Finding> {
         let used = |user| warn(id, &format!("it stays, as it is used by Subscription {user}"));
         findings.extend(state.user_of(id).map(used));
     }
-    if let Some(Finding { object: apis, .. }) = analysis.unlisted() {
+    if let Some(Finding { object: apis, .. }) = analysis.unlisted_finding() {
         let message = format!("it stays, as it may hold objects of {apis}, which does not answer");
         let namespaces = analysis.going().filter(|it| it.id().class() == Class::Namespace);
         findings.extend(namespaces.map(|it| warn(it.id(), &message)));

@@ -102,17 +102,9 @@ impl Operation {
         if self == Self::Recreate { &["Deployment *-system/*"] } else { &[] }
     }
 
-    /// While an API is broken, no namespace can be deleted, and nobody can list all that a
-    /// Deployment owns.
+    /// While an API is broken, no namespace can be deleted, and nothing is pruned.
     pub fn survives_a_broken_api(self) -> bool {
-        matches!(
-            self,
-            Self::Install
-                | Self::Upgrade
-                | Self::Adoption
-                | Self::AddTenant
-                | Self::InstallWithProvider
-        )
+        matches!(self, Self::Install | Self::Adoption | Self::AddTenant | Self::InstallWithProvider)
     }
 }
 

@@ -35,6 +35,8 @@ pub struct SchemaCheck {
     /// The schema that such a version has today. What that erases already is not new harm.
     served_schema: Option<Value>,
     pruning: Pruning,
+    /// Whether a write in today's storage version keeps all that any stored version has.
+    is_rewrite_lossless: bool,
     /// The package that the CRD belongs to.
     package: Option<String>,
 }
@@ -108,6 +110,10 @@ pub fn schema_checks(live: &Value, new: &Value) -> (Vec<SchemaCheck>, Option<Fin
             unchecked = Some(Check::Conversion.unchecked(&old.id(), message));
         }
     }
+    let storage = version_schema(live, old.storage.as_deref().unwrap_or_default());
+    let is_rewrite_lossless = old.storage.as_deref() == old.readable_version()
+        && (old.converts_by_webhook
+            || old.stored.iter().all(|it| !schema::narrows(&version_schema(live, it), &storage)));
     let metadata = json::metadata(live);
     let check = |(read_as, validated_as): (&str, &str), is_essential| SchemaCheck {
         old_schema: version_schema(live, read_as),
@@ -119,6 +125,7 @@ pub fn schema_checks(live: &Value, new: &Value) -> (Vec<SchemaCheck>, Option<Fin
         is_for_storage: true,
         served_schema: None,
         pruning,
+        is_rewrite_lossless,
         package: Mark::read(&old.id(), &metadata).package().map(Into::into),
     };
     let mut checks: Vec<SchemaCheck> = pairs.iter().map(|(pair, it)| check(*pair, *it)).collect();
@@ -188,6 +195,11 @@ impl SchemaCheck {
     pub fn changes_a_default(&self) -> bool {
         self.crd.stored.contains(&self.validated_as)
             && schema::has_changing_default(None, &self.old_schema, &self.new_schema)
+    }
+
+    /// The version in which a resource can be stored again, if that loses nothing.
+    pub fn rewritable_as(&self) -> Option<&str> {
+        self.crd.storage.as_deref().filter(|_| self.is_rewrite_lossless)
     }
 
     pub fn may_rely_on_default(&self, resource: &Value) -> bool {
