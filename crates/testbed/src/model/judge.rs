@@ -119,12 +119,15 @@ impl Judge<'_> {
     /// Without this, doing nothing would pass.
     fn progress(&self) -> Vec<Violation> {
         let scope = &self.scope;
+        let has_outage = self.turn.operation.outage.is_some();
         let may_stop = match self.report.ending {
             Ending::Done => true,
-            Ending::InUse => scope.policy == Policy::DeleteIfUnused && self.is_in_use(),
+            // A kind that cannot be listed may hide the link from a resource to the operator.
+            Ending::InUse => {
+                scope.policy == Policy::DeleteIfUnused && (has_outage || self.is_in_use())
+            }
             Ending::Blocked => {
-                self.turn.operation.outage.is_some()
-                    || scope.objects().any(|it| scope.is_recreated(it) && it.is_kept())
+                has_outage || scope.objects().any(|it| scope.is_recreated(it) && it.is_kept())
             }
             Ending::Endless => false,
         };
