@@ -28,13 +28,12 @@ impl Table {
         }
         let is_previous_managers = vertex.purpose == Some(Purpose::Adoption)
             || (self.is_adoption && managed_fields::is_retired_owner(&vertex.id.api_version));
-        match (vertex.data, self.policy) {
-            (None, _) => false,
-            (Some(_), _) if is_previous_managers => false,
-            (Some(_), UninstallPolicy::KeepData | UninstallPolicy::Orphan)
-            | (Some(Data::Claim | Data::Volume), UninstallPolicy::DeleteIfUnused) => true,
-            (Some(Data::Crd), _) => !vertex.is_shipped(),
-            (Some(_), _) => false,
+        let Some(data) = vertex.data.filter(|_| !is_previous_managers) else { return false };
+        match (data, self.policy) {
+            (_, UninstallPolicy::KeepData | UninstallPolicy::Orphan)
+            | (Data::Claim | Data::Volume, UninstallPolicy::DeleteIfUnused) => true,
+            (Data::Crd, _) => !vertex.is_shipped(),
+            _ => false,
         }
     }
 }

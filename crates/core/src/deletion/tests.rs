@@ -37,7 +37,9 @@ fn analyze(purpose: Purpose, policy: UninstallPolicy, lines: &[&str]) -> Analysi
     let mut search = Search::new(request);
     search.set_kinds(vec![ListableKind { name: "all".into(), is_namespaced: true }]);
     while let Some(list) = search.next_lists().pop() {
-        live.iter().for_each(|(id, live)| search.add(&list, id.clone(), live));
+        for (id, live) in &live {
+            search.add(&list, id.clone(), live);
+        }
     }
     for (owner, namespace) in search.unknown_owners() {
         let found = live.iter().find(|(id, _)| id.name == owner.name && id.namespace == namespace);

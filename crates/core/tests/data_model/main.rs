@@ -93,5 +93,6 @@ fn the_judge_notices_each_rule_that_is_removed() {
         let first = failures.find(|it| it.violations.iter().any(|(broken, _)| broken == rule));
         first.inspect(|it| println!("{handicap:?}: {rule:?} at seed {}", it.seed)).is_none()
     };
-    assert_eq!(Vec::from_iter(expectations.into_iter().filter(is_unnoticed)), []);
+    let unnoticed: Vec<_> = expectations.into_iter().filter(is_unnoticed).collect();
+    assert_eq!(unnoticed, []);
 }

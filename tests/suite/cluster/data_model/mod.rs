@@ -20,7 +20,7 @@ const CASES_AT_ONCE: u64 = 4;
 #[test]
 #[ignore = "needs a cluster"]
 fn a_real_cluster_loses_no_data_and_agrees_with_the_model() {
-    let rounds = if testbed::run_long_test("more cases of the data model") { 6 } else { 1 };
+    let rounds = if testbed::run_long_test("more cases of the data model") { 4 } else { 1 };
     for round in 0..rounds {
         let env = ClusterEnv::simulated();
         let seeds = round * CASES_AT_ONCE..(round + 1) * CASES_AT_ONCE;

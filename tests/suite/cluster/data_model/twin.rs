@@ -16,6 +16,8 @@ use super::manifests;
 use crate::support::{ClusterEnv, items, wait};
 
 const FINALIZER: &str = "model.example/hold";
+/// Starts the uid of an owner that never existed.
+const ABSENT: &str = "absent-";
 const SETTLE_TIMEOUT: Duration = Duration::from_mins(2);
 
 pub struct Twin<'a> {
@@ -97,13 +99,17 @@ impl<'a> Twin<'a> {
                 self.uids.entry(uid_of(body).into()).or_insert(new.uid);
             }
         }
-        let model_uid = |real: &str| self.uids.get(real).copied().unwrap_or_default();
+        let model_uid = |real: &str| {
+            let absent = || real.strip_prefix(ABSENT)?.parse().ok();
+            self.uids.get(real).copied().or_else(absent).unwrap_or_default()
+        };
         let object = |(key, body): (&Key, &Value)| {
             let mut object = predicted.get(*key).or(before.get(*key))?.clone();
             let owner = |reference: &Value| {
                 let uid = model_uid(reference["uid"].as_str()?);
-                let mut known = predicted.objects().chain(before.objects());
-                Some(Owner { key: known.find(|it| it.uid == uid).map_or(*key, |it| it.key), uid })
+                let mut known =
+                    predicted.objects().chain(before.objects()).flat_map(|it| &it.owners);
+                Some(known.find(|it| it.uid == uid).copied().unwrap_or(Owner { key: *key, uid }))
             };
             object.uid = model_uid(uid_of(body));
             object.owners =
@@ -124,7 +130,6 @@ impl<'a> Twin<'a> {
         self.env.patch(&self.what(key), &patch.to_string());
     }
 
-    /// An owner that never existed gets a uid that no object has.
     fn reference(&self, owner: Owner) -> Value {
         let real =
             self.uids.iter().find(|(_, uid)| **uid == owner.uid).map(|(real, _)| real.clone());
@@ -132,7 +137,7 @@ impl<'a> Twin<'a> {
             "apiVersion": self.names.api_version(owner.key.kind),
             "kind": owner.key.kind.name(),
             "name": self.names.name(owner.key),
-            "uid": real.unwrap_or_else(|| format!("absent-{}", owner.uid)),
+            "uid": real.unwrap_or_else(|| format!("{ABSENT}{}", owner.uid)),
         })
     }
 

@@ -14,7 +14,7 @@ use oplift_core::{
     recovery, render,
 };
 use oplift_format::object::{Crd, Live, Object};
-use testbed::model::{Cluster, Ending, Goal, HOME, Kind, Manifest, Operation, Policy};
+use testbed::model::{Cluster, Ending, Goal, HOME, Key, Kind, Manifest, Operation, Policy};
 
 use super::{Api, Handicap, Refusal, Status};
 
@@ -151,7 +151,7 @@ impl Planner<'_> {
         let (owned, disowned): (Live, Live) =
             live.into_iter().partition(|(id, _)| ours.contains(id));
         let crds = || owned.keys().filter(|id| id.class() == Class::Crd).map(|id| api.key(id));
-        let kinds = crds().filter_map(|crd| crd.defined_kind());
+        let kinds = crds().filter_map(Key::defined_kind);
         let kinds = kinds.filter(|_| !api.lacks(Handicap::CrdContents));
         let all_crds = cluster.of_kind(Kind::CustomResourceDefinition);
         UninstallState {
