@@ -85,9 +85,9 @@ impl CrdSteps {
         let Some((newer, live)) = newer.zip(live) else {
             return false;
         };
-        let (finding, step) = crds::going_back(live, &newer.version, crd, ours);
+        let (finding, changed) = crds::going_back(live, &newer.version, crd, ours);
         self.findings.push(finding);
-        self.before_rollout.extend(step);
+        self.before_rollout.extend(changed.map(Step::ReplaceSpec));
         true
     }
 }

@@ -16,7 +16,6 @@ use oplift_api::{
 use oplift_format::object::{Crd, Object, schema};
 use serde_json::{Value, json};
 
-use super::Step;
 use crate::conversion::{self, StoragePath};
 
 /// Moves all resources of a CRD into one version, and stops serving the retired ones.
@@ -87,13 +86,13 @@ fn with_old_versions(
 }
 
 /// For a CRD that a newer release wrote. Its schemas stay, since the older ones could harm resources;
-/// only its conversion follows the operator that is to run.
+/// only its conversion follows the operator that is to run. Also returns the CRD, if that changes it.
 pub fn going_back(
     live: &Value,
     newer: &Version,
     ours: &Object,
     version: &Version,
-) -> (Finding, Option<Step>) {
+) -> (Finding, Option<Object>) {
     let (kept, wanted) = (Crd::read(live), conversion::successor(live, ours.body()));
     let id = ours.id();
     if kept.storage != wanted.storage {
@@ -118,8 +117,7 @@ pub fn going_back(
     }
     let is_changed = spec["conversion"] != live["spec"]["conversion"]
         || items(&spec["versions"]) != items(&live["spec"]["versions"]);
-    let step =
-        is_changed.then(|| Step::ReplaceSpec(Object::generated(id.clone(), json!({"spec": spec}))));
+    let changed = is_changed.then(|| Object::generated(id.clone(), json!({"spec": spec})));
     (
         Check::Downgrade.warn(
             id,
@@ -127,7 +125,7 @@ pub fn going_back(
                 "it stays as {newer} left it, since the schema of {version} could erase fields"
             ),
         ),
-        step,
+        changed,
     )
 }
 
