@@ -60,6 +60,7 @@ fn what_a_recreated_or_removed_workload_owns_stays() {
     assert_eq!(
         findings(&plan),
         [
+            "warn OutOfRange Subscription widget",
             "warn recreate Deployment widget-system/widget",
             "warn kept PersistentVolumeClaim widget-system/data",
             "warn kept Secret widget-system/key",
