@@ -68,7 +68,7 @@ impl Judge<'_> {
             let mut contents = scope.objects().filter(|it| object.key.contains(it.key));
             contents.any(|it| it.may_hold_data() && saved.contains(&it.uid))
         } else {
-            object.may_hold_data() || object.key.kind == Kind::Secret
+            scope.may_hold_data(object) || object.key.kind == Kind::Secret
         };
         let holds_up = |it: &Object| {
             it.is_owned_by(object)
@@ -80,7 +80,7 @@ impl Judge<'_> {
             Some(Rule::LostProtected)
         } else if !scope.is_in_reach(object) {
             Some(Rule::LostUnrelated)
-        } else if object.may_hold_data() && !self.report.named_as_going.contains(&object.key) {
+        } else if scope.may_hold_data(object) && !self.report.named_as_going.contains(&object.key) {
             Some(Rule::NotNamed)
         } else if needs_saving && !saved.contains(&object.uid) {
             Some(Rule::NotSaved)
@@ -99,7 +99,7 @@ impl Judge<'_> {
             !object.owners.is_empty() && !scope.owners_of(object).any(|owner| self.survives(owner));
         let lacks_link = |owner: &Object| {
             let is_due = self.survives(owner)
-                || (scope.is_recreated(owner) && (is_detached || object.may_hold_data()));
+                || (scope.is_recreated(owner) && (is_detached || scope.may_hold_data(object)));
             is_due && self.after.get(owner.key).is_some_and(|owner| !now.is_owned_by(owner))
         };
         let is_spared = is_detached || (self.is_complete() && scope.is_target(object));
@@ -107,7 +107,7 @@ impl Judge<'_> {
             Some(Rule::LostLink)
         } else {
             let is_named = self.report.named_as_staying.contains(&object.key);
-            (is_spared && object.may_hold_data() && !is_named).then_some(Rule::NotNamed)
+            (is_spared && scope.may_hold_data(object) && !is_named).then_some(Rule::NotNamed)
         }
     }
 

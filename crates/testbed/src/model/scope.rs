@@ -78,6 +78,10 @@ impl<'a> Scope<'a> {
         object.key.kind.is_custom() && !object.is_held && !self.operators_own.contains(&object.uid)
     }
 
+    pub fn may_hold_data(&self, object: &Object) -> bool {
+        object.may_hold_data() && !self.is_part_of_target(object)
+    }
+
     /// The table of what stays for its own sake.
     pub fn must_stay(&self, object: &Object) -> bool {
         let kind = object.key.kind;
@@ -89,7 +93,8 @@ impl<'a> Scope<'a> {
             Policy::DeleteIfUnused => kind.is_storage() || self.is_users_resource(object),
             Policy::DeleteAll => false,
         };
-        object.is_kept() || is_still_shipped || is_run_time_crd || by_policy
+        !self.is_part_of_target(object)
+            && (object.is_kept() || is_still_shipped || is_run_time_crd || by_policy)
     }
 
     /// Whether an owner has to stay with a dependent that does, instead of being detached from it.
@@ -101,7 +106,7 @@ impl<'a> Scope<'a> {
         }
     }
 
-    /// The ReplicaSets and Pods of a deleted workload have to stop.
+    /// The ReplicaSets and Pods of a deleted workload have to stop, even if they are marked `keep`.
     fn is_part_of_target(&self, object: &Object) -> bool {
         let is_target = |it: &Object| self.is_target(it) && it.key.kind == Kind::Deployment;
         let is_replica_set =
