@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
 use kube::{ResourceExt, core::params::Patch};
 use oplift_api::{
-    Reason, Subscription, SubscriptionSpec,
+    Check, Reason, Subscription, SubscriptionSpec,
     conditions::{self, UPGRADE_AVAILABLE},
     json::{self, difference},
     labels,
@@ -56,10 +56,13 @@ impl SpecEdit {
             return Ok(());
         }
         let (after, error) = match change.follow(&self.client, &updated).await? {
-            FollowResult::Ready(after) => match upgrade_blocker(&after) {
-                Some(error) => (after, error),
-                None => return change.conclude(*after),
-            },
+            FollowResult::Ready(after) if let Some(error) = upgrade_blocker(&after) => {
+                (after, error)
+            }
+            FollowResult::Ready(after) => {
+                warn_of_what_stays(&self.client, &self.before, &after).await;
+                return change.conclude(*after);
+            }
             FollowResult::Waiting(after) => return change.conclude(*after),
             FollowResult::Stopped(after, error) => (after, error),
             FollowResult::Gone => bail!("Subscription {name} was deleted meanwhile"),
@@ -67,6 +70,19 @@ impl SpecEdit {
         revert(&self.client, &self.before, spec, &after).await?;
         Err(error)
     }
+}
+
+/// A transition can succeed and yet leave a newer CRD, or objects that it could not prune.
+async fn warn_of_what_stays(client: &Client, before: &Subscription, after: &Subscription) {
+    let plan = |it: &Subscription| it.status.as_ref().and_then(|status| status.plan.clone());
+    if plan(before) == plan(after) {
+        return;
+    }
+    // Not everyone may read InstallPlans, and the change itself has been made.
+    let plans = oplift_kinds::install_plans(client, after.name()).await.unwrap_or_default();
+    let findings =
+        plans.last().and_then(|it| it.status.as_ref()).into_iter().flat_map(|it| &it.findings);
+    findings.filter(|it| it.is(Check::Downgrade) || it.is(Check::Unlisted)).for_each(console::warn);
 }
 
 /// Puts back the spec of `before`, unless a transition has started or someone else has edited it.

@@ -51,7 +51,7 @@ impl Args {
             return self.change.preview.print(name, preview);
         }
         console::say(preview.to_text(name));
-        let to_save = worth_a_file(&preview, &deleted_resources);
+        let to_save = for_the_file(&preview, &deleted_resources);
         if !self.change.yes {
             let resources = text::count(deleted_resources.len(), "custom resource");
             console::confirm(&if deleted_resources.is_empty() {
@@ -60,7 +60,8 @@ impl Args {
                 format!("Delete {resources} and uninstall {name}?")
             })?;
         }
-        if !to_save.is_empty() {
+        // Most operators have a Secret, and that alone is no reason for a file that nobody asked for.
+        if to_save.iter().any(|id| self.backup.is_some() || !id.is(kinds::SECRET)) {
             backup::save(client, &to_save, name, self.backup).await?;
         }
         delete(client, &subscription, policy).await?;
@@ -81,10 +82,9 @@ impl Args {
 }
 
 /// The controller's backup is in the cluster, and this copy outlives that. It leaves out the CRDs and
-/// namespaces, which `kubectl apply` would put back over newer ones. It is not made for Secrets alone.
-fn worth_a_file(preview: &Preview, resources: &BTreeSet<ObjectId>) -> BTreeSet<ObjectId> {
-    let saved =
-        preview.steps.iter().filter(|step| step.action == Action::Save && !resources.is_empty());
+/// namespaces, which `kubectl apply` would put back over newer ones.
+fn for_the_file(preview: &Preview, resources: &BTreeSet<ObjectId>) -> BTreeSet<ObjectId> {
+    let saved = preview.steps.iter().filter(|step| step.action == Action::Save);
     let saved = saved.map(|step| &step.object).filter(|id| id.class() == Class::Other);
     saved.chain(resources).cloned().collect()
 }

@@ -39,7 +39,10 @@ pub async fn has_copied_finalizer(
     if !subscription.holds_package() {
         return Ok(false);
     }
-    if !subscription.is_deleting() && ownership::has_claimed(subscription, None) {
+    let others = engine.subscriptions.other_than(subscription.name()).await?;
+    let has_rival =
+        others.iter().any(|it| it.holds_package() && it.package() == subscription.package());
+    if !subscription.is_deleting() && !has_rival && ownership::has_claimed(subscription, None) {
         return Ok(false);
     }
     let lease = match engine.client.get::<Lease>(&path_to(&lease_id(engine, subscription))).await {

@@ -86,7 +86,9 @@ impl ReleaseRequest<'_> {
         if runs_all_checks {
             findings.extend(self.check_permissions(engine, &bundle, &objects, &observed).await?);
         }
-        if matches!(mode, Mode::Start | Mode::Resume) {
+        // A repair looks again only when asked, since the checks are costly.
+        let is_asked = runs_all_checks || !subscription.has_refreshed();
+        if is_asked || mode == Mode::Resume {
             observed.restorable_crds =
                 restorable_crds(engine, &objects, &observed, release).await?;
         }
@@ -99,6 +101,13 @@ impl ReleaseRequest<'_> {
         let (analysis, unlisted) =
             deletions::analyze(engine, subscription, &release.version, request, &BTreeSet::new())
                 .await?;
+        let refused: Vec<String> = observed
+            .immutable
+            .iter()
+            .filter(|id| analysis.stays(id))
+            .map(ToString::to_string)
+            .collect();
+        dry_run.findings.retain(|it| !(it.is(Check::Recreate) && refused.contains(&it.object)));
         observed.deletions = analysis;
         findings.extend(unlisted);
         drop(writes);

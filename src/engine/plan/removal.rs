@@ -72,7 +72,8 @@ async fn plan(
         // controller repair the operator.
         if let Err(error) = add_resources(client, &mut state, policy, tenant).await {
             let error = Error::Api(error).reportable()?;
-            let block = Block { api_error: error.api_class(), ..error.status_message().into() };
+            let mut block = Block { api_error: error.api_class(), ..error.status_message().into() };
+            block.cause.message += ". If the operator's conversion webhook is the cause, repair or roll back the operator first, or use the policy Orphan";
             return Ok(CheckedPlan { block: Some(block), ..CheckedPlan::default() });
         }
     }
@@ -83,11 +84,13 @@ async fn plan(
     let mut plan = uninstall::plan(&state, policy, &analysis);
 
     let users = analysis.in_use();
-    let in_use = match tenant {
+    let mut in_use = match tenant {
         Some(tenant) => uninstall::tenant_in_use(tenant, &users),
         None => uninstall::in_use(subscription.name(), &users),
     };
-    if in_use.is_none() {
+    if let Some(cause) = &mut in_use {
+        cause.message.extend(uninstall::note_on_kept(&state, &users));
+    } else {
         let unlisted = Vec::from_iter(unlisted.or_else(|| uninstall::unlisted(&analysis)));
         plan.findings.extend(checks::finalize(
             unlisted,

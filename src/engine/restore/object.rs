@@ -77,11 +77,16 @@ impl Run<'_> {
             Decision::Update(body) => (Action::Update, WriteTarget::Replace(&path), body),
         };
         let stored = self.options.rehearse(target, &body).await?;
-        let loss = restoring.judge(&body, &stored);
+        let mut loss = restoring.judge(&body, &stored);
+        let is_futile = live.as_ref().is_some_and(|live| restore::changes_nothing(live, &stored));
+        if let (Some(loss), true) = (&mut loss, is_futile) {
+            loss.severity = Severity::Block;
+        }
         // An operator would act on an object that lacks some of its values.
         let is_held_back = loss.as_ref().is_some_and(|loss| loss.severity == Severity::Block);
         report.findings.extend(loss);
-        if !is_held_back && !live.is_some_and(|live| restore::changes_nothing(&live, &stored)) {
+        if !is_held_back && !is_futile {
+            report.findings.extend(live.and_then(|live| restoring.filled(&live)));
             self.options.commit(target, &body).await?;
             report.steps.push((action, id.clone()));
             report

@@ -12,23 +12,10 @@ use oplift_api::{
 };
 use oplift_format::{
     document,
-    object::{Crd, Malformed, Object, expand_lists},
+    object::{Crd, Malformed, Object, SERVER_FIELDS, expand_lists},
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-
-/// The metadata that belongs to one stored object, and cannot be given to another.
-const SERVER_FIELDS: [&str; 9] = [
-    "creationTimestamp",
-    "deletionGracePeriodSeconds",
-    "deletionTimestamp",
-    "generation",
-    "managedFields",
-    "ownerReferences",
-    "resourceVersion",
-    "selfLink",
-    "uid",
-];
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct SavedObject {

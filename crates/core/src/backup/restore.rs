@@ -67,6 +67,15 @@ impl Restoring<'_> {
         (decision, finding)
     }
 
+    /// Names what an update adds, since someone may have removed it on purpose.
+    pub fn filled(self, live: &Value) -> Option<Finding> {
+        let rules = Rules { add_items: true, ..Rules::default() };
+        let missing = merge(&self.wanted_of(live), &mut live.clone(), rules).missing;
+        let message = format!("it gets back {}", missing.join(", "));
+        (!missing.is_empty())
+            .then(|| Check::Restore.warn(&self.saved.id, message).with_detail("filled"))
+    }
+
     /// The live object with the saved status in it, if that changes it. On an object that this
     /// restore has just created, the saved values win over what the operator has written meanwhile.
     pub fn with_status(self, live: &Value, is_new: bool) -> Option<Value> {

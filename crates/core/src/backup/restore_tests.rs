@@ -37,6 +37,7 @@ fn the_same_object_gets_what_it_lacks_and_keeps_what_differs() {
     let (decision, finding) = restoring(&saved()).decide(Some(&live));
     let filled = thing("uid: old, resourceVersion: '5'", "spec: {size: 1, word: other}");
     assert_eq!(decision, Decision::Update(filled));
+    assert!(restoring(&saved()).filled(&live).unwrap().message.contains("spec.size"));
     let Finding { severity, message, .. } = finding.unwrap();
     assert_eq!(severity, Severity::Block);
     assert!(message.contains("spec.word") && message.contains("--overwrite"), "{message}");
@@ -129,6 +130,9 @@ fn only_the_saved_claims_retained_volume_is_rebound() {
     };
     let rebind = |policy, uid| volumes::rebind(&claim, "new", &volume(policy, uid));
     assert_eq!(rebind("Retain", "old"), Some(volume("Retain", "new")));
+    let mut released = volume("Retain", "restored-earlier");
+    released.set(&["status", "phase"], "Released");
+    assert!(volumes::rebind(&claim, "new", &released).is_some());
     assert_eq!(
         [rebind("Retain", "new"), rebind("Retain", "x"), rebind("Delete", "old")],
         [None, None, None]

@@ -24,15 +24,14 @@ pub fn volume_of(claim: &SavedObject) -> Option<ObjectId> {
     claim.id.is(kinds::VOLUME_CLAIM).then(|| ObjectId::new(kinds::VOLUME, None, name))
 }
 
-/// A retained volume that still names the saved claim, changed to name the claim with this uid.
+/// A retained volume that still names the saved claim, or was released by a later one of that name, changed
+/// to name the claim with this uid.
 pub fn rebind(claim: &SavedObject, uid: &str, volume: &Value) -> Option<Value> {
     let reference = &volume["spec"]["claimRef"];
     let names_the_saved_claim = reference["name"] == claim.id.name
         && reference["namespace"].as_str() == claim.id.namespace.as_deref()
-        && match &claim.uid {
-            Some(old) => reference["uid"] == *old,
-            None => volume["status"]["phase"] == "Released",
-        };
+        && (volume["status"]["phase"] == "Released"
+            || claim.uid.as_ref().is_some_and(|old| reference["uid"] == *old));
     let is_retained = volume["spec"]["persistentVolumeReclaimPolicy"] == "Retain";
     (names_the_saved_claim && is_retained && reference["uid"] != uid).then(|| {
         let mut volume = volume.clone();

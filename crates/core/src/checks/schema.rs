@@ -98,6 +98,21 @@ pub fn has_changing_default(value: Option<&Value>, old: &Value, new: &Value) -> 
     }
 }
 
+/// Removes the fields that the schema's defaults would give the same value again.
+pub fn drop_defaults(value: &mut Value, schema: &Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|it| drop_defaults(it, &schema["items"])),
+        Value::Object(fields) => fields.retain(|name, field| {
+            let Some(known) = field_schema(schema, name) else { return true };
+            let is_default = |field: &Value| known.get("default") == Some(field);
+            let was_default = is_default(field);
+            drop_defaults(field, known);
+            !was_default && !is_default(field)
+        }),
+        _ => {}
+    }
+}
+
 /// The differences between two schemas that can be found without looking at resources.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Changes {

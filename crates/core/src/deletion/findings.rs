@@ -36,7 +36,8 @@ fn kept<'a>(
 ) -> Finding {
     let id = &vertex.id;
     let keeps_data = policy == UninstallPolicy::KeepData;
-    let contents: Vec<_> = fates.other_contents(vertex).map(|it| &it.id).collect();
+    let contents = vertex.is_container().then(|| fates.other_contents(vertex));
+    let contents: Vec<_> = contents.into_iter().flatten().map(|it| &it.id).collect();
     let message = match (vertex.purpose, vertex.data) {
         (Some(Purpose::Prune), data) => {
             let fate = match data {
@@ -47,7 +48,7 @@ fn kept<'a>(
             return Check::Prune.warn(id, format!("this version no longer has it; {fate}"));
         }
         (Some(Purpose::Recreate), _) => {
-            let message = "it cannot be changed in place, and is marked helm.sh/resource-policy: keep; keep the old value with spec.config, or delete it yourself";
+            let message = "it cannot be changed in place, and is marked helm.sh/resource-policy: keep; remove that annotation, and oplift recreates it and keeps the data that it owns";
             return Check::DryRun.block(id, message);
         }
         (_, data) if vertex.is_kept && data != Some(Data::Crd) => MARKED_KEEP.into(),

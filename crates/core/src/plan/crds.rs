@@ -122,7 +122,7 @@ pub fn going_back(
         Check::Downgrade.warn(
             id,
             format!(
-                "it stays as {newer} left it, since the schema of {version} could erase fields"
+                "it stays as {newer} left it, since the CRD of {version} would harm its resources; to restore that CRD, remove from them what {version} does not accept, and run `oplift rollback` with `--to {version}`"
             ),
         ),
         changed,

@@ -12,7 +12,7 @@ use oplift_format::object::{Crd, Live};
 
 pub use super::webhook_matcher::WebhookMatcher;
 use super::{ObjectUid, Plan, Step, lifted_schema, webhook_matcher::crd_groups};
-use crate::deletion::{Analysis, Purpose, Request, Target};
+use crate::deletion::{self, Analysis, Purpose, Request, Target};
 
 /// An operator's live objects.
 #[derive(Debug, Clone, Default)]
@@ -225,6 +225,15 @@ pub fn in_use(subscription: &str, resources: &[ObjectId]) -> Option<StatusMessag
 pub fn tenant_in_use(tenant: &str, resources: &[ObjectId]) -> Option<StatusMessage> {
     (!resources.is_empty()).then(|| {
         Reason::InUse.with_message(format!("the tenant {tenant} is in use by {}. Delete them, or set spec.uninstall.policy to DeleteAll or KeepData", some_of(resources)))
+    })
+}
+
+/// What to add to either explanation, if some of the resources would stay under DeleteAll too.
+pub fn note_on_kept(state: &UninstallState, resources: &[ObjectId]) -> Option<String> {
+    let is_kept = |id: &&ObjectId| state.resources.get(id).is_some_and(deletion::is_kept);
+    let kept: Vec<&ObjectId> = resources.iter().filter(is_kept).collect();
+    (!kept.is_empty()).then(|| {
+        format!(". DeleteAll keeps what is marked helm.sh/resource-policy: keep: {}", some_of(kept))
     })
 }
 

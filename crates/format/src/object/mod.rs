@@ -20,6 +20,19 @@ pub use self::crd::Crd;
 /// The metadata of objects that exist in the cluster.
 pub type Live = BTreeMap<ObjectId, ObjectMeta>;
 
+/// The metadata that belongs to one stored object, and cannot be given to another.
+pub const SERVER_FIELDS: [&str; 9] = [
+    "creationTimestamp",
+    "deletionGracePeriodSeconds",
+    "deletionTimestamp",
+    "generation",
+    "managedFields",
+    "ownerReferences",
+    "resourceVersion",
+    "selfLink",
+    "uid",
+];
+
 /// A manifest whose `apiVersion`, `kind` and name are present and safe to put in a URL.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Object {
@@ -126,17 +139,7 @@ impl Object {
 
     /// Removes the server-set fields found in the output of `kubectl get -o yaml`.
     pub fn drop_server_fields(&mut self) {
-        for field in [
-            "creationTimestamp",
-            "deletionGracePeriodSeconds",
-            "deletionTimestamp",
-            "generation",
-            "managedFields",
-            "ownerReferences",
-            "resourceVersion",
-            "selfLink",
-            "uid",
-        ] {
+        for field in SERVER_FIELDS {
             self.body.unset(&["metadata", field]);
         }
         let last_applied = "kubectl.kubernetes.io/last-applied-configuration";

@@ -7,7 +7,7 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use oplift_api::{Check, Finding, ObjectId, json};
+use oplift_api::{Check, Finding, ObjectId, json, labels};
 use oplift_format::object::{self, Crd};
 use serde_json::Value;
 
@@ -39,6 +39,14 @@ pub struct SchemaCheck {
     is_rewrite_lossless: bool,
     /// The package that the CRD belongs to.
     package: Option<String>,
+    direction: Direction,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Direction {
+    Forward,
+    /// A value that equals the newer release's default is not lost: upgrading again brings it back.
+    Back,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -115,6 +123,10 @@ pub fn schema_checks(live: &Value, new: &Value) -> (Vec<SchemaCheck>, Option<Fin
         && (old.converts_by_webhook
             || old.stored.iter().all(|it| !schema::narrows(&version_schema(live, it), &storage)));
     let metadata = json::metadata(live);
+    let direction = match [&metadata, &json::metadata(new)].map(labels::release) {
+        [Some(from), Some(to)] if to.version < from.version => Direction::Back,
+        _ => Direction::Forward,
+    };
     let check = |(read_as, validated_as): (&str, &str), is_essential| SchemaCheck {
         old_schema: version_schema(live, read_as),
         new_schema: version_schema(new, validated_as),
@@ -125,6 +137,7 @@ pub fn schema_checks(live: &Value, new: &Value) -> (Vec<SchemaCheck>, Option<Fin
         is_for_storage: true,
         served_schema: None,
         pruning,
+        direction,
         is_rewrite_lossless,
         package: Mark::read(&old.id(), &metadata).package().map(Into::into),
     };
@@ -166,6 +179,11 @@ impl SchemaCheck {
         if let Some(served) = &self.served_schema {
             let today = schema::erased(resource, served);
             erased.retain(|field| !today.iter().any(|lost| is_within(field, lost)));
+        }
+        if self.direction == Direction::Back {
+            let mut chosen = resource.clone();
+            schema::drop_defaults(&mut chosen, &self.old_schema);
+            erased = &erased & &schema::erased(&chosen, &self.new_schema);
         }
         let (id, metadata) = (ObjectId::from_body(resource), json::metadata(resource));
         let package = Mark::read(&id, &metadata).package();

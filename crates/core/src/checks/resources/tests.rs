@@ -1,4 +1,4 @@
-use oplift_format::testing::yaml;
+use oplift_format::testing::{release, yaml};
 use serde_json::json;
 
 use super::*;
@@ -93,4 +93,19 @@ fn only_a_value_that_equals_a_changing_default_may_rely_on_it() {
         assert!(check.may_rely_on_default(&yaml("spec: {list: [{a: 3}, {a: 1}]}")));
         assert!(!check.may_rely_on_default(&yaml("spec: {list: [{a: 3}]}")));
     }
+}
+
+#[test]
+fn going_back_loses_nothing_with_a_value_that_equals_the_newer_default() {
+    let of = |version, fields| {
+        let mut crd = crd(&[("v1", fields)]);
+        crd["metadata"]["annotations"][labels::RELEASE] =
+            json::to_value(&release(version)).to_string().into();
+        crd
+    };
+    let live = of("2.0.0", "{a: {default: 1}, b: {default: {}, properties: {c: {default: 1}}}}");
+    let (older, newer) = (of("1.0.0", "{}"), of("3.0.0", "{}"));
+    assert!(harm(&live, &older, "spec: {a: 1, b: {c: 1}}").is_empty());
+    assert_eq!(harm(&live, &older, "spec: {a: 1, b: {c: 2}}"), ["v1 spec.b"]);
+    assert_eq!(harm(&live, &newer, "spec: {a: 1}"), ["v1 spec.a"]);
 }
