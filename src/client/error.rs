@@ -69,6 +69,14 @@ impl Error {
             || matches!(self.code(), Some(StatusCode::CONFLICT | StatusCode::TOO_MANY_REQUESTS))
     }
 
+    /// Whether the same request may well succeed next time, so that no fallback should be taken. The
+    /// server also answers with 500 for a webhook that is down, which only its message shows.
+    pub fn is_passing(&self) -> bool {
+        let is_about_webhook =
+            matches!(self, Self::Response { message, .. } if message.contains("webhook"));
+        self.is_inconclusive() || (self.is_server_error() && !is_about_webhook)
+    }
+
     pub fn code(&self) -> Option<StatusCode> {
         match self {
             Self::Response { code, .. } => Some(*code),

@@ -64,7 +64,7 @@ pub async fn can_go_back(engine: &Engine, live: &Value, older: &Object) -> Resul
     let (now, then) = (Crd::read(live), Crd::read(older.body()));
     if now.stored.iter().any(|version| !then.versions.contains(version)) {
         return match read::resources::custom(&engine.client, &now).await {
-            Err(error) if !error.is_inconclusive() => Ok(false),
+            Err(error) if !error.is_passing() => Ok(false),
             resources => Ok(resources?.is_empty() && now.namespaced == then.namespaced),
         };
     }

@@ -359,6 +359,14 @@ fn immutable_field(id: &ObjectId, refusal: &str) -> Finding {
             format!("it is deleted and created again, as it cannot be changed in place: {refusal}");
         return Check::Recreate.warn(id, message);
     }
-    let advice = "oplift never recreates what may hold data; keep the old value with spec.config, or delete it with `kubectl delete --cascade=orphan`, which keeps what it owns";
+    let by_hand = match id.class() {
+        Class::Workload => {
+            "delete it with `kubectl delete --cascade=orphan`, which keeps what it owns"
+        }
+        _ => "recreate it yourself",
+    };
+    let advice = format!(
+        "oplift never recreates what may hold data; keep the old value with spec.config, or {by_hand}"
+    );
     Check::DryRun.block(id, format!("the API server refuses the change: {refusal}; {advice}"))
 }

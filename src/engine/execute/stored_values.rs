@@ -43,7 +43,7 @@ pub async fn guard(
         let mut pages = all_resources(client, check);
         let harmed = match found(matching(&mut pages, |it| is_harmed(check, it)).await) {
             Ok(Some(harmed)) => harmed,
-            Err(error) if error.is_inconclusive() || must_be_readable(plan, check) => {
+            Err(error) if error.is_passing() || must_be_readable(plan, check) => {
                 return Err(error);
             }
             // An earlier step has stopped serving the version, or the plan says that it is unchecked.
@@ -85,7 +85,7 @@ pub async fn store_defaults(
         let Some(kind) = &kind else { return Ok(Some(resource)) };
         let path = kind.path_to(&ObjectId::from_body(&resource));
         match found(client.merge(&path, json!({})).await) {
-            Err(error) if !error.is_inconclusive() => Ok(Some(resource)),
+            Err(error) if !error.is_passing() => Ok(Some(resource)),
             stored => stored.map(|_| None),
         }
     };
@@ -93,7 +93,7 @@ pub async fn store_defaults(
     loop {
         let page = match pages.next::<Value>().await {
             Ok(Some(page)) => page,
-            Err(error) if error.is_inconclusive() => return Err(error),
+            Err(error) if error.is_passing() => return Err(error),
             // The checks have reported resources that cannot be read.
             Ok(None) | Err(_) => return saver.save_bodies(refused).await,
         };

@@ -241,7 +241,8 @@ fn an_immutable_field_leads_to_a_recreate_but_never_of_data() {
     env.publish(&reshaped("1.1.1", "a"));
     env.await_installed("widget", "1.1.1");
     let spared = env.find("widget owned -n widget-system");
-    assert!(spared.is_object() && items(&spared["metadata"]["ownerReferences"]).is_empty());
+    let owner = &env.find("deployment widget -n widget-system")["metadata"]["uid"];
+    assert_eq!(spared["metadata"]["ownerReferences"][0]["uid"], *owner);
     assert_eq!(
         env.find("deployment widget -n widget-system")["spec"]["selector"]["matchLabels"]["tier"],
         "new"

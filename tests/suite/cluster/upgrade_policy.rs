@@ -112,7 +112,7 @@ fn hops_wait_for_the_minimum_interval_and_then_continue() {
 
 #[test]
 #[ignore = "needs a cluster"]
-fn a_rollback_restores_all_but_the_crds() {
+fn a_rollback_keeps_a_crd_whose_new_field_is_in_use() {
     let wider = Widget::new("1.1.0")
         .fields("{size: {type: integer}, colour: {type: string}, shape: {type: string}}");
     let env = ClusterEnv::with_catalog(&[

@@ -213,10 +213,12 @@ impl SideEffects {
             data => data.is_some() || it.id.is(kinds::SECRET),
         };
         let detachment = |(it, owners): (&Vertex, _)| Detachment { object: it.id.clone(), owners };
+        let mut to_detach: Vec<Detachment> = fates.to_detach().map(detachment).collect();
+        to_detach.sort_by(|a, b| a.object.cmp(&b.object));
         let collected = with_data.iter().filter(|it| it.purpose.is_none());
         Self {
             to_save: fates.going().filter(needs_saving).map(|it| it.id.clone()).collect(),
-            to_detach: fates.to_detach().map(detachment).collect(),
+            to_detach,
             collected: collected.map(|it| it.id.clone()).collect(),
         }
     }
