@@ -1,5 +1,7 @@
 //! Builds the Subscription that matches an operator which another manager installed.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use oplift_api::{
     Check, Config, Dependencies, DependenciesSpec, Reason, Requirement, Subscription, text,
@@ -71,8 +73,15 @@ pub async fn propose(
     let stored = subscription.status.clone().unwrap_or_default();
     let status = &recovered_status(engine, &subscription, &stored, now).await?;
     let mode = Mode::Start;
-    let request =
-        ReleaseRequest { subscription: &subscription, status, release, mode, earlier: None, now };
+    let request = ReleaseRequest {
+        subscription: &subscription,
+        status,
+        release,
+        mode,
+        earlier: None,
+        postponed_repairs: &BTreeSet::new(),
+        now,
+    };
     let adoption = request.plan(engine).await?.release.adoption;
     let mut config = subscription.spec.config.take().unwrap_or_default();
     settings::record_differences(&adoption.inherited, &release.version, &mut config);

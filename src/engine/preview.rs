@@ -214,8 +214,15 @@ impl Previewer<'_> {
         for release in &later {
             let Observation { subscription, status, .. } = &self.observed;
             let (earlier, now) = (Some(&checked.release.objects[..]), self.now);
-            let request =
-                ReleaseRequest { subscription, status, release, mode: Mode::Start, earlier, now };
+            let request = ReleaseRequest {
+                subscription,
+                status,
+                release,
+                mode: Mode::Start,
+                earlier,
+                postponed_repairs: &BTreeSet::new(),
+                now,
+            };
             let next = request.plan(self.engine).await;
             let next =
                 next.inspect_err(|error| self.result.note_rejected(&release.version, error))?;

@@ -22,6 +22,8 @@ pub const TENANT_LEAVING: &str = "TenantLeaving";
 pub const MIRRORS_PENDING: &str = "MirrorsPending";
 /// The catalog has other content under the installed version. It is not applied.
 pub const CONTENT_CHANGED: &str = "ContentChanged";
+/// Another writer keeps changing a field that the release sets.
+pub const CONTESTED: &str = "Contested";
 /// A Catalog has content in use, which may be the last good content.
 pub const SERVING: &str = "Serving";
 
@@ -56,6 +58,7 @@ pub enum Reason {
     RegistryError,
     RegistryUnreachable,
     Repaired,
+    RepairedRepeatedly,
     Resting,
     Saved,
     Suspended,
@@ -71,6 +74,7 @@ pub enum Reason {
     Unverified,
     UpToDate,
     Upgrading,
+    Yielded,
 }
 
 impl fmt::Display for Reason {

@@ -30,6 +30,16 @@ pub const RELEASE: &str = "oplift.dev/release";
 /// Annotation: a digest of the object as it was last applied.
 pub const APPLIED: &str = "oplift.dev/applied";
 
+/// Annotation: the fields and list items that the release set when the object was last applied, as
+/// JSON. Values outside lists are left out.
+pub const APPLIED_FIELDS: &str = "oplift.dev/applied-fields";
+
+/// Annotation: the atomic fields that oplift applied with others' values in them, as a JSON list.
+pub const SHARED_FIELDS: &str = "oplift.dev/shared-fields";
+
+/// Annotation: the object's JSON Pointers from `spec.ignoreDifferences`, as a JSON list.
+pub const IGNORED_FIELDS: &str = "oplift.dev/ignored-fields";
+
 /// Annotation that users set on a Catalog or Subscription: a new value triggers an immediate poll.
 pub const REFRESH: &str = "oplift.dev/refresh";
 
@@ -70,6 +80,11 @@ pub const BACKUP_HOLDS: &str = "oplift.dev/backup-holds";
 
 /// Annotation on an object inside a backup: the uid and ownerReferences that it had, as JSON.
 pub const SAVED: &str = "oplift.dev/saved";
+
+/// Whether a label or annotation is one of oplift's.
+pub fn is_own(key: &str) -> bool {
+    key.starts_with("oplift.dev/")
+}
 
 pub fn label<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {
     metadata.labels.as_ref()?.get(key).map(String::as_str)

@@ -39,8 +39,8 @@ pub use object_id::ObjectId;
 pub use requirement::{Dependencies, Requirement};
 use serde_json::{Value, json};
 pub use subscription::{
-    DependenciesSpec, Detached, Release, Subscription, SubscriptionSpec, SubscriptionStatus,
-    Target, TenantStatus, UninstallPolicy,
+    ContestedField, DependenciesSpec, Detached, IgnoreDifference, Release, Subscription,
+    SubscriptionSpec, SubscriptionStatus, Target, TenantStatus, UninstallPolicy,
 };
 pub use upgrade::{Approval, Upgrade, Window};
 

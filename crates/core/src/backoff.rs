@@ -41,7 +41,7 @@ impl Backoff {
 
     /// For repairs that another controller keeps undoing.
     pub const REPEATED_REPAIR: Self =
-        Self::new(Duration::from_secs(1), Duration::from_secs(10), 1.0);
+        Self::new(Duration::from_secs(2), Duration::from_secs(30), 2.0);
 
     /// For polling within one reconcile, for something that usually takes a moment.
     pub const POLLING: Self = Self::new(Duration::from_millis(5), Duration::from_secs(1), 0.5);

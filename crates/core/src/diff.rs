@@ -110,7 +110,15 @@ fn comparable_body(object: &Object) -> Value {
     object.drop_server_fields();
     let mut body = object.body_mut().take();
     body.unset(&["status"]);
-    for key in [labels::RELEASE, labels::APPLIED, labels::OBJECT, labels::INHERITED_PODS] {
+    for key in [
+        labels::RELEASE,
+        labels::APPLIED,
+        labels::APPLIED_FIELDS,
+        labels::SHARED_FIELDS,
+        labels::IGNORED_FIELDS,
+        labels::OBJECT,
+        labels::INHERITED_PODS,
+    ] {
         body.unset(&["metadata", "annotations", key]);
     }
     body

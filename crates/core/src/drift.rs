@@ -8,19 +8,20 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use oplift_api::{
     digest::Digest,
-    json::{self, Edit, is_empty},
+    json::{Edit, is_empty},
     kinds, labels,
 };
 use oplift_format::object::Object;
 use serde_json::{Map, Value};
 
-use crate::installer_labels;
+use crate::{applied_fields, installer_labels};
 
 /// The object as it is to be applied.
 pub fn with_applied_hash(mut object: Object, live: Option<&ObjectMeta>) -> Object {
     let digest = Digest::sha256(object.body().to_string());
     object.set_annotation(labels::APPLIED, &digest.short());
-    // Not part of the hash, so that objects from before this annotation are not applied again.
+    // Not part of the hash, so that objects from before these annotations are not applied again.
+    applied_fields::record(&mut object);
     object.set_annotation(labels::OBJECT, &labels::object_name(object.id()));
     if let Some(live) = live
         && object.id().is(kinds::SECRET)
@@ -39,42 +40,53 @@ pub fn is_current(desired: &Object, live: &ObjectMeta) -> bool {
             let mut metadata = value.clone();
             metadata.unset(&["name"]);
             metadata.unset(&["namespace"]);
-            metadata.unset(&["annotations", labels::OBJECT]);
+            unset_optional_annotations(&mut metadata);
             owns_field(owned, key, &metadata)
         }
-        "spec" if labels::annotation(live, labels::INHERITED_PODS).is_some() => {
+        "spec" if has_inherited_pods(live) => {
             let mut spec = value.clone();
             spec.each(&["template"]).into_iter().for_each(installer_labels::strip_template);
             owns_field(owned, key, &spec)
         }
         _ => owns_field(owned, key, value),
     };
+    has_same_hash(desired, live) && desired.body().as_object().into_iter().flatten().all(is_owned)
+}
+
+/// Whether the live object was last applied from this desired one.
+pub fn has_same_hash(desired: &Object, live: &ObjectMeta) -> bool {
     applied_hash(live) == desired.annotation(labels::APPLIED)
-        && desired.body().as_object().into_iter().flatten().all(is_owned)
+}
+
+/// The desired object without the fields that a current one may lack.
+pub fn required_fields(desired: &Object, live: &ObjectMeta) -> Value {
+    let mut body = desired.body().clone();
+    unset_optional_annotations(body.entry(&["metadata"]));
+    if has_inherited_pods(live) {
+        body.each(&["spec", "template"]).into_iter().for_each(installer_labels::strip_template);
+    }
+    body
+}
+
+fn unset_optional_annotations(metadata: &mut Value) {
+    for key in [labels::OBJECT, labels::APPLIED_FIELDS] {
+        metadata.unset(&["annotations", key]);
+    }
+}
+
+fn has_inherited_pods(live: &ObjectMeta) -> bool {
+    labels::annotation(live, labels::INHERITED_PODS).is_some()
 }
 
 /// Whether applying a Secret replaces or removes one of the live one's values.
-pub fn replaces_a_value(desired: &Object, live: &Value) -> bool {
-    let (metadata, wanted) = (json::metadata(live), &desired.body()["data"]);
-    let ours = owned_fields(&metadata).and_then(|fields| fields.get("f:data"));
+pub fn replaces_a_value(desired: &Object, live: &Value, metadata: &ObjectMeta) -> bool {
+    let wanted = &desired.body()["data"];
+    let ours = owned_fields(metadata).and_then(|fields| fields.get("f:data"));
     live["data"].as_object().into_iter().flatten().any(|(key, value)| match wanted.get(key) {
         _ if value == "" => false,
         Some(new) => new != value,
         None => ours.is_some_and(|ours| ours.get(format!("f:{key}")).is_some()),
     })
-}
-
-/// Whether the release's Secret is unchanged, and its values were set by a controller and by no user.
-pub fn has_only_a_controllers_values(desired: &Object, live: &ObjectMeta) -> bool {
-    let entries = live.managed_fields.iter().flatten();
-    let mut writers = entries
-        .filter(|entry| entry.fields_v1.as_ref().is_some_and(|it| !it.0["f:data"].is_null()))
-        .filter_map(|entry| entry.manager.as_deref())
-        .filter(|manager| *manager != labels::FIELD_MANAGER)
-        .peekable();
-    applied_hash(live) == desired.annotation(labels::APPLIED)
-        && writers.peek().is_some()
-        && writers.all(|manager| !manager.starts_with("kubectl") && manager != "helm")
 }
 
 pub fn applied_hash(live: &ObjectMeta) -> Option<&str> {

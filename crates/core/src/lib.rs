@@ -5,6 +5,7 @@
 #![allow(missing_docs, reason = "an internal crate documents what its names do not say")]
 
 pub mod adopt;
+pub mod applied_fields;
 pub mod backoff;
 pub mod backup;
 pub mod certificate;
@@ -20,6 +21,7 @@ pub mod installer;
 pub mod installer_labels;
 pub mod managed_fields;
 pub mod marks;
+pub mod other_writers;
 pub mod ownership;
 pub mod plan;
 pub mod preview;

@@ -62,6 +62,13 @@ impl SeenVersions {
         self.0.insert(version.uid.clone(), (version, interest));
     }
 
+    /// For an object with fields that others own. A change to one of those leaves no trace in the
+    /// drift hash.
+    pub fn note_shared(&mut self, live: &ObjectMeta) {
+        let version = SeenVersion::from_metadata(live);
+        self.0.insert(version.uid.clone(), (version, Interest::AnyChange));
+    }
+
     /// For an object of which only the status was read. An edit that came with it stays unseen.
     pub fn note_status(&mut self, live: &ObjectMeta) {
         let later = SeenVersion::from_metadata(live);

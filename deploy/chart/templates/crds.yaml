@@ -502,6 +502,41 @@ spec:
                     nullable: true
                     type: boolean
                 type: object
+              ignoreDifferences:
+                description: >-
+                  Fields that are set when their object is created, and are then left alone by
+                  repairs and upgrades.
+                items:
+                  properties:
+                    group:
+                      description: The API group of the objects, or "" for the core group. Defaults to any group.
+                      nullable: true
+                      type: string
+                    jsonPointers:
+                      description: >-
+                        The fields, as JSON Pointers into the bundle's object, such as /spec/replicas.
+                        Write a "/" in a key as "~1".
+                      items:
+                        pattern: ^(/([^~]|~[01])*)?$
+                        type: string
+                      minItems: 1
+                      type: array
+                    kind:
+                      description: The kind of the objects.
+                      type: string
+                    name:
+                      description: The name of the object. Defaults to any name.
+                      nullable: true
+                      type: string
+                    namespace:
+                      description: The namespace of the objects. Defaults to any namespace.
+                      nullable: true
+                      type: string
+                  required:
+                  - jsonPointers
+                  - kind
+                  type: object
+                type: array
               namespace:
                 description: >-
                   The namespace to run the operator in, created if it does not exist. Defaults to
@@ -699,8 +734,8 @@ spec:
               conditions:
                 description: >-
                   The Ready condition is always present. Reconciling, Stalled, UpgradeAvailable,
-                  Deprecated, Skipped, MirrorsPending, ContentChanged, Unneeded and TenantLeaving
-                  are present when they apply.
+                  Deprecated, Skipped, MirrorsPending, ContentChanged, Contested, Unneeded and
+                  TenantLeaving are present when they apply.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -745,6 +780,55 @@ spec:
                   - reason
                   - status
                   - type
+                  type: object
+                type: array
+              contested:
+                description: The fields that the release sets and that another controller has changed.
+                items:
+                  properties:
+                    digest:
+                      description: A salted digest of the release's value. The entry ends when that value changes.
+                      type: string
+                    field:
+                      description: The path of the field, with list items by name.
+                      type: string
+                    manager:
+                      description: The field manager that changed it.
+                      type: string
+                    object:
+                      description: The object that has the field.
+                      properties:
+                        apiVersion:
+                          description: The API group and version used to access the object.
+                          type: string
+                        kind:
+                          description: The object's kind.
+                          type: string
+                        name:
+                          description: The object's name.
+                          type: string
+                        namespace:
+                          description: The object's namespace. Unset for a cluster-scoped object.
+                          nullable: true
+                          type: string
+                      required:
+                      - apiVersion
+                      - kind
+                      - name
+                      type: object
+                    pointer:
+                      description: The same as a JSON Pointer, for spec.ignoreDifferences.
+                      type: string
+                    yielded:
+                      description: Whether the field is left to that manager. If false, it has been repaired once.
+                      type: boolean
+                  required:
+                  - digest
+                  - field
+                  - manager
+                  - object
+                  - pointer
+                  - yielded
                   type: object
                 type: array
               contract:

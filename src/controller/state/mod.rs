@@ -2,7 +2,6 @@
 
 mod event_filter;
 mod preflight_cache;
-mod repair_backoff;
 
 use std::{
     collections::HashMap,
@@ -10,14 +9,12 @@ use std::{
 };
 
 use oplift_api::{CatalogStatus, conditions::StatusMessage, digest::Digest};
-use oplift_core::status::Requeue;
+use oplift_core::{other_writers::backoff::RepairBackoff, status::Requeue};
 use oplift_format::sync::lock;
 use tokio::{task::JoinSet, time::Instant};
 
 pub use self::preflight_cache::PreflightKey;
-use self::{
-    event_filter::EventFilter, preflight_cache::PreflightCache, repair_backoff::RepairBackoff,
-};
+use self::{event_filter::EventFilter, preflight_cache::PreflightCache};
 
 /// By name. Clones share the states.
 #[derive(Clone, Default)]

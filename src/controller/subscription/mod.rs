@@ -106,7 +106,7 @@ async fn reconcile_if_needed(context: &Arc<Context>, seen: &Subscription) -> Act
         request_count::counted(Box::pin(reconcile::run(context, name, &previous))).await;
     drop(timer);
 
-    let Reconciled { requeue, is_settled, known_versions, pause } = match result {
+    let Reconciled { requeue, is_settled, known_versions } = match result {
         Ok(Some(reconciled)) => reconciled,
         Ok(None) => {
             states.forget(name);
@@ -124,8 +124,6 @@ async fn reconcile_if_needed(context: &Arc<Context>, seen: &Subscription) -> Act
         }
     };
     context.watches.set_waiting(name, !is_settled && !requeue.is_refused());
-    // A requeue would not do, since an event brings a reconcile forward.
-    tokio::time::sleep(pause).await;
 
     let resync = context.resync();
     let delay = requeue.delay(requests, Timestamp::now()).map_or(resync, |delay| delay.min(resync));

@@ -1,6 +1,6 @@
 //! One reconcile: observe, decide, run the intents, and store the next status.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use oplift_api::{ObjectId, Phase, SUBSCRIPTION, Subscription};
@@ -37,8 +37,6 @@ pub struct Reconciled {
     pub is_settled: bool,
     /// The object versions whose events need no reconcile before the requeue.
     pub known_versions: Option<SeenVersions>,
-    /// How long to hold off the next reconcile, whatever triggers it.
-    pub pause: Duration,
 }
 
 /// `None` if the Subscription is gone. `previous` is what the reconcile before this one left.
@@ -80,8 +78,11 @@ impl Reconciler<'_> {
             self.outcome.is_refresh_pending = refreshed.is_err();
             refreshed?;
         }
+        let (states, started) = (&self.context.subscriptions, Timestamp::now());
         loop {
             self.observe().await?;
+            self.observed.postponed_repairs =
+                states.with(self.name(), |state| state.repairs.postponed(started));
             let intents = decide(&self.observed, Timestamp::now());
             let decision: Vec<String> = intents.iter().map(ToString::to_string).collect();
             tracing::info!(decision = decision.join(", "), "decided");
@@ -91,6 +92,10 @@ impl Reconciler<'_> {
                 Continue::Intent | Continue::Status => break,
             }
         }
+        (self.outcome.repeated_repairs, self.outcome.repair_deadline) = states
+            .with(self.name(), |state| {
+                (state.repairs.repeated(started), state.repairs.deadline(started))
+            });
         if self.outcome.operator.follows_channel() {
             self.outcome.tenants =
                 readiness::by_tenant(self.context.client(), &self.observed).await?;
@@ -155,11 +160,6 @@ impl Reconciler<'_> {
         if let Some(known) = &mut known_versions {
             known.note(&ObjectId::new(SUBSCRIPTION, None, &name), &subscription.metadata);
         }
-        Ok(Reconciled {
-            requeue: next.requeue,
-            is_settled: next.is_settled,
-            known_versions,
-            pause: self.releases.pause,
-        })
+        Ok(Reconciled { requeue: next.requeue, is_settled: next.is_settled, known_versions })
     }
 }

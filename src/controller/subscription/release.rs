@@ -10,13 +10,12 @@ use oplift_api::{Check, InstallPlan, ObjectId, Phase, Reason, Release, text};
 use oplift_core::{
     certificate,
     decide::{Intent, Observation},
-    plan::{Plan, Progress},
+    plan::{Plan, Progress, repairs::Drift},
     resolve::gate::Blocker,
     seen::SeenVersions,
     status::{Event, OperatorState, messages, record},
 };
 use oplift_format::object::Object;
-use tokio::time::Instant;
 
 use super::{backups, blocker_watch, claim, failure::Failure, install_plans, status_writer};
 use crate::{
@@ -32,8 +31,6 @@ pub struct ReleaseRunner<'a> {
     context: &'a Context,
     /// Set while the last plan of this reconcile has left nothing to do.
     pub applied: Option<AppliedRelease>,
-    /// How long to hold off the next reconcile.
-    pub pause: Duration,
 }
 
 /// A release that is in place, so that another plan for it would be empty.
@@ -50,7 +47,7 @@ pub struct Started {
 
 impl<'a> ReleaseRunner<'a> {
     pub fn new(context: &'a Context) -> Self {
-        Self { context, applied: None, pause: Duration::ZERO }
+        Self { context, applied: None }
     }
 
     /// Checks a transition and, unless it is blocked or deferred, makes its release the target.
@@ -127,15 +124,17 @@ impl<'a> ReleaseRunner<'a> {
         let checked = self.prepare(observed, &Intent::Repair(release.clone()), release).await?;
         let progress = self.execute(observed, release, &checked).await?;
 
+        // The Contested condition reports a repair that keeps being undone.
+        let repeated = (self.context.subscriptions)
+            .with(observed.subscription.name(), |it| it.repairs.repeated(Timestamp::now()));
         let mut repaired: Vec<&ObjectId> = checked.plan.writes().map(Object::id).collect();
+        repaired.retain(|id| !repeated.contains_key(id));
         repaired.dedup();
         if !repaired.is_empty() {
             let objects = text::some_of(repaired);
             let message = format!("applied {objects}, to match the bundle and the spec");
             let event = Event::Normal(Reason::Repaired.with_message(message));
             self.context.events.record(&observed.subscription, event).await;
-            self.pause = (self.context.subscriptions)
-                .with(observed.subscription.name(), |it| it.repairs.after_repair(Instant::now()));
         }
         Ok(OperatorState::Applied { progress, skipped: checked.release.skipped })
     }
@@ -236,7 +235,9 @@ impl<'a> ReleaseRunner<'a> {
         executor.seen = details.seen.clone();
         let execution = executor.run(plan).await;
         backups::report(self.context, &observed.subscription, executor.take_backups()).await;
-        let (progress, seen) = (Progress::from(execution?), executor.seen);
+        let Executor { seen, written, .. } = executor;
+        self.record_drift(observed, &details.drift, &written);
+        let progress = Progress::from(execution?);
         if progress == Progress::Done {
             observed.status.detached.clear();
             for unlisted in plan.findings.iter().filter(|it| it.is(Check::Unlisted) && !it.accepted)
@@ -255,6 +256,23 @@ impl<'a> ReleaseRunner<'a> {
             self.applied = Some(AppliedRelease { release: release.clone(), seen });
         }
         Ok(progress)
+    }
+
+    fn record_drift(
+        &self,
+        observed: &mut Observation,
+        drift: &Drift,
+        written: &BTreeSet<ObjectId>,
+    ) {
+        drift.record(&mut observed.status, written);
+        self.context.subscriptions.with(observed.subscription.name(), |state| {
+            for id in written {
+                match drift.repairs.get(id) {
+                    Some(changes) => state.repairs.record(id, changes.clone(), Timestamp::now()),
+                    None => state.repairs.forget(id),
+                }
+            }
+        });
     }
 
     /// Saves the resources of accepted findings, and what an adoption changes.

@@ -12,7 +12,10 @@ mod stored_values;
 mod waits;
 mod write;
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
 
 use oplift_api::{Finding, ObjectId};
 use oplift_core::{
@@ -41,6 +44,8 @@ pub struct Executor<'a> {
     saver: Saver<'a>,
     /// The versions of what was applied, and of what was seen rolled out.
     pub seen: SeenVersions,
+    /// The objects that were created or updated.
+    pub written: BTreeSet<ObjectId>,
     /// What was noticed on the way, such as a namespace that does not go.
     pub findings: Vec<Finding>,
 }
@@ -75,6 +80,7 @@ impl<'a> Executor<'a> {
             is_uninstall: false,
             saver: Saver::new(Backups { client, namespace, subscription, before }),
             seen: SeenVersions::default(),
+            written: BTreeSet::new(),
             findings: Vec::new(),
         }
     }
@@ -121,6 +127,7 @@ impl<'a> Executor<'a> {
                     _ => Execution::Waiting(what),
                 });
             }
+            self.written.extend(step.written().map(|object| object.id().clone()));
             // The next plan does not repeat these, so planning again always gets further.
             if matches!(
                 step,
@@ -169,6 +176,9 @@ async fn run_step(
         Step::ReplaceSpec(crd) => write::replace_spec(client, crd).await.map(done),
         Step::ClearConflicts(id, patch) => {
             write::clear_conflicts(client, id, patch).await.map(done)
+        }
+        Step::ClaimFields(id, metadata) => {
+            write::claim_fields(client, id, metadata).await.map(done)
         }
         Step::Mark(object) => write::mark(client, object).await.map(done),
         Step::Save(id) => saver.save(&[id.clone()].into()).await.map(done),

@@ -1,5 +1,6 @@
 //! The steps that create or change one object.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::core::params::Patch;
 use oplift_api::{ObjectId, SUBSCRIPTION, Subscription, json::Edit, labels};
 use oplift_core::{
@@ -78,4 +79,15 @@ pub async fn clear_conflicts(client: &Client, id: &ObjectId, patch: &Value) -> R
     let mut patch = json!({"metadata": {"uid": patched.metadata.uid}});
     patch.set(&["metadata", "managedFields"], json!(entries));
     client.merge(&path, patch).await
+}
+
+pub async fn claim_fields(
+    client: &Client,
+    id: &ObjectId,
+    claimed: &ObjectMeta,
+) -> Result<(), Error> {
+    let Some(path) = client.discovery().path_to(id).await? else { return Ok(()) };
+    let ObjectMeta { resource_version, managed_fields, .. } = claimed;
+    let metadata = json!({"resourceVersion": resource_version, "managedFields": managed_fields});
+    client.merge(&path, json!({"metadata": metadata})).await
 }

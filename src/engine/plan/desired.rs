@@ -8,6 +8,7 @@ use oplift_api::{
 };
 use oplift_core::{
     certificate::{self, Certificate},
+    other_writers::ignored,
     render::{self, RenderInput},
 };
 use oplift_format::{
@@ -86,6 +87,8 @@ pub async fn render(
     let objects = objects.map_err(|error| Reason::InvalidSpec.with_message(error))?;
     let mut desired = fit_to_cluster(client, objects, release).await?;
     render::images::redirect(bundle, &release.mirrors, &mut desired.objects);
+    ignored::annotate(&mut desired.objects, &subscription.spec.ignore_differences)
+        .map_err(|error| Reason::InvalidSpec.with_message(error))?;
     for object in &mut desired.objects {
         render::add_labels(object, subscription.name(), subscription.package(), release);
     }

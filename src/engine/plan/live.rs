@@ -1,25 +1,29 @@
 //! Reads the live objects that the install planner compares a release with.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use oplift_api::{Class, ObjectId, json, kinds};
+use oplift_api::{Class, ContestedField, ObjectId, json, kinds};
 use oplift_core::{
     drift,
+    other_writers::{self, Review, restored},
     plan::{install::Observed, lifted_schema, webhooks},
     rollout::Rollout,
 };
 use oplift_format::object::Object;
+use serde_json::Value;
 
 use crate::{
     client::{Client, Error},
     engine::read::objects,
 };
 
+/// `contested` is `status.contested`. It is `None` in an adoption, which compares the objects itself.
 pub async fn read(
     client: &Client,
     package: &str,
     desired: &[Object],
     inventory: &BTreeSet<ObjectId>,
+    contested: Option<&BTreeSet<ContestedField>>,
 ) -> Result<Observed, Error> {
     let ids = desired.iter().map(Object::id);
     let needs_body =
@@ -32,40 +36,63 @@ pub async fn read(
     )?;
 
     let mut observed = Observed { live, ..Observed::default() };
-    for body in bodies {
-        let id = ObjectId::from_body(&body);
+    let mut bodies = by_id(bodies);
+    for (id, body) in &bodies {
         if id.class() == Class::Webhooks {
-            observed.active_webhooks.extend(webhooks::active_entries(&body));
+            observed.active_webhooks.extend(webhooks::active_entries(body));
         } else {
-            observed.rollouts.insert(id.clone(), Rollout::from_body(&body));
+            observed.rollouts.insert(id.clone(), Rollout::from_body(body));
         }
-        observed.live.insert(id, json::metadata(&body));
+        observed.live.insert(id.clone(), json::metadata(body));
     }
 
-    // Secrets and CRDs are read whole only if they will be written.
-    let has_changed = |object: &&Object| {
-        observed.live.get(object.id()).is_some_and(|live| {
-            !drift::is_current(&drift::with_applied_hash((*object).clone(), Some(live)), live)
-        })
+    // The others are read whole only if they may be written.
+    let changed = |object: &Object| {
+        let live = observed.live.get(object.id())?;
+        let applied = drift::with_applied_hash(object.clone(), Some(live));
+        let is_shared = inventory.contains(object.id())
+            && contested.is_some_and(|it| other_writers::needs_review(&applied, live, it));
+        let is_needed =
+            is_shared || applied.class() == Class::Crd || applied.id().is(kinds::SECRET);
+        (is_needed && !drift::is_current(&applied, live)).then_some((applied, is_shared))
     };
-    let secrets = desired.iter().filter(|object| object.id().is(kinds::SECRET));
-    for secret in secrets.filter(has_changed).collect::<Vec<_>>() {
-        let applied = drift::with_applied_hash(secret.clone(), observed.live.get(secret.id()));
-        if objects::body(client, secret.id())
-            .await?
-            .is_some_and(|it| drift::replaces_a_value(&applied, &it))
-        {
-            observed.replaced_secrets.insert(secret.id().clone());
+    let changed: Vec<(Object, bool)> = desired.iter().filter_map(changed).collect();
+    let unread = changed.iter().map(|(it, _)| it.id()).filter(|id| !whole.contains(id));
+    bodies.extend(by_id(objects::bodies(client, &unread.cloned().collect()).await?));
+    for (applied, is_shared) in changed {
+        if let Some(body) = bodies.remove(applied.id()) {
+            compare(&mut observed, applied, body, contested.filter(|_| is_shared));
         }
-    }
-    let crds = desired.iter().filter(|object| object.class() == Class::Crd);
-    let changed = crds.filter(has_changed).map(|crd| crd.id().clone()).collect();
-    for mut crd in objects::bodies(client, &changed).await? {
-        let id = ObjectId::from_body(&crd);
-        if lifted_schema::restore(&mut crd) {
-            observed.lifted_schemas.insert(id.clone());
-        }
-        observed.crds.insert(id, crd);
     }
     Ok(observed)
+}
+
+fn by_id(bodies: Vec<Value>) -> BTreeMap<ObjectId, Value> {
+    bodies.into_iter().map(|body| (ObjectId::from_body(&body), body)).collect()
+}
+
+/// Notes what the planner needs to know of an object that is not current. With `contested`, the
+/// object is reviewed.
+fn compare(
+    observed: &mut Observed,
+    applied: Object,
+    mut live: Value,
+    contested: Option<&BTreeSet<ContestedField>>,
+) {
+    let id = applied.id().clone();
+    let review = contested.map(|contested| Review::new(&applied, live.clone(), contested));
+    if id.is(kinds::SECRET) {
+        let metadata = json::metadata(&live);
+        let claimed = restored::with_dropped_fields_claimed(&applied, &metadata);
+        let written = review.iter().fold(applied, |object, review| review.merge(object));
+        if drift::replaces_a_value(&written, &live, &claimed.unwrap_or(metadata)) {
+            observed.replaced_secrets.insert(id.clone());
+        }
+    } else if id.class() == Class::Crd {
+        if lifted_schema::restore(&mut live) {
+            observed.lifted_schemas.insert(id.clone());
+        }
+        observed.crds.insert(id.clone(), live);
+    }
+    observed.reviews.extend(review.map(|review| (id, review)));
 }

@@ -17,7 +17,7 @@ use oplift_core::{
     backoff::ErrorClass,
     decide::{Intent, Observation},
     diff::FieldChange,
-    plan::{Plan, Step, install::Mode, uninstall::UninstallState},
+    plan::{Plan, Step, install::Mode, repairs::Drift, uninstall::UninstallState},
     seen::SeenVersions,
 };
 use oplift_format::object::Object;
@@ -61,6 +61,7 @@ pub struct ReleaseDetails {
     pub changes: BTreeMap<ObjectId, Vec<FieldChange>>,
     /// What the plan takes over from another manager.
     pub adoption: Adoption,
+    pub drift: Drift,
     /// The versions of the live objects that the plan rests on.
     pub seen: SeenVersions,
 }
@@ -72,9 +73,18 @@ pub async fn for_intent(
     intent: &Intent,
     now: Timestamp,
 ) -> Result<CheckedPlan, Error> {
-    let Observation { subscription, status, .. } = observed;
+    let Observation { subscription, status, postponed_repairs, .. } = observed;
     let apply = |release, mode| {
-        ReleaseRequest { subscription, status, release, mode, earlier: None, now }.plan(engine)
+        ReleaseRequest {
+            subscription,
+            status,
+            release,
+            mode,
+            earlier: None,
+            postponed_repairs,
+            now,
+        }
+        .plan(engine)
     };
     match intent {
         Intent::Start(release) | Intent::Defer(release, _) => apply(release, Mode::Start).await,

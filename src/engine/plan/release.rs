@@ -10,10 +10,12 @@ use oplift_api::{
 use oplift_core::{
     adopt::Adoption,
     checks::{self, rbac::OperatorIdentity},
+    other_writers::ignored,
     ownership,
     plan::{
         Plan,
         install::{self, Mode, Observed, PlanInput},
+        repairs::Drift,
     },
     seen::SeenVersions,
 };
@@ -41,6 +43,7 @@ pub struct ReleaseRequest<'a> {
     pub mode: Mode,
     /// In a preview of several hops, the objects of the hop before this one.
     pub earlier: Option<&'a [Object]>,
+    pub postponed_repairs: &'a BTreeSet<ObjectId>,
     pub now: Timestamp,
 }
 
@@ -72,7 +75,9 @@ impl ReleaseRequest<'_> {
             detached: &status.detached,
         };
 
-        let mut observed = live::read(client, package, &objects, &inventory).await?;
+        let contested = Some(&status.contested).filter(|_| !subscription.spec.is_adopting(status));
+        let mut observed = live::read(client, package, &objects, &inventory, contested).await?;
+        observed.postponed.clone_from(self.postponed_repairs);
         observed.owned = owned::among(engine, subscription, &observed.live, &objects).await?;
         if subscription.spec.is_adopting(status) {
             if self.earlier.is_some() {
@@ -126,18 +131,30 @@ impl ReleaseRequest<'_> {
         findings.append(&mut dry_run.findings);
         findings.append(&mut plan.findings);
         findings.extend(desired::omissions(&bundle, &skipped));
+        findings.extend(ignored::unused(&objects, &subscription.spec.ignore_differences));
         plan.findings =
             checks::finalize(findings, &release.version, &subscription.spec.upgrade().accept);
 
+        let drift = Drift::new(&plan, &observed, mode);
         let adoption = observed.adoption.unwrap_or_default();
         // A dry run cannot show what is removed once the previous manager's fields are oplift's.
         let mut changes = dry_run.changes;
         changes.extend(adoption.inherited.iter().map(|(id, old)| (id.clone(), old.differences())));
-        let (dependencies, seen) = (bundle.dependencies(), SeenVersions::from_live(&observed.live));
+        let (dependencies, mut seen) =
+            (bundle.dependencies(), SeenVersions::from_live(&observed.live));
+        observed.reviews.values().for_each(|review| seen.note_shared(review.metadata()));
         Ok(CheckedPlan {
             block: block(&plan, release),
             plan,
-            release: ReleaseDetails { objects, skipped, dependencies, changes, adoption, seen },
+            release: ReleaseDetails {
+                objects,
+                skipped,
+                dependencies,
+                changes,
+                adoption,
+                drift,
+                seen,
+            },
             ..CheckedPlan::default()
         })
     }

@@ -23,6 +23,7 @@ mod migration;
 mod monitoring;
 mod olm_bundles;
 mod olm_manifests;
+mod other_writers;
 mod pins;
 mod plans;
 mod real_pods;

@@ -1,6 +1,7 @@
 //! The Subscription kind.
 
 mod dependencies;
+mod other_writers;
 
 use std::collections::BTreeSet;
 
@@ -9,7 +10,10 @@ use kube_derive::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::dependencies::DependenciesSpec;
+pub use self::{
+    dependencies::DependenciesSpec,
+    other_writers::{ContestedField, IgnoreDifference},
+};
 use crate::{
     Class, Config, DNS_LABEL, Dependencies, GoDuration, Mirror, ObjectId, Reason, Upgrade,
     conditions,
@@ -92,6 +96,11 @@ pub struct SubscriptionSpec {
     /// Customizes the operator's Deployments and other objects.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub config: Option<Config>,
+
+    /// Fields that are set when their object is created, and are then left alone by repairs and
+    /// upgrades.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ignore_differences: Vec<IgnoreDifference>,
 
     /// How to satisfy the bundle's dependencies on other operators.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -182,6 +191,11 @@ pub struct SubscriptionStatus {
     #[schemars(with = "Vec<Detached>")]
     pub detached: BTreeSet<Detached>,
 
+    /// The fields that the release sets and that another controller has changed.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    #[schemars(with = "Vec<ContestedField>")]
+    pub contested: BTreeSet<ContestedField>,
+
     /// The state of each tenant's instance.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tenants: Vec<TenantStatus>,
@@ -205,7 +219,8 @@ pub struct SubscriptionStatus {
     pub refreshed: Option<String>,
 
     /// The Ready condition is always present. Reconciling, Stalled, UpgradeAvailable, Deprecated,
-    /// Skipped, MirrorsPending, ContentChanged, Unneeded and TenantLeaving are present when they apply.
+    /// Skipped, MirrorsPending, ContentChanged, Contested, Unneeded and TenantLeaving are present when
+    /// they apply.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 

@@ -1,9 +1,9 @@
 //! Everything that a decision depends on, apart from the time.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use oplift_api::{
-    Release, Subscription, SubscriptionStatus, UninstallPolicy, conditions::StatusMessage,
+    ObjectId, Release, Subscription, SubscriptionStatus, UninstallPolicy, conditions::StatusMessage,
 };
 
 use super::{choice::Choice, error::Refusal};
@@ -31,6 +31,8 @@ pub struct Observation {
     pub changed_content: Option<StatusMessage>,
     /// Set if a failed request to the API server caused one of the errors above.
     pub api_error: Option<ErrorClass>,
+    /// The objects whose next repair has to wait, because someone keeps undoing it.
+    pub postponed_repairs: BTreeSet<ObjectId>,
 }
 
 impl Observation {
@@ -47,6 +49,7 @@ impl Observation {
             mirror_blocker: None,
             changed_content: None,
             api_error: None,
+            postponed_repairs: BTreeSet::new(),
         }
     }
 

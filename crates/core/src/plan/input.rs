@@ -6,7 +6,7 @@ use oplift_api::{Detached, ObjectId, Release, UninstallPolicy};
 use oplift_format::object::Live;
 use serde_json::Value;
 
-use crate::{adopt::Adoption, deletion::Analysis, rollout::Rollout};
+use crate::{adopt::Adoption, deletion::Analysis, other_writers::Review, rollout::Rollout};
 
 /// The live state of a release's objects and of those in the inventory.
 #[derive(Debug, Clone, Default)]
@@ -22,6 +22,10 @@ pub struct Observed {
     pub conflicts: BTreeMap<ObjectId, Value>,
     /// The Secrets in which applying the release replaces or removes a value.
     pub replaced_secrets: BTreeSet<ObjectId>,
+    /// The objects that are not current, and that others have written to.
+    pub reviews: BTreeMap<ObjectId, Review>,
+    /// The objects that are not repaired now, because they were only just repaired.
+    pub postponed: BTreeSet<ObjectId>,
     /// The CRDs of a newer release that this release's can replace without harm.
     pub restorable_crds: BTreeSet<ObjectId>,
     /// The names of the webhook entries that have rules.

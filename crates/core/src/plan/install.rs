@@ -8,6 +8,7 @@ use super::{
     Action, ObjectUid, Plan, Step, adoption,
     crd_steps::CrdSteps,
     prune::{self, Former},
+    repairs,
     stages::Stages,
     webhooks::{self, WebhookState},
 };
@@ -21,6 +22,7 @@ use crate::{
     deletion::{self, Purpose, Target},
     drift,
     marks::Mark,
+    other_writers::restored,
     ownership::{self, ConflictError},
     rollout::Rollout,
 };
@@ -229,15 +231,14 @@ impl Planner<'_> {
         let (observed, id) = (self.observed, object.id().clone());
         let live = observed.live.get(&id);
         let mut object = drift::with_applied_hash(object, live);
-        let Some(live) = live else { return vec![Step::Create(object)] };
-        if live.deletion_timestamp.is_some() || drift::is_current(&object, live) {
+        if repairs::is_postponed(&object, observed, self.input.mode) {
             return Vec::new();
         }
-        let is_replaced = observed.replaced_secrets.contains(&id);
-        // Each repair would write a backup, and the operator may never stop setting its own value.
-        if is_replaced
-            && !certificate::is_secret(&object)
-            && drift::has_only_a_controllers_values(&object, live)
+        let Some(live) = live else { return vec![Step::Create(object)] };
+        let review = observed.reviews.get(&id);
+        if live.deletion_timestamp.is_some()
+            || drift::is_current(&object, live)
+            || review.is_some_and(|review| review.is_satisfied(&object))
         {
             return Vec::new();
         }
@@ -253,9 +254,18 @@ impl Planner<'_> {
         if let Some(old) = observed.adoption.as_ref().and_then(|it| it.inherited.get(&id)) {
             old.keep_pod_template(&mut object);
         }
-        let save = is_replaced.then(|| Step::Save(id.clone()));
+        let save = observed.replaced_secrets.contains(&id).then(|| Step::Save(id.clone()));
+        let claim = restored::with_dropped_fields_claimed(&object, live)
+            .map(|claimed| Step::ClaimFields(id.clone(), claimed.into()));
         let clear = observed.conflicts.get(&id).map(|it| Step::ClearConflicts(id, it.clone()));
-        save.into_iter().chain(clear).chain([Step::Update(object)]).collect()
+        [save, claim, clear, Some(self.update(object))].into_iter().flatten().collect()
+    }
+
+    fn update(&self, object: Object) -> Step {
+        Step::Update(match self.observed.reviews.get(object.id()) {
+            Some(review) => review.merge(object),
+            None => object,
+        })
     }
 
     fn write(&mut self, objects: impl IntoIterator<Item = Object>) {
@@ -266,9 +276,9 @@ impl Planner<'_> {
 
     /// Gives objects their final form, after this plan has written an interim one.
     fn write_final_forms(&mut self, objects: Vec<Object>) {
-        self.plan.steps.extend(
-            objects.into_iter().map(|object| Step::Update(drift::with_applied_hash(object, None))),
-        );
+        for object in objects {
+            self.plan.steps.push(self.update(drift::with_applied_hash(object, None)));
+        }
     }
 
     /// A terminating object can be created again only once it is gone. Everything else is repaired

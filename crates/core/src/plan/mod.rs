@@ -11,6 +11,7 @@ mod input;
 pub mod install;
 pub mod lifted_schema;
 mod prune;
+pub mod repairs;
 pub mod shipped;
 mod stages;
 mod step;

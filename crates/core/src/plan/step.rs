@@ -21,6 +21,8 @@ pub enum Step {
     Update(Object),
     /// A merge patch that removes fields which oplift does not own, and which rule out an update.
     ClearConflicts(ObjectId, Value),
+    /// Replaces `managedFields` with those of this metadata, unless the object has changed since.
+    ClaimFields(ObjectId, Box<ObjectMeta>),
     /// For a change that the server does not allow in place.
     Recreate(Object, Deletion),
     /// Gives an object its ownerReference back, after the owner has been recreated.
@@ -127,7 +129,7 @@ impl ObjectUid {
 }
 
 impl Step {
-    pub(super) fn written(&self) -> Option<&Object> {
+    pub fn written(&self) -> Option<&Object> {
         match self {
             Self::Create(object) | Self::Update(object) | Self::Recreate(object, _) => Some(object),
             _ => None,
@@ -163,7 +165,7 @@ impl Step {
         let (action, objects) = match self {
             Self::Create(object) => (Action::Create, vec![object.id().clone()]),
             Self::Update(object) => (Action::Update, vec![object.id().clone()]),
-            Self::ClearConflicts(id, _) | Self::RestoreSchema(id) => {
+            Self::ClearConflicts(id, _) | Self::ClaimFields(id, _) | Self::RestoreSchema(id) => {
                 (Action::Update, vec![id.clone()])
             }
             Self::Recreate(object, _) => (Action::Recreate, vec![object.id().clone()]),

@@ -1,6 +1,7 @@
 //! From the outcome of a reconcile to the Subscription's next status, its events and its requeue.
 
 pub mod catalog;
+mod contested;
 mod health;
 pub mod messages;
 mod outcome;
@@ -96,7 +97,8 @@ pub fn next_status(
             labels::annotation(&subscription.metadata, labels::REFRESH).map(Into::into);
     }
 
-    let requeue = requeue(subscription, &status, outcome, &report, after_error, previous, now);
+    let mut requeue = requeue(subscription, &status, outcome, &report, after_error, previous, now);
+    requeue.deadline = requeue.deadline.into_iter().chain(outcome.repair_deadline).min();
     let is_settled = requeue.retry.is_none() && outcome.skipped().is_empty();
     NextStatus { events: report.events(old), status, requeue, is_settled }
 }

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use jiff::Timestamp;
 use oplift_api::{
     ObjectId, Subscription,
     conditions::{Reportable, StatusMessage},
@@ -26,6 +27,10 @@ pub struct Outcome {
     /// Set if the catalog has other content under the installed version.
     pub changed_content: Option<StatusMessage>,
     pub pending_removals: Vec<PendingRemoval>,
+    /// What keeps happening to each object whose repairs are undone.
+    pub repeated_repairs: BTreeMap<ObjectId, String>,
+    /// When a postponed repair is due, or the report of a repeated one ends.
+    pub repair_deadline: Option<Timestamp>,
     /// The workloads of each tenant that has any.
     pub tenants: BTreeMap<String, Progress>,
     /// Every other Subscription in the cluster, as it is after the intents.

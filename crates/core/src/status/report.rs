@@ -3,15 +3,15 @@
 use oplift_api::{
     Reason, Subscription, SubscriptionStatus,
     conditions::{
-        self, CONTENT_CHANGED, DEPRECATED, DesiredCondition, Health, MIRRORS_PENDING, READY,
-        SKIPPED, StatusMessage, TENANT_LEAVING, UNNEEDED, UPGRADE_AVAILABLE,
+        self, CONTENT_CHANGED, CONTESTED, DEPRECATED, DesiredCondition, Health, MIRRORS_PENDING,
+        READY, SKIPPED, StatusMessage, TENANT_LEAVING, UNNEEDED, UPGRADE_AVAILABLE,
     },
     labels, text,
     version::Version,
 };
 
 use super::{
-    messages,
+    contested, messages,
     outcome::{OperatorState, Outcome},
 };
 
@@ -105,8 +105,11 @@ impl Report {
                 Some(Event::Warning(message))
             }
             (UPGRADE_AVAILABLE, Reason::Blocked | Reason::Conflict | Reason::Unverified)
+            | (CONTESTED, Reason::RepairedRepeatedly)
             | (CONTENT_CHANGED | DEPRECATED | SKIPPED, _) => Some(Event::Warning(message)),
-            (READY | UPGRADE_AVAILABLE | MIRRORS_PENDING, _) => Some(Event::Normal(message)),
+            (READY | UPGRADE_AVAILABLE | MIRRORS_PENDING | CONTESTED, _) => {
+                Some(Event::Normal(message))
+            }
             _ => None,
         }
     }
@@ -195,6 +198,9 @@ fn notices(
     }
     if let Some(notice) = &outcome.changed_content {
         add(CONTENT_CHANGED, notice);
+    }
+    if let Some(notice) = contested::message(status, outcome) {
+        add(CONTESTED, &notice);
     }
     if let Some(blocker) = &outcome.mirror_blocker {
         add(MIRRORS_PENDING, &blocker.cause);

@@ -1,0 +1,79 @@
+//! Decides between repairing and yielding a changed field.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use oplift_api::{ContestedField, digest::Digest};
+
+use super::{
+    changes::{self, Change},
+    field::Field,
+    owned::Writer,
+    policy::Policy,
+};
+
+pub struct Decisions {
+    pub contested: BTreeSet<ContestedField>,
+    /// The names of the fields that are left as they are.
+    pub yielded: BTreeSet<String>,
+    pub repairs: Vec<Change>,
+}
+
+pub fn decide(
+    root: &Field<'_>,
+    policy: &Policy,
+    live: &ObjectMeta,
+    contested: &BTreeSet<ContestedField>,
+) -> Decisions {
+    // The uid keeps readers of the status from guessing a Secret's value by its digest.
+    let salt = live.uid.as_deref().unwrap_or_default();
+    let digest = |field: &Field<'_>| Digest::sha256(format!("{salt}{}", field.release)).short();
+    let (mut entries, outdated): (Vec<_>, Vec<_>) =
+        contested.iter().filter(|it| it.object == policy.id).cloned().partition(|entry| {
+            find(root, &entry.field).is_some_and(|field| {
+                entry.digest == digest(&field)
+                    && !policy.is_ignored(&field)
+                    && !field.writer().is_some_and(Writer::is_command_line)
+            })
+        });
+
+    let mut repaired = Vec::new();
+    for field in changes::changed_fields(root, policy) {
+        let controller = field.writer().filter(|writer| !writer.is_command_line());
+        let Some(writer) = controller.filter(|_| !policy.is_protected(&field)) else {
+            repaired.push(field);
+            continue;
+        };
+        let is_same = |it: &ContestedField| it.field == field.name && it.manager == writer.manager;
+        let is_repeated = entries.extract_if(.., |entry| is_same(entry)).count() > 0;
+        let has_new_value = outdated.iter().any(is_same);
+        let yielded = is_repeated || (policy.yields_at_once(&field, writer) && !has_new_value);
+
+        entries.push(ContestedField {
+            object: policy.id.clone(),
+            field: field.name.clone(),
+            pointer: field.pointer.to_string(),
+            manager: writer.manager.into(),
+            yielded,
+            digest: digest(&field),
+        });
+        repaired.extend((!yielded).then_some(field));
+    }
+    let is_repaired = |name: &String| repaired.iter().any(|field| field.name == *name);
+    let yielded = entries.iter().filter(|entry| entry.yielded).map(|entry| entry.field.clone());
+    let yielded = yielded.filter(|name| !is_repaired(name)).collect();
+    let repairs = repaired.iter().map(Change::of).collect();
+    Decisions { contested: entries.into_iter().collect(), yielded, repairs }
+}
+
+/// The field of this name, if the release sets it.
+fn find<'a>(field: &Field<'a>, name: &str) -> Option<Field<'a>> {
+    if field.name == name {
+        return Some(field.clone());
+    }
+    field
+        .parts()
+        .into_iter()
+        .filter(|part| name.starts_with(&part.name))
+        .find_map(|part| find(&part, name))
+}
