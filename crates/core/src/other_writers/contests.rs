@@ -40,7 +40,7 @@ pub fn decide(
     let mut repaired = Vec::new();
     for field in changes::changed_fields(root, policy) {
         let controller = field.writer().filter(|writer| !writer.is_command_line());
-        let Some(writer) = controller.filter(|_| !policy.is_protected(&field)) else {
+        let Some(writer) = controller.filter(|_| policy.may_yield(&field)) else {
             repaired.push(field);
             continue;
         };

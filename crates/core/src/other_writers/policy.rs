@@ -79,6 +79,11 @@ impl Policy {
             || field.keys.last().is_some_and(|key| labels::is_own(key))
     }
 
+    /// A list is yielded whole, so none of its items may have a protected field either.
+    pub fn may_yield(&self, field: &Field<'_>) -> bool {
+        !self.is_protected(field) && field.parts().iter().all(|part| self.may_yield(part))
+    }
+
     /// Whether a controller's change is one that releases expect, so that undoing it even once
     /// would do harm.
     pub fn yields_at_once(&self, field: &Field<'_>, writer: Writer<'_>) -> bool {

@@ -189,6 +189,7 @@ fn what_bears_on_security_is_never_yielded() {
             "f:spec: {f:versions: {}}",
         ),
         (WEBHOOKS, &target("a"), &target("b"), of_target),
+        ("apiVersion: g/v1, kind: K", "pods: [{name: a, image: a}]", "pods: []", "f:pods: {}"),
     ] {
         let mut object = Installed::new(kind, release);
         for _ in 0..3 {
