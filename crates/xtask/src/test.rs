@@ -23,7 +23,7 @@ pub fn run(Args { all, args }: &Args) -> Result<()> {
     Program::Skopeo.path()?;
     Program::Cosign.path()?;
     // Cluster tests spend much of their time waiting.
-    let threads = std::thread::available_parallelism()?.saturating_add(1).to_string();
+    let threads = std::thread::available_parallelism()?.saturating_add(2).to_string();
     let mut test = cargo::command();
     if *all {
         test.env(testbed::TEST_ALL, "1");

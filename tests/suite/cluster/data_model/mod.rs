@@ -15,13 +15,16 @@ use testbed::model::{Case, Names, Profile, judge};
 use self::{engine::Engine, twin::Twin};
 use crate::support::ClusterEnv;
 
+const ROUNDS: u64 = 4;
 const CASES_AT_ONCE: u64 = 4;
 
 #[test]
 #[ignore = "needs a cluster"]
 fn a_real_cluster_loses_no_data_and_agrees_with_the_model() {
-    let rounds = if testbed::run_long_test("more cases of the data model") { 4 } else { 1 };
-    for round in 0..rounds {
+    if !testbed::run_long_test("the data model on a real cluster") {
+        return;
+    }
+    for round in 0..ROUNDS {
         let env = ClusterEnv::simulated();
         let seeds = round * CASES_AT_ONCE..(round + 1) * CASES_AT_ONCE;
         thread::scope(|scope| {

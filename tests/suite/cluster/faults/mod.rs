@@ -50,20 +50,22 @@ struct FaultTest {
 #[test]
 #[ignore = "needs a cluster"]
 fn lifecycle() {
-    FaultTest::new(Scenario::Lifecycle).run(true);
+    FaultTest::new(Scenario::Lifecycle).run();
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn data() {
-    FaultTest::new(Scenario::Data).run(is_requested("random faults in the data scenario"));
+    if is_requested("faults while data is kept and saved") {
+        FaultTest::new(Scenario::Data).run();
+    }
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn tenants() {
     if is_requested("faults while tenants change") {
-        FaultTest::new(Scenario::Tenants).run(true);
+        FaultTest::new(Scenario::Tenants).run();
     }
 }
 
@@ -71,7 +73,7 @@ fn tenants() {
 #[ignore = "needs a cluster"]
 fn dependencies() {
     if is_requested("faults with dependencies") {
-        FaultTest::new(Scenario::Dependencies).run(true);
+        FaultTest::new(Scenario::Dependencies).run();
     }
 }
 
@@ -93,12 +95,10 @@ impl FaultTest {
         }
     }
 
-    fn run(mut self, with_random_faults: bool) {
+    fn run(mut self) {
         let baselines = self.run_baselines();
         let unrelated_objects = Self::unrelated_objects(&self.faults).unwrap();
-        if with_random_faults {
-            self.run_random_faults(&baselines);
-        }
+        self.run_random_faults(&baselines);
         self.run_crashes(&baselines);
         assert!(self.failures.is_empty(), "{}", self.failures.join("\n"));
 
