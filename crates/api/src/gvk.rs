@@ -23,6 +23,11 @@ impl Gvk {
         }
     }
 
+    /// Whether the object is of this group and kind, in whatever version.
+    pub fn is_kind_of(&self, id: &ObjectId) -> bool {
+        self.group == id.group() && self.kind == id.kind
+    }
+
     pub fn api_version(&self) -> String {
         match self.group.as_str() {
             "" => self.version.clone(),

@@ -17,6 +17,7 @@ pub mod deletion;
 pub mod dependency;
 pub mod diff;
 pub mod drift;
+pub mod handover;
 pub mod installer;
 pub mod installer_labels;
 pub mod managed_fields;

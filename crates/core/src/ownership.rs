@@ -10,13 +10,14 @@ use oplift_api::{
     labels::{self, label},
     text,
 };
+use oplift_format::object::Crd;
 
 use crate::{installer::Manager, marks::Mark};
 
 /// Something that a Subscription needs belongs to another Subscription or installer.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum ConflictError {
-    #[error("{object}{} already exists, installed by {}; an operator exists once in a cluster, so {}", more_objects(*.more), text::some_of(.holders), conflict_advice(*.is_held_by_oplift))]
+    #[error("{object}{} already exists, installed by {}; an operator exists once in a cluster, so {}", more_objects(*.more), text::some_of(.holders), conflict_advice(.object, *.is_held_by_oplift))]
     ObjectExists {
         object: Box<ObjectId>,
         more: usize,
@@ -24,7 +25,7 @@ pub enum ConflictError {
         is_held_by_oplift: bool,
     },
     #[error(
-        "{object} belongs to Subscription {subscription} (package {package}), and can have one owner only; uninstall that package first"
+        "{object} belongs to Subscription {subscription} (package {package}), and can have one owner only; {}", conflict_advice(.object, true)
     )]
     InOtherInventory { object: Box<ObjectId>, subscription: String, package: String },
     #[error(
@@ -50,11 +51,14 @@ fn more_objects(count: usize) -> String {
     }
 }
 
-fn conflict_advice(is_held_by_oplift: bool) -> &'static str {
-    if is_held_by_oplift {
-        "uninstall that package first"
-    } else {
-        "take it over with `oplift adopt`, or remove that installation first (deleting a CRD deletes its resources)"
+fn conflict_advice(object: &ObjectId, is_held_by_oplift: bool) -> String {
+    match (is_held_by_oplift, object.class()) {
+        (true, Class::Crd) => format!(
+            "uninstall that package first, with the policy KeepData to pass its resources on, or leave the CRD to it with spec.dependencies.externalAPIGroups: [{}]",
+            Crd::group_in(&object.name)
+        ),
+        (true, _) => "uninstall that package first".into(),
+        (false, _) => "take it over with `oplift adopt`, or remove that installation first (deleting a CRD deletes its resources)".into(),
     }
 }
 
@@ -124,8 +128,8 @@ pub fn subscription_conflict(
         return Some(package_conflict(other));
     }
     others.find_map(|other| {
-        let contested =
-            wanted.intersection(&other.status.as_ref()?.inventory).filter(|id| !is_shared(id));
+        let both = wanted.intersection(&other.status.as_ref()?.inventory);
+        let contested = both.filter(|id| !is_shared(id) && !offers(other, id));
         let first = contested.min_by_key(|id| id.class() != Class::Crd)?;
         Some(ConflictError::InOtherInventory {
             object: Box::new(first.clone()),
@@ -133,6 +137,17 @@ pub fn subscription_conflict(
             package: other.package().into(),
         })
     })
+}
+
+/// Whether another package may claim an object in spite of the owner's inventory. An uninstall has to
+/// end first, since it may be deleting the object.
+pub fn offers(owner: &Subscription, id: &ObjectId) -> bool {
+    !owner.is_deleting() && owner.status.as_ref().is_some_and(|status| is_relinquished(status, id))
+}
+
+/// A relinquished CRD stands for its resources too.
+pub fn is_relinquished(status: &SubscriptionStatus, id: &ObjectId) -> bool {
+    status.relinquished.iter().any(|crd| crd == id || Crd::group_in(&crd.name) == id.group())
 }
 
 /// Whether a Subscription's finalizer stands for a claim, and was not just copied with it. `holder`

@@ -483,8 +483,9 @@ spec:
                 properties:
                   externalAPIGroups:
                     description: >-
-                      API groups that are provided outside oplift. Requirements on them count as met,
-                      and the bundle's own CRDs in these groups are not applied.
+                      API groups that are provided by other means. Requirements on them count as met,
+                      and the bundle's own CRDs in these groups are not applied. If a Subscription
+                      provides such a group, this operator needs that one.
                     items:
                       type: string
                     type: array
@@ -1012,6 +1013,32 @@ spec:
                   handled.
                 nullable: true
                 type: string
+              relinquished:
+                description: >-
+                  The CRDs that may pass to another package, or have passed, because the
+                  installed or the next release lacks them.
+                items:
+                  description: An object in the cluster.
+                  properties:
+                    apiVersion:
+                      description: The API group and version used to access the object.
+                      type: string
+                    kind:
+                      description: The object's kind.
+                      type: string
+                    name:
+                      description: The object's name.
+                      type: string
+                    namespace:
+                      description: The object's namespace. Unset for a cluster-scoped object.
+                      nullable: true
+                      type: string
+                  required:
+                  - apiVersion
+                  - kind
+                  - name
+                  type: object
+                type: array
               target:
                 description: The release that is being installed now.
                 nullable: true

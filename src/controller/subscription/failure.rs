@@ -9,15 +9,26 @@ use crate::{client, controller::context::Context, engine};
 pub enum Failure {
     /// It goes into the conditions, and the remaining intents still run.
     Reportable(engine::Error),
+    /// Another Subscription has claimed an object since the plan was checked. The next plan may find a
+    /// free name, and reports the conflict otherwise.
+    LostRace(StatusMessage),
     /// Nothing more may be concluded or written in this reconcile.
     Fatal(client::Error),
 }
 
 impl Failure {
+    pub fn after_checked_claim(error: engine::Error) -> Self {
+        match error {
+            engine::Error::Rejected(cause) => Self::LostRace(cause),
+            engine::Error::Api(error) => error.into(),
+        }
+    }
+
     /// The class, if a request to the API server failed.
     pub fn api_class(&self) -> Option<ErrorClass> {
         match self {
             Self::Reportable(error) => error.api_class(),
+            Self::LostRace(_) => Some(ErrorClass::Conflict),
             Self::Fatal(error) => Some(error.class()),
         }
     }
@@ -29,8 +40,10 @@ impl Failure {
         subscription: &str,
         outcome: &mut Outcome,
     ) -> StatusMessage {
+        outcome.note_api_error(self.api_class());
         let error = match self {
             Self::Reportable(error) => error,
+            Self::LostRace(cause) => return cause,
             Self::Fatal(error) => error.into(),
         };
         // A refusal shows in the conditions at once. Other errors show only if they last.
@@ -39,7 +52,6 @@ impl Failure {
         {
             context.metrics.subscriptions.fail(subscription, error);
         }
-        outcome.note_api_error(error.api_class());
         error.status_message()
     }
 }

@@ -11,7 +11,7 @@ use oplift_core::{
     backoff::ErrorClass,
     decide::{Intent, Observation},
     plan::Progress,
-    status::{Event, OperatorState, Outcome, PendingRemoval},
+    status::{Event, OperatorState, Outcome, PendingRemoval, record},
 };
 
 use super::{
@@ -129,6 +129,8 @@ impl Reconciler<'_> {
         let (context, observed) = (self.context, &mut self.observed);
         // Stored first, because it keeps each new provider at the version that was chosen for it.
         observed.status.awaited.clone_from(packages);
+        // A provider may be what takes these over, and could not become ready without them.
+        record::relinquish(&mut observed.status, &observed.dropped_crds);
         status_writer::store(context, observed).await.map_err(Failure::Fatal)?;
         let checked = plan::for_intent(&context.engine, observed, intent, Timestamp::now()).await?;
         // Creating a Subscription waits for nothing.

@@ -167,7 +167,8 @@ impl<'a> ReleaseRunner<'a> {
     ) -> Result<Started, Failure> {
         let (context, CheckedPlan { plan, release: details, .. }) = (self.context, &checked);
         self.back_up_affected(observed, plan, release).await?;
-        let guard = claim::take(context, &mut observed.subscription, &plan.inventory).await?;
+        let guard = claim::take(context, &mut observed.subscription, &plan.inventory).await;
+        let guard = guard.map_err(Failure::after_checked_claim)?;
         let record =
             install_plans::record(context.client(), observed, release, plan, Phase::Running)
                 .await?;
@@ -181,6 +182,7 @@ impl<'a> ReleaseRunner<'a> {
         status.inventory.clone_from(&plan.inventory);
         status.detached.clone_from(&plan.detached);
         status.set_dependencies(details.dependencies.clone());
+        record::relinquish(status, &details.relinquished);
         status_writer::store(context, observed).await.map_err(Failure::Fatal)?;
         drop(guard);
         context.events.record(&observed.subscription, Event::Normal(message)).await;
@@ -211,6 +213,7 @@ impl<'a> ReleaseRunner<'a> {
         let detaches = !plan.detached.is_subset(&observed.status.detached);
         observed.status.detached.clone_from(&plan.detached);
         observed.status.set_dependencies(checked.release.dependencies.clone());
+        record::relinquish(&mut observed.status, &checked.release.relinquished);
         // A renewal counts only once it is in the cluster.
         if !plan.writes().any(certificate::is_secret) {
             note_certificates(observed, &checked);

@@ -3,10 +3,10 @@
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use oplift_api::{
-    SUBSCRIPTION, Subscription, SubscriptionStatus,
+    SUBSCRIPTION, Subscription, SubscriptionSpec, SubscriptionStatus,
     conditions::{self, Health, READY, Reportable, STALLED},
 };
-use oplift_core::decide::Observation;
+use oplift_core::{decide::Observation, dependency::needs};
 use serde_json::json;
 
 use crate::{
@@ -34,7 +34,7 @@ pub async fn store(context: &Context, observed: &mut Observation) -> Result<(), 
     subscription.status = Some(status.clone());
     context.engine.subscriptions.note_written(stored);
     context.metrics.note_subscription(subscription);
-    trigger_others(context, &before, status);
+    trigger_others(context, &subscription.spec, &before, status);
     Ok(())
 }
 
@@ -60,12 +60,25 @@ pub async fn store_undecodable(
 }
 
 /// A provider must learn of a change in what is needed, and a dependent of its provider's readiness.
-fn trigger_others(context: &Context, before: &SubscriptionStatus, after: &SubscriptionStatus) {
+fn trigger_others(
+    context: &Context,
+    spec: &SubscriptionSpec,
+    before: &SubscriptionStatus,
+    after: &SubscriptionStatus,
+) {
     let readiness = |status: &SubscriptionStatus| {
         let health = [READY, STALLED].map(|kind| conditions::is_true(&status.conditions, kind));
         (health, status.current().cloned())
     };
-    if before.contract.needs != after.contract.needs || before.awaited != after.awaited {
+    let may_declare_anew = spec.dependencies.is_some()
+        && (before.observed_generation != after.observed_generation
+            || before.contract != after.contract);
+    if may_declare_anew
+        || before.contract.needs != after.contract.needs
+        || needs::used_apis(before) != needs::used_apis(after)
+        || before.awaited != after.awaited
+        || before.relinquished != after.relinquished
+    {
         context.watches.trigger(Trigger::All);
     } else if readiness(before) != readiness(after) {
         context.watches.trigger_waiting();

@@ -260,7 +260,7 @@ impl<'a> DryRunContext<'a> {
         if self.is_own_conversion_failure(id, message) {
             return Some("the operator's own conversion webhook does not answer".into());
         }
-        self.observed.active_webhooks.iter().find_map(|name| {
+        self.observed.active_webhooks.iter().find_map(|(_, name)| {
             if message.contains(&format!("failed calling webhook {name:?}")) {
                 Some(format!("the operator's own webhook {name} does not answer"))
             } else if self.own_crd(id).is_some()

@@ -5,7 +5,7 @@ use kube::core::params::Patch;
 use oplift_api::{kinds, text::some_of};
 use oplift_core::{
     deletion::{Deletion, SideEffects, Target},
-    plan::Progress,
+    plan::{Progress, callers::PartialCaller},
 };
 use oplift_format::object::Crd;
 use serde_json::{Value, json};
@@ -55,6 +55,11 @@ pub async fn crd_if_unused(
         return Ok(Progress::Waiting(format!("{resource} has appeared, so its CRD stays for now")));
     }
     all(client, deletion).await
+}
+
+pub async fn webhooks(client: &Client, caller: &PartialCaller) -> Result<(), Error> {
+    let Some(path) = client.discovery().path_to(&caller.id).await? else { return Ok(()) };
+    client.merge(&path, caller.patch.clone()).await
 }
 
 async fn one(client: &Client, target: &Target, read: &ObjectMeta) -> Result<Progress, Error> {

@@ -194,6 +194,7 @@ async fn run_step(
         Step::RestoreSchema(crd) => migrate::restore_schema(client, &crd.name).await.map(done),
         Step::EndConversion(crd) => migrate::end_conversion(client, crd).await,
 
+        Step::RemoveWebhooks(caller) => delete::webhooks(client, caller).await.map(done),
         Step::Delete(deletion) => delete::all(client, deletion).await,
         Step::DeleteCrd(crd, deletion) => delete::crd_if_unused(client, crd, deletion).await,
 
@@ -220,7 +221,7 @@ async fn run_step(
         Step::AwaitNamespacesGone(namespaces) => {
             waits::namespaces_gone(client, namespaces, findings).await
         }
-        Step::AwaitNoWebhooks(matcher) => waits::no_webhooks(client, matcher).await,
+        Step::AwaitNoCallers(matcher) => waits::no_callers(client, matcher).await,
     }
 }
 

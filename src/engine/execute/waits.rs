@@ -12,7 +12,7 @@ use kube::core::{WatchEvent, params::ListParams};
 use oplift_api::{Check, Class, Finding, ObjectId, json, kinds, text::some_of};
 use oplift_core::{
     backoff,
-    plan::{ObjectUid, Progress, uninstall::WebhookMatcher},
+    plan::{ObjectUid, Progress, callers::CallerMatcher},
     rollout::Rollout,
     seen::SeenVersions,
 };
@@ -173,8 +173,8 @@ pub async fn pods_gone(client: &Client, workloads: &[ObjectId]) -> Result<Progre
     Ok(Progress::Done)
 }
 
-pub async fn no_webhooks(client: &Client, matcher: &WebhookMatcher) -> Result<Progress, Error> {
-    Ok(match resources::webhooks(client, matcher).await?.keys().next() {
+pub async fn no_callers(client: &Client, matcher: &CallerMatcher) -> Result<Progress, Error> {
+    Ok(match matcher.find(&resources::registrations(client).await?).whole.keys().next() {
         Some(id) => Progress::Waiting(format!("{id} has appeared, and is deleted next")),
         None => Progress::Done,
     })

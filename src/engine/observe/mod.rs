@@ -2,6 +2,7 @@
 
 pub mod detect;
 mod error;
+mod implied;
 mod kept;
 mod mirrors;
 pub mod pin;
@@ -71,6 +72,10 @@ pub async fn observe(
         observed.next_release = Some(keep_error(&mut observed, release)?);
     }
     observed.choice = Some(choice);
+    if let Some(Ok(release)) = observed.next_release.clone() {
+        let added = implied::add_to(engine, &mut observed, &release, &views).await;
+        observed.next_release = Some(keep_error(&mut observed, added)?.map(|()| release));
+    }
     if let Some(Ok(release)) = &observed.next_release
         && observed.is_upgrade_to(release)
     {

@@ -65,7 +65,11 @@ pub async fn add_to(
 
     let old_webhooks = adoption.superseded.keys().filter(|id| id.class() == Class::Webhooks);
     for configuration in objects::bodies(client, &old_webhooks.cloned().collect()).await? {
-        observed.active_webhooks.extend(webhooks::active_entries(&configuration));
+        // Its entries go on under one of oplift's names.
+        let kind = ObjectId::from_body(&configuration).kind;
+        for id in desired.iter().map(Object::id).filter(|id| id.kind == kind) {
+            observed.active_webhooks.extend(webhooks::active_entries(id, &configuration));
+        }
     }
     let adoption = observed.adoption.insert(adoption);
     if input.mode != Mode::Start {

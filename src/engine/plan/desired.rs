@@ -9,7 +9,7 @@ use oplift_api::{
 use oplift_core::{
     certificate::{self, Certificate},
     other_writers::ignored,
-    render::{self, RenderInput},
+    render::{self, Names, RenderInput},
 };
 use oplift_format::{
     bundle::{self, Bundle},
@@ -49,12 +49,13 @@ pub async fn certificates(
     engine: &Engine,
     bundle: &Bundle,
     namespaces: &BTreeSet<String>,
+    names: Names<'_>,
     now: Timestamp,
 ) -> Result<BTreeMap<ObjectId, Certificate>, Error> {
     let mut certificates = BTreeMap::new();
     let Some(csv) = &bundle.csv else { return Ok(certificates) };
     for namespace in namespaces {
-        for endpoint in render::endpoints(csv, namespace) {
+        for endpoint in render::endpoints(csv, namespace, names) {
             let live = objects::body(&engine.client, &endpoint.secret).await?.unwrap_or_default();
             let current = certificate::current(
                 &live,
@@ -76,15 +77,21 @@ pub async fn render(
     release: &Release,
     tenants: &BTreeSet<String>,
     certificates: &BTreeMap<ObjectId, Certificate>,
+    names: Names<'_>,
 ) -> Result<Desired, Error> {
-    let input =
-        RenderInput { spec: &subscription.spec, namespace: &release.namespace, certificates };
+    let input = RenderInput {
+        spec: &subscription.spec,
+        namespace: &release.namespace,
+        certificates,
+        names,
+    };
     let objects = if tenants.is_empty() {
         render::render(bundle, input)
     } else {
         render::render_for_each(bundle, input, tenants)
     };
-    let objects = objects.map_err(|error| Reason::InvalidSpec.with_message(error))?;
+    let mut objects = objects.map_err(|error| Reason::InvalidSpec.with_message(error))?;
+    names.assign(bundle, &mut objects);
     let mut desired = fit_to_cluster(client, objects, release).await?;
     render::images::redirect(bundle, &release.mirrors, &mut desired.objects);
     ignored::annotate(&mut desired.objects, &subscription.spec.ignore_differences)

@@ -39,7 +39,7 @@ pub async fn read(
     let mut bodies = by_id(bodies);
     for (id, body) in &bodies {
         if id.class() == Class::Webhooks {
-            observed.active_webhooks.extend(webhooks::active_entries(body));
+            observed.active_webhooks.extend(webhooks::active_entries(id, body));
         } else {
             observed.rollouts.insert(id.clone(), Rollout::from_body(body));
         }

@@ -8,7 +8,7 @@ pub mod owned;
 mod release;
 mod removal;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use oplift_api::{Dependencies, ObjectId, conditions::StatusMessage};
@@ -57,6 +57,8 @@ pub struct ReleaseDetails {
     /// Optional objects that are left out, because the cluster lacks their API.
     pub skipped: Vec<ObjectId>,
     pub dependencies: Dependencies,
+    /// The CRDs that the plan leaves to other packages.
+    pub relinquished: BTreeSet<ObjectId>,
     /// In a preview, what would change in the live objects.
     pub changes: BTreeMap<ObjectId, Vec<FieldChange>>,
     /// What the plan takes over from another manager.

@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use oplift_api::{ObjectId, Release, Subscription, labels};
-use oplift_core::marks::{self, Mark};
+use oplift_core::{
+    marks::{self, Mark},
+    render::Names,
+};
 use oplift_format::object::{Live, Object};
 
 use super::desired;
@@ -59,9 +62,17 @@ async fn render(
     let bundle = engine.bundles.for_release(&engine.catalogs, release).await?;
     let tenants = live.values().filter_map(|live| labels::label(live, labels::TENANT));
     let tenants = tenants.map(Into::into).chain(subscription.spec.tenants.clone()).collect();
-    let certificates = BTreeMap::new();
-    let desired =
-        desired::render(&engine.client, subscription, &bundle, release, &tenants, &certificates)
-            .await?;
+    // The oplift that wrote such marks gave every object its usual name.
+    let (certificates, names) = (BTreeMap::new(), Names::USUAL);
+    let desired = desired::render(
+        &engine.client,
+        subscription,
+        &bundle,
+        release,
+        &tenants,
+        &certificates,
+        names,
+    )
+    .await?;
     Ok(desired.objects.iter().map(|object| object.id().clone()).collect())
 }

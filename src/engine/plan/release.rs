@@ -1,6 +1,9 @@
 //! The checked plan that makes the cluster match a release: an install, an upgrade or a repair.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 use oplift_api::{
@@ -10,6 +13,8 @@ use oplift_api::{
 use oplift_core::{
     adopt::Adoption,
     checks::{self, rbac::OperatorIdentity},
+    dependency::{dependents, needs},
+    handover::Handover,
     other_writers::ignored,
     ownership,
     plan::{
@@ -17,11 +22,12 @@ use oplift_core::{
         install::{self, Mode, Observed, PlanInput},
         repairs::Drift,
     },
+    render::Names,
     seen::SeenVersions,
 };
 use oplift_format::{
     bundle::Bundle,
-    object::{Object, rbac::is_rbac},
+    object::{Crd, Object, rbac::is_rbac},
 };
 
 use super::{
@@ -63,8 +69,13 @@ impl ReleaseRequest<'_> {
         if mode == Mode::Start {
             desired::check_installable(client, &bundle).await?;
         }
-        let Visible { desired: Desired { objects, skipped }, inventory, mut findings } =
-            self.render(engine, &bundle).await?;
+        let others = engine.subscriptions.other_than(subscription.name()).await?;
+        let handover = Handover { package, status, others: &others };
+        let (Visible { mut desired, inventory, mut findings }, mut observed) =
+            self.render_and_read(engine, &bundle, &others).await?;
+        self.leave_to_others(&mut desired, &observed, handover);
+        let Desired { objects, skipped } = desired;
+        findings.extend(handover.settle_ownership(&objects, &mut observed));
         let is_installed = status.installed.is_some();
         let input = PlanInput {
             package,
@@ -75,10 +86,6 @@ impl ReleaseRequest<'_> {
             detached: &status.detached,
         };
 
-        let contested = Some(&status.contested).filter(|_| !subscription.spec.is_adopting(status));
-        let mut observed = live::read(client, package, &objects, &inventory, contested).await?;
-        observed.postponed.clone_from(self.postponed_repairs);
-        observed.owned = owned::among(engine, subscription, &observed.live, &objects).await?;
         if subscription.spec.is_adopting(status) {
             if self.earlier.is_some() {
                 // The hop before this one has taken everything over.
@@ -120,14 +127,13 @@ impl ReleaseRequest<'_> {
         if plan.writes_crd_now() || engine.check_mode.is_preview() {
             findings.extend(check::crds(engine, &plan, &observed.crds).await?);
         }
-        if runs_all_checks {
-            let others = engine.subscriptions.all().await?;
-            if let Some(conflict) =
+        if runs_all_checks
+            && let Some(conflict) =
                 ownership::subscription_conflict(subscription, &plan.inventory, &others)
-            {
-                return Err(conflict.into());
-            }
+        {
+            return Err(conflict.into());
         }
+        findings.extend(self.check_dependents(&objects, &observed, &others));
         findings.append(&mut dry_run.findings);
         findings.append(&mut plan.findings);
         findings.extend(desired::omissions(&bundle, &skipped));
@@ -143,6 +149,7 @@ impl ReleaseRequest<'_> {
         let (dependencies, mut seen) =
             (bundle.dependencies(), SeenVersions::from_live(&observed.live));
         observed.reviews.values().for_each(|review| seen.note_shared(review.metadata()));
+        let relinquished = handover.relinquished(&objects, &plan.inventory);
         Ok(CheckedPlan {
             block: block(&plan, release),
             plan,
@@ -150,6 +157,7 @@ impl ReleaseRequest<'_> {
                 objects,
                 skipped,
                 dependencies,
+                relinquished,
                 changes,
                 adoption,
                 drift,
@@ -165,19 +173,67 @@ impl ReleaseRequest<'_> {
         if tenants.is_empty() { [self.release.namespace.clone()].into() } else { tenants }
     }
 
-    async fn render(&self, engine: &Engine, bundle: &Bundle) -> Result<Visible, Error> {
+    /// If someone else's object turns out to have a generated name, this renders again without that.
+    async fn render_and_read(
+        &self,
+        engine: &Engine,
+        bundle: &Bundle,
+        others: &[Arc<Subscription>],
+    ) -> Result<(Visible, Observed), Error> {
+        let Self { subscription, status, .. } = *self;
+        let (client, package) = (&engine.client, subscription.package());
+        let contested = Some(&status.contested).filter(|_| !subscription.spec.is_adopting(status));
+        let mut foreign = BTreeSet::new();
+        loop {
+            let names = Names { package, own: &status.inventory, others, foreign: &foreign };
+            let visible = self.render(engine, bundle, names).await?;
+            let Visible { desired: Desired { objects, .. }, inventory, .. } = &visible;
+            let mut observed = live::read(client, package, objects, inventory, contested).await?;
+            observed.postponed.clone_from(self.postponed_repairs);
+            observed.owned = owned::among(engine, subscription, &observed.live, objects).await?;
+
+            let unowned = observed.live.keys().filter(|id| !observed.owned.contains(id));
+            let clashes = names.clashes(bundle, unowned);
+            if clashes.is_empty() || subscription.spec.is_adopting(status) {
+                return Ok((visible, observed));
+            }
+            foreign.extend(clashes);
+        }
+    }
+
+    /// Leaves out what has passed to another package, and what would only hinder another's uninstall.
+    fn leave_to_others(&self, desired: &mut Desired, observed: &Observed, handover: Handover<'_>) {
+        // A new release that wants a CRD back is in conflict with its present owner.
+        if self.mode != Mode::Start || self.status.installed.as_ref() == Some(self.release) {
+            desired.objects.retain(|object| !handover.has_passed(object.id()));
+        }
+        let withdrawn = desired.objects.extract_if(.., |object| {
+            let is_withdrawn =
+                |it: &Arc<_>| needs::is_withdrawn(object.id(), self.subscription, it);
+            !observed.live.contains_key(object.id()) && handover.others.iter().any(is_withdrawn)
+        });
+        desired.skipped.extend(withdrawn.map(|object| object.id().clone()));
+    }
+
+    async fn render(
+        &self,
+        engine: &Engine,
+        bundle: &Bundle,
+        names: Names<'_>,
+    ) -> Result<Visible, Error> {
         let Self { subscription, status, release, now, .. } = *self;
         let client = &engine.client;
         let reads_secrets = !engine.check_mode.is_preview()
             || rbac::is_allowed(client, "list", "", kinds::SECRET.plural, None).await?;
         let certificates = if reads_secrets {
-            desired::certificates(engine, bundle, &self.namespaces(), now).await?
+            desired::certificates(engine, bundle, &self.namespaces(), names, now).await?
         } else {
             BTreeMap::new()
         };
         let tenants = subscription.spec.active_tenants(status);
         let mut desired =
-            desired::render(client, subscription, bundle, release, &tenants, &certificates).await?;
+            desired::render(client, subscription, bundle, release, &tenants, &certificates, names)
+                .await?;
 
         let is_visible = |id: &ObjectId| reads_secrets || !id.is(kinds::SECRET);
         let hidden = desired.objects.extract_if(.., |object| !is_visible(object.id()));
@@ -187,6 +243,22 @@ impl ReleaseRequest<'_> {
         let findings = hidden.map(unchecked).collect();
         let inventory = status.inventory.iter().filter(|id| is_visible(id)).cloned().collect();
         Ok(Visible { desired, inventory, findings })
+    }
+
+    fn check_dependents(
+        &self,
+        objects: &[Object],
+        observed: &Observed,
+        others: &[Arc<Subscription>],
+    ) -> Vec<Finding> {
+        if self.mode != Mode::Start {
+            return Vec::new();
+        }
+        let check = |new: &Crd| {
+            let live = Crd::read(observed.crds.get(&new.id())?);
+            dependents::check_served(self.subscription, others, &live, new)
+        };
+        Crd::among(objects).iter().filter_map(check).collect()
     }
 
     async fn check_permissions(

@@ -13,8 +13,12 @@ use oplift_core::{
     decide::Observation,
     deletion::Analysis,
     dependency::dependents,
+    handover::Handover,
     marks::Mark,
-    plan::uninstall::{self, UninstallState},
+    plan::{
+        callers,
+        uninstall::{self, UninstallState},
+    },
 };
 use oplift_format::object::{Crd, Live};
 
@@ -41,9 +45,11 @@ pub async fn uninstall(
     }
     let state = read_state(engine, observed).await?;
     let mut checked = plan(engine, observed, state, policy, None).await?;
-    if checked.block.is_none() {
-        let needed = dependents::check_dependents(&observed.subscription, &observed.others);
-        checked.block = needed.map(|error| Block::from(error.status_message()));
+    // A dependent that stays is named first: it would put back any of its resources that were deleted.
+    if let Some(error) = dependents::check_dependents(&observed.subscription, &observed.others)
+        && (checked.block.is_none() || error.reason() == Reason::InUse)
+    {
+        checked.block = Some(error.status_message().into());
     }
     Ok(checked)
 }
@@ -67,7 +73,7 @@ async fn plan(
 ) -> Result<CheckedPlan, Error> {
     let (client, subscription) = (&engine.client, &observed.subscription);
     if policy != UninstallPolicy::Orphan {
-        state.webhooks = resources::webhooks(client, &state.webhook_matcher()).await?;
+        add_callers(client, &mut state).await?;
         // Reading the resources may need the operator's conversion webhook. A block makes the
         // controller repair the operator.
         if let Err(error) = add_resources(client, &mut state, policy, tenant).await {
@@ -78,9 +84,11 @@ async fn plan(
         }
     }
     let version = observed.status.current().map_or(Version::new(0, 0, 0), |it| it.version.clone());
+    state.note_leaving(&observed.others);
     let request = state.deletion_request(policy);
+    let going = &state.inventory | &state.runtime_services;
     let (analysis, unlisted) =
-        deletions::analyze(engine, subscription, &version, request, &state.inventory).await?;
+        deletions::analyze(engine, subscription, &version, request, &going).await?;
     let mut plan = uninstall::plan(&state, policy, &analysis);
 
     let users = analysis.in_use();
@@ -108,9 +116,10 @@ async fn plan(
 async fn read_state(engine: &Engine, observed: &Observation) -> Result<UninstallState, Error> {
     let Observation { subscription, status, others, .. } = observed;
     let client = &engine.client;
-    let external = subscription.spec.dependencies.clone().unwrap_or_default().external_api_groups;
+    let handover = Handover { package: subscription.package(), status, others };
     let is_left_to_another = |id: &ObjectId| {
-        id.is(kinds::CRD) && external.iter().any(|group| group == Crd::group_in(&id.name))
+        handover.has_passed(id)
+            || (id.is(kinds::CRD) && subscription.spec.leaves_group(Crd::group_in(&id.name)))
     };
     let inventory = status.inventory.iter().filter(|id| !is_left_to_another(id)).cloned().collect();
 
@@ -160,6 +169,21 @@ async fn read_crds(client: &Client, ids: &BTreeSet<ObjectId>) -> Result<Vec<Crd>
         crds.extend(objects::body(client, id).await?.as_ref().map(Crd::read));
     }
     Ok(crds)
+}
+
+async fn add_callers(client: &Client, state: &mut UninstallState) -> Result<(), client::Error> {
+    let registrations = resources::registrations(client).await?;
+    let unknown = state.caller_matcher().unknown_services(&registrations);
+    let services = objects::bodies(client, &unknown).await?;
+    if !services.is_empty() {
+        let workloads = state.owned.keys().filter(|id| id.class() == Class::Workload);
+        let workloads = objects::bodies(client, &workloads.cloned().collect()).await?;
+        let is_operators = |service: &&_| workloads.iter().any(|it| callers::leads_to(service, it));
+        state.runtime_services =
+            services.iter().filter(is_operators).map(ObjectId::from_body).collect();
+    }
+    state.callers = state.caller_matcher().find(&registrations);
+    Ok(())
 }
 
 async fn add_resources(

@@ -18,7 +18,7 @@ use oplift_format::sync::lock;
 use serde_json::Value;
 use tokio::time::timeout;
 
-use super::{concurrently, objects::CUSTOM_LIST_TIMEOUT};
+use super::{concurrently, objects::CUSTOM_LIST_TIMEOUT, resources};
 use crate::client::{
     Client, CollectionPath, Error, MetadataOnly, ObjectPath, Pages, ServedKind, found,
 };
@@ -78,6 +78,7 @@ pub async fn analyze(
         Lister { client, kinds, other_versions: stored.other_versions, search: search.into() };
     lister.find_dependents().await?;
     lister.find_other_owners().await?;
+    lister.find_fixtures().await?;
     let search = lister.search.into_inner().unwrap_or_else(PoisonError::into_inner);
     Ok(Searched {
         has_only_leftovers: search.unlisted().len() == leftovers,
@@ -188,6 +189,20 @@ impl Lister<'_> {
             Ok(live) => lock(&self.search).add_owner(owner, namespace, live.map(|live| (id, live))),
             Err(error) if error.is_inconclusive() => return Err(error),
             Err(_) => lock(&self.search).note_unlisted(name(kind)),
+        }
+        Ok(())
+    }
+
+    /// Without the right to list other namespaces, a preview takes an object for a user's.
+    async fn find_fixtures(&self) -> Result<(), Error> {
+        let candidates = lock(&self.search).possible_fixtures();
+        if candidates.is_empty() {
+            return Ok(());
+        }
+        match resources::replicated(self.client, candidates).await {
+            Ok(ids) => ids.iter().for_each(|id| lock(&self.search).note_fixture(id)),
+            Err(error) if error.is_forbidden() => {}
+            Err(error) => return Err(error),
         }
         Ok(())
     }

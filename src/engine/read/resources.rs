@@ -1,11 +1,12 @@
-//! Lists a CRD's resources, the objects of a built-in kind, and an operator's webhook configurations.
+//! Lists a CRD's resources, the objects of a built-in kind, and what the API server calls.
 
 use kube::core::params::ListParams;
 use oplift_api::{
-    ObjectId, json,
+    ObjectId,
+    json::text,
     kinds::{self, Kind},
 };
-use oplift_core::{deletion, plan::uninstall::WebhookMatcher};
+use oplift_core::deletion;
 use oplift_format::object::{Crd, Live};
 use serde_json::Value;
 
@@ -23,20 +24,41 @@ pub async fn custom(client: &Client, crd: &Crd) -> Result<Live, Error> {
         .await
 }
 
-/// The webhook configurations that call an operator, and are not being deleted.
-pub async fn webhooks(client: &Client, matcher: &WebhookMatcher) -> Result<Live, Error> {
-    let mut matching = Live::new();
-    for kind in [kinds::MUTATING_WEBHOOKS, kinds::VALIDATING_WEBHOOKS] {
+/// Every webhook configuration and APIService.
+pub async fn registrations(client: &Client) -> Result<Vec<(ObjectId, Value)>, Error> {
+    let mut all = Vec::new();
+    for kind in [kinds::MUTATING_WEBHOOKS, kinds::VALIDATING_WEBHOOKS, kinds::API_SERVICE] {
         let path = CollectionPath::new(kind, None);
-        for configuration in client.list::<Value>(path, ListParams::default()).await? {
-            let metadata = json::metadata(&configuration);
-            let id = ObjectId::new(kind, None, metadata.name.as_deref().unwrap_or_default());
-            if metadata.deletion_timestamp.is_none() && matcher.covers(&id, &configuration) {
-                matching.insert(id, metadata);
-            }
+        let bodies = match client.list::<Value>(path, ListParams::default()).await {
+            // The analysis of the deletion reports a kind that may not be listed.
+            Err(error) if error.is_forbidden() && kind == kinds::API_SERVICE => Vec::new(),
+            bodies => bodies?,
+        };
+        for body in bodies {
+            all.push((ObjectId::new(kind, None, text(&body["metadata"]["name"])), body));
         }
     }
-    Ok(matching)
+    Ok(all)
+}
+
+/// Those of these objects that every other namespace has too.
+pub async fn replicated(client: &Client, ids: Vec<ObjectId>) -> Result<Vec<ObjectId>, Error> {
+    let kind = client.discovery().required(kinds::NAMESPACE).await?;
+    let active = ListParams::default().fields("status.phase=Active");
+    let namespaces = client.list_metadata(&kind, None, active, identity_only).await?;
+    let namespaces = namespaces.into_keys().map(|id| id.name).collect();
+    let mut replicated = Vec::new();
+    for id in ids {
+        let Some(kind) = client.discovery().kind_of(&id).await? else { continue };
+        // The name of a role or a binding may have any character.
+        let name = id.name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+        let named = ListParams::default().fields(&format!("metadata.name={name}"));
+        let namesakes: Vec<Value> = client.list(kind.collection(None), named).await?;
+        if deletion::is_replicated(&id, &namesakes, &namespaces) {
+            replicated.push(id);
+        }
+    }
+    Ok(replicated)
 }
 
 /// A CRD that cannot be listed is never assumed to have no resources.

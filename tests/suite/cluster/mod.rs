@@ -21,6 +21,7 @@ mod installing;
 mod leadership;
 mod migration;
 mod monitoring;
+mod neighbours;
 mod olm_bundles;
 mod olm_manifests;
 mod other_writers;

@@ -17,8 +17,9 @@ pub struct DependenciesSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub external_packages: Vec<String>,
 
-    /// API groups that are provided outside oplift. Requirements on them count as met, and the
-    /// bundle's own CRDs in these groups are not applied.
+    /// API groups that are provided by other means. Requirements on them count as met, and the
+    /// bundle's own CRDs in these groups are not applied. If a Subscription provides such a group,
+    /// this operator needs that one.
     #[serde(default, skip_serializing_if = "Vec::is_empty", rename = "externalAPIGroups")]
     pub external_api_groups: Vec<String>,
 }

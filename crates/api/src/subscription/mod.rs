@@ -210,6 +210,12 @@ pub struct SubscriptionStatus {
     #[schemars(with = "Vec<String>")]
     pub awaited: BTreeSet<String>,
 
+    /// The CRDs that may pass to another package, or have passed, because the installed or the next
+    /// release lacks them.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    #[schemars(with = "Vec<ObjectId>")]
+    pub relinquished: BTreeSet<ObjectId>,
+
     /// The Subscriptions that depend on this operator.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub needed_by: Vec<String>,
@@ -359,6 +365,16 @@ impl SubscriptionSpec {
 
     pub fn installs_dependencies(&self) -> bool {
         self.dependencies.as_ref().is_none_or(|declared| declared.install != Some(false))
+    }
+
+    /// Whether the group is in `dependencies.externalAPIGroups`.
+    pub fn leaves_group(&self, group: &str) -> bool {
+        self.dependencies.iter().flat_map(|it| &it.external_api_groups).any(|it| it == group)
+    }
+
+    /// Whether the package is in `dependencies.externalPackages`.
+    pub fn waives_package(&self, package: &str) -> bool {
+        self.dependencies.iter().flat_map(|it| &it.external_packages).any(|it| it == package)
     }
 
     pub fn upgrade(&self) -> Upgrade {

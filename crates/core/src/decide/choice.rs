@@ -83,7 +83,9 @@ pub fn choose(input: ChoiceInput<'_>) -> Result<Choice, Refusal> {
         if incompatibility.is_some() || is_current {
             return incompatibility;
         }
-        breaks_dependent(entry).or_else(|| Some(providers_of(entry).err()?.to_string()))
+        let providers = providers_of(entry);
+        let handed_on = resolver.apis_to_come(providers.as_deref().unwrap_or_default());
+        breaks_dependent(entry, &handed_on).or_else(|| Some(providers.err()?.to_string()))
     };
     let has_failed = status.has_failed();
     // The graph has no edges to an older version. The checks of its CRDs judge that install.

@@ -23,6 +23,8 @@ pub struct Observation {
     pub choice: Option<Result<Choice, Refusal>>,
     /// The release that the choice leads to next, pinned to its digest.
     pub next_release: Option<Result<Release, Refusal>>,
+    /// The operator's CRDs that the next release lacks.
+    pub dropped_crds: BTreeSet<ObjectId>,
     /// The operator's own statement that it cannot be upgraded now.
     pub operator_blocker: Option<StatusMessage>,
     /// What a change of the Catalog's mirrors waits for.
@@ -45,6 +47,7 @@ impl Observation {
             is_own_crd_being_deleted: false,
             choice: None,
             next_release: None,
+            dropped_crds: BTreeSet::new(),
             operator_blocker: None,
             mirror_blocker: None,
             changed_content: None,

@@ -69,6 +69,10 @@ fn stalled(
     let name = provider.subscription.as_ref()?;
     let subscription = find(observed, name).filter(|other| other.is_observed())?;
     let stalled = conditions::find(&subscription.status.as_ref()?.conditions, conditions::STALLED)?;
+    // It may be in conflict over a CRD that is only now passing to it.
+    if Reason::Conflict.is_reason_of(stalled) && !observed.dropped_crds.is_empty() {
+        return None;
+    }
     Some(Reason::Blocked.with_message(format!(
         "{} needs {provider}, but Subscription {name} is stalled: {}. Fix that Subscription, or add {} to spec.dependencies.externalPackages",
         release.version, stalled.message, provider.package

@@ -215,9 +215,15 @@ impl SideEffects {
         let detachment = |(it, owners): (&Vertex, _)| Detachment { object: it.id.clone(), owners };
         let mut to_detach: Vec<Detachment> = fates.to_detach().map(detachment).collect();
         to_detach.sort_by(|a, b| a.object.cmp(&b.object));
+        let secrets = fates.lost_fixtures().filter(|it| it.id.is(kinds::SECRET));
         let collected = with_data.iter().filter(|it| it.purpose.is_none());
         Self {
-            to_save: fates.going().filter(needs_saving).map(|it| it.id.clone()).collect(),
+            to_save: fates
+                .going()
+                .filter(needs_saving)
+                .chain(secrets)
+                .map(|it| it.id.clone())
+                .collect(),
             to_detach,
             collected: collected.map(|it| it.id.clone()).collect(),
         }

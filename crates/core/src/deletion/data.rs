@@ -71,30 +71,26 @@ pub(super) fn is_edited(live: &ObjectMeta) -> bool {
 }
 
 fn has_foreign_keys(live: &ObjectMeta, is_shipped: bool) -> bool {
-    let entries = live.managed_fields.as_deref().unwrap_or_default();
     let supplied = drift::owned_fields(live).filter(|_| is_shipped);
-    let is_foreign = |fields: &Value| {
-        ["f:data", "f:binaryData", "f:stringData"].into_iter().any(|map| {
-            let supplied = supplied.and_then(|supplied| supplied.get(map));
-            keys(&fields[map]).any(|key| supplied.is_none_or(|it| it.get(key).is_none()))
-        })
+    may_have_key(live, |map, key| supplied.and_then(|it| it.get(map)?.get(key)).is_none())
+}
+
+/// Whether a Secret or ConfigMap is known to have no other keys than these.
+pub(super) fn has_only_keys(live: &ObjectMeta, allowed: &[&str]) -> bool {
+    !may_have_key(live, |_, key| !key.strip_prefix("f:").is_some_and(|it| allowed.contains(&it)))
+}
+
+/// `is_sought` takes a map and one of its keys, as `managedFields` spells them.
+fn may_have_key(live: &ObjectMeta, is_sought: impl Fn(&str, &str) -> bool) -> bool {
+    let entries = live.managed_fields.as_deref().unwrap_or_default();
+    let has_key = |fields: &Value| {
+        let mut maps = ["f:data", "f:binaryData", "f:stringData"].into_iter();
+        maps.any(|map| keys(&fields[map]).any(|key| is_sought(map, key)))
     };
     entries.is_empty()
-        || entries.iter().filter_map(|entry| entry.fields_v1.as_ref()).any(|it| is_foreign(&it.0))
+        || entries.iter().filter_map(|entry| entry.fields_v1.as_ref()).any(|it| has_key(&it.0))
 }
 
 fn keys(fields: &Value) -> impl Iterator<Item = &String> {
     fields.as_object().into_iter().flat_map(|fields| fields.keys()).filter(|key| *key != ".")
-}
-
-/// Objects that Kubernetes puts into every namespace, or that only record what others did.
-pub(super) fn is_namespace_fixture(id: &ObjectId) -> bool {
-    match (id.group(), id.kind.as_str()) {
-        ("", "ServiceAccount") => id.name == "default",
-        ("", "ConfigMap") => id.name == "kube-root-ca.crt",
-        ("", "Endpoints" | "Event")
-        | ("events.k8s.io", "Event")
-        | ("coordination.k8s.io", "Lease") => true,
-        _ => false,
-    }
 }

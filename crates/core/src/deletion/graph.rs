@@ -7,6 +7,7 @@ use oplift_api::{ObjectId, digest::Digest, labels};
 
 use super::{
     data::{self, Data},
+    fixtures,
     request::Purpose,
 };
 
@@ -27,6 +28,8 @@ pub(super) struct Vertex {
     pub data: Option<Data>,
     pub origin: Origin,
     pub is_kept: bool,
+    /// Whether a platform put it into its namespace.
+    pub is_fixture: bool,
     pub termination: Option<Termination>,
     /// The name of the CRD that would define its kind. Known once it has been listed.
     pub crd: Option<String>,
@@ -80,6 +83,7 @@ impl Vertex {
                 false => Origin::Other,
             },
             is_kept: data::is_kept(live),
+            is_fixture: !is_shipped && fixtures::is_well_known(&id, live),
             termination: live.deletion_timestamp.as_ref().map(|_| termination),
             crd: None,
             binding: None,

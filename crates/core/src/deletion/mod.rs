@@ -11,6 +11,7 @@
 mod analysis;
 mod data;
 mod findings;
+mod fixtures;
 mod graph;
 mod request;
 mod rules;
@@ -21,6 +22,7 @@ mod tests;
 pub use self::{
     analysis::{Analysis, Deletion, Detachment, SideEffects, Target},
     data::{is_kept, is_storage, trim_resource},
+    fixtures::is_replicated,
     request::{Purpose, Request},
     search::{List, ListableKind, Search},
 };

@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use oplift_api::{Class, UninstallPolicy, kinds};
 
 use super::{
-    data::{self, Data},
+    data::Data,
     graph::{OwnerGraph, Uids, Vertex},
     request::Purpose,
 };
@@ -93,12 +93,22 @@ impl<'a> Fates<'a> {
         })
     }
 
+    /// The fixtures that go only because their namespace does.
+    pub fn lost_fixtures(&self) -> impl Iterator<Item = &Vertex> {
+        let containers: Vec<&Vertex> = self.going().filter(|it| it.is_container()).collect();
+        self.graph.all().filter(move |vertex| {
+            vertex.is_fixture
+                && !self.gone.contains(vertex.uid.as_str())
+                && containers.iter().any(|it| it.contains(vertex))
+        })
+    }
+
     /// What keeps a CRD or Namespace from being deleted.
     pub fn other_contents(&self, container: &'a Vertex) -> impl Iterator<Item = &'a Vertex> {
         self.graph.all().filter(move |it| {
             container.contains(it)
                 && !self.gone.contains(it.uid.as_str())
-                && (it.is_kept || !data::is_namespace_fixture(&it.id))
+                && (it.is_kept || !it.is_fixture)
         })
     }
 

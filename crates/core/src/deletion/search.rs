@@ -16,6 +16,7 @@ use serde_json::Value;
 use super::{
     analysis::Analysis,
     data::{self, Data},
+    fixtures,
     graph::{Binding, OwnerGraph, OwnerLookup, Vertex},
     request::{Purpose, Request},
     rules::Table,
@@ -25,6 +26,8 @@ use super::{
 const MOST_NAMESPACES: usize = 4;
 /// A namespace that holds more objects than this, besides those that are reached, is not empty.
 const MOST_CONTENTS: usize = 1000;
+/// With more unknown objects than this, a namespace stays without a list for each of them.
+const MOST_REPLICATED: usize = 32;
 
 #[derive(Debug, Clone)]
 pub struct ListableKind {
@@ -229,6 +232,24 @@ impl Search {
         }
     }
 
+    /// What would keep a namespace, unless it is [replicated](super::is_replicated).
+    pub fn possible_fixtures(&self) -> Vec<ObjectId> {
+        let unknown = self.graph.all().filter(|it| {
+            it.id.namespace.as_ref().is_some_and(|name| self.contents.contains_key(name))
+                && !(it.is_fixture || it.is_kept || it.is_shipped())
+                && !self.reached.contains(&it.uid)
+                && fixtures::may_be_replicated(&it.id)
+        });
+        let ids: Vec<ObjectId> = unknown.map(|it| it.id.clone()).collect();
+        if ids.len() > MOST_REPLICATED { Vec::new() } else { ids }
+    }
+
+    pub fn note_fixture(&mut self, id: &ObjectId) {
+        for vertex in self.graph.vertices.values_mut().filter(|it| it.id == *id) {
+            vertex.is_fixture = true;
+        }
+    }
+
     /// For a kind or an API that may hold dependents, and does not answer.
     pub fn note_unlisted(&mut self, what: String) {
         self.unlisted.insert(what);
@@ -293,7 +314,7 @@ fn count_as_content(
     live: &ObjectMeta,
 ) -> bool {
     let count = id.namespace.as_ref().and_then(|namespace| contents.get_mut(namespace));
-    count.filter(|_| !data::is_namespace_fixture(id) || data::is_kept(live)).is_some_and(|count| {
+    count.filter(|_| !fixtures::is_record(id) || data::is_kept(live)).is_some_and(|count| {
         *count += 1;
         *count <= MOST_CONTENTS
     })

@@ -97,3 +97,12 @@ fn a_recreate_does_not_wait_to_detach_what_would_never_be_collected() {
     let analysis = analyze(Purpose::Recreate, UninstallPolicy::KeepData, &lines);
     assert_eq!(analysis.side_effects().to_detach, []);
 }
+
+#[test]
+fn a_fixture_does_not_keep_a_namespace() {
+    let stays = |content| {
+        uninstall(UninstallPolicy::DeleteAll, &["Namespace a", content]).stays(&id("Namespace a"))
+    };
+    assert!(!stays("ServiceAccount a/builder"));
+    assert!(stays("ServiceAccount a/mine"));
+}

@@ -3,16 +3,19 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use oplift_api::{Reason, Requirement, Subscription};
-use oplift_format::catalog::BundleEntry;
+use oplift_api::{Check, Finding, Gvk, Reason, Requirement, Subscription};
+use oplift_format::{catalog::BundleEntry, object::Crd};
 
-use super::error::DependentsError;
+use super::{
+    error::DependentsError,
+    needs::{provided_apis, requirements_on},
+};
 
 /// The requirements that `provider` meets and that no other remaining operator meets.
 fn sole_requirements<'a>(
     provider: &Subscription,
     all: &'a [Arc<Subscription>],
-) -> Vec<(&'a Subscription, &'a Requirement)> {
+) -> Vec<(&'a Subscription, Requirement)> {
     let others = || all.iter().map(Arc::as_ref).filter(|other| other.name() != provider.name());
     let requirements = others().flat_map(|dependent| {
         requirements_on(dependent, provider)
@@ -27,32 +30,11 @@ fn sole_requirements<'a>(
         .collect()
 }
 
-/// The dependent's requirements, without those that it declares external.
-fn requirements_on<'a>(
-    dependent: &'a Subscription,
-    provider: &Subscription,
-) -> Vec<&'a Requirement> {
-    let declared = dependent.spec.dependencies.as_ref();
-    let is_external = |requirement: &Requirement| {
-        declared.is_some_and(|declared| {
-            requirement.is_external(declared)
-                || declared.external_packages.iter().any(|name| name == provider.package())
-        })
-    };
-    let requirements = dependent.status.iter().flat_map(|status| &status.contract.needs);
-    requirements.filter(|requirement| !is_external(requirement)).collect()
-}
-
 fn meets(subscription: &Subscription, requirement: &Requirement) -> bool {
-    let status = subscription.status.as_ref();
-    status.is_some_and(|status| {
-        status.current().is_some_and(|release| {
-            requirement.is_met_by(
-                subscription.package(),
-                &release.version,
-                &status.contract.provides,
-            )
-        })
+    let release = subscription.status.as_ref().and_then(|status| status.current());
+    release.is_some_and(|release| {
+        let provides = provided_apis(subscription);
+        requirement.is_met_by(subscription.package(), &release.version, &provides)
     })
 }
 
@@ -84,26 +66,51 @@ fn providers<'a>(
 }
 
 /// Returns a function that says why a version of the provider would break a dependent. The text
-/// follows that version in a sentence.
+/// follows that version in a sentence. The function also takes the APIs of that version's own
+/// providers, since a CRD may pass to one of them.
 pub fn dependent_blockers<'a>(
     provider: &'a Subscription,
     all: &'a [Arc<Subscription>],
-) -> impl Fn(&BundleEntry) -> Option<String> {
+) -> impl Fn(&BundleEntry, &[Gvk]) -> Option<String> {
     let sole_requirements = sole_requirements(provider, all);
-    move |bundle| {
+    move |bundle, handed_on| {
         let (dependent, requirement) = sole_requirements.iter().find(|(_, requirement)| {
-            !requirement.is_met_by(
-                provider.package(),
-                &bundle.version,
-                &bundle.dependencies.provides,
-            )
+            let apis = [&bundle.dependencies.provides, handed_on].concat();
+            !requirement.is_met_by(provider.package(), &bundle.version, &apis)
         })?;
-        Some(format!(
-            "would break Subscription {}, which needs {requirement}; upgrade or uninstall that first, or have it declare {} external",
-            dependent.name(),
-            provider.package()
-        ))
+        Some(would_break(dependent, requirement, provider))
     }
+}
+
+/// Blocks a change of a CRD that stops serving a version which a dependent needs. A catalog does not
+/// show this, since it lists a CRD's versions whether they are served or not.
+pub fn check_served(
+    provider: &Subscription,
+    all: &[Arc<Subscription>],
+    live: &Crd,
+    new: &Crd,
+) -> Option<Finding> {
+    let is_lost = |api: &Gvk| {
+        (&api.group, &api.kind) == (&live.group, &live.kind)
+            && live.served.contains(&api.version)
+            && !new.served.contains(&api.version)
+    };
+    let (dependent, requirement) = (sole_requirements(provider, all).into_iter())
+        .find(|(_, requirement)| matches!(requirement, Requirement::Api(api) if is_lost(api)))?;
+    let message = format!("its change {}", would_break(dependent, &requirement, provider));
+    Some(Check::Dependency.block(&live.id(), message))
+}
+
+fn would_break(
+    dependent: &Subscription,
+    requirement: &Requirement,
+    provider: &Subscription,
+) -> String {
+    format!(
+        "would break Subscription {}, which needs {requirement}; upgrade or uninstall that first, or add {} to its spec.dependencies.externalPackages",
+        dependent.name(),
+        provider.package()
+    )
 }
 
 fn can_be_uninstalled(subscription: &Subscription) -> bool {

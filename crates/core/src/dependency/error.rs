@@ -51,7 +51,7 @@ impl Reportable for MissingProvidersError {
 /// Other Subscriptions depend on an operator that is to be uninstalled.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum DependentsError {
-    #[error("the operator is needed by Subscription {}. Delete that too, or declare {package} external in its spec.dependencies", some_of(.dependents))]
+    #[error("the operator is needed by Subscription {}. Delete that too, or add {package} to its spec.dependencies.externalPackages", some_of(.dependents))]
     InUse { package: String, dependents: Vec<String> },
     #[error("waiting for Subscription {}, which needs it, to be deleted", some_of(.dependents))]
     StillUninstalling { dependents: Vec<String> },

@@ -6,6 +6,8 @@
 pub mod dependents;
 mod error;
 mod explain;
+pub mod implied;
+pub mod needs;
 mod providers;
 mod resolver;
 mod solver;

@@ -5,7 +5,7 @@ use std::{
     fmt,
 };
 
-use oplift_api::{Subscription, version::Version};
+use oplift_api::{Gvk, Reason, Subscription, conditions, version::Version};
 use oplift_format::catalog::BundleEntry;
 use serde::Serialize;
 
@@ -67,6 +67,21 @@ impl<'a> Resolver<'a> {
         Ok(tree)
     }
 
+    /// The APIs of those providers that are not installed yet.
+    pub fn apis_to_come(&self, providers: &[Provider]) -> Vec<Gvk> {
+        let bundle = |provider: &Provider| {
+            let (catalog, _) = provider.source.as_ref()?;
+            let view = self.catalogs.iter().find(|view| view.catalog == *catalog)?;
+            let mut bundles = view.package(&provider.package)?.bundles.values();
+            bundles.find(|bundle| bundle.version == provider.version)
+        };
+        providers
+            .iter()
+            .filter_map(bundle)
+            .flat_map(|it| it.dependencies.provides.clone())
+            .collect()
+    }
+
     fn providers_of<'b>(
         &self,
         chosen: &'b [Candidate<'a>],
@@ -102,8 +117,7 @@ impl<'a> Resolver<'a> {
                 depth,
                 subscription: provider.subscription.map(|subscription| subscription.name().into()),
                 source: provider.source.map(|(catalog, channel)| (catalog.into(), channel.into())),
-                ready: provider.source.is_none()
-                    && provider.subscription.is_some_and(Subscription::is_ready),
+                ready: provider.source.is_none() && provider.subscription.is_some_and(is_usable),
                 is_mutual: self.leads_to_root(chosen, provider),
             });
             self.add_to_tree(chosen, provider, depth + 1, tree);
@@ -122,6 +136,22 @@ impl<'a> Resolver<'a> {
         }
         seen.contains(chosen[0].package)
     }
+}
+
+/// A provider that is pinned to a blocked version is not Ready, but it runs. What blocks it may be the
+/// very dependent that has to be upgraded first.
+fn is_usable(provider: &Subscription) -> bool {
+    let is_only_blocked = provider.status.as_ref().is_some_and(|status| {
+        let has_reason = |kind| {
+            conditions::find(&status.conditions, kind)
+                .is_some_and(|it| Reason::Blocked.is_reason_of(it))
+        };
+        status.installed.is_some()
+            && status.target.is_none()
+            && has_reason(conditions::READY)
+            && has_reason(conditions::UPGRADE_AVAILABLE)
+    });
+    provider.is_ready() || is_only_blocked
 }
 
 /// Refuses if providers are missing and the Subscription does not allow installing them.

@@ -3,6 +3,7 @@ use std::{fmt::Write, sync::Arc};
 use oplift_api::{DependenciesSpec, Subscription, digest::Digest, json, labels};
 use oplift_format::{
     catalog::{Index, Snapshot},
+    object::Crd,
     testing::{files, release, v, yaml},
 };
 use serde_json::{Value, json};
@@ -13,7 +14,7 @@ use crate::resolve::CatalogView;
 /// Each bundle reads `package version [channel]; property; ...`. A property is `+Kind` for an API
 /// that it provides, `Kind` for one that it needs, `package range`, or a constraint in braces.
 fn catalog_view(catalog: &str, priority: i32, bundles: &[&str]) -> CatalogView {
-    let api = |kind: &str| json!({"group": "g", "version": "v1", "kind": kind});
+    let api = |kind: &str| json!({"group": "g.example", "version": "v1", "kind": kind});
     let property = |text: &str| match text.split_once(' ') {
         _ if text.starts_with('{') => json!({"type": "olm.constraint", "value": yaml(text)}),
         Some((name, range)) => {
@@ -168,7 +169,7 @@ fn the_solver_backtracks_and_chooses_nothing_redundant() {
 fn a_failure_is_explained_with_a_way_out() {
     let external = "If it is provided by other means, say so in spec.dependencies with";
     for (bundles, expected) in [
-        (&["a 1.0.0; K"][..], format!("needs the API K (g/v1), which no Catalog offers for this cluster; add one that does. {external} externalAPIGroups: [g]")),
+        (&["a 1.0.0; K"][..], format!("needs the API K (g.example/v1), which no Catalog offers for this cluster; add one that does. {external} externalAPIGroups: [g.example]")),
         (
             &["a 1.0.0; b >0.0.0", "b 1.0.0; c 1.0.0", "b 2.0.0; c 2.0.0"],
             format!("needs b >0.0.0. None of its providers can be installed: b 2.0.0 needs c 2.0.0, which no Catalog offers for this cluster; add one that does. {external} externalPackages: [c]"),
@@ -228,11 +229,104 @@ fn declaring_a_provider_external_covers_a_requirement_on_its_api() {
         dependents::check_dependents(&all[1], &all)
             .unwrap()
             .to_string()
-            .contains("declare b external")
+            .contains("add b to its spec.dependencies.externalPackages")
     );
     Arc::make_mut(&mut all[0]).spec.dependencies = Some(DependenciesSpec {
         external_packages: vec!["b".into()],
         ..DependenciesSpec::default()
     });
     assert_eq!(dependents::check_dependents(&all[1], &all), None);
+}
+
+/// The same, with an object of `Kind` or `group/Kind` in its inventory.
+fn shipping(mut subscription: Arc<Subscription>, kind: &str) -> Arc<Subscription> {
+    let (group, kind) = kind.split_once('/').unwrap_or(("g.example", kind));
+    let id = json!({"apiVersion": format!("{group}/v1"), "kind": kind, "name": "x"});
+    let status = Arc::make_mut(&mut subscription).status.as_mut().unwrap();
+    status.inventory.insert(json::typed(id).unwrap());
+    subscription
+}
+
+fn declaring(mut subscription: Arc<Subscription>, dependencies: &str) -> Arc<Subscription> {
+    Arc::make_mut(&mut subscription).spec.dependencies = json::typed(yaml(dependencies)).unwrap();
+    subscription
+}
+
+#[test]
+fn shipping_a_kind_or_leaving_its_group_is_needing_its_operator() {
+    let main = catalog_view(
+        "main",
+        0,
+        &["a 1.0.0", "a 2.0.0; +K", "a 3.0.0; K", "b 1.0.0; +K", "b 2.0.0; +L"],
+    );
+    let provider = installed(&main, "b", "1.0.0");
+    let a = |version| installed(&main, "a", version);
+    let leaves = "{externalAPIGroups: [g.example]}";
+    for (dependent, is_needed) in [
+        (a("1.0.0"), false),
+        (shipping(a("1.0.0"), "K"), true),
+        (shipping(a("1.0.0"), "Other"), false),
+        (declaring(shipping(a("1.0.0"), "K"), "{externalPackages: [b]}"), false),
+        (declaring(a("1.0.0"), leaves), true),
+        (declaring(a("2.0.0"), leaves), true),
+        (declaring(a("3.0.0"), leaves), true),
+    ] {
+        let all = [dependent, provider.clone()];
+        assert_eq!(dependents::check_dependents(&provider, &all).is_some(), is_needed, "{all:?}");
+        let without_kind = &main.package("b").unwrap().bundles["2.0.0"];
+        let breaks = dependents::dependent_blockers(&provider, &all);
+        assert_eq!(breaks(without_kind, &[]).is_some(), is_needed, "{all:?}");
+        assert_eq!(breaks(without_kind, &needs::provided_apis(&provider)), None);
+        assert_eq!(dependents::check_dependents(&all[0], &all), None);
+    }
+}
+
+#[test]
+fn a_version_that_a_dependent_ships_must_stay_served() {
+    let main = catalog_view("main", 0, &["a 1.0.0", "b 1.0.0; +K"]);
+    let all = [shipping(installed(&main, "a", "1.0.0"), "K"), installed(&main, "b", "1.0.0")];
+    let crd = |is_served: bool| {
+        Crd::read(
+            &json!({"spec": {"group": "g.example", "names": {"kind": "K"}, "versions": [{"name": "v1", "served": is_served}]}}),
+        )
+    };
+    let blocks =
+        |live, new| dependents::check_served(&all[1], &all, &crd(live), &crd(new)).is_some();
+    assert_eq!(
+        [blocks(true, false), blocks(true, true), blocks(false, false)],
+        [true, false, false]
+    );
+}
+
+#[test]
+fn an_optional_kind_does_not_hold_its_operator_and_is_not_created_while_that_goes() {
+    let main = catalog_view("main", 0, &["a 1.0.0", "b 1.0.0; +Monitor"]);
+    let dependent = shipping(installed(&main, "a", "1.0.0"), "monitoring.coreos.com/Monitor");
+    let id = dependent.status.as_ref().unwrap().inventory.first().unwrap();
+    let mut provider = (*installed(&main, "b", "1.0.0")).clone();
+    provider.status.as_mut().unwrap().contract.provides[0].group = id.group().into();
+    assert_eq!(dependents::check_dependents(&provider, std::slice::from_ref(&dependent)), None);
+    assert!(!needs::is_withdrawn(id, &dependent, &provider));
+    provider.metadata.deletion_timestamp = json::typed(json!("2026-01-01T00:00:00Z")).unwrap();
+    assert!(needs::is_withdrawn(id, &dependent, &provider));
+}
+
+#[test]
+fn an_install_waits_only_for_a_subscription_that_is_about_to_bring_its_api() {
+    let main = catalog_view("main", 0, &["a 1.0.0", "b 1.0.0; +K", "c 1.0.0; +K", "d 1.0.0; +L"]);
+    let apis = needs::provided_apis(&installed(&main, "b", "1.0.0")).into_iter().collect();
+    let new = |name: &str, status: &str| -> Arc<Subscription> {
+        let text = format!("{{metadata: {{name: {name}}}, spec: {{}}, status: {status}}}");
+        Arc::new(json::typed(yaml(&text)).unwrap())
+    };
+    let awaited = |others: &[Arc<Subscription>]| -> Vec<(String, bool)> {
+        let catalogs = std::slice::from_ref(&main);
+        let providers = implied::unfinished_providers(&new("a", "null"), &apis, others, catalogs);
+        providers.into_iter().map(|it| (it.package, it.is_mutual)).collect()
+    };
+    assert_eq!(awaited(&[]), []);
+    assert_eq!(awaited(&[new("b", "null"), new("d", "null")]), [("b".into(), false)]);
+    assert_eq!(awaited(&[new("b", "null"), installed(&main, "c", "1.0.0")]), []);
+    let cycle = [new("b", "{awaited: [d]}"), new("d", "{awaited: [a]}")];
+    assert_eq!(awaited(&cycle), [("b".into(), true)]);
 }

@@ -6,6 +6,7 @@ use oplift_api::{Detached, ObjectId, Release, UninstallPolicy};
 use oplift_format::object::Live;
 use serde_json::Value;
 
+use super::webhooks::EntryId;
 use crate::{adopt::Adoption, deletion::Analysis, other_writers::Review, rollout::Rollout};
 
 /// The live state of a release's objects and of those in the inventory.
@@ -14,6 +15,8 @@ pub struct Observed {
     pub live: Live,
     /// Those of them that are proven to be the operator's.
     pub owned: BTreeSet<ObjectId>,
+    /// The CRDs that were the operator's, and may be another's by now.
+    pub relinquished: BTreeSet<ObjectId>,
     /// The live CRDs that differ from the release's.
     pub crds: BTreeMap<ObjectId, Value>,
     /// What a dry run has shown cannot be changed in place.
@@ -28,8 +31,8 @@ pub struct Observed {
     pub postponed: BTreeSet<ObjectId>,
     /// The CRDs of a newer release that this release's can replace without harm.
     pub restorable_crds: BTreeSet<ObjectId>,
-    /// The names of the webhook entries that have rules.
-    pub active_webhooks: BTreeSet<String>,
+    /// The webhook entries that have rules.
+    pub active_webhooks: BTreeSet<EntryId>,
     pub rollouts: BTreeMap<ObjectId, Rollout>,
     /// Present if what another manager installed may be taken over.
     pub adoption: Option<Adoption>,

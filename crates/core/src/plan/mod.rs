@@ -4,6 +4,7 @@
 //! So no progress is stored, and a crash after any step resumes by planning again.
 
 pub mod adoption;
+pub mod callers;
 mod crd_steps;
 pub mod crds;
 pub mod in_place;
@@ -18,7 +19,7 @@ mod step;
 #[cfg(test)]
 mod tests;
 pub mod uninstall;
-mod webhook_matcher;
+
 pub mod webhooks;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -23,8 +23,8 @@ pub(super) struct Former<'a> {
 impl<'a> Former<'a> {
     pub fn find(desired: &[Object], observed: &'a Observed, mode: Mode) -> Self {
         let desired: BTreeSet<&ObjectId> = desired.iter().map(Object::id).collect();
-        let crds =
-            observed.owned.iter().chain(desired.clone()).filter(|it| it.class() == Class::Crd);
+        let known = observed.owned.iter().chain(&observed.relinquished).chain(desired.clone());
+        let crds = known.filter(|it| it.class() == Class::Crd);
         let own_groups: BTreeSet<&str> = crds.map(|id| Crd::group_in(&id.name)).collect();
         let former = observed.owned.iter().filter(|id| !desired.contains(id));
         let is_settled = |id: &ObjectId| {

@@ -8,7 +8,10 @@ use oplift_format::object::{Crd, Object};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{crds, webhook_matcher::WebhookMatcher};
+use super::{
+    callers::{CallerMatcher, PartialCaller},
+    crds,
+};
 use crate::{
     checks::resources::SchemaCheck,
     deletion::{Deletion, Target},
@@ -60,9 +63,11 @@ pub enum Step {
     AwaitNamespacesGone(Vec<ObjectUid>),
     /// Until no pod of these workloads is left.
     AwaitPodsGone(Vec<ObjectId>),
-    /// Until no webhook configuration calls the operator. One that the operator created after
-    /// planning is deleted by the next plan.
-    AwaitNoWebhooks(WebhookMatcher),
+    /// Until no webhook configuration or APIService calls only the operator. One that the operator
+    /// created after planning is deleted by the next plan.
+    AwaitNoCallers(CallerMatcher),
+    /// Removes the operator's entries from a webhook configuration that has others too.
+    RemoveWebhooks(PartialCaller),
     /// Leaves a CRD readable without its webhook: all resources in the storage version, no other served.
     EndConversion(Crd),
     /// Deletes OLM's owner objects, orphaning their dependents. A finalizer keeps them terminating.
@@ -148,7 +153,8 @@ impl Step {
     }
 
     pub fn is_destructive(&self) -> bool {
-        self.deletion().is_some() || matches!(self, Self::EndConversion(_))
+        self.deletion().is_some()
+            || matches!(self, Self::EndConversion(_) | Self::RemoveWebhooks(_))
     }
 
     /// Whether it can change the schema that applies to this CRD's resources.
@@ -170,6 +176,7 @@ impl Step {
             }
             Self::Recreate(object, _) => (Action::Recreate, vec![object.id().clone()]),
             Self::Attach(detached) => (Action::Attach, vec![detached.object.clone()]),
+            Self::RemoveWebhooks(caller) => (Action::Update, vec![caller.id.clone()]),
             Self::Mark(object) => (Action::Relabel, vec![object.id.clone()]),
             Self::Save(id) => (Action::Save, vec![id.clone()]),
             Self::Subscribe(provider) => {
@@ -204,7 +211,7 @@ impl Step {
             | Self::AwaitGone(_)
             | Self::AwaitNamespacesGone(_)
             | Self::AwaitPodsGone(_)
-            | Self::AwaitNoWebhooks(_) => return Vec::new(),
+            | Self::AwaitNoCallers(_) => return Vec::new(),
         };
         objects.into_iter().map(|id| (action, id)).collect()
     }

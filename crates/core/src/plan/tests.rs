@@ -48,7 +48,8 @@ fn active_entries(observed: &Observed) -> Vec<Vec<String>> {
     };
     let plan = install::plan(labelled("2.0.0"), observed, input).unwrap();
     let configurations = plan.writes().filter(|object| object.id().name == "w");
-    configurations.map(|object| webhooks::active_entries(object.body()).collect()).collect()
+    let entries = configurations.map(|object| webhooks::active_entries(object.id(), object.body()));
+    entries.map(|entries| entries.map(|(_, name)| name).collect()).collect()
 }
 
 #[test]
@@ -57,12 +58,18 @@ fn a_webhook_gets_rules_only_once_pods_can_answer_for_them() {
     let upgrade = |active_webhooks: &[&str], serving| Observed {
         live: live(&labelled("1.0.0")),
         owned: live(&labelled("1.0.0")).into_keys().collect(),
-        active_webhooks: active_webhooks.iter().map(|name| (*name).into()).collect(),
+        active_webhooks: active_webhooks
+            .iter()
+            .map(|name| (labelled("1.0.0")[1].id().clone(), (*name).into()))
+            .collect(),
         rollouts: [(labelled("1.0.0")[0].id().clone(), Rollout { pending: None, serving })].into(),
         ..Observed::default()
     };
     assert_eq!(active_entries(&upgrade(&[], true)), [vec![], vec!["own", "pods"]]);
     assert_eq!(active_entries(&upgrade(&["own", "pods"], true)), [vec!["own", "pods"]]);
+    let namesake = (ObjectId::new(oplift_api::kinds::MUTATING_WEBHOOKS, None, "w"), "pods".into());
+    let only_namesake = Observed { active_webhooks: [namesake].into(), ..upgrade(&[], true) };
+    assert_eq!(active_entries(&only_namesake), [vec![], vec!["own", "pods"]]);
     assert_eq!(
         active_entries(&upgrade(&["own", "pods"], false)),
         [vec!["own"], vec!["own", "pods"]]

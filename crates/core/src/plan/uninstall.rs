@@ -1,17 +1,23 @@
 //! The plan that removes an operator: resources while it still runs, then webhooks, workloads,
 //! CRDs and the rest. It needs neither a bundle nor a registry.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use oplift_api::{
-    Check, Class, Finding, ObjectId, Reason, UninstallPolicy, conditions::StatusMessage, kinds,
-    labels, text::some_of,
+    Check, Class, Finding, ObjectId, Reason, Subscription, UninstallPolicy,
+    conditions::StatusMessage, kinds, labels, text::some_of,
 };
 use oplift_format::object::{Crd, Live};
 
-pub use super::webhook_matcher::WebhookMatcher;
-use super::{ObjectUid, Plan, Step, lifted_schema, webhook_matcher::crd_groups};
+use super::{
+    ObjectUid, Plan, Step,
+    callers::{CallerMatcher, Callers},
+    lifted_schema,
+};
 use crate::deletion::{self, Analysis, Purpose, Request, Target};
 
 /// An operator's live objects.
@@ -37,18 +43,35 @@ pub struct UninstallState {
     /// Where the operator runs.
     pub namespace: Option<String>,
     pub inventory: BTreeSet<ObjectId>,
-    /// The webhook configurations that call the operator, whoever created them.
-    pub webhooks: Live,
+    /// The webhook configurations and APIServices that call the operator, whoever created them.
+    pub callers: Callers,
+    /// The Services that those call, and that the operator made at run time.
+    pub runtime_services: BTreeSet<ObjectId>,
+    /// The resources that other operators shipped, and that their own uninstalls are about to delete.
+    pub leaving: BTreeSet<ObjectId>,
 }
 
 impl UninstallState {
-    pub fn webhook_matcher(&self) -> WebhookMatcher {
+    pub fn caller_matcher(&self) -> CallerMatcher {
         let is_operators =
             |id: &&ObjectId| id.class() == Class::Webhooks || !self.disowned.contains(id);
-        WebhookMatcher {
-            inventory: self.inventory.iter().filter(is_operators).cloned().collect(),
+        let listed = self.inventory.iter().filter(is_operators);
+        CallerMatcher {
+            own: listed.chain(&self.runtime_services).cloned().collect(),
             namespace: self.namespace.clone(),
         }
+    }
+
+    /// Notes which of the resources are no user's, since their operator is being uninstalled too.
+    /// Otherwise two operators that ship each other's kinds would wait for each other.
+    pub fn note_leaving(&mut self, others: &[Arc<Subscription>]) {
+        let deleting = others.iter().filter(|other| {
+            let policy = other.spec.uninstall_policy();
+            other.is_deleting()
+                && matches!(policy, UninstallPolicy::DeleteIfUnused | UninstallPolicy::DeleteAll)
+        });
+        let listed = deleting.flat_map(|other| &other.status).flat_map(|status| &status.inventory);
+        self.leaving = listed.filter(|id| self.resources.contains_key(id)).cloned().collect();
     }
 
     /// Keeps only what belongs to one tenant alone. The CRDs are shared, and so are not deleted.
@@ -67,14 +90,17 @@ impl UninstallState {
     /// What the uninstall would like to delete.
     pub fn deletion_request(&self, policy: UninstallPolicy) -> Request {
         let shipped = self.owned.keys().chain(self.inherited_namespace.keys()).chain(&self.shared);
-        let mut request = Request::for_uninstall(policy, shipped.cloned().collect());
+        let mut request =
+            Request::for_uninstall(policy, shipped.chain(&self.leaving).cloned().collect());
         let stays = |id: &ObjectId| match policy {
             UninstallPolicy::Orphan => true,
             _ if self.shared.contains(id) || self.user_of(id).is_some() => true,
             UninstallPolicy::KeepData => self.is_resource(id),
             UninstallPolicy::DeleteIfUnused | UninstallPolicy::DeleteAll => false,
         };
-        for objects in [&self.owned, &self.inherited_namespace, &self.resources, &self.webhooks] {
+        for objects in
+            [&self.owned, &self.inherited_namespace, &self.resources, &self.callers.whole]
+        {
             request.add(Purpose::Uninstall, objects.iter().filter(|(id, _)| !stays(id)));
         }
         request
@@ -128,16 +154,23 @@ pub fn plan(state: &UninstallState, policy: UninstallPolicy, analysis: &Analysis
     planner.plan.steps.extend(converting.cloned().map(Step::EndConversion));
     let callers = [Class::Webhooks, Class::ApiService];
     planner.delete(|it| is_of(it, &callers) && is_shipped(it), Step::AwaitGone);
+    // These are not waited for, since nothing will be left to remove a finalizer of the operator's.
+    let registered = analysis.approve(|it| is_of(it, &callers) && !is_shipped(it));
+    let partial = state.callers.partial.iter().cloned().map(Step::RemoveWebhooks);
+    let mut deregister: Vec<Step> =
+        registered.map(Step::Delete).into_iter().chain(partial).collect();
+    // Only the workloads show that a Service made at run time is the operator's.
+    if !state.runtime_services.is_empty() {
+        planner.plan.steps.append(&mut deregister);
+    }
     planner.delete(|it| is_of(it, &[Class::Workload, Class::Task]), Step::AwaitGone);
     let stopping = state.inventory.iter().filter(|id| {
         id.class() == Class::Workload && !state.disowned.contains(id) && !analysis.stays(id)
     });
     planner.plan.push_for(Step::AwaitPodsGone, stopping.cloned());
-    // Only now, since a running operator would create them again. They are not waited for, since
-    // nothing is left to remove a finalizer of the operator's.
-    let registered = analysis.approve(|it| is_of(it, &callers) && !is_shipped(it));
-    planner.plan.steps.extend(registered.map(Step::Delete));
-    planner.plan.steps.push(Step::AwaitNoWebhooks(state.webhook_matcher()));
+    // Otherwise only now, since a running operator would create them again.
+    planner.plan.steps.append(&mut deregister);
+    planner.plan.steps.push(Step::AwaitNoCallers(state.caller_matcher()));
     planner.delete(|it| state.was_created_again(it.id()), Step::AwaitGone);
     for crd in &state.crds {
         let deletion = analysis.approve(|it| *it.id() == crd.id() && !it.is_terminating());
@@ -196,6 +229,13 @@ fn left_behind(state: &UninstallState, analysis: &Analysis) -> Vec<Finding> {
         .filter(|id| !matches!(id.class(), Class::Webhooks | Class::Namespace));
     let mut findings: Vec<Finding> =
         disowned.map(|id| warn(id, "it no longer has oplift's labels, so it stays")).collect();
+    for caller in &state.callers.partial {
+        let entries = some_of(&caller.entries);
+        findings.push(warn(
+            &caller.id,
+            &format!("it calls others too, so it stays, without {entries}"),
+        ));
+    }
     let runtime = runtime_crds(state).map(|name| ObjectId::new(kinds::CRD, None, name));
     findings.extend(runtime.filter(|id| !analysis.stays(id)).map(|id| {
         warn(&id, "it is in one of the operator's groups but not in its bundle, so it stays")
@@ -238,7 +278,8 @@ pub fn note_on_kept(state: &UninstallState, resources: &[ObjectId]) -> Option<St
 }
 
 fn runtime_crds(state: &UninstallState) -> impl Iterator<Item = &String> {
-    let groups = crd_groups(&state.inventory);
+    let crds = state.inventory.iter().filter(|id| id.class() == Class::Crd);
+    let groups: BTreeSet<&str> = crds.map(|id| Crd::group_in(&id.name)).collect();
     let is_listed = |name: &str| state.inventory.contains(&ObjectId::new(kinds::CRD, None, name));
     state
         .all_crds

@@ -2,16 +2,23 @@
 
 use std::collections::BTreeSet;
 
-use oplift_api::json::{Edit, items, strings, text};
+use oplift_api::{
+    ObjectId,
+    json::{Edit, items, strings, text},
+};
 use oplift_format::object::Object;
 use serde_json::Value;
+
+/// A configuration and the name of one of its entries. The name alone is not unique: tenants share it,
+/// and so may a validating and a mutating webhook.
+pub type EntryId = (ObjectId, String);
 
 /// What is known when deciding which webhook entries may be called already.
 pub struct WebhookState<'a> {
     /// The groups of the bundle's own CRDs. No pod of the operator needs those to start.
     pub own_groups: BTreeSet<&'a str>,
-    /// The entries that have rules in the cluster now, by name.
-    pub active_webhooks: &'a BTreeSet<String>,
+    /// The entries that have rules in the cluster now.
+    pub active_webhooks: &'a BTreeSet<EntryId>,
     pub is_upgrade: bool,
     /// Whether the old pods still answer.
     pub serving: bool,
@@ -22,7 +29,8 @@ pub struct WebhookState<'a> {
 pub fn interim(full: &Object, state: &WebhookState<'_>) -> Object {
     let mut interim = full.clone();
     for entry in interim.body_mut().each(&["webhooks", "*"]) {
-        let is_active = state.active_webhooks.contains(text(&entry["name"]));
+        let id = (full.id().clone(), text(&entry["name"]).into());
+        let is_active = state.active_webhooks.contains(&id);
         let is_own = |rule: &Value| {
             strings(&rule["apiGroups"]).all(|group| state.own_groups.contains(group))
         };
@@ -38,9 +46,9 @@ pub fn interim(full: &Object, state: &WebhookState<'_>) -> Object {
     interim
 }
 
-/// The names of a live configuration's entries that have rules.
-pub fn active_entries(configuration: &Value) -> impl Iterator<Item = String> {
+/// The entries of a live configuration that have rules.
+pub fn active_entries(id: &ObjectId, configuration: &Value) -> impl Iterator<Item = EntryId> {
     let active =
         items(&configuration["webhooks"]).iter().filter(|entry| !items(&entry["rules"]).is_empty());
-    active.map(|entry| text(&entry["name"]).into())
+    active.map(|entry| (id.clone(), text(&entry["name"]).into()))
 }

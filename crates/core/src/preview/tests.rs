@@ -60,7 +60,9 @@ fn running(objects: &[Object]) -> Observed {
     let workloads = objects.iter().filter(|object| object.class() == Class::Workload);
     let rolled_out =
         |object: &Object| (object.id().clone(), Rollout { pending: None, serving: true });
-    let entries = objects.iter().flat_map(|object| plan::webhooks::active_entries(object.body()));
+    let entries = objects
+        .iter()
+        .flat_map(|object| plan::webhooks::active_entries(object.id(), object.body()));
     Observed {
         live: applied(objects),
         owned: applied(objects).into_keys().collect(),
@@ -149,7 +151,7 @@ fn repair(drift: impl FnOnce(&mut Observed)) -> String {
 fn uninstall_state(installed: &[Object], users: &str) -> UninstallState {
     let (owned, crds) = (applied(installed), Crd::among(installed));
     let mut resources = applied(&objects(users));
-    let webhooks = resources.extract_if(.., |id, _| id.class() == Class::Webhooks).collect();
+    let whole = resources.extract_if(.., |id, _| id.class() == Class::Webhooks).collect();
     resources.extend(owned.clone());
     resources.retain(|id, _| crds[0].defines(id));
     UninstallState {
@@ -158,7 +160,7 @@ fn uninstall_state(installed: &[Object], users: &str) -> UninstallState {
         owned,
         crds,
         resources,
-        webhooks,
+        callers: plan::callers::Callers { whole, partial: Vec::new() },
         ..UninstallState::default()
     }
 }
@@ -199,7 +201,7 @@ fn remove_tenant_blue(policy: UninstallPolicy) -> String {
     let mut state = uninstall_state(&installed, USERS);
     state.narrow_to_tenant("blue");
     state.resources.retain(|id, _| id.namespace.as_deref() == Some("blue"));
-    state.webhooks.clear();
+    state.callers.whole.clear();
     uninstall(&state, policy, Some("blue"))
 }
 

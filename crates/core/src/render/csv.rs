@@ -41,7 +41,7 @@ pub fn objects(
     objects.extend(rbac::user_roles(&instance));
     objects.extend(csv.deployments().iter().map(|entry| deployment(&instance, entry)));
     objects.extend(operator_condition(&instance));
-    serving::add(&instance, input.certificates, &mut objects);
+    serving::add(&instance, input.certificates, input.names, &mut objects);
     objects.iter_mut().for_each(normalize::as_olm_decodes);
     Ok(objects)
 }

@@ -5,6 +5,7 @@ mod csv;
 mod error;
 pub mod images;
 mod instance;
+mod names;
 mod narrow;
 mod normalize;
 mod plain;
@@ -25,6 +26,7 @@ use serde_json::{Value, json};
 
 pub use self::{
     error::{Error, PatchError, TenantError},
+    names::Names,
     serving::endpoints,
     tenants::render_for_each,
 };
@@ -38,12 +40,13 @@ pub struct RenderInput<'a> {
     /// The certificate of each of [`endpoints`], by its Secret. If one is missing, its fields are
     /// left empty.
     pub certificates: &'a BTreeMap<ObjectId, Certificate>,
+    pub names: Names<'a>,
 }
 
 impl<'a> RenderInput<'a> {
     /// For inspecting the objects. The result cannot be applied.
     pub fn without_certificates(spec: &'a SubscriptionSpec, namespace: &'a str) -> Self {
-        Self { spec, namespace, certificates: const { &BTreeMap::new() } }
+        Self { spec, namespace, certificates: const { &BTreeMap::new() }, names: Names::USUAL }
     }
 }
 
@@ -61,10 +64,9 @@ pub fn render(bundle: &Bundle, input: RenderInput<'_>) -> Result<Vec<Object>, Er
     };
     let mut objects =
         deduplicate([namespace(input.namespace, &template)].into_iter().chain(objects));
-    let external =
-        input.spec.dependencies.iter().flat_map(|d| &d.external_api_groups).collect::<Vec<_>>();
+
     objects.retain(|object| {
-        object.class() != Class::Crd || !external.contains(&&Crd::read(object.body()).group)
+        object.class() != Class::Crd || !input.spec.leaves_group(&Crd::read(object.body()).group)
     });
     if let Some(config) = &input.spec.config {
         config::apply(config, &mut objects)?;

@@ -15,7 +15,12 @@ use oplift_format::{
 };
 use serde_json::{Value, json};
 
-use super::{config::replace_or_add, instance::Instance, narrow, rbac};
+use super::{
+    config::replace_or_add,
+    instance::Instance,
+    names::{Names, ServingNames},
+    narrow, rbac,
+};
 use crate::certificate::{self, Certificate};
 
 /// Where OLM mounts the certificate: the volume, the directory, and the files' stem.
@@ -44,43 +49,39 @@ pub struct Endpoint<'a> {
     apis: Vec<&'a Api>,
 }
 
-pub fn endpoints<'a>(csv: &'a Csv, namespace: &'a str) -> Vec<Endpoint<'a>> {
-    let endpoint = |deployment: &'a Deployment| {
-        let stem: String =
-            deployment.name.replace('.', "-").chars().take(63 - "-service".len()).collect();
-        let service = format!("{stem}-service");
+pub fn endpoints<'a>(csv: &'a Csv, namespace: &'a str, names: Names<'_>) -> Vec<Endpoint<'a>> {
+    let webhooks = |name| csv.spec.webhooks.iter().filter(move |it| it.deployment_name == name);
+    let apis =
+        |name| csv.spec.api_services.owned.iter().filter(move |it| it.deployment_name == name);
+    let serves = |it: &&'a Deployment| {
+        webhooks(it.name.as_str()).next().is_some() || apis(it.name.as_str()).next().is_some()
+    };
+    let serving: Vec<&Deployment> = csv.deployments().iter().filter(serves).collect();
+    let endpoint = |(position, &deployment): (usize, &&'a Deployment)| {
+        let name = deployment.name.as_str();
+        let later = serving.iter().skip(position + 1).map(|it| it.name.as_str());
+        let ServingNames { service, secret } = names.for_serving(namespace, name, later);
         Endpoint {
-            secret: ObjectId::new(kinds::SECRET, Some(namespace), &format!("{service}-cert")),
-            webhooks: csv
-                .spec
-                .webhooks
-                .iter()
-                .filter(|w| w.deployment_name == deployment.name)
-                .collect(),
-            apis: csv
-                .spec
-                .api_services
-                .owned
-                .iter()
-                .filter(|a| a.deployment_name == deployment.name)
-                .collect(),
             deployment,
-            service,
+            secret,
+            service: service.name,
             namespace,
+            webhooks: webhooks(name).collect(),
+            apis: apis(name).collect(),
         }
     };
-    let all = csv.deployments().iter().map(endpoint);
-    all.filter(|endpoint| !endpoint.webhooks.is_empty() || !endpoint.apis.is_empty()).collect()
+    serving.iter().enumerate().map(endpoint).collect()
 }
 
 /// Adds the objects that serving needs, and wires the Deployments and CRDs among `objects` to them.
 pub fn add(
     instance: &Instance<'_>,
     certificates: &BTreeMap<ObjectId, Certificate>,
+    names: Names<'_>,
     objects: &mut Vec<Object>,
 ) {
     let blank = Certificate::default();
-    for endpoint in endpoints(instance.csv, instance.namespace) {
+    for endpoint in endpoints(instance.csv, instance.namespace, names) {
         let certificate = certificates.get(&endpoint.secret).unwrap_or(&blank);
         let ca_bundle = BASE64_STANDARD.encode(&certificate.authorities);
         let deployment = instance.id(kinds::DEPLOYMENT, &endpoint.deployment.name);

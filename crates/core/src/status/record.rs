@@ -35,6 +35,15 @@ pub fn complete_transition(status: &mut SubscriptionStatus, now: Timestamp) {
     }
 }
 
+/// Records the CRDs that a plan leaves to others. Those that the next release lacks stay on offer for
+/// as long as it waits for its providers.
+pub fn relinquish(status: &mut SubscriptionStatus, crds: &BTreeSet<ObjectId>) {
+    if status.awaited.is_empty() {
+        status.relinquished.clear();
+    }
+    status.relinquished.extend(crds.iter().cloned());
+}
+
 /// Drops the objects of a tenant's instance from the inventory, which ends that tenant.
 pub fn remove_tenant(status: &mut SubscriptionStatus, objects: &BTreeSet<ObjectId>) {
     status.inventory.retain(|id| !objects.contains(id));

@@ -54,7 +54,7 @@ impl Executor<'_> {
             Step::AwaitServed(_)
             | Step::AwaitReady(_)
             | Step::AwaitPodsGone(_)
-            | Step::AwaitNoWebhooks(_) => true,
+            | Step::AwaitNoCallers(_) => true,
             Step::Recheck | Step::Pause(_) => false,
             other => panic!("no case should lead to {other:?}"),
         }
