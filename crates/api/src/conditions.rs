@@ -60,6 +60,7 @@ pub enum Reason {
     Repaired,
     RepairedRepeatedly,
     Resting,
+    RolloutFailed,
     Saved,
     Suspended,
     Terminating,

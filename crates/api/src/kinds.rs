@@ -64,7 +64,7 @@ pub enum Class {
     Crd,
     Webhooks,
     ApiService,
-    /// A Deployment, StatefulSet or DaemonSet.
+    /// A Deployment, StatefulSet, DaemonSet, ReplicaSet or ReplicationController.
     Workload,
     /// A Job or a bare Pod.
     Task,
@@ -81,7 +81,8 @@ impl Class {
                 "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration",
             ) => Self::Webhooks,
             ("apiregistration.k8s.io", "APIService") => Self::ApiService,
-            ("apps", "DaemonSet" | "Deployment" | "StatefulSet") => Self::Workload,
+            ("apps", "DaemonSet" | "Deployment" | "ReplicaSet" | "StatefulSet")
+            | ("", "ReplicationController") => Self::Workload,
             ("batch", "Job") | ("", "Pod") => Self::Task,
             _ => Self::Other,
         }

@@ -63,6 +63,12 @@ pub const RETIRED_FOR: &str = "oplift.dev/retired-for";
 /// Annotation on an adopted workload: its pod template is still the old manager's.
 pub const INHERITED_PODS: &str = "oplift.dev/inherited-pods";
 
+/// Annotation on a Job or bare Pod: the generation of the Subscription that it was last applied for.
+pub const GENERATION: &str = "oplift.dev/generation";
+
+/// Annotation on a Job, in place of `ttlSecondsAfterFinished`: it runs once for each release.
+pub const EACH_RELEASE: &str = "oplift.dev/run-for-each-release";
+
 /// Label: a temporary CRD created for a preflight check.
 pub const SCRATCH: &str = "oplift.dev/scratch";
 

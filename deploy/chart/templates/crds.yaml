@@ -553,6 +553,13 @@ spec:
                 nullable: true
                 pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
                 type: string
+              requireCABundles:
+                description: >-
+                  Whether Ready waits until each fail-closed or conversion webhook that calls one
+                  of the operator's Services has a caBundle. Defaults to true. Set it to false if
+                  the API server trusts their certificates without one.
+                nullable: true
+                type: boolean
               suspend:
                 description: >-
                   Pauses installs, upgrades and drift repair. Deleting the Subscription still

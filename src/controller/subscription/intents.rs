@@ -72,7 +72,7 @@ impl Reconciler<'_> {
         match intent {
             Intent::Suspended => {
                 self.outcome.operator =
-                    OperatorState::Suspended { workloads: self.workloads().await? };
+                    OperatorState::Suspended { workloads: self.readiness().await? };
             }
             Intent::RemoveTenant(tenant) => self.remove_tenant(intent, tenant).await?,
             Intent::SubscribeToProviders { packages, .. } => {
@@ -155,6 +155,7 @@ impl Reconciler<'_> {
             match self.releases.resume(&mut self.observed, release, started).await {
                 Ok(Progress::Done) => return Ok(Continue::Decision),
                 Ok(Progress::Waiting(what)) => OperatorState::TransitionWaiting(what),
+                Ok(Progress::Failed(cause)) => OperatorState::RolloutFailed(cause),
                 Err(failure) => OperatorState::TransitionFailed(self.report_for_operator(failure)?),
             };
         Ok(Continue::Status)
@@ -171,10 +172,10 @@ impl Reconciler<'_> {
         let Observation { subscription, status, .. } = &self.observed;
         let is_spec_applied = status.applied_generation == subscription.metadata.generation;
         self.outcome.operator = if cause.reason.is_about_source() && is_spec_applied {
-            OperatorState::RepairUnavailable { cause, workloads: self.workloads().await? }
+            OperatorState::RepairUnavailable { cause, workloads: self.readiness().await? }
         } else if self.outcome.operator_error == Some(ErrorClass::Transient)
             // A passing error leaves Ready alone, but not if the operator is seen to be down.
-            && let Ok(workloads @ Progress::Waiting(_)) = self.workloads().await
+            && let Ok(workloads @ (Progress::Waiting(_) | Progress::Failed(_))) = self.workloads().await
         {
             OperatorState::RepairUnavailable { cause, workloads }
         } else {
@@ -237,6 +238,10 @@ impl Reconciler<'_> {
     fn report_for_operator(&mut self, failure: Failure) -> Result<StatusMessage, Failure> {
         self.outcome.operator_error = failure.api_class();
         self.report(failure)
+    }
+
+    async fn readiness(&self) -> Result<Progress, client::Error> {
+        readiness::of_inventory(self.context.client(), &self.observed).await
     }
 
     async fn workloads(&self) -> Result<Progress, client::Error> {

@@ -47,7 +47,7 @@ pub async fn remove_tenant(
     }
     match execute(context, &observed.subscription, &checked.plan).await? {
         Execution::WaitingForOperator(what) => pending(Reason::Finalizing.with_message(what), true),
-        Execution::Waiting(what) => {
+        Execution::Waiting(what) | Execution::Failed(what) => {
             let message = format!("removing the tenant {tenant}: {what}");
             pending(Reason::Uninstalling.with_message(message), false)
         }
@@ -87,7 +87,7 @@ pub async fn uninstall(
         execution => execution?,
     };
     let result = match execution {
-        Execution::Waiting(what) => {
+        Execution::Waiting(what) | Execution::Failed(what) => {
             return Ok(UninstallProgress::Waiting(Reason::Uninstalling.with_message(what)));
         }
         Execution::WaitingForOperator(what) => {

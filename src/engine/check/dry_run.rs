@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use http::StatusCode;
 use kube::core::params::Patch;
-use oplift_api::{Check, Class, Finding, ObjectId, json::Edit, kinds};
+use oplift_api::{Check, Class, Finding, ObjectId, json::Edit, kinds, text::some_of};
 use oplift_core::{
     conversion,
     diff::{self, FieldChange},
@@ -56,7 +56,8 @@ struct DryRunContext<'a> {
 /// Tries the final form of every object that the plan writes. What cannot be tried is `unchecked`.
 ///
 /// Resources of the release's own CRDs are tried only if `with_own_resources` is set, since a repair
-/// may have to bring back the operator's webhooks first.
+/// may have to bring back the operator's webhooks first. Once nothing else is left to write, they are
+/// still tried for immutable fields, which validation against a schema that was new could not show.
 pub async fn dry_run(
     engine: &Engine,
     plan: &Plan,
@@ -65,7 +66,9 @@ pub async fn dry_run(
 ) -> Result<DryRunResult, Error> {
     let context = DryRunContext::new(engine, plan, observed);
     let written = plan.final_forms();
-    let mut to_try = Vec::new();
+    let is_operator_up = written.iter().all(|object| context.own_crd(object.id()).is_some())
+        && observed.rollouts.values().all(|rollout| rollout.pending.is_none());
+    let (mut to_try, mut own_updates) = (Vec::new(), Vec::new());
     let mut by_new_schema: Vec<(Value, Vec<&Object>)> = Vec::new();
     for object in written.iter().copied() {
         let Some(crd) = context.own_crd(object.id()) else {
@@ -73,6 +76,9 @@ pub async fn dry_run(
             continue;
         };
         if !with_own_resources {
+            if is_operator_up && observed.live.contains_key(object.id()) {
+                own_updates.push(object);
+            }
             continue;
         }
         match context.new_schema(crd, object.id(), &written) {
@@ -85,7 +91,10 @@ pub async fn dry_run(
     }
 
     let mut all = DryRunResult::default();
-    for one in concurrently(to_try.into_iter().map(|object| context.try_object(object))).await? {
+    let try_all =
+        |objects: Vec<_>| concurrently(objects.into_iter().map(|it| context.try_object(it)));
+    let immutable = try_all(own_updates).await?.into_iter().filter(|it| !it.immutable.is_empty());
+    for one in try_all(to_try).await?.into_iter().chain(immutable) {
         all.findings.extend(one.findings);
         all.immutable.extend(one.immutable);
         all.conflicts.extend(one.conflicts);
@@ -244,8 +253,10 @@ impl<'a> DryRunContext<'a> {
             let message = "you are not allowed to try it; the controller does so before it writes";
             return Ok(Check::DryRun.unchecked(id, message));
         }
-        if in_place::refused_fields(status).is_some() && self.is_valid_as_new(tried, kind).await? {
-            return Ok(immutable_field(id, message));
+        if let Some(fields) = in_place::refused_fields(status)
+            && self.is_valid_as_new(tried, kind).await?
+        {
+            return Ok(immutable_field(id, &fields, message));
         }
         let advice = if code == StatusCode::NOT_FOUND {
             "create that first"
@@ -303,9 +314,10 @@ impl<'a> DryRunContext<'a> {
         if !self.observed.live.contains_key(object.id()) {
             return Ok(false);
         }
+        let live = self.client.get(&kind.path_to(object.id())).await?.unwrap_or_default();
+        let replacement = in_place::as_replacement(object.body(), &live);
         let collection = kind.collection(object.id().namespace.as_deref());
-        let create =
-            self.client.dry_run().create(&collection, object.body(), ReplyDetail::Metadata);
+        let create = self.client.dry_run().create(&collection, &replacement, ReplyDetail::Metadata);
         Ok(create.await?.refusal.is_some_and(|refusal| refusal.is_conflict()))
     }
 
@@ -353,20 +365,18 @@ impl<'a> DryRunContext<'a> {
     }
 }
 
-fn immutable_field(id: &ObjectId, refusal: &str) -> Finding {
-    if install::may_recreate(id) {
-        let message =
-            format!("it is deleted and created again, as it cannot be changed in place: {refusal}");
-        return Check::Recreate.warn(id, message);
+/// The deletion analysis has the last word on a recreate, since it knows what the object holds.
+fn immutable_field(id: &ObjectId, fields: &[&str], refusal: &str) -> Finding {
+    if install::may_hold_data(id) {
+        let advice = "oplift never recreates what may hold data; keep the old value with spec.config, or recreate it yourself";
+        return Check::DryRun
+            .block(id, format!("the API server refuses the change: {refusal}; {advice}"));
     }
-    let by_hand = match id.class() {
-        Class::Workload => {
-            "delete it with `kubectl delete --cascade=orphan`, which keeps what it owns"
-        }
-        _ => "recreate it yourself",
-    };
-    let advice = format!(
-        "oplift never recreates what may hold data; keep the old value with spec.config, or {by_hand}"
-    );
-    Check::DryRun.block(id, format!("the API server refuses the change: {refusal}; {advice}"))
+    // The refusal can quote a whole pod template, with the user's values. A rule at the root of a
+    // schema names no field.
+    let fields = some_of(BTreeSet::from_iter(fields)).replace("<nil>", "a field");
+    let claims = if id.is(kinds::STATEFUL_SET) { "; its claims stay as they are" } else { "" };
+    let message =
+        format!("it is deleted and created again, as {fields} cannot be changed in place{claims}");
+    Check::Recreate.warn(id, message)
 }

@@ -10,6 +10,6 @@ mod validator;
 
 pub use self::{
     crds::{can_go_back, crds},
-    dry_run::dry_run,
+    dry_run::{DryRunResult, dry_run},
     permissions::permissions,
 };

@@ -55,6 +55,8 @@ pub struct Executor<'a> {
 pub enum Execution {
     Done,
     Waiting(String),
+    /// Kubernetes has given up on what a step waits for.
+    Failed(String),
     /// Waiting for something that only the running operator can do.
     WaitingForOperator(String),
     /// An uninstall stopped, because oplift's own CRD is being deleted.
@@ -65,6 +67,7 @@ impl From<Execution> for Progress {
     fn from(execution: Execution) -> Self {
         match execution {
             Execution::Waiting(what) | Execution::WaitingForOperator(what) => Self::Waiting(what),
+            Execution::Failed(cause) => Self::Failed(cause),
             Execution::Done | Execution::Abandoned => Self::Done,
         }
     }
@@ -119,13 +122,13 @@ impl<'a> Executor<'a> {
                 }
                 is_prepared = true;
             }
-            if let Progress::Waiting(what) = self.run_guarded(plan, step).await? {
-                return Ok(match step {
-                    Step::AwaitFinalizers(_) | Step::EndConversion(_) => {
-                        Execution::WaitingForOperator(what)
-                    }
-                    _ => Execution::Waiting(what),
-                });
+            match (self.run_guarded(plan, step).await?, step) {
+                (Progress::Done, _) => {}
+                (Progress::Failed(cause), _) => return Ok(Execution::Failed(cause)),
+                (Progress::Waiting(what), Step::AwaitFinalizers(_) | Step::EndConversion(_)) => {
+                    return Ok(Execution::WaitingForOperator(what));
+                }
+                (Progress::Waiting(what), _) => return Ok(Execution::Waiting(what)),
             }
             self.written.extend(step.written().map(|object| object.id().clone()));
             // The next plan does not repeat these, so planning again always gets further.
@@ -172,6 +175,7 @@ async fn run_step(
             write::apply(client, object, ApplyMode::Update, seen).await.map(done)
         }
         Step::Recreate(object, old) => write::recreate(client, object, old, seen).await,
+        Step::RetainClaims(id) => write::retain_claims(client, id).await,
         Step::Subscribe(provider) => write::subscribe(client, provider).await.map(done),
         Step::ReplaceSpec(crd) => write::replace_spec(client, crd).await.map(done),
         Step::ClearConflicts(id, patch) => {
@@ -213,6 +217,7 @@ async fn run_step(
             waits::rolled_out(client, ids, seen).await
         }
         Step::AwaitReady(ids) => readiness::check(client, ids).await,
+        Step::AwaitCaBundles(awaited) => readiness::ca_bundles(client, awaited).await,
         Step::AwaitConversion(crd) => waits::converting(client, crd).await,
         Step::AwaitFinalizers(targets) | Step::AwaitGone(targets) => {
             waits::gone(client, targets).await

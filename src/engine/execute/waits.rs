@@ -13,7 +13,7 @@ use oplift_api::{Check, Class, Finding, ObjectId, json, kinds, text::some_of};
 use oplift_core::{
     backoff,
     plan::{ObjectUid, Progress, callers::CallerMatcher},
-    rollout::Rollout,
+    rollout::{Pending, Rollout},
     seen::SeenVersions,
 };
 use oplift_format::object::Crd;
@@ -90,13 +90,15 @@ pub async fn rolled_out(
     }
 }
 
-/// `None` if the watch ends first, for whatever reason. A plain read then tells more.
+/// `None` if it fails, or if the watch ends first for whatever reason. A plain read then tells more.
 async fn watch_rollout(client: &Client, id: &ObjectId) -> Option<ObjectMeta> {
     let path = client.discovery().path_to(id).await.ok()??;
     let mut events = pin!(client.watch_once(&path).await.ok()?);
     while let WatchEvent::Added(body) | WatchEvent::Modified(body) = events.next().await?.ok()? {
-        if Rollout::from_body(&body).pending.is_none() {
-            return Some(json::metadata(&body));
+        match Rollout::from_body(&body).pending {
+            None => return Some(json::metadata(&body)),
+            Some(Pending::Waiting(_)) => {}
+            Some(Pending::Failed(_) | Pending::ScaledToZero) => break,
         }
     }
     None
@@ -183,9 +185,8 @@ pub async fn no_callers(client: &Client, matcher: &CallerMatcher) -> Result<Prog
 /// Matches by name, since the workload is gone. A ReplicaSet is named `<deployment>-<hash>`.
 fn is_pod_of(workload: &ObjectId, pod: &ObjectMeta) -> bool {
     let is_workload = |kind: &str, name: &str| match kind {
-        "ReplicaSet" => {
-            workload.is(kinds::DEPLOYMENT)
-                && name.rsplit_once('-').is_some_and(|(stem, _)| stem == workload.name)
+        "ReplicaSet" if workload.is(kinds::DEPLOYMENT) => {
+            name.rsplit_once('-').is_some_and(|(stem, _)| stem == workload.name)
         }
         _ => kind == workload.kind && name == workload.name,
     };

@@ -6,7 +6,7 @@ use oplift_api::{ObjectId, SUBSCRIPTION, Subscription, json::Edit, labels};
 use oplift_core::{
     deletion::Deletion,
     managed_fields,
-    plan::{ObjectUid, Progress},
+    plan::{ObjectUid, Progress, stateful_sets},
     seen::SeenVersions,
 };
 use oplift_format::object::Object;
@@ -46,6 +46,13 @@ pub async fn recreate(
         apply(client, object, ApplyMode::Create, seen).await?;
     }
     Ok(progress)
+}
+
+pub async fn retain_claims(client: &Client, set: &ObjectId) -> Result<Progress, Error> {
+    if let Some(path) = client.discovery().path_to(set).await? {
+        client.merge(&path, stateful_sets::retain_claims()).await?;
+    }
+    Ok(Progress::Waiting(format!("waiting for {set} to release its claims before it is recreated")))
 }
 
 pub async fn subscribe(client: &Client, provider: &Subscription) -> Result<(), Error> {

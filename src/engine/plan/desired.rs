@@ -98,6 +98,7 @@ pub async fn render(
         .map_err(|error| Reason::InvalidSpec.with_message(error))?;
     for object in &mut desired.objects {
         render::add_labels(object, subscription.name(), subscription.package(), release);
+        oplift_core::plan::tasks::note_generation(object, subscription.metadata.generation);
     }
     Ok(desired)
 }

@@ -7,6 +7,7 @@ mod live;
 pub mod owned;
 mod release;
 mod removal;
+mod rollouts;
 
 use std::collections::{BTreeMap, BTreeSet};
 

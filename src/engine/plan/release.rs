@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    mem,
     sync::Arc,
 };
 
@@ -18,11 +19,13 @@ use oplift_core::{
     other_writers::ignored,
     ownership,
     plan::{
-        Plan,
+        Plan, Step,
         install::{self, Mode, Observed, PlanInput},
         repairs::Drift,
+        tasks,
     },
     render::Names,
+    rollout::{self, ca_bundles::CaBundles},
     seen::SeenVersions,
 };
 use oplift_format::{
@@ -33,7 +36,7 @@ use oplift_format::{
 use super::{
     Block, CheckedPlan, ReleaseDetails, adoption, deletions,
     desired::{self, Desired},
-    live, owned,
+    live, owned, rollouts,
 };
 use crate::engine::{
     Engine, check,
@@ -105,25 +108,13 @@ impl ReleaseRequest<'_> {
                 restorable_crds(engine, &objects, &observed, release).await?;
         }
 
-        // The dry run tells what has to be recreated, and so what the plan deletes.
-        let writes = install::plan(objects.clone(), &observed, input)?;
-        let mut dry_run = check::dry_run(engine, &writes, &observed, runs_all_checks).await?;
-        (observed.immutable, observed.conflicts) = (dry_run.immutable, dry_run.conflicts);
-        let request = install::deletion_request(&objects, &observed, input);
-        let (analysis, unlisted) =
-            deletions::analyze(engine, subscription, &release.version, request, &BTreeSet::new())
-                .await?;
-        let refused: Vec<String> = observed
-            .immutable
-            .iter()
-            .filter(|id| analysis.stays(id))
-            .map(ToString::to_string)
-            .collect();
-        dry_run.findings.retain(|it| !(it.is(Check::Recreate) && refused.contains(&it.object)));
-        observed.deletions = analysis;
-        findings.extend(unlisted);
-        drop(writes);
+        let mut dry_run =
+            self.try_writes(engine, &objects, &mut observed, input, runs_all_checks).await?;
         let mut plan = install::plan(objects.clone(), &observed, input)?;
+        if subscription.spec.requires_ca_bundles() && !subscription.is_deleting() {
+            // Last, since the injector may need anything that the release ships.
+            plan.steps.extend(CaBundles::of_release(&objects).map(Step::AwaitCaBundles));
+        }
         if plan.writes_crd_now() || engine.check_mode.is_preview() {
             findings.extend(check::crds(engine, &plan, &observed.crds).await?);
         }
@@ -167,6 +158,35 @@ impl ReleaseRequest<'_> {
         })
     }
 
+    /// The dry run tells what has to be recreated, and so what the plan deletes. Both go into `observed`.
+    async fn try_writes(
+        &self,
+        engine: &Engine,
+        objects: &[Object],
+        observed: &mut Observed,
+        input: PlanInput<'_>,
+        runs_all_checks: bool,
+    ) -> Result<check::DryRunResult, Error> {
+        let Self { subscription, release, mode, now, .. } = *self;
+        let writes = install::plan(objects.to_vec(), observed, input)?;
+        let mut dry_run = check::dry_run(engine, &writes, observed, runs_all_checks).await?;
+        observed.conflicts = mem::take(&mut dry_run.conflicts);
+        observed.immutable = &dry_run.immutable | &tasks::to_run_again(objects, observed, mode);
+        rollouts::add_obstacles(&engine.client, observed, objects, mode, now).await?;
+
+        let request = install::deletion_request(objects, observed, input);
+        let (analysis, unlisted) =
+            deletions::analyze(engine, subscription, &release.version, request, &BTreeSet::new())
+                .await?;
+        let refused = observed.immutable.iter().filter(|id| analysis.stays(id));
+        let refused: Vec<String> = refused.map(ToString::to_string).collect();
+        dry_run.findings.retain(|it| !(it.is(Check::Recreate) && refused.contains(&it.object)));
+        dry_run.findings.splice(..0, unlisted);
+        observed.claim_owners.retain(|id| !analysis.stays(id));
+        observed.deletions = analysis;
+        Ok(dry_run)
+    }
+
     /// The namespaces that an instance of the operator runs in.
     fn namespaces(&self) -> BTreeSet<String> {
         let tenants = self.subscription.spec.active_tenants(self.status);
@@ -190,6 +210,7 @@ impl ReleaseRequest<'_> {
             let Visible { desired: Desired { objects, .. }, inventory, .. } = &visible;
             let mut observed = live::read(client, package, objects, inventory, contested).await?;
             observed.postponed.clone_from(self.postponed_repairs);
+            rollout::accept_idle_workloads(&mut observed.rollouts);
             observed.owned = owned::among(engine, subscription, &observed.live, objects).await?;
 
             let unowned = observed.live.keys().filter(|id| !observed.owned.contains(id));

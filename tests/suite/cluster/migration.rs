@@ -217,8 +217,9 @@ fn an_immutable_field_leads_to_a_recreate_but_never_of_data() {
         reshaped("1.1.0", "b"),
     ]);
     env.oplift("install widget --version 1.0.0").ok();
+    env.kubectl("annotate configmap frozen -n widget-system helm.sh/resource-policy=keep");
     let plan: Value = serde_json::from_str(
-        &env.oplift("plan widget --to 1.1.0 -o json").refused(&["never recreates"]),
+        &env.oplift("plan widget --to 1.1.0 -o json").refused(&["remove that annotation"]),
     )
     .unwrap();
     assert_eq!(

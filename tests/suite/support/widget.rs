@@ -4,6 +4,9 @@ use serde_json::{Value, json};
 
 use super::yaml;
 
+/// `-----BEGIN CERTIFICATE-----`. With it, no install waits for the simulator's injector.
+const CA_BUNDLE: &str = "LS0tLS1CRUdJTiBDRVJUSUZJQ0FURS0tLS0t";
+
 #[derive(Debug, Clone)]
 pub struct Widget {
     pub package: String,
@@ -36,7 +39,7 @@ impl Widget {
             format!(
                 "{{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration, metadata: {{name: {package}}},
                   webhooks: [{{name: check.{package}.example, sideEffects: None, admissionReviewVersions: [v1],
-                    clientConfig: {{service: {{name: {package}, namespace: {package}-system}}}},
+                    clientConfig: {{service: {{name: {package}, namespace: {package}-system}}, caBundle: {CA_BUNDLE}}},
                     rules: [{{apiGroups: [{package}.example], apiVersions: ['*'], resources: [widgets], operations: [CREATE]}}]}}]}}"
             ),
         ];

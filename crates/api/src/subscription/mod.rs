@@ -117,6 +117,12 @@ pub struct SubscriptionSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub suspend: Option<bool>,
 
+    /// Whether Ready waits until each fail-closed or conversion webhook that calls one of the
+    /// operator's Services has a caBundle. Defaults to true. Set it to false if the API server
+    /// trusts their certificates without one.
+    #[serde(default, rename = "requireCABundles", skip_serializing_if = "Option::is_none")]
+    pub require_ca_bundles: Option<bool>,
+
     /// Controls when and how the operator is upgraded.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub upgrade: Option<Upgrade>,
@@ -377,6 +383,10 @@ impl SubscriptionSpec {
         self.dependencies.iter().flat_map(|it| &it.external_packages).any(|it| it == package)
     }
 
+    pub fn requires_ca_bundles(&self) -> bool {
+        self.require_ca_bundles != Some(false)
+    }
+
     pub fn upgrade(&self) -> Upgrade {
         self.upgrade.clone().unwrap_or_default()
     }
@@ -398,11 +408,13 @@ impl SubscriptionStatus {
         self.installed.is_none() && self.adopted_from.is_some()
     }
 
-    /// Whether the transition in progress has timed out.
+    /// Whether the transition in progress has timed out, or Kubernetes has given up on a part of it.
     pub fn has_failed(&self) -> bool {
         let stalled = conditions::find(&self.conditions, conditions::STALLED);
-        self.target.is_some()
-            && stalled.is_some_and(|stalled| Reason::TimedOut.is_reason_of(stalled))
+        let is_failure = |stalled| {
+            Reason::TimedOut.is_reason_of(stalled) || Reason::RolloutFailed.is_reason_of(stalled)
+        };
+        self.target.is_some() && stalled.is_some_and(is_failure)
     }
 
     /// The release that the cluster's objects are meant to match: the target, else the installed one.

@@ -47,10 +47,7 @@ fn kept<'a>(
             };
             return Check::Prune.warn(id, format!("this version no longer has it; {fate}"));
         }
-        (Some(Purpose::Recreate), _) => {
-            let message = "it cannot be changed in place, and is marked helm.sh/resource-policy: keep; remove that annotation, and oplift recreates it and keeps the data that it owns";
-            return Check::DryRun.block(id, message);
-        }
+        (Some(Purpose::Recreate), data) => return Check::DryRun.block(id, not_recreated(data)),
         (_, data) if vertex.is_kept && data != Some(Data::Crd) => MARKED_KEEP.into(),
         (Some(_), Some(Data::Crd)) if keeps_data => "it stays, with all its resources".into(),
         (_, Some(Data::Crd | Data::Namespace)) if !contents.is_empty() && !keeps_data => {
@@ -71,6 +68,18 @@ fn kept<'a>(
     Check::Kept.warn(id, message)
 }
 
+fn not_recreated(data: Option<Data>) -> String {
+    let held = match data {
+        None => return "it cannot be changed in place, and is marked helm.sh/resource-policy: keep; remove that annotation, and oplift recreates it and keeps the data that it owns".into(),
+        Some(Data::Content) => "has keys that the release did not supply",
+        Some(Data::CustomResource) => "has a finalizer or was edited by someone else",
+        Some(_) => "may hold data",
+    };
+    format!(
+        "an immutable field of it changes, but it {held}, and oplift never recreates what may hold data; keep the old value with spec.config.patches, or save it and delete it yourself"
+    )
+}
+
 const MARKED_KEEP: &str = "it is marked helm.sh/resource-policy: keep, so it stays";
 
 fn kept_dependent(graph: &OwnerGraph, fates: &Fates<'_>, vertex: &Vertex) -> String {
@@ -80,7 +89,7 @@ fn kept_dependent(graph: &OwnerGraph, fates: &Fates<'_>, vertex: &Vertex) -> Str
         "with its claim".into()
     } else if !graph.loses_all_owners(vertex, &fates.gone) {
         format!("with its owner {names}")
-    } else if owners.iter().any(|owner| owner.purpose == Some(Purpose::Recreate)) {
+    } else if owners.iter().any(|owner| owner.purpose.is_some_and(Purpose::comes_back)) {
         format!("and is detached from {names} while that is recreated")
     } else {
         format!("and loses its ownerReference to {names}")

@@ -11,11 +11,20 @@ pub enum Purpose {
     Prune,
     /// The object cannot be changed in place.
     Recreate,
+    /// It is a broken pod that holds up a rollout. Its controller creates it again.
+    Unblock,
     /// It is a previous manager's record, or oplift replaces it under another name.
     Adoption,
     /// It is a previous manager's owner object, which is deleted without its dependents.
     Orphan,
     Uninstall,
+}
+
+impl Purpose {
+    /// Whether a new object takes the place of the deleted one.
+    pub fn comes_back(self) -> bool {
+        matches!(self, Self::Recreate | Self::Unblock)
+    }
 }
 
 /// All the deletions of one plan. They are analyzed together, since an object with several owners

@@ -19,7 +19,8 @@ pub(super) struct Table {
 impl Table {
     /// Whether an object stays for its own sake.
     pub fn spares(self, vertex: &Vertex) -> bool {
-        if vertex.purpose == Some(Purpose::Orphan) {
+        // A pod only inherits `keep` from its template.
+        if matches!(vertex.purpose, Some(Purpose::Orphan | Purpose::Unblock)) {
             return false;
         }
         let is_still_wanted = vertex.is_shipped() && vertex.purpose.is_none();
@@ -165,9 +166,7 @@ impl<'a> Fates<'a> {
 /// and a ReplicaSet keeps one that its Deployment has lost.
 fn runs_a_target(graph: &OwnerGraph, vertex: &Vertex) -> bool {
     let is_target = |it: &Vertex| {
-        it.purpose.is_some()
-            && (matches!(it.id.class(), Class::Workload | Class::Task)
-                || it.id.is(kinds::REPLICA_SET))
+        it.purpose.is_some() && matches!(it.id.class(), Class::Workload | Class::Task)
     };
     let is_targets_replica_set =
         |it: &Vertex| it.id.is(kinds::REPLICA_SET) && graph.owners_of(it).any(is_target);

@@ -42,6 +42,31 @@ pub fn clearing_patch(desired: &Value, refused: &[&str]) -> Option<Value> {
     Some(patch)
 }
 
+/// The object for a dry run that tells whether it is valid as a new one. That is without the values
+/// that only one object can have, where the live one has them and would give them up.
+pub fn as_replacement(desired: &Value, live: &Value) -> Value {
+    let mut replacement = desired.clone();
+    let held: Vec<&Value> =
+        items(&live["spec"]["ports"]).iter().map(|it| &it["nodePort"]).collect();
+    match text(&desired["kind"]) {
+        "Service" => {
+            for port in replacement.each(&["spec", "ports", "*"]) {
+                if held.contains(&&port["nodePort"]) {
+                    port.unset(&["nodePort"]);
+                }
+            }
+            if desired["spec"]["healthCheckNodePort"] == live["spec"]["healthCheckNodePort"] {
+                replacement.unset(&["spec", "healthCheckNodePort"]);
+            }
+        }
+        "PriorityClass" if live["globalDefault"] == true => {
+            replacement.unset(&["globalDefault"]);
+        }
+        _ => {}
+    }
+    replacement
+}
+
 #[cfg(test)]
 mod tests {
     use oplift_format::testing::yaml;
@@ -60,6 +85,15 @@ mod tests {
         assert_eq!(fields(&webhook, "spec.selector"), None);
         let policy = r#"deployments.apps "a" is forbidden: ValidatingAdmissionPolicy 'p' denied request: x is invalid: y"#;
         assert_eq!(fields(policy, ""), None);
+    }
+
+    #[test]
+    fn a_replacement_is_tried_without_the_node_ports_that_the_live_service_holds() {
+        let service = |ports| yaml(&format!("{{kind: Service, spec: {{ports: {ports}}}}}"));
+        assert_eq!(
+            as_replacement(&service("[{nodePort: 1}, {nodePort: 2}]"), &service("[{nodePort: 1}]")),
+            service("[{}, {nodePort: 2}]")
+        );
     }
 
     #[test]

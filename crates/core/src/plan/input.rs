@@ -19,7 +19,7 @@ pub struct Observed {
     pub relinquished: BTreeSet<ObjectId>,
     /// The live CRDs that differ from the release's.
     pub crds: BTreeMap<ObjectId, Value>,
-    /// What a dry run has shown cannot be changed in place.
+    /// What a dry run has shown cannot be changed in place, and the tasks that are to run again.
     pub immutable: BTreeSet<ObjectId>,
     /// What can, after this merge patch.
     pub conflicts: BTreeMap<ObjectId, Value>,
@@ -34,6 +34,10 @@ pub struct Observed {
     /// The webhook entries that have rules.
     pub active_webhooks: BTreeSet<EntryId>,
     pub rollouts: BTreeMap<ObjectId, Rollout>,
+    /// The broken pods that Kubernetes does not replace with the release's.
+    pub stuck_pods: Live,
+    /// The StatefulSets among `immutable` whose claims could go with them.
+    pub claim_owners: BTreeSet<ObjectId>,
     /// Present if what another manager installed may be taken over.
     pub adoption: Option<Adoption>,
     /// The answer to [`super::install::deletion_request`].

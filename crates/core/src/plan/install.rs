@@ -10,6 +10,7 @@ use super::{
     prune::{self, Former},
     repairs,
     stages::Stages,
+    tasks,
     webhooks::{self, WebhookState},
 };
 pub use super::{
@@ -54,7 +55,8 @@ pub fn plan(
     let desired = planner.check_ownership(desired)?;
     let (own_crds, stages) = Stages::sort(desired);
     planner.plan.detached = prune::detached(observed, input);
-    planner.plan.detached.retain(|it| planner.plan.inventory.contains(&it.owner));
+    let comes_back = |id: &ObjectId| planner.plan.inventory.contains(id) || id.is(kinds::POD);
+    planner.plan.detached.retain(|it| comes_back(&it.owner));
     planner.add_steps(stages, &own_crds);
     planner.prune(|class| class != Class::Webhooks);
 
@@ -124,8 +126,7 @@ impl Planner<'_> {
 
     fn add_steps(&mut self, mut stages: Stages, own_crds: &[Crd]) {
         if !self.is_transition() {
-            // A finished job that was cleaned up must not run again.
-            stages.workloads.retain(|object| object.class() != Class::Task);
+            stages.workloads.retain(|object| !tasks::is_finished(object, self.observed));
         }
         let workloads: Vec<ObjectId> =
             stages.workloads.iter().map(|object| object.id().clone()).collect();
@@ -160,8 +161,10 @@ impl Planner<'_> {
             self.write([interim.unwrap_or(full)]);
         }
         self.write(registered.into_iter().chain(renewed));
+        self.plan.steps.extend(self.observed.claim_owners.iter().cloned().map(Step::RetainClaims));
         self.plan.steps.extend(workload_steps);
         if !is_rolled_out {
+            self.replace_stuck_pods(!restarting.is_empty());
             self.plan.push_for(Step::AwaitReady, workloads);
         }
         self.write_final_forms(interim_webhooks);
@@ -180,6 +183,20 @@ impl Planner<'_> {
             self.write(stages.resources);
         }
         self.await_terminating();
+    }
+
+    /// A pod that is deleted before its controller has seen a change would come back as it was. So
+    /// after a write, the deletion is only shown, and the next plan makes it.
+    fn replace_stuck_pods(&mut self, follows_a_write: bool) {
+        let is_stuck = |it: &Target| it.purpose() == Purpose::Unblock;
+        if let Some(delete) = prune::step(self.observed, self.input, is_stuck, Step::Delete) {
+            let is_early = follows_a_write || self.input.mode == Mode::Start;
+            self.plan.steps.extend(is_early.then_some(Step::Recheck).into_iter().chain([delete]));
+        } else if self.observed.immutable.is_empty() {
+            // The old pods are gone, and a new one starts only once it owns its ephemeral claims.
+            let of_pods = self.plan.detached.iter().filter(|it| it.owner.is(kinds::POD));
+            self.plan.steps.extend(of_pods.cloned().map(Step::Attach));
+        }
     }
 
     /// The interim form of a webhook configuration until its pods run, if it needs one.
@@ -203,11 +220,13 @@ impl Planner<'_> {
         // A crashed operator's webhooks keep their rules, and so fail closed as their author intended.
         let is_starting = !all(|rollout| rollout.pending.is_none())
             && (self.is_transition() || !self.write_steps(full.clone()).is_empty());
+        let stops_calls = |id: &ObjectId| behind.contains(&id) || id.is(kinds::SERVICE);
         let state = WebhookState {
             own_groups: own_crds.iter().map(|crd| crd.group.as_str()).collect(),
             active_webhooks: &self.observed.active_webhooks,
             is_upgrade: self.is_transition() && self.input.is_installed,
-            serving: self.observed.immutable.is_empty() && all(|rollout| rollout.serving),
+            serving: !self.observed.immutable.iter().any(stops_calls)
+                && all(|rollout| rollout.serving),
         };
         (is_restarting || is_starting)
             .then(|| webhooks::interim(full, &state))
@@ -318,19 +337,7 @@ impl Planner<'_> {
 
 const NEEDS_NO_MARK: [Action; 3] = [Action::Update, Action::Recreate, Action::Delete];
 
-/// What pruning never deletes, judged by the kind alone.
+/// What is never pruned or recreated, judged by the kind alone.
 pub fn may_hold_data(id: &ObjectId) -> bool {
     matches!(id.class(), Class::Crd | Class::Namespace) || deletion::is_storage(id)
-}
-
-/// The kinds that are known to hold nothing but what the bundle says. A StatefulSet may own its volumes.
-pub fn may_recreate(id: &ObjectId) -> bool {
-    let stateless = [
-        kinds::DEPLOYMENT,
-        kinds::DAEMON_SET,
-        kinds::SERVICE,
-        kinds::ROLE_BINDING,
-        kinds::CLUSTER_ROLE_BINDING,
-    ];
-    id.class() == Class::Task || stateless.into_iter().any(|kind| id.is(kind))
 }

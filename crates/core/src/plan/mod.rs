@@ -15,7 +15,9 @@ mod prune;
 pub mod repairs;
 pub mod shipped;
 mod stages;
+pub mod stateful_sets;
 mod step;
+pub mod tasks;
 #[cfg(test)]
 mod tests;
 pub mod uninstall;
@@ -54,13 +56,15 @@ pub enum Progress {
     Done,
     /// With a description of what is missing.
     Waiting(String),
+    /// Kubernetes has given up on it, for this cause.
+    Failed(String),
 }
 
 impl Progress {
     pub fn waiting_for(&self) -> Option<&str> {
         match self {
             Self::Done => None,
-            Self::Waiting(what) => Some(what),
+            Self::Waiting(what) | Self::Failed(what) => Some(what),
         }
     }
 }
@@ -89,7 +93,10 @@ impl Plan {
         self.steps.iter().all(|step| match step {
             Step::Create(object) => created.insert(object.id()),
             Step::Update(staged) => created.contains(staged.id()),
-            other => matches!(other, Step::AwaitServed(_) | Step::AwaitReady(_)),
+            other => matches!(
+                other,
+                Step::AwaitServed(_) | Step::AwaitReady(_) | Step::AwaitCaBundles(_)
+            ),
         })
     }
 

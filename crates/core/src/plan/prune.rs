@@ -1,16 +1,17 @@
-//! The deletions in the plan for a release: prunes, recreates, and those of an adoption.
+//! The deletions in the plan for a release: prunes, recreates, stuck pods, and those of an adoption.
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use oplift_api::{Check, Class, Detached, Finding, ObjectId, Severity, kinds};
 use oplift_format::object::{Crd, Object};
 
 use super::{
     Step,
     input::{Mode, Observed, PlanInput},
+    stateful_sets,
 };
-use crate::deletion::{Deletion, Purpose, Request, Target};
+use crate::deletion::{Deletion, Detachment, Purpose, Request, Target};
 
 /// The operator's objects that the release no longer has.
 pub(super) struct Former<'a> {
@@ -54,6 +55,7 @@ pub fn deletion_request(desired: &[Object], observed: &Observed, input: PlanInpu
     let mut request = Request::for_release(wanted.chain(observed.owned.clone()).collect());
     let immutable = observed.live.iter().filter(|(id, _)| observed.immutable.contains(id));
     request.add(Purpose::Recreate, immutable);
+    request.add(Purpose::Unblock, &observed.stuck_pods);
     if !matches!(input.mode, Mode::KeepAliveForUninstall(_)) {
         request.add(Purpose::Prune, Former::find(desired, observed, input.mode).prunable);
     }
@@ -99,16 +101,32 @@ pub(super) fn unlisted(observed: &Observed, mode: Mode) -> Option<Finding> {
 /// The ownerReferences to put back: those that earlier plans removed, and those that this one does.
 pub(super) fn detached(observed: &Observed, input: PlanInput<'_>) -> BTreeSet<Detached> {
     let mut detached = input.detached.clone();
-    for owner in observed.deletions.going().filter(|it| it.purpose() == Purpose::Recreate) {
-        for detachment in &observed.deletions.side_effects().to_detach {
-            let references = detachment.owners.iter().filter(|it| it.uid == owner.uid());
-            detached.extend(references.map(|reference| Detached {
-                object: detachment.object.clone(),
-                owner: owner.id().clone(),
+    for Detachment { object, owners } in &observed.deletions.side_effects().to_detach {
+        for reference in owners {
+            let mut targets = observed.deletions.going();
+            let owner = targets.find_map(|target| next_owner(target, object, reference));
+            detached.extend(owner.map(|owner| Detached {
+                object: object.clone(),
+                owner,
                 controller: reference.controller,
                 block_owner_deletion: reference.block_owner_deletion,
             }));
         }
     }
     detached
+}
+
+/// The object that takes the place of a lost owner, once `target` is back.
+fn next_owner(target: &Target, object: &ObjectId, lost: &OwnerReference) -> Option<ObjectId> {
+    let id = target.id();
+    if !target.purpose().comes_back() {
+        None
+    } else if lost.uid != target.uid() {
+        stateful_sets::pod_with_claim(id, object, &lost.name)
+    } else if stateful_sets::is_claim_of(id, object) {
+        // The new set's controller adds the reference itself, if its retention policy asks for it.
+        None
+    } else {
+        Some(id.clone())
+    }
 }

@@ -15,6 +15,7 @@ use super::{
 use crate::{
     checks::resources::SchemaCheck,
     deletion::{Deletion, Target},
+    rollout::ca_bundles::CaBundles,
 };
 
 #[derive(Debug, Clone, PartialEq)]
@@ -28,6 +29,8 @@ pub enum Step {
     ClaimFields(ObjectId, Box<ObjectMeta>),
     /// For a change that the server does not allow in place.
     Recreate(Object, Deletion),
+    /// Has a StatefulSet that is about to be recreated retain its claims, and ends the reconcile.
+    RetainClaims(ObjectId),
     /// Gives an object its ownerReference back, after the owner has been recreated.
     Attach(Detached),
     /// Adds the annotation that names the object, and changes nothing else.
@@ -51,6 +54,8 @@ pub enum Step {
     AwaitServed(Vec<Crd>),
     /// Until this generation of each workload runs, each job is done, each APIService answers.
     AwaitReady(Vec<ObjectId>),
+    /// Until the API server can verify the operator's webhooks.
+    AwaitCaBundles(CaBundles),
     /// Until the CRD's resources can be read in the version that is to become its storage.
     AwaitConversion(Crd),
     Delete(Deletion),
@@ -175,6 +180,7 @@ impl Step {
                 (Action::Update, vec![id.clone()])
             }
             Self::Recreate(object, _) => (Action::Recreate, vec![object.id().clone()]),
+            Self::RetainClaims(id) => (Action::Recreate, vec![id.clone()]),
             Self::Attach(detached) => (Action::Attach, vec![detached.object.clone()]),
             Self::RemoveWebhooks(caller) => (Action::Update, vec![caller.id.clone()]),
             Self::Mark(object) => (Action::Relabel, vec![object.id.clone()]),
@@ -207,6 +213,7 @@ impl Step {
             }
             Self::Recheck
             | Self::Pause(_)
+            | Self::AwaitCaBundles(_)
             | Self::AwaitFinalizers(_)
             | Self::AwaitGone(_)
             | Self::AwaitNamespacesGone(_)

@@ -46,14 +46,29 @@ pub fn for_apply(object: &mut Object) {
     match class {
         Class::Crd | Class::Webhooks | Class::ApiService => drop_placeholder_ca_bundles(body),
         Class::Workload => drop_duplicates(body.entry(&["spec", "template", "spec"])),
-        // A finished Job must be kept, or the next reconcile would run it again.
-        Class::Task => drop(body.unset(&["spec", "ttlSecondsAfterFinished"])),
+        Class::Task => keep_finished_job(body),
         _ if id.is(kinds::SECRET) => encode_string_data(body),
         // The aggregation controller owns the rules.
         _ if id.is(kinds::CLUSTER_ROLE) && body["aggregationRule"].is_object() => {
             body.unset(&["rules"]);
         }
         _ => {}
+    }
+    // Only then does the server default the partition. Without one, a broken pod that is deleted
+    // comes back with its old revision.
+    if id.is(kinds::STATEFUL_SET) && body["spec"]["updateStrategy"]["type"] == "RollingUpdate" {
+        let rolling_update = body.entry(&["spec", "updateStrategy", "rollingUpdate"]);
+        if rolling_update.is_null() {
+            *rolling_update = Value::Object(serde_json::Map::new());
+        }
+    }
+}
+
+/// A finished Job must be kept, or the next reconcile would run it again. Its author expects it to
+/// be gone by the next release, and so to run for that one too.
+fn keep_finished_job(job: &mut Value) {
+    if job.unset(&["spec", "ttlSecondsAfterFinished"]).is_some_and(|ttl| !ttl.is_null()) {
+        job.set(&["metadata", "annotations", oplift_api::labels::EACH_RELEASE], "true");
     }
 }
 

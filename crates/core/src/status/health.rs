@@ -56,6 +56,14 @@ impl HealthInput<'_> {
                 let message = transition.reason.with_message(format!("{transition}: {wait}"));
                 self.unless_timed_out(target, Health::Reconciling(message))
             }
+            (OperatorState::RolloutFailed(cause), ..) => {
+                let message = format!("{cause}. Fix the cause, {}", self.alternatives());
+                Health::Stalled(Reason::RolloutFailed.with_message(message))
+            }
+            (OperatorState::Applied { progress: Progress::Failed(cause), .. }, ..) => {
+                let message = format!("{cause}. Fix the cause, for example with spec.config");
+                Health::Stalled(Reason::RolloutFailed.with_message(message))
+            }
             (OperatorState::TransitionFailed(cause), Some(target), _) => {
                 self.unless_timed_out(target, Health::from_problem(cause.clone()))
             }
@@ -130,7 +138,7 @@ impl HealthInput<'_> {
             Reason::Suspended.with_message(format!("{state}; {}", messages::suspended()))
         };
         match workloads {
-            Progress::Waiting(wait) => Health::Stalled(message(wait)),
+            Progress::Waiting(wait) | Progress::Failed(wait) => Health::Stalled(message(wait)),
             Progress::Done if self.satisfies_spec(release) => {
                 Health::Ready(message(&self.is_installed(release)))
             }
@@ -145,19 +153,24 @@ impl HealthInput<'_> {
         if !self.is_overdue(target.started_at.0) {
             return health;
         }
-        let alternatives = match &self.status.installed {
+        Health::Stalled(Reason::TimedOut.with_message(format!(
+            "not healthy after {}: {}. Fix the cause, {}",
+            self.subscription.spec.timeout(),
+            health.status_message(),
+            self.alternatives()
+        )))
+    }
+
+    /// The other ways out of a failed transition.
+    fn alternatives(&self) -> String {
+        match &self.status.installed {
             Some(installed) => format!(
                 "publish a later version, or go back with `oplift rollback {}`, which sets spec.version to {}",
                 self.subscription.name(),
                 installed.version
             ),
             None => "or choose another version".into(),
-        };
-        Health::Stalled(Reason::TimedOut.with_message(format!(
-            "not healthy after {}: {}. Fix the cause, {alternatives}",
-            self.subscription.spec.timeout(),
-            health.status_message()
-        )))
+        }
     }
 
     fn satisfies_spec(&self, release: &Release) -> bool {

@@ -57,6 +57,8 @@ pub enum OperatorState {
     RemovingTenant(StatusMessage),
     /// The transition to `status.target` waits for this.
     TransitionWaiting(String),
+    /// Kubernetes has given up on a Job or a workload of that transition, for this cause.
+    RolloutFailed(String),
     TransitionFailed(StatusMessage),
     /// The installed release was applied, or needed no change.
     Applied {

@@ -192,6 +192,17 @@ fn a_transition_times_out_and_an_edit_restarts_its_timeout() {
 }
 
 #[test]
+fn a_failed_rollout_stalls_at_once_and_can_be_superseded() {
+    let mut machine = Machine::upgrading();
+    let failed = outcome(RolloutFailed("job".into()));
+    assert_eq!(machine.reconcile(&failed, 1), "Stalled RolloutFailed");
+    assert!(machine.status.has_failed());
+
+    let failed = Applied { progress: Progress::Failed("pods".into()), skipped: Vec::new() };
+    assert_eq!(Machine::ready("").reconcile(&outcome(failed), 1), "Stalled RolloutFailed");
+}
+
+#[test]
 fn a_passing_server_error_does_not_flip_ready() {
     for class in [ErrorClass::Transient, ErrorClass::Conflict] {
         for operator in [Unknown, RepairFailed] {

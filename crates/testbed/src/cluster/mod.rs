@@ -4,6 +4,7 @@ mod audit;
 mod control_plane;
 mod credentials;
 mod deploy;
+mod injector;
 mod node;
 mod planned_writes;
 mod sandbox;
@@ -39,7 +40,8 @@ pub enum Pods {
     /// A kubelet runs them, in a network that has no way out. This takes root on Linux.
     Real,
     /// They are marked ready without running, and admission webhooks are not called.
-    /// A pod with `never-ready` in an image name stays in `ImagePullBackOff`.
+    /// A pod with `never-ready` in an image name stays in `ImagePullBackOff`, and one with
+    /// `exits-with-error` fails. oplift's webhooks get a CA, unless `never-injected` is in their name.
     Simulated,
 }
 

@@ -1,0 +1,130 @@
+//! A change to an immutable field, in each kind that has one.
+
+use serde_json::json;
+
+use crate::support::{ClusterEnv, TestEnv, Widget, yaml};
+
+/// Each object's `apiVersion kind name`, its fields, and the values of `$V` in the two releases.
+const OBJECTS: [(&str, &str, [&str; 2]); 15] = [
+    ("storage.k8s.io/v1 StorageClass a", "provisioner: a.example/$V", ["a", "b"]),
+    ("storage.k8s.io/v1 CSIDriver a", "spec: {attachRequired: $V}", ["true", "false"]),
+    (
+        "scheduling.k8s.io/v1 PriorityClass a",
+        "value: 1, preemptionPolicy: $V",
+        ["Never", "PreemptLowerPriority"],
+    ),
+    ("node.k8s.io/v1 RuntimeClass a", "handler: $V", ["a", "b"]),
+    ("networking.k8s.io/v1 IngressClass a", "spec: {controller: a.example/$V}", ["a", "b"]),
+    ("discovery.k8s.io/v1 EndpointSlice a", "addressType: $V, endpoints: []", ["IPv4", "IPv6"]),
+    (
+        "v1 ResourceQuota a",
+        "spec: {hard: {pods: 9}, scopes: [$V]}",
+        ["Terminating", "NotBestEffort"],
+    ),
+    ("v1 ConfigMap a", "immutable: true, data: {k: $V}", ["a", "b"]),
+    ("v1 Secret frozen", "immutable: true, stringData: {k: $V}", ["old-value", "b"]),
+    ("v1 Secret typed", "type: a.example/$V", ["a", "b"]),
+    (
+        "v1 Service a",
+        "spec: {type: LoadBalancer, loadBalancerClass: a.example/$V, ports: [{port: 1, nodePort: 30001}]}",
+        ["a", "b"],
+    ),
+    ("v1 Pod a", "spec: {containers: [{name: a, image: a, args: [$V]}]}", ["a", "b"]),
+    ("scheduling.k8s.io/v1 PriorityClass fallback", "globalDefault: true, value: $V", ["1", "2"]),
+    (
+        "apps/v1 ReplicaSet a",
+        "spec: {selector: {matchLabels: {set: $V}}, template: {metadata: {labels: {set: $V}}, spec: {containers: [{name: a, image: a}]}}}",
+        ["a", "b"],
+    ),
+    ("widget.example/v1 Widget a", "spec: {colour: $V}", ["red", "blue"]),
+];
+
+fn with_each_kind(index: usize) -> Widget {
+    // The schema changes too, so no dry run before the upgrade can show the resource's refusal.
+    let colour = "{type: string, x-kubernetes-validations: [{rule: self == oldSelf}]}";
+    let mut widget = Widget::new(&format!("1.{index}.0"))
+        .fields(&format!("{{colour: {colour}, new{index}: {{type: string}}}}"));
+    for (object, fields, values) in OBJECTS {
+        let words: Vec<&str> = object.split(' ').collect();
+        let fields = fields.replace("$V", values[index]);
+        widget = widget.with(&format!(
+            "{{apiVersion: {}, kind: {}, metadata: {{name: {}}}, {fields}}}",
+            words[0], words[1], words[2]
+        ));
+    }
+    widget
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn whatever_holds_no_data_is_recreated() {
+    if !testbed::run_long_test("an immutable field of each kind") {
+        return;
+    }
+    let env = ClusterEnv::with_catalog(&[with_each_kind(0), with_each_kind(1)]);
+    let uids = || {
+        OBJECTS.map(|(object, ..)| {
+            let (_, named) = object.split_once(' ').unwrap();
+            env.uids(&[&format!("{named} -n widget-system")])
+        })
+    };
+    env.oplift("install widget --version 1.0.0").ok();
+    let before = uids();
+
+    env.patch("secret typed -n widget-system", "stringData: {key: only copy}");
+    env.oplift("plan widget --to 1.1.0").refused(&["Secret widget-system/typed", "did not supply"]);
+    env.patch("secret typed -n widget-system", "data: null");
+
+    env.oplift("upgrade widget --to 1.1.0").ok();
+    for ((before, after), (object, ..)) in before.iter().zip(&uids()).zip(OBJECTS) {
+        assert_ne!(before, after, "{object}");
+    }
+    assert!(env.backups("widget").contains("frozen"));
+}
+
+fn stateful_set(version: &str, name: &str, when_deleted: &str) -> Widget {
+    let mut widget = Widget::new(version);
+    let changes = yaml(&format!(
+        "{{kind: StatefulSet, spec: {{replicas: 2, serviceName: {name}, selector: {{matchLabels: {{set: {name}}}}},
+           template: {{metadata: {{labels: {{set: {name}}}}}}},
+           persistentVolumeClaimRetentionPolicy: {{whenDeleted: {when_deleted}, whenScaled: Delete}},
+           volumeClaimTemplates: [{{metadata: {{name: data, labels: {{set: {name}}}}},
+             spec: {{accessModes: [ReadWriteOnce], resources: {{requests: {{storage: 1Gi}}}}}}}}]}}}}"
+    ));
+    json_patch::merge(&mut widget.deployment, &changes);
+    widget
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_recreated_stateful_set_keeps_its_claims_under_any_retention_policy() {
+    if !testbed::run_long_test("recreating a StatefulSet") {
+        return;
+    }
+    let env = ClusterEnv::with_catalog(&[
+        stateful_set("1.0.0", "a", "Delete"),
+        stateful_set("1.1.0", "b", "Delete"),
+        stateful_set("1.2.0", "c", "Retain"),
+    ]);
+    let claim = "pvc data-widget-1 -n widget-system";
+    let await_owner = || {
+        let set = env.find("statefulset widget -n widget-system");
+        env.await_object(claim, |it| {
+            it["metadata"]["ownerReferences"][0]["uid"] == set["metadata"]["uid"]
+        });
+    };
+    env.oplift("install widget --version 1.0.0").ok();
+    await_owner();
+    let claims = env.uids(&["pvc -n widget-system"]);
+
+    env.oplift("upgrade widget --to 1.1.0").ok();
+    await_owner();
+    env.oplift("upgrade widget --to 1.2.0").ok();
+    assert_eq!(env.uids(&["pvc -n widget-system"]), claims);
+    let metadata = &env.find(claim)["metadata"];
+    assert_eq!(
+        json!([metadata["ownerReferences"], metadata["deletionTimestamp"]]),
+        json!([null, null])
+    );
+    assert_eq!(env.find("pod widget-1 -n widget-system")["spec"]["subdomain"], "c");
+}
