@@ -15,6 +15,7 @@ use oplift_format::{
         helm::{self, Rendering},
         package_manifest::{self, Wanted},
     },
+    document::AliasBudget,
     files::{self, Files},
     limits,
 };
@@ -92,6 +93,7 @@ struct BuildInputs {
     manifests: Vec<BundleManifest>,
     /// A converted bundle's dependencies and properties.
     metadata: Files,
+    aliases: AliasBudget,
 }
 
 impl Args {
@@ -116,6 +118,7 @@ impl Args {
             },
             manifests: Vec::new(),
             metadata: Files::new(),
+            aliases: AliasBudget::default(),
         };
         for source in &self.sources {
             let before = inputs.manifests.len();
@@ -126,7 +129,7 @@ impl Args {
                 console::input_name(source)
             );
         }
-        let BuildInputs { mut recipe, manifests, metadata } = inputs;
+        let BuildInputs { mut recipe, manifests, metadata, .. } = inputs;
         ensure!(!recipe.package.is_empty(), "the sources name no package; give --package");
         if recipe.channels.is_empty() {
             recipe.channels.push(DEFAULT_CHANNEL.into());
@@ -165,12 +168,10 @@ impl Args {
                 values: &self.set,
                 release: self.release.as_deref().unwrap_or(package),
             };
-            inputs.manifests.extend(bundle::read_manifests(
-                &format!("the output of {name}"),
-                &helm::template(source, &rendering)?,
-            )?);
+            let output = helm::template(source, &rendering)?;
+            inputs.add_file(&format!("the output of {name}"), &output)?;
         } else if source == "-" || !source.is_dir() {
-            inputs.manifests.extend(bundle::read_manifests(&name, &console::read_input(source)?)?);
+            inputs.add_file(&name, &console::read_input(source)?)?;
         } else if bundle::is_directory(source) {
             inputs.add_bundle(&bundle::read_directory(source)?).context(name)?;
         } else if let Some((root, version_directory)) = package_root(source) {
@@ -190,9 +191,9 @@ impl Args {
                     (Some("kustomization" | "Kustomization"), _) => bail!(
                         "{name} is for Kustomize; pipe `kubectl kustomize {name}` to the source `-`"
                     ),
-                    (_, Some("yaml" | "yml" | "json")) => inputs
-                        .manifests
-                        .extend(bundle::read_manifests(&file.display().to_string(), &content)?),
+                    (_, Some("yaml" | "yml" | "json")) => {
+                        inputs.add_file(&file.display().to_string(), &content)?
+                    }
                     _ => console::warn(format_args!(
                         "{} is skipped, because its name does not end in .yaml, .yml or .json",
                         file.display()
@@ -217,6 +218,11 @@ impl Args {
 }
 
 impl BuildInputs {
+    fn add_file(&mut self, name: &str, content: &[u8]) -> Result<()> {
+        self.manifests.extend(bundle::read_manifests(name, content, &self.aliases)?);
+        Ok(())
+    }
+
     fn add_bundle(&mut self, files: &Files) -> Result<()> {
         let metadata = Bundle::parse(files)?.metadata;
         self.apply_defaults(
@@ -226,7 +232,7 @@ impl BuildInputs {
         );
         for (path, content) in files {
             if path.starts_with(bundle::MANIFESTS) {
-                self.manifests.extend(bundle::read_manifests(path, content)?);
+                self.add_file(path, content)?;
             } else if *path != metadata.location.file {
                 self.metadata.insert(path.clone(), content.clone());
             }

@@ -11,7 +11,7 @@ use oplift_api::{
     text,
 };
 use oplift_core::convert::{self, CatalogMatch, ConvertedObject};
-use oplift_format::{bundle, diagnostic::Location, object::Object};
+use oplift_format::{bundle, diagnostic::Location, document::AliasBudget, object::Object};
 use serde::de::DeserializeOwned;
 
 use super::{Global, console};
@@ -39,9 +39,10 @@ pub struct InstallRequest {
 impl Manifests {
     pub fn read(paths: &[PathBuf]) -> Result<Self> {
         let mut all = Self { files: Vec::new(), objects: Vec::new(), locations: BTreeMap::new() };
+        let aliases = AliasBudget::default();
         for path in paths {
             let file = console::input_name(path);
-            for manifest in bundle::read_manifests(&file, &console::read_input(path)?)? {
+            for manifest in bundle::read_manifests(&file, &console::read_input(path)?, &aliases)? {
                 all.locations.insert(manifest.object.id().clone(), manifest.location);
                 all.objects.push(manifest.object);
             }

@@ -31,7 +31,7 @@ mod uninstall;
 mod upgrade;
 mod value_parsers;
 
-use std::process::ExitCode;
+use std::{num::NonZero, panic, process::ExitCode, thread};
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
@@ -113,8 +113,17 @@ enum Command {
     Reference,
 }
 
+/// Each reserves address space for a large stack, and more would only wait for the network.
+const MAX_WORKERS: usize = 8;
+
 /// Runs the `oplift` command with this process's arguments.
 pub fn main() -> ExitCode {
+    // The main thread's stack is too small for deeply nested objects.
+    let thread = thread::Builder::new().stack_size(limits::STACK_BYTES).spawn(parse_and_run);
+    thread.expect("a thread can be started").join().unwrap_or_else(|it| panic::resume_unwind(it))
+}
+
+fn parse_and_run() -> ExitCode {
     let cli = Cli::parse();
     let log = match &cli.command {
         // kube reports each failed request as an error, without saying which it was.
@@ -127,6 +136,7 @@ pub fn main() -> ExitCode {
     let _ = rustls::crypto::ring::default_provider().install_default();
     let outcome = tokio::runtime::Builder::new_multi_thread()
         .enable_all()
+        .worker_threads(thread::available_parallelism().map_or(1, NonZero::get).min(MAX_WORKERS))
         .thread_stack_size(limits::STACK_BYTES)
         .build()
         .map_err(Into::into)

@@ -1,6 +1,6 @@
 //! Lists, read a page at a time so that memory does not grow with the cluster.
 
-use futures::Stream;
+use futures::{Stream, StreamExt};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, ListMeta, ObjectMeta};
 use kube::core::{
     WatchEvent,
@@ -12,7 +12,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::{
-    Client,
+    Client, Deep,
     error::{Error, found},
     path::{CollectionPath, ObjectPath, ServedKind},
     verbs::{Call, JSON, MetadataOnly},
@@ -86,7 +86,8 @@ impl<'a> Pages<'a> {
         let params = WatchParams::default().disable_bookmarks();
         let request = self.path.request.watch(&params, &self.resource_version);
         let request = request.map_err(|error| unreachable(&error))?;
-        self.client.watches.request_events(request).await.map_err(|error| unreachable(&error))
+        let events = self.client.watches.request_events(request).await;
+        Ok(events.map_err(|error| unreachable(&error))?.map(|it| it.map(Deep::unwrap_watch_event)))
     }
 }
 
@@ -146,6 +147,6 @@ impl Client {
             .fields(&format!("metadata.name={}", path.name))
             .disable_bookmarks();
         let request = path.request.watch(&params, "").map_err(kube::Error::BuildRequest)?;
-        self.watches.request_events(request).await
+        Ok(self.watches.request_events(request).await?.map(|it| it.map(Deep::unwrap_watch_event)))
     }
 }

@@ -4,6 +4,7 @@
 //! hides the `Warning` headers that a dry run is made for, and its errors do not name the object.
 
 mod config;
+mod deep;
 mod discovery;
 mod error;
 mod list;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 
 pub use self::{
     config::KubeconfigChoice,
+    deep::Deep,
     discovery::SCRATCH_GROUP_SUFFIX,
     error::{Error, found},
     list::{Pages, identity_only},

@@ -17,6 +17,7 @@ use oplift_api::{
     labels::FIELD_MANAGER,
     text,
 };
+use oplift_format::document;
 use serde::{
     Deserialize, Serialize,
     de::{DeserializeOwned, IgnoredAny},
@@ -122,7 +123,9 @@ impl Call {
     /// Takes every field of the object from whoever owns it.
     fn apply(path: &ObjectPath, object: &Value, dry_run: bool) -> Self {
         let params = patch_params(dry_run).force();
-        let request = path.request.patch(&path.name, &params, &Patch::Apply(object));
+        let request = path.request.patch(&path.name, &params, &Patch::Apply(()));
+        // The server parses this one kind of request as YAML.
+        let request = request.map(|request| request.map(|_| document::to_flow_yaml(object).into()));
         Self { action: format!("apply {}", path.description), request, accept: JSON }
     }
 
@@ -284,7 +287,7 @@ impl Client {
         if let Some(error) = error_in(&response, &action) {
             return Err(error);
         }
-        serde_json::from_slice(response.body())
+        document::from_json(response.body())
             .map_err(|error| Error::Undecodable { action, cause: error.to_string() })
     }
 
@@ -366,7 +369,7 @@ impl DryRunClient<'_> {
         match error_in(&response, &action) {
             Some(error) if has_no_verdict => Err(error),
             refusal => Ok(DryRunReply {
-                body: serde_json::from_slice(response.body()).unwrap_or_default(),
+                body: document::from_json(response.body()).unwrap_or_default(),
                 warnings: response.headers().get_all(WARNING).iter().filter_map(warning).collect(),
                 refusal,
             }),

@@ -27,7 +27,7 @@ use tokio::task::AbortHandle;
 
 use crate::{
     client::{
-        Client, ServedKind,
+        Client, Deep, ServedKind,
         oplift_kinds::{Decoded, OpliftKind},
     },
     engine::check::scratch,
@@ -161,7 +161,7 @@ pub fn metadata_events(
     let kind = kind.resource.kind.clone();
     watcher(api, config).default_backoff().filter_map(move |event| {
         let log = |error: &_| tracing::warn!(%error, kind, "a watch failed, and is retried");
-        std::future::ready(event.inspect_err(log).ok())
+        std::future::ready(event.inspect_err(log).ok().map(Deep::unwrap_event))
     })
 }
 
@@ -174,7 +174,8 @@ pub fn oplift_events<K: OpliftKind>(
         object.metadata.managed_fields = None;
         Decoded::<K>::new(&json::to_value(&object)).object
     };
-    watcher(api, watcher::Config::default()).default_backoff().map_ok(move |event| match event {
+    let events = watcher(api, watcher::Config::default()).default_backoff();
+    events.map_ok(Deep::unwrap_event).map_ok(move |event| match event {
         Event::Apply(object) => Event::Apply(decode(object)),
         Event::Delete(object) => Event::Delete(decode(object)),
         Event::InitApply(object) => Event::InitApply(decode(object)),

@@ -91,7 +91,7 @@ impl Part {
 /// masked.
 pub fn between(old: &Object, new: &Object) -> Vec<FieldChange> {
     let mut changes = Vec::new();
-    compare(&comparable_body(old), &comparable_body(new), &Path::default(), &mut changes);
+    compare(&comparable_body(old), &comparable_body(new), &mut Path::default(), &mut changes);
     if new.id().is(kinds::SECRET) {
         let values =
             changes.iter_mut().filter(|change| !change.field.starts_with(&["metadata", "labels"]));
@@ -124,15 +124,16 @@ fn comparable_body(object: &Object) -> Value {
     body
 }
 
-fn compare(old: &Value, new: &Value, path: &Path, changes: &mut Vec<FieldChange>) {
+fn compare(old: &Value, new: &Value, path: &mut Path, changes: &mut Vec<FieldChange>) {
     if old == new {
         return;
     }
     if let (Some(old_parts), Some(new_parts)) = (parts(old), parts(new)) {
         let before = changes.len();
         for part in old_parts.union(&new_parts) {
-            let path = Path([path.parts(), std::slice::from_ref(part)].concat());
-            compare(part.lookup(old), part.lookup(new), &path, changes);
+            path.0.push(part.clone());
+            compare(part.lookup(old), part.lookup(new), path, changes);
+            path.0.pop();
         }
         // If no part differs, only the order does, and the whole list is reported.
         if changes.len() > before {

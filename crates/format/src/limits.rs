@@ -17,14 +17,17 @@ pub const LAYOUT_INDEX_BYTES: u64 = 256 * MIB;
 pub const REFERRERS: usize = 1000;
 /// Signatures tried in each of cosign's layouts.
 pub const SIGNATURES: usize = 100;
-/// As deep as JSON is read, so that any object from the cluster can be read back from a backup.
-pub const YAML_DEPTH: usize = 128;
+/// Levels of a YAML or JSON document. The API server stores 10,000, and a list adds two.
+pub const DEPTH: usize = 10_002;
 pub const YAML_ALIASES: usize = 10_000;
+/// The memory that aliases may add to all the documents of a bundle, a catalog or a lone file.
+pub const YAML_ALIAS_BYTES: u64 = 32 * MIB;
 /// Nodes in one YAML document, counting those that aliases repeat.
 pub const YAML_NODES: usize = 2_000_000;
 
-/// Enough stack to parse YAML of the maximum depth, even in a debug build.
-pub const STACK_BYTES: usize = 8 << 20;
+/// Enough stack to copy, compare or write a value of the maximum depth, even in a debug build. Only
+/// the part that is used takes memory.
+pub const STACK_BYTES: usize = 64 << 20;
 
 /// How large a bundle or a catalog may be.
 #[derive(Debug, Clone, Copy)]

@@ -48,6 +48,12 @@ pub fn seeded() -> Config {
     Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }
 
+/// Runs a test of deeply nested values on as much stack as oplift's own threads have.
+pub fn on_a_full_stack(test: impl FnOnce() + Send + 'static) {
+    let thread = std::thread::Builder::new().stack_size(crate::limits::STACK_BYTES);
+    thread.spawn(test).unwrap().join().unwrap();
+}
+
 pub fn v(text: &str) -> Version {
     text.parse().unwrap()
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, io::Read};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::read::MultiGzDecoder;
 use oplift_api::{ObjectId, json::text, kinds};
-use oplift_format::{bundle, limits};
+use oplift_format::{bundle, document::AliasBudget, limits};
 use serde_json::Value;
 
 /// The objects of the revision in a Secret or a ConfigMap. Those that name no namespace are in the
@@ -18,7 +18,8 @@ pub fn contents(record: &Value) -> Option<BTreeSet<ObjectId>> {
     }
     let unpacked = MultiGzDecoder::new(&packed[..]).take(limits::BUNDLE.unpacked_bytes);
     let release: Value = serde_json::from_reader(std::io::BufReader::new(unpacked)).ok()?;
-    let manifests = bundle::read_manifests(&id.name, text(&release["manifest"]).as_bytes()).ok()?;
+    let manifest = text(&release["manifest"]).as_bytes();
+    let manifests = bundle::read_manifests(&id.name, manifest, &AliasBudget::default()).ok()?;
     let placed = |mut object: ObjectId| {
         object.namespace = if kinds::is_cluster_scoped(object.group(), &object.kind) {
             None

@@ -2,7 +2,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use oplift_api::json::Edit;
 use oplift_format::{
     limits,
-    testing::{seeded, yaml},
+    testing::{on_a_full_stack, seeded, yaml},
 };
 use proptest::prelude::*;
 use serde_json::{Value, json};
@@ -96,19 +96,12 @@ proptest! {
 
 #[test]
 fn the_deepest_object_that_the_client_reads_comes_back() {
-    let test = || {
-        for wrap in [|inner| json!({"a": inner}), |inner: Value| json!([inner])] {
-            let mut spec = json!(1);
-            let is_readable =
-                |spec: &Value| serde_json::from_str::<Value>(&live("a", spec).to_string()).is_ok();
-            while is_readable(&wrap(spec.clone())) {
-                spec = wrap(spec);
-            }
-            assert_round_trip(&spec);
+    on_a_full_stack(|| {
+        let in_mapping = |inner| Value::from_iter([("a", inner)]);
+        for wrap in [in_mapping, |inner: Value| Value::Array(vec![inner])] {
+            assert_round_trip(&(2..limits::DEPTH).fold(json!(1), |inner, _| wrap(inner)));
         }
-    };
-    let thread = std::thread::Builder::new().stack_size(limits::STACK_BYTES);
-    thread.spawn(test).unwrap().join().unwrap();
+    });
 }
 
 #[test]

@@ -29,7 +29,10 @@ pub fn pod_path(id: &ObjectId) -> Option<&'static [&'static str]> {
     match (id.group(), id.kind.as_str(), id.class()) {
         ("", "Pod", _) => Some(&["spec"]),
         ("batch", "CronJob", _) => Some(&["spec", "jobTemplate", "spec", "template", "spec"]),
-        (.., Class::Workload | Class::Task) => Some(&["spec", "template", "spec"]),
+        ("", "PodTemplate", _) => Some(&["template", "spec"]),
+        ("", "ReplicationController", _)
+        | ("apps", "ReplicaSet", _)
+        | (.., Class::Workload | Class::Task) => Some(&["spec", "template", "spec"]),
         _ => None,
     }
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{Edges, METADATA};
 use crate::{
     diagnostic::{Diagnostic, Location},
-    document,
+    document::{self, AliasBudget},
     files::{self, Files},
     property::{self, MalformedProperty, PackageRange, PackageVersion, Property},
 };
@@ -45,13 +45,16 @@ pub struct Metadata {
 }
 
 impl Metadata {
-    pub fn parse(files: &Files) -> Result<Self, Diagnostic> {
+    pub fn parse(files: &Files, aliases: &AliasBudget) -> Result<Self, Diagnostic> {
         let mut documents = Vec::new();
         let mut unreadable = Vec::new();
         for (name, content) in files::below(files, METADATA) {
             let location = Location::file(format!("{METADATA}/{name}"));
-            match document::read(content) {
+            match document::read_within(content, aliases) {
                 Ok(read) => documents.extend(read.into_iter().map(|d| (location.clone(), d.value))),
+                Err(error @ document::Error::AliasesTooLarge) => {
+                    return Err(location.diagnostic(error));
+                }
                 Err(error) => unreadable.push(location.diagnostic(error)),
             }
         }

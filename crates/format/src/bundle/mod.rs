@@ -29,10 +29,10 @@ pub use self::{
 
 use crate::{
     diagnostic::{Diagnostic, Location},
-    document,
+    document::{self, AliasBudget, Document},
     files::{self, Files},
     limits,
-    object::{self, Crd, Object},
+    object::{self, Crd, Malformed, Object},
     requirements,
 };
 
@@ -95,12 +95,19 @@ pub fn read_directory(root: &Path) -> Result<Files, files::Error> {
 
 impl Bundle {
     pub fn parse(files: &Files) -> Result<Self, Diagnostic> {
-        let metadata = Metadata::parse(files)?;
+        let aliases = AliasBudget::default();
+        let metadata = Metadata::parse(files, &aliases)?;
         let mut manifests = Vec::new();
         let mut ignored = Vec::new();
         for (name, content) in files::below(files, MANIFESTS) {
             let file = format!("{MANIFESTS}/{name}");
-            let read = read_manifests(&file, content);
+            let read = match document::read_within(content, &aliases) {
+                // OLM would install this file, so it cannot be ignored like an invalid one.
+                Err(error @ document::Error::AliasesTooLarge) => {
+                    return Err(Location::file(file).diagnostic(error));
+                }
+                documents => manifests_in(&file, documents),
+            };
             if metadata.is_plain() {
                 manifests.extend(read?);
             } else if name.contains('/') {
@@ -197,20 +204,39 @@ pub fn system_namespace(package: &str) -> String {
 }
 
 /// Every object in a file.
-pub fn read_manifests(file: &str, content: &[u8]) -> Result<Vec<BundleManifest>, Diagnostic> {
-    let documents =
-        document::read(content).map_err(|error| Location::file(file).diagnostic(error))?;
+pub fn read_manifests(
+    file: &str,
+    content: &[u8],
+    aliases: &AliasBudget,
+) -> Result<Vec<BundleManifest>, Diagnostic> {
+    manifests_in(file, document::read_within(content, aliases))
+}
+
+fn manifests_in(
+    file: &str,
+    documents: Result<Vec<Document>, document::Error>,
+) -> Result<Vec<BundleManifest>, Diagnostic> {
     let mut manifests = Vec::new();
-    for document in documents {
+    for document in documents.map_err(|error| Location::file(file).diagnostic(error))? {
         let location = Location::line(file, document.line);
         for value in object::expand_lists(document.value) {
-            let object =
-                Object::new(with_api_version(value)).map_err(|error| location.diagnostic(error))?;
-            let location = location.clone();
-            manifests.push(BundleManifest { location, object });
+            let object = to_object(value).map_err(|error| location.diagnostic(error))?;
+            manifests.push(BundleManifest { location: location.clone(), object });
         }
     }
     Ok(manifests)
+}
+
+/// A ClusterServiceVersion keeps its null labels and annotations, which opm renders as empty ones.
+fn to_object(value: Value) -> Result<Object, Malformed> {
+    let written = ["annotations", "labels"].map(|key| (key, value["metadata"][key].clone()));
+    let mut object = Object::new(with_api_version(value))?;
+    if csv::is_csv(&object) {
+        for (key, entries) in written.into_iter().filter(|(_, entries)| entries.is_object()) {
+            object.body_mut().set(&["metadata", key], entries);
+        }
+    }
+    Ok(object)
 }
 
 fn with_api_version(mut value: Value) -> Value {

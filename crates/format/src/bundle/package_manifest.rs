@@ -63,13 +63,14 @@ pub fn select(files: &Files, wanted: Wanted<'_>) -> Result<SelectedVersion, Diag
     let package: PackageFile = json::typed(first.map(|d| d.value).unwrap_or_default())
         .map_err(|cause| location.diagnostic(cause))?;
 
+    let aliases = document::AliasBudget::default();
     let mut csvs = BTreeMap::new();
     let mut manifests: BTreeMap<&str, Result<Vec<BundleManifest>, Diagnostic>> = BTreeMap::new();
     for (path, content) in files {
         let Some((directory, _)) = path.split_once('/') else {
             continue;
         };
-        let read = read_manifests(path, content);
+        let read = read_manifests(path, content, &aliases);
         let found = read.iter().flatten().filter(|manifest| csv::is_csv(&manifest.object));
         csvs.extend(
             found.filter_map(|manifest| Some((directory, Csv::parse(manifest.clone()).ok()?))),

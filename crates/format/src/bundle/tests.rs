@@ -26,6 +26,29 @@ fn a_file_that_olm_ignores_does_not_block_an_install_but_fails_validation() {
 }
 
 #[test]
+fn the_files_of_a_bundle_share_the_limit_on_aliases() {
+    let (text, aliases) = ("x".repeat(20_000), "*a,".repeat(1000));
+    let file = format!("{{kind: ConfigMap, metadata: {{name: a}}, a: &a {text}, b: [{aliases}]}}");
+    let mut files = example_files("1.0.0");
+    files.insert("metadata/first.yaml".into(), file.clone().into());
+    assert!(Bundle::parse(&files).is_ok());
+    files.insert("manifests/second.yaml".into(), file.into());
+    let error = Bundle::parse(&files).unwrap_err().to_string();
+    assert!(error.contains("second.yaml") && error.contains("more than 32 MiB"), "{error}");
+}
+
+#[test]
+fn a_null_annotation_is_empty_in_a_catalog_and_is_not_given_to_pods() {
+    let csv = "{kind: ClusterServiceVersion, spec: {version: 1.0.0},
+        metadata: {name: a, annotations: {createdAt: , a: b}, labels: {tier: ~}}}";
+    let csv = with("manifests/z.yaml", csv).csv.unwrap();
+    let rendered = properties::csv_metadata_property(&csv.body).value;
+    assert_eq!(rendered["annotations"], json!({"a": "b", "createdAt": ""}));
+    assert_eq!(rendered["labels"], json!({"tier": ""}));
+    assert_eq!(csv.annotations.keys().collect::<Vec<_>>(), ["a"]);
+}
+
+#[test]
 fn dependencies_are_found_by_content() {
     let bundle = with(
         "metadata/needs",

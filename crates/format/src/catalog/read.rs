@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     diagnostic::{Diagnostic, Location},
-    document::{self, Chunk, Document, FieldMask, Whole},
+    document::{self, AliasBudget, Chunk, Document, FieldMask, Whole},
     files::{self, Files, Paths},
     limits,
     sync::lock,
@@ -81,8 +81,9 @@ pub fn scan<C: Tree, S: FieldMask, T: Send + Clone>(
     mut visit: impl FnMut(Located<T>),
 ) -> Result<Vec<Diagnostic>, C::Error> {
     let parsed = Mutex::new(BTreeMap::new());
+    let aliases = AliasBudget::default();
     let parse = |(file_id, sequence, chunk): Job| {
-        let outcome = Parsed::new::<S>(chunk, &project);
+        let outcome = Parsed::new::<S>(chunk, &aliases, &project);
         lock(&parsed).insert((file_id, sequence), outcome);
     };
     let file_ids = with_workers(parse, |send| {
@@ -138,11 +139,12 @@ struct Parsed<T> {
 impl<T> Parsed<T> {
     fn new<S: FieldMask>(
         chunk: Result<Chunk, document::Error>,
+        aliases: &AliasBudget,
         project: impl Fn(Blob) -> T,
     ) -> Self {
         let mut blobs = Vec::new();
         let outcome = chunk.and_then(|chunk| {
-            chunk.for_each::<S>(|Document { value, line, span }| {
+            chunk.for_each::<S>(aliases, |Document { value, line, span }| {
                 blobs.push((line, span, Blob::parse(value).map(&project)))
             })
         });

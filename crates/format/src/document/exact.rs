@@ -14,6 +14,10 @@ const SIMPLE_KEY_BYTES: usize = 1000;
 const RESERVED: [&str; 12] =
     ["y", "n", "yes", "no", "on", "off", "true", "false", "null", "nan", "inf", "infinity"];
 
+/// What is indented further is written on one line, since indentation grows with the square of the
+/// depth.
+const WIDEST_INDENT: usize = 128;
+
 /// One document with a separator before it, so that documents can be concatenated.
 pub fn to_exact_yaml(value: &Value) -> String {
     let mut text = String::from("---\n");
@@ -21,9 +25,54 @@ pub fn to_exact_yaml(value: &Value) -> String {
     text
 }
 
+pub(super) fn without_separator(value: &Value) -> String {
+    let mut text = String::new();
+    write_node(&mut text, value, 0);
+    text
+}
+
+/// One line that is JSON too, unless it has a very long key. Not all JSON is YAML: that forbids some
+/// characters, and reads others as line breaks.
+pub fn to_flow_yaml(value: &Value) -> String {
+    let mut text = String::new();
+    write_flow(&mut text, value);
+    text
+}
+
+fn write_flow(out: &mut String, value: &Value) {
+    match value {
+        Value::Object(fields) => {
+            out.push('{');
+            for (index, (key, field)) in fields.iter().enumerate() {
+                let key = quoted(key);
+                out.push_str(if index == 0 { "" } else { "," });
+                out.push_str(if key.len() > SIMPLE_KEY_BYTES { "? " } else { "" });
+                out.push_str(&key);
+                out.push(':');
+                write_flow(out, field);
+            }
+            out.push('}');
+        }
+        Value::Array(items) => {
+            out.push('[');
+            for (index, item) in items.iter().enumerate() {
+                out.push_str(if index == 0 { "" } else { "," });
+                write_flow(out, item);
+            }
+            out.push(']');
+        }
+        Value::String(text) => out.push_str(&quoted(text)),
+        other => drop(write!(out, "{other}")),
+    }
+}
+
 /// Writes a value whose first line is indented already, and ends its last line.
 fn write_node(out: &mut String, value: &Value, indent: usize) {
     match value {
+        _ if indent > WIDEST_INDENT => {
+            write_flow(out, value);
+            out.push('\n');
+        }
         Value::Object(fields) if !fields.is_empty() => {
             for (index, (key, field)) in fields.iter().enumerate() {
                 pad(out, if index == 0 { 0 } else { indent });
@@ -68,9 +117,10 @@ fn pad(out: &mut String, width: usize) {
 }
 
 fn scalar(text: &str) -> String {
-    if is_plain(text) {
-        return text.into();
-    }
+    if is_plain(text) { text.into() } else { quoted(text) }
+}
+
+fn quoted(text: &str) -> String {
     let mut quoted = String::from('"');
     for c in text.chars() {
         match c {
@@ -108,5 +158,13 @@ mod tests {
         let expected =
             "---\nspec:\n  backup: x\n  list:\n  - a: 1\n    b: \"no\"\n  - []\n  - \"a\\nb\"\n";
         assert_eq!(to_exact_yaml(&value), expected);
+    }
+
+    #[test]
+    fn one_line_escapes_what_json_allows_and_yaml_does_not() {
+        let value = json!({"a": ["é\u{7f}\u{85}\u{2028}\u{fffe}", null]});
+        assert_eq!(to_flow_yaml(&value), r#"{"a":["é\u007F\u0085\u2028\uFFFE",null]}"#);
+        let key = "k".repeat(1025);
+        assert_eq!(to_flow_yaml(&json!({&key: 1})), format!(r#"{{? "{key}":1}}"#));
     }
 }

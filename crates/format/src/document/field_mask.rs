@@ -29,7 +29,7 @@ impl FieldMask for Whole {
     const KEEP: Keep = Keep::All;
 }
 
-pub(super) struct Masked<S>(pub Value, PhantomData<S>);
+pub(super) struct Masked<S>(pub Value, PhantomData<fn() -> S>);
 
 impl<'de, S: FieldMask> Deserialize<'de> for Masked<S> {
     fn deserialize<D: Deserializer<'de>>(parser: D) -> Result<Self, D::Error> {

@@ -1,21 +1,24 @@
 //! Reads and writes YAML and JSON. Scalars are interpreted as kubectl interprets them.
 
+mod deep_json;
 mod exact;
 mod field_mask;
 mod split;
+mod yaml;
 
 use std::{borrow::Cow, ops::Range};
 
 use oplift_api::json::to_value;
 use serde::{Serialize, de::IgnoredAny};
 use serde_json::Value;
-use serde_saphyr::{DuplicateKeyPolicy, Options};
 
 use self::field_mask::Masked;
 pub use self::{
-    exact::to_exact_yaml,
+    deep_json::from_json,
+    exact::{to_exact_yaml, to_flow_yaml},
     field_mask::{FieldMask, Keep, Whole},
     split::split,
+    yaml::AliasBudget,
 };
 use crate::limits;
 
@@ -39,6 +42,15 @@ pub enum Error {
     Yaml(String),
     #[error("invalid JSON: {0}")]
     Json(String),
+    #[error("it is nested more than {} levels deep, which Kubernetes cannot store", limits::DEPTH)]
+    TooDeep,
+    #[error("there is not enough memory to read its {depth} levels of YAML; write it as JSON")]
+    NoStack { depth: usize },
+    #[error(
+        "its YAML aliases, with those read before, expand to more than {}; use fewer or smaller ones",
+        limits::in_mib(limits::YAML_ALIAS_BYTES)
+    )]
+    AliasesTooLarge,
 }
 
 /// Decodes a file as editors save it: UTF-8, or UTF-16 with a byte order mark.
@@ -58,8 +70,13 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Error> {
 
 /// Every non-empty document of a file.
 pub fn read(bytes: &[u8]) -> Result<Vec<Document>, Error> {
+    read_within(bytes, &AliasBudget::default())
+}
+
+/// Like [`read`], for one of several files that are kept in memory together.
+pub fn read_within(bytes: &[u8], aliases: &AliasBudget) -> Result<Vec<Document>, Error> {
     let mut documents = Vec::new();
-    Chunk::whole(decode(bytes)?).for_each::<Whole>(|document| documents.push(document))?;
+    Chunk::whole(decode(bytes)?).for_each::<Whole>(aliases, |it| documents.push(it))?;
     Ok(documents)
 }
 
@@ -79,7 +96,11 @@ impl<'a> Chunk<'a> {
     }
 
     /// Parses and visits the documents one at a time. Positions are relative to the file.
-    pub fn for_each<S: FieldMask>(&self, mut visit: impl FnMut(Document)) -> Result<(), Error> {
+    pub fn for_each<S: FieldMask>(
+        &self,
+        aliases: &AliasBudget,
+        mut visit: impl FnMut(Document),
+    ) -> Result<(), Error> {
         let text = &*self.text;
         let base = self.start.offset;
         let mut reached = self.start;
@@ -93,18 +114,20 @@ impl<'a> Chunk<'a> {
         };
         match self.syntax {
             Syntax::Json => {
-                let mut stream = serde_json::Deserializer::from_str(text).into_iter::<Masked<S>>();
-                while let start = stream.byte_offset()
-                    && start != self.end
-                    && let Some(value) = stream.next()
+                let mut start = 0;
+                while start != self.end
+                    && let Some((value, length)) = deep_json::first::<Masked<S>>(&text[start..])
+                        .map_err(|error| json_error(&error, self.start.after(&text[..start])))?
                 {
-                    let value = value.map_err(|error| self.json_error(&error))?;
-                    emit(value.0, start..stream.byte_offset());
+                    emit(value.0, start..start + length);
+                    start += length;
                 }
             }
             Syntax::Yaml => {
                 for span in yaml_spans(text) {
-                    for value in self.parse_yaml::<S>(span.clone())? {
+                    let document = text[span.clone()].trim_start_matches('\u{feff}');
+                    let lines_before = || self.start.after(&text[..span.start]).newlines;
+                    for value in yaml::parse::<Masked<S>>(document, aliases, lines_before)? {
                         emit(value.0, span.clone());
                     }
                 }
@@ -112,25 +135,15 @@ impl<'a> Chunk<'a> {
         }
         Ok(())
     }
+}
 
-    fn json_error(&self, error: &serde_json::Error) -> Error {
-        let text = error.to_string();
-        let line = error.line();
-        let cause = text.rsplit_once(" at line ").map_or(&*text, |(cause, _)| cause);
-        let column = error.column() + if line == 1 { self.start.column } else { 0 };
-        Error::Json(format!("{cause} at line {} column {column}", self.start.newlines + line))
-    }
-
-    fn parse_yaml<S: FieldMask>(&self, span: Range<usize>) -> Result<Vec<Masked<S>>, Error> {
-        let parse = |text: &str| serde_saphyr::from_multiple_with_options(text, yaml_options());
-        let document = self.text[span.clone()].trim_start_matches('\u{feff}');
-        parse(document).map_err(|error| {
-            // Parse again with blank lines prepended, so the error has the file's line number.
-            let padding = "\n".repeat(self.start.after(&self.text[..span.start]).newlines);
-            let error = parse(&(padding + document)).err().unwrap_or(error);
-            Error::Yaml(error.to_string())
-        })
-    }
+/// The error of a parser that began at `start`, with its position in the file.
+fn json_error(error: &serde_json::Error, start: TextPosition) -> Error {
+    let text = error.to_string();
+    let line = error.line().max(1);
+    let cause = text.rsplit_once(" at line ").map_or(&*text, |(cause, _)| cause);
+    let column = error.column() + if line == 1 { start.column } else { 0 };
+    Error::Json(format!("{cause} at line {} column {column}", start.newlines + line))
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -204,26 +217,6 @@ pub fn leading_filler(text: &str) -> usize {
     filler.map(str::len).sum()
 }
 
-fn yaml_options() -> Options {
-    serde_saphyr::options! {
-        duplicate_keys: DuplicateKeyPolicy::LastWins,
-        legacy_octal_numbers: true,
-        emit_comments: false,
-        // A snippet could show a line of a Secret.
-        with_snippet: false,
-        alias_limits: serde_saphyr::alias_limits! {
-            max_total_replayed_events: limits::YAML_NODES,
-        },
-        budget: serde_saphyr::budget! {
-            max_depth: limits::YAML_DEPTH,
-            max_aliases: limits::YAML_ALIASES,
-            max_nodes: limits::YAML_NODES,
-            max_events: 2 * limits::YAML_NODES,
-            enforce_alias_anchor_ratio: false,
-        },
-    }
-}
-
 /// A position in a decoded file, counted in bytes and newlines from its start.
 #[derive(Clone, Copy, Default)]
 struct TextPosition {
@@ -244,9 +237,22 @@ impl TextPosition {
 
 /// One YAML document with sorted keys and no separator.
 pub fn to_yaml(value: &impl Serialize) -> String {
+    let value = to_value(value);
+    // Indentation grows with the square of the depth.
+    if is_deeper_than(&value, yaml::ORDINARY_DEPTH) {
+        return exact::without_separator(&value);
+    }
     let options = serde_saphyr::ser_options! { compact_list_indent: true };
-    serde_saphyr::to_string_with_options(&to_value(value), options)
-        .expect("YAML can hold any JSON value")
+    serde_saphyr::to_string_with_options(&value, options).expect("YAML can hold any JSON value")
+}
+
+fn is_deeper_than(value: &Value, levels: usize) -> bool {
+    let is_deeper = |inner| is_deeper_than(inner, levels - 1);
+    match value {
+        Value::Object(fields) => levels == 0 || fields.values().any(is_deeper),
+        Value::Array(items) => levels == 0 || items.iter().any(is_deeper),
+        _ => false,
+    }
 }
 
 /// A YAML stream with a separator before each document.
@@ -261,7 +267,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::testing::seeded;
+    use crate::testing::{on_a_full_stack, seeded};
 
     fn values(text: impl AsRef<[u8]>) -> Vec<Value> {
         let documents = read(text.as_ref()).unwrap();
@@ -309,17 +315,48 @@ mod tests {
     }
 
     #[test]
-    fn bombs_are_refused() {
-        let deep = format!("a: {}{}", "[".repeat(200), "]".repeat(200));
-        let laughs = (1..30).fold("a0: &a0 [x, x]\n".to_owned(), |text, n| {
+    fn aliases_are_limited_by_what_they_expand_to() {
+        let laughs = (1..90).fold("a0: &a0 [x, x]\n".to_owned(), |text, n| {
             format!("{text}a{n}: &a{n} [*a{0}, *a{0}, *a{0}]\n", n - 1)
         });
-        for bomb in [deep, laughs] {
-            let reader = std::thread::Builder::new()
-                .stack_size(limits::STACK_BYTES)
-                .spawn(move || read(bomb.as_bytes()));
-            assert!(reader.unwrap().join().unwrap().is_err());
+        let repeated = |node: &str| format!("---\na: &a {node}\nb: [{}]\n", "*a,".repeat(1000));
+        let text = repeated(&"x".repeat(20_000));
+        let mappings = repeated(&format!("[{}]", "{a: 1},".repeat(100)));
+        for bomb in [laughs, text.repeat(2), mappings] {
+            assert_eq!(read(bomb.as_bytes()), Err(Error::AliasesTooLarge));
         }
+        assert_eq!(values(&text)[0]["b"][999].as_str().unwrap().len(), 20_000);
+        assert_eq!(values("a: &a {x: 1}\nb: {<<: *a, z: 2}")[0]["b"], json!({"x": 1, "z": 2}));
+    }
+
+    #[test]
+    fn documents_are_read_as_deep_as_kubernetes_stores_them() {
+        on_a_full_stack(|| {
+            for (open, close) in [("{\"a\":", "}"), ("[", "]")] {
+                let nested = |depth: usize| {
+                    let (open, close) = (open.repeat(depth - 1), close.repeat(depth - 1));
+                    format!(r#"{{"a":{open}"\"[{{"{close}}}"#)
+                };
+                let deepest = nested(limits::DEPTH);
+                let value: Value = from_json(deepest.as_bytes()).unwrap();
+                assert_eq!(to_flow_yaml(&value), deepest);
+                for text in [deepest.clone(), to_yaml(&value), to_exact_yaml(&value)] {
+                    assert!(text.len() < 2 * deepest.len());
+                    assert!(values(text) == [value.clone()]);
+                }
+                for json in [nested(limits::DEPTH + 1), nested(100 * limits::DEPTH)] {
+                    assert!(from_json::<Value>(json.as_bytes()).is_err());
+                    for text in [format!("---\n{json}"), json] {
+                        let error = read(text.as_bytes()).unwrap_err().to_string();
+                        assert!(error.contains("10002 levels"), "{error}");
+                    }
+                }
+            }
+            let half = |inner: &str| format!("{}{inner}{}", "[".repeat(6000), "]".repeat(6000));
+            let doubled = format!("a: &a {}\nb: {}", half("1"), half("*a"));
+            assert_eq!(read(doubled.as_bytes()), Err(Error::TooDeep));
+            assert_eq!(read("- ".repeat(20_000).as_bytes()), Err(Error::TooDeep));
+        });
     }
 
     struct Sparse;
@@ -332,7 +369,9 @@ mod tests {
     fn in_chunks<S: FieldMask>(bytes: &[u8], size: usize) -> (Vec<Document>, Result<(), Error>) {
         let (mut chunks, mut documents) = (Vec::new(), Vec::new());
         let outcome = split(bytes, size, |chunk| chunks.push(chunk)).unwrap().and_then(|()| {
-            chunks.iter().try_for_each(|chunk| chunk.for_each::<S>(|it| documents.push(it)))
+            chunks.iter().try_for_each(|chunk| {
+                chunk.for_each::<S>(&AliasBudget::default(), |it| documents.push(it))
+            })
         });
         (documents, outcome)
     }
@@ -390,7 +429,7 @@ mod tests {
         #[test]
         fn a_file_reads_the_same_wherever_it_is_cut(bytes in stream()) {
             let mut documents = Vec::new();
-            let outcome = decode(&bytes).and_then(|text| Chunk::whole(text).for_each::<Whole>(|it| documents.push(it)));
+            let outcome = decode(&bytes).and_then(|text| Chunk::whole(text).for_each::<Whole>(&AliasBudget::default(), |it| documents.push(it)));
             for size in [1, 3, 5, 7, 20] {
                 prop_assert_eq!(in_chunks::<Whole>(&bytes, size), (documents.clone(), outcome.clone()));
             }
@@ -399,9 +438,10 @@ mod tests {
         #[test]
         fn written_text_reads_back(
             key in "[a-z0-9=<.]{1,4}",
-            text in "(y|no|On|~|null|0[0-9]|1e3|1_0|0x1|---|[ -~\n\té]){0,6}|([a-z]{1,30}[ \n]{1,2}){0,12}",
+            text in "(y|no|On|~|null|0[0-9]|1e3|1_0|0x1|---|[ -~\n\té]|[\\x00-\\x1f\\x7f-\\x9f\u{2028}\u{2029}\u{feff}\u{fffe}\u{ffff}]){0,6}|([a-z]{1,30}[ \n]{1,2}){0,12}",
         ) {
-            let value = json!({key: text, "list": [text]});
+            let value = json!({key: text, "list": [text], format!("k{text}"): 1});
+            prop_assert_eq!(values(format!("---\n{}", to_flow_yaml(&value))), [value.clone()]);
             prop_assert_eq!(values(to_yaml_stream([&value, &value])), [value.clone(), value]);
         }
     }
