@@ -46,11 +46,11 @@ pub struct Config {
     pub affinity: Option<RawExtension>,
 
     /// Annotations to add to Deployments and their pods. The bundle's own annotations take
-    /// precedence.
+    /// precedence, with a warning in the plan.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub annotations: BTreeMap<String, String>,
 
-    /// Accepted for compatibility with OLM, and ignored.
+    /// Accepted for compatibility with OLM, and ignored with a warning in the plan.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub selector: Option<RawExtension>,
 
@@ -70,7 +70,8 @@ pub struct ContainerSettings {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub env_from: Vec<RawExtension>,
 
-    /// Volume mounts to add. Each replaces an existing mount with the same name.
+    /// Volume mounts to add. Each replaces the existing mount at its path, or else one with the same
+    /// name. To mount a volume several times, list every mount.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub volume_mounts: Vec<RawExtension>,
 
@@ -90,7 +91,7 @@ pub struct ContainerConfig {
     pub name: String,
 
     /// The Deployment that has the container. Defaults to every Deployment with a container of this
-    /// name.
+    /// name. A StatefulSet or DaemonSet is used if no Deployment matches.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deployment: Option<String>,
 

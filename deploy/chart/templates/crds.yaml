@@ -322,7 +322,7 @@ spec:
                       type: string
                     description: >-
                       Annotations to add to Deployments and their pods. The bundle's own annotations
-                      take precedence.
+                      take precedence, with a warning in the plan.
                     type: object
                   args:
                     description: >-
@@ -349,7 +349,7 @@ spec:
                         deployment:
                           description: >-
                             The Deployment that has the container. Defaults to every Deployment with a
-                            container of this name.
+                            container of this name. A StatefulSet or DaemonSet is used if no Deployment matches.
                           nullable: true
                           type: string
                         env:
@@ -379,7 +379,9 @@ spec:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         volumeMounts:
-                          description: Volume mounts to add. Each replaces an existing mount with the same name.
+                          description: >-
+                            Volume mounts to add. Each replaces the existing mount at its path, or else one
+                            with the same name. To mount a volume several times, list every mount.
                           items:
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
@@ -454,7 +456,7 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   selector:
-                    description: Accepted for compatibility with OLM, and ignored.
+                    description: Accepted for compatibility with OLM, and ignored with a warning in the plan.
                     nullable: true
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
@@ -465,7 +467,9 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                     type: array
                   volumeMounts:
-                    description: Volume mounts to add. Each replaces an existing mount with the same name.
+                    description: >-
+                      Volume mounts to add. Each replaces the existing mount at its path, or else one
+                      with the same name. To mount a volume several times, list every mount.
                     items:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true

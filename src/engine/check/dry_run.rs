@@ -11,6 +11,7 @@ use oplift_core::{
     plan::{
         Plan, Step, crds, in_place,
         install::{self, Observed},
+        prerequisites::Prerequisites,
         shipped,
     },
 };
@@ -51,6 +52,7 @@ struct DryRunContext<'a> {
     fallback_namespace: &'a str,
     /// The release's CRDs, if the plan applies any or is a transition.
     own_crds: Vec<&'a Crd>,
+    prerequisites: Prerequisites<'a>,
 }
 
 /// Tries the final form of every object that the plan writes. What cannot be tried is `unchecked`.
@@ -121,6 +123,7 @@ impl<'a> DryRunContext<'a> {
             new_namespaces: BTreeSet::new(),
             fallback_namespace: &engine.namespace,
             own_crds: Vec::new(),
+            prerequisites: Prerequisites::of(plan),
         };
         for step in &plan.steps {
             match step {
@@ -162,6 +165,7 @@ impl<'a> DryRunContext<'a> {
         let live_crd = self.observed.crds.get(id);
         let mut tried =
             live_crd.map_or_else(|| object.clone(), |live| crds::for_dry_run(live, object));
+        self.prerequisites.omit_from(&mut tried);
         if id.namespace.as_deref().is_some_and(|name| self.new_namespaces.contains(name)) {
             tried.set_namespace(Some(self.fallback_namespace));
         }
@@ -192,7 +196,7 @@ impl<'a> DryRunContext<'a> {
             Some(Error::Response { code, message, .. })
                 if self.is_about_object(id, code, &message) =>
             {
-                let finding = self.explain(id, &tried, &kind, code, &message, &body).await?;
+                let finding = self.explain(object, &tried, &kind, code, &message, &body).await?;
                 if finding.is(Check::Recreate) {
                     result.immutable.insert(id.clone());
                 }
@@ -224,16 +228,17 @@ impl<'a> DryRunContext<'a> {
         self.own_crd(id).is_some() && message.contains("conversion webhook")
     }
 
-    /// What the refusal of `tried`, which stands in for the object `id`, means for the plan.
+    /// What the refusal of `tried`, which stands in for `object`, means for the plan.
     async fn explain(
         &self,
-        id: &ObjectId,
+        object: &Object,
         tried: &Object,
         kind: &ServedKind,
         code: StatusCode,
         message: &str,
         status: &Value,
     ) -> Result<Finding, Error> {
+        let id = object.id();
         if let Some(cause) = self.refusal_by_old_operator(id, message) {
             return Ok(Check::DryRun.unchecked(id, cause));
         }
@@ -244,6 +249,10 @@ impl<'a> DryRunContext<'a> {
         {
             let fallback = self.fallback_namespace;
             let message = format!("its namespace does not exist yet, and in {fallback}: {message}");
+            return Ok(Check::DryRun.unchecked(id, message));
+        }
+        if let Some(first) = self.prerequisites.behind_refusal(object, code.as_u16(), message) {
+            let message = format!("it cannot be tried before the plan writes {first}: {message}");
             return Ok(Check::DryRun.unchecked(id, message));
         }
         if code == StatusCode::FORBIDDEN

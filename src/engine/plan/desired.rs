@@ -119,6 +119,11 @@ pub fn omissions(bundle: &Bundle, skipped: &[ObjectId]) -> Vec<Finding> {
     absent.chain(ignored).chain(samples).collect()
 }
 
+pub fn ignored_settings(subscription: &Subscription, objects: &[Object]) -> Vec<Finding> {
+    let config = subscription.spec.config.iter();
+    config.flat_map(|config| render::settings_without_effect(config, objects)).collect()
+}
+
 /// Gives each object the scope that its API has here, and sets aside those that have no API.
 async fn fit_to_cluster(
     client: &Client,

@@ -128,6 +128,7 @@ impl ReleaseRequest<'_> {
         findings.append(&mut dry_run.findings);
         findings.append(&mut plan.findings);
         findings.extend(desired::omissions(&bundle, &skipped));
+        findings.extend(desired::ignored_settings(subscription, &objects));
         findings.extend(ignored::unused(&objects, &subscription.spec.ignore_differences));
         plan.findings =
             checks::finalize(findings, &release.version, &subscription.spec.upgrade().accept);

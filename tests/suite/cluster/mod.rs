@@ -40,5 +40,6 @@ mod signatures;
 mod stored_resources;
 mod tenants;
 mod uninstalling;
+mod unusual_manifests;
 mod upgrade_policy;
 mod upgrading;

@@ -115,7 +115,7 @@ impl Widget {
 
     pub fn manifests(&self) -> String {
         let all = [&self.crd, &self.deployment, &self.role].into_iter().chain(&self.others);
-        all.map(Value::to_string).collect::<Vec<_>>().join("\n---\n")
+        all.map(oplift_format::document::to_flow_yaml).collect::<Vec<_>>().join("\n---\n")
     }
 
     /// A resource of the package `widget`, in the namespace `default`.

@@ -115,7 +115,14 @@ impl ConfigBuilder<'_> {
                 match field {
                     "env" => add_records(&mut settings.env, &extras),
                     "envFrom" => add_records(&mut settings.env_from, &extras),
-                    "volumeMounts" => add_records(&mut settings.volume_mounts, &extras),
+                    // A mount that is listed alone would move the bundle's mount of its volume.
+                    "volumeMounts" => {
+                        let is_added = |mount: &&Value| {
+                            items(&extras).iter().any(|it| it["name"] == mount["name"])
+                        };
+                        let mounts = items(whole).iter().filter(is_added).cloned().collect();
+                        add_records(&mut settings.volume_mounts, &mounts);
+                    }
                     "resources" => {
                         settings.resources = whole.as_object().cloned().map(RawExtension);
                     }
@@ -179,11 +186,12 @@ impl ConfigBuilder<'_> {
         let id = self.live.id();
         let only_metadata_is_patchable = id.class() == Class::Crd || id.is(kinds::SECRET);
         let is_own_item = matches!(field.parts().last(), Some(Part::Item(_))) && !to.is_null();
-        let is_fixed = ["image", "rules", RESTART_ANNOTATION, TARGET_NAMESPACES]
-            .iter()
-            .any(|name| field.ends_with(name))
-            || (field.ends_with("caBundle") && !to.is_null())
-            || (only_metadata_is_patchable && !field.starts_with(&["metadata"]));
+        let is_fixed =
+            ["image", "rules", "ttlSecondsAfterFinished", RESTART_ANNOTATION, TARGET_NAMESPACES]
+                .iter()
+                .any(|name| field.ends_with(name))
+                || (field.ends_with("caBundle") && !to.is_null())
+                || (only_metadata_is_patchable && !field.starts_with(&["metadata"]));
         // A Secret's annotations are masked like its data.
         let is_masked = id.is(kinds::SECRET) && !field.starts_with(&["metadata", "labels"]);
         !(is_fixed

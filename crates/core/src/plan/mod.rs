@@ -11,6 +11,7 @@ pub mod in_place;
 mod input;
 pub mod install;
 pub mod lifted_schema;
+pub mod prerequisites;
 mod prune;
 pub mod repairs;
 pub mod shipped;

@@ -1,6 +1,6 @@
 //! The order in which a release's objects are applied.
 
-use oplift_api::Class;
+use oplift_api::{Class, kinds};
 use oplift_format::object::{Crd, Object};
 
 /// A release's objects, in the order of an install.
@@ -44,6 +44,52 @@ impl Stages {
             };
             stage.push(object);
         }
+        stages.support.sort_by_key(SupportOrder::of);
         (crds, stages)
+    }
+}
+
+/// Kubernetes acts on some objects as they are created, by what exists at that moment.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum SupportOrder {
+    /// A default class is given only to the Ingresses and claims that are created after it.
+    DefaultClass,
+    Any,
+    /// A token Secret is deleted if its account is missing, and a ReplicaSet's pods are refused.
+    NeedsAccount,
+}
+
+impl SupportOrder {
+    fn of(object: &Object) -> Self {
+        let id = object.id();
+        let is_token = object.body()["type"] == "kubernetes.io/service-account-token";
+        match (id.group(), id.kind.as_str()) {
+            ("networking.k8s.io", "IngressClass") | ("storage.k8s.io", "StorageClass") => {
+                Self::DefaultClass
+            }
+            ("apps", "ReplicaSet") | ("", "ReplicationController") => Self::NeedsAccount,
+            _ if id.is(kinds::SECRET) && is_token => Self::NeedsAccount,
+            _ => Self::Any,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use oplift_format::testing::objects;
+
+    use super::*;
+
+    #[test]
+    fn an_object_follows_what_kubernetes_looks_up_when_it_is_created() {
+        let sorted = in_order(objects(
+            "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: claim}}\n---
+             {apiVersion: v1, kind: Pod, metadata: {name: pod}}\n---
+             {apiVersion: v1, kind: Secret, metadata: {name: token}, type: kubernetes.io/service-account-token}\n---
+             {apiVersion: v1, kind: ServiceAccount, metadata: {name: account}}\n---
+             {apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: class}}",
+        ));
+        let names: Vec<&str> = sorted.iter().map(|it| it.id().name.as_str()).collect();
+        assert_eq!(names, ["class", "claim", "account", "token", "pod"]);
     }
 }

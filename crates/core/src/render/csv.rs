@@ -13,7 +13,8 @@ use oplift_format::{
 use serde_json::{Value, json};
 
 use super::{
-    Error, RenderInput, config::replace_or_add, instance::Instance, normalize, rbac, serving,
+    Error, RenderInput, config::replace_or_add, instance::Instance, kube_system, normalize, rbac,
+    serving,
 };
 use crate::installer_labels::{CONDITION_VARIABLE, TARGET_NAMESPACES};
 
@@ -31,7 +32,7 @@ pub fn objects(
         watched: watched(csv, input)?,
     };
     for object in &mut shipped {
-        if object.id().namespace.is_some() {
+        if object.id().namespace.is_some() && !kube_system::binds_built_in_role(object) {
             object.set_namespace(Some(input.namespace));
         }
     }

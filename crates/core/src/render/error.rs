@@ -25,6 +25,16 @@ pub enum Error {
     TenantsUnsupported { bundle: String, cause: TenantError },
     #[error("spec.config.containers names {name:?}, but the bundle's containers are: {}", some_of(.known))]
     UnknownContainer { name: String, known: Vec<String> },
+    #[error(
+        "spec.config has settings for pods, but the bundle has no Deployment, StatefulSet or DaemonSet; use spec.config.patches instead"
+    )]
+    NoWorkload,
+    #[error("the bundle runs only DaemonSets, which have no replicas; remove spec.config.replicas")]
+    NoReplicas,
+    #[error(
+        "spec.config.{field} has the same {key} at [{first}] and [{second}]; remove one of them"
+    )]
+    RepeatedSetting { field: String, first: usize, second: usize, key: &'static str },
     #[error("spec.config.patches[{position}]: {cause}")]
     Patch { position: usize, cause: PatchError },
 }
@@ -61,4 +71,8 @@ pub enum PatchError {
     Failed { object: Box<ObjectId>, cause: String },
     #[error("it may not change the kind, name or namespace of {0}")]
     ChangesIdentity(Box<ObjectId>),
+    #[error(
+        "it sets {field} of {object}, which oplift would not apply; remove that from the patch"
+    )]
+    NeverApplied { object: Box<ObjectId>, field: String },
 }

@@ -5,15 +5,18 @@ mod csv;
 mod error;
 pub mod images;
 mod instance;
+mod kube_system;
 mod names;
 mod narrow;
 mod normalize;
 mod plain;
 mod rbac;
+mod repeats;
 mod serving;
 mod tenants;
 #[cfg(test)]
 mod tests;
+mod variables;
 
 use std::collections::BTreeMap;
 
@@ -25,6 +28,7 @@ use oplift_format::{
 use serde_json::{Value, json};
 
 pub use self::{
+    config::without_effect as settings_without_effect,
     error::{Error, PatchError, TenantError},
     names::Names,
     serving::endpoints,
@@ -72,6 +76,7 @@ pub fn render(bundle: &Bundle, input: RenderInput<'_>) -> Result<Vec<Object>, Er
         config::apply(config, &mut objects)?;
     }
     objects.iter_mut().for_each(normalize::for_apply);
+    repeats::resolve(&mut objects);
     Ok(objects)
 }
 

@@ -1,7 +1,5 @@
 //! Adjusts manifests for server-side apply, which is stricter than create and update.
 
-use std::collections::BTreeSet;
-
 use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::api::{apps::v1 as apps, core::v1 as core, rbac::v1 as rbac};
 use oplift_api::{
@@ -9,24 +7,25 @@ use oplift_api::{
     json::{self, Edit, items, text},
     kinds,
 };
-use oplift_format::object::{Object, schema};
+use oplift_format::object::{Object, SERVER_FIELDS, schema};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
-
-/// Where each kind keeps a `caBundle`.
-const CA_BUNDLE_OWNERS: [&[&str]; 3] = [
-    &["webhooks", "*", "clientConfig"],
-    &["spec", "conversion", "webhook", "clientConfig"],
-    &["spec"],
-];
 
 /// Applies to every object of every bundle.
 pub fn for_apply(object: &mut Object) {
     object.drop_server_fields();
+    // The author of such a Job expects it to be gone by the next release, and so to run for that one too.
+    if object.class() == Class::Task && !object.body()["spec"]["ttlSecondsAfterFinished"].is_null()
+    {
+        object.set_annotation(oplift_api::labels::EACH_RELEASE, "true");
+    }
+    for pointer in unapplied_fields(object) {
+        if let Some((parent, key)) = pointer.rsplit_once('/') {
+            object.body_mut().pointer_mut(parent).and_then(|parent| parent.unset(&[key]));
+        }
+    }
     let id = object.id().clone();
-    let class = object.class();
     let body = object.body_mut();
-    body.unset(&["status"]);
     for key in ["labels", "annotations"] {
         for path in [&["metadata", key][..], &["spec", "template", "metadata", key]] {
             for value in body
@@ -40,19 +39,11 @@ pub fn for_apply(object: &mut Object) {
         }
     }
     // It is the default, and applying it would undo a conversion that the operator has configured.
-    if class == Class::Crd && body["spec"]["conversion"]["strategy"] == "None" {
+    if id.is(kinds::CRD) && body["spec"]["conversion"]["strategy"] == "None" {
         body.unset(&["spec", "conversion"]);
     }
-    match class {
-        Class::Crd | Class::Webhooks | Class::ApiService => drop_placeholder_ca_bundles(body),
-        Class::Workload => drop_duplicates(body.entry(&["spec", "template", "spec"])),
-        Class::Task => keep_finished_job(body),
-        _ if id.is(kinds::SECRET) => encode_string_data(body),
-        // The aggregation controller owns the rules.
-        _ if id.is(kinds::CLUSTER_ROLE) && body["aggregationRule"].is_object() => {
-            body.unset(&["rules"]);
-        }
-        _ => {}
+    if id.is(kinds::SECRET) {
+        encode_string_data(body);
     }
     // Only then does the server default the partition. Without one, a broken pod that is deleted
     // comes back with its old revision.
@@ -64,12 +55,24 @@ pub fn for_apply(object: &mut Object) {
     }
 }
 
-/// A finished Job must be kept, or the next reconcile would run it again. Its author expects it to
-/// be gone by the next release, and so to run for that one too.
-fn keep_finished_job(job: &mut Value) {
-    if job.unset(&["spec", "ttlSecondsAfterFinished"]).is_some_and(|ttl| !ttl.is_null()) {
-        job.set(&["metadata", "annotations", oplift_api::labels::EACH_RELEASE], "true");
+/// The fields that [`for_apply`] leaves out if the object has them, as JSON pointers.
+pub fn unapplied_fields(object: &Object) -> Vec<String> {
+    let body = object.body();
+    let mut fields = Vec::from(SERVER_FIELDS.map(|field| format!("/metadata/{field}")));
+    fields.push("/status".into());
+    match object.class() {
+        Class::Crd | Class::Webhooks | Class::ApiService => {
+            fields.extend(placeholder_ca_bundles(body))
+        }
+        // A finished Job must be kept, or the next reconcile would run it again.
+        Class::Task => fields.push("/spec/ttlSecondsAfterFinished".into()),
+        // The aggregation controller owns the rules.
+        _ if object.id().is(kinds::CLUSTER_ROLE) && body["aggregationRule"].is_object() => {
+            fields.push("/rules".into());
+        }
+        _ => {}
     }
+    fields
 }
 
 /// Drops unknown fields, as OLM does when it decodes registry+v1 objects into Go types. Published
@@ -145,38 +148,15 @@ fn drop_unknown_crd_fields(crd: &mut Value) {
 }
 
 /// Newer API servers reject a placeholder, and it would overwrite the injected value.
-fn drop_placeholder_ca_bundles(body: &mut Value) {
-    for path in CA_BUNDLE_OWNERS {
-        for owner in body.each(path) {
-            let decoded = BASE64_STANDARD
-                .decode(text(&owner["caBundle"]).replace(['\n', '\r'], ""))
-                .unwrap_or_default();
-            if !String::from_utf8_lossy(&decoded).contains("BEGIN CERTIFICATE") {
-                owner.unset(&["caBundle"]);
-            }
-        }
-    }
-}
-
-/// A create accepts a duplicate variable or port and uses the last. An apply rejects it.
-fn drop_duplicates(pod: &mut Value) {
-    for kind in ["containers", "initContainers"] {
-        for container in pod.each(&[kind, "*"]) {
-            keep_last(container, "env", |variable| variable["name"].to_string());
-            keep_last(container, "ports", |port| {
-                format!("{}/{}", port["containerPort"], port["protocol"].as_str().unwrap_or("TCP"))
-            });
-        }
-    }
-}
-
-fn keep_last(parent: &mut Value, list: &str, key: impl Fn(&Value) -> String) {
-    if let Some(items) = parent.get_mut(list).and_then(Value::as_array_mut) {
-        let mut seen = BTreeSet::new();
-        items.reverse();
-        items.retain(|item| seen.insert(key(item)));
-        items.reverse();
-    }
+fn placeholder_ca_bundles(body: &Value) -> impl Iterator<Item = String> {
+    let webhooks =
+        (0..items(&body["webhooks"]).len()).map(|at| format!("/webhooks/{at}/clientConfig"));
+    let owners = webhooks.chain(["/spec/conversion/webhook/clientConfig".into(), "/spec".into()]);
+    owners.map(|owner| owner + "/caBundle").filter(|pointer| {
+        let encoded = body.pointer(pointer).map(text).unwrap_or_default();
+        let decoded = BASE64_STANDARD.decode(encoded.replace(['\n', '\r'], "")).unwrap_or_default();
+        !String::from_utf8_lossy(&decoded).contains("BEGIN CERTIFICATE")
+    })
 }
 
 /// The API server stores only `data`, so drift can be detected only there.

@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::{
     Error, RenderInput,
+    kube_system::{self, KUBE_SYSTEM},
     narrow::{self, WatchScope},
 };
 
@@ -32,6 +33,7 @@ pub fn objects(
     input: RenderInput<'_>,
 ) -> Result<Vec<Object>, Error> {
     let objects = match bundle.home_namespace().filter(|home| *home != input.namespace) {
+        Some(KUBE_SYSTEM) => out_of_kube_system(&shipped, input.namespace),
         Some(home) => {
             shipped.into_iter().map(|object| relocated(object, home, input.namespace)).collect()
         }
@@ -54,6 +56,12 @@ pub fn objects(
             crds: &bundle.crds(),
         },
     )
+}
+
+fn out_of_kube_system(objects: &[Object], to: &str) -> Vec<Object> {
+    let shipped = kube_system::Shipped::among(objects);
+    let relocate = |it: &Object| shipped.correct(it, relocated(it.clone(), KUBE_SYSTEM, to), to);
+    objects.iter().flat_map(relocate).collect()
 }
 
 fn relocated(mut object: Object, from: &str, to: &str) -> Object {
@@ -83,4 +91,54 @@ fn relocated(mut object: Object, from: &str, to: &str) -> Object {
         }
     }
     object
+}
+
+#[cfg(test)]
+mod tests {
+    use oplift_format::testing::objects;
+
+    use super::*;
+
+    #[test]
+    fn what_belongs_to_kubernetes_stays_in_kube_system() {
+        let rbac = "apiVersion: rbac.authorization.k8s.io/v1";
+        let account = |namespace| {
+            format!(
+                "---\n{{apiVersion: v1, kind: ServiceAccount, metadata: {{name: ours, namespace: {namespace}}}}}\n"
+            )
+        };
+        let role = |namespace, rules: &str| {
+            format!(
+                "---\n{{{rbac}, kind: Role, metadata: {{name: own, namespace: {namespace}}},
+                  rules: [{rules} {{resourceNames: [extension-apiserver-authentication]}}]}}\n"
+            )
+        };
+        let binding = |namespace, role, ours| {
+            format!(
+                "---\n{{{rbac}, kind: RoleBinding, metadata: {{name: {role}, namespace: {namespace}}}, roleRef: {{kind: Role, name: {role}}}, subjects: [
+                  {{kind: ServiceAccount, name: ours, namespace: {ours}}},
+                  {{kind: ServiceAccount, name: horizontal-pod-autoscaler, namespace: kube-system}}]}}\n"
+            )
+        };
+        let (reader, leases) =
+            ("extension-apiserver-authentication-reader", "{resources: [leases]},");
+        let written = [
+            account(KUBE_SYSTEM),
+            binding(KUBE_SYSTEM, reader, "null"),
+            role(KUBE_SYSTEM, leases),
+            binding(KUBE_SYSTEM, "own", KUBE_SYSTEM),
+        ];
+        let expected = [
+            account("new"),
+            binding(KUBE_SYSTEM, reader, "new"),
+            role(KUBE_SYSTEM, ""),
+            role("new", leases),
+            binding(KUBE_SYSTEM, "own", "new"),
+            binding("new", "own", "new"),
+        ];
+        assert_eq!(
+            out_of_kube_system(&objects(&written.concat()), "new"),
+            objects(&expected.concat())
+        );
+    }
 }

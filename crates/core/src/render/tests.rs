@@ -163,6 +163,7 @@ fn manifests_are_normalized_for_server_side_apply() {
         normalize::for_apply(object);
         normalize::as_olm_decodes(object);
     }
+    repeats::resolve(&mut pair);
     let expected = "{apiVersion: apps/v1, kind: Deployment, metadata: {name: a, labels: {number: '1'}}, spec: {selector: {},
         template: {spec: {containers: [{name: c, env: [{name: A, value: new}]}]}}}}";
     assert_eq!(*pair[0].body(), yaml(expected));
