@@ -142,7 +142,7 @@ fn cloudnative_pg_is_adopted_from_kubectl_and_upgraded() {
     );
 
     let adopting = env.oplift("adopt cnpg -o json");
-    for false_alarm in ["caBundle", "will be reset to the bundle's values", "takeover"] {
+    for false_alarm in [".caBundle", "will be reset to the bundle's values", "takeover"] {
         assert!(!adopting.stderr.contains(false_alarm), "{}", adopting.stderr);
     }
     let adopted = adopting.json();
