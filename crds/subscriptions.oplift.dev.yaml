@@ -515,8 +515,8 @@ spec:
               conditions:
                 description: >-
                   The Ready condition is always present. Reconciling, Stalled, UpgradeAvailable,
-                  Deprecated, Skipped, MirrorsPending, ContentChanged, Contested, Unneeded and
-                  TenantLeaving are present when they apply.
+                  Deprecated, Skipped, NamespaceMissing, MirrorsPending, ContentChanged, Contested,
+                  Unneeded and TenantLeaving are present when they apply.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

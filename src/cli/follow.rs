@@ -6,7 +6,10 @@ use anyhow::{Result, anyhow, bail};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use oplift_api::{
     GoDuration, Reason, Subscription,
-    conditions::{self, CONTENT_CHANGED, DEPRECATED, READY, SKIPPED, STALLED, UPGRADE_AVAILABLE},
+    conditions::{
+        self, CONTENT_CHANGED, DEPRECATED, NAMESPACE_MISSING, READY, SKIPPED, STALLED,
+        UPGRADE_AVAILABLE,
+    },
     text,
 };
 use tokio::time::{Instant, sleep};
@@ -103,7 +106,7 @@ impl ChangeArgs {
         for condition in subscription.status.iter().flat_map(|status| &status.conditions) {
             match condition.type_.as_str() {
                 READY if condition.status == "True" => console::say(&condition.message),
-                CONTENT_CHANGED | DEPRECATED | SKIPPED => {
+                CONTENT_CHANGED | DEPRECATED | NAMESPACE_MISSING | SKIPPED => {
                     console::warn(format_args!("{}: {}", condition.type_, condition.message))
                 }
                 UPGRADE_AVAILABLE if condition.status != "False" => {

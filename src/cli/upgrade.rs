@@ -187,7 +187,7 @@ impl Rollback {
     pub async fn run(self, global: &Global) -> Result<()> {
         let (mut edit, name) = (SpecEdit::load(global, &self.name).await?, &self.name);
         let status = edit.wanted.status.clone().unwrap_or_default();
-        let installed = status.installed.with_context(|| format!("no version of {name} was ever installed; choose another with `oplift upgrade {name} --to`"))?.version;
+        let installed = status.installed.with_context(|| format!("no version of {name} was ever installed; choose another with `oplift upgrade {name} --to VERSION`"))?.version;
         let plans = oplift_kinds::install_plans(&edit.client, name).await?;
         let completed = plans.iter().filter(|plan| {
             plan.status.as_ref().is_some_and(|status| status.phase == Phase::Complete)

@@ -14,6 +14,8 @@ pub const UPGRADE_AVAILABLE: &str = "UpgradeAvailable";
 pub const DEPRECATED: &str = "Deprecated";
 /// Part of the bundle is left out, because the cluster lacks its API.
 pub const SKIPPED: &str = "Skipped";
+/// A watched or tenant namespace is gone or being deleted, so its objects are left out.
+pub const NAMESPACE_MISSING: &str = "NamespaceMissing";
 /// It was installed as a dependency, and no operator needs it any more.
 pub const UNNEEDED: &str = "Unneeded";
 /// A tenant that has left `spec.tenants` cannot be removed yet.
@@ -52,6 +54,7 @@ pub enum Reason {
     InvalidSpec,
     Kept,
     Loaded,
+    NamespaceMissing,
     NoUpgradePath,
     OutOfRange,
     OutsideWindow,

@@ -61,6 +61,7 @@ pub enum Check {
     Ignored,
     InvalidResource,
     Kept,
+    Migration,
     NameCollision,
     OldViolation,
     Prune,

@@ -29,6 +29,8 @@ pub struct SubscriptionState {
     pub requeue: Requeue,
     /// The task that watches a blocking resource. Dropping the set ends it.
     pub blocker_watch: JoinSet<()>,
+    /// The same for the namespaces that its plan leaves out.
+    pub namespace_watch: JoinSet<()>,
 }
 
 impl SubscriptionStates {

@@ -43,7 +43,8 @@ pub async fn start(context: &Context, subscription: &Subscription, resource: Opt
     context.subscriptions.with(subscription.name(), |state| state.blocker_watch = task);
 }
 
-/// Returns when the resource is gone or, if edits count, has another spec.
+/// Returns when the resource is gone or, if edits count, has another spec, or other labels or
+/// annotations, which admission policies judge too.
 async fn changed(
     events: impl Stream<Item = Event<PartialObjectMeta<DynamicObject>>>,
     seen: ObjectMeta,
@@ -57,7 +58,11 @@ async fn changed(
             Event::Init => is_listed = false,
             Event::InitApply(live) | Event::Apply(live) => {
                 is_listed = true;
-                if edits_count && live.metadata.generation != seen.generation {
+                let live = live.metadata;
+                let is_edited = live.generation != seen.generation
+                    || live.labels != seen.labels
+                    || live.annotations != seen.annotations;
+                if edits_count && is_edited {
                     // A resource that is edited all the time must not be checked all the time.
                     return sleep_until(began + Backoff::RECHECK.shortest()).await;
                 }

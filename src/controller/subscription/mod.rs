@@ -6,6 +6,7 @@ mod claim;
 mod failure;
 mod install_plans;
 mod intents;
+mod namespace_watch;
 mod reconcile;
 mod release;
 mod removal;

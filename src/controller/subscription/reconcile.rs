@@ -15,6 +15,7 @@ use super::{
     failure::Failure,
     install_plans,
     intents::{Continue, Reconciler},
+    namespace_watch,
     release::ReleaseRunner,
     status_writer,
 };
@@ -136,6 +137,8 @@ impl Reconciler<'_> {
 
     async fn finish(mut self, previous: &Requeue) -> Result<Reconciled, client::Error> {
         let (context, name) = (self.context, self.name().to_owned());
+        self.outcome.missing_namespaces.clone_from(&self.releases.missing_namespaces);
+        namespace_watch::set(context, &name, self.outcome.missing_namespaces.clone());
         let Observation { subscription, status, .. } = &self.observed;
         let next = next_status(subscription, status, &self.outcome, previous, Timestamp::now());
         if next.status.has_failed() && !status.has_failed() {

@@ -10,7 +10,7 @@ use oplift_api::{Check, InstallPlan, ObjectId, Phase, Reason, Release, text};
 use oplift_core::{
     certificate,
     decide::{Intent, Observation},
-    plan::{Plan, Progress, repairs::Drift},
+    plan::{Plan, Progress, namespaces::MissingNamespaces, repairs::Drift},
     resolve::gate::Blocker,
     seen::SeenVersions,
     status::{Event, OperatorState, messages, record},
@@ -31,6 +31,8 @@ pub struct ReleaseRunner<'a> {
     context: &'a Context,
     /// Set while the last plan of this reconcile has left nothing to do.
     pub applied: Option<AppliedRelease>,
+    /// What the last plan that ran has left out.
+    pub missing_namespaces: MissingNamespaces,
 }
 
 /// A release that is in place, so that another plan for it would be empty.
@@ -47,7 +49,7 @@ pub struct Started {
 
 impl<'a> ReleaseRunner<'a> {
     pub fn new(context: &'a Context) -> Self {
-        Self { context, applied: None }
+        Self { context, applied: None, missing_namespaces: MissingNamespaces::new() }
     }
 
     /// Checks a transition and, unless it is blocked or deferred, makes its release the target.
@@ -196,9 +198,17 @@ impl<'a> ReleaseRunner<'a> {
         intent: &Intent,
         release: &Release,
     ) -> Result<CheckedPlan, Failure> {
-        let checked = self.plan(observed, intent).await?;
-        if let Some(block) = checked.block {
-            return Err(engine::Error::from(block.cause).into());
+        let mut checked = self.plan(observed, intent).await?;
+        // A transition or an edit of the spec is applied in full or not at all.
+        let Observation { subscription, status, .. } = &*observed;
+        let only_repairs_drift = match intent {
+            Intent::Repair(_) => status.applied_generation == subscription.metadata.generation,
+            intent => matches!(intent, Intent::KeepRunning(_)),
+        };
+        if let Some(block) = &checked.block
+            && !(only_repairs_drift && checked.plan.leave_out_refused())
+        {
+            return Err(engine::Error::from(block.cause.clone()).into());
         }
         let plan = &checked.plan;
         self.back_up_affected(observed, plan, release).await?;
@@ -232,6 +242,7 @@ impl<'a> ReleaseRunner<'a> {
     ) -> Result<Progress, Failure> {
         self.applied = None;
         let CheckedPlan { plan, release: details, .. } = checked;
+        self.missing_namespaces.clone_from(&checked.missing_namespaces);
         let version = release.version.to_string();
         let mut executor =
             Executor::new(&self.context.engine, observed.subscription.name(), &version);
@@ -241,6 +252,10 @@ impl<'a> ReleaseRunner<'a> {
         let Executor { seen, written, .. } = executor;
         self.record_drift(observed, &details.drift, &written);
         let progress = Progress::from(execution?);
+        // The plan has run without the objects that are refused.
+        if let Some(block) = &checked.block {
+            return Err(engine::Error::from(block.cause.clone()).into());
+        }
         if progress == Progress::Done {
             observed.status.detached.clear();
             for unlisted in plan.findings.iter().filter(|it| it.is(Check::Unlisted) && !it.accepted)

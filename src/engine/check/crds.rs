@@ -6,12 +6,17 @@ use futures::{StreamExt, TryStreamExt, stream};
 use oplift_api::{Check, Class, Finding, ObjectId, Severity};
 use oplift_core::{
     checks::{apis, resources},
-    plan::Plan,
+    plan::{
+        Plan,
+        crds::{self, CrdChange},
+        denials::Denial,
+        newer_crd::{self, WayBack},
+    },
 };
 use oplift_format::object::{Crd, Object};
 use serde_json::Value;
 
-use super::{scratch, stored_resources};
+use super::{migration, scratch, stored_resources};
 use crate::{
     client::Error,
     engine::{CheckMode, Engine, read},
@@ -59,19 +64,48 @@ pub async fn crds(
     Ok(findings.into_iter().chain(found.into_iter().flatten()).collect())
 }
 
-/// Whether an older release's CRD can replace the live one with no harm to any resource.
-pub async fn can_go_back(engine: &Engine, live: &Value, older: &Object) -> Result<bool, Error> {
+/// How an older release's CRD can follow the live one with no harm to any resource, if it can.
+pub async fn way_back(
+    engine: &Engine,
+    live: &Value,
+    older: &Object,
+) -> Result<Option<WayBack>, Error> {
     let (now, then) = (Crd::read(live), Crd::read(older.body()));
-    if now.stored.iter().any(|version| !then.versions.contains(version)) {
-        return match read::resources::custom(&engine.client, &now).await {
-            Err(error) if !error.is_passing() => Ok(false),
-            resources => Ok(resources?.is_empty() && now.namespaced == then.namespaced),
-        };
+    if now.stored.iter().all(|version| then.versions.contains(version)) {
+        let restores =
+            is_harmless(engine, live, older).await? && is_admitted(engine, live, older).await?;
+        return Ok(restores.then_some(WayBack::Restore));
     }
+    let resources = match read::resources::custom(&engine.client, &now).await {
+        Err(error) if !error.is_passing() => return Ok(None),
+        resources => resources?,
+    };
+    if resources.is_empty() {
+        return Ok((now.namespaced == then.namespaced).then_some(WayBack::Restore));
+    }
+    let reverts =
+        newer_crd::can_revert_storage(live, &then) && is_harmless(engine, live, older).await?;
+    Ok(reverts.then_some(WayBack::RevertStorage))
+}
+
+async fn is_harmless(engine: &Engine, live: &Value, older: &Object) -> Result<bool, Error> {
     let (checks, _) = resources::schema_checks(live, older.body());
-    let mut findings = apis::changes(&now, &then);
+    let mut findings = apis::changes(&Crd::read(live), &Crd::read(older.body()));
     for check in &checks {
         findings.extend(stored_resources::check(&engine.client, check, engine.check_mode).await?);
     }
     Ok(findings.iter().all(|it| it.severity != Severity::Block && !it.is(Check::StoredResources)))
+}
+
+/// Going back must not wait for a migration that only removes the newer versions. A webhook that is
+/// down may be the reason for going back.
+async fn is_admitted(engine: &Engine, live: &Value, older: &Object) -> Result<bool, Error> {
+    let CrdChange { early, late, .. } = crds::change(live, older);
+    for migration in early.into_iter().chain(late) {
+        let denials = migration::denials(&engine.client, &Crd::read(live), &migration).await?;
+        if denials.keys().any(|it| !matches!(it, Denial::WebhookDown(_))) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }

@@ -2,6 +2,7 @@
 
 mod crds;
 mod dry_run;
+pub mod migration;
 mod permissions;
 pub mod scratch;
 mod shipped;
@@ -9,7 +10,7 @@ mod stored_resources;
 mod validator;
 
 pub use self::{
-    crds::{can_go_back, crds},
+    crds::{crds, way_back},
     dry_run::{DryRunResult, dry_run},
     permissions::permissions,
 };

@@ -79,7 +79,8 @@ async fn summarize<'a>(
         for (resource, mut result) in resources.iter().zip(results) {
             let old_result = if result.violations.is_empty() { None } else { old_results.next() };
             result.erased = check.erased(resource, result.erased);
-            summary.add(&ObjectId::from_body(resource), result, &old_result.unwrap_or_default());
+            let id = ObjectId::from_body(resource);
+            summary.add(check, &id, result, &old_result.unwrap_or_default());
         }
     }
     Ok(summary)

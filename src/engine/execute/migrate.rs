@@ -9,7 +9,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use http::StatusCode;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::core::params::{ListParams, Patch};
-use oplift_api::json::Edit;
+use oplift_api::{json::Edit, text::some_of};
 use oplift_core::plan::{Progress, crds::Migration, lifted_schema};
 use oplift_format::object::Crd;
 use serde::de::IgnoredAny;
@@ -18,7 +18,7 @@ use sha2::{Digest, Sha256};
 
 use crate::{
     client::{self, Client, Error, MetadataOnly, ObjectPath, Pages, ServedKind, found},
-    engine::{poll::Poller, read::concurrently},
+    engine::{check, poll::Poller, read::concurrently},
 };
 
 /// For the server's handlers, and its peers, to follow a switch that discovery already shows.
@@ -26,6 +26,11 @@ const SWITCH_DELAY: Duration = Duration::from_secs(2);
 const ATTEMPTS_PER_RESOURCE: usize = 10;
 
 pub async fn run(client: &Client, migrations: &[Migration]) -> Result<Progress, Error> {
+    for migration in migrations {
+        if let waiting @ Progress::Waiting(_) = await_admission(client, migration).await? {
+            return Ok(waiting);
+        }
+    }
     let mut switched = Vec::new();
     for migration in migrations {
         switched.extend(switch_storage(client, migration).await?.map(|crd| (migration, crd)));
@@ -49,6 +54,21 @@ pub async fn run(client: &Client, migrations: &[Migration]) -> Result<Progress, 
         trim_stored_versions(client, migration).await?;
     }
     Ok(Progress::Done)
+}
+
+/// Going back is easy until storage is switched, so that waits until every rewrite would be admitted.
+/// The plan's check could not ask the new operator's webhooks, nor write in a new version.
+async fn await_admission(client: &Client, migration: &Migration) -> Result<Progress, Error> {
+    let live = client.get::<Value>(&ObjectPath::crd(&migration.crd.name)).await?;
+    let Some(live) = live.as_ref().map(Crd::read) else { return Ok(Progress::Done) };
+    if live.storage.as_ref() == Some(&migration.to) {
+        return Ok(Progress::Done);
+    }
+    let denials = check::migration::denials(client, &live, migration).await?;
+    let cause = denials.iter().find_map(|(denial, resources)| {
+        Some(format!("{}: {}", some_of(resources), denial.explain(migration, resources.first()?)))
+    });
+    Ok(cause.map_or(Progress::Done, Progress::Waiting))
 }
 
 /// Without the webhook, the server would only relabel other versions, which corrupts them. So every
@@ -128,7 +148,7 @@ async fn is_stored_in(client: &Client, crd: &Crd, version: &str) -> Result<bool,
 
 async fn rewrite_all(client: &Client, migration: &Migration, crd: &Crd) -> Result<(), Error> {
     let kind = ServedKind::from_crd(crd, &migration.to);
-    let is_stored_elsewhere = crd.stored != [migration.to.as_str()];
+
     let mut migrated_versions = HashSet::new();
     // The second round catches a write that began before the switch and ended after the first round.
     for _ in 0..2 {
@@ -137,7 +157,7 @@ async fn rewrite_all(client: &Client, migration: &Migration, crd: &Crd) -> Resul
         while let Some(page) = pages.next::<MetadataOnly>().await? {
             let is_due = |live: &ObjectMeta| {
                 !migrated_versions.contains(&live.resource_version)
-                    && (is_stored_elsewhere || managed_fields_patch(live, migration).is_some())
+                    && migration.rewrites(&crd.stored, live)
             };
             let due = page.into_iter().map(|item| item.metadata).filter(is_due);
             let rewrite_if_valid = async |live: ObjectMeta| match rewrite(
@@ -207,7 +227,7 @@ async fn rewrite(
     let path = kind.path_to(&kind.id_of(&live));
     let mut attempts = 0;
     loop {
-        let patch = managed_fields_patch(&live, migration).unwrap_or_else(|| json!({}));
+        let patch = migration.managed_fields_patch(&live).unwrap_or_else(|| json!({}));
         attempts += 1;
         match found(client.patch::<MetadataOnly>(&path, &Patch::Merge(patch)).await) {
             Err(error) if error.is_conflict() && attempts < ATTEMPTS_PER_RESOURCE => {
@@ -218,27 +238,8 @@ async fn rewrite(
     }
 }
 
-/// A patch for the `managedFields` entries that name a retired version. If they stayed, every later
-/// apply would fail.
-fn managed_fields_patch(live: &ObjectMeta, migration: &Migration) -> Option<Value> {
-    let api_version = |version: &String| Some(format!("{}/{version}", migration.crd.group));
-    let mut entries = live.managed_fields.clone()?;
-    for entry in &mut entries {
-        if migration.retired.iter().any(|version| entry.api_version == api_version(version)) {
-            entry.api_version = api_version(&migration.to);
-        }
-    }
-    if live.managed_fields.as_ref() == Some(&entries) {
-        return None;
-    }
-    Some(json!({"metadata": {"resourceVersion": live.resource_version, "managedFields": entries}}))
-}
-
-/// An admission webhook can answer with the same code, and no change of schema would satisfy it.
+/// A policy or a webhook can answer with the same code, and no change of schema would satisfy it.
 fn breaks_schema(error: &Error) -> bool {
-    matches!(
-        error,
-        Error::Response { code: StatusCode::UNPROCESSABLE_ENTITY, message, .. }
-            if !message.starts_with("admission webhook")
-    )
+    error.code() == Some(StatusCode::UNPROCESSABLE_ENTITY)
+        && check::migration::denial(error).is_none()
 }

@@ -4,6 +4,7 @@ pub mod detect;
 mod error;
 mod implied;
 mod kept;
+mod location;
 mod mirrors;
 pub mod pin;
 
@@ -65,6 +66,10 @@ pub async fn observe(
     observed.changed_content = changed_content(engine, &observed, &catalogs, &views).await;
     let choice = choose(engine, &observed, &views).await;
     let choice = keep_error(&mut observed, choice)?.flatten();
+    if !observed.is_suspended() {
+        let chosen = choice.as_ref().ok().map(|choice| choice.catalog.as_str());
+        location::follow(engine, &mut observed, &catalogs, &views, chosen).await;
+    }
     if let Ok(choice) = &choice
         && !observed.is_suspended()
         && let Some(release) = next_release(engine, &observed, choice).await.transpose()
@@ -124,6 +129,14 @@ async fn observe_deletion(
     if observed.uninstall_policy() != UninstallPolicy::Orphan {
         observed.status =
             recovered_status(engine, &observed.subscription, &observed.status, now).await?;
+        // An uninstall that waits keeps the operator running, which takes its bundle.
+        if !engine.check_mode.is_preview()
+            && let Ok(catalogs) = engine.catalogs.list().await
+        {
+            let (views, named) =
+                (engine.catalogs.views(&catalogs), observed.subscription.spec.catalog.clone());
+            location::follow(engine, observed, &catalogs, &views, named.as_deref()).await;
+        }
     }
     Ok(())
 }
@@ -151,12 +164,9 @@ async fn changed_content(
     let Observation { subscription, status, .. } = observed;
     let installed = status.installed.as_ref().filter(|_| status.target.is_none())?;
     let name = subscription.catalog().unwrap_or(&installed.catalog);
-    let package =
-        views.iter().find(|view| view.catalog == name)?.package(subscription.package())?;
-    let entry =
-        package.bundles.get(&installed.bundle).filter(|it| it.version == installed.version)?;
+    let image = location::listed_image(views, name, subscription.package(), installed)?;
     let catalog = catalogs.iter().find(|it| it.object.name_any() == name)?;
-    let image = entry.image.parse().ok()?;
+
     let offered = engine.catalogs.offered_digest(&catalog.object, &image).await?;
     resolve::changed_content(subscription.name(), installed, name, &offered)
 }

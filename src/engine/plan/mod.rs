@@ -4,6 +4,7 @@ mod adoption;
 mod deletions;
 mod desired;
 mod live;
+mod namespaces;
 pub mod owned;
 mod release;
 mod removal;
@@ -18,7 +19,10 @@ use oplift_core::{
     backoff::ErrorClass,
     decide::{Intent, Observation},
     diff::FieldChange,
-    plan::{Plan, Step, install::Mode, repairs::Drift, uninstall::UninstallState},
+    plan::{
+        Plan, Step, install::Mode, namespaces::MissingNamespaces, repairs::Drift,
+        uninstall::UninstallState,
+    },
     seen::SeenVersions,
 };
 use oplift_format::object::Object;
@@ -33,6 +37,8 @@ pub struct CheckedPlan {
     pub block: Option<Block>,
     /// Empty unless the plan applies a release.
     pub release: ReleaseDetails,
+    /// The watched and tenant namespaces that the plan leaves out.
+    pub missing_namespaces: MissingNamespaces,
     /// Empty unless the plan uninstalls.
     pub removed: UninstallState,
 }

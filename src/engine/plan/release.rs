@@ -21,6 +21,8 @@ use oplift_core::{
     plan::{
         Plan, Step,
         install::{self, Mode, Observed, PlanInput},
+        namespaces,
+        newer_crd::WayBack,
         repairs::Drift,
         tasks,
     },
@@ -36,7 +38,9 @@ use oplift_format::{
 use super::{
     Block, CheckedPlan, ReleaseDetails, adoption, deletions,
     desired::{self, Desired},
-    live, owned, rollouts,
+    live,
+    namespaces::leave_out_missing,
+    owned, rollouts,
 };
 use crate::engine::{
     Engine, check,
@@ -77,18 +81,14 @@ impl ReleaseRequest<'_> {
         let (Visible { mut desired, inventory, mut findings }, mut observed) =
             self.render_and_read(engine, &bundle, &others).await?;
         self.leave_to_others(&mut desired, &observed, handover);
-        let Desired { objects, skipped } = desired;
+        let Desired { mut objects, skipped } = desired;
         findings.extend(handover.settle_ownership(&objects, &mut observed));
-        let is_installed = status.installed.is_some();
-        let input = PlanInput {
-            package,
-            release,
-            mode,
-            is_installed,
-            inventory: &inventory,
-            detached: &status.detached,
-        };
+        let input = self.input(&inventory);
 
+        let missing_namespaces =
+            leave_out_missing(client, &subscription.spec, &mut objects, &mut observed, input)
+                .await?;
+        findings.extend(namespaces::findings(&missing_namespaces));
         if subscription.spec.is_adopting(status) {
             if self.earlier.is_some() {
                 // The hop before this one has taken everything over.
@@ -118,6 +118,9 @@ impl ReleaseRequest<'_> {
         if plan.writes_crd_now() || engine.check_mode.is_preview() {
             findings.extend(check::crds(engine, &plan, &observed.crds).await?);
         }
+        if runs_all_checks {
+            findings.extend(check::migration::check(engine, &plan, &observed).await?);
+        }
         if runs_all_checks
             && let Some(conflict) =
                 ownership::subscription_conflict(subscription, &plan.inventory, &others)
@@ -144,6 +147,7 @@ impl ReleaseRequest<'_> {
         let relinquished = handover.relinquished(&objects, &plan.inventory);
         Ok(CheckedPlan {
             block: block(&plan, release),
+            missing_namespaces,
             plan,
             release: ReleaseDetails {
                 objects,
@@ -186,6 +190,17 @@ impl ReleaseRequest<'_> {
         observed.claim_owners.retain(|id| !analysis.stays(id));
         observed.deletions = analysis;
         Ok(dry_run)
+    }
+
+    fn input<'a>(&'a self, inventory: &'a BTreeSet<ObjectId>) -> PlanInput<'a> {
+        PlanInput {
+            package: self.subscription.package(),
+            release: self.release,
+            mode: self.mode,
+            is_installed: self.status.installed.is_some(),
+            inventory,
+            detached: &self.status.detached,
+        }
     }
 
     /// The namespaces that an instance of the operator runs in.
@@ -316,15 +331,15 @@ async fn restorable_crds(
     objects: &[Object],
     observed: &Observed,
     release: &Release,
-) -> Result<BTreeSet<ObjectId>, Error> {
-    let mut restorable = BTreeSet::new();
+) -> Result<BTreeMap<ObjectId, WayBack>, Error> {
+    let mut restorable = BTreeMap::new();
     for older in objects {
         let written_by = observed.live.get(older.id()).and_then(labels::release);
         if written_by.is_some_and(|it| it.version > release.version)
             && let Some(live) = observed.crds.get(older.id())
-            && check::can_go_back(engine, live, older).await?
+            && let Some(way) = check::way_back(engine, live, older).await?
         {
-            restorable.insert(older.id().clone());
+            restorable.insert(older.id().clone(), way);
         }
     }
     Ok(restorable)

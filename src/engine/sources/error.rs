@@ -10,7 +10,9 @@ use crate::client::oplift_kinds::UndecodableError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum FetchError {
-    #[error("there is no Catalog {0} to pull the bundle through; create it again")]
+    #[error(
+        "there is no Catalog {0} to pull the bundle through; create it again, or set spec.catalog to one that has the same bundle"
+    )]
     NoCatalog(String),
     #[error(transparent)]
     UndecodableCatalog(UndecodableError),
@@ -24,7 +26,7 @@ pub enum FetchError {
     #[error(transparent)]
     InvalidAccess(oplift_registry::Error),
     #[error(
-        "the pull Secret {namespace}/{name}: {cause}; create it with `kubectl create secret docker-registry {name} -n {namespace}`"
+        "the pull Secret {namespace}/{name}: {cause}; create it anew with `kubectl create secret docker-registry {name} -n {namespace} --from-file=.dockerconfigjson=FILE`, where FILE is a Docker config.json"
     )]
     InvalidPullSecret { namespace: String, name: String, cause: String },
 }

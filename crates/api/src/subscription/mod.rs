@@ -231,8 +231,8 @@ pub struct SubscriptionStatus {
     pub refreshed: Option<String>,
 
     /// The Ready condition is always present. Reconciling, Stalled, UpgradeAvailable, Deprecated,
-    /// Skipped, MirrorsPending, ContentChanged, Contested, Unneeded and TenantLeaving are present when
-    /// they apply.
+    /// Skipped, NamespaceMissing, MirrorsPending, ContentChanged, Contested, Unneeded and TenantLeaving
+    /// are present when they apply.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 

@@ -7,6 +7,7 @@ use super::{
     Step,
     crds::{self, CrdChange},
     input::{Mode, Observed, PlanInput},
+    newer_crd::{NewerCrd, WayBack},
 };
 use crate::{
     checks::resources::{self, SchemaCheck},
@@ -81,11 +82,19 @@ impl CrdSteps {
     fn keeps_newer(&mut self, crd: &Object, observed: &Observed, input: PlanInput<'_>) -> bool {
         let (id, ours) = (crd.id(), &input.release.version);
         let newer = observed.live.get(id).and_then(labels::release).filter(|it| it.version > *ours);
-        let live = observed.crds.get(id).filter(|_| !observed.restorable_crds.contains(id));
+        let way = observed.restorable_crds.get(id).copied();
+        let live = observed.crds.get(id).filter(|_| way != Some(WayBack::Restore));
         let Some((newer, live)) = newer.zip(live) else {
             return false;
         };
-        let (finding, changed) = crds::going_back(live, &newer.version, crd, ours);
+        let reverts_storage = way == Some(WayBack::RevertStorage);
+        if reverts_storage {
+            let checks = resources::schema_checks(live, crd.body()).0;
+            self.narrowings.extend(checks.into_iter().filter(SchemaCheck::narrows));
+        }
+        let (finding, changed) =
+            NewerCrd { live, newer: &newer.version, ours: crd, version: ours, reverts_storage }
+                .go_back();
         self.findings.push(finding);
         self.before_rollout.extend(changed.map(Step::ReplaceSpec));
         true

@@ -8,11 +8,8 @@
 //!
 //! Each stage is derived from the live CRD alone, so a crash anywhere resumes.
 
-use oplift_api::{
-    Check, Finding,
-    json::{Edit, items},
-    version::Version,
-};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use oplift_api::json::Edit;
 use oplift_format::object::{Crd, Object, schema};
 use serde_json::{Value, json};
 
@@ -24,6 +21,31 @@ pub struct Migration {
     pub crd: Crd,
     pub to: String,
     pub retired: Vec<String>,
+}
+
+impl Migration {
+    /// Whether a resource has to be written, given the versions that its CRD has stored.
+    pub fn rewrites(&self, stored: &[String], resource: &ObjectMeta) -> bool {
+        stored != [self.to.as_str()] || self.managed_fields_patch(resource).is_some()
+    }
+
+    /// A patch for the `managedFields` entries that name a retired version. If they stayed, every
+    /// later apply would fail.
+    pub fn managed_fields_patch(&self, live: &ObjectMeta) -> Option<Value> {
+        let api_version = |version: &String| Some(format!("{}/{version}", self.crd.group));
+        let mut entries = live.managed_fields.clone()?;
+        for entry in &mut entries {
+            if self.retired.iter().any(|version| entry.api_version == api_version(version)) {
+                entry.api_version = api_version(&self.to);
+            }
+        }
+        if live.managed_fields.as_ref() == Some(&entries) {
+            return None;
+        }
+        Some(
+            json!({"metadata": {"resourceVersion": live.resource_version, "managedFields": entries}}),
+        )
+    }
 }
 
 #[derive(Debug, Default)]
@@ -83,50 +105,6 @@ fn with_old_versions(
         version.set(&["storage"], version["name"] == storage);
     }
     crd
-}
-
-/// For a CRD that a newer release wrote. Its schemas stay, since the older ones could harm resources;
-/// only its conversion follows the operator that is to run. Also returns the CRD, if that changes it.
-pub fn going_back(
-    live: &Value,
-    newer: &Version,
-    ours: &Object,
-    version: &Version,
-) -> (Finding, Option<Object>) {
-    let (kept, wanted) = (Crd::read(live), conversion::successor(live, ours.body()));
-    let id = ours.id();
-    if kept.storage != wanted.storage {
-        let message = format!(
-            "{newer} has moved its storage to {}, so going back to {version} is not possible; choose {newer} or later",
-            kept.storage.unwrap_or_default()
-        );
-        return (Check::Downgrade.block(id, message), None);
-    }
-    let mut spec = live["spec"].clone();
-    if Crd::read(ours.body()).converts_by_webhook {
-        json_patch::merge(spec.entry(&["conversion"]), &ours.body()["spec"]["conversion"]);
-    } else if conversion::ends(&kept, &wanted) {
-        spec.set(&["conversion"], json!({"strategy": "None"}));
-    }
-    for entry in spec.list(&["versions"]) {
-        // Our webhook, or our lack of one, is right only for the versions that we know.
-        let is_known = wanted.served.iter().any(|name| entry["name"] == *name);
-        if is_known || kept.converts_by_webhook {
-            entry.set(&["served"], is_known);
-        }
-    }
-    let is_changed = spec["conversion"] != live["spec"]["conversion"]
-        || items(&spec["versions"]) != items(&live["spec"]["versions"]);
-    let changed = is_changed.then(|| Object::generated(id.clone(), json!({"spec": spec})));
-    (
-        Check::Downgrade.warn(
-            id,
-            format!(
-                "it stays as {newer} left it, since the CRD of {version} would harm its resources; to restore that CRD, remove from them what {version} does not accept, and run `oplift rollback` with `--to {version}`"
-            ),
-        ),
-        changed,
-    )
 }
 
 #[cfg(test)]

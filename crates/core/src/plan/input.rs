@@ -6,7 +6,7 @@ use oplift_api::{Detached, ObjectId, Release, UninstallPolicy};
 use oplift_format::object::Live;
 use serde_json::Value;
 
-use super::webhooks::EntryId;
+use super::{newer_crd::WayBack, webhooks::EntryId};
 use crate::{adopt::Adoption, deletion::Analysis, other_writers::Review, rollout::Rollout};
 
 /// The live state of a release's objects and of those in the inventory.
@@ -29,8 +29,8 @@ pub struct Observed {
     pub reviews: BTreeMap<ObjectId, Review>,
     /// The objects that are not repaired now, because they were only just repaired.
     pub postponed: BTreeSet<ObjectId>,
-    /// The CRDs of a newer release that this release's can replace without harm.
-    pub restorable_crds: BTreeSet<ObjectId>,
+    /// The CRDs of a newer release that can go back to this release without harm, and how.
+    pub restorable_crds: BTreeMap<ObjectId, WayBack>,
     /// The webhook entries that have rules.
     pub active_webhooks: BTreeSet<EntryId>,
     pub rollouts: BTreeMap<ObjectId, Rollout>,

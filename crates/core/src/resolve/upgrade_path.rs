@@ -25,7 +25,7 @@ pub fn upgrade_path<'a>(
 ) -> Result<UpgradePath<'a>, UpgradePathError> {
     let search = Search::new(package, policy, find_incompatibility)?;
     let hops = match from {
-        None => vec![search.best_usable(|_| true).ok_or_else(|| search.no_usable_version())?],
+        None => vec![search.best_usable(|_| true).ok_or_else(|| search.no_usable_version(None))?],
         Some(from) => search.upgrade(position(from))?,
     };
     Ok(search.path(hops, from))
@@ -49,7 +49,7 @@ pub fn reinstall_path<'a>(
             });
         hops.push(same.ok_or_else(|| match search.best_usable(|_| true) {
             Some(wanted) => search.explain_unreachable(position(kept), wanted),
-            None => search.no_usable_version(),
+            None => search.no_usable_version(None),
         })?);
     }
     Ok(search.path(hops, None))
@@ -182,7 +182,7 @@ impl<'a, 'b> Search<'a, 'b> {
             }
             (None, _) if satisfied => Ok(Vec::new()),
             (None, Some(wanted)) => Err(self.explain_unreachable(from, wanted)),
-            (None, None) => Err(self.no_usable_version()),
+            (None, None) => Err(self.no_usable_version(Some(from))),
         }
     }
 
@@ -274,7 +274,24 @@ impl<'a, 'b> Search<'a, 'b> {
         }
     }
 
-    fn no_usable_version(&self) -> UpgradePathError {
+    /// The versions that a pin would reach, newest first. If there is none, all of the channel's.
+    fn versions_to_offer(&self, from: Option<Position<'_>>) -> Vec<Version> {
+        let is_usable = |entry: &BundleEntry| self.incompatibility(entry).is_none();
+        let paths =
+            from.map(|from| (from.0, self.graph.paths_from(from, |_, it| is_usable(it.entry))));
+        let is_reached = |entry: &&BundleEntry| match &paths {
+            Some((name, paths)) => entry.name == *name || paths.contains_key(entry.name.as_str()),
+            None => is_usable(entry),
+        };
+        let all = self.graph.nodes.iter().rev().map(|node| node.entry);
+        let mut offered: Vec<&BundleEntry> = all.clone().filter(is_reached).collect();
+        if offered.is_empty() {
+            offered.extend(all);
+        }
+        offered.into_iter().map(|entry| entry.version.clone()).collect()
+    }
+
+    fn no_usable_version(&self, from: Option<Position<'_>>) -> UpgradePathError {
         if let Some(incompatibility) =
             self.best(self.allowed()).and_then(|entry| self.incompatibility(entry))
         {
@@ -290,13 +307,7 @@ impl<'a, 'b> Search<'a, 'b> {
             package: package.name.clone(),
             channel: self.channel.clone(),
             range,
-            available: self
-                .graph
-                .nodes
-                .iter()
-                .rev()
-                .map(|node| node.entry.version.clone())
-                .collect(),
+            available: self.versions_to_offer(from),
             matching_channel: package.channels.keys().find(has_allowed_version).cloned(),
         }
     }

@@ -127,7 +127,9 @@ impl HealthInput<'_> {
             ready.status == "False" && self.is_overdue(ready.last_transition_time.0)
         });
         if is_long_down && !has_new_spec(self.subscription, self.status) {
-            Health::Stalled(cause)
+            Health::Stalled(Reason::Unavailable.with_message(format!(
+                "{cause}. Fix the cause, which may be in spec.config, or set spec.version to another version"
+            )))
         } else {
             Health::Reconciling(cause)
         }
@@ -164,12 +166,16 @@ impl HealthInput<'_> {
     /// The other ways out of a failed transition.
     fn alternatives(&self) -> String {
         match &self.status.installed {
-            Some(installed) => format!(
-                "publish a later version, or go back with `oplift rollback {}`, which sets spec.version to {}",
-                self.subscription.name(),
-                installed.version
-            ),
-            None => "or choose another version".into(),
+            Some(installed)
+                if self.status.current().is_some_and(|it| it.bundle != installed.bundle) =>
+            {
+                format!(
+                    "publish a later version, or go back with `oplift rollback {}`, which sets spec.version to {}",
+                    self.subscription.name(),
+                    installed.version
+                )
+            }
+            _ => "or set spec.version to another version".into(),
         }
     }
 

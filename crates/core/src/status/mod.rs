@@ -129,6 +129,9 @@ fn update_fields(
 
 fn tenant_status(namespace: String, outcome: &Outcome) -> TenantStatus {
     let wait = match outcome.tenants.get(&namespace) {
+        _ if outcome.missing_namespaces.contains_key(&namespace) => {
+            Some("its namespace is being deleted")
+        }
         Some(workloads) => workloads.waiting_for(),
         None => Some("it is not installed yet"),
     };

@@ -11,7 +11,7 @@ use oplift_api::{
 use crate::{
     backoff::ErrorClass,
     decide::{Choice, Observation},
-    plan::Progress,
+    plan::{Progress, namespaces::MissingNamespaces},
     resolve::gate::Blocker,
 };
 
@@ -31,6 +31,8 @@ pub struct Outcome {
     pub repeated_repairs: BTreeMap<ObjectId, String>,
     /// When a postponed repair is due, or the report of a repeated one ends.
     pub repair_deadline: Option<Timestamp>,
+    /// The watched and tenant namespaces that the last plan left out.
+    pub missing_namespaces: MissingNamespaces,
     /// The workloads of each tenant that has any.
     pub tenants: BTreeMap<String, Progress>,
     /// Every other Subscription in the cluster, as it is after the intents.

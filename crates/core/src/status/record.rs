@@ -64,7 +64,8 @@ pub fn follow_mirrors(status: &mut SubscriptionStatus, mirrors: &[Mirror]) {
     }
 }
 
-fn releases(status: &mut SubscriptionStatus) -> impl Iterator<Item = &mut Release> {
+/// The installed release and the target.
+pub fn releases(status: &mut SubscriptionStatus) -> impl Iterator<Item = &mut Release> {
     let target = status.target.as_mut().map(|target| &mut target.release);
     status.installed.iter_mut().chain(target)
 }

@@ -4,7 +4,8 @@ use oplift_api::{
     Reason, Subscription, SubscriptionStatus,
     conditions::{
         self, CONTENT_CHANGED, CONTESTED, DEPRECATED, DesiredCondition, Health, MIRRORS_PENDING,
-        READY, SKIPPED, StatusMessage, TENANT_LEAVING, UNNEEDED, UPGRADE_AVAILABLE,
+        NAMESPACE_MISSING, READY, SKIPPED, StatusMessage, TENANT_LEAVING, UNNEEDED,
+        UPGRADE_AVAILABLE,
     },
     labels, text,
     version::Version,
@@ -14,6 +15,7 @@ use super::{
     contested, messages,
     outcome::{OperatorState, Outcome},
 };
+use crate::plan::namespaces;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Event {
@@ -106,7 +108,9 @@ impl Report {
             }
             (UPGRADE_AVAILABLE, Reason::Blocked | Reason::Conflict | Reason::Unverified)
             | (CONTESTED, Reason::RepairedRepeatedly)
-            | (CONTENT_CHANGED | DEPRECATED | SKIPPED, _) => Some(Event::Warning(message)),
+            | (CONTENT_CHANGED | DEPRECATED | NAMESPACE_MISSING | SKIPPED, _) => {
+                Some(Event::Warning(message))
+            }
             (READY | UPGRADE_AVAILABLE | MIRRORS_PENDING | CONTESTED, _) => {
                 Some(Event::Normal(message))
             }
@@ -195,6 +199,9 @@ fn notices(
     }
     if let Some(removal) = outcome.pending_removals.iter().find(|removal| removal.needs_operator) {
         add(TENANT_LEAVING, &removal.cause);
+    }
+    if let Some(notice) = namespaces::notice(&outcome.missing_namespaces, &subscription.spec) {
+        add(NAMESPACE_MISSING, &notice);
     }
     if let Some(notice) = &outcome.changed_content {
         add(CONTENT_CHANGED, notice);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use oplift_api::{Check, Finding, ObjectId, json::text, text::some_of};
 use serde_json::Value;
 
-use super::SchemaCheck;
+use super::{SchemaCheck, rule::Rules};
 use crate::checks::schema;
 
 /// The result of validating one resource against one schema.
@@ -92,21 +92,31 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub fn add(&mut self, id: &ObjectId, new: ValidationResult, old: &ValidationResult) {
+    pub fn add(
+        &mut self,
+        check: &SchemaCheck,
+        id: &ObjectId,
+        new: ValidationResult,
+        old: &ValidationResult,
+    ) {
         self.checked += 1;
         for field in &new.erased {
             note(&mut self.erased, schema::generalized(field), id);
         }
+        let added = added_violations(
+            (&check.old_schema, &old.violations),
+            (&check.new_schema, &new.violations),
+        );
         if let Some(cause) = new.unchecked
-            && new.violations.is_subset(&old.violations)
+            && added.is_empty()
         {
             note(&mut self.unchecked, cause, id);
         }
         for violation in new.violations {
-            let by_cause = if old.violations.contains(&violation) {
-                &mut self.invalid_before
-            } else {
+            let by_cause = if added.contains(&violation) {
                 &mut self.newly_invalid
+            } else {
+                &mut self.invalid_before
             };
             note(
                 by_cause,
@@ -193,6 +203,29 @@ impl Summary {
     }
 }
 
+/// The violations of the new schema whose field did not break the same rule of the old one.
+fn added_violations(
+    (old_schema, old): (&Value, &BTreeSet<Violation>),
+    (new_schema, new): (&Value, &BTreeSet<Violation>),
+) -> BTreeSet<Violation> {
+    let mut added = new - old;
+    if added.is_empty() {
+        return added;
+    }
+    let (old_rules, new_rules) = (Rules::of(old_schema), Rules::of(new_schema));
+    // Each accounts for one at most, since a computed message can be that of several rules.
+    for before in old.difference(new) {
+        let rules = old_rules.behind(&before.rule);
+        let reworded = added
+            .iter()
+            .find(|it| it.field == before.field && !rules.is_disjoint(&new_rules.behind(&it.rule)));
+        if let Some(reworded) = reworded.cloned() {
+            added.remove(&reworded);
+        }
+    }
+    added
+}
+
 fn note<K: Ord>(by_cause: &mut BTreeMap<K, BTreeSet<ObjectId>>, key: K, id: &ObjectId) {
     by_cause.entry(key).or_default().insert(id.clone());
 }
@@ -202,6 +235,57 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    /// Each side is a field's CEL rules, and what the server says about that field.
+    fn added(old: (&str, &[&str]), new: (&str, &[&str])) -> Vec<String> {
+        let [old, new] = [old, new].map(|(cel, messages)| {
+            let field = json!({"x-kubernetes-validations": oplift_format::testing::yaml(cel)});
+            let violation = |it| Violation::from_cause(&json!({"field": "a", "message": it}));
+            (json!({"properties": {"a": field}}), messages.iter().map(violation).collect())
+        });
+        let added = added_violations((&old.0, &old.1), (&new.0, &new.1));
+        added.into_iter().map(|it| it.rule).collect()
+    }
+
+    #[test]
+    fn a_keyword_with_other_parameters_is_the_same_rule() {
+        let rules = [
+            [
+                r#"Unsupported value: "x": supported values: "a""#,
+                r#"Unsupported value: "x": supported values: "a", "b""#,
+            ],
+            [
+                "Invalid value: 9: a in body should be less than 5",
+                "Invalid value: 9: a in body should be less than or equal to 7",
+            ],
+            [
+                r#"Invalid value: "x": a in body should match '^a'"#,
+                r#"Invalid value: "x": a in body should match '^[ab]'"#,
+            ],
+            ["Too long: may not be more than 1 byte", "Too long: may not be more than 2 bytes"],
+            ["Too many: 3: must have at most 1 item", "Too many: 3: must have at most 2 items"],
+        ];
+        for [old, reworded] in rules {
+            for [_, new] in rules {
+                let added = added(("[]", &[old]), ("[]", &[new]));
+                assert_eq!(added.is_empty(), new == reworded, "{old} to {new}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_cel_rule_is_told_by_its_expression() {
+        let plain = ("[{rule: self<5}]", &["Invalid value: 9: failed rule: self<5"][..]);
+        let worded = ("[{rule: self < 5, message: too big}]", &["Invalid value: 9: too big"][..]);
+        let computed =
+            "[{rule: self < 5, messageExpression: m}, {rule: self < 7, messageExpression: n}]";
+        assert!(added(plain, worded).is_empty());
+        assert!(added(worded, (computed, &["Invalid value: 9: over 5"])).is_empty());
+        let both = ["Invalid value: 9: over 5", "Invalid value: 9: over 7"];
+        assert_eq!(added(worded, (computed, &both)), ["over 7"]);
+        let other = ("[{rule: self != 9, message: odd}]", &["Invalid value: 9: odd"][..]);
+        assert_eq!(added(worded, other), ["odd"]);
+    }
 
     #[test]
     fn a_violation_keeps_the_rule_and_drops_the_value() {
