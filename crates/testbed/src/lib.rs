@@ -3,6 +3,7 @@
 //! Nothing started here reads the user's kubeconfig or registry credentials, and nothing outlives its
 //! owner, however that ends. Only the downloaded [`Program`]s stay, in [`cache_dir`].
 
+pub mod advice;
 pub mod cargo;
 mod cluster;
 mod daemon;

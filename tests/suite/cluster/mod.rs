@@ -2,6 +2,7 @@
 
 mod adopting;
 mod adopting_olm;
+mod advice;
 mod air_gap;
 mod api_errors;
 mod audit;

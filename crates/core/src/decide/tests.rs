@@ -1,5 +1,7 @@
 //! The decision as a table: a Subscription and a catalog in, intents out.
 
+mod advice;
+
 use std::{collections::BTreeSet, sync::Arc};
 
 use oplift_api::{Reason, Subscription, conditions::Reportable, json, labels};

@@ -26,5 +26,6 @@ pub use self::{
     names::Names,
     object::{Fact, Object, Owner, Uid},
     operation::{Ending, Goal, Operation, Policy, Report},
+    random::Random,
     release::{Manifest, Release},
 };
