@@ -5,7 +5,10 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use oplift_api::{Class, labels};
-use oplift_format::object::{Object, rbac::is_rbac};
+use oplift_format::{
+    document,
+    object::{Object, rbac::is_rbac},
+};
 use serde_json::Value;
 
 /// All annotations of an object share 256 KiB. A larger record is not written.
@@ -19,7 +22,7 @@ pub fn record(object: &mut Object) {
 }
 
 pub fn read(live: &ObjectMeta) -> Option<Value> {
-    serde_json::from_str(labels::annotation(live, labels::APPLIED_FIELDS)?).ok()
+    document::from_json(labels::annotation(live, labels::APPLIED_FIELDS)?.as_bytes()).ok()
 }
 
 /// The object with a placeholder for each value. A list item is recognized by its values, so lists

@@ -50,7 +50,23 @@ pub fn is_current(desired: &Object, live: &ObjectMeta) -> bool {
         }
         _ => owns_field(owned, key, value),
     };
-    has_same_hash(desired, live) && desired.body().as_object().into_iter().flatten().all(is_owned)
+    let mut sets = live.managed_fields.iter().flatten().filter_map(|it| it.fields_v1.as_ref());
+    has_same_hash(desired, live)
+        && desired.body().as_object().into_iter().flatten().all(is_owned)
+        && !sets.any(|other| has_taken_a_last_key(owned, &other.0, desired.body()))
+}
+
+/// A schemaless map whose last key someone took stays in oplift's set, and looks like an atomic one.
+fn has_taken_a_last_key(ours: &Map<String, Value>, theirs: &Value, desired: &Value) -> bool {
+    desired.as_object().into_iter().flatten().any(|(key, value)| {
+        let key = format!("f:{key}");
+        let (ours, theirs) = (ours.get(&key).and_then(Value::as_object), &theirs[&key]);
+        ours.is_some_and(|ours| match (ours.is_empty(), theirs.as_object()) {
+            (_, None) => false,
+            (true, Some(parts)) => !parts.is_empty() && !is_empty(value),
+            (false, Some(_)) => has_taken_a_last_key(ours, theirs, value),
+        })
+    })
 }
 
 /// Whether the live object was last applied from this desired one.

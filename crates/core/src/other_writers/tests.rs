@@ -262,3 +262,16 @@ fn the_record_of_a_secret_has_none_of_its_values() {
     let record = applied_fields::read(&json::metadata(&secret.live)).unwrap();
     assert_eq!(record["data"], json!({"key": 0}));
 }
+
+#[test]
+fn an_edit_of_the_only_key_of_a_schemaless_map_is_repaired() {
+    let release = "spec: {map: {key: 1}}";
+    let mut resource = Installed::new("apiVersion: g/v1, kind: K", release);
+    let ours = "f:metadata: {}, f:spec: {f:map: {}}";
+    let mut is_current = |theirs| {
+        resource.write("kubectl-edit", "spec: {map: {key: 2}}", ours, theirs);
+        drift::is_current(&resource.release(release), &json::metadata(&resource.live))
+    };
+    assert!(is_current("") && !is_current("f:spec: {f:map: {f:key: {}}}"));
+    assert_eq!(resource.reconcile(release), applies(release));
+}
