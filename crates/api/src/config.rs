@@ -9,6 +9,8 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::ObjectId;
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Config {
@@ -121,6 +123,12 @@ pub struct PatchTarget {
     /// The name of the object to patch. Defaults to every object of the kind.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
+}
+
+impl PatchTarget {
+    pub fn matches(&self, id: &ObjectId) -> bool {
+        id.kind == self.kind && self.name.as_ref().is_none_or(|name| *name == id.name)
+    }
 }
 
 /// A free-form object. Pod settings use the same syntax as in a pod spec.

@@ -9,6 +9,7 @@ use oplift_api::{
 use oplift_core::{
     certificate::{self, Certificate},
     other_writers::ignored,
+    plan::Plan,
     render::{self, Names, RenderInput},
 };
 use oplift_format::{
@@ -122,6 +123,20 @@ pub fn omissions(bundle: &Bundle, skipped: &[ObjectId]) -> Vec<Finding> {
 pub fn ignored_settings(subscription: &Subscription, objects: &[Object]) -> Vec<Finding> {
     let config = subscription.spec.config.iter();
     config.flat_map(|config| render::settings_without_effect(config, objects)).collect()
+}
+
+/// An uninstall goes on whatever the spec says.
+pub fn check_patches(
+    subscription: &Subscription,
+    objects: &[Object],
+    plan: &Plan,
+) -> Result<(), Error> {
+    let Some(config) = subscription.spec.config.as_ref().filter(|_| !subscription.is_deleting())
+    else {
+        return Ok(());
+    };
+    render::check_patches_applied(config, objects, &plan.inventory)
+        .map_err(|error| Reason::InvalidSpec.with_message(error).into())
 }
 
 /// Gives each object the scope that its API has here, and sets aside those that have no API.

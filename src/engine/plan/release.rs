@@ -111,6 +111,7 @@ impl ReleaseRequest<'_> {
         let mut dry_run =
             self.try_writes(engine, &objects, &mut observed, input, runs_all_checks).await?;
         let mut plan = install::plan(objects.clone(), &observed, input)?;
+        desired::check_patches(subscription, &objects, &plan)?;
         if subscription.spec.requires_ca_bundles() && !subscription.is_deleting() {
             // Last, since the injector may need anything that the release ships.
             plan.steps.extend(CaBundles::of_release(&objects).map(Step::AwaitCaBundles));

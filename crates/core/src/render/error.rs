@@ -67,6 +67,10 @@ pub enum PatchError {
     NotOneDocument,
     #[error("its target matches nothing; `oplift bundle manifests` lists the bundle's objects")]
     NoTarget,
+    #[error(
+        "{0} existed before the install, so oplift does not change it; edit it with kubectl, and remove the patch"
+    )]
+    NotOwned(String),
     #[error("{object}: {cause}")]
     Failed { object: Box<ObjectId>, cause: String },
     #[error("it may not change the kind, name or namespace of {0}")]

@@ -28,7 +28,7 @@ use oplift_format::{
 use serde_json::{Value, json};
 
 pub use self::{
-    config::without_effect as settings_without_effect,
+    config::{check_applied as check_patches_applied, without_effect as settings_without_effect},
     error::{Error, PatchError, TenantError},
     names::Names,
     serving::endpoints,

@@ -13,6 +13,7 @@ use oplift_api::{
 use oplift_format::{bundle::images::CONTAINERS, object::Object};
 use serde_json::{Value, json};
 
+pub use self::patches::check_applied;
 use super::{error::Error, variables};
 
 pub fn apply(config: &Config, objects: &mut [Object]) -> Result<(), Error> {

@@ -1,6 +1,8 @@
 //! Applies `spec.config.patches`.
 
-use oplift_api::{Patch, json};
+use std::collections::BTreeSet;
+
+use oplift_api::{Config, ObjectId, Patch, json};
 use oplift_format::{
     document::{self, AliasBudget},
     object::Object,
@@ -20,6 +22,21 @@ pub fn apply(patches: &[Patch], objects: &mut [Object]) -> Result<(), Error> {
     Ok(())
 }
 
+/// Refuses a patch of an object that the plan leaves as it is, such as a namespace that existed.
+pub fn check_applied(
+    config: &Config,
+    objects: &[Object],
+    inventory: &BTreeSet<ObjectId>,
+) -> Result<(), Error> {
+    for (position, Patch { target, .. }) in config.patches.iter().enumerate() {
+        let mut left_out = objects.iter().map(Object::id).filter(|id| !inventory.contains(id));
+        if let Some(id) = left_out.find(|id| target.matches(id)) {
+            return Err(Error::Patch { position, cause: PatchError::NotOwned(id.to_string()) });
+        }
+    }
+    Ok(())
+}
+
 fn apply_one(
     Patch { target, patch }: &Patch,
     objects: &mut [Object],
@@ -30,11 +47,7 @@ fn apply_one(
     let [document] = &documents[..] else {
         return Err(PatchError::NotOneDocument);
     };
-    let is_target = |object: &&mut Object| {
-        object.id().kind == target.kind
-            && target.name.as_ref().is_none_or(|name| *name == object.id().name)
-    };
-    let mut targets = objects.iter_mut().filter(is_target).peekable();
+    let mut targets = objects.iter_mut().filter(|object| target.matches(object.id())).peekable();
     if targets.peek().is_none() {
         return Err(PatchError::NoTarget);
     }

@@ -107,3 +107,12 @@ fn what_olm_ignores_is_reported() {
         "patches: [{target: {kind: Deployment}, patch: 'metadata: {annotations: {own: z}}'}]";
     assert_eq!(warnings(&format!("annotations: {{own: z}}, {patch}")), 0);
 }
+
+#[test]
+fn a_patch_of_an_object_that_is_not_applied_is_refused() {
+    let namespace = objects("{apiVersion: v1, kind: Namespace, metadata: {name: n1}}");
+    let config = config("patches: [{target: {kind: Namespace}, patch: '{}'}]");
+    assert!(check_applied(&config, &namespace, &[namespace[0].id().clone()].into()).is_ok());
+    let refusal = check_applied(&config, &namespace, &[].into()).unwrap_err();
+    assert!(refusal.to_string().contains("Namespace n1 existed before"), "{refusal}");
+}
