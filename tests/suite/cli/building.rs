@@ -59,7 +59,7 @@ fn bad_sources_are_named_and_nothing_is_written() {
             "{apiVersion: policy/v1beta1, kind: PodSecurityPolicy, metadata: {name: a}}",
             &["no longer serves"],
         ),
-        (&deep, &["in.yaml", "invalid YAML"]),
+        (&deep, &["in.yaml", "levels deep"]),
     ] {
         env.write("in.yaml", content);
         env.oplift(&format!("{BUILD} in.yaml --out out")).refused(phrases);
