@@ -35,12 +35,12 @@ pub fn can_revert_storage(live: &Value, older: &Crd) -> bool {
         && is_migrating(live)
 }
 
-/// A migration patches `spec.versions`, and the apply that ends it takes that field back.
+/// A migration patches `spec.versions`, and keeps a share in that field until the apply that ends
+/// it removes the retired versions.
 fn is_migrating(live: &Value) -> bool {
     let entries = items(&live["metadata"]["managedFields"]).iter();
-    let owners = entries.filter(|it| !it["fieldsV1"]["f:spec"]["f:versions"].is_null());
-    let operations = owners.filter(|it| it["manager"] == labels::FIELD_MANAGER);
-    operations.map(|it| text(&it["operation"])).eq(["Update"])
+    let mut owners = entries.filter(|it| !it["fieldsV1"]["f:spec"]["f:versions"].is_null());
+    owners.any(|it| it["manager"] == labels::FIELD_MANAGER && it["operation"] == "Update")
 }
 
 pub(super) struct NewerCrd<'a> {
