@@ -106,8 +106,19 @@ pub fn current(
 }
 
 fn restart_token(authority: &str) -> String {
-    let is_own = inspect(authority, |x509| x509.subject().to_string().starts_with("CN=oplift "));
+    let is_own = is_own_authority(authority);
     format!("{}{}", if is_own { "" } else { INHERITED }, Digest::sha256(authority).short())
+}
+
+fn is_own_authority(pem: &str) -> bool {
+    inspect(pem, |x509| x509.subject().to_string().starts_with("CN=oplift "))
+}
+
+/// Whether a `caBundle` is one that oplift issued. No other can verify its serving certificate.
+pub fn is_own_ca_bundle(encoded: &str) -> bool {
+    BASE64_STANDARD
+        .decode(encoded)
+        .is_ok_and(|pem| is_own_authority(&String::from_utf8_lossy(&pem)))
 }
 
 fn stored_text(secret: &Value, key: &str) -> String {
@@ -196,6 +207,14 @@ mod tests {
         let live = secret(ObjectId::new(kinds::SECRET, Some("n"), "s"), previous);
         let now = Timestamp::from_second(1_800_000_000 + day * 86_400).unwrap();
         current(live.body(), &["a.b.svc".into()], Duration::from_hours(100 * 24), now).unwrap()
+    }
+
+    #[test]
+    fn its_own_ca_bundle_is_recognized() {
+        let authorities = on_day(0, &Certificate::default()).authorities;
+        assert!(
+            is_own_ca_bundle(&BASE64_STANDARD.encode(authorities)) && !is_own_ca_bundle("YQ==")
+        );
     }
 
     #[test]

@@ -135,8 +135,14 @@ fn omit_filled_blank_values(secret: &mut Object, live: &ObjectMeta) {
     }
 }
 
+/// An empty list or map is no setting, except where it chooses the type of a volume.
+pub fn sets_nothing(key: &str, value: &Value) -> bool {
+    value.is_null() || (is_empty(value) && key != "emptyDir")
+}
+
 fn owns_field(owned: &Map<String, Value>, key: &str, value: &Value) -> bool {
-    is_empty(value) || owned.get(&format!("f:{key}")).is_some_and(|owned| owns(owned, value))
+    sets_nothing(key, value)
+        || owned.get(&format!("f:{key}")).is_some_and(|owned| owns(owned, value))
 }
 
 fn owns(owned: &Value, value: &Value) -> bool {

@@ -303,11 +303,29 @@ impl<'a> DryRunContext<'a> {
         let is_live = kinds::is_built_in(object.id().group())
             && object.class() != Class::Crd
             && self.observed.live.contains_key(object.id());
-        let refused = in_place::refused_fields(status).filter(|_| is_live);
-        let Some(patch) = refused.and_then(|it| in_place::clearing_patch(object.body(), &it))
-        else {
+        let Some(refused) = in_place::refused_fields(status).filter(|_| is_live) else {
             return Ok(None);
         };
+        let Some(patch) = in_place::clearing_patch(object.body(), &refused) else {
+            return Ok(None);
+        };
+        if let Some(review) = self.observed.reviews.get(object.id()) {
+            let narrow = in_place::keeping_additions(&patch, review.live(), &refused);
+            // A patch that changes nothing would pass, and leave the update refused.
+            let mut patched = review.live().clone();
+            json_patch::merge(&mut patched, &narrow);
+            if patched != *review.live()
+                && self
+                    .client
+                    .dry_run()
+                    .patch(path, &Patch::Merge(narrow.clone()))
+                    .await?
+                    .refusal
+                    .is_none()
+            {
+                return Ok(Some(narrow));
+            }
+        }
         let reply = self.client.dry_run().patch(path, &Patch::Merge(patch.clone())).await?;
         match reply.refusal {
             None => Ok(Some(patch)),

@@ -54,7 +54,10 @@ pub async fn read(
             && contested.is_some_and(|it| other_writers::needs_review(&applied, live, it));
         let is_needed =
             is_shared || applied.class() == Class::Crd || applied.id().is(kinds::SECRET);
-        (is_needed && !drift::is_current(&applied, live)).then_some((applied, is_shared))
+        // Webhooks that are current may still be written, in their interim form.
+        let may_be_written =
+            applied.class() == Class::Webhooks || !drift::is_current(&applied, live);
+        (is_needed && may_be_written).then_some((applied, is_shared))
     };
     let changed: Vec<(Object, bool)> = desired.iter().filter_map(changed).collect();
     let unread = changed.iter().map(|(it, _)| it.id()).filter(|id| !whole.contains(id));

@@ -92,7 +92,7 @@ fn others_fields_survive_restarts_and_upgrades() {
         env.await_object("clusterrole widget", |role| role["rules"] == rules);
     }
     assert_mentions(
-        &await_contested(&env, "ClusterRole widget, operator changes /rules"),
+        &await_contested(&env, "ClusterRole widget (operator changes /rules"),
         &["spec.ignoreDifferences"],
     );
     env.patch("opsub widget", "spec: {ignoreDifferences: [

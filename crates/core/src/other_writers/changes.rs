@@ -4,9 +4,10 @@
 
 use std::fmt;
 
-use oplift_api::text;
+use oplift_api::{json, text};
 
 use super::{field::Field, items, owned::Owned, policy::Policy};
+use crate::drift;
 
 /// A change that is undone. It holds no value, since it is shown in the status.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -38,12 +39,18 @@ impl fmt::Display for Change {
 }
 
 pub fn changed_fields<'a>(field: &Field<'a>, policy: &Policy) -> Vec<Field<'a>> {
-    if field.ours == Owned::Whole || items::is_unset(field.release) || policy.is_ignored(field) {
+    let key = field.keys.last().copied().unwrap_or_default();
+    if field.ours == Owned::Whole
+        || drift::sets_nothing(key, field.release)
+        || policy.is_ignored(field)
+    {
         return Vec::new();
     }
     let is_changed = if field.is_atomic() && policy.is_protected(field) {
         // Here an addition is a change too, such as one more rule of a role.
         !is_same_but_for_ignored(field, policy)
+    } else if json::is_empty(field.release) {
+        field.live.is_null()
     } else if !field.has_parts() || (field.is_in_atomic && field.live.is_null()) {
         // Outside an atomic field, a zero value is missing only if someone removed it.
         !items::contains(field.live, field.release) || (field.live.is_null() && !field.is_in_atomic)

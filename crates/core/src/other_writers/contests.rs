@@ -39,6 +39,12 @@ pub fn decide(
 
     let mut repaired = Vec::new();
     for field in changes::changed_fields(root, policy) {
+        // A write of zero through `scale` leaves no manager, since the field is then omitted.
+        let is_scaled_to_zero =
+            field.keys == ["spec", "replicas"] && *field.live == 0 && field.writer().is_none();
+        if is_scaled_to_zero && entries.iter().any(|it| it.yielded && it.field == field.name) {
+            continue;
+        }
         let controller = field.writer().filter(|writer| !writer.is_command_line());
         let Some(writer) = controller.filter(|_| policy.may_yield(&field)) else {
             repaired.push(field);

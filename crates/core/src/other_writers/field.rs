@@ -101,12 +101,10 @@ impl<'a> Field<'a> {
 
     fn unkeyed_items(&self, release: &[Value]) -> Vec<Self> {
         let (live, previous) = (json::items(self.live), json::items(self.previous));
-        let of_previous = items::pair(previous, live);
-        let item = |(index, at): (usize, Option<usize>)| {
-            let before = at.and_then(|at| of_previous.iter().position(|it| *it == Some(at)));
-            self.item(index, "", at.map(|at| &live[at]), before.map(|at| &previous[at]))
+        let item = |(index, at): (usize, items::Counterparts)| {
+            self.item(index, "", at.live.map(|at| &live[at]), at.previous.map(|at| &previous[at]))
         };
-        items::pair(release, live).into_iter().enumerate().map(item).collect()
+        items::counterparts(release, previous, live).into_iter().enumerate().map(item).collect()
     }
 
     fn item(

@@ -46,10 +46,13 @@ pub fn annotate(
 /// A rule that matches nothing may have a typo. It is no error, since another release may match it.
 pub fn unused(objects: &[Object], rules: &[IgnoreDifference]) -> Vec<Finding> {
     let is_unused = |(_, rule): &(usize, &IgnoreDifference)| {
-        !objects.iter().any(|object| rule.matches(object.id()))
+        let matching = objects.iter().filter(|object| rule.matches(object.id()));
+        let is_set =
+            |pointer: &String| matching.clone().any(|it| it.body().pointer(pointer).is_some());
+        !rule.json_pointers.iter().all(is_set)
     };
     let warn = |(index, _)| {
-        let message = "it matches no object of this release; correct it or remove it";
+        let message = "it names an object or a field that this release does not have; correct it or remove it";
         Check::Ignored.warn(&format!("spec.ignoreDifferences[{index}]"), message)
     };
     rules.iter().enumerate().filter(is_unused).map(warn).collect()

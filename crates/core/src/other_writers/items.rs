@@ -1,6 +1,6 @@
 //! Recognizes a release's items in an atomic list, whose items have no key in `managedFields`.
 
-use oplift_api::json::{is_empty, items};
+use oplift_api::json::items;
 use serde_json::Value;
 
 /// The value by which people tell an item from the others of its list.
@@ -8,40 +8,81 @@ pub fn identity(item: &Value) -> Option<&str> {
     ["name", "key"].into_iter().find_map(|field| item.get(field)?.as_str())
 }
 
-/// For each of the release's items, the index of the live item that stands for it.
-pub fn pair(release: &[Value], live: &[Value]) -> Vec<Option<usize>> {
-    let tests: [fn(&Value, &Value) -> bool; 3] = [
-        |live, release| live == release,
-        contains,
-        |live, release| identity(live).is_some() && identity(live) == identity(release),
-    ];
-    let mut pairs = vec![None; release.len()];
-    let mut is_taken = vec![false; live.len()];
-    for matches in tests {
-        for (index, item) in release.iter().enumerate() {
+/// Whether two items are about the same thing. A selector can have several terms for one key.
+fn is_namesake(one: &Value, other: &Value) -> bool {
+    identity(one).is_some()
+        && identity(one) == identity(other)
+        && one["operator"] == other["operator"]
+}
+
+/// Where a release's item is in the other two lists.
+#[derive(Debug, Clone, Copy)]
+pub struct Counterparts {
+    pub previous: Option<usize>,
+    pub live: Option<usize>,
+}
+
+/// A live item stands for a release's if it is equal, or stands for that item's earlier form. Being
+/// similar is not enough: it may be another writer's.
+pub fn counterparts(release: &[Value], previous: &[Value], live: &[Value]) -> Vec<Counterparts> {
+    let of_previous = find_applied(previous, live);
+    let mut earlier = pair(release, previous, &[Value::eq, is_namesake]);
+    for (index, item) in release.iter().enumerate() {
+        let is_anonymous = |item: &Value| item.is_object() && identity(item).is_none();
+        let is_changed_in_place = earlier[index].is_none()
+            && !earlier.contains(&Some(index))
+            && is_anonymous(item)
+            && previous.get(index).is_some_and(is_anonymous);
+        if is_changed_in_place {
+            earlier[index] = Some(index);
+        }
+    }
+    let equal = pair(release, live, &[Value::eq]);
+    let of_item = |(previous, equal): (Option<usize>, Option<usize>)| Counterparts {
+        previous,
+        live: previous.and_then(|at| of_previous[at]).or(equal),
+    };
+    earlier.into_iter().zip(equal).map(of_item).collect()
+}
+
+/// The live items that others have added to the `previous` release's and that `release` lacks.
+pub fn additions<'a>(release: &[Value], previous: &[Value], live: &'a [Value]) -> Vec<&'a Value> {
+    let of_previous = find_applied(previous, live);
+    let is_added = |&(index, item): &(usize, &Value)| {
+        // An item in the place of one that is gone, with no other identity, is that one after an edit.
+        let is_edit =
+            of_previous.get(index) == Some(&None) && identity(item) == identity(&previous[index]);
+        !is_edit && !release.contains(item) && !of_previous.contains(&Some(index))
+    };
+    live.iter().enumerate().filter(is_added).map(|(_, item)| item).collect()
+}
+
+fn find_applied(applied: &[Value], live: &[Value]) -> Vec<Option<usize>> {
+    pair(applied, live, &[Value::eq, contains, is_namesake])
+}
+
+/// For each wanted item, the index of the first free candidate that passes the earliest test.
+fn pair(
+    wanted: &[Value],
+    candidates: &[Value],
+    tests: &[fn(&Value, &Value) -> bool],
+) -> Vec<Option<usize>> {
+    let mut pairs = vec![None; wanted.len()];
+    let mut is_taken = vec![false; candidates.len()];
+    for passes in tests {
+        for (index, item) in wanted.iter().enumerate() {
             if pairs[index].is_some() {
                 continue;
             }
             // An item is usually still in its place.
-            let mut candidates = (index..live.len()).chain(0..index.min(live.len()));
-            pairs[index] = candidates.find(|&at| !is_taken[at] && matches(&live[at], item));
+            let mut places = (index..candidates.len()).chain(0..index.min(candidates.len()));
+            pairs[index] = places.find(|&at| !is_taken[at] && passes(&candidates[at], item));
             if let Some(at) = pairs[index] {
                 is_taken[at] = true;
             }
         }
     }
     pairs
-}
-
-/// The live items that others have added to the `previous` release's and that `release` lacks.
-pub fn additions<'a>(release: &[Value], previous: &[Value], live: &'a [Value]) -> Vec<&'a Value> {
-    let (of_release, of_previous) = (pair(release, live), pair(previous, live));
-    let is_added = |&(index, item): &(usize, &Value)| {
-        // An item with no identity, in the place of one that is gone, is that one after an edit.
-        let is_edit = identity(item).is_none() && of_previous.get(index) == Some(&None);
-        !is_edit && !of_release.contains(&Some(index)) && !of_previous.contains(&Some(index))
-    };
-    live.iter().enumerate().filter(is_added).map(|(_, item)| item).collect()
 }
 
 /// Whether a live value has all that the release sets. The server does not store a zero value.
@@ -54,9 +95,4 @@ pub fn contains(live: &Value, release: &Value) -> bool {
         _ if live.is_null() => *release == "" || *release == 0 || *release == false,
         _ => live == release,
     }
-}
-
-/// Whether a value sets nothing.
-pub fn is_unset(value: &Value) -> bool {
-    value.is_null() || is_empty(value)
 }

@@ -79,6 +79,10 @@ impl Review {
         Self { live, metadata, previous, yielded, contested, repairs }
     }
 
+    pub fn live(&self) -> &Value {
+        &self.live
+    }
+
     pub fn metadata(&self) -> &ObjectMeta {
         &self.metadata
     }

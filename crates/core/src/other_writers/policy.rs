@@ -89,7 +89,10 @@ impl Policy {
     pub fn yields_at_once(&self, field: &Field<'_>, writer: Writer<'_>) -> bool {
         writer.subresource == Some("scale")
             || match field.keys[..] {
-                [.., "caBundle"] => !text(field.live).is_empty(),
+                [.., "caBundle"] => {
+                    !text(field.live).is_empty()
+                        && !certificate::is_own_ca_bundle(text(field.release))
+                }
                 ["webhooks", "failurePolicy"] => *field.live == "Fail",
                 // The operator may have encrypted something with the key that it generated.
                 ["data", _] => self.id.is(kinds::SECRET),

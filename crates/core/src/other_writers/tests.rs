@@ -275,3 +275,42 @@ fn an_edit_of_the_only_key_of_a_schemaless_map_is_repaired() {
     assert!(is_current("") && !is_current("f:spec: {f:map: {f:key: {}}}"));
     assert_eq!(resource.reconcile(release), applies(release));
 }
+
+#[test]
+fn anothers_term_for_the_same_key_is_not_merged_with_the_releases() {
+    let terms = |terms: &str| format!("selector: {{matchExpressions: [{terms}]}}");
+    let (ours, theirs) =
+        ("{key: k, operator: In, values: [a]}", "{key: k, operator: NotIn, values: [b]}");
+    let mut object = Installed::new(DEPLOYMENT, "selector: {}");
+    object.write("platform", &terms(theirs), "", "f:selector: {}");
+    assert_eq!(object.reconcile(&terms(ours)), applies(&terms(&format!("{ours}, {theirs}"))));
+}
+
+#[test]
+fn an_addition_inside_an_unnamed_item_outlives_a_change_of_that_item() {
+    let mut policy = Installed::new(DEPLOYMENT, "ingress: [{port: 1, from: [{ip: a}]}]");
+    policy.write("platform", "ingress: [{port: 1, from: [{ip: a}, {ip: p}]}]", "", "f:ingress: {}");
+    let upgraded = policy.reconcile("ingress: [{port: 2, from: [{ip: a}]}]");
+    assert_eq!(upgraded, applies("ingress: [{port: 2, from: [{ip: a}, {ip: p}]}]"));
+}
+
+#[test]
+fn yielded_replicas_may_go_to_zero() {
+    let mut deployment = Installed::new(DEPLOYMENT, "spec: {replicas: 1}");
+    for (replicas, theirs) in [(3, "f:spec: {f:replicas: {}}"), (0, "")] {
+        deployment.write("hpa/scale", &format!("spec: {{replicas: {replicas}}}"), "", theirs);
+        assert_eq!(deployment.reconcile("spec: {replicas: 1}"), None);
+    }
+}
+
+#[test]
+fn a_replaced_empty_dir_is_repaired() {
+    let mut pod = Installed::new(DEPLOYMENT, "volume: {emptyDir: {}}");
+    pod.write(
+        "kubectl-edit",
+        "volume: {emptyDir: null, hostPath: a}",
+        "",
+        "f:volume: {f:hostPath: {}}",
+    );
+    assert_eq!(pod.reconcile("volume: {emptyDir: {}}"), applies("volume: {emptyDir: {}}"));
+}

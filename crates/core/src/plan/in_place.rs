@@ -1,6 +1,8 @@
 //! Reads the server's refusal of an update, to tell an immutable field from a change that can be made
 //! in place.
 
+use std::collections::BTreeMap;
+
 use oplift_api::json::{Edit, items, text};
 use serde_json::{Value, json};
 
@@ -40,6 +42,49 @@ pub fn clearing_patch(desired: &Value, refused: &[&str]) -> Option<Value> {
         patch.set(&path, Value::Null);
     }
     Some(patch)
+}
+
+/// Narrows a [`clearing_patch`] to the structures that hold the refused fields, so that its lists keep
+/// what others have added, such as a container.
+pub fn keeping_additions(patch: &Value, live: &Value, refused: &[&str]) -> Value {
+    let mut narrowed = patch.clone();
+    let mut lists: BTreeMap<&str, Vec<Vec<&str>>> = BTreeMap::new();
+    for field in refused {
+        let Some((list, _)) = field.split_once('[') else { continue };
+        let mut below: Vec<&str> = field.split('.').skip(list.split('.').count()).collect();
+        below.pop();
+        let keys = below.into_iter().map(|key| key.split_once('[').map_or(key, |(key, _)| key));
+        lists.entry(list).or_default().push(keys.collect());
+    }
+    for (list, parents) in lists {
+        let path: Vec<&str> = list.split('.').collect();
+        let mut kept = path.iter().fold(live, |value, key| &value[key]).clone();
+        for parent in parents {
+            replace_at(&mut kept, narrowed.entry(&path), &parent);
+        }
+        narrowed.set(&path, kept);
+    }
+    narrowed
+}
+
+/// Goes through each list on the way by its items' names.
+fn replace_at(live: &mut Value, desired: &Value, path: &[&str]) {
+    match (live, path) {
+        (Value::Array(list), _) => {
+            for item in list {
+                let is_same = |it: &&Value| it["name"].is_string() && it["name"] == item["name"];
+                if let Some(desired) = items(desired).iter().find(is_same) {
+                    replace_at(item, desired, path);
+                }
+            }
+        }
+        (live, []) => live.clone_from(desired),
+        (live, [key, rest @ ..]) => {
+            if let Some((live, desired)) = live.get_mut(key).zip(desired.get(key)) {
+                replace_at(live, desired, rest);
+            }
+        }
+    }
 }
 
 /// The object for a dry run that tells whether it is valid as a new one. That is without the values
@@ -94,6 +139,19 @@ mod tests {
             as_replacement(&service("[{nodePort: 1}, {nodePort: 2}]"), &service("[{nodePort: 1}]")),
             service("[{}, {nodePort: 2}]")
         );
+    }
+
+    #[test]
+    fn clearing_a_variable_keeps_added_variables_and_containers() {
+        let desired = yaml("spec: {containers: [{name: a, env: [{name: K, value: v}]}]}");
+        let pod = |k| {
+            yaml(&format!(
+                "spec: {{containers: [{{name: a, env: [{{name: K, {k}}}, {{name: P}}]}}, {{name: b}}]}}"
+            ))
+        };
+        let refused = ["spec.containers[0].env[0].valueFrom"];
+        let patch = clearing_patch(&desired, &refused).unwrap();
+        assert_eq!(keeping_additions(&patch, &pod("valueFrom: {}"), &refused), pod("value: v"));
     }
 
     #[test]

@@ -20,9 +20,9 @@ pub fn message(status: &SubscriptionStatus, outcome: &Outcome) -> Option<StatusM
     if outcome.repeated_repairs.is_empty() {
         return yielded.map(|message| Reason::Yielded.with_message(message));
     }
-    let repeated = outcome.repeated_repairs.iter().map(|(id, what)| format!("in {id}, {what}"));
+    let repeated = outcome.repeated_repairs.iter().map(|(id, what)| format!("{id} ({what})"));
     let repeated = format!(
-        "{}, and oplift keeps repairing that with backoff; stop the other writer, or add the field to spec.ignoreDifferences",
+        "oplift keeps repairing {}, with backoff; stop the other writer, or add the field to spec.ignoreDifferences",
         text::some_of(repeated)
     );
     let parts: Vec<String> = [Some(repeated), yielded].into_iter().flatten().collect();
