@@ -93,7 +93,10 @@ fn conversion_that_the_operator_configured_survives_an_upgrade() {
         &format!("{CRD} --field-manager=operator"),
         "spec: {conversion: {strategy: Webhook, webhook: {conversionReviewVersions: [v1], clientConfig: {service: {name: widget, namespace: widget-system}}}}}",
     );
-    let conversion = env.find(CRD)["spec"]["conversion"].clone();
+    let injected = env.await_object(CRD, |crd| {
+        crd["spec"]["conversion"]["webhook"]["clientConfig"]["caBundle"].is_string()
+    });
+    let conversion = injected["spec"]["conversion"].clone();
     env.oplift("upgrade widget --to 1.1.0").ok();
     assert_eq!(env.find(CRD)["spec"]["conversion"], conversion);
 }
