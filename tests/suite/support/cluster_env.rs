@@ -109,8 +109,18 @@ impl ClusterEnv {
     /// Null if it does not exist.
     #[track_caller]
     pub fn find(&self, what: &str) -> Value {
-        let words: Vec<&str> = what.split_whitespace().chain(["--ignore-not-found"]).collect();
-        self.cluster.get(&words).unwrap()
+        let words: Vec<&str> = what.split_whitespace().collect();
+        let found = match api_path(&words) {
+            Some(path) => self.cluster.get_path(&path),
+            None => self.cluster.get(&[&words[..], &["--ignore-not-found"]].concat()),
+        };
+        let mut found = found.unwrap();
+        if let Some(Value::Object(metadata)) = found.get_mut("metadata")
+            && !words.contains(&"--show-managed-fields")
+        {
+            metadata.remove("managedFields");
+        }
+        found
     }
 
     #[track_caller]
@@ -312,6 +322,19 @@ impl Drop for ClusterEnv {
             self.cluster.check_planned_writes(0).unwrap();
         }
     }
+}
+
+/// The path of an object that tests poll, which is read faster than kubectl starts.
+fn api_path(kubectl_words: &[&str]) -> Option<String> {
+    let [kind, name] = kubectl_words else { return None };
+    let collection = match *kind {
+        "opsub" => "oplift.dev/v1alpha1/subscriptions",
+        "opcat" => "oplift.dev/v1alpha1/catalogs",
+        "opplan" => "oplift.dev/v1alpha1/installplans",
+        "crd" => "apiextensions.k8s.io/v1/customresourcedefinitions",
+        _ => return None,
+    };
+    (!name.starts_with('-')).then(|| format!("/apis/{collection}/{name}"))
 }
 
 /// An object's condition; null if it is absent or describes an earlier spec.

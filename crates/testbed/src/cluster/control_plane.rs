@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
 
-use super::{Pods, audit, credentials};
+use super::{ApiClient, Pods, audit, credentials};
 use crate::port::Port;
 use crate::programs::GO_ARCH;
 use crate::scratch::Scratch;
@@ -20,6 +20,7 @@ const KUBERNETES_SERVICE: &str = "10.79.0.1";
 
 #[derive(Debug)]
 pub(super) struct ControlPlane {
+    pub client: ApiClient,
     _controllers: Daemon,
     api_server: Mutex<Option<Daemon>>,
     _etcd: Daemon,
@@ -30,16 +31,21 @@ impl ControlPlane {
     pub fn start(scratch: &Arc<Scratch>, shell: &Shell, pods: Pods) -> Result<Self> {
         let [api, storage, peers] = [Port::reserve()?, Port::reserve()?, Port::reserve()?];
         let address = shell.address().to_string();
-        credentials::write_users(scratch, &format!("https://{address}:{api}"))?;
+        let server = format!("https://{address}:{api}");
+        let token = credentials::write_users(scratch, &server)?;
+        let client = ApiClient::new(scratch, shell, server, &token)?;
         credentials::write_keys(scratch, vec![address, KUBERNETES_SERVICE.to_owned()])?;
         scratch.write("audit-policy.json", audit::policy().to_string())?;
 
         let etcd = Daemon::spawn(scratch, "etcd", etcd(shell, &storage, &peers)?)?;
-        let api_server = start_api_server(scratch, shell, &api, &storage, pods)?;
+        let api_server =
+            start_api_server(scratch, api_server(shell, &api, &storage, pods)?, &client)?;
         let mut controllers =
             Daemon::spawn(scratch, "kube-controller-manager", controllers(shell)?)?;
-        controllers.await_ready(|| shell.kubectl(&["get", "serviceaccount/default"]))?;
+        controllers
+            .await_ready(|| client.probe("/api/v1/namespaces/default/serviceaccounts/default"))?;
         Ok(Self {
+            client,
             _controllers: controllers,
             api_server: Mutex::new(Some(api_server)),
             _etcd: etcd,
@@ -56,21 +62,19 @@ impl ControlPlane {
         let [api, storage, _] = &self.ports;
         let mut running = self.api_server.lock().unwrap_or_else(PoisonError::into_inner);
         *running = None;
-        *running = Some(start_api_server(scratch, shell, api, storage, pods)?);
+        *running =
+            Some(start_api_server(scratch, api_server(shell, api, storage, pods)?, &self.client)?);
         Ok(())
     }
 }
 
 fn start_api_server(
     scratch: &Arc<Scratch>,
-    shell: &Shell,
-    port: &Port,
-    etcd: &Port,
-    pods: Pods,
+    command: Command,
+    client: &ApiClient,
 ) -> Result<Daemon> {
-    let mut daemon =
-        Daemon::spawn(scratch, "kube-apiserver", api_server(shell, port, etcd, pods)?)?;
-    daemon.await_ready(|| shell.kubectl(&["get", "--raw=/readyz"]))?;
+    let mut daemon = Daemon::spawn(scratch, "kube-apiserver", command)?;
+    daemon.await_ready(|| client.probe("/readyz"))?;
     Ok(daemon)
 }
 

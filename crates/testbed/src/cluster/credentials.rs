@@ -23,12 +23,12 @@ pub(super) fn write_keys(scratch: &Scratch, names: Vec<String>) -> Result<()> {
     Ok(())
 }
 
-/// Writes `tokens.csv`, and `USER.kubeconfig` for each user.
-pub(super) fn write_users(scratch: &Scratch, server: &str) -> Result<()> {
+/// Writes `tokens.csv`, and `USER.kubeconfig` for each user. Returns the token of `admin`.
+pub(super) fn write_users(scratch: &Scratch, server: &str) -> Result<String> {
     let ca = scratch.path().join("ca.crt");
-    let mut tokens = Vec::new();
-    for user in USERS {
-        let token = random_token()?;
+    let tokens = [random_token()?, random_token()?, random_token()?];
+    let mut rows = Vec::new();
+    for (user, token) in USERS.into_iter().zip(&tokens) {
         let kubeconfig = json!({
             "apiVersion": "v1",
             "kind": "Config",
@@ -38,9 +38,11 @@ pub(super) fn write_users(scratch: &Scratch, server: &str) -> Result<()> {
             "users": [{"name": user, "user": {"token": token}}],
         });
         scratch.write(&format!("{user}.kubeconfig"), kubeconfig.to_string())?;
-        tokens.push(format!("{token},{user},{user},system:masters"));
+        rows.push(format!("{token},{user},{user},system:masters"));
     }
-    scratch.write("tokens.csv", tokens.join("\n")).map(drop)
+    scratch.write("tokens.csv", rows.join("\n"))?;
+    let [admin, ..] = tokens;
+    Ok(admin)
 }
 
 fn random_token() -> Result<String> {

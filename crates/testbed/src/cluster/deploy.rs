@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde_json::json;
@@ -11,7 +12,7 @@ use super::Cluster;
 use super::planned_writes::LOG_FILTER;
 use crate::image::Image;
 use crate::process::Run;
-use crate::{Program, cargo, workspace_root};
+use crate::{Program, cargo, eventually, workspace_root};
 
 /// The bundles in `catalog/` name this repository, under the node's alias for the registry.
 const OPERATOR_REPOSITORY: &str = "oplift/cache-operator";
@@ -83,16 +84,22 @@ impl Cluster {
     /// Applies `crds/` alone, for a controller that runs beside the cluster.
     pub fn apply_oplift_crds(&self) -> Result<()> {
         let crds = workspace_root().join("crds");
-        self.kubectl(&["apply", "--server-side", "-k", &crds.to_string_lossy()])?;
+        self.kubectl(&[
+            "apply",
+            "--server-side",
+            "--validate=false",
+            "-k",
+            &crds.to_string_lossy(),
+        ])?;
         self.await_oplift_crds()
     }
 
     fn await_oplift_crds(&self) -> Result<()> {
-        let crds = workspace_root().join("crds");
-        let crds = crds.to_string_lossy();
-        let names = self.kubectl(&["get", "--output=name", "--kustomize", &crds])?;
-        let mut wait = vec!["wait", "--for=condition=Established", "--timeout=1m"];
-        wait.extend(names.lines());
-        self.kubectl(&wait).map(drop)
+        for plural in ["catalogs", "installplans", "subscriptions"] {
+            let path = format!("/apis/oplift.dev/v1alpha1/{plural}");
+            let is_served = || self.control_plane.client.probe(&path).map(Some);
+            eventually("oplift's CRDs to be served", Duration::from_mins(1), is_served)?;
+        }
+        Ok(())
     }
 }

@@ -3,16 +3,16 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use crate::shell::Shell;
+use super::api_client::{ApiClient, Patch};
 
-pub(super) const KINDS: [&str; 3] = [
-    "customresourcedefinitions",
-    "mutatingwebhookconfigurations",
-    "validatingwebhookconfigurations",
+pub(super) const COLLECTIONS: [&str; 3] = [
+    "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
+    "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations",
+    "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations",
 ];
 const LEFT_EMPTY: &str = "never-injected";
 
-pub(super) fn inject(shell: &Shell, authority: &[u8], kind: &str, object: &Value) {
+pub(super) fn inject(client: &ApiClient, authority: &[u8], collection: &str, object: &Value) {
     let name = object["metadata"]["name"].as_str().unwrap_or_default();
     let entries = object["webhooks"].as_array().map_or(0, Vec::len);
     let clients = (0..entries).map(|index| format!("/webhooks/{index}/clientConfig"));
@@ -27,9 +27,8 @@ pub(super) fn inject(shell: &Shell, authority: &[u8], kind: &str, object: &Value
     }
     let version = &object["metadata"]["resourceVersion"];
     patch.push(json!({"op": "add", "path": "/metadata/resourceVersion", "value": version}));
-    let patch = format!("--patch={}", json!(patch));
     let patched =
-        shell.kubectl(&["patch", kind, name, "--field-manager=injector", "--type=json", &patch]);
+        client.patch(&format!("{collection}/{name}"), "injector", Patch::Json, &patch.into());
     // If the object has changed, the watch brings it again.
     if let Err(error) = patched {
         eprintln!("no CA was injected into this version of {name}: {error:#}");

@@ -1,5 +1,6 @@
 //! A throwaway Kubernetes cluster, with a registry beside it.
 
+mod api_client;
 mod audit;
 mod control_plane;
 mod credentials;
@@ -23,6 +24,7 @@ use crate::process::Run;
 use crate::scratch::Scratch;
 use crate::shell::Shell;
 use crate::{Daemon, Program, Registry};
+use api_client::ApiClient;
 pub use audit::AuditEntry;
 use control_plane::ControlPlane;
 pub use deploy::Images;
@@ -101,7 +103,7 @@ impl Cluster {
         let control_plane = ControlPlane::start(&scratch, &shell, pods)?;
         let (node, simulator) = match &sandbox {
             Some(sandbox) => (Some(RealNode::start(&scratch, sandbox, &registry)?), None),
-            None => (None, Some(Simulator::start(&scratch, &shell)?)),
+            None => (None, Some(Simulator::start(&scratch, &control_plane.client)?)),
         };
         Ok(Self {
             controller_logs: Mutex::default(),
@@ -163,7 +165,8 @@ impl Cluster {
     /// Applies YAML or JSON, server-side.
     pub fn apply(&self, manifest: &str) -> Result<String> {
         self.command(Program::Kubectl.path()?)
-            .args(["apply", "--server-side", "--filename=-"])
+            // The server refuses unknown fields in any case, and validating would fetch its OpenAPI.
+            .args(["apply", "--server-side", "--validate=false", "--filename=-"])
             .read_with_input(manifest)
     }
 
@@ -174,6 +177,11 @@ impl Cluster {
             return Ok(Value::Null);
         }
         serde_json::from_str(&json).context("kubectl did not print JSON")
+    }
+
+    /// The object or list at a path of the API; null if it is not found. Cheaper than [`get`](Self::get).
+    pub fn get_path(&self, path: &str) -> Result<Value> {
+        self.control_plane.client.get(path)
     }
 
     /// Every request that the API server has answered, in the order it received them.

@@ -4,17 +4,17 @@
 //! Pods are bound to no node, so the API server deletes them at once when asked to.
 
 use std::fs;
-use std::io::BufReader;
+use std::io::{BufRead, BufReader};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use anyhow::Result;
-use serde_json::{Deserializer, Value, json};
+use serde_json::{Value, json};
 
+use super::api_client::{ApiClient, Patch};
 use super::injector;
 use crate::Daemon;
 use crate::scratch::Scratch;
-use crate::shell::Shell;
 
 const UNPULLABLE: &str = "never-ready";
 const FAILING: &str = "exits-with-error";
@@ -28,14 +28,15 @@ pub(super) struct Simulator {
 }
 
 impl Simulator {
-    pub fn start(scratch: &Arc<Scratch>, shell: &Shell) -> Result<Self> {
+    pub fn start(scratch: &Arc<Scratch>, client: &ApiClient) -> Result<Self> {
         let mut simulator = Self { watches: Vec::new() };
-        simulator.watch(scratch, shell, "pods", "--all-namespaces", start_pod)?;
-        for kind in injector::KINDS {
+        simulator.watch(scratch, client, "/api/v1/pods", "", start_pod)?;
+        for path in injector::COLLECTIONS {
             let authority = fs::read(scratch.path().join("ca.crt"))?;
-            let inject =
-                move |shell: &Shell, it: &Value| injector::inject(shell, &authority, kind, it);
-            simulator.watch(scratch, shell, kind, "--selector=oplift.dev/subscription", inject)?;
+            let inject = move |client: &ApiClient, it: &Value| {
+                injector::inject(client, &authority, path, it)
+            };
+            simulator.watch(scratch, client, path, "oplift.dev/subscription", inject)?;
         }
         Ok(simulator)
     }
@@ -43,22 +44,21 @@ impl Simulator {
     fn watch(
         &mut self,
         scratch: &Arc<Scratch>,
-        shell: &Shell,
-        kind: &str,
-        scope: &str,
-        handle: impl Fn(&Shell, &Value) + Send + 'static,
+        client: &ApiClient,
+        collection: &str,
+        selector: &str,
+        handle: impl Fn(&ApiClient, &Value) + Send + 'static,
     ) -> Result<()> {
-        // The API server ends every watch after a while.
-        let script =
-            format!("while :; do kubectl get {kind} {scope} --watch --output=json; sleep 1; done");
-        let mut command = shell.command("sh");
-        command.args(["-c", &script]);
-        let (watch, output) = Daemon::spawn_piped(scratch, &format!("watch-{kind}"), command)?;
-        let shell = shell.clone();
+        let command = client.watch(&format!("{collection}?watch=true&labelSelector={selector}"));
+        let (watch, output) = Daemon::spawn_piped(scratch, "simulator", command)?;
+        let client = client.clone();
         let thread = thread::spawn(move || {
-            let objects = Deserializer::from_reader(BufReader::new(output)).into_iter::<Value>();
-            for object in objects.map_while(Result::ok) {
-                handle(&shell, &object);
+            // A line is cut short when the API server is killed.
+            let lines = BufReader::new(output).lines().map_while(Result::ok);
+            for event in lines.filter_map(|line| serde_json::from_str::<Value>(&line).ok()) {
+                if event["type"] == "ADDED" || event["type"] == "MODIFIED" {
+                    handle(&client, &event["object"]);
+                }
             }
         });
         self.watches.push((watch, thread));
@@ -75,31 +75,21 @@ impl Drop for Simulator {
     }
 }
 
-fn start_pod(shell: &Shell, pod: &Value) {
+fn start_pod(client: &ApiClient, pod: &Value) {
     let (status, phase) = (status(pod), &pod["status"]["phase"]);
     let has_ended = phase == "Succeeded" || phase == "Failed";
     if has_ended || (*phase == status["phase"] && pod["status"]["containerStatuses"].is_array()) {
         return;
     }
     let metadata = |field| pod["metadata"][field].as_str().unwrap_or_default();
-    let patch = [
-        "patch",
-        "pod",
-        metadata("name"),
-        "--namespace",
-        metadata("namespace"),
-        "--subresource=status",
-        "--type=merge",
-        "--patch",
-        // A StatefulSet's next pod has the same name.
-        &json!({"metadata": {"uid": metadata("uid")}, "status": status}).to_string(),
-    ];
+    let (namespace, name) = (metadata("namespace"), metadata("name"));
+    let path = format!("/api/v1/namespaces/{namespace}/pods/{name}/status");
+    // A StatefulSet's next pod has the same name.
+    let patch = json!({"metadata": {"uid": metadata("uid")}, "status": status});
     for attempt in 1..=ATTEMPTS {
-        match shell.kubectl(&patch) {
-            Err(error) if !error.to_string().contains("(NotFound)") => {
-                eprintln!("attempt {attempt} to start a simulated pod: {error:#}");
-            }
-            _ => break,
+        match client.patch(&path, "kubelet", Patch::Merge, &patch) {
+            Ok(_) => break,
+            Err(error) => eprintln!("attempt {attempt} to start a simulated pod: {error:#}"),
         }
     }
 }

@@ -117,7 +117,7 @@ impl FaultEnv {
     pub fn await_end(&mut self, goal: Option<Goal>, mut meanwhile: impl FnMut(&Self)) {
         self.supervise("the operation to end", |faults| {
             meanwhile(faults);
-            let all = faults.env.cluster.get(&["opsub"])?;
+            let all = faults.env.cluster.get_path("/apis/oplift.dev/v1alpha1/subscriptions")?;
             let find = |name: &str| {
                 let found = items(&all["items"]).iter().find(|it| it["metadata"]["name"] == name);
                 found.unwrap_or(&Value::Null)
