@@ -43,6 +43,23 @@ fn files_directories_and_standard_input_give_the_same_bundle() {
 }
 
 #[test]
+fn the_last_definition_of_an_object_is_used_as_kubectl_would_leave_it() {
+    let env = CliEnv::new();
+    let config = |n| {
+        format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: a}}, data: {{n: '{n}'}}}}")
+    };
+    env.write(
+        "in.yaml",
+        format!("---\n{}", (1..=11).map(config).collect::<Vec<_>>().join("\n---\n")),
+    );
+    env.oplift(&format!("{BUILD} in.yaml --out out"))
+        .exits(0, &["ConfigMap a: it is defined more than once"]);
+    let data: Vec<Value> =
+        manifests(&env, "out").iter().filter_map(|it| it.get("data").cloned()).collect();
+    assert_eq!(data, [json!({"n": "11"})]);
+}
+
+#[test]
 fn bad_sources_are_named_and_nothing_is_written() {
     let env = CliEnv::new();
     let account = "{apiVersion: v1, kind: ServiceAccount, metadata: {name: a}}";
@@ -54,7 +71,6 @@ fn bad_sources_are_named_and_nothing_is_written() {
             &format!("{account}\n---\nkind: Secret\napiVersion: v1\n"),
             &["in.yaml:3", "metadata.name"],
         ),
-        (&format!("{account}\n---\n{account}"), &["ServiceAccount a is also defined"]),
         (
             "{apiVersion: policy/v1beta1, kind: PodSecurityPolicy, metadata: {name: a}}",
             &["no longer serves"],

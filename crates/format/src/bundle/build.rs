@@ -46,7 +46,7 @@ pub fn build(manifests: Vec<BundleManifest>, recipe: &Recipe) -> Result<Built, D
     let annotations = json!({"annotations": annotations(recipe, csv.as_ref())?});
     let mut files =
         Files::from([(ANNOTATIONS_FILE.into(), document::to_yaml(&annotations).into())]);
-    let mut notes = Vec::new();
+    let (mut notes, mut paths) = (Vec::new(), BTreeMap::new());
     for BundleManifest { location, object } in manifests {
         let id = object.id().clone();
         let mut note = |what: String| notes.push(location.diagnostic(format!("{id}: {what}")));
@@ -55,7 +55,11 @@ pub fn build(manifests: Vec<BundleManifest>, recipe: &Recipe) -> Result<Built, D
         };
         let mut object = v1beta1::to_v1(object, &mut note);
         object.drop_server_fields();
-        files.insert(unused_path(&files, &object), document::to_yaml(&object).into());
+        // Files are read in the order of their names, so only the last definition is written.
+        let path = paths.entry(id.clone()).or_insert_with(|| unused_path(&files, &object));
+        if files.insert(path.clone(), document::to_yaml(&object).into()).is_some() {
+            note("it is defined more than once, and this replaces the earlier definition".into());
+        }
     }
     Ok(Built { files, notes })
 }

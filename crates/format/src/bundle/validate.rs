@@ -21,7 +21,7 @@ use crate::{
 /// The errors that make a bundle impossible to install on any cluster.
 pub fn install_errors(bundle: &Bundle) -> Vec<Diagnostic> {
     let mut diagnostics = Diagnostics::default();
-    let mut seen = BTreeMap::new();
+
     for manifest @ BundleManifest { location, object } in &bundle.manifests {
         let id = object.id();
         if kinds::is_retired(&id.api_version) {
@@ -31,12 +31,6 @@ pub fn install_errors(bundle: &Bundle) -> Vec<Diagnostic> {
             ));
         } else if object.class() == Class::Crd {
             check_crd(manifest, &mut diagnostics);
-        }
-        // Published registry+v1 bundles contain duplicates, and OLM uses the last one.
-        if let Some(first) = seen.insert(id, location)
-            && bundle.csv.is_none()
-        {
-            diagnostics.error(location, format!("{id} is also defined at {first}; remove one"));
         }
     }
     if let Some(csv) = &bundle.csv {
@@ -52,6 +46,9 @@ pub fn validate(bundle: &Bundle) -> Diagnostics {
         warnings: bundle.metadata.unreadable.clone(),
     };
     diagnostics.errors.extend_from_slice(&bundle.ignored);
+    if bundle.csv.is_none() {
+        warn_of_repeats(bundle, &mut diagnostics);
+    }
     let metadata = &bundle.metadata;
     let location = &metadata.location;
     if !text::is_dns_label(bundle.package()) {
@@ -90,6 +87,18 @@ pub fn validate(bundle: &Bundle) -> Diagnostics {
         }
     }
     diagnostics
+}
+
+/// Of several definitions of an object the last one is installed, as kubectl and OLM do it.
+fn warn_of_repeats(bundle: &Bundle, diagnostics: &mut Diagnostics) {
+    let mut seen = BTreeMap::new();
+    for BundleManifest { location, object } in &bundle.manifests {
+        let id = object.id();
+        if let Some(earlier) = seen.insert(id, location) {
+            diagnostics
+                .warn(location, format!("{id} is also defined at {earlier}, which is not used"));
+        }
+    }
 }
 
 fn check_crd(BundleManifest { location, object }: &BundleManifest, diagnostics: &mut Diagnostics) {
