@@ -145,6 +145,11 @@ pub fn is_empty(value: &Value) -> bool {
     value.as_object().is_some_and(Map::is_empty) || value.as_array().is_some_and(Vec::is_empty)
 }
 
+/// Whether it is a scalar that the API server leaves out when it stores a built-in kind.
+pub fn is_zero(value: &Value) -> bool {
+    *value == "" || *value == 0 || *value == false
+}
+
 /// The metadata of an object that the API server has sent.
 pub fn metadata(object: &Value) -> ObjectMeta {
     ObjectMeta::deserialize(&object["metadata"]).unwrap_or_default()

@@ -118,6 +118,7 @@ fn comparable_body(object: &Object) -> Value {
         labels::IGNORED_FIELDS,
         labels::OBJECT,
         labels::INHERITED_PODS,
+        labels::GENERATION,
     ] {
         body.unset(&["metadata", "annotations", key]);
     }

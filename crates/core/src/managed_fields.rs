@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry, ObjectMeta};
 use oplift_api::{
     json::{self, Edit, difference, is_empty, items},
     kinds, labels,
@@ -79,14 +79,30 @@ pub fn former_managers(live: &ObjectMeta, wanted: &Object) -> BTreeSet<String> {
 }
 
 fn owned_field_count(fields: &Value, wanted: &Value) -> usize {
-    let owned = fields.as_object().into_iter().flatten().filter_map(|(key, fields)| {
-        let part = match key.strip_prefix("f:") {
-            Some(name) => wanted.get(name),
-            None => items(wanted).iter().find(|item| drift::selects(key, item)),
-        };
-        Some(1 + owned_field_count(fields, part?))
-    });
+    let entries = fields.as_object().into_iter().flatten();
+    let owned =
+        entries.filter_map(|(key, fields)| Some(1 + owned_field_count(fields, part(wanted, key)?)));
     owned.sum()
+}
+
+/// The field or item that `managedFields` has under this key.
+pub fn part<'a>(value: &'a Value, key: &str) -> Option<&'a Value> {
+    match key.strip_prefix("f:") {
+        Some(name) => value.get(name),
+        None => items(value).iter().find(|item| drift::selects(key, item)),
+    }
+}
+
+/// The entry that gives these fields to oplift's next apply.
+pub fn own_entry(api_version: &str, fields: Value) -> ManagedFieldsEntry {
+    ManagedFieldsEntry {
+        manager: Some(labels::FIELD_MANAGER.into()),
+        operation: Some("Apply".into()),
+        api_version: Some(api_version.into()),
+        fields_type: Some("FieldsV1".into()),
+        fields_v1: Some(FieldsV1(fields)),
+        ..ManagedFieldsEntry::default()
+    }
 }
 
 fn is_transferred(entry: &ManagedFieldsEntry, managers: &BTreeSet<String>) -> bool {
@@ -113,14 +129,8 @@ pub fn transfer(live: &ObjectMeta, api_version: &str, managers: &BTreeSet<String
     for owned in taken.iter().filter_map(|entry| entry.fields_v1.as_ref()) {
         json_patch::merge(&mut fields, &owned.0);
     }
-    let mut entries = json::to_value(&others);
-    entries.list(&[]).push(json!({
-        "manager": labels::FIELD_MANAGER,
-        "operation": "Apply",
-        "apiVersion": api_version,
-        "fieldsType": "FieldsV1",
-        "fieldsV1": fields,
-    }));
+    let own = own_entry(api_version, fields);
+    let entries = json::to_value(&[others, vec![&own]].concat());
 
     let before = json!({"labels": live.labels, "annotations": live.annotations});
     let mut after = before.clone();

@@ -145,7 +145,8 @@ pub fn offers(owner: &Subscription, id: &ObjectId) -> bool {
     !owner.is_deleting() && owner.status.as_ref().is_some_and(|status| is_relinquished(status, id))
 }
 
-/// A relinquished CRD stands for its resources too.
+/// A relinquished CRD stands for its resources too. Its name tells only their group, which is enough:
+/// a resource passes only to a package that ships its CRD.
 pub fn is_relinquished(status: &SubscriptionStatus, id: &ObjectId) -> bool {
     status.relinquished.iter().any(|crd| crd == id || Crd::group_in(&crd.name) == id.group())
 }

@@ -8,6 +8,7 @@ use oplift_api::{Check, Class, Finding, ObjectId, json::Edit, kinds, text::some_
 use oplift_core::{
     conversion,
     diff::{self, FieldChange},
+    plan::denials::Denial,
     plan::{
         Plan, Step, crds, in_place,
         install::{self, Observed},
@@ -280,17 +281,16 @@ impl<'a> DryRunContext<'a> {
         if self.is_own_conversion_failure(id, message) {
             return Some("the operator's own conversion webhook does not answer".into());
         }
-        self.observed.active_webhooks.iter().find_map(|(_, name)| {
-            if message.contains(&format!("failed calling webhook {name:?}")) {
+        let is_own = |name: &str| self.observed.active_webhooks.iter().any(|(_, own)| own == name);
+        match Denial::from_message(message)? {
+            Denial::WebhookDown(name) if is_own(&name) => {
                 Some(format!("the operator's own webhook {name} does not answer"))
-            } else if self.own_crd(id).is_some()
-                && message.contains(&format!("admission webhook {name:?}"))
-            {
-                Some(format!("the running version refuses it, and the new one may not: {message}"))
-            } else {
-                None
             }
-        })
+            Denial::Webhook(name) if is_own(&name) && self.own_crd(id).is_some() => {
+                Some(format!("the running version refuses it, and the new one may not: {message}"))
+            }
+            _ => None,
+        }
     }
 
     /// The patch that makes a refused update possible, if there is one and the server takes it.

@@ -74,7 +74,7 @@ fn by_id(bodies: Vec<Value>) -> BTreeMap<ObjectId, Value> {
     bodies.into_iter().map(|body| (ObjectId::from_body(&body), body)).collect()
 }
 
-/// Notes what the planner needs to know of an object that is not current. With `contested`, the
+/// Notes what the planner needs to know of an object that may be written. With `contested`, the
 /// object is reviewed.
 fn compare(
     observed: &mut Observed,

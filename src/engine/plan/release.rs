@@ -19,7 +19,7 @@ use oplift_core::{
     other_writers::ignored,
     ownership,
     plan::{
-        Plan, Step,
+        Plan,
         install::{self, Mode, Observed, PlanInput},
         namespaces,
         newer_crd::WayBack,
@@ -27,7 +27,7 @@ use oplift_core::{
         tasks,
     },
     render::Names,
-    rollout::{self, ca_bundles::CaBundles},
+    rollout,
     seen::SeenVersions,
 };
 use oplift_format::{
@@ -71,7 +71,7 @@ impl ReleaseRequest<'_> {
     pub async fn plan(self, engine: &Engine) -> Result<CheckedPlan, Error> {
         let Self { subscription, status, release, mode, .. } = self;
         let (client, package) = (&engine.client, subscription.package());
-        let runs_all_checks = mode == Mode::Start || engine.check_mode.is_preview();
+        let runs_all_checks = self.runs_all_checks(engine);
         let bundle = engine.bundles.for_release(&engine.catalogs, release).await?;
         if mode == Mode::Start {
             desired::check_installable(client, &bundle).await?;
@@ -108,26 +108,10 @@ impl ReleaseRequest<'_> {
                 restorable_crds(engine, &objects, &observed, release).await?;
         }
 
-        let mut dry_run =
-            self.try_writes(engine, &objects, &mut observed, input, runs_all_checks).await?;
+        let mut dry_run = self.try_writes(engine, &objects, &mut observed, input).await?;
         let mut plan = install::plan(objects.clone(), &observed, input)?;
         desired::check_patches(subscription, &objects, &plan)?;
-        if subscription.spec.requires_ca_bundles() && !subscription.is_deleting() {
-            // Last, since the injector may need anything that the release ships.
-            plan.steps.extend(CaBundles::of_release(&objects).map(Step::AwaitCaBundles));
-        }
-        if plan.writes_crd_now() || engine.check_mode.is_preview() {
-            findings.extend(check::crds(engine, &plan, &observed.crds).await?);
-        }
-        if runs_all_checks {
-            findings.extend(check::migration::check(engine, &plan, &observed).await?);
-        }
-        if runs_all_checks
-            && let Some(conflict) =
-                ownership::subscription_conflict(subscription, &plan.inventory, &others)
-        {
-            return Err(conflict.into());
-        }
+        findings.extend(self.check_plan(engine, &plan, &observed, &others).await?);
         findings.extend(self.check_dependents(&objects, &observed, &others));
         findings.append(&mut dry_run.findings);
         findings.append(&mut plan.findings);
@@ -164,6 +148,31 @@ impl ReleaseRequest<'_> {
         })
     }
 
+    fn runs_all_checks(&self, engine: &Engine) -> bool {
+        self.mode == Mode::Start || engine.check_mode.is_preview()
+    }
+
+    /// The checks that need the final plan.
+    async fn check_plan(
+        &self,
+        engine: &Engine,
+        plan: &Plan,
+        observed: &Observed,
+        others: &[Arc<Subscription>],
+    ) -> Result<Vec<Finding>, Error> {
+        let mut findings = Vec::new();
+        if plan.writes_crd_now() || engine.check_mode.is_preview() {
+            findings.extend(check::crds(engine, plan, &observed.crds).await?);
+        }
+        if self.runs_all_checks(engine) {
+            findings.extend(check::migration::check(engine, plan, observed).await?);
+            let conflict =
+                ownership::subscription_conflict(self.subscription, &plan.inventory, others);
+            conflict.map_or(Ok(()), Err)?;
+        }
+        Ok(findings)
+    }
+
     /// The dry run tells what has to be recreated, and so what the plan deletes. Both go into `observed`.
     async fn try_writes(
         &self,
@@ -171,11 +180,11 @@ impl ReleaseRequest<'_> {
         objects: &[Object],
         observed: &mut Observed,
         input: PlanInput<'_>,
-        runs_all_checks: bool,
     ) -> Result<check::DryRunResult, Error> {
         let Self { subscription, release, mode, now, .. } = *self;
         let writes = install::plan(objects.to_vec(), observed, input)?;
-        let mut dry_run = check::dry_run(engine, &writes, observed, runs_all_checks).await?;
+        let mut dry_run =
+            check::dry_run(engine, &writes, observed, self.runs_all_checks(engine)).await?;
         observed.conflicts = mem::take(&mut dry_run.conflicts);
         observed.immutable = &dry_run.immutable | &tasks::to_run_again(objects, observed, mode);
         rollouts::add_obstacles(&engine.client, observed, objects, mode, now).await?;
@@ -199,6 +208,8 @@ impl ReleaseRequest<'_> {
             release: self.release,
             mode: self.mode,
             is_installed: self.status.installed.is_some(),
+            awaits_ca_bundles: self.subscription.spec.requires_ca_bundles()
+                && !self.subscription.is_deleting(),
             inventory,
             detached: &self.status.detached,
         }

@@ -1,6 +1,6 @@
 //! Recognizes a release's items in an atomic list, whose items have no key in `managedFields`.
 
-use oplift_api::json::items;
+use oplift_api::json::{is_zero, items};
 use serde_json::Value;
 
 /// The value by which people tell an item from the others of its list.
@@ -92,7 +92,7 @@ pub fn contains(live: &Value, release: &Value) -> bool {
         Value::Array(wanted) => {
             wanted.iter().all(|wanted| items(live).iter().any(|item| contains(item, wanted)))
         }
-        _ if live.is_null() => *release == "" || *release == 0 || *release == false,
+        _ if live.is_null() => is_zero(release),
         _ => live == release,
     }
 }

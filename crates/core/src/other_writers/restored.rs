@@ -4,15 +4,12 @@
 //! other manager owns. So the fields to drop are moved to oplift's entry in `managedFields` first.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry, ObjectMeta};
-use oplift_api::{
-    json::{is_empty, items},
-    labels,
-};
+use oplift_api::{json::is_empty, labels};
 use oplift_format::object::Object;
 use serde_json::{Map, Value};
 
 use super::field::is_string_map;
-use crate::{applied_fields, drift};
+use crate::{applied_fields, drift, managed_fields};
 
 /// The live metadata after that move; `None` if there is nothing to move.
 pub fn with_dropped_fields_claimed(desired: &Object, live: &ObjectMeta) -> Option<ObjectMeta> {
@@ -34,14 +31,7 @@ pub fn with_dropped_fields_claimed(desired: &Object, live: &ObjectMeta) -> Optio
         json_patch::merge(&mut dropped, &owned.clone().into());
     }
     entries.retain(|entry| entry.manager.as_deref() != Some(labels::FIELD_MANAGER));
-    entries.push(ManagedFieldsEntry {
-        manager: Some(labels::FIELD_MANAGER.into()),
-        operation: Some("Apply".into()),
-        api_version: Some(desired.id().api_version.clone()),
-        fields_type: Some("FieldsV1".into()),
-        fields_v1: Some(FieldsV1(dropped)),
-        ..ManagedFieldsEntry::default()
-    });
+    entries.push(managed_fields::own_entry(&desired.id().api_version, dropped));
     Some(ObjectMeta { managed_fields: Some(entries), ..live.clone() })
 }
 
@@ -61,7 +51,8 @@ fn take_dropped(
 ) -> Map<String, Value> {
     let mut taken = Map::new();
     fields.retain(|key, below| {
-        let (previous, release) = (part(previous, key), part(release, key));
+        let [previous, release] =
+            [previous, release].map(|it| managed_fields::part(it, key).unwrap_or(&Value::Null));
         let name = key.strip_prefix("f:").unwrap_or_default();
         let holds_others_keys = name == "metadata" || is_string_map(name);
         match below.as_object_mut().filter(|parts| !parts.is_empty()) {
@@ -80,12 +71,4 @@ fn take_dropped(
         }
     });
     taken
-}
-
-/// The field or item that `managedFields` has under this key.
-fn part<'a>(value: &'a Value, key: &str) -> &'a Value {
-    match key.strip_prefix("f:") {
-        Some(name) => &value[name],
-        None => items(value).iter().find(|item| drift::selects(key, item)).unwrap_or(&Value::Null),
-    }
 }

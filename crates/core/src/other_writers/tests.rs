@@ -1,8 +1,13 @@
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use jiff::Timestamp;
 use oplift_api::IgnoreDifference;
 use oplift_format::testing::{objects, yaml};
 use serde_json::json;
 
 use super::*;
+use crate::certificate;
 
 const ACCOUNT: &str = "apiVersion: v1, kind: ServiceAccount";
 const DEPLOYMENT: &str = "apiVersion: apps/v1, kind: Deployment";
@@ -147,6 +152,13 @@ fn some_changes_are_yielded_at_once() {
     let (ignore, fail) = (hook("failurePolicy: Ignore"), hook("failurePolicy: Fail"));
     let bundle = |value: &str| hook(&format!("clientConfig: {{caBundle: {value}}}"));
     let of_bundle = of_hook("f:clientConfig: {f:caBundle: {}}");
+    let issued = certificate::current(
+        &Value::Null,
+        &["a.b.svc".into()],
+        Duration::from_hours(24),
+        Timestamp::UNIX_EPOCH,
+    );
+    let own_bundle = bundle(&BASE64_STANDARD.encode(issued.unwrap().authorities));
     let (key, of_key) =
         (|value: &str| format!("data: {{key: {value}}}"), "f:data: {f:key: {}}".to_owned());
     for (kind, release, manager, live, theirs, is_yielded) in [
@@ -156,6 +168,7 @@ fn some_changes_are_yielded_at_once() {
         (WEBHOOKS, &ignore, "operator", &fail, &policy, true),
         (WEBHOOKS, &fail, "operator", &ignore, &policy, false),
         (WEBHOOKS, &bundle("a"), "injector", &bundle("b"), &of_bundle, true),
+        (WEBHOOKS, &own_bundle, "injector", &bundle("b"), &of_bundle, false),
         ("apiVersion: v1, kind: Secret", &key("a"), "operator", &key("b"), &of_key, true),
         ("apiVersion: v1, kind: ConfigMap", &key("a"), "operator", &key("b"), &of_key, false),
     ] {

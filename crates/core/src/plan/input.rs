@@ -25,7 +25,7 @@ pub struct Observed {
     pub conflicts: BTreeMap<ObjectId, Value>,
     /// The Secrets in which applying the release replaces or removes a value.
     pub replaced_secrets: BTreeSet<ObjectId>,
-    /// The objects that are not current, and that others have written to.
+    /// The objects that may be written, and that others have written to.
     pub reviews: BTreeMap<ObjectId, Review>,
     /// The objects that are not repaired now, because they were only just repaired.
     pub postponed: BTreeSet<ObjectId>,
@@ -58,6 +58,12 @@ pub enum Mode {
     KeepAliveForUninstall(UninstallPolicy),
 }
 
+impl Mode {
+    pub fn is_transition(self) -> bool {
+        matches!(self, Self::Start | Self::Resume)
+    }
+}
+
 #[derive(Debug, Clone, Copy)]
 pub struct PlanInput<'a> {
     pub package: &'a str,
@@ -65,6 +71,8 @@ pub struct PlanInput<'a> {
     pub mode: Mode,
     /// Whether some release was installed completely.
     pub is_installed: bool,
+    /// Whether the plan ends only once its webhooks have a CA.
+    pub awaits_ca_bundles: bool,
     pub inventory: &'a BTreeSet<ObjectId>,
     pub detached: &'a BTreeSet<Detached>,
 }

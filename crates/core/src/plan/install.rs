@@ -25,7 +25,7 @@ use crate::{
     marks::Mark,
     other_writers::restored,
     ownership::{self, ConflictError},
-    rollout::Rollout,
+    rollout::{Rollout, ca_bundles::CaBundles},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -53,6 +53,7 @@ pub fn plan(
     let mut planner = Planner { observed, input, plan: Plan::default() };
     let former = Former::find(&desired, observed, input.mode);
     let desired = planner.check_ownership(desired)?;
+    let ca_bundles = CaBundles::of_release(&desired).filter(|_| input.awaits_ca_bundles);
     let (own_crds, stages) = Stages::sort(desired);
     planner.plan.detached = prune::detached(observed, input);
     let comes_back = |id: &ObjectId| planner.plan.inventory.contains(id) || id.is(kinds::POD);
@@ -69,6 +70,8 @@ pub fn plan(
     if let Some(adoption) = &observed.adoption {
         adoption::prepend(&mut planner.plan, observed, input, adoption, &own_crds);
     }
+    // Last, since the injector may need anything that the release ships.
+    planner.plan.steps.extend(ca_bundles.map(Step::AwaitCaBundles));
     Ok(planner.plan)
 }
 
@@ -84,7 +87,7 @@ impl Planner<'_> {
     }
 
     fn is_transition(&self) -> bool {
-        matches!(self.input.mode, Mode::Start | Mode::Resume)
+        self.input.mode.is_transition()
     }
 
     /// For an object of the release. An installed one is repaired even if an edit has removed our

@@ -67,6 +67,6 @@ fn is_repair(object: &Object, observed: &Observed, mode: Mode) -> bool {
     match observed.live.get(object.id()).filter(|live| drift::applied_hash(live).is_some()) {
         Some(live) => drift::has_same_hash(object, live),
         // In a transition, an object that is missing may be new.
-        None => !matches!(mode, Mode::Start | Mode::Resume),
+        None => !mode.is_transition(),
     }
 }

@@ -55,7 +55,7 @@ enum SupportOrder {
     /// A default class is given only to the Ingresses and claims that are created after it.
     DefaultClass,
     Any,
-    /// A token Secret is deleted if its account is missing, and a ReplicaSet's pods are refused.
+    /// A token Secret is deleted if its account is missing.
     NeedsAccount,
 }
 
@@ -67,7 +67,7 @@ impl SupportOrder {
             ("networking.k8s.io", "IngressClass") | ("storage.k8s.io", "StorageClass") => {
                 Self::DefaultClass
             }
-            ("apps", "ReplicaSet") | ("", "ReplicationController") => Self::NeedsAccount,
+
             _ if id.is(kinds::SECRET) && is_token => Self::NeedsAccount,
             _ => Self::Any,
         }

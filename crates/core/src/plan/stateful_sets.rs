@@ -3,16 +3,17 @@
 use oplift_api::{ObjectId, kinds};
 use serde_json::{Value, json};
 
+use crate::rollout::fields::is_observed;
+
 const RETENTION: &str = "persistentVolumeClaimRetentionPolicy";
 
 /// Whether the set's controller may still give its claims an owner. It would undo a detach, and
 /// could do so between the last analysis and the delete.
 pub fn may_own_claims(live: &Value) -> bool {
-    let (policy, status) = (&live["spec"][RETENTION], &live["status"]);
-    let is_unobserved = status["observedGeneration"] != live["metadata"]["generation"];
+    let policy = &live["spec"][RETENTION];
     policy["whenDeleted"] == "Delete"
         || policy["whenScaled"] == "Delete"
-        || (policy.is_object() && is_unobserved)
+        || (policy.is_object() && !is_observed(live))
 }
 
 /// The merge patch that ends that.

@@ -30,7 +30,6 @@ pub(super) fn is_finished(object: &Object, observed: &Observed) -> bool {
 
 /// Those that failed under another release or spec, and the Jobs that run once for each release.
 pub fn to_run_again(desired: &[Object], observed: &Observed, mode: Mode) -> BTreeSet<ObjectId> {
-    let is_transition = matches!(mode, Mode::Start | Mode::Resume);
     let runs_again = |task: &&Object| {
         let id = task.id();
         let (Some(live), Some(rollout)) = (observed.live.get(id), observed.rollouts.get(id)) else {
@@ -42,7 +41,7 @@ pub fn to_run_again(desired: &[Object], observed: &Observed, mode: Mode) -> BTre
             return is_new_release
                 || differs(live, &wanted, |it| labels::annotation(it, labels::GENERATION));
         }
-        is_transition
+        mode.is_transition()
             && is_new_release
             && rollout.pending.is_none()
             && task.annotation(labels::EACH_RELEASE).is_some()

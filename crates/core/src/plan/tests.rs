@@ -43,6 +43,7 @@ fn active_entries(observed: &Observed) -> Vec<Vec<String>> {
         release: &release("2.0.0"),
         mode: Mode::Start,
         is_installed: !observed.live.is_empty(),
+        awaits_ca_bundles: false,
         inventory: &observed.live.keys().cloned().collect(),
         detached: &BTreeSet::new(),
     };

@@ -106,6 +106,7 @@ fn preview(
         release,
         mode,
         is_installed,
+        awaits_ca_bundles: false,
         inventory: &inventory,
         detached: &BTreeSet::new(),
     };

@@ -1,7 +1,7 @@
 //! Decides whether a workload, Job, Pod or APIService is ready, and if not, why.
 
 pub mod ca_bundles;
-mod fields;
+pub(crate) mod fields;
 pub mod pods;
 pub mod stuck_pods;
 mod task;

@@ -104,6 +104,6 @@ fn is_within(desired: &Value, live: &Value) -> bool {
         Value::Null => true,
         Value::Object(fields) => fields.iter().all(|(key, value)| is_within(value, &live[key])),
         Value::Array(list) => list.iter().enumerate().all(|(at, item)| is_within(item, &live[at])),
-        scalar => scalar == live,
+        scalar => scalar == live || (live.is_null() && json::is_zero(scalar)),
     }
 }

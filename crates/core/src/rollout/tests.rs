@@ -233,7 +233,8 @@ fn a_replica_sets_pod_is_outdated_if_it_is_older_than_the_spec() {
 fn a_new_template_is_foreseen_to_leave_a_broken_pod_stuck() {
     let spec = format!("{ROLLING}, template: {{containers: [{{image: a, defaulted: x}}]}}");
     let set = live("StatefulSet", &spec, REVISIONS, "template");
-    let next = |image| json!({"spec": {"template": {"containers": [{"image": image}]}}});
+    let next =
+        |image| json!({"spec": {"template": {"containers": [{"image": image, "stdin": false}]}}});
     assert!(is_stuck(pod(2, "new", PENDING), &set, Some(&next("b"))));
     assert!(!is_stuck(pod(2, "new", PENDING), &set, Some(&next("a"))));
 }

@@ -30,9 +30,7 @@ pub fn pod_path(id: &ObjectId) -> Option<&'static [&'static str]> {
         ("", "Pod", _) => Some(&["spec"]),
         ("batch", "CronJob", _) => Some(&["spec", "jobTemplate", "spec", "template", "spec"]),
         ("", "PodTemplate", _) => Some(&["template", "spec"]),
-        ("", "ReplicationController", _)
-        | ("apps", "ReplicaSet", _)
-        | (.., Class::Workload | Class::Task) => Some(&["spec", "template", "spec"]),
+        (.., Class::Workload | Class::Task) => Some(&["spec", "template", "spec"]),
         _ => None,
     }
 }

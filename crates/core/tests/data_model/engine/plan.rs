@@ -111,6 +111,7 @@ impl Planner<'_> {
             release: &release(api, version),
             mode,
             is_installed: status.is_installed,
+            awaits_ca_bundles: false,
             inventory: &status.inventory,
             detached: &status.detached,
         };
