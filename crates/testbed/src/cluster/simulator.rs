@@ -49,7 +49,9 @@ impl Simulator {
         selector: &str,
         handle: impl Fn(&ApiClient, &Value) + Send + 'static,
     ) -> Result<()> {
-        let command = client.watch(&format!("{collection}?watch=true&labelSelector={selector}"));
+        // Without a resourceVersion, the server ends the watch if its cache of a quiet kind is behind etcd.
+        let query = format!("watch=true&resourceVersion=0&labelSelector={selector}");
+        let command = client.watch(&format!("{collection}?{query}"));
         let (watch, output) = Daemon::spawn_piped(scratch, "simulator", command)?;
         let client = client.clone();
         let thread = thread::spawn(move || {
