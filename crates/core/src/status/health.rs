@@ -28,6 +28,9 @@ pub fn has_new_spec(subscription: &Subscription, status: &SubscriptionStatus) ->
 
 impl HealthInput<'_> {
     pub fn health(&self) -> Health {
+        if let Some(cause) = self.blocker_of_replacement() {
+            return Health::from_problem(cause.clone());
+        }
         let health = self.operator_health();
         match self.unstarted_provider() {
             Some(name) if matches!(health, Health::Ready(_)) => {
@@ -37,6 +40,13 @@ impl HealthInput<'_> {
             }
             _ => health,
         }
+    }
+
+    /// What keeps an unfinished first install from being left for the version that the spec now asks
+    /// for. With nothing installed, no `UpgradeAvailable` condition could say it.
+    fn blocker_of_replacement(&self) -> Option<&StatusMessage> {
+        let target = self.status.target.as_ref().filter(|_| self.status.installed.is_none())?;
+        self.outcome.blocker_cause().filter(|_| !self.satisfies_spec(&target.release))
     }
 
     fn operator_health(&self) -> Health {
@@ -204,6 +214,7 @@ impl HealthInput<'_> {
             labels::label(&other.metadata, labels::INSTALLED_FOR) == Some(self.subscription.name())
                 && !other.is_deleting()
                 && !self.status.awaited.contains(other.package())
+                && !self.subscription.spec.waives_package(other.package())
                 && !other.holds_package()
         });
         provider.map(|provider| provider.name())

@@ -153,6 +153,23 @@ fn a_first_install_that_cannot_start_reports_its_blocker() {
 }
 
 #[test]
+fn an_unfinished_first_install_reports_what_blocks_the_version_that_is_to_replace_it() {
+    let blocker = Some(cause(Reason::Blocked).into());
+    let blocked = Outcome { blocker, ..outcome(TransitionWaiting("pods".into())) };
+    for (spec, expected) in [("version: 1.0.0", "Stalled Blocked"), ("", "Reconciling Installing")]
+    {
+        let mut machine = Machine::new(spec);
+        record::start_transition(
+            &machine.subscription,
+            &mut machine.status,
+            release("2.0.0"),
+            at(0),
+        );
+        assert_eq!(machine.reconcile(&blocked, 1), expected);
+    }
+}
+
+#[test]
 fn a_blocked_upgrade_leaves_the_operator_ready_only_while_the_spec_allows_its_version() {
     let blocked = upgrade_blocked_by(cause(Reason::Blocked).into());
     let mut floating = Machine::ready("");
