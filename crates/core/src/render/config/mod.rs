@@ -214,8 +214,17 @@ fn add_arguments(arguments: &[String], container: &mut Value) {
     };
     let replaced: Vec<String> = arguments.iter().filter_map(|argument| flag(argument)).collect();
     let list = container.list(&["args"]);
+    let operands = list.split_off(end_of_flags(list));
     list.retain(|existing| flag(text(existing)).is_none_or(|flag| !replaced.contains(&flag)));
-    list.extend(arguments.iter().map(|argument| argument.as_str().into()));
+    list.extend(arguments.iter().map(|argument| argument.as_str().into()).chain(operands));
+}
+
+/// A program takes no flag after `--`. A wrapper such as `tini -- PROGRAM` passes them on, which shows
+/// in that there are flags after it, or none before it.
+fn end_of_flags(arguments: &[Value]) -> usize {
+    let has_flag = |part: &[Value]| part.iter().any(|it| text(it).starts_with('-'));
+    let ends_flags = |&at: &usize| has_flag(&arguments[..at]) && !has_flag(&arguments[at + 1..]);
+    arguments.iter().position(|it| it == "--").filter(ends_flags).unwrap_or(arguments.len())
 }
 
 /// Looks in the other workloads only if no Deployment has the container.

@@ -42,6 +42,19 @@ fn every_mount_takes_effect() {
 }
 
 #[test]
+fn arguments_go_where_the_program_reads_its_flags() {
+    for (before, after) in [
+        ("-a=1 -b -- file", "-b -a=2 -- file"),
+        ("-- program", "-- program -a=2"),
+        ("-g -- program -a=1", "-g -- program -a=2"),
+    ] {
+        let mut container = json!({"args": before.split(' ').collect::<Vec<_>>()});
+        add_arguments(&["-a=2".into()], &mut container);
+        assert_eq!(container["args"], json!(after.split(' ').collect::<Vec<_>>()));
+    }
+}
+
+#[test]
 fn other_workloads_are_configured_where_no_deployment_can_be() {
     let settings = "replicas: 2, args: [-a], containers: [{name: DaemonSet, args: [-b]}]";
     let outcome = |first: &str| {
