@@ -53,6 +53,13 @@ fn a_deployment_needs_all_of_this_generation_available() {
 }
 
 #[test]
+fn a_partition_is_named_where_it_may_hold_a_fix_back() {
+    let set = |spec| verdict(&live("StatefulSet", spec, REVISIONS, "template"));
+    assert!(set(ROLLING).ends_with("partition to 0 with spec.config.patches"));
+    assert!(set("updateStrategy: {rollingUpdate: {partition: 0}}").ends_with("pods are ready"));
+}
+
+#[test]
 fn a_progress_deadline_counts_only_if_it_was_missed_after_the_last_change() {
     let missed_at = |time: &str| {
         let status = format!(

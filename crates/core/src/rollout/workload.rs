@@ -9,6 +9,8 @@ use serde_json::{Result, Value};
 
 use super::{Pending, Rollout, fields};
 
+const PARTITION_ADVICE: &str = ", and those below its partition keep their old template; to replace them, set its spec.updateStrategy.rollingUpdate.partition to 0 with spec.config.patches";
+
 pub fn deployment(object: &Value) -> Result<Rollout> {
     let status: DeploymentStatus = fields::decode(object, "status")?;
     let (total, updated) = (status.replicas.unwrap_or(0), status.updated_replicas.unwrap_or(0));
@@ -47,15 +49,16 @@ pub fn stateful_set(object: &Value) -> Result<Rollout> {
     let strategy: StatefulSetUpdateStrategy = fields::decode(&object["spec"], "updateStrategy")?;
     let (desired, ready) = (replicas(object)?, status.ready_replicas.unwrap_or(0));
     let updated = status.updated_replicas.unwrap_or(0);
+    let partition = strategy.rolling_update.as_ref().and_then(|it| it.partition).unwrap_or(0);
     let outdated = match strategy.rolling_update {
         _ if fields::is_on_delete(object) => None,
-        Some(rolling) => {
-            shortfall(updated, desired.saturating_sub(rolling.partition.unwrap_or(0)), "new")
-        }
+        Some(_) => shortfall(updated, desired.saturating_sub(partition), "new"),
         None => (status.update_revision != status.current_revision)
             .then(|| format!("{updated} of {desired} pods are new")),
     };
-    let missing = shortfall(ready, desired, "ready").or(outdated);
+    let keeps_old_pods = partition > 0 && status.update_revision != status.current_revision;
+    let advice = if keeps_old_pods { PARTITION_ADVICE } else { "" };
+    let missing = shortfall(ready, desired, "ready").map(|it| it + advice).or(outdated);
     Ok(rollout(object, missing.map(Pending::Waiting), ready))
 }
 
