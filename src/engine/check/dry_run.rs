@@ -8,9 +8,10 @@ use oplift_api::{Check, Class, Finding, ObjectId, json::Edit, kinds, text::some_
 use oplift_core::{
     conversion,
     diff::{self, FieldChange},
-    plan::denials::Denial,
     plan::{
-        Plan, Step, crds, in_place,
+        Plan, Step, crds,
+        denials::Denial,
+        in_place,
         install::{self, Observed},
         prerequisites::Prerequisites,
         shipped,
@@ -174,11 +175,16 @@ impl<'a> DryRunContext<'a> {
         let ends_conversion = live_crd.is_some_and(|live| {
             conversion::ends(&Crd::read(live), &conversion::successor(live, object.body()))
         });
+        let drops_cluster_ip =
+            self.observed.live.get(id).is_some_and(|live| in_place::drops_cluster_ip(object, live));
         let DryRunReply { body, warnings, refusal } = if ends_conversion {
             self.client.dry_run().patch(&path, &client::replace_spec(tried.body())).await?
         } else {
-            let detail =
-                if self.shows_changes(id) { ReplyDetail::Whole } else { ReplyDetail::Metadata };
+            let detail = if self.shows_changes(id) || drops_cluster_ip {
+                ReplyDetail::Whole
+            } else {
+                ReplyDetail::Metadata
+            };
             self.client.dry_run().apply(&path, tried.body(), detail).await?
         };
 
@@ -188,6 +194,11 @@ impl<'a> DryRunContext<'a> {
             result.findings.extend(warnings.iter().map(finding));
         }
         let changes = match refusal {
+            None if drops_cluster_ip && body["spec"]["clusterIP"] == "None" => {
+                result.immutable.insert(id.clone());
+                result.findings.push(immutable_field(id, &["spec.clusterIP"], ""));
+                None
+            }
             None if self.shows_changes(id) => Some(self.changes(&path, object, body).await?),
             None => None,
             Some(_) if let Some(patch) = self.clearing_patch(&path, object, &body).await? => {

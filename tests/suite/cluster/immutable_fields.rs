@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::support::{ClusterEnv, TestEnv, Widget, yaml};
 
 /// Each object's `apiVersion kind name`, its fields, and the values of `$V` in the two releases.
-const OBJECTS: [(&str, &str, [&str; 2]); 15] = [
+const OBJECTS: [(&str, &str, [&str; 2]); 16] = [
     ("storage.k8s.io/v1 StorageClass a", "provisioner: a.example/$V", ["a", "b"]),
     ("storage.k8s.io/v1 CSIDriver a", "spec: {attachRequired: $V}", ["true", "false"]),
     (
@@ -29,6 +29,7 @@ const OBJECTS: [(&str, &str, [&str; 2]); 15] = [
         "spec: {type: LoadBalancer, loadBalancerClass: a.example/$V, ports: [{port: 1, nodePort: 30001}]}",
         ["a", "b"],
     ),
+    ("v1 Service headless", "spec: {ports: [{port: 1}], $V}", ["clusterIP: None", ""]),
     ("v1 Pod a", "spec: {containers: [{name: a, image: a, args: [$V]}]}", ["a", "b"]),
     ("scheduling.k8s.io/v1 PriorityClass fallback", "globalDefault: true, value: $V", ["1", "2"]),
     (

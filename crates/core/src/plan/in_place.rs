@@ -3,8 +3,15 @@
 
 use std::collections::BTreeMap;
 
-use oplift_api::json::{Edit, items, text};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use oplift_api::{
+    json::{Edit, items, text},
+    kinds,
+};
+use oplift_format::object::Object;
 use serde_json::{Value, json};
+
+use crate::drift;
 
 /// The fields that the server's own validation has refused, given its `Status`. `None` if admission
 /// refused, which can imitate all of a `Status` but the start of its message.
@@ -17,6 +24,17 @@ pub fn refused_fields(status: &Value) -> Option<Vec<&str>> {
         && subject.ends_with(&format!(" {}", details["name"]))
         && subject.matches(' ').count() == 1;
     (is_validation && !fields.is_empty() && !fields.contains(&"")).then_some(fields)
+}
+
+/// Whether a release no longer sets a Service's `clusterIP`. The server then keeps the old value with no
+/// refusal, although `None` makes it another kind of Service.
+pub fn drops_cluster_ip(desired: &Object, live: &ObjectMeta) -> bool {
+    let spec = &desired.body()["spec"];
+    let owned = drift::owned_fields(live).and_then(|fields| fields.get("f:spec"));
+    desired.id().is(kinds::SERVICE)
+        && owned.is_some_and(|owned| owned["f:clusterIP"].is_object())
+        && spec["clusterIP"].is_null()
+        && spec["clusterIPs"].is_null()
 }
 
 /// An apply leaves the fields that it never set, such as the default `rollingUpdate` of a Deployment
