@@ -15,7 +15,7 @@ use oplift_format::object::{Crd, Object};
 use crate::{
     installer::Manager,
     marks::Mark,
-    ownership::{is_relinquished, offers},
+    ownership::{is_relinquished, is_shared, offers},
     plan::install::Observed,
 };
 
@@ -41,16 +41,27 @@ impl Handover<'_> {
 
     /// Corrects which objects count as this package's: not those that have passed from it, but those
     /// that pass to it. Returns a warning for each CRD that it takes.
-    pub fn settle_ownership(self, desired: &[Object], observed: &mut Observed) -> Vec<Finding> {
+    ///
+    /// If it `adopts`, whatever a package without a Subscription has left passes too.
+    pub fn settle_ownership(
+        self,
+        desired: &[Object],
+        observed: &mut Observed,
+        adopts: bool,
+    ) -> Vec<Finding> {
         observed.owned.retain(|id| !self.has_passed(id));
         observed.relinquished.clone_from(&self.status.relinquished);
 
         let crds = Crd::among(desired);
-        let can_pass = |id: &&ObjectId| crds.iter().any(|crd| crd.id() == **id || crd.defines(id));
+        let is_api = |id: &ObjectId| crds.iter().any(|crd| crd.id() == *id || crd.defines(id));
         let mut findings = Vec::new();
-        for id in desired.iter().map(Object::id).filter(can_pass) {
+        for id in desired.iter().map(Object::id).filter(|id| !is_shared(id)) {
             let Some(live) = observed.live.get_mut(id) else { continue };
             let Some(former) = self.former_owner(id, live) else { continue };
+            let is_orphaned = self.others.iter().all(|other| other.package() != former);
+            if !(is_api(id) || (adopts && is_orphaned)) {
+                continue;
+            }
             if id.class() == Class::Crd {
                 let message = format!("it passes from the package {former}, with its resources");
                 findings.push(Check::Adoption.warn(id, message));
@@ -139,7 +150,7 @@ mod tests {
     fn kinds_taken(mut observed: Observed, owner: Option<Subscription>) -> Vec<String> {
         let others = &Vec::from_iter(owner.map(Arc::new));
         let handover = Handover { package: "new", status: &SubscriptionStatus::default(), others };
-        handover.settle_ownership(&objects(SHIPPED), &mut observed);
+        handover.settle_ownership(&objects(SHIPPED), &mut observed, false);
         assert!(observed.owned.iter().all(|id| labels::release(&observed.live[id]).is_none()));
         observed.owned.into_iter().map(|id| id.kind).collect()
     }
@@ -163,6 +174,20 @@ mod tests {
     }
 
     #[test]
+    fn an_adoption_takes_the_rest_only_from_a_package_without_a_subscription() {
+        let taken = |others: &[Arc<Subscription>]| {
+            let (status, mut observed) = (&SubscriptionStatus::default(), marked_by_old());
+            Handover { package: "new", status, others }.settle_ownership(
+                &objects(SHIPPED),
+                &mut observed,
+                true,
+            );
+            observed.owned.len()
+        };
+        assert_eq!([taken(&[]), taken(&[Arc::new(holder("old", &[crd()]))])], [3, 2]);
+    }
+
+    #[test]
     fn the_former_owner_lets_go_once_the_crd_is_claimed_and_before_it_is_marked() {
         let (old, new) = (holder("old", &[crd()]), holder("new", &[]));
         let claim = |owner: &Subscription| {
@@ -173,7 +198,7 @@ mod tests {
         let (status, others) = (old.status.as_ref().unwrap(), &[Arc::new(new.clone())]);
         let handover = Handover { package: "old", status, others };
         let mut observed = Observed { owned: all_ids(), ..marked_by_old() };
-        handover.settle_ownership(&[], &mut observed);
+        handover.settle_ownership(&[], &mut observed, false);
         assert_eq!(observed.owned.iter().map(|id| &id.kind).collect::<Vec<_>>(), ["ClusterRole"]);
         assert_eq!(handover.relinquished(&[], &BTreeSet::new()), [crd()].into());
 

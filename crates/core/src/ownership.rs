@@ -17,7 +17,7 @@ use crate::{installer::Manager, marks::Mark};
 /// Something that a Subscription needs belongs to another Subscription or installer.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum ConflictError {
-    #[error("{object}{} already exists, installed by {}; an operator exists once in a cluster, so {}", more_objects(*.more), text::some_of(.holders), conflict_advice(.object, *.is_held_by_oplift))]
+    #[error("{object}{} already exists, installed by {}; an operator exists once in a cluster, so {}{}", more_objects(*.more), text::some_of(.holders), conflict_advice(.object, *.is_held_by_oplift), orphan_advice(*.is_held_by_oplift))]
     ObjectExists {
         object: Box<ObjectId>,
         more: usize,
@@ -60,6 +60,11 @@ fn conflict_advice(object: &ObjectId, is_held_by_oplift: bool) -> String {
         (true, _) => "uninstall that package first".into(),
         (false, _) => "take it over with `oplift adopt`, or remove that installation first (deleting a CRD deletes its resources)".into(),
     }
+}
+
+/// A mark stays when its Subscription is deleted with the policy `Orphan`.
+fn orphan_advice(is_held_by_oplift: bool) -> &'static str {
+    if is_held_by_oplift { ". If that Subscription is gone, set spec.adopt to true" } else { "" }
 }
 
 /// The owner that an object's labels or annotations name, if any.

@@ -8,6 +8,7 @@ use oplift_api::{
 };
 use oplift_core::{
     certificate::{self, Certificate},
+    dependency::needs,
     other_writers::ignored,
     plan::Plan,
     render::{self, Names, RenderInput},
@@ -93,7 +94,9 @@ pub async fn render(
     };
     let mut objects = objects.map_err(|error| Reason::InvalidSpec.with_message(error))?;
     names.assign(bundle, &mut objects);
-    let mut desired = fit_to_cluster(client, objects, release).await?;
+    let is_deferred =
+        |id: &ObjectId| names.others.iter().any(|it| needs::is_deferred(id, subscription, it));
+    let mut desired = fit_to_cluster(client, objects, release, is_deferred).await?;
     render::images::redirect(bundle, &release.mirrors, &mut desired.objects);
     ignored::annotate(&mut desired.objects, &subscription.spec.ignore_differences)
         .map_err(|error| Reason::InvalidSpec.with_message(error))?;
@@ -144,6 +147,7 @@ async fn fit_to_cluster(
     client: &Client,
     objects: Vec<Object>,
     release: &Release,
+    is_deferred: impl Fn(&ObjectId) -> bool,
 ) -> Result<Desired, Error> {
     let crds = Crd::among(&objects);
     let mut desired = Desired { objects: Vec::new(), skipped: Vec::new() };
@@ -155,7 +159,10 @@ async fn fit_to_cluster(
         } else if let Some(kind) = client.discovery().kind_of(&id).await? {
             render::set_scope(&mut object, kind.namespaced, &release.namespace);
             desired.objects.push(object);
-        } else if kinds::is_optional(id.group()) || id.is(kinds::OPERATOR_CONDITION) {
+        } else if kinds::is_optional(id.group())
+            || id.is(kinds::OPERATOR_CONDITION)
+            || is_deferred(&id)
+        {
             desired.skipped.push(id);
         } else {
             missing.push(Gvk::from_id(&id));
@@ -166,7 +173,7 @@ async fn fit_to_cluster(
         return Ok(desired);
     }
     let message = format!(
-        "{} has objects of {}, which this cluster does not serve; install that API first",
+        "{} has objects of {}, which this cluster does not serve; install that API first. If the Subscription that would serve it waits for this one, add its package to spec.dependencies.externalPackages",
         release.bundle,
         text::some_of(missing)
     );

@@ -82,14 +82,15 @@ impl ReleaseRequest<'_> {
             self.render_and_read(engine, &bundle, &others).await?;
         self.leave_to_others(&mut desired, &observed, handover);
         let Desired { mut objects, skipped } = desired;
-        findings.extend(handover.settle_ownership(&objects, &mut observed));
+        let adopts = subscription.spec.is_adopting(status);
+        findings.extend(handover.settle_ownership(&objects, &mut observed, adopts));
         let input = self.input(&inventory);
 
         let missing_namespaces =
             leave_out_missing(client, &subscription.spec, &mut objects, &mut observed, input)
                 .await?;
         findings.extend(namespaces::findings(&missing_namespaces));
-        if subscription.spec.is_adopting(status) {
+        if adopts {
             if self.earlier.is_some() {
                 // The hop before this one has taken everything over.
                 observed.adoption = Some(Adoption::default());

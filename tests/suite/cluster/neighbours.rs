@@ -118,17 +118,48 @@ fn a_crd_passes_on_when_its_package_is_split_or_gone() {
 
 #[test]
 #[ignore = "needs a cluster"]
-fn operators_that_ship_each_others_kinds_can_be_deleted_together() {
-    if !testbed::run_long_test("deleting operators that ship each other's kinds") {
+fn a_renamed_package_adopts_what_an_orphaning_uninstall_left() {
+    if !testbed::run_long_test("renaming a package") {
+        return;
+    }
+    let env = ClusterEnv::with_catalog(&[
+        Widget::new("1.0.0"),
+        Widget { package: "renamed".into(), ..Widget::new("2.0.0") },
+    ]);
+    env.oplift("install widget").ok();
+    env.apply(&Widget::resource("mine", "{size: 3}"));
+    let kept = [CRD, "widgets.widget.example mine", "deployment widget -n widget-system"];
+    let uids = env.uids(&kept);
+    env.oplift("uninstall widget --policy Orphan --yes").ok();
+    env.subscribe("renamed", "namespace: widget-system");
+    env.await_not_ready("renamed", "Conflict", &["set spec.adopt to true"]);
+    env.patch("opsub renamed", "spec: {adopt: true}");
+    env.await_installed("renamed", "2.0.0");
+    assert_eq!((env.uids(&kept), owner_of_crd(&env)), (uids, "renamed".into()));
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn operators_that_ship_each_others_kinds_can_be_installed_and_deleted_together() {
+    if !testbed::run_long_test("operators that ship each other's kinds") {
         return;
     }
     let theirs = "{apiVersion: consumer.example/v1, kind: Widget, metadata: {name: back}}";
-    let env = ClusterEnv::with_catalog(&[consumer(), Widget::new("1.0.0")]);
+    let env = ClusterEnv::with_catalog(&[consumer(), Widget::new("1.0.0").with(theirs)]);
     let before = env.objects();
-    env.oplift("install widget").ok();
-    env.oplift("install consumer").ok();
-    env.publish(&Widget::new("1.1.0").with(theirs));
-    env.await_installed("widget", "1.1.0");
+    for name in ["consumer", "widget"] {
+        env.subscribe(name, "");
+        env.await_not_ready(
+            name,
+            "Blocked",
+            &["add its package to spec.dependencies.externalPackages"],
+        );
+    }
+    env.patch("opsub widget", "spec: {dependencies: {externalPackages: [consumer]}}");
+    env.await_installed("consumer", "1.0.0");
+    env.await_object("widgets.consumer.example back -n widget-system", Value::is_object);
+    env.patch("opsub widget", "spec: {dependencies: null}");
+    env.await_installed("widget", "1.0.0");
     env.kubectl("delete opsub --all --timeout=2m");
     env.await_only(&before);
 }
