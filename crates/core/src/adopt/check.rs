@@ -176,10 +176,18 @@ impl CheckInput<'_> {
                 .map(String::from)
         };
         if scope(live) != scope(bundle) {
-            let watched = scope(live).unwrap_or_default();
-            let message = format!(
-                "it would serve other namespaces than it does now; set spec.watchNamespaces to [{watched}]"
-            );
+            // Only a bundle with a ClusterServiceVersion turns spec.watchNamespaces into the annotation.
+            let is_settable = self.desired.iter().any(|it| it.id() == id && scope(it).is_some());
+            let message = if is_settable {
+                let watched = scope(live).unwrap_or_default();
+                format!(
+                    "it would serve other namespaces than it does now; set spec.watchNamespaces to [{watched}]"
+                )
+            } else {
+                format!(
+                    "it may serve other namespaces than it does now, as the bundle lacks its annotation {TARGET_NAMESPACES}; use a bundle that is built from what is installed"
+                )
+            };
             findings.push(Check::Adoption.block(id, message).with_detail("scope"));
         }
         findings

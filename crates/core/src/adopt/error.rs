@@ -16,11 +16,11 @@ pub enum AdoptionError {
         "{object} belongs to {manager}, which is another operator; if it is a CRD, leave it to that operator with spec.dependencies.externalAPIGroups"
     )]
     OwnedByOtherOperator { object: Box<ObjectId>, manager: Manager },
-    #[error("{bundle} runs in {list}; to adopt it, create the Subscription with spec.tenants: [{list}]", list = some_of(.namespaces))]
+    #[error("{bundle} runs in {}; to adopt it, create the Subscription with spec.tenants: [{}]", some_of(.namespaces), .namespaces.join(", "))]
     TenantsRequired { bundle: String, namespaces: Vec<String> },
     #[error("{bundle} runs in {}; to adopt it, create the Subscription with that namespace", some_of(.namespaces))]
     NamespaceMismatch { bundle: String, namespaces: Vec<String> },
-    #[error("{bundle} runs in {}; to adopt it, list each in spec.tenants", some_of(.namespaces))]
+    #[error("{bundle} runs in {}; to adopt it, list each in spec.tenants", .namespaces.join(", "))]
     TenantsIncomplete { bundle: String, namespaces: Vec<String> },
     #[error("no single version of {package} in Catalog {catalog} matches {}. Publish that version's bundle, or have the old manager upgrade to a version in the Catalog; if the image names no version, state it as an exact spec.version", some_of(.workloads))]
     UnknownVersion { package: String, catalog: String, workloads: Vec<String> },

@@ -1,3 +1,5 @@
+mod advice;
+
 use oplift_api::{Config, Dependencies, Severity, SubscriptionSpec, json, kinds, labels};
 use oplift_format::{
     catalog::BundleEntry,

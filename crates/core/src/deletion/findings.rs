@@ -70,7 +70,7 @@ fn kept<'a>(
 
 fn not_recreated(data: Option<Data>) -> String {
     let held = match data {
-        None => return "it cannot be changed in place, and is marked helm.sh/resource-policy: keep; remove that annotation, and oplift recreates it and keeps the data that it owns".into(),
+        None => return "it cannot be changed in place, and is marked helm.sh/resource-policy: keep; remove that annotation, with spec.config.patches if the release sets it, and oplift recreates it and keeps the data that it owns".into(),
         Some(Data::Content) => "has keys that the release did not supply",
         Some(Data::CustomResource) => "has a finalizer or was edited by someone else",
         Some(_) => "may hold data",

@@ -1,3 +1,5 @@
+mod advice;
+
 use std::{fmt::Write, sync::Arc};
 
 use oplift_api::{DependenciesSpec, Subscription, digest::Digest, json, labels};

@@ -19,9 +19,7 @@ pub enum Error {
         "{binding} grants {role}, whose rules are not in the bundle and so cannot be narrowed; remove spec.watchNamespaces"
     )]
     RoleNotInBundle { binding: Box<ObjectId>, role: String },
-    #[error(
-        "{bundle} cannot run once per tenant, because {cause}; use spec.watchNamespaces in a Subscription without spec.tenants"
-    )]
+    #[error("{bundle} cannot run once per tenant, because {cause}; {}", .cause.advice())]
     TenantsUnsupported { bundle: String, cause: TenantError },
     #[error("spec.config.containers names {name:?}, but the bundle's containers are: {}", some_of(.known))]
     UnknownContainer { name: String, known: Vec<String> },
@@ -56,6 +54,20 @@ pub enum TenantError {
     FixedWebhookName(Box<ObjectId>),
     #[error("each instance would need its own {0}")]
     SharedObjectDiffers(Box<ObjectId>),
+    #[error("the rules of its role {0} are not in the bundle, and so cannot be narrowed")]
+    RoleNotInBundle(String),
+}
+
+impl TenantError {
+    /// Some causes rule out `spec.watchNamespaces` too.
+    fn advice(&self) -> &'static str {
+        match self {
+            Self::NoOwnNamespaceMode | Self::NoWatchVariable | Self::RoleNotInBundle(_) => {
+                "use a Subscription without spec.tenants"
+            }
+            _ => "use spec.watchNamespaces in a Subscription without spec.tenants",
+        }
+    }
 }
 
 /// Why an entry of `spec.config.patches` cannot be applied.

@@ -30,7 +30,14 @@ pub fn render_for_each(
     for tenant in tenants {
         let spec =
             SubscriptionSpec { watch_namespaces: vec![tenant.clone()], ..input.spec.clone() };
-        for object in render(bundle, RenderInput { spec: &spec, namespace: tenant, ..input })? {
+        let objects = match render(bundle, RenderInput { spec: &spec, namespace: tenant, ..input })
+        {
+            Err(Error::RoleNotInBundle { role, .. }) => {
+                return Err(refuse(TenantError::RoleNotInBundle(role)));
+            }
+            objects => objects?,
+        };
+        for object in objects {
             let id = object.id().clone();
             match id.class() {
                 Class::Crd if Crd::read(object.body()).converts_by_webhook => {

@@ -1,3 +1,5 @@
+mod advice;
+
 use oplift_api::json::{self, items};
 use oplift_format::testing::{example, objects, yaml};
 
