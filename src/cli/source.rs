@@ -116,7 +116,7 @@ impl Source {
     pub async fn index(&self, global: &Global) -> Result<Index> {
         match Index::read(&self.tree(global).await?)? {
             (_, errors) if !errors.is_empty() => {
-                bail!("{self}: {}; `oplift validate` lists all errors", errors[0])
+                bail!("{self}: {}; `oplift validate {self}` lists all errors", errors[0])
             }
             (index, _) => Ok(index),
         }

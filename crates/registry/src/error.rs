@@ -41,7 +41,7 @@ pub enum Error {
     Refused { subject: String, cause: String },
 
     #[error(
-        "{subject} is corrupt: content that should have the digest {expected} has {actual}; push it again"
+        "{subject} is corrupt: content that should have the digest {expected} has {actual}; delete that content from the registry, and push it again"
     )]
     Corrupt { subject: String, expected: Digest, actual: Digest },
 

@@ -78,7 +78,14 @@ impl RegistryClient {
         let refused = |cause: String| Error::Refused { subject: subject.clone(), cause };
         let uploads = self.transport()?.url(reference, "blobs/uploads/")?;
         let start = |http: &reqwest::Client, url| http.post(url).header(CONTENT_LENGTH, 0);
-        let started = self.transport()?.send(scope, &uploads, start).await?;
+        let started = match self.transport()?.send(scope, &uploads, start).await {
+            // Some registries do not create a repository on the first push.
+            Err(Error::NotFound(_)) => {
+                let cause = "it has no such repository; check the name, or create the repository";
+                return Err(refused(cause.into()));
+            }
+            started => started?,
+        };
         let location = header(&started, LOCATION).and_then(|location| uploads.join(location).ok());
         let mut location =
             location.ok_or_else(|| refused("its response has no upload location".into()))?;

@@ -166,7 +166,11 @@ impl GraphArgs {
         if let Some(bundle) = &self.minimum_edge {
             let exists =
                 index.packages.values().any(|package| package.bundles.contains_key(bundle));
-            ensure!(exists, "the catalog has no bundle {bundle}; `oplift list bundles` names them");
+            ensure!(
+                exists,
+                "the catalog has no bundle {bundle}; `oplift list bundles {}` names them",
+                self.catalog
+            );
         }
         let selection = DiagramOptions {
             package: self.package_name.as_deref(),

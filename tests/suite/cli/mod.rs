@@ -1,5 +1,6 @@
 //! Tests that need no cluster.
 
+mod advice;
 mod building;
 mod catalogs;
 mod converting;

@@ -1,3 +1,5 @@
+mod advice;
+
 use proptest::prelude::*;
 use testbed::shared;
 

@@ -1,0 +1,153 @@
+//! The advice of the commands that push, pull and mirror.
+
+use serde_json::json;
+
+use super::{advised_command, follow, follow_arguments, remove, told};
+use crate::support::{
+    CliEnv, CliRun, TestEnv, Widget, assert_mentions,
+    mock_registry::{MockRegistry, reply},
+};
+
+const PUSH: &str = "bundle push widget-1.0.0 $R/widget:1.0.0 --plain-http";
+
+/// The widget's own image is on the same registry, which lacks it.
+fn published() -> (MockRegistry, CliEnv) {
+    let registry = MockRegistry::start();
+    let env = CliEnv::with_registry(&registry.host);
+    env.publish(&Widget::new("1.0.0").running(&format!("{}/operator:1", registry.host)));
+    (registry, env)
+}
+
+#[test]
+fn about_reaching_a_registry() {
+    let (_registry, env) = published();
+    env.write("file", "");
+    follow_arguments(
+        &env,
+        &[
+            ("bundle pull $R/widget:1.0.0 1 [|--plain-http]", "without TLS --plain-http"),
+            ("bundle pull [127.0.0.1:1|$R]/widget:1.0.0 2 --plain-http", "check the address"),
+            ("bundle pull $R/[wigdet|widget]:1.0.0 3 --plain-http", "check the name"),
+            ("bundle pull [http://|]$R/widget:1.0.0 4 --plain-http", "write it like registry."),
+            (
+                "bundle pull $R/widget:1.0.0 5 --plain-http --cache-dir [file|other]",
+                "choose another directory with --cache-dir",
+            ),
+        ],
+    );
+    follow(&env, "bundle pull $R/widget:2 6 --plain-http", "or push it", || {
+        env.push("widget-1.0.0", "widget:2");
+    });
+}
+
+#[test]
+fn about_pushing_again() {
+    let (registry, env) = published();
+    let layer = registry.store().manifest("widget:1.0.0")["layers"][0]["digest"].take();
+    let layer = layer.as_str().unwrap();
+    let intact = registry.store().content[layer].clone();
+    let push = || drop(env.oplift(PUSH).ok());
+    let pull =
+        |out| format!("bundle pull $R/widget:1.0.0 {out} --plain-http --cache-dir cache-{out}");
+
+    registry.store().content.insert(layer.into(), intact.slice(..9));
+    follow(&env, &pull("short"), "push it again", push);
+
+    registry.store().content.insert(layer.into(), vec![0; intact.len()].into());
+    follow(
+        &env,
+        &pull("corrupt"),
+        "delete that content from the registry, and push it again",
+        || {
+            registry.store().content.remove(layer);
+            push();
+        },
+    );
+
+    let unknown = "bundle push widget-1.0.0 $R/new:1 --plain-http";
+    registry
+        .intercept(|request, _| request.uri.path().contains("/new/").then(|| reply(404, &[], "")));
+    env.oplift(unknown).refused(&["check the name, or create the repository"]);
+    registry.intercept(|_, _| None);
+    env.oplift(unknown).ok();
+
+    env.write("widget-1.0.0/metadata/note", "new");
+    registry.intercept(|request, _| request.is("PUT", "/uploads/").then(|| reply(201, &[], "")));
+    follow(&env, PUSH, "push again", || registry.intercept(|_, _| None));
+}
+
+#[test]
+fn about_publishing_a_catalog() {
+    let (_registry, env) = published();
+    let add = "catalog add index $R/widget:1.0.0 --plain-http";
+    env.write("index/.indexignore", "");
+    told(&env, "validate $R/widget:1.0.0 --plain-http", "into a catalog with `oplift catalog add`");
+    follow(
+        &env,
+        "catalog push index $R/index --plain-http",
+        "add some with `oplift catalog add`",
+        || {
+            env.oplift(add).ok();
+        },
+    );
+    env.oplift("validate $R/index --plain-http").ok();
+
+    env.publish(&Widget::new("1.0.0").never_ready());
+    follow(&env, add, "or remove the old entry first", || {
+        remove(&env, "index/widget/catalog.yaml")
+    });
+
+    env.publish(&Widget::new("1.0.0"));
+    told(&env, add, "give this one a new version");
+    env.oplift(&format!("catalog add index {} --plain-http", env.publish(&Widget::new("1.0.1"))))
+        .ok();
+}
+
+#[test]
+fn about_mirroring() {
+    let (registry, env) = published();
+    env.oplift("catalog add index $R/widget:1.0.0 --plain-http").ok();
+    told(&env, "catalog mirror index ./1", "first publish it with `oplift catalog push`");
+    env.oplift("catalog push index $R/index --plain-http").ok();
+    env.oplift("catalog push index $R/other --plain-http").ok();
+    let mirror = |rest| format!("catalog mirror --plain-http --skip-image $R/operator {rest}");
+    follow_arguments(
+        &env,
+        &[
+            (
+                "catalog mirror $R/index ./1 --plain-http [|--skip-image $R/operator]",
+                "use --skip-image",
+            ),
+            (&mirror("$R/other [./1|./2]"), "choose another destination"),
+            (&mirror("$R/index mirror.tar[.gz|]"), "name it like mirror.tar"),
+            (&mirror("$R/index [|./]mirror"), "or like ./mirror"),
+            (&mirror("$R/index ./3 -p [widgt|widget]"), "did you mean widget?"),
+            (&mirror("$R/index ./4 -p widget@[2|1.0.0]"), "choose from: 1.0.0"),
+        ],
+    );
+
+    let message = told(&env, &mirror("$R/index ./5 -p unheard-of"), "names them");
+    let listed = env.oplift(&format!("{} $R/index --plain-http", advised_command(&message))).ok();
+    assert_mentions(&listed, &["widget"]);
+
+    let retired = json!({"schemaVersion": 1, "mediaType": "application/json", "fsLayers": []});
+    registry.store().tag("operator:1", &retired);
+    follow(&env, "catalog mirror $R/index ./7 --plain-http", "again with a newer tool", || {
+        env.push("widget-1.0.0", "operator:1");
+    });
+
+    // The directory `4` was made with `--package`.
+    told(&env, "catalog mirror ./1 ./6 -p widget", "--key when you make it");
+    env.oplift("catalog mirror ./4 ./6").ok();
+}
+
+#[test]
+fn about_choosing_a_cluster() {
+    // No cluster answers, so the advice has worked when the error names the chosen one.
+    let env = CliEnv::new();
+    let unreachable = |run: CliRun| run.exits(3, &["cannot reach the cluster at 127.0.0.1:1"]);
+    env.write("mine", "{contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: 'http://127.0.0.1:1'}}]}");
+    told(&env, "status", "check --kubeconfig, --context and KUBECONFIG");
+    unreachable(env.oplift("status --kubeconfig mine --context c"));
+    unreachable(CliRun::execute(env.command("status --context c").env("KUBECONFIG", "mine"), ""));
+}
