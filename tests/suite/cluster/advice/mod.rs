@@ -4,12 +4,18 @@
 //! one cluster, each with a package and a Catalog of its own. The seed chooses their order, their
 //! versions, and one value wherever a message offers several.
 
+mod adoption;
 mod checks;
+mod commands;
+mod findings;
 mod health;
 mod namespaces;
+mod notices;
+mod owners;
 mod removal;
 mod sources;
 mod trial;
+mod unreadable;
 mod versions;
 
 use std::{
@@ -55,7 +61,7 @@ macro_rules! table {
 table! {
     AmbiguousCatalog => Stalls(&[sources::ambiguous]),
     ApiError => Stalls(&[health::bookkeeping_refused]),
-    AwaitingApproval => Stalls(&[versions::approved_by_edit, versions::approved_by_command]),
+    AwaitingApproval => Stalls(&[versions::approved_by_edit, versions::approved_by_command, commands::approved_ahead]),
     Blocked => Stalls(&[
         checks::migration_corrected,
         checks::erased_field_accepted,
@@ -69,40 +75,66 @@ table! {
         checks::provider_declared_external,
         checks::provider_allowed,
         checks::stalled_provider_declared_external,
+        findings::colliding_crd_removed,
+        findings::takeover_declined,
+        findings::immutable_value_kept,
+        findings::immutable_object_deleted,
+        findings::keep_annotation_removed,
+        findings::users_keep_annotation_removed,
+        findings::provider_subscribed,
+        adoption::gitops_stopped,
+        adoption::scope_kept,
+        commands::blocked_path_followed_in_part,
     ]),
     CatalogUnavailable => Stalls(&[sources::other_catalog_named, sources::catalog_created, sources::pull_secret_created]),
-    Conflict => Stalls(&[sources::package_held, sources::adopted_by_command, sources::other_install_removed, sources::left_in_another_namespace]),
+    Conflict => Stalls(&[
+        sources::package_held,
+        sources::adopted_by_command,
+        sources::other_install_removed,
+        sources::left_in_another_namespace,
+        owners::crd_left_to_its_package,
+        owners::crd_passed_on,
+        owners::other_package_uninstalled,
+        owners::left_with_tenants,
+        owners::left_without_tenants,
+        adoption::namespace_named,
+        adoption::bundle_rebuilt,
+        commands::existing_subscription_changed,
+    ]),
     ContentChanged => Advises(&[sources::new_content_taken]),
     Finalizing => Stalls(&[removal::finalizer_orphaned, removal::finalizer_removed]),
-    InUse => Stalls(&[removal::deleted_with_resources, removal::resources_deleted, removal::resources_kept, removal::needed_by_another]),
+    Held => Advises(&[notices::hold_overridden]),
+    InUse => Stalls(&[removal::deleted_with_resources, removal::resources_deleted, removal::resources_kept, removal::needed_by_another, owners::tenant_emptied]),
     InvalidContent => Stalls(&[sources::wrong_image_avoided, sources::wrong_image_corrected]),
     InvalidSpec => Stalls(&[versions::no_watch_variable, versions::unknown_time_zone, versions::range_for_one_version, versions::malformed_range]),
     NamespaceMissing => Advises(&[namespaces::created_again, namespaces::no_longer_watched, namespaces::tenant_comes_back]),
-    NoUpgradePath => Stalls(&[versions::downgrade_allowed, versions::downgrade_given_up]),
+    NoUpgradePath => Stalls(&[versions::downgrade_allowed, versions::downgrade_given_up, commands::rollback_version_named]),
     OutOfRange => Advises(&[versions::new_major]),
     RegistryError => Stalls(&[sources::missing_image_avoided, sources::missing_image_pushed]),
     RepairedRepeatedly => Advises(&[health::repeated_repair_ended]),
     RolloutFailed => Stalls(&[health::missed_deadline_left]),
+    Saved => Advises(&[notices::backup_restored, commands::backup_file_restored]),
     Suspended => Stalls(&[health::resumed]),
     TimedOut => Stalls(&[
         health::first_install_left,
         health::first_install_left_with_resources,
         health::rolled_back,
         health::superseded,
+        notices::paused_rollout_resumed,
         health::newer_crd_restored,
         checks::migration_refused_before_the_switch,
         checks::migration_refused_after_the_switch,
     ]),
-    Unavailable => Stalls(&[health::configuration_corrected]),
+    Unavailable => Stalls(&[health::configuration_corrected, notices::scaled_up_again]),
     Uninstalling => Stalls(&[removal::held_object_orphaned, removal::held_object_released]),
     UnknownChannel => Stalls(&[versions::unknown_channel]),
     UnknownPackage => Stalls(&[sources::unknown_package]),
-    UnknownVersion => Stalls(&[versions::unknown_version]),
+    UnknownVersion => Stalls(&[versions::unknown_version, adoption::version_published, adoption::version_stated]),
     Unneeded => Advises(&[removal::unneeded_uninstalled]),
     Unverified => Stalls(&[sources::unsigned_bundle_avoided, sources::bundle_signed]),
     Yielded => Advises(&[health::yielded_field_ignored]),
-    ApiMissing | AwaitingProviders | CatalogLoading | Deprecated | Held | Installed | Installing
-        | Kept | Loaded | OutsideWindow | RegistryUnreachable | Repaired | Resting | Saved
+    ApiMissing | AwaitingProviders | CatalogLoading | Deprecated | Installed | Installing
+        | Kept | Loaded | OutsideWindow | RegistryUnreachable | Repaired | Resting
         | Terminating | Uninstalled | UpToDate | Upgrading => NeedsNoUser,
 }
 
@@ -142,7 +174,11 @@ fn every_reason_is_left_as_its_message_advises() {
             cases.extend(ways.iter().map(|case| (reason, *case)));
         }
     }
-    run(&ClusterEnv::simulated(), cases);
+    let env = ClusterEnv::simulated();
+    if chosen.is_none() {
+        unreadable::kinds_are_repaired(&env);
+    }
+    run(&env, cases);
 }
 
 fn run(env: &ClusterEnv, cases: Vec<(Reason, Case)>) {

@@ -1,0 +1,57 @@
+//! Advice about kinds that cannot be listed. They hold back every deletion in the cluster, so these
+//! cases run before the others.
+
+use oplift_api::Reason;
+use testbed::model::Random;
+
+use super::trial::Trial;
+use crate::support::{ClusterEnv, Widget, wait};
+
+pub fn kinds_are_repaired(env: &ClusterEnv) {
+    let trial = |name: &str| Trial::new(env, name.into(), Reason::Blocked, true, &mut Random(0));
+    api_service_removed(&trial("unlisted"));
+    let stricter = "{size: {type: integer, maximum: 5}, colour: {type: string}}";
+    conversion_repaired(&trial("unchecked"), stricter, "cannot be checked");
+    conversion_repaired(&trial("unsaved"), "{size: {type: integer}}", "neither checked nor saved");
+}
+
+fn api_service_removed(t: &Trial<'_>) {
+    t.offer(&[t.widget("$OLD")]);
+    t.install("");
+    t.run("kubectl create service clusterip $N --tcp=443");
+    t.create(
+        "{apiVersion: apiregistration.k8s.io/v1, kind: APIService, metadata: {name: v1.$N-api.example}, spec: {
+          group: $N-api.example, version: v1, groupPriorityMinimum: 1, versionPriority: 1, service: {name: $N, namespace: default}}}",
+    );
+    t.run("kubectl wait apiservice/v1.$N-api.example --for=condition=Available=False");
+    t.run("kubectl delete opsub $N --wait=false");
+    t.told("repair or remove its APIService");
+    t.run("kubectl delete apiservice v1.$N-api.example");
+    t.ends_without("opsub $N");
+}
+
+/// The resource is stored in a version that only a conversion can read.
+fn conversion_repaired(t: &Trial<'_>, new_fields: &str, advice: &str) {
+    const CRD: &str = "crd widgets.$N.example";
+    const FIELDS: &str = "{size: {type: integer}, colour: {type: string}}";
+    let release = |version, storage, fields| {
+        let api = |name| Widget::api_version(name, name == storage, fields);
+        t.widget(version).versions([api("v1"), api("v2")])
+    };
+    t.offer(&[
+        release("1.0.0", "v1", FIELDS),
+        release("1.1.0", "v2", FIELDS),
+        release("1.2.0", "v2", new_fields),
+    ]);
+    t.run("oplift install $N --version 1.0.0");
+    t.create_resource("{size: 1}");
+    t.run("oplift upgrade $N --to 1.1.0");
+    // Nothing listens on port 1.
+    t.change(CRD, "spec: {conversion: {strategy: Webhook, webhook: {conversionReviewVersions: [v1], clientConfig: {url: 'https://127.0.0.1:1'}}}}");
+    wait("the conversion", || t.try_kubectl(&t.fill("get widgets.v2.$N.example a")).is_err());
+    t.edit("version: 1.2.0");
+    assert!(t.told(advice).contains("fix that first"));
+    t.change(CRD, "spec: {conversion: {strategy: None, webhook: null}}");
+    t.ends_at("1.2.0");
+    t.unsubscribe();
+}
