@@ -67,7 +67,7 @@ pub async fn running_install(
     catalog: &str,
     package: &Package,
 ) -> Result<Option<DetectedInstall>, Error> {
-    let live = foreign_install::workloads(&engine.client).await?;
+    let live = foreign_install::workloads(&engine.client, &package.name).await?;
     let policy = VersionPolicy::from_spec(&subscription.spec)?;
     let is_pinned = |entry: &BundleEntry| policy.is_pin() && policy.allows_bundle(entry);
     let is_hinted = |entry: &BundleEntry| {

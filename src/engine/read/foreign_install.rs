@@ -12,6 +12,7 @@ use oplift_api::{
 use oplift_core::{
     adopt::{Comparison, detect::Workload, helm},
     installer::{self, Manager, PreviousManager},
+    marks::Mark,
 };
 use oplift_format::object::{Live, Object};
 use serde_json::Value;
@@ -19,16 +20,18 @@ use serde_json::Value;
 use super::{concurrently, objects};
 use crate::client::{Client, CollectionPath, Error, Pages, ReplyDetail, found};
 
-/// Every workload in the cluster.
-pub async fn workloads(client: &Client) -> Result<Vec<Workload>, Error> {
+/// Every workload in the cluster, but those that oplift has installed for another package.
+pub async fn workloads(client: &Client, package: &str) -> Result<Vec<Workload>, Error> {
     let extensions = list_if_served(client, kinds::CLUSTER_EXTENSION, None).await?;
+    let is_anothers = |it: &Object| matches!(Mark::read(it.id(), &json::metadata(it.body())), Mark::Proven(other) if other != package);
     let mut workloads = Vec::new();
     for kind in [kinds::DEPLOYMENT, kinds::STATEFUL_SET, kinds::DAEMON_SET] {
         let mut pages =
             Pages::bodies(client, CollectionPath::new(kind, None), ListParams::default());
         while let Some(page) = pages.next().await? {
-            let workload = |body| Workload::from_object(&Object::with_kind(kind, body));
-            workloads.extend(page.into_iter().map(workload));
+            let objects = page.into_iter().map(|body| Object::with_kind(kind, body));
+            workloads
+                .extend(objects.filter(|it| !is_anothers(it)).map(|it| Workload::from_object(&it)));
         }
     }
     for workload in &mut workloads {
