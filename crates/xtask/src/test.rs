@@ -29,7 +29,7 @@ pub fn run(Args { all, args }: &Args) -> Result<()> {
         test.env(testbed::TEST_ALL, "1");
     }
     test.env("RUST_TEST_THREADS", std::env::var("RUST_TEST_THREADS").unwrap_or(threads))
-        .args(["test", "--workspace", "--locked", "--", "--include-ignored"])
+        .args(["test", "--workspace", "--locked", "--no-fail-fast", "--", "--include-ignored"])
         .args(args)
         .run()?;
     if args.is_empty() && (*all || testbed::run_long_test("the conformance sample")) {

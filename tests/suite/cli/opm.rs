@@ -24,8 +24,9 @@ fn render_equals_opm_for_every_bundle_in_the_corpus() {
         let expected: Value = serde_json::from_slice(&std::fs::read(expected).unwrap()).unwrap();
         env.oplift(&format!("render {options} '{}'", bundle.display())).json() != expected
     };
+    let step = if testbed::run_long_test("three in four of the corpus's bundles") { 1 } else { 4 };
     assert_eq!(
-        bundles.iter().filter(differs).collect::<Vec<_>>(),
+        bundles.iter().step_by(step).filter(differs).collect::<Vec<_>>(),
         Vec::<&std::path::PathBuf>::new()
     );
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde_json::Value;
-use testbed::kubernetes_is_at_least;
+use testbed::{kubernetes_is_at_least, run_long_test};
 
 use crate::support::{ClusterEnv, TestEnv, children, corpus, items};
 
@@ -79,7 +79,7 @@ fn cert_manager_follows_edges_by_version() {
 #[test]
 #[ignore = "needs a cluster"]
 fn strimzi_follows_its_own_edges() {
-    if !kubernetes_is_at_least(30) {
+    if !run_long_test("Strimzi's upgrades by its own edges") || !kubernetes_is_at_least(30) {
         return;
     }
     let Some(corpus) = corpus() else { return };
