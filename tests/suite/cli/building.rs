@@ -133,7 +133,8 @@ fn every_version_in_the_package_manifest_layout_is_converted() {
         .filter(|path| path.is_dir());
     let versions: Vec<_> = versions.collect();
     assert_eq!(versions.len(), 39);
-    for (number, version) in versions.iter().enumerate() {
+    let step = if testbed::run_long_test("three in four of the package manifests") { 1 } else { 4 };
+    for (number, version) in versions.iter().enumerate().step_by(step) {
         env.oplift(&format!("bundle build '{}' --out {number}", version.display())).ok();
     }
     let zalando = format!(

@@ -95,8 +95,10 @@ fn warn_of_repeats(bundle: &Bundle, diagnostics: &mut Diagnostics) {
     for BundleManifest { location, object } in &bundle.manifests {
         let id = object.id();
         if let Some(earlier) = seen.insert(id, location) {
-            diagnostics
-                .warn(location, format!("{id} is also defined at {earlier}, which is not used"));
+            diagnostics.warn(
+                location,
+                format!("{id} is also defined at {earlier}, which is not used; remove one"),
+            );
         }
     }
 }

@@ -80,9 +80,10 @@ fn about_the_files_of_a_bundle() {
     });
 
     env.write("plain/manifests/copy.yaml", crd);
-    follow(&env, "bundle validate plain", "; remove one", || {
-        remove(&env, "plain/manifests/copy.yaml");
-    });
+    env.oplift("bundle validate plain").exits(0, &["; remove one"]);
+    remove(&env, "plain/manifests/copy.yaml");
+    let validated = env.oplift("bundle validate plain");
+    assert!(!format!("{}{}", validated.stdout, validated.stderr).contains("also defined"));
 
     env.write(
         "plain/manifests/role.yaml",
