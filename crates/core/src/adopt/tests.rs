@@ -1,4 +1,5 @@
 mod advice;
+mod manager_advice;
 
 use oplift_api::{Config, Dependencies, Severity, SubscriptionSpec, json, kinds, labels};
 use oplift_format::{

@@ -1,3 +1,5 @@
+mod advice;
+
 use oplift_api::{self as api, CatalogSpec};
 use oplift_format::testing::{objects, yaml};
 

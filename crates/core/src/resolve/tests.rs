@@ -152,3 +152,13 @@ fn approval_sets_a_ceiling_that_a_skip_does_not_pass() {
             .is_none()
     );
 }
+
+#[test]
+fn a_cluster_that_is_upgraded_as_advised_takes_the_bundle() {
+    let minimum = v("1.31.0");
+    let message = platform().incompatibility(Some(&minimum), &[]).unwrap();
+    assert!(message.ends_with("upgrade the cluster"), "{message}");
+    let named = message.strip_prefix("needs Kubernetes ").unwrap().split(' ').next().unwrap();
+    let kubernetes = Platform::parse_version(&format!("v{named}-eks-a737599")).unwrap();
+    assert_eq!(Platform { kubernetes, ..platform() }.incompatibility(Some(&minimum), &[]), None);
+}

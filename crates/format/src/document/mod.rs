@@ -330,6 +330,18 @@ mod tests {
     }
 
     #[test]
+    fn fewer_or_smaller_aliases_are_read_as_advised() {
+        let aliases = |count: usize, bytes: usize| {
+            let (node, uses) = ("x".repeat(bytes), "*a,".repeat(count));
+            read(format!("a: &a {node}\nb: [{uses}]\n").as_bytes())
+        };
+        let message = aliases(1000, 40_000).unwrap_err().to_string();
+        assert!(message.ends_with("use fewer or smaller ones"), "{message}");
+        aliases(100, 40_000).unwrap();
+        aliases(1000, 4000).unwrap();
+    }
+
+    #[test]
     fn documents_are_read_as_deep_as_kubernetes_stores_them() {
         on_a_full_stack(|| {
             for (open, close) in [("{\"a\":", "}"), ("[", "]")] {

@@ -99,3 +99,20 @@ fn limits_hold_across_layers_and_for_unwanted_files() {
     assert!(error(layer(&[("a", &"x".repeat(3000))])).contains("unpacked"));
     assert!(error([layer(&[]), vec![0; 9000]].concat()).contains("unpacked"));
 }
+
+#[test]
+fn a_layer_that_is_built_again_as_advised_is_read() {
+    let text = "x".repeat(2000);
+    let intact = layer(&[("a", &text)]);
+    for (broken, advice) in [
+        (intact[..100].to_vec(), "build and push the image again"),
+        (
+            typed_layer(&[("a", EntryType::Symlink, "b")]),
+            "a is a link or a device; put a regular file there",
+        ),
+    ] {
+        let message = apply(&[broken], "").unwrap_err().to_string();
+        assert!(message.ends_with(advice), "{message}");
+    }
+    assert_eq!(apply(&[intact], "").unwrap(), files(&[("a", &text)]));
+}

@@ -96,3 +96,34 @@ pub fn is_trusted(content: &Snapshot, spec: &CatalogSpec) -> bool {
     let is_accepted = |keys: Keys| !used.is_empty() && used.is_subset(&keys.fingerprints());
     keys(spec).is_ok_and(|keys| keys.is_none_or(is_accepted))
 }
+
+#[cfg(test)]
+mod tests {
+    use oplift_api::json;
+    use serde_json::json;
+
+    use super::*;
+
+    /// An ECDSA P-256 key, in the form of `cosign.pub`.
+    const PUBLIC_KEY: &str = "-----BEGIN PUBLIC KEY-----
+MFkwEwYHKoZIzj0CAQYIKoZIzj0DAQcDQgAEnBoXu2IeYs/MbIpebC1wrPZZRdt9
+djq0FRhwHK6VTR5cLlTzb32VgjJ2sn/rF60qe7WbQnSyq32y77namnvXOQ==
+-----END PUBLIC KEY-----
+";
+
+    #[test]
+    fn keys_that_are_given_as_advised_are_read() {
+        let read =
+            |texts: &[&str]| keys(&json::typed(json!({"verify": {"publicKeys": texts}})).unwrap());
+        let without_header = PUBLIC_KEY.split_once('\n').unwrap().1;
+        for (wrong, advice) in [
+            (&["cosign.pub"][..], "give the content of cosign.pub"),
+            (&[without_header], PUBLIC_KEY.lines().next().unwrap()),
+            (&[], "there is no public key; give one"),
+        ] {
+            let message = read(wrong).err().unwrap().to_string();
+            assert!(message.contains(advice), "{message}");
+        }
+        assert_eq!(read(&[PUBLIC_KEY]).unwrap().unwrap().fingerprints().len(), 1);
+    }
+}

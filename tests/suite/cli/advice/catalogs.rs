@@ -51,6 +51,11 @@ fn about_the_documents_of_a_catalog() {
             env.write(FILE, first.clone() + &right.concat());
         });
     }
+
+    let text = [PACKAGE, CHANNEL, &first, "# café\n"].concat();
+    let latin_1: Vec<u8> = text.chars().map(|it| u8::try_from(it).unwrap()).collect();
+    env.write(FILE, latin_1);
+    follow(&env, "validate index", "save it as UTF-8", || drop(env.write(FILE, &text)));
 }
 
 #[test]

@@ -126,6 +126,12 @@ fn about_mirroring() {
         ],
     );
 
+    let archive = std::fs::read(env.dir().join("mirror.tar")).unwrap();
+    env.write("copy.tar", &archive[..=archive.len() / 2]);
+    follow(&env, "catalog mirror copy.tar ./8", "copy it again", || {
+        env.write("copy.tar", &archive);
+    });
+
     let message = told(&env, &mirror("$R/index ./5 -p unheard-of"), "names them");
     let listed = env.oplift(&format!("{} $R/index --plain-http", advised_command(&message))).ok();
     assert_mentions(&listed, &["widget"]);
@@ -150,4 +156,43 @@ fn about_choosing_a_cluster() {
     told(&env, "status", "check --kubeconfig, --context and KUBECONFIG");
     unreachable(env.oplift("status --kubeconfig mine --context c"));
     unreachable(CliRun::execute(env.command("status --context c").env("KUBECONFIG", "mine"), ""));
+}
+
+#[test]
+fn about_the_bundles_of_a_template() {
+    let (_registry, env) = published();
+    env.push(env.build(&Widget::new("1.0.0+again")), "widget:again");
+    let list = |tags: &[&str]| {
+        let image = |tag| json!({"image": format!("{}/widget:{tag}", env.host())});
+        let bundles: Vec<_> = tags.iter().map(image).collect();
+        let template = json!({"schema": "olm.semver", "generateMinorChannels": true, "stable": {"bundles": bundles}});
+        env.write("semver.json", template.to_string());
+    };
+    list(&["1.0.0", "again"]);
+    let line = "render-template semver.json --plain-http";
+    follow(&env, line, "build metadata aside; remove one", || list(&["again"]));
+}
+
+/// oplift serves a package with two deprecation documents, but a filtered catalog must suit OLM too.
+#[test]
+fn about_a_filter_with_an_invalid_result() {
+    let (registry, env) = published();
+    let image = format!("{}/operator:1", registry.host);
+    env.publish(&Widget::for_package("gadget", "1.0.0").running(&image));
+    env.oplift("catalog add index $R/widget:1.0.0 $R/gadget:1.0.0 --plain-http").ok();
+    let deprecation = "---\n{schema: olm.deprecations, package: widget, entries: [{reference: {schema: olm.package}, message: old}]}\n";
+    env.write("index/widget/old.yaml", deprecation.repeat(2));
+    env.oplift("catalog push index $R/index --plain-http").ok();
+    let mirror =
+        |rest| format!("catalog mirror --plain-http --skip-image $R/operator $R/index {rest}");
+    follow_arguments(
+        &env,
+        &[
+            (&mirror("./1 -p [widget|gadget]"), "would not be valid"),
+            (
+                &mirror("./2 -p widget [|--keep-catalog]"),
+                "Choose otherwise, or give --keep-catalog",
+            ),
+        ],
+    );
 }

@@ -128,4 +128,6 @@ fn a_patch_of_an_object_that_is_not_applied_is_refused() {
     assert!(check_applied(&config, &namespace, &[namespace[0].id().clone()].into()).is_ok());
     let refusal = check_applied(&config, &namespace, &[].into()).unwrap_err();
     assert!(refusal.to_string().contains("Namespace n1 existed before"), "{refusal}");
+    assert!(refusal.to_string().ends_with("remove the patch"), "{refusal}");
+    check_applied(&Config { patches: Vec::new(), ..config }, &namespace, &[].into()).unwrap();
 }

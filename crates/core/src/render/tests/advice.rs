@@ -80,3 +80,19 @@ fn about_ignored_fields() {
     assert!(warnings[0].message.ends_with("correct it or remove it"));
     assert_eq!(ignored::unused(&objects, &rules("/spec/names")), []);
 }
+
+#[test]
+fn about_the_target_of_a_patch() {
+    let bundle = example("1.1.0");
+    let patched = |name: &str| {
+        let patch = format!(
+            "{{target: {{kind: Deployment, name: {name}}}, patch: 'spec: {{minReadySeconds: 7}}'}}"
+        );
+        rendered(&bundle, &format!("config: {{patches: [{patch}]}}"))
+    };
+    let message = patched("typo").unwrap_err().to_string();
+    assert_eq!(advice::commands(&message).next(), Some("oplift bundle manifests"));
+    let listed = rendered(&bundle, "").unwrap();
+    let id = listed.iter().map(Object::id).find(|id| id.kind == "Deployment").unwrap();
+    assert_eq!(find(&patched(&id.name).unwrap(), &id.to_string())["spec"]["minReadySeconds"], 7);
+}
