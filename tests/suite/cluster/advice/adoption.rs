@@ -1,9 +1,10 @@
 //! Advice for an adoption that is refused.
 
+use oplift_api::labels;
 use serde_json::json;
 
 use super::trial::Trial;
-use crate::support::Widget;
+use crate::support::{Widget, wait};
 
 const DEPLOYMENT: &str = "deployment $N -n $N-system";
 
@@ -75,4 +76,47 @@ pub fn scope_kept(t: &Trial<'_>) {
     t.told("use a bundle that is built from what is installed");
     t.offer(&[widget]);
     t.ends_at("$OLD");
+}
+
+/// Another manager, whose record has this `owner`, holds the CRD by this metadata.
+fn crd_left_to(t: &Trial<'_>, owner: &str, metadata: &str, advice: &str) {
+    const CRD: &str = "crd widgets.$N.example";
+    const RECORD: &str = "secret $N-other -n default";
+    running(t);
+    t.create(&format!(
+        "{{apiVersion: v1, kind: Secret, metadata: {{name: $N-other, namespace: default, labels: {{owner: {owner}, name: $N-other}}}}}}"
+    ));
+    t.change(CRD, &format!("metadata: {{{metadata}}}"));
+    t.start("adopt: true");
+    t.told(&format!("{advice} to that operator with spec.dependencies.externalAPIGroups"));
+    t.edit("dependencies: {externalAPIGroups: [$N.example]}");
+    t.ends_at("$OLD");
+    assert!(t.get(RECORD).is_object());
+    assert!(t.get(CRD)["metadata"]["labels"][labels::PACKAGE].is_null());
+}
+
+pub fn crd_left_to_helm(t: &Trial<'_>) {
+    let release = "annotations: {meta.helm.sh/release-name: $N-other, meta.helm.sh/release-namespace: default}";
+    crd_left_to(t, "helm", release, "leave its CRDs");
+}
+
+pub fn crd_left_to_olm(t: &Trial<'_>) {
+    let extension = "labels: {olm.operatorframework.io/owner-name: $N-other}";
+    crd_left_to(t, "operator-controller", extension, "leave it");
+}
+
+pub fn catalog_chosen(t: &Trial<'_>) {
+    running(t);
+    t.create(
+        "{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: subscriptions.operators.coreos.com}, spec: {
+          group: operators.coreos.com, scope: Namespaced, names: {kind: Subscription, plural: subscriptions}, versions: [
+            {name: v1alpha1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]}}",
+    );
+    let olms = t.fill("{apiVersion: operators.coreos.com/v1alpha1, kind: Subscription, metadata: {name: $N, namespace: $N-system}, spec: {name: $N, source: corp}}");
+    wait("OLM's kind", || t.try_apply(&olms).is_ok());
+    let advice = "so check it, or choose with --catalog";
+    t.said("adopt $N --dry-run", 0, advice);
+    let message = t.said("adopt $N --catalog $N --yes", 0, "");
+    assert!(!message.contains(advice), "{message}");
+    assert_eq!(t.get("opsub $N")["spec"]["catalog"], t.name);
 }

@@ -5,6 +5,7 @@
 //! versions, and one value wherever a message offers several.
 
 mod adoption;
+mod catalogs;
 mod checks;
 mod commands;
 mod findings;
@@ -12,7 +13,10 @@ mod health;
 mod namespaces;
 mod notices;
 mod owners;
+mod releases;
 mod removal;
+mod restoring;
+mod setup;
 mod sources;
 mod trial;
 mod unreadable;
@@ -60,7 +64,7 @@ macro_rules! table {
 
 table! {
     AmbiguousCatalog => Stalls(&[sources::ambiguous]),
-    ApiError => Stalls(&[health::bookkeeping_refused]),
+    ApiError => Stalls(&[health::bookkeeping_refused, commands::uninstall_policy_corrected, removal::unserved_crd_kept, removal::unserved_crd_served]),
     AwaitingApproval => Stalls(&[versions::approved_by_edit, versions::approved_by_command, commands::approved_ahead]),
     Blocked => Stalls(&[
         checks::migration_corrected,
@@ -82,11 +86,14 @@ table! {
         findings::keep_annotation_removed,
         findings::users_keep_annotation_removed,
         findings::provider_subscribed,
+        releases::shipped_resource_corrected,
+        releases::fixed_version_chosen,
         adoption::gitops_stopped,
+        adoption::crd_left_to_helm,
         adoption::scope_kept,
         commands::blocked_path_followed_in_part,
     ]),
-    CatalogUnavailable => Stalls(&[sources::other_catalog_named, sources::catalog_created, sources::pull_secret_created]),
+    CatalogUnavailable => Stalls(&[sources::other_catalog_named, sources::catalog_created, sources::pull_secret_created, catalogs::created_again, catalogs::replaced_by_another]),
     Conflict => Stalls(&[
         sources::package_held,
         sources::adopted_by_command,
@@ -99,21 +106,34 @@ table! {
         owners::left_without_tenants,
         adoption::namespace_named,
         adoption::bundle_rebuilt,
+        adoption::crd_left_to_olm,
+        adoption::catalog_chosen,
+        commands::changes_followed_later,
         commands::existing_subscription_changed,
+        catalogs::renamed_in_the_file,
+        catalogs::edited_in_the_cluster,
     ]),
     ContentChanged => Advises(&[sources::new_content_taken]),
     Finalizing => Stalls(&[removal::finalizer_orphaned, removal::finalizer_removed]),
     Held => Advises(&[notices::hold_overridden]),
-    InUse => Stalls(&[removal::deleted_with_resources, removal::resources_deleted, removal::resources_kept, removal::needed_by_another, owners::tenant_emptied]),
+    InUse => Stalls(&[removal::deleted_with_resources, removal::resources_deleted, removal::resources_kept, removal::needed_by_another, owners::tenant_emptied, commands::unfinished_deletion_shown]),
     InvalidContent => Stalls(&[sources::wrong_image_avoided, sources::wrong_image_corrected]),
-    InvalidSpec => Stalls(&[versions::no_watch_variable, versions::unknown_time_zone, versions::range_for_one_version, versions::malformed_range]),
+    InvalidSpec => Stalls(&[versions::no_watch_variable, versions::unknown_time_zone, versions::range_for_one_version, versions::malformed_range, catalogs::tag_left_out]),
     NamespaceMissing => Advises(&[namespaces::created_again, namespaces::no_longer_watched, namespaces::tenant_comes_back]),
-    NoUpgradePath => Stalls(&[versions::downgrade_allowed, versions::downgrade_given_up, commands::rollback_version_named]),
+    NoUpgradePath => Stalls(&[versions::downgrade_allowed, versions::downgrade_given_up, commands::rollback_version_named, commands::graph_ignored_for_one_version]),
     OutOfRange => Advises(&[versions::new_major]),
     RegistryError => Stalls(&[sources::missing_image_avoided, sources::missing_image_pushed]),
     RepairedRepeatedly => Advises(&[health::repeated_repair_ended]),
     RolloutFailed => Stalls(&[health::missed_deadline_left]),
-    Saved => Advises(&[notices::backup_restored, commands::backup_file_restored]),
+    Saved => Advises(&[
+        notices::backup_restored,
+        commands::backup_file_restored,
+        restoring::file_corrected,
+        restoring::owner_restored_first,
+        restoring::deletion_awaited,
+        restoring::volume_created,
+        restoring::backup_part_put_back,
+    ]),
     Suspended => Stalls(&[health::resumed]),
     TimedOut => Stalls(&[
         health::first_install_left,
@@ -121,6 +141,11 @@ table! {
         health::rolled_back,
         health::superseded,
         notices::paused_rollout_resumed,
+        releases::pause_lifted,
+        releases::partition_lowered,
+        commands::unfinished_install_shown,
+        commands::unfinished_upgrade_shown,
+        commands::failed_install_left,
         health::newer_crd_restored,
         checks::migration_refused_before_the_switch,
         checks::migration_refused_after_the_switch,
@@ -174,7 +199,7 @@ fn every_reason_is_left_as_its_message_advises() {
             cases.extend(ways.iter().map(|case| (reason, *case)));
         }
     }
-    let env = ClusterEnv::simulated();
+    let env = setup::controller_is_started();
     if chosen.is_none() {
         unreadable::kinds_are_repaired(&env);
     }

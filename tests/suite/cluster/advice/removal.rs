@@ -5,7 +5,7 @@ use super::trial::Trial;
 const RESOURCE: &str = "widgets.$N.example a";
 const DEPLOYMENT: &str = "deployment $N -n $N-system";
 
-fn in_use(t: &Trial<'_>) -> String {
+pub fn in_use(t: &Trial<'_>) -> String {
     t.offer(&[t.widget("$OLD")]);
     t.install("");
     t.create_resource("{size: 1}");
@@ -83,4 +83,30 @@ pub fn held_object_orphaned(t: &Trial<'_>) {
 
 pub fn held_object_released(t: &Trial<'_>) {
     released(t, DEPLOYMENT);
+}
+
+/// The release serves no version of its CRD, so the uninstall cannot tell whether it is in use.
+fn nothing_served(t: &Trial<'_>) {
+    let mut widget = t.widget("$OLD");
+    widget.crd["spec"]["versions"][0]["served"] = false.into();
+    t.offer(&[widget]);
+    t.install("");
+    t.said("uninstall $N --yes", 1, "serve one, or uninstall with the policy KeepData");
+}
+
+pub fn unserved_crd_kept(t: &Trial<'_>) {
+    nothing_served(t);
+    t.run("oplift uninstall $N --policy KeepData --yes");
+    t.ends_without(DEPLOYMENT);
+    t.ends_with("crd widgets.$N.example");
+}
+
+pub fn unserved_crd_served(t: &Trial<'_>) {
+    nothing_served(t);
+    t.edit(
+        "config: {patches: [{target: {kind: CustomResourceDefinition}, patch: '[{op: replace, path: /spec/versions/0/served, value: true}]'}]}",
+    );
+    t.ends_at("$OLD");
+    t.run("oplift uninstall $N --yes");
+    t.ends_without("crd widgets.$N.example");
 }

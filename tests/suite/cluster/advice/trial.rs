@@ -194,16 +194,31 @@ impl<'a> Trial<'a> {
         self.run(&format!("{} {rest}", advised_command(message, start)));
     }
 
+    /// Expects an `oplift` command to end with this code and advice, and returns what it said.
+    #[track_caller]
+    pub fn said(&self, line: &str, code: i32, advice: &str) -> String {
+        let run = self.oplift(&self.fill(line));
+        let message = run.stderr.clone();
+        let output = run.exits(code, &[&self.fill(advice)]);
+        message + &output
+    }
+
     /// Runs an `oplift` or `kubectl` command. The editor removes an object's one finalizer.
     #[track_caller]
     pub fn run(&self, line: &str) {
+        self.run_with_editor(line, "/finalizers:/,+1d");
+    }
+
+    /// The same, with `sed` and this script as the editor.
+    #[track_caller]
+    pub fn run_with_editor(&self, line: &str, script: &str) {
         let line = self.fill(line);
         if let Some(arguments) = line.strip_prefix("oplift ") {
             self.oplift(arguments).ok();
             return;
         }
         let mut kubectl = self.cluster.command(Program::Kubectl.path().unwrap());
-        kubectl.current_dir(self.dir()).env("KUBE_EDITOR", "sed -i /finalizers:/,+1d");
+        kubectl.current_dir(self.dir()).env("KUBE_EDITOR", format!("sed -i {script}"));
         kubectl.args(line.split_whitespace().skip(1)).read().unwrap();
     }
 

@@ -10,6 +10,7 @@ use crate::support::{ClusterEnv, Widget, wait};
 pub fn kinds_are_repaired(env: &ClusterEnv) {
     let trial = |name: &str| Trial::new(env, name.into(), Reason::Blocked, true, &mut Random(0));
     api_service_removed(&trial("unlisted"));
+    leftover_deleted(&trial("leftover"));
     let stricter = "{size: {type: integer, maximum: 5}, colour: {type: string}}";
     conversion_repaired(&trial("unchecked"), stricter, "cannot be checked");
     conversion_repaired(&trial("unsaved"), "{size: {type: integer}}", "neither checked nor saved");
@@ -19,15 +20,32 @@ fn api_service_removed(t: &Trial<'_>) {
     t.offer(&[t.widget("$OLD")]);
     t.install("");
     t.run("kubectl create service clusterip $N --tcp=443");
+    register_api_service(t);
+    t.run("kubectl delete opsub $N --wait=false");
+    t.told("repair or remove its APIService");
+    t.run("kubectl delete apiservice v1.$N-api.example");
+    t.ends_without("opsub $N");
+}
+
+fn leftover_deleted(t: &Trial<'_>) {
+    t.offer(&[t.widget("$OLD")]);
+    t.install("");
+    register_api_service(t);
+    t.said("uninstall $N --dry-run", 0, "a leftover that stores nothing; delete its APIService");
+    t.run("kubectl delete apiservice v1.$N-api.example");
+    wait("discovery", || !t.kubectl("api-versions").contains(&t.fill("$N-api.example")));
+    let message = t.said("uninstall $N --yes", 0, "Uninstalled");
+    assert!(!message.contains("APIService"), "{message}");
+    t.ends_without("opsub $N");
+}
+
+/// Nothing serves it.
+fn register_api_service(t: &Trial<'_>) {
     t.create(
         "{apiVersion: apiregistration.k8s.io/v1, kind: APIService, metadata: {name: v1.$N-api.example}, spec: {
           group: $N-api.example, version: v1, groupPriorityMinimum: 1, versionPriority: 1, service: {name: $N, namespace: default}}}",
     );
     t.run("kubectl wait apiservice/v1.$N-api.example --for=condition=Available=False");
-    t.run("kubectl delete opsub $N --wait=false");
-    t.told("repair or remove its APIService");
-    t.run("kubectl delete apiservice v1.$N-api.example");
-    t.ends_without("opsub $N");
 }
 
 /// The resource is stored in a version that only a conversion can read.

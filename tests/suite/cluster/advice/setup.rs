@@ -1,0 +1,26 @@
+//! Advice for a cluster that oplift does not run in yet.
+
+use std::net::TcpListener;
+
+use testbed::{Program, process::Run as _};
+
+use super::trial::advised_command;
+use crate::support::{ClusterEnv, TestEnv, wait};
+
+/// Returns the cluster, with its controller running.
+pub fn controller_is_started() -> ClusterEnv {
+    let mut env = ClusterEnv::without_controller();
+    env.kubectl("delete crd subscriptions.oplift.dev catalogs.oplift.dev installplans.oplift.dev");
+    let run = env.oplift("status");
+    let install = advised_command(&run.stderr, "kubectl apply").split_whitespace().skip(1);
+    let mut kubectl = env.cluster.command(Program::Kubectl.path().unwrap());
+    kubectl.current_dir(testbed::workspace_root()).args(install).read().unwrap();
+    wait("oplift's CRDs", || env.oplift("status").code == Some(0));
+
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    env.oplift(&format!("controller --health-address {}", taken.local_addr().unwrap()))
+        .refused(&["choose another --health-address"]);
+    // The installed controller's pod is only simulated.
+    env.start_controller("--health-address 127.0.0.1:0");
+    env
+}
