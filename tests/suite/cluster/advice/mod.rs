@@ -101,6 +101,7 @@ table! {
         sources::left_in_another_namespace,
         owners::crd_left_to_its_package,
         owners::crd_passed_on,
+        owners::orphaned_crd_adopted,
         owners::other_package_uninstalled,
         owners::left_with_tenants,
         owners::left_without_tenants,

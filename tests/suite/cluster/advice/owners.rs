@@ -1,6 +1,6 @@
 //! Advice about objects that another package, an earlier Subscription or a tenant holds.
 
-use super::trial::Trial;
+use super::trial::{Trial, example};
 use crate::support::{TestEnv, Widget};
 
 const CRD: &str = "crd widgets.$N-db.example";
@@ -24,7 +24,8 @@ fn shared_crd(t: &Trial<'_>, advice: &str) -> String {
 
 pub fn crd_left_to_its_package(t: &Trial<'_>) {
     let message = shared_crd(t, "or leave the CRD to it");
-    let (_, declaration) = message.split_once("with spec.dependencies.").unwrap();
+    let (_, rest) = message.split_once("with spec.dependencies.").unwrap();
+    let declaration = rest.split_inclusive(']').next().unwrap();
     t.edit(&format!("dependencies: {{{declaration}}}"));
     t.ends_at("$OLD");
     assert_eq!(t.get(CRD)["metadata"]["labels"]["oplift.dev/package"], t.fill("$N-db"));
@@ -37,6 +38,14 @@ pub fn crd_passed_on(t: &Trial<'_>) {
     t.ends_at("$OLD");
     assert_eq!(t.get(CRD)["metadata"]["labels"]["oplift.dev/package"], t.name);
     assert_eq!(t.get("widgets.$N-db.example a")["spec"]["size"], 1);
+}
+
+pub fn orphaned_crd_adopted(t: &Trial<'_>) {
+    let message = shared_crd(t, "If that Subscription is gone, set spec.adopt to true");
+    t.run("oplift uninstall $N-db --policy Orphan --yes");
+    t.edit(&format!("adopt: {}", example(&message, "set spec.adopt to")));
+    t.ends_at("$OLD");
+    assert_eq!(t.get(CRD)["metadata"]["labels"]["oplift.dev/package"], t.name);
 }
 
 pub fn other_package_uninstalled(t: &Trial<'_>) {
