@@ -9,8 +9,8 @@ use testbed::{kubernetes_is_at_least, run_long_test};
 
 use crate::support::{ClusterEnv, TestEnv, corpus, findings, items};
 
-/// The series that run without `--all`: one with conversion and a blocker, and one with neither.
-const SAMPLE: [&str; 2] = ["external-secrets-operator", "oadp-operator"];
+/// The series that runs without `--all`. It has conversion and a blocker.
+const SAMPLE: &str = "external-secrets-operator";
 
 /// Publishes the versions. One with `v1beta1` CRDs is converted first.
 fn env_with_catalog(bundles: &Path, package: &str, versions: &[&str]) -> ClusterEnv {
@@ -121,7 +121,7 @@ macro_rules! series {
         #[test]
         #[ignore = "needs a cluster"]
         fn $name() {
-            if !SAMPLE.contains(&$package) && !run_long_test(concat!("the series of ", $package)) {
+            if $package != SAMPLE && !run_long_test(concat!("the series of ", $package)) {
                 return;
             }
             $(if !kubernetes_is_at_least($minor) { return; })?
