@@ -118,3 +118,20 @@ pub fn below<'a>(
         Some((name, content.as_slice()))
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_parent_of_the_right_directory_is_refused_for_its_size() {
+        let parent = tempfile::tempdir().unwrap();
+        for name in ["bundle/a", "b", "c"] {
+            replace(&parent.path().join(name), b"").unwrap();
+        }
+        let limit = Size { files: 2, ..limits::BUNDLE };
+        let error = list(parent.path(), limit, |_| true).unwrap_err();
+        assert!(error.to_string().ends_with("check that it is the right directory"), "{error}");
+        assert_eq!(list(&parent.path().join("bundle"), limit, |_| true).unwrap().len(), 1);
+    }
+}

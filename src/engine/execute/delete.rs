@@ -33,7 +33,7 @@ pub async fn prepare(
     });
     concurrently(detach).await?;
     Ok(Progress::Waiting(format!(
-        "waiting to see that {} stays without its ownerReference; if the operator keeps adding that, scale it to zero, or if the owner is being pruned, annotate that with helm.sh/resource-policy=keep",
+        "waiting to see that {} stays without its ownerReference; if the operator keeps adding that, scale it to zero (with spec.config.replicas, unless it is being uninstalled), or if the owner is being pruned, annotate that with helm.sh/resource-policy=keep",
         some_of(effects.to_detach.iter().map(|it| &it.object))
     )))
 }

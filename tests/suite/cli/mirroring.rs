@@ -185,6 +185,12 @@ fn digests_platforms_and_signatures_arrive_and_a_filter_says_what_it_does_to_tru
         &printed.stderr,
         &[&format!("cosign sign --key cosign.key {to}/index@"), "--keep-catalog"],
     );
+    let (_, unsigned) = printed.stderr.split_once("cosign.key ").unwrap();
+    let verify =
+        format!("catalog mirror {to}/index:v1 ./verified --key own.pub --plain-http --dry-run");
+    env.oplift(&verify).refused(&["is not trusted"]);
+    own.sign(&inside, unsigned.split('`').next().unwrap(), Signature::Tag).unwrap();
+    env.oplift(&verify).ok();
     let spec = json!({
         "image": format!("{to}/index:v1"), "plainHTTP": true, "priority": 0,
         "mirrors": [{"from": outside.host(), "to": to}],

@@ -1,11 +1,20 @@
 //! The advice of the commands that push, pull and mirror.
 
+use std::{
+    fs,
+    io::Write,
+    os::unix::{fs::PermissionsExt, process::CommandExt},
+};
+
+use anyhow::Context;
+use flate2::{Compression, write::GzEncoder};
 use serde_json::json;
 
 use super::{advised_command, follow, follow_arguments, remove, told};
 use crate::support::{
     CliEnv, CliRun, TestEnv, Widget, assert_mentions,
     mock_registry::{MockRegistry, reply},
+    possible,
 };
 
 const PUSH: &str = "bundle push widget-1.0.0 $R/widget:1.0.0 --plain-http";
@@ -38,6 +47,31 @@ fn about_reaching_a_registry() {
     follow(&env, "bundle pull $R/widget:2 6 --plain-http", "or push it", || {
         env.push("widget-1.0.0", "widget:2");
     });
+}
+
+/// Only a user who is not in the password file has no home directory.
+#[test]
+fn about_a_missing_home_directory() {
+    let (_registry, env) = published();
+    let as_stranger = |line: &str| {
+        let mut command = env.command(line);
+        command.env_remove("HOME").uid(54_321);
+        command
+    };
+    fs::set_permissions(env.dir(), fs::Permissions::from_mode(0o777)).unwrap();
+    let can_run =
+        || as_stranger("--version").output().map(drop).context("only root can change its user");
+    if !testbed::run_long_test("running as a user with no home") || !possible(can_run()) {
+        return;
+    }
+    let pull = |rest| {
+        CliRun::execute(
+            &mut as_stranger(&format!("bundle pull $R/widget:1.0.0 out --plain-http {rest}")),
+            "",
+        )
+    };
+    pull("").refused(&["give --cache-dir"]);
+    pull("--cache-dir cache").ok();
 }
 
 #[test]
@@ -126,9 +160,16 @@ fn about_mirroring() {
         ],
     );
 
-    let archive = std::fs::read(env.dir().join("mirror.tar")).unwrap();
+    let archive = fs::read(env.dir().join("mirror.tar")).unwrap();
     env.write("copy.tar", &archive[..=archive.len() / 2]);
     follow(&env, "catalog mirror copy.tar ./8", "copy it again", || {
+        env.write("copy.tar", &archive);
+    });
+
+    let mut compressed = GzEncoder::new(Vec::new(), Compression::fast());
+    compressed.write_all(&archive).unwrap();
+    env.write("copy.tar", compressed.finish().unwrap());
+    follow(&env, "catalog mirror copy.tar ./9", "or decompress it", || {
         env.write("copy.tar", &archive);
     });
 

@@ -43,6 +43,16 @@ pub fn tag_left_out(t: &Trial<'_>) {
     t.install("");
 }
 
+/// The API server takes a larger number than oplift can read.
+pub fn unreadable_corrected(t: &Trial<'_>) {
+    t.publish(&t.widget("$OLD"));
+    t.catalog(&t.name, &t.fill("repositories: [$R/$N], priority: 9999999999"));
+    let message = t.await_reason(&t.fill("opcat $N"), "InvalidSpec");
+    t.run_with_editor(advised_command(&message, "kubectl edit"), "/priority:/s/9999999999/-1/");
+    t.install("");
+    t.serve("$N", "repositories: [$R/$N]");
+}
+
 /// An unfinished install moves to a Catalog that has another build, and the first one is deleted.
 /// The preview has an empty cache, as a controller has after it moves to another node.
 fn deleted(t: &Trial<'_>) {

@@ -149,3 +149,20 @@ pub fn failed_install_left(t: &Trial<'_>) {
     t.run(&advised_command(&message, "oplift upgrade").replace("VERSION", "$NEW --no-wait"));
     t.ends_at("$NEW");
 }
+
+pub fn uninstall_followed_later(t: &Trial<'_>) {
+    t.offer(&[t.widget("$OLD")]);
+    t.install("");
+    t.change("deployment $N -n $N-system", "metadata: {finalizers: [example.com/held]}");
+    let message = t.said("uninstall $N --yes --no-wait", 0, "to follow it");
+    wait("its progress", || status(t, &message).contains("example.com/held"));
+}
+
+/// The release is refused once its provider has been installed.
+pub fn providers_of_a_refused_install_removed(t: &Trial<'_>) {
+    t.offer_with_provider(|provider| provider);
+    t.run("kubectl create clusterrole $N --verb=get --resource=pods");
+    let message = t.said("install $N", 1, "Those of its dependencies stay: $N-db");
+    t.follow_command(&message, "oplift uninstall", "$N-db --yes");
+    t.ends_without("opsub $N-db");
+}

@@ -8,10 +8,12 @@ mod adoption;
 mod catalogs;
 mod checks;
 mod commands;
+mod converted;
 mod findings;
 mod health;
 mod namespaces;
 mod notices;
+mod owner_references;
 mod owners;
 mod releases;
 mod removal;
@@ -63,7 +65,7 @@ macro_rules! table {
 }
 
 table! {
-    AmbiguousCatalog => Stalls(&[sources::ambiguous]),
+    AmbiguousCatalog => Stalls(&[sources::ambiguous, converted::catalog_named]),
     ApiError => Stalls(&[health::bookkeeping_refused, commands::uninstall_policy_corrected, removal::unserved_crd_kept, removal::unserved_crd_served]),
     AwaitingApproval => Stalls(&[versions::approved_by_edit, versions::approved_by_command, commands::approved_ahead]),
     Blocked => Stalls(&[
@@ -93,7 +95,7 @@ table! {
         adoption::scope_kept,
         commands::blocked_path_followed_in_part,
     ]),
-    CatalogUnavailable => Stalls(&[sources::other_catalog_named, sources::catalog_created, sources::pull_secret_created, catalogs::created_again, catalogs::replaced_by_another]),
+    CatalogUnavailable => Stalls(&[sources::other_catalog_named, sources::catalog_created, sources::pull_secret_created, catalogs::created_again, catalogs::replaced_by_another, converted::catalog_pushed_and_secret_copied]),
     Conflict => Stalls(&[
         sources::package_held,
         sources::adopted_by_command,
@@ -111,6 +113,7 @@ table! {
         adoption::catalog_chosen,
         commands::changes_followed_later,
         commands::existing_subscription_changed,
+        commands::providers_of_a_refused_install_removed,
         catalogs::renamed_in_the_file,
         catalogs::edited_in_the_cluster,
     ]),
@@ -119,7 +122,7 @@ table! {
     Held => Advises(&[notices::hold_overridden]),
     InUse => Stalls(&[removal::deleted_with_resources, removal::resources_deleted, removal::resources_kept, removal::needed_by_another, owners::tenant_emptied, commands::unfinished_deletion_shown]),
     InvalidContent => Stalls(&[sources::wrong_image_avoided, sources::wrong_image_corrected]),
-    InvalidSpec => Stalls(&[versions::no_watch_variable, versions::unknown_time_zone, versions::range_for_one_version, versions::malformed_range, catalogs::tag_left_out]),
+    InvalidSpec => Stalls(&[versions::no_watch_variable, versions::unknown_time_zone, versions::range_for_one_version, versions::malformed_range, catalogs::tag_left_out, catalogs::unreadable_corrected]),
     NamespaceMissing => Advises(&[namespaces::created_again, namespaces::no_longer_watched, namespaces::tenant_comes_back]),
     NoUpgradePath => Stalls(&[versions::downgrade_allowed, versions::downgrade_given_up, commands::rollback_version_named, commands::graph_ignored_for_one_version]),
     OutOfRange => Advises(&[versions::new_major]),
@@ -152,7 +155,7 @@ table! {
         checks::migration_refused_after_the_switch,
     ]),
     Unavailable => Stalls(&[health::configuration_corrected, notices::scaled_up_again]),
-    Uninstalling => Stalls(&[removal::held_object_orphaned, removal::held_object_released]),
+    Uninstalling => Stalls(&[removal::held_object_orphaned, removal::held_object_released, commands::uninstall_followed_later]),
     UnknownChannel => Stalls(&[versions::unknown_channel]),
     UnknownPackage => Stalls(&[sources::unknown_package]),
     UnknownVersion => Stalls(&[versions::unknown_version, adoption::version_published, adoption::version_stated]),

@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use testbed::{Program, process::Run as _};
 
 use super::trial::advised_command;
-use crate::support::{ClusterEnv, TestEnv, wait};
+use crate::support::{ClusterEnv, TestEnv, Widget, wait};
 
 /// Returns the cluster, with its controller running.
 pub fn controller_is_started() -> ClusterEnv {
@@ -21,6 +21,12 @@ pub fn controller_is_started() -> ClusterEnv {
     env.oplift(&format!("controller --health-address {}", taken.local_addr().unwrap()))
         .refused(&["choose another --health-address"]);
     // The installed controller's pod is only simulated.
+    env.publish(&Widget::new("1.0.0"));
+    env.catalog("main", "repositories: [$R/widget]");
+    env.subscribe("widget", "");
+    env.oplift("install widget --timeout 21s").refused(&["check that it runs"]);
     env.start_controller("--health-address 127.0.0.1:0");
+    env.oplift("install widget").ok();
+    env.kubectl("delete opsub/widget opcat/main");
     env
 }

@@ -7,6 +7,10 @@ use testbed::model::Random;
 use super::trial::Trial;
 use crate::support::{ClusterEnv, Widget, wait};
 
+const CRD: &str = "crd widgets.$N.example";
+const FIELDS: &str = "{size: {type: integer}, colour: {type: string}}";
+const NO_CONVERSION: &str = "spec: {conversion: {strategy: None, webhook: null}}";
+
 pub fn kinds_are_repaired(env: &ClusterEnv) {
     let trial = |name: &str| Trial::new(env, name.into(), Reason::Blocked, true, &mut Random(0));
     api_service_removed(&trial("unlisted"));
@@ -14,6 +18,12 @@ pub fn kinds_are_repaired(env: &ClusterEnv) {
     let stricter = "{size: {type: integer, maximum: 5}, colour: {type: string}}";
     conversion_repaired(&trial("unchecked"), stricter, "cannot be checked");
     conversion_repaired(&trial("unsaved"), "{size: {type: integer}}", "neither checked nor saved");
+    let orphan = |t: &Trial<'_>| t.run("oplift uninstall $N --policy Orphan --yes");
+    uninstalled_without_conversion(&trial("orphaned"), orphan);
+    uninstalled_without_conversion(&trial("repaired"), |t| {
+        t.change(CRD, NO_CONVERSION);
+        t.run("oplift uninstall $N --policy DeleteAll --yes");
+    });
 }
 
 fn api_service_removed(t: &Trial<'_>) {
@@ -49,9 +59,7 @@ fn register_api_service(t: &Trial<'_>) {
 }
 
 /// The resource is stored in a version that only a conversion can read.
-fn conversion_repaired(t: &Trial<'_>, new_fields: &str, advice: &str) {
-    const CRD: &str = "crd widgets.$N.example";
-    const FIELDS: &str = "{size: {type: integer}, colour: {type: string}}";
+fn break_conversion(t: &Trial<'_>, new_fields: &str) {
     let release = |version, storage, fields| {
         let api = |name| Widget::api_version(name, name == storage, fields);
         t.widget(version).versions([api("v1"), api("v2")])
@@ -67,9 +75,24 @@ fn conversion_repaired(t: &Trial<'_>, new_fields: &str, advice: &str) {
     // Nothing listens on port 1.
     t.change(CRD, "spec: {conversion: {strategy: Webhook, webhook: {conversionReviewVersions: [v1], clientConfig: {url: 'https://127.0.0.1:1'}}}}");
     wait("the conversion", || t.try_kubectl(&t.fill("get widgets.v2.$N.example a")).is_err());
+}
+
+fn uninstalled_without_conversion(t: &Trial<'_>, remedy: impl FnOnce(&Trial<'_>)) {
+    break_conversion(t, FIELDS);
+    let advice = "repair or roll back the operator first, or use the policy Orphan";
+    t.said("uninstall $N --policy DeleteAll --yes", 1, advice);
+    remedy(t);
+    t.ends_without("opsub $N");
+    if t.get(CRD).is_object() {
+        t.change(CRD, NO_CONVERSION);
+    }
+}
+
+fn conversion_repaired(t: &Trial<'_>, new_fields: &str, advice: &str) {
+    break_conversion(t, new_fields);
     t.edit("version: 1.2.0");
     assert!(t.told(advice).contains("fix that first"));
-    t.change(CRD, "spec: {conversion: {strategy: None, webhook: null}}");
+    t.change(CRD, NO_CONVERSION);
     t.ends_at("1.2.0");
     t.unsubscribe();
 }
