@@ -7,7 +7,11 @@ mod preconditions;
 mod scenario;
 mod state;
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::{Mutex, PoisonError},
+    time::Duration,
+};
 
 use anyhow::ensure;
 use testbed::{eventually, proxy::Fault};
@@ -50,14 +54,14 @@ struct FaultTest {
 #[test]
 #[ignore = "needs a cluster"]
 fn lifecycle() {
-    FaultTest::new(Scenario::Lifecycle).run();
+    run(Scenario::Lifecycle);
 }
 
 #[test]
 #[ignore = "needs a cluster"]
 fn data() {
     if is_requested("faults while data is kept and saved") {
-        FaultTest::new(Scenario::Data).run();
+        run(Scenario::Data);
     }
 }
 
@@ -65,7 +69,7 @@ fn data() {
 #[ignore = "needs a cluster"]
 fn tenants() {
     if is_requested("faults while tenants change") {
-        FaultTest::new(Scenario::Tenants).run();
+        run(Scenario::Tenants);
     }
 }
 
@@ -73,8 +77,16 @@ fn tenants() {
 #[ignore = "needs a cluster"]
 fn dependencies() {
     if is_requested("faults with dependencies") {
-        FaultTest::new(Scenario::Dependencies).run();
+        run(Scenario::Dependencies);
     }
+}
+
+/// A scenario runs dozens of operators at once, which fills two cores. Several scenarios together
+/// would slow each other past their time limits.
+fn run(scenario: Scenario) {
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+    FaultTest::new(scenario).run();
 }
 
 /// Whether to run a part that even as a sample takes too long for every change.
