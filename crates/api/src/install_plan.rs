@@ -40,9 +40,13 @@ pub struct InstallPlanSpec {
     #[schemars(with = "String", regex(pattern = VERSION_PATTERN))]
     pub to: Version,
 
-    /// The digest of the new bundle's image.
+    /// The digest of the new bundle's image, or of the chart's archive.
     #[schemars(with = "String", regex(pattern = DIGEST_PATTERN))]
     pub digest: Digest,
+
+    /// For a chart: the revision that this plan installs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<u32>,
 }
 
 /// The plan's steps, the results of its checks, and its progress.

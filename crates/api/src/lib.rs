@@ -39,10 +39,11 @@ pub use object_id::ObjectId;
 pub use requirement::{Dependencies, Requirement};
 use serde_json::{Value, json};
 pub use subscription::{
-    ContestedField, DependenciesSpec, Detached, IgnoreDifference, Release, Subscription,
-    SubscriptionSpec, SubscriptionStatus, Target, TenantStatus, UninstallPolicy,
+    ChartRevision, ContestedField, DependenciesSpec, Detached, HookPolicy, HookProgress,
+    HookResult, IgnoreDifference, Release, Rollback, Subscription, SubscriptionSpec,
+    SubscriptionStatus, Target, TenantStatus, UninstallPolicy, ValuesKind, ValuesReference,
 };
-pub use upgrade::{Approval, Upgrade, Window};
+pub use upgrade::{Approval, ChartPath, Upgrade, Window};
 
 use crate::{json::Edit, kinds::Kind};
 
@@ -57,6 +58,8 @@ pub const INSTALL_PLAN: Kind =
     Kind { api_version: API_VERSION, name: "InstallPlan", plural: "installplans" };
 
 const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$";
+
+const DNS_SUBDOMAIN: &str = "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$";
 
 /// The names of Catalogs and Subscriptions become label values.
 const NAME_LENGTH: usize = 63;

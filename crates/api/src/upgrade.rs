@@ -23,6 +23,11 @@ pub struct Upgrade {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub window: Option<Window>,
 
+    /// For a chart: Direct (the default) goes straight to the target version. EachMinor goes through
+    /// the newest chart of each minor version of appVersion in between.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub path: Option<ChartPath>,
+
     /// The minimum time between two consecutive upgrades, such as "24h". Useful when each upgrade
     /// restarts the workloads that the operator manages.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -49,6 +54,13 @@ pub struct Upgrade {
 pub enum Approval {
     Automatic,
     Manual,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ChartPath {
+    #[default]
+    Direct,
+    EachMinor,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -6,6 +6,7 @@
 
 pub mod bundle;
 pub mod catalog;
+pub mod chart;
 pub mod diagnostic;
 pub mod document;
 pub mod files;

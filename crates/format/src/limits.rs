@@ -41,6 +41,9 @@ pub struct Size {
 
 pub const BUNDLE: Size = Size { download_bytes: 64 * MIB, unpacked_bytes: 64 * MIB, files: 10_000 };
 
+/// Helm's own limit is 100 MiB, unpacked.
+pub const CHART: Size = Size { download_bytes: 64 * MIB, unpacked_bytes: 100 * MIB, files: 20_000 };
+
 pub const CATALOG: Size =
     Size { download_bytes: 1024 * MIB, unpacked_bytes: 2048 * MIB, files: 200_000 };
 

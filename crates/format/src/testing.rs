@@ -37,6 +37,7 @@ pub fn release(version: &str) -> Release {
         catalog: "main".into(),
         namespace: "home".into(),
         mirrors: Vec::new(),
+        chart: None,
     }
 }
 

@@ -111,6 +111,7 @@ fn spec(observed: &Observation, release: &Release) -> InstallPlanSpec {
         from: from.map(|from| from.version.clone()),
         to: release.version.clone(),
         digest: release.digest.clone(),
+        revision: release.revision(),
     }
 }
 

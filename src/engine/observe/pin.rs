@@ -47,6 +47,7 @@ pub async fn release(
         catalog: catalog.into(),
         namespace: namespace.cloned().unwrap_or_else(|| bundle.default_namespace()),
         mirrors: source.spec.mirrors,
+        chart: None,
         digest,
     })
 }

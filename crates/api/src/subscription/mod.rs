@@ -1,5 +1,6 @@
 //! The Subscription kind.
 
+mod chart;
 mod dependencies;
 mod other_writers;
 
@@ -11,12 +12,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
+    chart::{
+        ChartRevision, HookPolicy, HookProgress, HookResult, Rollback, ValuesKind, ValuesReference,
+    },
     dependencies::DependenciesSpec,
     other_writers::{ContestedField, IgnoreDifference},
 };
 use crate::{
-    Class, Config, DNS_LABEL, Dependencies, GoDuration, Mirror, ObjectId, Reason, Upgrade,
-    conditions,
+    Class, Config, DNS_LABEL, DNS_SUBDOMAIN, Dependencies, GoDuration, Mirror, ObjectId,
+    RawExtension, Reason, Upgrade, conditions,
     digest::{DIGEST_PATTERN, Digest},
     version::{VERSION_PATTERN, Version},
 };
@@ -47,6 +51,10 @@ use crate::{
     crates(kube_core = "::kube_core"),
     validation = Rule::new("has(self.__namespace__) == has(oldSelf.__namespace__) && (!has(self.__namespace__) || self.__namespace__ == oldSelf.__namespace__)")
         .message("spec.namespace is immutable; to move the operator, uninstall it with the policy KeepData and install it again"),
+    validation = Rule::new("has(self.releaseName) == has(oldSelf.releaseName) && (!has(self.releaseName) || self.releaseName == oldSelf.releaseName)")
+        .message("spec.releaseName is immutable; to rename the release, uninstall it with the policy KeepData and install it again"),
+    validation = Rule::new("!has(self.uploadedChart) || !has(self.catalog)")
+        .message("spec.uploadedChart replaces spec.catalog; remove one of them"),
     validation = Rule::new("!has(self.tenants) || (!has(self.__namespace__) && !has(self.watchNamespaces))")
         .message("spec.tenants replaces spec.namespace and spec.watchNamespaces; remove those"),
     validation = Rule::new("has(self.tenants) == has(oldSelf.tenants)")
@@ -96,6 +104,41 @@ pub struct SubscriptionSpec {
     /// Customizes the operator's Deployments and other objects.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub config: Option<Config>,
+
+    /// For a chart: the name of the Helm release. Defaults to the Subscription's name. Immutable.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = DNS_SUBDOMAIN), length(max = 53))]
+    pub release_name: Option<String>,
+
+    /// For a chart: Secrets and ConfigMaps that hold values. Later entries are merged over earlier
+    /// ones. A change of their content is checked and applied like an upgrade.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 100))]
+    pub values_from: Vec<ValuesReference>,
+
+    /// For a chart: values, which are merged over valuesFrom.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub values: Option<RawExtension>,
+
+    /// For a chart: Run (the default) runs its hooks, and Skip runs none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hooks: Option<HookPolicy>,
+
+    /// For a chart: the namespaces in which its templates may read Secrets with lookup, in addition
+    /// to the operator's own. "*" allows all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lookup_secrets_in: Vec<String>,
+
+    /// The digest of a chart that `oplift install` or `oplift upgrade --chart` has stored in the
+    /// cluster. It is used instead of a Catalog.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", regex(pattern = DIGEST_PATTERN))]
+    pub uploaded_chart: Option<Digest>,
+
+    /// For a chart: goes back to a stored revision, as `oplift rollback` does. The operator stays
+    /// there until it is given other values or another version.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollback: Option<Rollback>,
 
     /// Fields that are set when their object is created, and are then left alone by repairs and
     /// upgrades.
@@ -202,6 +245,10 @@ pub struct SubscriptionStatus {
     #[schemars(with = "Vec<ContestedField>")]
     pub contested: BTreeSet<ContestedField>,
 
+    /// Which of the chart's hooks have run.
+    #[serde(default, skip_serializing_if = "HookProgress::is_empty")]
+    pub hooks: HookProgress,
+
     /// The state of each tenant's instance.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tenants: Vec<TenantStatus>,
@@ -252,18 +299,21 @@ pub struct Release {
     pub version: Version,
     /// The bundle's name in its catalog.
     pub bundle: String,
-    /// The repository that the bundle was pulled from.
+    /// The repository that the bundle or chart was pulled from.
     pub repository: String,
-    /// The digest of the bundle's image.
+    /// The digest of the bundle's image, or of the chart's archive.
     #[schemars(with = "String", regex(pattern = DIGEST_PATTERN))]
     pub digest: Digest,
-    /// The Catalog that listed the bundle.
+    /// The Catalog that listed the bundle. Empty for an uploaded chart.
     pub catalog: String,
     /// The namespace that the operator runs in.
     pub namespace: String,
     /// The Catalog's registry mirrors, as applied to the operator's pods.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub mirrors: Vec<Mirror>,
+    /// Set if the release was rendered from a Helm chart.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chart: Option<ChartRevision>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -313,7 +363,12 @@ impl Subscription {
     /// The Catalog named in the spec, or else the one that the current release came from.
     pub fn catalog(&self) -> Option<&str> {
         let named = self.spec.catalog.as_deref().filter(|name| !name.is_empty());
-        named.or_else(|| Some(&self.status.as_ref()?.current()?.catalog))
+        let current = || Some(self.status.as_ref()?.current()?.catalog.as_str());
+        named.or_else(|| current().filter(|name| !name.is_empty()))
+    }
+
+    pub fn release_name(&self) -> &str {
+        self.spec.release_name.as_deref().unwrap_or(self.name())
     }
 
     /// Whether the status describes the current spec.
@@ -389,6 +444,12 @@ impl SubscriptionSpec {
 
     pub fn upgrade(&self) -> Upgrade {
         self.upgrade.clone().unwrap_or_default()
+    }
+}
+
+impl Release {
+    pub fn revision(&self) -> Option<u32> {
+        self.chart.as_ref().map(|chart| chart.revision)
     }
 }
 

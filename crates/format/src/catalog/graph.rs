@@ -39,6 +39,9 @@ impl Package {
 impl<'a> Graph<'a> {
     pub fn for_channel(package: &'a Package, channel: &str) -> Option<Self> {
         let channel = package.channels.get(channel)?;
+        if package.is_chart() {
+            return Some(Self::for_chart(package));
+        }
         let node = |entry: &'a ChannelEntry| {
             Some(Node {
                 entry: package.bundles.get(&entry.name)?,
@@ -53,6 +56,17 @@ impl<'a> Graph<'a> {
         let head = nodes.iter().rposition(|node| heads.contains(&node.entry.name.as_str()));
         let head = head.or(nodes.len().checked_sub(1));
         Some(Self { nodes, head })
+    }
+
+    /// The head is the newest version that is no pre-release.
+    fn for_chart(package: &'a Package) -> Self {
+        static NO_EDGES: Edges =
+            Edges { replaces: String::new(), skips: Vec::new(), skip_range: String::new() };
+        let node = |entry| Node { entry, edges: &NO_EDGES, skip_range: None, is_major_step: true };
+        let mut nodes: Vec<Node<'a>> = package.bundles.values().map(node).collect();
+        nodes.sort_by_cached_key(|node| node.entry.order());
+        let head = nodes.iter().rposition(|node| node.entry.version.pre.is_empty());
+        Self { head: head.or(nodes.len().checked_sub(1)), nodes }
     }
 
     /// The channel's head, which need not be its highest version. If there are several, the newest.
@@ -77,7 +91,10 @@ impl<'a> Graph<'a> {
                 if is_new && node.succeeds(from, from_version) && may_enter(from_version, node) {
                     let path = [&path[..], &[bundle_entry]].concat();
                     paths.insert(bundle_entry.name.as_str(), path.clone());
-                    queue.push_back((&bundle_entry.name, &bundle_entry.version, path));
+                    // Whatever follows a chart has been reached in one hop.
+                    if bundle_entry.chart.is_none() {
+                        queue.push_back((&bundle_entry.name, &bundle_entry.version, path));
+                    }
                 }
             }
         }
@@ -101,7 +118,9 @@ impl<'a> Graph<'a> {
 
 impl Node<'_> {
     pub fn succeeds(&self, name: &str, version: &Version) -> bool {
-        self.edges.named().any(|named| named == name) || self.skips_by_range(version)
+        self.edges.named().any(|named| named == name)
+            || self.skips_by_range(version)
+            || (self.entry.chart.is_some() && *version < self.entry.version)
     }
 
     /// Whether `skipRange` covers `version`. Ranges such as `>=1.0.0` also match newer versions;

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use oplift_api::{
-    Gvk, json, text,
+    Gvk,
+    digest::Digest,
+    json, text,
     version::{self, Version},
 };
 use semver::Prerelease;
@@ -14,7 +16,9 @@ use super::{
     blob::{BundleBlob, ChannelEntry, InvalidIdentity},
     intern::{InternedDependencies, Interner},
 };
-use crate::{property, requirements};
+use crate::{chart::ChartMetadata, property, requirements};
+
+const CHART_CHANNEL: &str = "stable";
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Index {
@@ -53,11 +57,38 @@ pub struct BundleEntry {
     pub native_apis: Vec<Gvk>,
     pub dependencies: InternedDependencies,
     pub deprecation: Option<String>,
+    /// Set for a Helm chart. `image` is then the URL of its archive, which may start with `oci://`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chart: Option<ChartEntry>,
+}
+
+/// What only a chart has.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ChartEntry {
+    pub app_version: Option<String>,
+    /// Of the archive, if the source states it.
+    pub digest: Option<Digest>,
 }
 
 impl Index {
     pub fn bundle_count(&self) -> usize {
         self.packages.values().map(|package| package.bundles.len()).sum()
+    }
+}
+
+impl Package {
+    /// A chart has one channel. It lists no entries, since any version follows any older one.
+    pub fn for_chart(name: &str) -> Self {
+        Self {
+            name: name.into(),
+            default_channel: CHART_CHANNEL.into(),
+            channels: [(CHART_CHANNEL.into(), Channel::default())].into(),
+            ..Self::default()
+        }
+    }
+
+    pub fn is_chart(&self) -> bool {
+        self.bundles.values().next().is_some_and(|entry| entry.chart.is_some())
     }
 }
 
@@ -94,7 +125,25 @@ impl BundleEntry {
             min_kube_version: version::parse_tolerant(json::text(&spec["minKubeVersion"])).ok(),
             native_apis: json::typed(spec["nativeAPIs"].clone()).unwrap_or_default(),
             deprecation: None,
+            chart: None,
         })
+    }
+
+    pub fn from_chart(metadata: &ChartMetadata, url: String, digest: Option<Digest>) -> Self {
+        let ChartMetadata { name, version, app_version, description, deprecated } = metadata;
+        Self {
+            name: format!("{name}.v{version}"),
+            version: version.clone(),
+            release: String::new(),
+            image: url,
+            display_name: String::new(),
+            summary: text::clip(description.lines().next().unwrap_or_default(), 120),
+            min_kube_version: None,
+            native_apis: Vec::new(),
+            dependencies: oplift_api::Dependencies::default().into(),
+            deprecation: deprecated.then(|| "the chart is deprecated".into()),
+            chart: Some(ChartEntry { app_version: app_version.clone(), digest }),
+        }
     }
 
     /// The sort key: version, then release (no release first), then build metadata.

@@ -25,6 +25,6 @@ pub mod tree;
 mod validate;
 
 pub use graph::{Graph, Node};
-pub use index::{BundleEntry, Index, Package};
+pub use index::{BundleEntry, ChartEntry, Index, Package};
 pub use snapshot::{Snapshot, Trust};
 pub use validate::validate;

@@ -34,6 +34,7 @@ fn release(api: &Api, version: usize) -> Release {
         digest: oplift_api::digest::Digest::sha256(""),
         catalog: String::new(),
         mirrors: Vec::new(),
+        chart: None,
         namespace: api.names.numbered(HOME),
     }
 }
