@@ -2,8 +2,10 @@
 
 mod archive;
 mod metadata;
+mod set;
 
 pub use self::{
     archive::{Archive, ArchiveError},
     metadata::{ChartMetadata, InvalidMetadata},
+    set::{KeyProblem, SetError, Typing, merge, set},
 };
