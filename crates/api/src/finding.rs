@@ -53,11 +53,13 @@ pub enum Severity {
 pub enum Check {
     Adoption,
     ChangedDefault,
+    Chart,
     Conversion,
     Dependency,
     Downgrade,
     DryRun,
     ErasedField,
+    GeneratedSecret,
     Ignored,
     InvalidResource,
     Kept,
@@ -82,9 +84,10 @@ pub enum Check {
 
 impl Check {
     /// The blocks that a user may accept. After any other, the transition would fail halfway.
-    const ACCEPTABLE: [Self; 6] = [
+    const ACCEPTABLE: [Self; 7] = [
         Self::Adoption,
         Self::ErasedField,
+        Self::GeneratedSecret,
         Self::InvalidResource,
         Self::StoredResources,
         Self::Takeover,

@@ -28,6 +28,7 @@ pub const CLUSTER_EXTENSION: Kind = kind(OLM_V1, "ClusterExtension", "clusterext
 pub const CLUSTER_OBJECT_SET: Kind = kind(OLM_V1, "ClusterObjectSet", "clusterobjectsets");
 pub const CLUSTER_ROLE: Kind = kind(RBAC, "ClusterRole", "clusterroles");
 pub const CLUSTER_ROLE_BINDING: Kind = kind(RBAC, "ClusterRoleBinding", "clusterrolebindings");
+pub const JOB: Kind = kind("batch/v1", "Job", "jobs");
 pub const CONFIG_MAP: Kind = kind("v1", "ConfigMap", "configmaps");
 pub const CRD: Kind =
     kind("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");

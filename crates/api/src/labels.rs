@@ -69,6 +69,18 @@ pub const GENERATION: &str = "oplift.dev/generation";
 /// Annotation on a Job, in place of `ttlSecondsAfterFinished`: it runs once for each release.
 pub const EACH_RELEASE: &str = "oplift.dev/run-for-each-release";
 
+/// Annotation on a chart's hook: the transition and the event that it was created for.
+pub const HOOK_RUN: &str = "oplift.dev/hook-run";
+
+/// Annotation on a chart's hook: the edit of the Subscription that it was created under.
+pub const HOOK_ATTEMPT: &str = "oplift.dev/hook-attempt";
+
+/// Label on a Secret that holds a chart, a rendering or values from the command line: the package.
+pub const CHART_OF: &str = "oplift.dev/chart-of";
+
+/// Annotation on the first Secret of a stored chart or rendering: what it is, as JSON.
+pub const STORED: &str = "oplift.dev/stored";
+
 /// Label: a temporary CRD created for a preflight check.
 pub const SCRATCH: &str = "oplift.dev/scratch";
 
@@ -104,6 +116,11 @@ pub fn annotation<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {
 pub fn object_name(id: &ObjectId) -> String {
     let namespace = id.namespace.as_deref().unwrap_or_default();
     format!("{}/{}/{namespace}/{}", id.group(), id.kind, id.name)
+}
+
+/// The command that makes a refresh request, for advice.
+pub fn refresh_command(subscription: &str) -> String {
+    format!("kubectl annotate opsub {subscription} --overwrite {REFRESH}=$(date +%s)")
 }
 
 pub fn release(metadata: &ObjectMeta) -> Option<Release> {

@@ -8,10 +8,10 @@ use std::{
 
 use oplift_api::{Class, json::Edit};
 
-use crate::object::Object;
-
-const HOOK: &str = "helm.sh/hook";
-const HOOK_DELETE_POLICY: &str = "helm.sh/hook-delete-policy";
+use crate::{
+    chart::hook::{HOOK, HOOK_DELETE_POLICY, HOOK_WEIGHT},
+    object::Object,
+};
 
 /// How to render a chart.
 pub struct Rendering<'a> {
@@ -88,7 +88,7 @@ pub fn convert_hook(mut object: Object, note: &mut impl FnMut(String)) -> Option
         ));
         return None;
     }
-    for key in [HOOK, HOOK_DELETE_POLICY, "helm.sh/hook-weight"] {
+    for key in [HOOK, HOOK_DELETE_POLICY, HOOK_WEIGHT] {
         object.body_mut().unset(&["metadata", "annotations", key]);
     }
     note(format!("this Helm hook ({events}) is kept as an ordinary object"));

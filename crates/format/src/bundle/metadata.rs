@@ -75,6 +75,18 @@ impl Metadata {
         Ok(Self { location, package, annotations, properties, unreadable })
     }
 
+    pub(super) fn for_chart(name: &str, namespace: &str) -> Self {
+        let annotations =
+            [(MEDIA_TYPE_KEY, PLAIN_V0), (PACKAGE_KEY, name), (NAMESPACE_KEY, namespace)];
+        Self {
+            location: Location::file("Chart.yaml"),
+            package: name.into(),
+            annotations: annotations.map(|(key, value)| (key.into(), value.into())).into(),
+            properties: Vec::new(),
+            unreadable: Vec::new(),
+        }
+    }
+
     pub fn get(&self, key: &str) -> Option<&str> {
         let value = self.annotations.get(key)?.trim();
         Some(value).filter(|value| !value.is_empty())

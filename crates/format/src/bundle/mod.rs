@@ -3,6 +3,7 @@
 //! Parsing accepts whatever OLM v0 or v1 accepts. [`validate`] applies stricter rules, for authors.
 
 pub mod build;
+mod chart;
 pub mod csv;
 mod csv_metadata;
 pub mod helm;
@@ -23,6 +24,7 @@ use serde_json::Value;
 
 use self::csv::Csv;
 pub use self::{
+    chart::ChartParts,
     metadata::Metadata,
     validate::{install_errors, validate},
 };
@@ -52,6 +54,8 @@ pub struct Bundle {
     pub manifests: Vec<BundleManifest>,
     /// Files and objects of a registry+v1 bundle that were ignored, as they are by OLM.
     pub ignored: Vec<Diagnostic>,
+    /// Present if it was rendered from a chart for one cluster.
+    pub chart: Option<ChartParts>,
 }
 
 #[derive(Debug, Clone)]
@@ -134,6 +138,7 @@ impl Bundle {
                 name: format!("{}.v{version}", metadata.package),
                 edges: metadata.plain_edges(),
                 csv: None,
+                chart: None,
                 version,
                 metadata,
                 manifests,
@@ -146,6 +151,7 @@ impl Bundle {
             version: csv.version.clone(),
             edges: csv.edges(),
             csv: Some(csv),
+            chart: None,
             metadata,
             manifests,
             ignored,

@@ -55,7 +55,7 @@ impl Archive {
 
     /// The same files always give the same digest.
     pub fn from_files(files: &Files) -> Result<Self, ArchiveError> {
-        Self::read(pack(files)?)
+        Self::read(pack(files, Compression::fast())?)
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -87,8 +87,8 @@ pub(super) fn unpack(bytes: &[u8], limit: Size) -> Result<Files, ArchiveError> {
     Ok(files.into_iter().filter_map(below_top).collect())
 }
 
-pub(super) fn pack(files: &Files) -> io::Result<Vec<u8>> {
-    let mut builder = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
+pub(super) fn pack(files: &Files, compression: Compression) -> io::Result<Vec<u8>> {
+    let mut builder = tar::Builder::new(GzEncoder::new(Vec::new(), compression));
     for (path, content) in files {
         let mut header = tar::Header::new_gnu();
         header.set_mode(0o644);

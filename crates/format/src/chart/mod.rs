@@ -1,11 +1,20 @@
 //! Helm charts: their archives, values and hooks, and what Helm has rendered from them.
 
 mod archive;
+mod contents;
+pub mod hook;
 mod metadata;
+mod redact;
+mod rendering;
 mod set;
+mod values;
 
 pub use self::{
     archive::{Archive, ArchiveError},
+    contents::Contents,
     metadata::{ChartMetadata, InvalidMetadata},
+    redact::Redactor,
+    rendering::{Manifest, Rendering, SecretKey, ValueSources},
     set::{KeyProblem, SetError, Typing, merge, set},
+    values::{InvalidValues, Values},
 };

@@ -108,6 +108,10 @@ impl Object {
         &self.body
     }
 
+    pub fn into_body(self) -> Value {
+        self.body
+    }
+
     /// Must not be used to change the identity, since [`Self::id`] would not be updated.
     pub fn body_mut(&mut self) -> &mut Value {
         &mut self.body

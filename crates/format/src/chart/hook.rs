@@ -1,0 +1,90 @@
+//! Hooks: objects that a chart has created at some point of an operation, and not as part of the release.
+
+use std::fmt;
+
+use oplift_api::Class;
+
+use crate::object::Object;
+
+pub const HOOK: &str = "helm.sh/hook";
+pub const HOOK_DELETE_POLICY: &str = "helm.sh/hook-delete-policy";
+pub const HOOK_WEIGHT: &str = "helm.sh/hook-weight";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Operation {
+    Install,
+    Upgrade,
+    Rollback,
+    Delete,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Event {
+    Pre(Operation),
+    Post(Operation),
+}
+
+/// An object with the annotation [`HOOK`].
+#[derive(Debug, Clone, PartialEq)]
+pub struct Hook(pub Object);
+
+impl Hook {
+    pub fn runs_on(&self, event: Event) -> bool {
+        self.lists(HOOK, &event.to_string())
+    }
+
+    pub fn is_deleted_on_success(&self) -> bool {
+        self.lists(HOOK_DELETE_POLICY, "hook-succeeded")
+    }
+
+    pub fn is_deleted_on_failure(&self) -> bool {
+        self.lists(HOOK_DELETE_POLICY, "hook-failed")
+    }
+
+    /// Whether what an earlier run left is deleted first. That is the default, and a Job or a Pod
+    /// could not run otherwise.
+    pub fn replaces_earlier(&self) -> bool {
+        self.is_awaited()
+            || self.0.annotation(HOOK_DELETE_POLICY).is_none()
+            || self.lists(HOOK_DELETE_POLICY, "before-hook-creation")
+    }
+
+    /// Any other hook has succeeded once it exists.
+    pub fn is_awaited(&self) -> bool {
+        self.0.class() == Class::Task
+    }
+
+    /// By weight, and then by name. A Job comes after the account and the roles of its own name.
+    pub fn order(&self) -> impl Ord + use<> {
+        let weight = self.0.annotation(HOOK_WEIGHT).and_then(|text| text.parse::<i64>().ok());
+        let id = self.0.id();
+        (weight.unwrap_or(0), id.name.clone(), self.is_awaited(), id.kind.clone())
+    }
+
+    fn lists(&self, key: &str, word: &str) -> bool {
+        let mut words = self.0.annotation(key).unwrap_or_default().split(',');
+        words.any(|it| it.trim().eq_ignore_ascii_case(word))
+    }
+}
+
+impl Operation {
+    pub fn events(self) -> [Event; 2] {
+        [Event::Pre(self), Event::Post(self)]
+    }
+}
+
+impl fmt::Display for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (time, operation) = match self {
+            Self::Pre(operation) => ("pre", operation),
+            Self::Post(operation) => ("post", operation),
+        };
+        let operation = match operation {
+            Operation::Install => "install",
+            Operation::Upgrade => "upgrade",
+            Operation::Rollback => "rollback",
+            Operation::Delete => "delete",
+        };
+        write!(f, "{time}-{operation}")
+    }
+}

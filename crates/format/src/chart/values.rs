@@ -1,0 +1,115 @@
+//! The values that a user gives to a chart.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::set::{self, SetError, Typing};
+use crate::document;
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Values {
+    pub tree: Map<String, Value>,
+    /// The JSON Pointers of what `--set` has made an integer. Helm reads every number in a file as
+    /// a float, and so prints 1000000 as 1e+06.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub integers: BTreeSet<String>,
+}
+
+/// A parser's own message is left out, since it quotes the text.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum InvalidValues {
+    #[error("it is not valid YAML or JSON; `helm lint --values FILE` shows where")]
+    Syntax,
+    #[error("the document at line {0} is not a map; write the values as `key: value`")]
+    NotAMap(usize),
+}
+
+impl Values {
+    /// The documents of a file are merged in order.
+    pub fn parse(bytes: &[u8]) -> Result<Self, InvalidValues> {
+        let mut values = Self::default();
+        for document in document::read(bytes).map_err(|_| InvalidValues::Syntax)? {
+            let Value::Object(tree) = document.value else {
+                return Err(InvalidValues::NotAMap(document.line));
+            };
+            values.merge(tree.into());
+        }
+        Ok(values)
+    }
+
+    pub fn merge(&mut self, over: Self) {
+        self.integers.retain(|pointer| lookup(&over.tree, pointer).is_none());
+        self.integers.extend(over.integers);
+        set::merge(&mut self.tree, over.tree);
+    }
+
+    pub fn set(&mut self, expression: &str, typing: Typing) -> Result<(), SetError> {
+        self.integers.extend(set::set(&mut self.tree, expression, typing)?);
+        Ok(())
+    }
+
+    /// The arguments of `--set` that make Helm read [`Self::integers`] as integers.
+    pub fn integer_expressions(&self) -> Vec<String> {
+        let expression = |pointer: &String| {
+            let number = lookup(&self.tree, pointer)?.as_i64()?;
+            let (mut path, mut parent) = (String::new(), None::<&Value>);
+            for key in keys(pointer) {
+                parent = Some(if let Some(Value::Array(items)) = parent {
+                    path = format!("{path}[{key}]");
+                    items.get(key.parse::<usize>().ok()?)?
+                } else {
+                    path.extend(parent.map(|_| '.'));
+                    for c in key.chars() {
+                        path.extend(r"\.,=[".contains(c).then_some('\\').into_iter().chain([c]));
+                    }
+                    parent.map_or(self.tree.get(&key), |parent| parent.get(&key))?
+                });
+            }
+            Some(format!("{path}={number}"))
+        };
+        self.integers.iter().filter_map(expression).collect()
+    }
+}
+
+impl From<Map<String, Value>> for Values {
+    fn from(tree: Map<String, Value>) -> Self {
+        Self { tree, integers: BTreeSet::new() }
+    }
+}
+
+fn keys(pointer: &str) -> impl Iterator<Item = String> {
+    pointer.split('/').skip(1).map(|key| key.replace("~1", "/").replace("~0", "~"))
+}
+
+fn lookup<'a>(tree: &'a Map<String, Value>, pointer: &str) -> Option<&'a Value> {
+    let rest = pointer.match_indices('/').nth(1).map_or("", |(at, _)| &pointer[at..]);
+    tree.get(&keys(pointer).next()?)?.pointer(rest)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_file_as_people_save_it_reads_like_a_clean_one() {
+        let saved =
+            "\u{feff}# note\r\n---\r\na: {b: 1, c: [1]}\r\n---\r\n---\r\na: {c: [2], d: null}\r\n";
+        let values = Values::parse(saved.as_bytes()).unwrap();
+        assert_eq!(Value::Object(values.tree), json!({"a": {"b": 1, "c": [2], "d": null}}));
+        assert!(Values::parse(b"# nothing").unwrap().tree.is_empty());
+        assert_eq!(Values::parse(b"- a").err(), Some(InvalidValues::NotAMap(1)));
+    }
+
+    #[test]
+    fn an_integer_stays_one_until_a_file_replaces_it() {
+        let mut values = Values::default();
+        values.set(r"a.b\.c[1].d=1000000,e=2,f=3", Typing::Inferred).unwrap();
+        values.set("f=x", Typing::Inferred).unwrap();
+        values.merge(Values::parse(b"e: 4").unwrap());
+        assert_eq!(values.integer_expressions(), [r"a.b\.c[1].d=1000000"]);
+    }
+}
