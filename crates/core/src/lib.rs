@@ -9,6 +9,7 @@ pub mod applied_fields;
 pub mod backoff;
 pub mod backup;
 pub mod certificate;
+pub mod chart;
 pub mod checks;
 pub mod conversion;
 pub mod convert;

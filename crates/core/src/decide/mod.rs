@@ -16,11 +16,14 @@ pub use self::{
     choice::{Choice, ChoiceInput, NextTransition, choose},
     error::Refusal,
     intent::Intent,
-    observation::Observation,
+    observation::{NextRevision, Observation},
 };
 use crate::{
     dependency,
-    resolve::gate::{self, Blocker},
+    resolve::{
+        VersionPolicy,
+        gate::{self, Blocker},
+    },
 };
 
 /// The intents, in the order in which they run.
@@ -47,6 +50,18 @@ pub fn decide(observed: &Observation, now: Timestamp) -> Vec<Intent> {
     intents
 }
 
+/// Whether a chart's values apply to its current version, because no other version is due now.
+pub fn stays_at_version(observed: &Observation, now: Timestamp) -> bool {
+    let is_allowed = |current: &Release| {
+        VersionPolicy::from_spec(&observed.subscription.spec)
+            .is_ok_and(|it| it.allows(&current.version))
+    };
+    let is_due = |intent: &Intent| matches!(intent, Intent::Start(_) | Intent::AwaitProviders(..));
+    !observed.is_suspended()
+        && observed.status.current().is_some_and(is_allowed)
+        && !next_transition(observed, now).is_ok_and(|intents| intents.iter().any(is_due))
+}
+
 fn deletion(observed: &Observation) -> Vec<Intent> {
     let Observation { subscription, status, .. } = observed;
     // A Subscription that never won its package has written nothing, and must delete nothing.
@@ -66,6 +81,9 @@ fn deletion(observed: &Observation) -> Vec<Intent> {
 
 fn next_transition(observed: &Observation, now: Timestamp) -> Result<Vec<Intent>, Refusal> {
     let Observation { subscription, status, .. } = observed;
+    if let Some(next) = &observed.next_revision {
+        return Ok(vec![Intent::Start(next.release.clone()?)]);
+    }
     let Some(choice) = observed.choice.as_ref() else {
         return Ok(Vec::new());
     };

@@ -23,6 +23,10 @@ pub struct Observation {
     pub choice: Option<Result<Choice, Refusal>>,
     /// The release that the choice leads to next, pinned to its digest.
     pub next_release: Option<Result<Release, Refusal>>,
+    /// The current version of a chart, rendered again. It takes the place of a next release that has to wait.
+    pub next_revision: Option<NextRevision>,
+    /// The API groups that the installed chart's templates ask about.
+    pub queried_groups: BTreeSet<String>,
     /// The operator's CRDs that the next release lacks.
     pub dropped_crds: BTreeSet<ObjectId>,
     /// The operator's own statement that it cannot be upgraded now.
@@ -37,6 +41,13 @@ pub struct Observation {
     pub postponed_repairs: BTreeSet<ObjectId>,
 }
 
+#[derive(Debug, Clone)]
+pub struct NextRevision {
+    pub release: Result<Release, Refusal>,
+    /// False if it is only the result of a refresh, so that the installed release still fits the spec.
+    pub is_required: bool,
+}
+
 impl Observation {
     /// With nothing known beyond the Subscription.
     pub fn new(subscription: Subscription, status: SubscriptionStatus) -> Self {
@@ -47,6 +58,8 @@ impl Observation {
             is_own_crd_being_deleted: false,
             choice: None,
             next_release: None,
+            next_revision: None,
+            queried_groups: BTreeSet::new(),
             dropped_crds: BTreeSet::new(),
             operator_blocker: None,
             mirror_blocker: None,

@@ -169,6 +169,8 @@ impl Target {
             Purpose::Prune => {
                 matches!(self.id.class(), Class::Workload | Class::Webhooks | Class::ApiService)
             }
+            Purpose::Rerun => self.id.class() == Class::Task,
+            Purpose::Cleanup => false,
             _ => self.id.class() != Class::Namespace,
         }
     }

@@ -18,7 +18,9 @@ pub(super) fn for_fates(
 ) -> Vec<Finding> {
     let is_named = |it: &&Vertex| {
         let uid = it.uid.as_str();
-        let is_spared_target = it.purpose.is_some() && fates.staying.contains(uid);
+        // A hook that stays is updated instead, which is routine.
+        let is_spared_target =
+            it.purpose.is_some_and(|it| it != Purpose::Rerun) && fates.staying.contains(uid);
         let is_spared_dependent = fates.affected.contains(uid) && !fates.gone.contains(uid);
         is_spared_target || (is_spared_dependent && (it.data.is_some() || it.is_kept))
     };

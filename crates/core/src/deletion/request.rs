@@ -13,6 +13,10 @@ pub enum Purpose {
     Recreate,
     /// It is a broken pod that holds up a rollout. Its controller creates it again.
     Unblock,
+    /// A hook has left it, and is about to run again.
+    Rerun,
+    /// It is a hook that has ended, and its delete policy applies.
+    Cleanup,
     /// It is a previous manager's record, or oplift replaces it under another name.
     Adoption,
     /// It is a previous manager's owner object, which is deleted without its dependents.

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use json_patch::jsonptr::{Pointer, PointerBuf};
 use oplift_api::{Check, Class, Finding, IgnoreDifference, ObjectId, json, labels};
 use oplift_format::object::Object;
+use serde_json::Value;
 
 const CRD_VERSIONS: &Pointer = Pointer::from_static("/spec/versions");
 
@@ -56,6 +57,17 @@ pub fn unused(objects: &[Object], rules: &[IgnoreDifference]) -> Vec<Finding> {
         Check::Ignored.warn(&format!("spec.ignoreDifferences[{index}]"), message)
     };
     rules.iter().enumerate().filter(is_unused).map(warn).collect()
+}
+
+/// For an object that is replaced as a whole, as a hook is.
+pub fn carry_over(object: &mut Object, live: &Value) {
+    for pointer in pointers(object) {
+        if let (Some(old), Some(new)) =
+            (live.pointer(pointer.as_str()), object.body_mut().pointer_mut(pointer.as_str()))
+        {
+            new.clone_from(old);
+        }
+    }
 }
 
 pub(super) fn pointers(object: &Object) -> Vec<PointerBuf> {

@@ -6,7 +6,7 @@ use oplift_api::{Detached, ObjectId, Release, UninstallPolicy};
 use oplift_format::object::Live;
 use serde_json::Value;
 
-use super::{newer_crd::WayBack, webhooks::EntryId};
+use super::{hooks::Hooks, newer_crd::WayBack, webhooks::EntryId};
 use crate::{adopt::Adoption, deletion::Analysis, other_writers::Review, rollout::Rollout};
 
 /// The live state of a release's objects and of those in the inventory.
@@ -40,6 +40,8 @@ pub struct Observed {
     pub claim_owners: BTreeSet<ObjectId>,
     /// Present if what another manager installed may be taken over.
     pub adoption: Option<Adoption>,
+    /// None, unless it is a transition to a chart.
+    pub hooks: Hooks,
     /// The answer to [`super::install::deletion_request`].
     pub deletions: Analysis,
     /// The CRDs whose schema an interrupted migration left lifted. `crds` has them restored.

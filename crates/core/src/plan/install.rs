@@ -7,6 +7,7 @@ use oplift_format::object::{Crd, Object};
 use super::{
     Action, ObjectUid, Plan, Step, adoption,
     crd_steps::CrdSteps,
+    hooks,
     prune::{self, Former},
     repairs,
     stages::Stages,
@@ -61,6 +62,8 @@ pub fn plan(
     planner.add_steps(stages, &own_crds);
     planner.prune(|class| class != Class::Webhooks);
 
+    planner.add_post_hooks();
+
     // They stay in the inventory for as long as they exist.
     planner.plan.inventory.extend(former.ids());
     planner.mark_unproven();
@@ -72,6 +75,13 @@ pub fn plan(
     }
     // Last, since the injector may need anything that the release ships.
     planner.plan.steps.extend(ca_bundles.map(Step::AwaitCaBundles));
+    // The first plan has shown and checked the rest, which need not be tried again for each hook.
+    if input.mode == Mode::Resume && observed.hooks.is_pending(hooks::is_pre) {
+        let steps = &mut planner.plan.steps;
+        steps.truncate(
+            steps.iter().position(|it| *it == Step::Recheck).map_or(steps.len(), |at| at + 1),
+        );
+    }
     Ok(planner.plan)
 }
 
@@ -119,7 +129,8 @@ impl Planner<'_> {
         let taken = desired
             .iter()
             .filter_map(existing)
-            .filter(|(id, live)| is_foreign(id) && !is_adoptable(id, live));
+            .filter(|(id, live)| is_foreign(id) && !is_adoptable(id, live))
+            .chain(self.observed.hooks.taken(self.input.package));
         if let Some(conflict) = ownership::conflict(taken.collect()) {
             return Err(conflict.into());
         }
@@ -154,6 +165,7 @@ impl Planner<'_> {
 
         self.write(stages.namespaces);
         let crds = self.write_crds(stages.crds);
+        self.observed.hooks.add_steps(hooks::is_pre, &self.observed.deletions, &mut self.plan);
         self.write(support);
         let mut interim_webhooks = Vec::new();
         for full in stages.webhooks {
@@ -186,6 +198,14 @@ impl Planner<'_> {
             self.write(stages.resources);
         }
         self.await_terminating();
+    }
+
+    /// They do not wait for CA bundles, since they may be what supplies those.
+    fn add_post_hooks(&mut self) {
+        let Observed { hooks, deletions, .. } = self.observed;
+        hooks.add_steps(hooks::is_post, deletions, &mut self.plan);
+        self.plan.inventory.extend(hooks.unfinished().map(|hook| hook.0.id().clone()));
+        self.plan.ended_hooks = self.input.mode.is_transition().then(|| hooks.ended());
     }
 
     /// A pod that is deleted before its controller has seen a change would come back as it was. So

@@ -8,6 +8,7 @@ pub mod callers;
 mod crd_steps;
 pub mod crds;
 pub mod denials;
+pub mod hooks;
 pub mod in_place;
 mod input;
 pub mod install;
@@ -31,8 +32,8 @@ pub mod webhooks;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use oplift_api::{Class, Detached, Finding, ObjectId, Severity};
-use oplift_format::object::Object;
+use oplift_api::{Class, Detached, Finding, HookResult, ObjectId, Severity};
+use oplift_format::{chart::Redactor, object::Object};
 
 pub use self::step::{Action, ObjectUid, Step};
 use crate::{
@@ -48,6 +49,8 @@ pub struct Plan {
     pub inventory: BTreeSet<ObjectId>,
     /// The same for `status.detached`.
     pub detached: BTreeSet<Detached>,
+    /// The same for `status.hooks.ended`, if the plan is one that runs hooks.
+    pub ended_hooks: Option<Vec<HookResult>>,
     /// What must be backed up by then, in addition to the resources of accepted findings.
     pub to_save: BTreeSet<ObjectId>,
     /// The schema changes that could erase a value which is written after the checks.
@@ -66,6 +69,14 @@ pub enum Progress {
 }
 
 impl Progress {
+    /// A pod's problem can quote one of a chart's values.
+    pub fn redacted(mut self, redactor: &Redactor) -> Self {
+        if let Self::Waiting(text) | Self::Failed(text) = &mut self {
+            *text = redactor.text(text);
+        }
+        self
+    }
+
     pub fn waiting_for(&self) -> Option<&str> {
         match self {
             Self::Done => None,
@@ -116,6 +127,8 @@ impl Plan {
         let (mut seen, mut written) = (BTreeSet::new(), BTreeSet::new());
         let is_first = |(action, id): &(Action, ObjectId)| match action {
             Action::Create | Action::Update | Action::Recreate => written.insert(id.clone()),
+            // A hook may run both before and after.
+            Action::Hook => true,
             _ => seen.insert((*action, id.clone())),
         };
         let mut unreported = self.steps.iter().find_map(Step::deletion).map(Deletion::side_effects);

@@ -7,7 +7,7 @@ use oplift_api::{Check, Class, Detached, Finding, ObjectId, Severity, kinds};
 use oplift_format::object::{Crd, Object};
 
 use super::{
-    Step,
+    Step, hooks,
     input::{Mode, Observed, PlanInput},
     stateful_sets,
 };
@@ -19,6 +19,8 @@ pub(super) struct Former<'a> {
     /// Resources of the operator's own kinds, which are never pruned. In a repair also those of other
     /// kinds: the transition kept them for what they own, and that is not searched for again and again.
     pub resources: Vec<(&'a ObjectId, &'a ObjectMeta)>,
+    /// What hooks have left. As with Helm, no upgrade removes that.
+    pub hook_leftovers: Vec<(&'a ObjectId, &'a ObjectMeta)>,
 }
 
 impl<'a> Former<'a> {
@@ -33,14 +35,21 @@ impl<'a> Former<'a> {
                 && !kinds::is_built_in(id.group())
                 && !id.is(kinds::OPERATOR_CONDITION)
         };
-        let (resources, prunable) = former
+        let (hook_leftovers, former): (Vec<_>, Vec<_>) = former
             .filter_map(|id| observed.live.get_key_value(id))
+            .partition(|(_, live)| hooks::is_leftover(live));
+        let (resources, prunable) = former
+            .into_iter()
             .partition(|(id, _)| own_groups.contains(id.group()) || is_settled(id));
-        Self { prunable, resources }
+        Self { prunable, resources, hook_leftovers }
     }
 
     pub fn ids(&self) -> impl Iterator<Item = ObjectId> {
-        self.prunable.iter().chain(&self.resources).map(|(id, _)| (*id).clone())
+        self.prunable
+            .iter()
+            .chain(&self.resources)
+            .chain(&self.hook_leftovers)
+            .map(|(id, _)| (*id).clone())
     }
 
     pub fn findings(&self) -> impl Iterator<Item = Finding> {
@@ -56,6 +65,7 @@ pub fn deletion_request(desired: &[Object], observed: &Observed, input: PlanInpu
     let immutable = observed.live.iter().filter(|(id, _)| observed.immutable.contains(id));
     request.add(Purpose::Recreate, immutable);
     request.add(Purpose::Unblock, &observed.stuck_pods);
+    observed.hooks.add_deletions(&mut request);
     if !matches!(input.mode, Mode::KeepAliveForUninstall(_)) {
         request.add(Purpose::Prune, Former::find(desired, observed, input.mode).prunable);
     }

@@ -46,6 +46,17 @@ pub enum Step {
     /// Stores the values that resources have only by a default that is about to change.
     StoreDefaults(Box<SchemaCheck>),
     Migrate(Vec<crds::Migration>),
+    /// Creates a chart's hook, or updates the one that an earlier run has left.
+    RunHook {
+        object: Object,
+        exists: bool,
+    },
+    /// Until this Job or Pod has ended.
+    AwaitHook(ObjectId),
+    /// Only saves and detaches what the deletion needs, since a hook that follows may delete anything.
+    PrepareDeletion(Deletion),
+    /// Ends the reconcile, because the plan cannot go on until someone acts.
+    Fail(String),
     /// Ends the reconcile: the cluster may have changed by now, and is checked again first.
     Recheck,
     /// Ends the reconcile, because the next step cannot be made safely yet.
@@ -102,6 +113,8 @@ pub enum Action {
     Recreate,
     SetConversion,
     Migrate,
+    /// Runs a hook of a chart.
+    Hook,
     Wait,
     Save,
     Delete,
@@ -149,6 +162,7 @@ impl Step {
     pub fn deletion(&self) -> Option<&Deletion> {
         match self {
             Self::Recreate(_, deletion)
+            | Self::PrepareDeletion(deletion)
             | Self::Delete(deletion)
             | Self::DeleteCrd(_, deletion)
             | Self::OrphanOlmOwners { owners: deletion, .. }
@@ -159,7 +173,10 @@ impl Step {
 
     pub fn is_destructive(&self) -> bool {
         self.deletion().is_some()
-            || matches!(self, Self::EndConversion(_) | Self::RemoveWebhooks(_))
+            || matches!(
+                self,
+                Self::EndConversion(_) | Self::RemoveWebhooks(_) | Self::RunHook { .. }
+            )
     }
 
     /// Whether it can change the schema that applies to this CRD's resources.
@@ -184,6 +201,7 @@ impl Step {
             Self::Attach(detached) => (Action::Attach, vec![detached.object.clone()]),
             Self::RemoveWebhooks(caller) => (Action::Update, vec![caller.id.clone()]),
             Self::Mark(object) => (Action::Relabel, vec![object.id.clone()]),
+            Self::RunHook { object, .. } => (Action::Hook, vec![object.id().clone()]),
             Self::Save(id) => (Action::Save, vec![id.clone()]),
             Self::Subscribe(provider) => {
                 (Action::Create, vec![ObjectId::new(SUBSCRIPTION, None, provider.name())])
@@ -195,6 +213,7 @@ impl Step {
                 (Action::Migrate, migrations.iter().map(|migration| migration.crd.id()).collect())
             }
             Self::AwaitServed(crds) => (Action::Wait, crds.iter().map(Crd::id).collect()),
+            Self::AwaitHook(id) => (Action::Wait, vec![id.clone()]),
             Self::AwaitReady(ids) => (Action::Wait, ids.clone()),
             Self::AwaitConversion(crd) => (Action::Wait, vec![crd.id()]),
             Self::Delete(deletion) | Self::DeleteCrd(_, deletion) => {
@@ -213,6 +232,8 @@ impl Step {
             }
             Self::Recheck
             | Self::Pause(_)
+            | Self::Fail(_)
+            | Self::PrepareDeletion(_)
             | Self::AwaitCaBundles(_)
             | Self::AwaitFinalizers(_)
             | Self::AwaitGone(_)

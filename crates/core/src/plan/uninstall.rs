@@ -16,6 +16,7 @@ use oplift_format::object::{Crd, Live};
 use super::{
     ObjectUid, Plan, Step,
     callers::{CallerMatcher, Callers},
+    hooks::{self, Hooks},
     lifted_schema,
 };
 use crate::deletion::{self, Analysis, Purpose, Request, Target};
@@ -49,6 +50,8 @@ pub struct UninstallState {
     pub runtime_services: BTreeSet<ObjectId>,
     /// The resources that other operators shipped, and that their own uninstalls are about to delete.
     pub leaving: BTreeSet<ObjectId>,
+    /// A chart's delete hooks, if they are to run.
+    pub hooks: Hooks,
 }
 
 impl UninstallState {
@@ -94,10 +97,12 @@ impl UninstallState {
             Request::for_uninstall(policy, shipped.chain(&self.leaving).cloned().collect());
         let stays = |id: &ObjectId| match policy {
             UninstallPolicy::Orphan => true,
+            _ if self.hooks.is_using(id) => true,
             _ if self.shared.contains(id) || self.user_of(id).is_some() => true,
             UninstallPolicy::KeepData => self.is_resource(id),
             UninstallPolicy::DeleteIfUnused | UninstallPolicy::DeleteAll => false,
         };
+        self.hooks.add_deletions(&mut request);
         for objects in
             [&self.owned, &self.inherited_namespace, &self.resources, &self.callers.whole]
         {
@@ -148,6 +153,10 @@ pub fn plan(state: &UninstallState, policy: UninstallPolicy, analysis: &Analysis
 
     // Finalizing a user's resource may need the operator's own, such as its configuration.
     planner.delete(|it| is_early(it) && is_users(it), Step::AwaitFinalizers);
+    if state.hooks.is_pending(hooks::is_pre) {
+        planner.plan.steps.extend(analysis.approve(|_| true).map(Step::PrepareDeletion));
+        state.hooks.add_steps(hooks::is_pre, analysis, &mut planner.plan);
+    }
     planner.delete(|it| is_early(it) && !is_users(it), Step::AwaitFinalizers);
     // Resources that stay must not need a webhook that goes.
     let converting = kept_crds.filter(|crd| crd.converts_by_webhook);
@@ -178,6 +187,12 @@ pub fn plan(state: &UninstallState, policy: UninstallPolicy, analysis: &Analysis
     }
     planner.wait(|it| is_of(it, &[Class::Crd]), Step::AwaitGone);
     planner.delete(|it| is_of(it, &[Class::Other]), Step::AwaitGone);
+    // What these leave is in the inventory, and so is deleted by the next plan.
+    if state.hooks.is_pending(hooks::is_post) {
+        state.hooks.add_steps(hooks::is_post, analysis, &mut planner.plan);
+    }
+    planner.plan.inventory = state.hooks.unfinished().map(|hook| hook.0.id().clone()).collect();
+    planner.plan.ended_hooks = Some(state.hooks.ended());
 
     // What a namespace holds in the end is known only then: finalizers remove objects, and add some.
     let mut namespaces = state.owned.keys().chain(state.inherited_namespace.keys());

@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use oplift_api::{
     Check, Finding, ObjectId, Severity, Subscription, conditions::StatusMessage, version::Version,
 };
-use oplift_format::object::Object;
+use oplift_format::{chart::Redactor, object::Object};
 use serde::Serialize;
 
 use crate::{
@@ -138,6 +138,14 @@ impl Preview {
         let new_findings: Vec<Finding> =
             hop.plan.findings.iter().filter(|finding| !is_known(finding)).cloned().collect();
         self.findings.extend(new_findings);
+    }
+
+    /// Hides a chart's values in the changed fields.
+    pub fn redact(&mut self, redactor: &Redactor) {
+        for change in self.steps.iter_mut().flat_map(|step| &mut step.changes) {
+            redactor.value(&mut change.from);
+            redactor.value(&mut change.to);
+        }
     }
 
     /// Puts the gravest findings first.

@@ -21,6 +21,10 @@ pub enum Error {
     RoleNotInBundle { binding: Box<ObjectId>, role: String },
     #[error("{bundle} cannot run once per tenant, because {cause}; {}", .cause.advice())]
     TenantsUnsupported { bundle: String, cause: TenantError },
+    #[error("{chart} is a Helm chart, whose values say what it watches; remove spec.{field}")]
+    NotForCharts { field: &'static str, chart: String },
+    #[error("{bundle} is not a Helm chart; remove spec.{field}, and use spec.config instead")]
+    OnlyForCharts { field: &'static str, bundle: String },
     #[error("spec.config.containers names {name:?}, but the bundle's containers are: {}", some_of(.known))]
     UnknownContainer { name: String, known: Vec<String> },
     #[error(

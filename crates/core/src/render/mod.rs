@@ -1,5 +1,6 @@
 //! Renders a bundle and a Subscription's settings into the desired objects.
 
+mod chart;
 mod config;
 mod csv;
 mod error;
@@ -23,6 +24,7 @@ use std::collections::BTreeMap;
 use oplift_api::{Class, ObjectId, Release, SubscriptionSpec, json, kinds, labels};
 use oplift_format::{
     bundle::Bundle,
+    chart::hook::Operation,
     object::{Crd, Object},
 };
 use serde_json::{Value, json};
@@ -55,6 +57,7 @@ impl<'a> RenderInput<'a> {
 }
 
 pub fn render(bundle: &Bundle, input: RenderInput<'_>) -> Result<Vec<Object>, Error> {
+    chart::check_settings(bundle, input.spec)?;
     let crds = bundle.crds();
     let shipped = bundle
         .objects()
@@ -64,6 +67,8 @@ pub fn render(bundle: &Bundle, input: RenderInput<'_>) -> Result<Vec<Object>, Er
         Some(csv) => {
             (csv.namespace_template(), csv::objects(bundle, csv, shipped.collect(), input)?)
         }
+        // Helm has rendered it for this namespace.
+        None if bundle.chart.is_some() => (Value::Null, shipped.collect()),
         None => (Value::Null, plain::objects(bundle, shipped.collect(), input)?),
     };
     let mut objects =
@@ -78,6 +83,18 @@ pub fn render(bundle: &Bundle, input: RenderInput<'_>) -> Result<Vec<Object>, Er
     objects.iter_mut().for_each(normalize::for_apply);
     repeats::resolve(&mut objects);
     Ok(objects)
+}
+
+/// A chart's hooks for an operation, in the order in which they run.
+pub fn hooks(bundle: &Bundle, operation: Operation, namespace: &str) -> Vec<Object> {
+    let crds = bundle.crds();
+    let all = bundle.chart.iter().flat_map(|chart| &chart.hooks);
+    let chosen = all.filter(|hook| operation.events().into_iter().any(|it| hook.runs_on(it)));
+    let mut objects: Vec<Object> =
+        chosen.map(|hook| scoped(hook.0.clone(), &crds, namespace)).collect();
+    objects.iter_mut().for_each(normalize::for_apply);
+    repeats::resolve(&mut objects);
+    objects
 }
 
 /// Labels and annotates an object as part of a release.

@@ -21,7 +21,7 @@ pub fn render_for_each(
         Some(csv) if !csv.supports("OwnNamespace") => {
             return Err(refuse(TenantError::NoOwnNamespaceMode));
         }
-        None if bundle.metadata.watch_variable().is_none() => {
+        None if bundle.chart.is_none() && bundle.metadata.watch_variable().is_none() => {
             return Err(refuse(TenantError::NoWatchVariable));
         }
         _ => {}

@@ -1,6 +1,7 @@
 //! Chooses the catalog, the version, the upgrade path to it, and the next hop.
 
 mod build;
+mod chart;
 mod error;
 pub mod gate;
 mod next;

@@ -7,7 +7,7 @@ use oplift_api::{
 };
 use oplift_format::catalog::{BundleEntry, Graph, Node, Package};
 
-use super::{build, error::UpgradePathError, version_policy::VersionPolicy};
+use super::{build, chart, error::UpgradePathError, version_policy::VersionPolicy};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct UpgradePath<'a> {
@@ -26,7 +26,7 @@ pub fn upgrade_path<'a>(
     let search = Search::new(package, policy, find_incompatibility)?;
     let hops = match from {
         None => vec![search.best_usable(|_| true).ok_or_else(|| search.no_usable_version(None))?],
-        Some(from) => search.upgrade(position(from))?,
+        Some(from) => chart::with_minors(package, policy, from, search.upgrade(position(from))?),
     };
     Ok(search.path(hops, from))
 }
@@ -40,7 +40,7 @@ pub fn reinstall_path<'a>(
     kept: &Release,
 ) -> Result<UpgradePath<'a>, UpgradePathError> {
     let search = Search::new(package, policy, find_incompatibility)?;
-    let mut hops = search.upgrade(position(kept))?;
+    let mut hops = chart::with_minors(package, policy, kept, search.upgrade(position(kept))?);
     if hops.is_empty() {
         let is_same_version = |it: &BundleEntry| it.version.cmp_precedence(&kept.version).is_eq();
         let same = (search.best_usable(|it| it.name == kept.bundle && is_same_version(it)))

@@ -1,7 +1,7 @@
 //! The versions that a Subscription's spec allows.
 
 use oplift_api::{
-    Approval, SubscriptionSpec,
+    Approval, ChartPath, SubscriptionSpec,
     version::{self, Constraint, Version},
 };
 use oplift_format::catalog::{BundleEntry, Package};
@@ -14,6 +14,7 @@ pub struct VersionPolicy {
     pub channel: Option<String>,
     pub range: Option<Constraint>,
     pub jump_to: Option<Version>,
+    pub chart_path: ChartPath,
     needs_approval: bool,
     approved: Option<Version>,
     ceiling: Option<Version>,
@@ -47,6 +48,7 @@ impl VersionPolicy {
                 .transpose()
                 .map_err(|error| SpecError::VersionRange { cause: format!("{error}") })?,
             jump_to: one_version("ignoreGraphTo", upgrade.ignore_graph_to)?,
+            chart_path: upgrade.path.unwrap_or_default(),
             needs_approval: upgrade.approval == Some(Approval::Manual),
             approved: one_version("approvedVersion", upgrade.approved_version)?,
             ceiling: None,
@@ -74,6 +76,11 @@ impl VersionPolicy {
         self.range.as_ref().is_some_and(Constraint::is_pin)
     }
 
+    /// Whether the spec pins or approves exactly this version.
+    pub fn names(&self, version: &Version) -> bool {
+        (self.is_pin() && self.allows(version)) || self.approved.as_ref() == Some(version)
+    }
+
     pub fn allows(&self, version: &Version) -> bool {
         self.range.as_ref().is_none_or(|range| range.allows(version))
     }
@@ -85,7 +92,11 @@ impl VersionPolicy {
 
     /// Unlike [`Self::allows`], this tells the builds of a pinned version apart.
     pub fn allows_bundle(&self, entry: &BundleEntry) -> bool {
-        self.allows(&entry.version)
+        // As in Helm, a chart's pre-release has to be asked for.
+        let is_unasked =
+            entry.chart.is_some() && !entry.version.pre.is_empty() && self.range.is_none();
+        !is_unasked
+            && self.allows(&entry.version)
             && self.pinned_build().is_none_or(|pin| build::is_named(entry, pin))
     }
 

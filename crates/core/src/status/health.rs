@@ -194,6 +194,7 @@ impl HealthInput<'_> {
         let is_from_named_catalog =
             spec.catalog.as_ref().is_none_or(|name| name.is_empty() || *name == release.catalog);
         is_from_named_catalog
+            && self.outcome.requires_revision != Some(true)
             && VersionPolicy::from_spec(spec).is_ok_and(|policy| {
                 policy.allows(&release.version) && !self.pins_another_build(&policy, release)
             })

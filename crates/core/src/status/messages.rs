@@ -8,7 +8,7 @@ pub fn installed(package: &str, release: &Release) -> StatusMessage {
 }
 
 pub fn transition(status: &SubscriptionStatus, to: &Release) -> StatusMessage {
-    let Release { version: to, bundle, .. } = to;
+    let (revision, Release { version: to, bundle, .. }) = (to.revision(), to);
     match (&status.installed, &status.adopted_from) {
         (None, Some(origin)) => {
             Reason::Installing.with_message(format!("adopting {to} from {origin}"))
@@ -19,6 +19,10 @@ pub fn transition(status: &SubscriptionStatus, to: &Release) -> StatusMessage {
         }
         (Some(from), _) if from.version == *to && from.bundle != *bundle => {
             Reason::Upgrading.with_message(format!("replacing {} with {bundle}", from.bundle))
+        }
+        (Some(from), _) if let Some(revision) = revision.filter(|_| from.version == *to) => {
+            let verb = if Some(revision) > from.revision() { "applying" } else { "going back to" };
+            Reason::Upgrading.with_message(format!("{verb} revision {revision} of {to}"))
         }
         (Some(_), _) => Reason::Upgrading.with_message(format!("going back to {to}")),
     }

@@ -22,6 +22,8 @@ pub struct Outcome {
     pub choice: Option<Result<Choice, StatusMessage>>,
     /// Why the next transition did not start.
     pub blocker: Option<Blocker>,
+    /// Set if that transition only renders the current chart again, with whether the spec requires it.
+    pub requires_revision: Option<bool>,
     /// What a change of the Catalog's mirrors waits for.
     pub mirror_blocker: Option<Blocker>,
     /// Set if the catalog has other content under the installed version.
@@ -98,6 +100,7 @@ impl Outcome {
                 .clone()
                 .map(|it| it.map_err(|refusal| refusal.status_message())),
             changed_content: observed.changed_content.clone(),
+            requires_revision: observed.next_revision.as_ref().map(|it| it.is_required),
             mirror_blocker: observed.mirror_blocker.clone(),
             api_error: observed.api_error,
             ..Self::default()

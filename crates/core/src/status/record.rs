@@ -10,6 +10,7 @@ use oplift_api::{
 };
 
 use super::messages;
+use crate::plan::Plan;
 
 /// Makes a release the target. It is stored before the transition writes anything.
 pub fn start_transition(
@@ -24,6 +25,10 @@ pub fn start_transition(
     status.observed_generation = generation;
     status.available = None;
     status.awaited.clear();
+    status.hooks.ended.clear();
+    if release.chart.is_some() {
+        status.hooks.transition = status.hooks.transition.saturating_add(1);
+    }
     status.target = Some(Target { release, started_at: Time(now) });
 }
 
@@ -32,7 +37,14 @@ pub fn complete_transition(status: &mut SubscriptionStatus, now: Timestamp) {
     if let Some(target) = status.target.take() {
         status.upgraded_at = status.installed.is_some().then_some(Time(now));
         status.installed = Some(target.release);
+        status.hooks.ended.clear();
     }
+}
+
+/// Records the hooks that have ended. True if that has to be stored before the plan runs.
+pub fn hooks(status: &mut SubscriptionStatus, plan: &Plan) -> bool {
+    let changed = plan.ended_hooks.as_ref().filter(|ended| **ended != status.hooks.ended);
+    changed.map(|ended| status.hooks.ended.clone_from(ended)).is_some()
 }
 
 /// Records the CRDs that a plan leaves to others. Those that the next release lacks stay on offer for

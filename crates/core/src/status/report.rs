@@ -161,7 +161,8 @@ fn upgrade_status(status: &SubscriptionStatus, outcome: &Outcome) -> Option<Upgr
         Err(cause) => return Some(UpgradeStatus::Unknown(cause.clone())),
     };
     let target = status.target.as_ref().map(|target| &target.release.version);
-    let last = choice.destination.as_ref().or(target);
+    let revised = status.current().filter(|_| outcome.requires_revision.is_some());
+    let last = choice.destination.as_ref().or(target).or(revised.map(|it| &it.version));
     Some(match (last, &choice.held_back) {
         (Some(last), _) => {
             let under_way = || Reason::Upgrading.with_message(format!("on the way to {last}"));

@@ -1,0 +1,8 @@
+//! The decisions that only Helm charts need. A rendered chart is a bundle, and
+//! [`crate::plan::hooks`] plans its hooks.
+
+pub mod capabilities;
+pub mod checks;
+pub mod lookup;
+pub mod random;
+pub mod revision;

@@ -1,0 +1,88 @@
+//! Tells what a chart generates at random from the rest, by comparing two renderings of the same input.
+
+use std::collections::BTreeSet;
+
+use oplift_api::{ObjectId, kinds};
+use oplift_format::chart::{Manifest, SecretKey};
+use serde_json::Value;
+
+pub fn has_secrets(manifests: &[Manifest]) -> bool {
+    manifests.iter().any(|it| ObjectId::from_body(&it.object).is(kinds::SECRET))
+}
+
+/// The values of Secrets in which the two renderings differ.
+pub fn generated_keys(
+    first: &[Manifest],
+    second: &[Manifest],
+    namespace: &str,
+) -> BTreeSet<SecretKey> {
+    let mut keys = BTreeSet::new();
+    for secret in first.iter().map(|it| &it.object) {
+        let id = ObjectId::from_body(secret);
+        let is_same = |other: &&Manifest| ObjectId::from_body(&other.object) == id;
+        let Some(other) = second.iter().find(is_same).filter(|_| id.is(kinds::SECRET)) else {
+            continue;
+        };
+        for map in ["data", "stringData"] {
+            let values = secret[map].as_object().into_iter().flatten();
+            keys.extend(values.filter(|(key, value)| other.object[map][key] != **value).map(
+                |(key, _)| SecretKey {
+                    namespace: id.namespace.as_deref().unwrap_or(namespace).into(),
+                    name: id.name.clone(),
+                    key: key.clone(),
+                },
+            ));
+        }
+    }
+    keys
+}
+
+/// Whether `old` differs from two new renderings only where those differ from each other.
+pub fn is_same_apart_from_chance(
+    old: &[Manifest],
+    first: &[Manifest],
+    second: &[Manifest],
+) -> bool {
+    old.len() == first.len()
+        && first.len() == second.len()
+        && (old.iter().zip(first).zip(second))
+            .all(|((old, a), b)| is_same(&old.object, &a.object, &b.object))
+}
+
+fn is_same(old: &Value, first: &Value, second: &Value) -> bool {
+    match (old, first) {
+        _ if first == second => old == first,
+        (Value::Object(old), Value::Object(first)) => {
+            old.keys().eq(first.keys())
+                && old.iter().all(|(key, it)| is_same(it, &first[key], &second[key]))
+        }
+        (Value::Array(old), Value::Array(first)) => {
+            old.len() == first.len()
+                && old.iter().enumerate().all(|(at, it)| is_same(it, &first[at], &second[at]))
+        }
+        _ => true,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use oplift_format::testing::yaml;
+
+    use super::*;
+
+    fn rendered(user: &str, password: &str) -> Vec<Manifest> {
+        let object = yaml(&format!(
+            "{{apiVersion: v1, kind: Secret, metadata: {{name: s}}, stringData: {{user: {user}, password: {password}}}}}"
+        ));
+        vec![Manifest { source: "templates/s.yaml".into(), object }]
+    }
+
+    #[test]
+    fn only_what_differs_between_two_renderings_is_random() {
+        let (first, second) = (rendered("app", "a"), rendered("app", "b"));
+        let key = SecretKey { namespace: "db".into(), name: "s".into(), key: "password".into() };
+        assert_eq!(generated_keys(&first, &second, "db"), [key].into());
+        assert!(is_same_apart_from_chance(&rendered("app", "c"), &first, &second));
+        assert!(!is_same_apart_from_chance(&rendered("old", "c"), &first, &second));
+    }
+}
