@@ -169,6 +169,13 @@ impl Client {
         found(self.send(read(path)).await)
     }
 
+    /// For a request that someone else has built. The path must be escaped already.
+    pub async fn get_path(&self, path: &str) -> Result<Value, Error> {
+        let request = Request::get(path).body(Vec::new());
+        let request = request.map_err(kube::core::request::Error::BuildRequest);
+        self.send(Call { action: format!("read {path}"), request, accept: JSON }).await
+    }
+
     pub async fn metadata(&self, path: &ObjectPath) -> Result<Option<ObjectMeta>, Error> {
         let call = read(path).answered_with(ReplyDetail::Metadata);
         Ok(found(self.send::<MetadataOnly>(call).await)?.map(|object| object.metadata))

@@ -49,6 +49,8 @@ pub struct Watches {
     kinds: Mutex<WatchedKinds>,
     /// The Subscriptions that a change in the cluster's APIs or in another operator may unblock.
     waiting: Mutex<BTreeSet<String>>,
+    /// The API groups that each Subscription's chart asks about.
+    groups: Mutex<BTreeMap<String, BTreeSet<String>>>,
 }
 
 #[derive(Default)]
@@ -60,7 +62,8 @@ struct WatchedKinds {
 impl Watches {
     pub fn new(client: Client) -> (Self, UnboundedReceiver<Trigger>) {
         let (triggers, received) = mpsc::unbounded();
-        (Self { client, triggers, kinds: Mutex::default(), waiting: Mutex::default() }, received)
+        let (kinds, waiting, groups) = Default::default();
+        (Self { client, triggers, kinds, waiting, groups }, received)
     }
 
     pub fn trigger(&self, trigger: Trigger) {
@@ -87,6 +90,10 @@ impl Watches {
         }
     }
 
+    pub fn set_groups(&self, subscription: &str, groups: BTreeSet<String>) {
+        lock(&self.groups).insert(subscription.into(), groups);
+    }
+
     /// Watches exactly the kinds that some Subscription has objects of.
     pub fn set_kinds(&self, subscription: &str, kinds: HashSet<ServedKind>) {
         let WatchedKinds { by_subscription, tasks } = &mut *lock(&self.kinds);
@@ -104,6 +111,7 @@ impl Watches {
     pub fn forget(&self, subscription: &str) {
         self.set_kinds(subscription, HashSet::new());
         self.set_waiting(subscription, false);
+        lock(&self.groups).remove(subscription);
     }
 
     fn watch_labelled(&self, kind: &ServedKind) -> AbortHandle {
@@ -143,8 +151,12 @@ impl Watches {
                 }
                 Event::Apply(crd) | Event::Delete(crd) => {
                     let name = crd.metadata.name.unwrap_or_default();
-                    self.client.discovery().forget_group(Crd::group_in(&name));
+                    let group = Crd::group_in(&name);
+                    self.client.discovery().forget_group(group);
                     self.trigger_waiting();
+                    for (name, _) in lock(&self.groups).iter().filter(|it| it.1.contains(group)) {
+                        self.trigger(Trigger::One(name.clone()));
+                    }
                 }
                 _ => {}
             }

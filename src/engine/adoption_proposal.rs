@@ -42,7 +42,7 @@ pub async fn propose(
         return Err(Reason::Unavailable.with_message(message).into());
     };
     let release = &found.release;
-    let bundle = engine.bundles.for_release(&engine.catalogs, release).await?;
+    let bundle = engine.bundle(release).await?;
     let subscriptions = engine.subscriptions.all().await?;
 
     let is_new = subscription.metadata.uid.is_none();

@@ -2,6 +2,7 @@
 
 use oplift_api::conditions::{Reportable, StatusMessage};
 use oplift_core::backoff::ErrorClass;
+use oplift_format::chart::Redactor;
 
 use crate::client;
 
@@ -37,6 +38,14 @@ impl Error {
             Self::Api(error) => oplift_api::Reason::ApiError.with_message(error),
             Self::Rejected(cause) => cause.clone(),
         }
+    }
+
+    /// The API server quotes what it refuses, which may be one of a chart's values.
+    pub fn redacted(mut self, redactor: &Redactor) -> Self {
+        if let Self::Api(client::Error::Response { message, .. }) = &mut self {
+            *message = redactor.text(message);
+        }
+        self
     }
 
     /// The error as something to report, if the reconcile can go on in spite of it.

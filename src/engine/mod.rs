@@ -10,6 +10,7 @@
 
 pub mod adoption_proposal;
 pub mod backup;
+pub mod charts;
 pub mod check;
 pub mod claim;
 mod error;
@@ -23,12 +24,17 @@ pub mod restore;
 pub mod sources;
 mod subscriptions;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
+use oplift_api::Release;
 use oplift_core::certificate;
+use oplift_format::bundle::Bundle;
 use oplift_registry::{Cache, Credentials};
 
-use self::sources::{BundleStore, CatalogStore};
+use self::{
+    charts::ChartStore,
+    sources::{BundleStore, CatalogStore},
+};
 pub use self::{error::Error, subscriptions::SubscriptionCache};
 use crate::client::Client;
 
@@ -37,6 +43,7 @@ pub struct Engine {
     pub client: Client,
     pub catalogs: CatalogStore,
     pub bundles: BundleStore,
+    pub charts: ChartStore,
     pub subscriptions: SubscriptionCache,
     /// The controller's namespace.
     pub namespace: String,
@@ -67,11 +74,20 @@ impl Engine {
         Self {
             catalogs: CatalogStore::new(client.clone(), namespace, cache.clone(), credentials),
             bundles: BundleStore::new(cache),
+            charts: ChartStore::new(client.clone(), namespace),
             subscriptions: SubscriptionCache::new(client.clone()),
             namespace: namespace.into(),
             certificate_lifetime: certificate::DEFAULT_LIFETIME,
             check_mode: CheckMode::Enforce,
             client,
+        }
+    }
+
+    /// A release's objects, from its bundle or from the stored rendering of its chart.
+    pub async fn bundle(&self, release: &Release) -> Result<Arc<Bundle>, Error> {
+        match &release.chart {
+            Some(chart) => self.charts.bundle(&chart.rendering).await,
+            None => self.bundles.for_release(&self.catalogs, release).await,
         }
     }
 }

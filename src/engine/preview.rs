@@ -54,6 +54,18 @@ pub async fn dry_run(engine: &Engine, subscription: &Subscription) -> Result<Dry
         }
         other => other?,
     }
+    // A diff shows the values that are replaced, too.
+    let status = subscription.status.iter();
+    for release in status
+        .flat_map(|it| it.installed.iter().chain(it.current()))
+        .filter(|it| it.chart.is_some())
+    {
+        if result.preview.steps.iter().any(|step| !step.changes.is_empty())
+            && let Ok(bundle) = engine.bundle(release).await
+        {
+            result.preview.redact(&bundle.redactor());
+        }
+    }
     result.preview.sort_findings();
     Ok(result)
 }
@@ -205,7 +217,9 @@ impl Previewer<'_> {
         first: &Release,
         mut checked: CheckedPlan,
     ) -> Result<(), Error> {
-        let later = self.later_releases(first).await?;
+        // A new revision stays at its version, whatever waits beyond that.
+        let is_revision = self.observed.next_revision.is_some();
+        let later = if is_revision { Vec::new() } else { self.later_releases(first).await? };
         if !matches!(intent, Intent::Repair(_)) {
             let versions = [first].into_iter().chain(&later).map(|it| it.version.clone());
             self.result.preview.path = versions.collect();
@@ -253,5 +267,6 @@ impl Previewer<'_> {
             changes: &checked.release.changes,
         };
         self.result.preview.add_hop(hop, earlier.map_or(&[], |earlier| &earlier.release.objects));
+        self.result.preview.redact(&checked.release.redactor);
     }
 }

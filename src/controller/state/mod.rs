@@ -8,7 +8,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use oplift_api::{CatalogStatus, conditions::StatusMessage, digest::Digest};
+use oplift_api::{CatalogStatus, ObjectId, conditions::StatusMessage, digest::Digest};
 use oplift_core::{other_writers::backoff::RepairBackoff, status::Requeue};
 use oplift_format::sync::lock;
 use tokio::{task::JoinSet, time::Instant};
@@ -31,6 +31,8 @@ pub struct SubscriptionState {
     pub blocker_watch: JoinSet<()>,
     /// The same for the namespaces that its plan leaves out.
     pub namespace_watch: JoinSet<()>,
+    /// The same for each object that holds its values.
+    pub values_watches: HashMap<ObjectId, JoinSet<()>>,
 }
 
 impl SubscriptionStates {

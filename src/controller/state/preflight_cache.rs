@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use oplift_api::{Release, Subscription, digest::Digest, labels};
+use oplift_api::{ChartRevision, Release, Subscription, digest::Digest, labels};
 use oplift_core::{backoff::Backoff, resolve::gate::Blocker};
 
 /// Everything that the checks depend on, apart from the cluster's content.
@@ -15,6 +15,7 @@ pub struct PreflightKey {
     generation: Option<i64>,
     refresh: Option<String>,
     release: Digest,
+    revision: Option<ChartRevision>,
     deferral: Option<Blocker>,
 }
 
@@ -25,6 +26,7 @@ impl PreflightKey {
             generation: subscription.metadata.generation,
             refresh: labels::annotation(&subscription.metadata, labels::REFRESH).map(Into::into),
             release: release.digest.clone(),
+            revision: release.chart.clone(),
             deferral: deferral.cloned(),
         }
     }

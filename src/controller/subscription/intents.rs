@@ -193,6 +193,10 @@ impl Reconciler<'_> {
                 self.outcome.operator = OperatorState::UninstallWaiting(cause);
                 return Ok(Continue::Status);
             }
+            UninstallProgress::HookFailed(cause) => {
+                self.outcome.operator = OperatorState::UninstallBlocked(cause);
+                return Ok(Continue::Status);
+            }
             UninstallProgress::WaitingForOperator(cause) => OperatorState::UninstallWaiting(cause),
             UninstallProgress::Blocked(block) => {
                 self.outcome.note_api_error(block.api_error);

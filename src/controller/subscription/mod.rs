@@ -11,6 +11,7 @@ mod reconcile;
 mod release;
 mod removal;
 mod status_writer;
+mod values_watch;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -50,6 +51,7 @@ pub async fn run(context: Arc<Context>, triggers: impl Stream<Item = Trigger> + 
             if let Event::Delete(subscription) = event {
                 on_delete.watches.forget(subscription.name());
                 on_delete.subscriptions.forget(subscription.name());
+                on_delete.engine.charts.forget(subscription.name());
                 // Another may have been waiting for its package or its objects.
                 on_delete.watches.trigger(Trigger::All);
             }

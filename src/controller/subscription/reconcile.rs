@@ -17,7 +17,7 @@ use super::{
     intents::{Continue, Reconciler},
     namespace_watch,
     release::ReleaseRunner,
-    status_writer,
+    status_writer, values_watch,
 };
 use crate::{
     client::{
@@ -55,6 +55,7 @@ pub async fn run(
         None => return Ok(None),
     };
     context.metrics.note_subscription(&subscription);
+    values_watch::set(context, &subscription);
     let status = subscription.status.clone().unwrap_or_default();
     let mut reconciler = Reconciler {
         context,
@@ -139,6 +140,7 @@ impl Reconciler<'_> {
         let (context, name) = (self.context, self.name().to_owned());
         self.outcome.missing_namespaces.clone_from(&self.releases.missing_namespaces);
         namespace_watch::set(context, &name, self.outcome.missing_namespaces.clone());
+        context.watches.set_groups(&name, self.observed.queried_groups.clone());
         let Observation { subscription, status, .. } = &self.observed;
         let next = next_status(subscription, status, &self.outcome, previous, Timestamp::now());
         if next.status.has_failed() && !status.has_failed() {

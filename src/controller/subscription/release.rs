@@ -78,6 +78,10 @@ impl<'a> ReleaseRunner<'a> {
             (None, Some(blocker)) => (Phase::Pending, blocker.clone(), context.resync()),
             (None, None) => return self.record_start(observed, release, checked).await.map(Ok),
         };
+        // What is approved or accepted later is what was checked now.
+        if observed.subscription.holds_package() {
+            context.engine.charts.store(&observed.subscription, &observed.status, release).await?;
+        }
         install_plans::record(context.client(), observed, release, &checked.plan, phase).await?;
         Ok(Err(context.subscriptions.with(&name, |state| {
             state.preflight.insert(key, blocker, valid_for, Timestamp::now())
@@ -171,6 +175,7 @@ impl<'a> ReleaseRunner<'a> {
         self.back_up_affected(observed, plan, release).await?;
         let guard = claim::take(context, &mut observed.subscription, &plan.inventory).await;
         let guard = guard.map_err(Failure::after_checked_claim)?;
+        context.engine.charts.store(&observed.subscription, &observed.status, release).await?;
         let record =
             install_plans::record(context.client(), observed, release, plan, Phase::Running)
                 .await?;
@@ -228,7 +233,8 @@ impl<'a> ReleaseRunner<'a> {
         if !plan.writes().any(certificate::is_secret) {
             note_certificates(observed, &checked);
         }
-        if guard.is_some() || detaches {
+        let has_hook_ended = record::hooks(&mut observed.status, plan);
+        if guard.is_some() || detaches || has_hook_ended {
             status_writer::store(self.context, observed).await.map_err(Failure::Fatal)?;
         }
         Ok(checked)
@@ -251,7 +257,8 @@ impl<'a> ReleaseRunner<'a> {
         backups::report(self.context, &observed.subscription, executor.take_backups()).await;
         let Executor { seen, written, .. } = executor;
         self.record_drift(observed, &details.drift, &written);
-        let progress = Progress::from(execution?);
+        let execution = execution.map_err(|it| engine::Error::Api(it).redacted(&details.redactor));
+        let progress = Progress::from(execution?).redacted(&details.redactor);
         // The plan has run without the objects that are refused.
         if let Some(block) = &checked.block {
             return Err(engine::Error::from(block.cause.clone()).into());

@@ -13,6 +13,9 @@ use crate::{
     client,
     controller::context::Context,
     engine::{
+        Engine,
+        backup::Backups,
+        charts::values,
         execute::{Execution, Executor},
         plan::{self, Block, CheckedPlan},
     },
@@ -25,6 +28,8 @@ pub enum UninstallProgress {
     /// Only the running operator can finish what has been started.
     WaitingForOperator(StatusMessage),
     Blocked(Block),
+    /// The operator is not repaired meanwhile, since a hook may have stopped it.
+    HookFailed(StatusMessage),
     /// A step failed while resources are left, whose webhooks may need the operator.
     FailedWithResources(Failure),
 }
@@ -73,21 +78,31 @@ pub async fn uninstall(
     observed: &mut Observation,
     intent: &Intent,
 ) -> Result<UninstallProgress, Failure> {
-    let subscription = &observed.subscription;
     let CheckedPlan { plan, block, removed, .. } =
         plan::for_intent(&context.engine, observed, intent, Timestamp::now()).await?;
     if let Some(block) = block {
-        blocker_watch::start(context, subscription, block.resource.as_ref()).await;
+        blocker_watch::start(context, &observed.subscription, block.resource.as_ref()).await;
         return Ok(UninstallProgress::Blocked(block));
     }
+    let has_new_hooks = !plan.inventory.is_subset(&observed.status.inventory);
+    observed.status.inventory.extend(plan.inventory.iter().cloned());
+    if record::hooks(&mut observed.status, &plan) || has_new_hooks {
+        status_writer::store(context, observed).await.map_err(Failure::Fatal)?;
+    }
+    let subscription = &observed.subscription;
     let execution = match execute(context, subscription, &plan).await {
         Err(error) if !removed.resources.is_empty() => {
             return Ok(UninstallProgress::FailedWithResources(error.into()));
         }
         execution => execution?,
     };
+    let is_left_running = execution == Execution::Abandoned
+        || matches!(intent, Intent::Uninstall(UninstallPolicy::Orphan));
     let result = match execution {
-        Execution::Waiting(what) | Execution::Failed(what) => {
+        Execution::Failed(cause) => {
+            return Ok(UninstallProgress::HookFailed(Reason::RolloutFailed.with_message(cause)));
+        }
+        Execution::Waiting(what) => {
             return Ok(UninstallProgress::Waiting(Reason::Uninstalling.with_message(what)));
         }
         Execution::WaitingForOperator(what) => {
@@ -104,11 +119,29 @@ pub async fn uninstall(
         Execution::Done => describe_result(intent),
     };
 
+    // A later Subscription takes a running operator up from its stored rendering.
+    if !is_left_running && observed.status.current().is_some_and(|it| it.chart.is_some()) {
+        delete_stored_charts(context, subscription).await?;
+    }
     install_plans::delete_all(context.client(), subscription.name()).await?;
     claim::release(context, &mut observed.subscription).await?;
     let event = Event::Normal(Reason::Uninstalled.with_message(result));
     context.events.record(&observed.subscription, event).await;
     Ok(UninstallProgress::Done)
+}
+
+/// The values that the command line has stored are saved first, since they may be nowhere else.
+async fn delete_stored_charts(
+    context: &Context,
+    subscription: &Subscription,
+) -> Result<(), client::Error> {
+    let Engine { client, namespace, charts, .. } = &context.engine;
+    let own = subscription.spec.values_from.iter().filter(|it| values::is_own(it));
+    let backups =
+        Backups { client, namespace, subscription: subscription.name(), before: "uninstall" };
+    let saved = backups.save(&own.map(|it| it.object(namespace)).collect()).await?;
+    backups::report(context, subscription, saved).await;
+    charts.delete(charts.list(subscription).await?.secrets.iter().collect()).await
 }
 
 /// Reports what stays when the plan is done, and also when it has detached something: later plans no

@@ -137,6 +137,7 @@ impl<'a> Executor<'a> {
                 Step::Create(_)
                     | Step::Update(_)
                     | Step::Recreate(..)
+                    | Step::RunHook { .. }
                     | Step::Delete(_)
                     | Step::AwaitFinalizers(_)
             ) {
@@ -209,6 +210,14 @@ async fn run_step(
         Step::ReleaseOlmOwners(owners) => {
             adoption::release_olm_owners(client, owners).await.map(done)
         }
+
+        Step::RunHook { object, exists } => {
+            let mode = if *exists { ApplyMode::Update } else { ApplyMode::Create };
+            write::apply(client, object, mode, seen).await.map(done)
+        }
+        Step::AwaitHook(id) => waits::hook(client, id).await,
+        Step::PrepareDeletion(_) => Ok(Progress::Done),
+        Step::Fail(cause) => Ok(Progress::Failed(cause.clone())),
 
         Step::Recheck => Ok(Progress::Waiting(RECHECK.into())),
         Step::Pause(cause) => Ok(Progress::Waiting(cause.clone())),

@@ -12,7 +12,7 @@ use kube::core::{WatchEvent, params::ListParams};
 use oplift_api::{Check, Class, Finding, ObjectId, json, kinds, text::some_of};
 use oplift_core::{
     backoff,
-    plan::{ObjectUid, Progress, callers::CallerMatcher},
+    plan::{ObjectUid, Progress, callers::CallerMatcher, hooks},
     rollout::{Pending, Rollout},
     seen::SeenVersions,
 };
@@ -24,7 +24,7 @@ use crate::{
     client::{self, Client, Error, ObjectPath, Pages, ServedKind, found},
     engine::{
         poll::{self, POLL_TIMEOUT, Poller},
-        read::{readiness, resources},
+        read::{objects, readiness, resources},
     },
 };
 
@@ -102,6 +102,23 @@ async fn watch_rollout(client: &Client, id: &ObjectId) -> Option<ObjectMeta> {
         }
     }
     None
+}
+
+/// A failure is left to the next plan, which records it.
+pub async fn hook(client: &Client, id: &ObjectId) -> Result<Progress, Error> {
+    let poller = Poller::start();
+    loop {
+        match objects::body(client, id).await?.as_ref().map(hooks::outcome) {
+            Some(Progress::Done) => return Ok(Progress::Done),
+            Some(Progress::Waiting(_)) if poller.again().await => {}
+            Some(Progress::Waiting(what) | Progress::Failed(what)) => {
+                return Ok(Progress::Waiting(what));
+            }
+            None => {
+                return Ok(Progress::Waiting(format!("the hook {id} was deleted, and runs again")));
+            }
+        }
+    }
 }
 
 /// A read of one resource shows whether the conversion webhook works.

@@ -148,7 +148,7 @@ async fn shipped_workloads(
 ) -> Result<(Release, Vec<Workload>), Error> {
     let nothing_installed = SubscriptionStatus::default();
     let release = pin::release(engine, subscription, &nothing_installed, catalog, entry).await?;
-    let bundle = engine.bundles.for_release(&engine.catalogs, &release).await?;
+    let bundle = engine.bundle(&release).await?;
     let (spec, namespace) = (SubscriptionSpec::default(), bundle.default_namespace());
     let objects = render::render(&bundle, RenderInput::without_certificates(&spec, &namespace))
         .map_err(BundleError::Unrenderable)?;

@@ -25,7 +25,7 @@ pub async fn add_to(
     if !matches!(choice.next, NextTransition::To(_)) {
         return Ok(());
     }
-    let bundle = engine.bundles.for_release(&engine.catalogs, release).await?;
+    let bundle = engine.bundle(release).await?;
     let apis =
         needs::foreign_apis(bundle.objects().map(Object::id), &bundle.dependencies().provides);
     for provider in implied::unfinished_providers(subscription, &apis, others, catalogs) {

@@ -50,7 +50,7 @@ async fn blocker(
     wanted: &[Mirror],
     now: Timestamp,
 ) -> Result<Option<Blocker>, Error> {
-    let bundle = engine.bundles.for_release(&engine.catalogs, release).await?;
+    let bundle = engine.bundle(release).await?;
     let rendered = |mirrors| {
         let input = RenderInput::without_certificates(spec, &release.namespace);
         let mut objects = render::render(&bundle, input).ok()?;

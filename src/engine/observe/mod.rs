@@ -1,5 +1,6 @@
 //! The first stage: reads everything that the decision for a Subscription depends on.
 
+mod chart;
 pub mod detect;
 mod error;
 mod implied;
@@ -7,6 +8,7 @@ mod kept;
 mod location;
 mod mirrors;
 pub mod pin;
+mod stored_charts;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -21,7 +23,7 @@ use oplift_core::{
     status::record,
 };
 
-use super::{Engine, error::Error, plan::owned, read::objects};
+use super::{Engine, charts::Stored, error::Error, plan::owned, read::objects};
 use crate::client::{
     self,
     oplift_kinds::{self, Decoded},
@@ -64,7 +66,11 @@ pub async fn observe(
     }
     let views = engine.catalogs.views(&catalogs);
     observed.changed_content = changed_content(engine, &observed, &catalogs, &views).await;
-    let choice = choose(engine, &observed, &views).await;
+    let charts = stored_charts::list(engine, &observed, &views).await?;
+    if let Some(notice) = stored_charts::changed_apis(engine, &mut observed, &charts).await? {
+        observed.changed_content = Some(notice);
+    }
+    let choice = choose(engine, &observed, &views, &charts).await;
     let choice = keep_error(&mut observed, choice)?.flatten();
     if !observed.is_suspended() {
         let chosen = choice.as_ref().ok().map(|choice| choice.catalog.as_str());
@@ -90,7 +96,21 @@ pub async fn observe(
             Err(cause) => observed.next_release = Some(Err(cause)),
         }
     }
+    if decide::stays_at_version(&observed, now) {
+        let revision = stored_charts::next_revision(engine, &mut observed, &views, &charts);
+        observed.next_revision = Box::pin(revision).await?;
+    }
     Ok(observed)
+}
+
+/// Only where the channel leads, which needs no pull and no rendering.
+pub async fn choice(engine: &Engine, subscription: &Subscription) -> Result<Choice, Error> {
+    let status = subscription.status.clone().unwrap_or_default();
+    let mut observed = Observation::new(subscription.clone(), status);
+    observed.others = engine.subscriptions.other_than(subscription.name()).await?;
+    let views = engine.catalogs.views(&engine.catalogs.list().await?);
+    let charts = stored_charts::list(engine, &observed, &views).await?;
+    Ok(choose(engine, &observed, &views, &charts).await??)
 }
 
 /// The status, rebuilt from the objects' labels if it has no inventory. This takes up what an
@@ -164,6 +184,12 @@ async fn changed_content(
     let Observation { subscription, status, .. } = observed;
     let installed = status.installed.as_ref().filter(|_| status.target.is_none())?;
     let name = subscription.catalog().unwrap_or(&installed.catalog);
+    if installed.chart.is_some() {
+        let package =
+            views.iter().find(|view| view.catalog == name)?.package(subscription.package())?;
+        let offered = package.bundles.get(&installed.bundle)?.chart.as_ref()?.digest.as_ref()?;
+        return resolve::changed_content(subscription.name(), installed, name, offered);
+    }
     let image = location::listed_image(views, name, subscription.package(), installed)?;
     let catalog = catalogs.iter().find(|it| it.object.name_any() == name)?;
 
@@ -175,14 +201,14 @@ async fn choose(
     engine: &Engine,
     observed: &Observation,
     catalogs: &[CatalogView],
+    charts: &Stored,
 ) -> Result<Result<Choice, Refusal>, Error> {
     let Observation { subscription, status, others, .. } = observed;
     let policy = VersionPolicy::from_spec(&subscription.spec)?;
-    let named = subscription.catalog().or(status.current().map(|release| release.catalog.as_str()));
-    let (view, package) = resolve::find_source(catalogs, subscription.package(), named)?;
+    let (catalog, package) = &stored_charts::find_source(observed, &policy, catalogs, charts)?;
     let apis = package.bundles.values().flat_map(|entry| entry.native_apis.iter().cloned());
     let platform = engine.client.discovery().platform(apis.collect()).await?;
-    let catalog = &view.catalog;
+
     let adopted = detect::release_to_adopt(engine, subscription, status, catalog, package).await?;
     let kept = if adopted.is_none() { kept::release(&engine.client, status).await? } else { None };
 

@@ -5,10 +5,10 @@ use std::future;
 use oplift_api::{Release, Subscription, SubscriptionStatus};
 use oplift_format::{catalog::BundleEntry, reference::Reference};
 
-use super::error::BundleError;
+use super::{chart::ChartInput, error::BundleError};
 use crate::engine::{Engine, error::Error};
 
-/// Pulls the bundle, and checks that it is the one that the catalog says it is.
+/// Pulls the bundle, and checks that it is the one that the catalog says it is. A chart is rendered.
 pub async fn release(
     engine: &Engine,
     subscription: &Subscription,
@@ -16,6 +16,11 @@ pub async fn release(
     catalog: &str,
     entry: &BundleEntry,
 ) -> Result<Release, Error> {
+    if entry.chart.is_some() {
+        let stored = engine.charts.list(subscription).await?;
+        let input = ChartInput::read(engine, subscription, status, &stored).await?;
+        return Box::pin(input.release_of(catalog, entry)).await;
+    }
     let image: Reference = entry.image.parse().map_err(|cause| BundleError::InvalidImage {
         bundle: entry.name.clone(),
         catalog: catalog.into(),

@@ -97,14 +97,25 @@ pub async fn render(
     let is_deferred =
         |id: &ObjectId| names.others.iter().any(|it| needs::is_deferred(id, subscription, it));
     let mut desired = fit_to_cluster(client, objects, release, is_deferred).await?;
-    render::images::redirect(bundle, &release.mirrors, &mut desired.objects);
-    ignored::annotate(&mut desired.objects, &subscription.spec.ignore_differences)
+    finish(&mut desired.objects, subscription, bundle, release)?;
+    Ok(desired)
+}
+
+/// Points objects at the release's mirrors, and gives them oplift's labels and annotations.
+pub fn finish(
+    objects: &mut [Object],
+    subscription: &Subscription,
+    bundle: &Bundle,
+    release: &Release,
+) -> Result<(), Error> {
+    render::images::redirect(bundle, &release.mirrors, objects);
+    ignored::annotate(objects, &subscription.spec.ignore_differences)
         .map_err(|error| Reason::InvalidSpec.with_message(error))?;
-    for object in &mut desired.objects {
+    for object in objects {
         render::add_labels(object, subscription.name(), subscription.package(), release);
         oplift_core::plan::tasks::note_generation(object, subscription.metadata.generation);
     }
-    Ok(desired)
+    Ok(())
 }
 
 /// Warnings for what the bundle has and the plan leaves out.

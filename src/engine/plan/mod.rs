@@ -1,6 +1,7 @@
 //! From an intent to a checked plan. This reads what the pure planners need, and runs the checks.
 
 mod adoption;
+mod chart;
 mod deletions;
 mod desired;
 mod live;
@@ -25,7 +26,7 @@ use oplift_core::{
     },
     seen::SeenVersions,
 };
-use oplift_format::object::Object;
+use oplift_format::{chart::Redactor, object::Object};
 
 pub use self::release::ReleaseRequest;
 use super::{Engine, error::Error};
@@ -73,6 +74,8 @@ pub struct ReleaseDetails {
     pub drift: Drift,
     /// The versions of the live objects that the plan rests on.
     pub seen: SeenVersions,
+    /// Hides a chart's values in whatever quotes its objects.
+    pub redactor: Redactor,
 }
 
 /// The plan for an intent. An intent that only waits has an empty one.

@@ -59,7 +59,7 @@ async fn render(
     release: &Release,
     live: &Live,
 ) -> Result<BTreeSet<ObjectId>, Error> {
-    let bundle = engine.bundles.for_release(&engine.catalogs, release).await?;
+    let bundle = engine.bundle(release).await?;
     let tenants = live.values().filter_map(|live| labels::label(live, labels::TENANT));
     let tenants = tenants.map(Into::into).chain(subscription.spec.tenants.clone()).collect();
     // The oplift that wrote such marks gave every object its usual name.

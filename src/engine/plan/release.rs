@@ -19,7 +19,7 @@ use oplift_core::{
     other_writers::ignored,
     ownership,
     plan::{
-        Plan,
+        Plan, Step, hooks,
         install::{self, Mode, Observed, PlanInput},
         namespaces,
         newer_crd::WayBack,
@@ -32,11 +32,14 @@ use oplift_core::{
 };
 use oplift_format::{
     bundle::Bundle,
+    chart::hook::Operation,
     object::{Crd, Object, rbac::is_rbac},
 };
 
 use super::{
-    Block, CheckedPlan, ReleaseDetails, adoption, deletions,
+    Block, CheckedPlan, ReleaseDetails, adoption,
+    chart::ChartRelease,
+    deletions,
     desired::{self, Desired},
     live,
     namespaces::leave_out_missing,
@@ -69,17 +72,23 @@ struct Visible {
 
 impl ReleaseRequest<'_> {
     pub async fn plan(self, engine: &Engine) -> Result<CheckedPlan, Error> {
+        let bundle = engine.bundle(self.release).await?;
+        let planned = Box::pin(self.plan_bundle(engine, &bundle)).await;
+        planned.map_err(|error| error.redacted(&bundle.redactor()))
+    }
+
+    async fn plan_bundle(self, engine: &Engine, bundle: &Bundle) -> Result<CheckedPlan, Error> {
         let Self { subscription, status, release, mode, .. } = self;
         let (client, package) = (&engine.client, subscription.package());
         let runs_all_checks = self.runs_all_checks(engine);
-        let bundle = engine.bundles.for_release(&engine.catalogs, release).await?;
+
         if mode == Mode::Start {
-            desired::check_installable(client, &bundle).await?;
+            desired::check_installable(client, bundle).await?;
         }
         let others = engine.subscriptions.other_than(subscription.name()).await?;
         let handover = Handover { package, status, others: &others };
         let (Visible { mut desired, inventory, mut findings }, mut observed) =
-            self.render_and_read(engine, &bundle, &others).await?;
+            self.render_and_read(engine, bundle, &others).await?;
         self.leave_to_others(&mut desired, &observed, handover);
         let Desired { mut objects, skipped } = desired;
         let adopts = subscription.spec.is_adopting(status);
@@ -95,12 +104,13 @@ impl ReleaseRequest<'_> {
                 // The hop before this one has taken everything over.
                 observed.adoption = Some(Adoption::default());
             } else {
-                let adopt = adoption::add_to(client, &mut observed, &bundle, &objects, input);
+                let adopt = adoption::add_to(client, &mut observed, bundle, &objects, input);
                 findings.extend(adopt.await?);
             }
         }
+        findings.extend(self.add_chart(engine, bundle, &objects, &mut observed).await?);
         if runs_all_checks {
-            findings.extend(self.check_permissions(engine, &bundle, &objects, &observed).await?);
+            findings.extend(self.check_permissions(engine, bundle, &objects, &observed).await?);
         }
         // A repair looks again only when asked, since the checks are costly.
         let is_asked = runs_all_checks || !subscription.has_refreshed();
@@ -114,9 +124,13 @@ impl ReleaseRequest<'_> {
         desired::check_patches(subscription, &objects, &plan)?;
         findings.extend(self.check_plan(engine, &plan, &observed, &others).await?);
         findings.extend(self.check_dependents(&objects, &observed, &others));
+        let redactor = bundle.redactor();
+        for finding in &mut dry_run.findings {
+            finding.message = redactor.text(&finding.message);
+        }
         findings.append(&mut dry_run.findings);
         findings.append(&mut plan.findings);
-        findings.extend(desired::omissions(&bundle, &skipped));
+        findings.extend(desired::omissions(bundle, &skipped));
         findings.extend(desired::ignored_settings(subscription, &objects));
         findings.extend(ignored::unused(&objects, &subscription.spec.ignore_differences));
         plan.findings =
@@ -144,6 +158,7 @@ impl ReleaseRequest<'_> {
                 adoption,
                 drift,
                 seen,
+                redactor,
             },
             ..CheckedPlan::default()
         })
@@ -151,6 +166,39 @@ impl ReleaseRequest<'_> {
 
     fn runs_all_checks(&self, engine: &Engine) -> bool {
         self.mode == Mode::Start || engine.check_mode.is_preview()
+    }
+
+    /// Adds a chart's hooks to `observed`, and runs its checks.
+    async fn add_chart(
+        &self,
+        engine: &Engine,
+        bundle: &Bundle,
+        objects: &[Object],
+        observed: &mut Observed,
+    ) -> Result<Vec<Finding>, Error> {
+        let Self { subscription, status, release, mode, .. } = *self;
+        if bundle.chart.is_none() {
+            return Ok(Vec::new());
+        }
+        let (chart, starts) =
+            (ChartRelease { subscription, status, release, bundle }, mode == Mode::Start);
+        let adopts =
+            observed.adoption.as_ref().is_some_and(|it| !it.is_empty()) || status.is_half_adopted();
+        let operation = match self.earlier {
+            Some(_) => Some(Operation::Upgrade),
+            None => hooks::operation(status, release, adopts),
+        };
+        if let Some(operation) = operation.filter(|_| mode.is_transition()) {
+            observed.hooks = chart.hooks(&engine.client, operation, starts).await?;
+        }
+        let mut findings = if starts { chart.warnings() } else { Vec::new() };
+        // An edit can end the `ignoreDifferences` that has kept an older value.
+        let is_edit =
+            mode == Mode::Repair && status.applied_generation != subscription.metadata.generation;
+        if starts || (is_edit && !observed.replaced_secrets.is_empty()) {
+            findings.extend(chart.check_secrets(engine, objects, observed).await?);
+        }
+        Ok(findings)
     }
 
     /// The checks that need the final plan.
@@ -183,7 +231,13 @@ impl ReleaseRequest<'_> {
         input: PlanInput<'_>,
     ) -> Result<check::DryRunResult, Error> {
         let Self { subscription, release, mode, now, .. } = *self;
-        let writes = install::plan(objects.to_vec(), observed, input)?;
+        let mut writes = install::plan(objects.to_vec(), observed, input)?;
+        if self.runs_all_checks(engine) {
+            // An apply could not show whether a hook that exists would be accepted as a new one.
+            let new =
+                observed.hooks.unfinished().filter(|hook| !observed.hooks.exists(hook.0.id()));
+            writes.steps.splice(..0, new.map(|hook| Step::Create(hook.0.clone())));
+        }
         let mut dry_run =
             check::dry_run(engine, &writes, observed, self.runs_all_checks(engine)).await?;
         observed.conflicts = mem::take(&mut dry_run.conflicts);

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use oplift_api::{
-    Class, ObjectId, Reason, UninstallPolicy,
+    Check, Class, Finding, ObjectId, Reason, UninstallPolicy,
     conditions::{Reportable, StatusMessage},
     kinds, labels,
     version::Version,
@@ -11,18 +11,22 @@ use oplift_api::{
 use oplift_core::{
     checks,
     decide::Observation,
-    deletion::Analysis,
+    deletion::{self, Analysis},
     dependency::dependents,
     handover::Handover,
     marks::Mark,
+    ownership,
     plan::{
         callers,
         uninstall::{self, UninstallState},
     },
 };
-use oplift_format::object::{Crd, Live};
+use oplift_format::{
+    chart::hook::Operation,
+    object::{Crd, Live},
+};
 
-use super::{Block, CheckedPlan, deletions, owned};
+use super::{Block, CheckedPlan, chart::ChartRelease, deletions, owned};
 use crate::{
     client::{self, Client},
     engine::{
@@ -85,11 +89,14 @@ async fn plan(
     }
     let version = observed.status.current().map_or(Version::new(0, 0, 0), |it| it.version.clone());
     state.note_leaving(&observed.others);
+    let without_hooks = add_hooks(engine, observed, &mut state, policy).await?;
     let request = state.deletion_request(policy);
     let going = &state.inventory | &state.runtime_services;
     let (analysis, unlisted) =
         deletions::analyze(engine, subscription, &version, request, &going).await?;
     let mut plan = uninstall::plan(&state, policy, &analysis);
+
+    plan.findings.extend(without_hooks);
 
     let users = analysis.in_use();
     let mut in_use = match tenant {
@@ -110,6 +117,40 @@ async fn plan(
         in_use.or_else(|| Some(Reason::Blocked.with_message(plan.blocks().next()?)));
     let block = cause.map(|cause| Block { resource: users.first().cloned(), ..cause.into() });
     Ok(CheckedPlan { block, plan, removed: state, ..CheckedPlan::default() })
+}
+
+/// Returns a warning if a chart's delete hooks would be expected to run, but do not.
+async fn add_hooks(
+    engine: &Engine,
+    observed: &Observation,
+    state: &mut UninstallState,
+    policy: UninstallPolicy,
+) -> Result<Option<Finding>, Error> {
+    let Observation { subscription, status, .. } = observed;
+    let deletes_data =
+        matches!(policy, UninstallPolicy::DeleteIfUnused | UninstallPolicy::DeleteAll);
+    let Some(release) = status.current().filter(|it| it.chart.is_some() && deletes_data) else {
+        return Ok(None);
+    };
+    let warn = |cause: &str| {
+        Some(Check::Chart.warn(&release.bundle, format!("no delete hook runs, as {cause}")))
+    };
+    let bundle = match engine.bundle(release).await {
+        Err(Error::Rejected(_)) => return Ok(warn("the stored chart is lost")),
+        bundle => bundle?,
+    };
+    let chart = ChartRelease { subscription, status, release, bundle: &bundle };
+    let hooks = chart.hooks(&engine.client, Operation::Delete, false).await?;
+    if hooks.unfinished().next().is_some() && state.resources.values().any(deletion::is_kept) {
+        return Ok(warn(
+            "it could destroy the resources that are marked helm.sh/resource-policy: keep",
+        ));
+    }
+    if let Some(conflict) = ownership::conflict(hooks.taken(subscription.package()).collect()) {
+        return Ok(warn(&conflict.to_string()));
+    }
+    state.hooks = hooks;
+    Ok(None)
 }
 
 /// An operator's live objects, without its custom resources.

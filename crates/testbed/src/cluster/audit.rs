@@ -9,6 +9,8 @@ use serde_json::{Value, json};
 
 use super::BACKUP_PREFIX;
 
+const OWN_SECRETS: [&str; 3] = [BACKUP_PREFIX, "oplift-chart-", "oplift-values-"];
+
 pub(super) const LOG: &str = "audit.jsonl";
 
 /// One request to the API server. A field that does not apply to it is empty.
@@ -59,14 +61,16 @@ impl AuditEntry {
     /// Whether it is a successful write by oplift, other than bookkeeping and access reviews.
     pub fn changes_an_operator(&self) -> bool {
         let is_record = self.group == "oplift.dev"
-            || self.is_for_backup()
+            || self.is_for_own_secret()
             || self.name.ends_with(".scratch.oplift.dev")
             || ["events", "leases", "selfsubjectaccessreviews"].contains(&self.resource.as_str());
         self.user_agent.starts_with("oplift/") && self.is_write() && self.code < 300 && !is_record
     }
 
-    pub(super) fn is_for_backup(&self) -> bool {
-        self.group.is_empty() && self.resource == "secrets" && self.name.starts_with(BACKUP_PREFIX)
+    /// A backup, or a stored chart, rendering or set of values.
+    pub(super) fn is_for_own_secret(&self) -> bool {
+        let is_own = OWN_SECRETS.iter().any(|prefix| self.name.starts_with(prefix));
+        self.group.is_empty() && self.resource == "secrets" && is_own
     }
 }
 

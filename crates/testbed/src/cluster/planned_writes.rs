@@ -167,7 +167,7 @@ fn needs_no_plan(write: &AuditEntry) -> bool {
         | ("oplift.dev", "installplans") => true,
         ("oplift.dev", _) if write.subresource == "status" => true,
         ("oplift.dev", "subscriptions") => patches_only_finalizers(&write.patch),
-        ("", "secrets") => write.is_for_backup(),
+        ("", "secrets") => write.is_for_own_secret(),
         ("apiextensions.k8s.io", _) => write.name.ends_with(SCRATCH_SUFFIX),
         (group, _) => group.ends_with(SCRATCH_SUFFIX),
     }
@@ -197,7 +197,7 @@ impl PlannedStep {
         let on_object = self.targets(write) && write.subresource.is_empty();
         let on_status = self.targets(write) && write.subresource == "status";
         Ok(match self.action.as_str() {
-            "create" | "update" | "relabel" => on_object && (creates || modifies),
+            "create" | "update" | "relabel" | "hook" => on_object && (creates || modifies),
             "recreate" => on_object && (creates || modifies || deletes),
             "migrate" | "set-conversion" => {
                 let on_resource = self.name == format!("{}.{}", write.resource, write.group);

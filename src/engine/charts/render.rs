@@ -1,0 +1,177 @@
+//! Renders a chart for this cluster.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use oplift_api::{ObjectId, text};
+use oplift_core::chart::{capabilities, random};
+use oplift_format::{
+    chart::{Archive, Contents, Manifest, Redactor, Values},
+    object::Crd,
+};
+use oplift_registry::blocking;
+use serde_json::Value;
+
+use super::{error::ChartError, helm::Template, proxy::Proxy};
+use crate::{
+    client::{self, Client},
+    engine::error::Error,
+};
+
+const ERROR_BYTES: usize = 1500;
+
+#[derive(Clone, Copy)]
+pub struct RenderRequest<'a> {
+    pub archive: &'a Archive,
+    pub release_name: &'a str,
+    pub namespace: &'a str,
+    pub values: &'a Values,
+    /// Where else the chart may read Secrets.
+    pub secret_namespaces: &'a [String],
+    pub revision: u32,
+    pub is_upgrade: bool,
+    pub second: SecondRendering,
+}
+
+/// When to render twice, which shows what is random.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum SecondRendering {
+    Never,
+    IfItHasSecrets,
+    Always,
+}
+
+pub struct Rendered {
+    pub manifests: Vec<Manifest>,
+    pub second: Option<Vec<Manifest>>,
+    pub apis: BTreeMap<String, bool>,
+    pub warnings: Vec<String>,
+}
+
+/// What Helm is given, and what the chart's files say.
+struct Prepared {
+    archive: Arc<[u8]>,
+    untemplated_crds: Vec<Crd>,
+    queried_apis: BTreeSet<String>,
+    has_crds: bool,
+    weakened_schemas: Vec<String>,
+}
+
+impl RenderRequest<'_> {
+    pub async fn render(self, client: &Client) -> Result<Rendered, Error> {
+        let archive = self.archive.clone();
+        let chart = self.chart();
+        let prepared = blocking(move || Prepared::new(&archive)).await;
+        let prepared = prepared.map_err(|cause| ChartError::InvalidArchive { chart, cause })?;
+        let run = |crds: &[Crd]| self.run_helm(client, &prepared.archive, crds.to_vec());
+
+        let mut crds = prepared.untemplated_crds.clone();
+        let mut manifests = run(&crds).await?;
+        // Only now is it known which subcharts are enabled.
+        let rendered: BTreeSet<ObjectId> = manifests
+            .iter()
+            .filter(|it| it.is_untemplated())
+            .map(|it| ObjectId::from_body(&it.object))
+            .collect();
+        if crds.extract_if(.., |crd| !rendered.contains(&crd.id())).count() > 0 {
+            manifests = run(&crds).await?;
+        }
+        let second = match self.second {
+            SecondRendering::IfItHasSecrets if !random::has_secrets(&manifests) => None,
+            SecondRendering::Never => None,
+            _ => Some(run(&crds).await?),
+        };
+
+        let own: Vec<Crd> =
+            manifests.iter().filter(|it| it.is_crd()).map(|it| Crd::read(&it.object)).collect();
+        let mut apis = BTreeMap::new();
+        for api in prepared
+            .queried_apis
+            .iter()
+            .filter(|api| own.iter().all(|crd| !api.starts_with(&format!("{}/", crd.group))))
+        {
+            apis.insert(api.clone(), is_served(client, api).await?);
+        }
+        Ok(Rendered { warnings: prepared.warnings(&own), manifests, second, apis })
+    }
+
+    async fn run_helm(
+        self,
+        client: &Client,
+        archive: &[u8],
+        crds: Vec<Crd>,
+    ) -> Result<Vec<Manifest>, Error> {
+        let Self { release_name, namespace, values, is_upgrade, revision, .. } = self;
+        let readable = [&[namespace.to_owned()], self.secret_namespaces].concat();
+        let proxy = Proxy::start(client, crds, readable).await.map_err(ChartError::Setup)?;
+        let chart = &self.chart();
+        let template = Template { chart, archive, release_name, namespace, values, is_upgrade };
+        let files = template.run(&proxy.url).await;
+        proxy.check()?;
+        let failed = |cause: &str| {
+            let cause = text::clip(&self.redactor(&proxy).text(cause), ERROR_BYTES);
+            ChartError::Failed { chart: chart.clone(), cause }
+        };
+        let files = files.map_err(|error| match error {
+            ChartError::Failed { cause, .. } => failed(&cause),
+            other => other,
+        })?;
+        let manifests = blocking(move || Manifest::read_all(&files, revision)).await;
+        Ok(manifests.map_err(|cause| failed(&cause.to_string()))?)
+    }
+
+    fn redactor(self, proxy: &Proxy) -> Redactor {
+        let mut redactor = proxy.redactor();
+        redactor.add(&Value::Object(self.values.tree.clone()));
+        redactor.show_parts_of(&format!(
+            "{} {} {}",
+            self.chart(),
+            self.release_name,
+            self.namespace
+        ));
+        redactor
+    }
+
+    fn chart(self) -> String {
+        format!("{} {}", self.archive.metadata.name, self.archive.metadata.version)
+    }
+}
+
+impl Prepared {
+    fn new(archive: &Archive) -> Result<Self, oplift_format::chart::ArchiveError> {
+        let contents = Contents::read(archive)?;
+        Ok(Self {
+            archive: contents.to_archive()?.into(),
+            untemplated_crds: contents.untemplated_crds(),
+            queried_apis: contents.queried_apis(),
+            has_crds: contents.has_crds(),
+            weakened_schemas: contents.weakened_schemas,
+        })
+    }
+
+    fn warnings(&self, rendered_crds: &[Crd]) -> Vec<String> {
+        let schemas = self.weakened_schemas.iter().map(|file| {
+            format!("{file} refers to a schema outside it, which is not fetched; the values are not checked against that part")
+        });
+        let crds = (self.has_crds && rendered_crds.is_empty()).then(|| {
+            "the chart has CRDs, but with these values it installs none, so the operator may not start and its CRDs are not upgraded. Enable them in the values (`helm show values` lists those), unless something else installs them".into()
+        });
+        schemas.chain(crds).collect()
+    }
+}
+
+/// As `.Capabilities.APIVersions.Has` answers. An aggregated API that is down counts as served, so
+/// that its outage is not reported as a change.
+pub async fn is_served(client: &Client, api: &str) -> Result<bool, client::Error> {
+    let served = match capabilities::split(api) {
+        (api_version, Some(kind)) => {
+            client.discovery().kind(api_version, kind).await.map(|it| it.is_some())
+        }
+        (api_version, None) => {
+            client.discovery().resources(api_version).await.map(|it| !it.is_empty())
+        }
+    };
+    served.or_else(|error| if error.is_inconclusive() { Err(error) } else { Ok(true) })
+}

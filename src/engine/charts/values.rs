@@ -1,0 +1,116 @@
+//! Reads a Subscription's values, and makes the Secrets in which the command line keeps them.
+
+use std::collections::BTreeMap;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use oplift_api::{
+    ObjectId, SubscriptionSpec, ValuesReference, digest::Digest, json, kinds, labels,
+};
+use oplift_format::{
+    chart::{Typing, Values},
+    document,
+    object::Object,
+};
+use serde_json::{Value, json};
+
+use super::{ChartStore, error::ChartError};
+use crate::engine::{error::Error, read::objects};
+
+const SECRET_PREFIX: &str = "oplift-values-";
+/// The key beside the values that has [`Values::integers`], as JSON.
+const INTEGERS_KEY: &str = "integers.json";
+
+/// `spec.valuesFrom` in order, and then `spec.values`.
+pub async fn read(store: &ChartStore, spec: &SubscriptionSpec) -> Result<Values, Error> {
+    let mut values = Values::default();
+    for (position, reference) in spec.values_from.iter().enumerate() {
+        let object = reference.object(&store.namespace);
+        let invalid = |cause: String| ChartError::InvalidValues {
+            position,
+            object: object.clone().into(),
+            cause,
+        };
+        let body = match store.hypothetical_values(&object) {
+            Some(body) => Some(body),
+            None => objects::body(&store.client, &object).await?,
+        };
+        match body {
+            Some(body) => add(&mut values, reference, &contents(&body)).map_err(invalid)?,
+            None if reference.optional => {}
+            None => {
+                return Err(invalid(
+                    "it does not exist; create it, or set optional to true".into(),
+                )
+                .into());
+            }
+        }
+    }
+    values.merge(spec.values.clone().map(|it| it.0).unwrap_or_default().into());
+    Ok(values)
+}
+
+/// A new Secret for each change, so that the change is one edit of the Subscription, and can be undone.
+pub fn to_secret(values: &Values, package: &str, namespace: &str) -> Object {
+    let name = format!("{SECRET_PREFIX}{package}-{}", &Digest::unique().short()[..8]);
+    let text = document::to_exact_yaml(&json::to_value(&values.tree));
+    let integers =
+        (!values.integers.is_empty()).then(|| json::to_value(&values.integers).to_string());
+    let body = json!({
+        "metadata": {"labels": {labels::CHART_OF: package}},
+        "data": {
+            ValuesReference::DEFAULT_KEY: BASE64_STANDARD.encode(text),
+            INTEGERS_KEY: integers.map(|it| BASE64_STANDARD.encode(it)),
+        },
+    });
+    Object::generated(ObjectId::new(kinds::SECRET, Some(namespace), &name), body)
+}
+
+/// Whether it names a Secret from [`to_secret`].
+pub fn is_own(reference: &ValuesReference) -> bool {
+    *reference == ValuesReference::to_secret(&reference.name)
+        && reference.name.starts_with(SECRET_PREFIX)
+}
+
+fn add(
+    values: &mut Values,
+    reference: &ValuesReference,
+    contents: &BTreeMap<String, Vec<u8>>,
+) -> Result<(), String> {
+    let key = reference.key();
+    let content = contents
+        .get(key)
+        .ok_or_else(|| format!("it has no key {key:?}; add that, or set valuesKey"))?;
+    let in_key = |cause: &dyn std::fmt::Display| format!("its key {key:?}: {cause}");
+    let Some(path) = &reference.target_path else {
+        let mut file = Values::parse(content).map_err(|cause| in_key(&cause))?;
+        let integers = contents.get(INTEGERS_KEY).filter(|_| is_own(reference));
+        file.integers = integers.and_then(|it| serde_json::from_slice(it).ok()).unwrap_or_default();
+        values.merge(file);
+        return Ok(());
+    };
+    // As in Flux, quotes make it a string.
+    let text = document::decode(content).map_err(|cause| in_key(&cause))?;
+    let quoted =
+        ['"', '\''].into_iter().find_map(|quote| text.strip_prefix(quote)?.strip_suffix(quote));
+    let typing = if quoted.is_some() { Typing::String } else { Typing::Inferred };
+    // The parser's message could quote a part of the content as a key.
+    values.set(&format!("{path}={}", quoted.unwrap_or(&text)), typing).map_err(|_| {
+        in_key(&"it cannot be set at targetPath; check that path, and put a backslash before each comma in the content")
+    })
+}
+
+/// The keys of a Secret or a ConfigMap.
+fn contents(body: &Value) -> BTreeMap<String, Vec<u8>> {
+    let mut contents = BTreeMap::new();
+    for map in ["data", "binaryData"] {
+        for (key, value) in body[map].as_object().into_iter().flatten() {
+            let bytes = if map == "data" && body["kind"] == kinds::CONFIG_MAP.name {
+                json::text(value).into()
+            } else {
+                BASE64_STANDARD.decode(json::text(value)).unwrap_or_default()
+            };
+            contents.insert(key.clone(), bytes);
+        }
+    }
+    contents
+}

@@ -1,0 +1,222 @@
+//! From a chart and a Subscription's values to a release, which is rendered only if none is stored.
+
+use std::collections::BTreeMap;
+
+use oplift_api::{
+    ChartRevision, Release, Subscription, SubscriptionStatus, digest::Digest, json, labels,
+};
+use oplift_core::chart::{
+    random,
+    revision::{self, Revision, Selection},
+};
+use oplift_format::{
+    bundle::system_namespace,
+    catalog::BundleEntry,
+    chart::{Archive, Rendering, ValueSources, Values},
+};
+use oplift_registry::blocking;
+
+use crate::engine::{
+    Engine,
+    charts::{ChartError, Draft, RenderRequest, Rendered, SecondRendering, Stored, values},
+    error::Error,
+};
+
+/// Everything but the chart that a release is made from.
+pub struct ChartInput<'a> {
+    engine: &'a Engine,
+    subscription: &'a Subscription,
+    status: &'a SubscriptionStatus,
+    stored: &'a Stored,
+    values: Values,
+    /// A digest of the values, and of the settings that bear on the rendering.
+    pub digest: Digest,
+}
+
+/// Where a chart comes from. The Catalog's name is empty for an uploaded one.
+#[derive(Clone, Copy)]
+pub struct Source<'a> {
+    pub catalog: &'a str,
+    /// The digest of its archive, if that is known.
+    pub digest: Option<&'a Digest>,
+    /// For downloading it, if it is not stored.
+    pub entry: Option<&'a BundleEntry>,
+}
+
+impl<'a> ChartInput<'a> {
+    pub async fn read(
+        engine: &'a Engine,
+        subscription: &'a Subscription,
+        status: &'a SubscriptionStatus,
+        stored: &'a Stored,
+    ) -> Result<Self, Error> {
+        let values = values::read(&engine.charts, &subscription.spec).await?;
+        let inputs = (&values.tree, values.integer_expressions(), subscription.release_name());
+        let digest = Digest::sha256(json::to_value(&inputs).to_string());
+        Ok(Self { engine, subscription, status, stored, values, digest })
+    }
+
+    /// The release for a Catalog's entry.
+    pub async fn release_of(&self, catalog: &str, entry: &BundleEntry) -> Result<Release, Error> {
+        let listed = entry.chart.as_ref().and_then(|chart| chart.digest.as_ref());
+        let same_version = self
+            .stored
+            .revisions
+            .iter()
+            .filter(|it| it.release.bundle == entry.name && it.release.catalog == catalog);
+        let stored = same_version.max_by_key(|it| it.number()).map(|it| &it.release.digest);
+        // What was installed under a version stays that version, but a failed one may have been fixed.
+        let is_way_back =
+            self.status.installed.as_ref().is_some_and(|it| entry.version <= it.version);
+        let digest =
+            if is_way_back && !catalog.is_empty() { stored.or(listed) } else { listed.or(stored) };
+        self.release(Source { catalog, digest, entry: Some(entry) }).await
+    }
+
+    pub async fn release(&self, source: Source<'_>) -> Result<Release, Error> {
+        let Self { subscription, status, stored, .. } = self;
+        let selection = source.digest.map_or(Selection::Render, |chart| {
+            revision::select(subscription, status, &stored.revisions, chart, &self.digest)
+        });
+        let previous = match selection {
+            Selection::Stored(revision) => return self.located(revision, source).await,
+            Selection::Refresh(revision) => Some(revision),
+            Selection::Render => None,
+        };
+        let refresh = labels::annotation(&subscription.metadata, labels::REFRESH);
+        let attempt =
+            (source.digest, source.entry, &self.digest, subscription.metadata.generation, refresh);
+        let attempt = Digest::sha256(json::to_value(&attempt).to_string());
+        let draft = Box::pin(self.draft(source, previous));
+        let revision =
+            self.engine.charts.failures.unless_recent(subscription.name(), attempt, draft).await?;
+        self.located(&revision, source).await
+    }
+
+    /// Returns `previous` if rendering again changes nothing.
+    async fn draft(
+        &self,
+        source: Source<'_>,
+        previous: Option<&Revision>,
+    ) -> Result<Revision, Error> {
+        let Self { engine, subscription, status, stored, .. } = *self;
+        let archive = self.archive(source).await?;
+        let namespace = (status.current().map(|release| release.namespace.clone()))
+            .or_else(|| subscription.spec.namespace.clone())
+            .unwrap_or_else(|| system_namespace(subscription.package()));
+        let request = RenderRequest {
+            archive: &archive,
+            release_name: subscription.release_name(),
+            namespace: &namespace,
+            values: &self.values,
+            secret_namespaces: &subscription.spec.lookup_secrets_in,
+            revision: revision::next_number(status, &stored.revisions),
+            is_upgrade: status.installed.is_some(),
+            second: match previous {
+                Some(_) => SecondRendering::Always,
+                // No Secret of the operator exists yet, whose value could be replaced.
+                None if status.inventory.is_empty() => SecondRendering::Never,
+                None => SecondRendering::IfItHasSecrets,
+            },
+        };
+        let Rendered { manifests, second, apis, warnings } = request.render(&engine.client).await?;
+        if let (Some(previous), Some(second)) = (previous, &second)
+            && let Some(old) = previous.rendering().filter(|_| previous.apis == apis)
+            && random::is_same_apart_from_chance(
+                &engine.charts.rendering(old).await?.manifests,
+                &manifests,
+                second,
+            )
+        {
+            return Ok(previous.clone());
+        }
+        let spec = &subscription.spec;
+        let rendering = Rendering {
+            chart: archive.metadata.clone(),
+            release_name: request.release_name.into(),
+            generated: second
+                .map(|it| random::generated_keys(&manifests, &it, &namespace))
+                .unwrap_or_default(),
+            namespace: namespace.clone(),
+            values: self.values.clone(),
+            value_sources: ValueSources {
+                values_from: spec.values_from.clone(),
+                values: spec.values.clone(),
+            },
+            manifests,
+            warnings,
+            salt: Digest::unique(),
+        };
+        self.add_draft(archive.clone(), rendering, apis, source).await
+    }
+
+    pub async fn add_draft(
+        &self,
+        archive: Archive,
+        rendering: Rendering,
+        apis: BTreeMap<String, bool>,
+        source: Source<'_>,
+    ) -> Result<Revision, Error> {
+        let Self { engine, subscription, status, stored, .. } = *self;
+        let (chart, namespace) = (&archive.metadata, rendering.namespace.clone());
+        let bytes = blocking(move || rendering.to_bytes()).await.map_err(ChartError::Setup)?;
+        let current = status.current().filter(|it| it.digest == archive.digest);
+        let repository = source.entry.map(|it| &it.image).or(current.map(|it| &it.repository));
+        let own_secrets = subscription.spec.values_from.iter().filter(|it| values::is_own(it));
+        let revision = Revision {
+            release: Release {
+                version: chart.version.clone(),
+                bundle: format!("{}.v{}", chart.name, chart.version),
+                repository: repository.cloned().unwrap_or_default(),
+                digest: archive.digest.clone(),
+                catalog: source.catalog.into(),
+                namespace,
+                mirrors: Vec::new(),
+                chart: Some(ChartRevision {
+                    revision: revision::next_number(status, &stored.revisions),
+                    rendering: Digest::sha256(&bytes),
+                    app_version: chart.app_version.clone(),
+                }),
+            },
+            inputs: self.digest.clone(),
+            is_upgrade: status.installed.is_some(),
+            refresh: labels::annotation(&subscription.metadata, labels::REFRESH).map(Into::into),
+            apis,
+            values_secrets: own_secrets.map(|it| it.name.clone()).collect(),
+        };
+        engine
+            .charts
+            .add_draft(subscription.name(), Draft { revision: revision.clone(), bytes, archive });
+        Ok(revision)
+    }
+
+    pub async fn archive(&self, source: Source<'_>) -> Result<Archive, Error> {
+        let (charts, catalogs) = (&self.engine.charts, &self.engine.catalogs);
+        if let Some(digest) = source.digest
+            && let Some(archive) = charts.archive(self.stored, digest).await?
+        {
+            return Ok(archive);
+        }
+        match source.entry.filter(|_| !source.catalog.is_empty()) {
+            Some(entry) => {
+                catalogs.chart_archive(&catalogs.get(source.catalog).await?, entry).await
+            }
+            None => Err(ChartError::NoArchive(self.subscription.name().into()).into()),
+        }
+    }
+
+    /// The status has the last word on a release that is in use, and the Catalog on any other.
+    async fn located(&self, revision: &Revision, source: Source<'_>) -> Result<Release, Error> {
+        let mut in_use = self.status.current().into_iter().chain(&self.status.installed);
+        if let Some(release) = in_use.find(|release| revision.is(release)) {
+            return Ok(release.clone());
+        }
+        let mirrors = match self.status.current().filter(|it| it.catalog == source.catalog) {
+            _ if source.catalog.is_empty() => Vec::new(),
+            // A change of mirrors has its own time, which new values must not bring forward.
+            Some(current) if current.version >= revision.release.version => current.mirrors.clone(),
+            _ => self.engine.catalogs.get(source.catalog).await?.spec.mirrors,
+        };
+        Ok(Release { catalog: source.catalog.into(), mirrors, ..revision.release.clone() })
+    }
+}

@@ -1,0 +1,107 @@
+//! What a chart adds to a plan: its hooks, and its own checks.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use oplift_api::{Check, Finding, ObjectId, Release, Subscription, SubscriptionStatus, kinds};
+use oplift_core::{
+    chart::checks,
+    other_writers::ignored,
+    plan::{hooks::Hooks, install::Observed},
+    render,
+};
+use oplift_format::{
+    bundle::Bundle,
+    chart::{
+        SecretKey,
+        hook::{Hook, Operation},
+    },
+    object::Object,
+};
+
+use crate::{
+    client::Client,
+    engine::{Engine, error::Error, read::objects},
+};
+
+#[derive(Clone, Copy)]
+pub struct ChartRelease<'a> {
+    pub subscription: &'a Subscription,
+    pub status: &'a SubscriptionStatus,
+    pub release: &'a Release,
+    pub bundle: &'a Bundle,
+}
+
+impl ChartRelease<'_> {
+    /// `starts` is true for the first plan of a transition.
+    pub async fn hooks(
+        self,
+        client: &Client,
+        operation: Operation,
+        starts: bool,
+    ) -> Result<Hooks, Error> {
+        let Self { subscription, status, release, bundle } = self;
+        let (mut hooks, crds) =
+            (render::hooks(bundle, operation, &release.namespace), bundle.crds());
+        for hook in &mut hooks {
+            if !crds.iter().any(|crd| crd.defines(hook.id()))
+                && let Some(kind) = client.discovery().kind_of(hook.id()).await?
+            {
+                render::set_scope(hook, kind.namespaced, &release.namespace);
+            }
+        }
+        super::desired::finish(&mut hooks, subscription, bundle, release)?;
+        let ids = hooks.iter().map(|hook| hook.id().clone()).collect();
+        let live = objects::bodies(client, &ids).await?;
+        let live: BTreeMap<_, _> =
+            live.into_iter().map(|it| (ObjectId::from_body(&it), it)).collect();
+        for hook in &mut hooks {
+            if let Some(live) = live.get(hook.id()) {
+                ignored::carry_over(hook, live);
+            }
+        }
+        let hooks: Vec<Hook> = hooks.into_iter().map(Hook).collect();
+        Ok(Hooks::new(subscription, status, (operation, starts), &hooks, &live))
+    }
+
+    /// For a transition that is about to start.
+    pub fn warnings(self) -> Vec<Finding> {
+        let Self { status, release, bundle, .. } = self;
+        let warn = |message: &String| Check::Chart.warn(&bundle.name, message).with_detail(message);
+        let skipped =
+            status.installed.as_ref().and_then(|from| checks::skipped_minor(from, release));
+        bundle.chart.iter().flat_map(|chart| &chart.warnings).map(warn).chain(skipped).collect()
+    }
+
+    /// Whether the plan replaces a generated value with another one.
+    pub async fn check_secrets(
+        self,
+        engine: &Engine,
+        desired: &[Object],
+        observed: &Observed,
+    ) -> Result<Vec<Finding>, Error> {
+        let keys = |bundle: &Bundle| {
+            bundle.chart.iter().flat_map(|it| it.generated.clone()).collect::<BTreeSet<_>>()
+        };
+        let (mut generated, installed) = (keys(self.bundle), self.status.installed.as_ref());
+        let from = installed.and_then(Release::revision);
+        // A first install is rendered only once, so a later revision knows better what is random.
+        if let Some(later) = installed.filter(|_| self.release.revision() < from)
+            && let Ok(later) = engine.bundle(later).await
+        {
+            generated.extend(keys(&later));
+        }
+        let id = |it: &SecretKey| ObjectId::new(kinds::SECRET, Some(&it.namespace), &it.name);
+        let secrets: BTreeSet<ObjectId> = generated.iter().map(id).collect();
+        let hooks = observed.hooks.unfinished().map(|hook| &hook.0);
+        let written: Vec<&Object> =
+            desired.iter().chain(hooks).filter(|it| secrets.contains(it.id())).collect();
+        let mut findings = Vec::new();
+        for secret in written {
+            let Some(live) = objects::body(&engine.client, secret.id()).await? else { continue };
+            let review = observed.reviews.get(secret.id());
+            let secret = review.iter().fold(secret.clone(), |secret, review| review.merge(secret));
+            findings.extend(checks::replaced_secret(&secret, &live, &generated, from));
+        }
+        Ok(findings)
+    }
+}
