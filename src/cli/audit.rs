@@ -82,7 +82,7 @@ async fn audit_installed(engine: &Engine, subscription: &Subscription) -> Result
     let release = status.current().with_context(|| {
         format!("{} has nothing installed; audit its bundle instead", subscription.name())
     })?;
-    let bundle = engine.bundles.for_release(&engine.catalogs, release).await?;
+    let bundle = engine.bundle(release).await?;
     let mut ids = status.inventory.clone();
     ids.retain(|id| is_rbac(id) || matches!(id.class(), Class::Webhooks | Class::Workload));
     let objects = read::objects::restorable(&engine.client, &ids).await?;

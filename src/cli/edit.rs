@@ -16,13 +16,15 @@ use super::{
     Global, console,
     follow::{ChangeArgs, FollowResult, failure},
     options,
+    prerequisites::Prerequisites,
 };
 use crate::client::{Client, oplift_kinds};
 
 pub struct SpecEdit {
     pub client: Client,
-    before: Subscription,
+    pub before: Subscription,
     pub wanted: Subscription,
+    pub prerequisites: Prerequisites,
 }
 
 impl SpecEdit {
@@ -33,7 +35,7 @@ impl SpecEdit {
             !before.is_deleting(),
             "Subscription {name} is being deleted; `oplift status {name}` shows what that waits for"
         );
-        Ok(Self { client, wanted: before.clone(), before })
+        Ok(Self { client, wanted: before.clone(), before, prerequisites: Prerequisites::default() })
     }
 
     pub fn changes_spec(&self) -> bool {
@@ -42,12 +44,26 @@ impl SpecEdit {
 
     /// A spec that is refused outright is reverted. One that only has to wait stays.
     pub async fn apply(self, global: &Global, change: &ChangeArgs, question: &str) -> Result<()> {
-        let (name, spec) = (self.before.name(), &self.wanted.spec);
-        VersionPolicy::from_spec(spec)?;
+        VersionPolicy::from_spec(&self.wanted.spec)?;
         if change.dry_run {
-            return Box::pin(change.preview.dry_run(global, &self.wanted)).await;
+            return Box::pin(change.preview.dry_run_with(
+                global,
+                &self.wanted,
+                &self.prerequisites,
+            ))
+            .await;
         }
         change.confirm(question)?;
+        let submitted = self.submit(global, change).await;
+        if submitted.is_err() {
+            self.prerequisites.withdraw(global, &self.wanted).await;
+        }
+        submitted
+    }
+
+    async fn submit(&self, global: &Global, change: &ChangeArgs) -> Result<()> {
+        let (name, spec) = (self.before.name(), &self.wanted.spec);
+        self.prerequisites.create(global).await?;
         let updated = set_spec(&self.client, &self.before, spec).await?;
         if change.no_wait {
             console::say(format_args!(
@@ -60,7 +76,7 @@ impl SpecEdit {
                 (after, error)
             }
             FollowResult::Ready(after) => {
-                warn_of_what_stays(&self.client, &self.before, &after).await;
+                warn_of_findings(&self.client, &self.before, &after).await;
                 return change.conclude(*after);
             }
             FollowResult::Waiting(after) => return change.conclude(*after),
@@ -72,8 +88,9 @@ impl SpecEdit {
     }
 }
 
-/// A transition can succeed and yet leave a newer CRD, or objects that it could not prune.
-async fn warn_of_what_stays(client: &Client, before: &Subscription, after: &Subscription) {
+/// A transition can succeed and yet leave a newer CRD, objects that it could not prune, or a chart
+/// without its CRDs.
+pub async fn warn_of_findings(client: &Client, before: &Subscription, after: &Subscription) {
     let plan = |it: &Subscription| it.status.as_ref().and_then(|status| status.plan.clone());
     if plan(before) == plan(after) {
         return;
@@ -82,7 +99,8 @@ async fn warn_of_what_stays(client: &Client, before: &Subscription, after: &Subs
     let plans = oplift_kinds::install_plans(client, after.name()).await.unwrap_or_default();
     let findings =
         plans.last().and_then(|it| it.status.as_ref()).into_iter().flat_map(|it| &it.findings);
-    findings.filter(|it| it.is(Check::Downgrade) || it.is(Check::Unlisted)).for_each(console::warn);
+    let shown = [Check::Chart, Check::Downgrade, Check::GeneratedSecret, Check::Unlisted];
+    findings.filter(|it| shown.iter().any(|check| it.is(*check))).for_each(console::warn);
 }
 
 /// Puts back the spec of `before`, unless a transition has started or someone else has edited it.

@@ -58,7 +58,10 @@ fn row(plan: &InstallPlan) -> [String; 6] {
         plan.name_any(),
         or_dash(plan.creation_timestamp().map(|time| time.0)),
         or_dash(plan.spec.from.as_ref()),
-        plan.spec.to.to_string(),
+        match plan.spec.revision {
+            Some(revision) => format!("{} (revision {revision})", plan.spec.to),
+            None => plan.spec.to.to_string(),
+        },
         or_dash(plan.status.as_ref().map(|status| format!("{:?}", status.phase))),
         text::some_of(grave.map(|finding| {
             format!("{}{}", finding.id, if finding.accepted { " (accepted)" } else { "" })

@@ -1,29 +1,35 @@
 //! `oplift install`.
 
-use super::value_parsers;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use kube::{ResourceExt, core::params::Patch};
 use oplift_api::{
-    self as api, Approval, Catalog, DependenciesSpec, Subscription, SubscriptionSpec, Upgrade,
+    self as api, Approval, DependenciesSpec, Subscription, SubscriptionSpec, Upgrade,
     conditions::{self, STALLED},
     labels, text,
 };
 use oplift_core::resolve::VersionPolicy;
-use oplift_format::catalog::output::Format;
+use oplift_format::catalog::{Package, output::Format};
 use serde_json::json;
 
 use super::{
-    Global, console, edit,
+    Global,
+    chart::{self, ChartArg, Located, RepositoryArgs, ValuesArgs},
+    console, edit,
     follow::{ChangeArgs, FollowResult},
     manifests::{InstallRequest, Manifests},
     options::{dns_label, object_name},
+    prerequisites::Prerequisites,
+    value_parsers,
 };
 use crate::client::{Client, CollectionPath, oplift_kinds};
 
-const STATED_BY_FILES: [&str; 10] = [
+const STATED_BY_FILES: [&str; 13] = [
     "package",
+    "release_name",
+    "repo",
+    "ValuesArgs",
     "name",
     "channel",
     "version",
@@ -37,9 +43,9 @@ const STATED_BY_FILES: [&str; 10] = [
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The package; `oplift search` lists them
-    #[arg(value_parser = dns_label, required_unless_present = "filename")]
-    package: Option<String>,
+    /// The package, which `oplift search` lists, or a chart: ./DIRECTORY, ARCHIVE.tgz, oci://REFERENCE, or its name with --repo
+    #[arg(value_parser = ChartArg::parse, required_unless_present = "filename")]
+    package: Option<ChartArg>,
 
     /// Subscriptions and Catalogs, oplift's or OLM's; `-` for standard input; repeat it for several
     #[arg(short, long, value_name = "FILE", conflicts_with_all = STATED_BY_FILES)]
@@ -57,7 +63,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     channel: Option<String>,
 
-    /// A range such as "~1.29", or an exact version, which pins it
+    /// A range such as "~1.29", or an exact version, which pins it. Without it, a chart is pinned to its newest
     #[arg(long, value_name = "RANGE")]
     version: Option<String>,
 
@@ -85,64 +91,88 @@ pub struct Args {
     #[arg(long, value_name = "GROUP", value_delimiter = ',')]
     external_api_group: Vec<String>,
 
+    /// For a chart, the name of the Helm release. The default is the Subscription's
+    #[arg(long, value_name = "NAME", value_parser = release_name)]
+    release_name: Option<String>,
+
+    #[command(flatten)]
+    repository: RepositoryArgs,
+
+    #[command(flatten)]
+    values: ValuesArgs,
+
     #[command(flatten)]
     change: ChangeArgs,
 }
 
 impl Args {
     pub async fn run(self, global: &Global) -> Result<()> {
-        let by_options = self.package.as_deref().map(|package| self.subscription(package));
-        by_options.as_ref().map(|wanted| VersionPolicy::from_spec(&wanted.spec)).transpose()?;
+        VersionPolicy::from_spec(&self.spec())?;
         let manifests = Manifests::read(&self.filename)?;
         let client = global.client().await?;
-        let request = match by_options {
-            Some(wanted) => {
-                InstallRequest { subscriptions: vec![wanted], ..InstallRequest::default() }
-            }
-            None => manifests.request(global, &client, None, self.catalog.as_deref()).await?,
+        let live = oplift_kinds::list_lenient(&client).await?;
+        let mut prerequisites = Prerequisites::default();
+        let request = if let Some(package) = &self.package {
+            let wanted =
+                Box::pin(self.subscription(global, package, &live, &mut prerequisites)).await?;
+            InstallRequest { subscriptions: vec![wanted], ..InstallRequest::default() }
+        } else {
+            manifests.request(global, &client, None, self.catalog.as_deref()).await?
         };
+        prerequisites.catalogs.extend(request.new_catalogs);
         if let Some(name) = request.contradicted_catalogs.first() {
             bail!(
                 "Conflict: Catalog {name} exists with other settings; rename the one in {manifests}, or change it with `kubectl edit opcat {name}`"
             );
         }
         let new_catalogs =
-            request.new_catalogs.iter().map(|it| format!("Catalog {}", it.name_any()));
+            prerequisites.catalogs.iter().map(|it| format!("Catalog {}", it.name_any()));
         let packages = request.subscriptions.iter().map(|it| it.package().to_owned());
         let names: Vec<String> = packages.chain(new_catalogs).collect();
         ensure!(!names.is_empty(), "{manifests} has no Subscription, and no new Catalog");
-        let live = oplift_kinds::list_lenient(&client).await?;
         let mut requests = Vec::new();
         for wanted in &request.subscriptions {
             VersionPolicy::from_spec(&wanted.spec)?;
             requests.push((wanted, existing(wanted, &live)?));
         }
-        let mut outcomes = Vec::new();
         if self.change.dry_run {
-            for catalog in &request.new_catalogs {
+            let mut outcomes = Vec::new();
+            for catalog in &prerequisites.catalogs {
                 console::say(format_args!("Catalog {} would be created", catalog.name_any()));
             }
             for (wanted, existing) in &requests {
                 self.begin_document(requests.len())?;
                 let (preview, subject) = (self.change.preview, existing.unwrap_or(wanted));
-                outcomes.push(preview.dry_run_with(global, subject, &request.new_catalogs).await);
+                outcomes.push(preview.dry_run_with(global, subject, &prerequisites).await);
             }
             return all_of(outcomes);
         }
         self.change.confirm(&format!("Install {}?", text::some_of(names)))?;
-        for catalog in &request.new_catalogs {
-            let created: Catalog =
-                client.create(&CollectionPath::new(api::CATALOG, None), catalog).await?;
-            console::say(format_args!("Created Catalog {}", created.name_any()));
+        let installed = async {
+            prerequisites.create(global).await?;
+            self.submit_and_follow(&client, &requests).await
+        };
+        let installed = installed.await;
+        // Catalogs from files stay, since they may be all that was asked for.
+        if let (Err(_), Some(_), [(wanted, _)]) = (&installed, &self.package, &requests[..]) {
+            prerequisites.withdraw(global, wanted).await;
         }
-        // All are created before any is followed, since one may need another.
-        let mut submitted = Vec::new();
+        installed
+    }
+
+    /// All are created before any is followed, since one may need another.
+    async fn submit_and_follow(
+        &self,
+        client: &Client,
+        requests: &[(&Subscription, Option<&Subscription>)],
+    ) -> Result<()> {
+        let (mut submitted, mut outcomes) = (Vec::new(), Vec::new());
         for (wanted, existing) in requests {
-            submitted.push((submit(&client, wanted, existing.is_some()).await?, existing));
+            submitted.push((submit(client, wanted, existing.is_some()).await?, *existing));
         }
         for (subscription, existing) in &submitted {
             self.begin_document(submitted.len())?;
-            outcomes.push(follow(&self.change, &client, subscription, *existing).await);
+            outcomes.push(follow(&self.change, client, subscription, *existing).await);
         }
         all_of(outcomes)
     }
@@ -152,15 +182,44 @@ impl Args {
         console::data(if is_stream { "---\n" } else { "" })
     }
 
-    fn subscription(&self, package: &str) -> Subscription {
-        let name = self.name.as_deref().unwrap_or(package);
+    async fn subscription(
+        &self,
+        global: &Global,
+        package: &ChartArg,
+        live: &[Subscription],
+        prerequisites: &mut Prerequisites,
+    ) -> Result<Subscription> {
+        let mut spec = self.spec();
+        let Located { name: package, package: versions } =
+            package.locate(global, &self.repository, &mut spec, prerequisites).await?;
+        let name = self.name.as_deref().unwrap_or(&package);
+        spec.package = (package != name).then(|| package.clone());
+        let mut wanted = Subscription::new(name, spec);
+        let versions = match versions {
+            None if wanted.spec.version.is_none() => chart::in_catalogs(global, &wanted).await?,
+            versions => versions,
+        };
+        let before = live.iter().find(|it| it.name() == name).map(|it| &it.spec);
+        match (versions.filter(Package::is_chart), before) {
+            // The same command again asks for what it asked for then.
+            (Some(_), Some(before)) if wanted.spec.version.is_none() => {
+                wanted.spec.version.clone_from(&before.version);
+            }
+            (Some(versions), _) => chart::pin(&mut wanted, &versions)?,
+            (None, _) => {}
+        }
+        self.values.apply(global, &mut wanted, before, prerequisites).await?;
+        Ok(wanted)
+    }
+
+    fn spec(&self) -> SubscriptionSpec {
         let dependencies = DependenciesSpec {
             install: None,
             external_packages: self.external_package.clone(),
             external_api_groups: self.external_api_group.clone(),
         };
-        let spec = SubscriptionSpec {
-            package: (package != name).then(|| package.into()),
+        SubscriptionSpec {
+            release_name: self.release_name.clone(),
             catalog: self.catalog.clone(),
             channel: self.channel.clone(),
             version: self.version.clone(),
@@ -173,9 +232,13 @@ impl Args {
                 .approval
                 .map(|approval| Upgrade { approval: Some(approval), ..Upgrade::default() }),
             ..SubscriptionSpec::default()
-        };
-        Subscription::new(name, spec)
+        }
     }
+}
+
+fn release_name(text: &str) -> Result<String, &'static str> {
+    let name = object_name(text).ok().filter(|name| name.len() <= 53);
+    name.ok_or("use at most 53 lower-case letters, digits, inner hyphens and dots")
 }
 
 /// Follows a first install to its end. If it is refused, the Subscription is put back to `before`.
@@ -192,6 +255,7 @@ pub async fn follow(
     }
     match change.follow(client, submitted).await? {
         FollowResult::Ready(subscription) | FollowResult::Waiting(subscription) => {
+            edit::warn_of_findings(client, before.unwrap_or(submitted), &subscription).await;
             change.conclude(*subscription)
         }
         FollowResult::Stopped(after, error) => {

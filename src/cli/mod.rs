@@ -7,12 +7,12 @@ mod browse;
 mod build;
 mod bundle;
 mod catalog;
+mod chart;
 mod console;
 mod controller;
 mod convert;
 mod edit;
 mod follow;
-
 mod history;
 mod install;
 mod later_hops;
@@ -22,6 +22,7 @@ mod mirror;
 mod opm;
 mod options;
 mod plan;
+mod prerequisites;
 mod preview;
 mod reference;
 mod restore;
@@ -61,7 +62,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Subscribe to a package, and follow its install
+    /// Subscribe to a package or a Helm chart, and follow its install
     Install(install::Args),
     /// Take over an operator that Helm, OLM or kubectl installed
     Adopt(adopt::Args),

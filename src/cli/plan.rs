@@ -9,6 +9,7 @@ use super::{
     Global, console,
     manifests::{InstallRequest, Manifests},
     options::{self, object_name},
+    prerequisites::Prerequisites,
     preview::PreviewArgs,
 };
 use crate::client::Client;
@@ -48,7 +49,8 @@ impl Args {
         };
         subscription.spec.catalog = self.catalog.or(subscription.spec.catalog);
         subscription.spec.version = self.to.or(subscription.spec.version);
-        self.preview.dry_run_with(global, &subscription, &new_catalogs).await
+        let prerequisites = Prerequisites { catalogs: new_catalogs, ..Prerequisites::default() };
+        self.preview.dry_run_with(global, &subscription, &prerequisites).await
     }
 }
 

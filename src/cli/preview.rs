@@ -1,11 +1,11 @@
 //! Dry runs, and the options that say how one is made and shown.
 
 use anyhow::{Result, ensure};
-use oplift_api::{Catalog, Subscription};
+use oplift_api::Subscription;
 use oplift_core::preview::Preview;
 use oplift_format::catalog::output::Format;
 
-use super::{Global, console::Output, options::poll_catalogs};
+use super::{Global, console::Output, options::poll_catalogs, prerequisites::Prerequisites};
 use crate::engine::{self, CheckMode, Engine};
 
 #[derive(Clone, Copy, clap::Args)]
@@ -43,21 +43,19 @@ impl PreviewArgs {
 
     /// Prints what the controller would do for this Subscription.
     pub async fn dry_run(self, global: &Global, subscription: &Subscription) -> Result<()> {
-        self.dry_run_with(global, subscription, &[]).await
+        self.dry_run_with(global, subscription, &Prerequisites::default()).await
     }
 
-    /// The same, as if these Catalogs had been created.
+    /// The same, as if these objects had been created.
     pub async fn dry_run_with(
         self,
         global: &Global,
         subscription: &Subscription,
-        catalogs: &[Catalog],
+        prerequisites: &Prerequisites,
     ) -> Result<()> {
         let mut engine = self.engine(global).await?;
-        for catalog in catalogs {
-            engine.catalogs.add_hypothetical(catalog.clone());
-        }
-        if !subscription.is_deleting() {
+        prerequisites.assume(&mut engine);
+        if !subscription.is_deleting() && subscription.spec.uploaded_chart.is_none() {
             poll_catalogs(&engine, subscription.catalog()).await?;
         }
         self.print(

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use oplift_api::{
-    Subscription,
+    Release, Subscription,
     conditions::{self, READY, RECONCILING, STALLED},
 };
 
@@ -67,8 +67,18 @@ fn row(subscription: &Subscription) -> [String; 6] {
     ]
 }
 
+fn origin(release: &Release) -> String {
+    let Release { repository, digest, .. } = release;
+    match &release.chart {
+        None => format!("{repository}@{digest}"),
+        Some(_) if repository.is_empty() => format!("uploaded ({digest})"),
+        Some(_) => format!("{repository} ({digest})"),
+    }
+}
+
 fn details(subscription: &Subscription) -> String {
     let (spec, status) = (&subscription.spec, subscription.status.clone().unwrap_or_default());
+    let chart = status.current().and_then(|release| release.chart.as_ref());
     let facts = [
         ("Subscription", Some(subscription.name().into())),
         ("Package", Some(subscription.package().into())),
@@ -77,12 +87,12 @@ fn details(subscription: &Subscription) -> String {
         ("Installed", Some(or_dash(status.installed.as_ref().map(|release| &release.version)))),
         ("Moving to", status.target.as_ref().map(|target| target.release.version.to_string())),
         ("Available", status.available.as_ref().map(ToString::to_string)),
-        ("Catalog", status.current().map(|release| release.catalog.clone())),
+        ("Revision", chart.map(|chart| chart.revision.to_string())),
+        ("App version", chart.and_then(|chart| chart.app_version.clone())),
+        ("Release name", chart.map(|_| subscription.release_name().into())),
+        ("Catalog", status.current().map(|it| it.catalog.clone()).filter(|name| !name.is_empty())),
         ("Namespace", status.current().map(|release| release.namespace.clone())),
-        (
-            "Image",
-            status.current().map(|release| format!("{}@{}", release.repository, release.digest)),
-        ),
+        (if chart.is_some() { "Chart" } else { "Image" }, status.current().map(origin)),
         ("Needed by", (!status.needed_by.is_empty()).then(|| status.needed_by.join(", "))),
         ("Objects", Some(status.inventory.len().to_string())),
         ("Last plan", status.plan.clone()),

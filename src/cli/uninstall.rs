@@ -6,7 +6,10 @@ use anyhow::Result;
 use jiff::Timestamp;
 use k8s_openapi::{api::core::v1::Event, apimachinery::pkg::apis::meta::v1::Time};
 use kube::core::params::ListParams;
-use oplift_api::{Class, ObjectId, Reason, Subscription, UninstallPolicy, json, kinds, text};
+use oplift_api::{
+    Class, HookPolicy, ObjectId, Reason, Subscription, SubscriptionSpec, UninstallPolicy, json,
+    kinds, text,
+};
 use oplift_core::{plan::Action, preview::Preview};
 use serde_json::json;
 
@@ -31,6 +34,10 @@ pub struct Args {
     #[arg(long, ignore_case = true, value_parser = value_parsers::uninstall_policy())]
     policy: Option<UninstallPolicy>,
 
+    /// Whether a chart's delete hooks run. The default is the Subscription's own setting
+    #[arg(long, ignore_case = true, value_parser = value_parsers::hook_policy())]
+    hooks: Option<HookPolicy>,
+
     /// A new file for the resources that are deleted. The default is NAME-TIME.yaml
     #[arg(long, value_name = "FILE")]
     backup: Option<PathBuf>,
@@ -45,8 +52,10 @@ impl Args {
         let (client, name) = (&engine.client, &self.name);
         let subscription = options::subscription(client, name).await?;
         let policy = self.policy.unwrap_or_else(|| subscription.spec.uninstall_policy());
+        let mut deleted = as_deleted(&subscription, policy);
+        deleted.spec.hooks = self.hooks.or(deleted.spec.hooks);
         let DryRun { preview, deleted_resources, .. } =
-            engine::preview::dry_run(&engine, &as_deleted(&subscription, policy)).await?;
+            engine::preview::dry_run(&engine, &deleted).await?;
         if self.change.dry_run || preview.is_blocked() {
             return self.change.preview.print(name, preview);
         }
@@ -64,7 +73,7 @@ impl Args {
         if to_save.iter().any(|id| self.backup.is_some() || !id.is(kinds::SECRET)) {
             backup::save(client, &to_save, name, self.backup).await?;
         }
-        delete(client, &subscription, policy).await?;
+        delete(client, &subscription, &deleted.spec).await?;
         if self.change.no_wait {
             console::say(format_args!(
                 "Uninstall started. Run `oplift status {name}` to follow it."
@@ -102,18 +111,19 @@ fn as_deleted(subscription: &Subscription, policy: UninstallPolicy) -> Subscript
 async fn delete(
     client: &Client,
     subscription: &Subscription,
-    policy: UninstallPolicy,
+    spec: &SubscriptionSpec,
 ) -> Result<()> {
     let path = oplift_kinds::path::<Subscription>(subscription.name());
     let uid = subscription.metadata.uid.as_deref();
-    if policy == subscription.spec.uninstall_policy() {
+    let policy = spec.uninstall_policy();
+    if policy == subscription.spec.uninstall_policy() && spec.hooks == subscription.spec.hooks {
         return Ok(client.delete_latest(&path, uid).await?);
     }
     if let Some(refusal) = client.dry_run().delete(&path).await?.refusal {
         return Err(refusal.into());
     }
     let old = json::to_value(&subscription.spec);
-    let new = json::to_value(&as_deleted(subscription, policy).spec);
+    let new = json::to_value(spec);
     let change = |from, to| json!({"metadata": {"uid": uid}, "spec": json::difference(from, to)});
     client.merge(&path, change(&old, &new)).await?;
     let Err(error) = client.delete_latest(&path, uid).await else { return Ok(()) };

@@ -1,18 +1,18 @@
 //! `upgrade`, `approve` and `rollback`: each is an edit that could be made in Git instead.
 
 use anyhow::{Context, Result, anyhow, ensure};
-use jiff::Timestamp;
-use oplift_api::{Approval, Phase, Subscription, conditions::Reportable, version::Version};
+use oplift_api::{Approval, ChartPath, Phase, SubscriptionSpec, version::Version};
 use oplift_core::resolve::VersionPolicy;
 
 use super::{
     Global,
+    chart::{self, ChartArg, RepositoryArgs, ValuesArgs},
     edit::SpecEdit,
     follow::ChangeArgs,
     later_hops,
     options::{object_name, parse_version, poll_catalogs},
 };
-use crate::{client::oplift_kinds, engine::observe::observe};
+use crate::{client::oplift_kinds, engine::observe};
 
 #[derive(clap::Args)]
 pub struct UpgradeArgs {
@@ -20,7 +20,7 @@ pub struct UpgradeArgs {
     #[arg(value_parser = object_name)]
     name: String,
 
-    /// The version or range to set. Without it a pin moves to the newest version, and a range stays
+    /// The version or range to set. Without it a range stays, and a pin moves to the newest version unless values are given
     #[arg(long, value_name = "VERSION", visible_alias = "version")]
     to: Option<String>,
 
@@ -39,6 +39,20 @@ pub struct UpgradeArgs {
     /// The id of a blocking finding to accept; repeat it for several
     #[arg(long, value_name = "ID", value_delimiter = ',')]
     accept: Vec<String>,
+
+    /// The chart to follow from now on: ./DIRECTORY, ARCHIVE.tgz or oci://REFERENCE
+    #[arg(long, value_parser = ChartArg::parse, conflicts_with = "catalog")]
+    chart: Option<ChartArg>,
+
+    #[command(flatten)]
+    repository: RepositoryArgs,
+
+    #[command(flatten)]
+    values: ValuesArgs,
+
+    /// Drop the values that earlier commands gave and spec.values, instead of merging over them
+    #[arg(long)]
+    reset_values: bool,
 
     #[command(flatten)]
     change: ChangeArgs,
@@ -68,6 +82,14 @@ pub struct Rollback {
     #[arg(long, value_name = "VERSION", value_parser = parse_version)]
     to: Option<Version>,
 
+    /// For a chart, the revision to go back to, with its values. `oplift history` lists them
+    #[arg(long, value_name = "NUMBER", conflicts_with = "to")]
+    revision: Option<u32>,
+
+    /// The id of a blocking finding to accept; repeat it for several
+    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    accept: Vec<String>,
+
     #[command(flatten)]
     change: ChangeArgs,
 }
@@ -76,6 +98,7 @@ impl UpgradeArgs {
     pub async fn run(self, global: &Global) -> Result<()> {
         let mut edit = SpecEdit::load(global, &self.name).await?;
         let command = self.without_version();
+        let keeps_pin = Box::pin(self.edit_chart(global, &mut edit)).await? || self.to.is_some();
         let spec = &mut edit.wanted.spec;
         spec.channel = self.channel.or(spec.channel.take());
         spec.catalog = self.catalog.or(spec.catalog.take());
@@ -87,18 +110,13 @@ impl UpgradeArgs {
                 .map_err(|advice| anyhow!("--ignore-graph needs one version in --to; {advice}"))?;
             spec.upgrade.get_or_insert_default().ignore_graph_to = Some(version.to_string());
         }
-        for id in self.accept {
-            let accepted = &mut spec.upgrade.get_or_insert_default().accept;
-            accepted.retain(|known| *known != id);
-            accepted.push(id);
-        }
+        accept(spec, self.accept);
         let (is_pin, is_manual) = (
             VersionPolicy::from_spec(spec)?.is_pin(),
             spec.upgrade().approval == Some(Approval::Manual),
         );
-        if (is_pin && self.to.is_none()) || (!is_pin && is_manual) {
-            let newest =
-                newest(global, &edit.wanted, is_pin).await?.map(|version| version.to_string());
+        if (is_pin && !keeps_pin) || (!is_pin && is_manual) {
+            let newest = newest(global, &edit, is_pin).await?.map(|version| version.to_string());
             let spec = &mut edit.wanted.spec;
             let field = if is_pin {
                 &mut spec.version
@@ -116,6 +134,42 @@ impl UpgradeArgs {
         edit.apply(global, &self.change, &question).await
     }
 
+    /// Applies the options for charts. True if they settle the version, so that a pin must not move.
+    async fn edit_chart(&self, global: &Global, edit: &mut SpecEdit) -> Result<bool> {
+        let SpecEdit { before, wanted, prerequisites, .. } = edit;
+        wanted.spec.rollback = None;
+        if self.catalog.is_some() {
+            wanted.spec.uploaded_chart = None;
+        }
+        if self.reset_values {
+            chart::reset_values(&mut wanted.spec);
+        }
+        self.values.apply(global, wanted, Some(&before.spec), prerequisites).await?;
+        let in_repository =
+            self.repository.repo.as_ref().map(|_| ChartArg::Name(wanted.package().into()));
+        let Some(chart) = self.chart.as_ref().or(in_repository.as_ref()) else {
+            return Ok(self.values.is_given()
+                || self.reset_values
+                || wanted.spec.uploaded_chart.is_some());
+        };
+        ensure!(
+            !matches!(chart, ChartArg::Name(_)) || self.repository.repo.is_some(),
+            "--chart takes a path such as ./NAME, oci://REFERENCE, or a name with --repo"
+        );
+        let range = wanted.spec.version.take();
+        let found = chart.locate(global, &self.repository, &mut wanted.spec, prerequisites).await?;
+        ensure!(
+            found.name == wanted.package(),
+            "that chart is {}, and Subscription {} is for {}; give a version of the same chart",
+            found.name,
+            self.name,
+            wanted.package()
+        );
+        let names_version = wanted.spec.version.is_some();
+        wanted.spec.version = wanted.spec.version.take().or(range);
+        Ok(names_version)
+    }
+
     /// This command, with the options that an upgrade to an earlier hop needs too.
     fn without_version(&self) -> String {
         let options = (self.channel.iter().map(|name| format!("--channel {name}")))
@@ -126,39 +180,48 @@ impl UpgradeArgs {
     }
 }
 
+fn accept(spec: &mut SubscriptionSpec, ids: Vec<String>) {
+    for id in ids {
+        let accepted = &mut spec.upgrade.get_or_insert_default().accept;
+        accepted.retain(|known| *known != id);
+        accepted.push(id);
+    }
+}
+
 async fn check_later_hops(
     global: &Global,
     change: &ChangeArgs,
     edit: &SpecEdit,
     command: &str,
 ) -> Result<()> {
+    // A chart has later hops only if it is asked to.
+    let is_direct = edit
+        .wanted
+        .status
+        .as_ref()
+        .and_then(|it| it.current())
+        .is_some_and(|it| it.chart.is_some())
+        && edit.wanted.spec.upgrade().path != Some(ChartPath::EachMinor);
     // Without an edit the controller is on that path already, and there is nothing to refuse.
-    if change.dry_run || !edit.changes_spec() {
+    if change.dry_run || !edit.changes_spec() || is_direct {
         return Ok(());
     }
-    Box::pin(later_hops::check(change.preview.engine(global).await, &edit.wanted, command)).await
+    let mut engine = change.preview.engine(global).await;
+    engine.iter_mut().for_each(|engine| edit.prerequisites.assume(engine));
+    Box::pin(later_hops::check(engine, &edit.wanted, command)).await
 }
 
 /// The newest version that the channel leads to, with no approval needed.
-async fn newest(
-    global: &Global,
-    subscription: &Subscription,
-    ignore_range: bool,
-) -> Result<Option<Version>> {
-    let engine = global.engine().await?;
-    poll_catalogs(&engine, subscription.catalog()).await?;
-    let mut unrestricted = subscription.clone();
+async fn newest(global: &Global, edit: &SpecEdit, ignore_range: bool) -> Result<Option<Version>> {
+    let mut engine = global.engine().await?;
+    edit.prerequisites.assume(&mut engine);
+    poll_catalogs(&engine, edit.wanted.catalog()).await?;
+    let mut unrestricted = edit.wanted.clone();
     unrestricted.spec.upgrade.get_or_insert_default().approval = None;
     if ignore_range {
         unrestricted.spec.version = None;
     }
-    let status = subscription.status.clone().unwrap_or_default();
-    let choice = Box::pin(observe(&engine, &unrestricted, &status, Timestamp::now()))
-        .await?
-        .choice
-        .transpose()
-        .map_err(|refusal| refusal.status_message())?;
-    Ok(choice.and_then(|choice| choice.destination))
+    Ok(Box::pin(observe::choice(&engine, &unrestricted)).await?.destination)
 }
 
 impl Approve {
@@ -189,6 +252,14 @@ impl Rollback {
         let status = edit.wanted.status.clone().unwrap_or_default();
         let installed = status.installed.with_context(|| format!("no version of {name} was ever installed; choose another with `oplift upgrade {name} --to VERSION`"))?.version;
         let plans = oplift_kinds::install_plans(&edit.client, name).await?;
+        let wanted = chart::rollback::Wanted { version: self.to.as_ref(), revision: self.revision };
+        let stored =
+            chart::rollback::edit(&global.engine().await?, &mut edit.wanted, &plans, wanted)
+                .await?;
+        ensure!(
+            stored.is_some() || self.revision.is_none(),
+            "{name} is not a chart, and has no revisions; use --to"
+        );
         let completed = plans.iter().filter(|plan| {
             plan.status.as_ref().is_some_and(|status| status.phase == Phase::Complete)
         });
@@ -196,10 +267,11 @@ impl Rollback {
             .flat_map(|plan| plan.spec.from.iter().chain([&plan.spec.to]))
             .rfind(|version| **version < installed);
         let last_good = if status.target.is_some() { Some(&installed) } else { earlier };
-        let version = self.to.as_ref().or(last_good).with_context(|| {
+        let version = stored.as_ref().or(self.to.as_ref()).or(last_good).with_context(|| {
             format!("the history of {name} has no version before {installed}; name one with --to")
         })?;
         ensure!(*version <= installed, "{version} is later than {installed}; use `oplift upgrade`");
+        accept(&mut edit.wanted.spec, self.accept);
         // Pin it, or the channel would upgrade it again.
         edit.wanted.spec.version = Some(version.to_string());
         if *version != installed {

@@ -1,7 +1,7 @@
 //! Parsers for flags whose values are enums of the lower crates, which do not depend on clap.
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use oplift_api::{Approval, UninstallPolicy};
+use oplift_api::{Approval, HookPolicy, UninstallPolicy};
 use oplift_format::catalog::output::Format;
 
 pub fn format() -> impl TypedValueParser<Value = Format> {
@@ -10,6 +10,10 @@ pub fn format() -> impl TypedValueParser<Value = Format> {
 
 pub fn approval() -> impl TypedValueParser<Value = Approval> {
     one_of(&[("Automatic", Approval::Automatic), ("Manual", Approval::Manual)])
+}
+
+pub fn hook_policy() -> impl TypedValueParser<Value = HookPolicy> {
+    one_of(&[("Run", HookPolicy::Run), ("Skip", HookPolicy::Skip)])
 }
 
 pub fn uninstall_policy() -> impl TypedValueParser<Value = UninstallPolicy> {

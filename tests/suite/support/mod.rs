@@ -1,5 +1,6 @@
 //! Test environments, fixtures and assertions.
 
+mod chart;
 mod cli_env;
 mod cli_run;
 mod cluster_env;
@@ -12,6 +13,7 @@ use serde_json::Value;
 pub use testbed::possible;
 
 pub use self::{
+    chart::Chart,
     cli_env::{CliEnv, TestEnv},
     cli_run::CliRun,
     cluster_env::{ClusterEnv, condition, position, wait},
