@@ -248,10 +248,12 @@ impl Parser<'_> {
         match self.typing {
             Typing::Literal => Ok(std::mem::take(&mut self.rest).into()),
             Typing::Json => self.json().ok_or_else(|| SetError::NotJson { key: key.to_string() }),
-            _ if self.skip('{') => {
+            Typing::Inferred | Typing::String => {
+                if !self.skip('{') {
+                    return Ok(self.scalar(",").0);
+                }
                 self.list().ok_or_else(|| SetError::UnclosedList { key: key.to_string() })
             }
-            _ => Ok(self.scalar(",").0),
         }
     }
 
