@@ -1,6 +1,8 @@
 //! Helm charts as a source, rendered by the real `helm`.
 
 mod bad_input;
+mod comparison;
+mod corpus;
 mod hooks;
 mod lifecycle;
 mod values;

@@ -1,0 +1,162 @@
+//! Every chart series of the corpus, beside Helm itself on a second cluster. After each step, both
+//! clusters must hold the same objects. Each test prints its row of `docs/internals/charts.md`.
+
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
+
+use serde_json::Value;
+use testbed::{Cluster, Pods, Program, process::Run, run_long_test};
+
+use super::comparison::{Objects, differences, names, objects, random_fields};
+use crate::support::{ClusterEnv, TestEnv, corpus, items};
+
+/// The series that runs without `--all`.
+const SAMPLE: &str = "cloudnative-pg";
+
+struct Series<'a> {
+    env: ClusterEnv,
+    twin: Cluster,
+    directory: PathBuf,
+    namespace: &'a str,
+    /// What each cluster held at the start.
+    before: [Objects; 2],
+    random: BTreeSet<(String, String)>,
+    /// The objects from `crds/`, once Helm has skipped them in an upgrade.
+    skipped: BTreeSet<String>,
+}
+
+impl Series<'_> {
+    fn helm(&self, line: &str) -> String {
+        self.twin
+            .command(Program::Helm.path().unwrap())
+            .args(line.split_whitespace())
+            .read()
+            .unwrap()
+    }
+
+    /// Installs or upgrades on both clusters, and returns the checks that blocked and were accepted.
+    fn step(&mut self, chart: &str, version: &str, is_upgrade: bool) -> Vec<String> {
+        let archive = self.directory.join(format!("{chart}-{version}.tgz"));
+        let (archive, namespace) = (archive.display(), self.namespace);
+        let values = self.directory.join(format!("values/{chart}.yaml"));
+        let values =
+            if values.exists() { format!("--values {}", values.display()) } else { String::new() };
+        let arguments = format!("{chart} {archive} --namespace {namespace} {values}");
+        let template = || self.helm(&format!("template {arguments} --kube-version 1.34.3"));
+        self.random.extend(random_fields(&template(), &template()));
+        self.helm(&format!("upgrade --install --create-namespace {arguments}"));
+        if !is_upgrade {
+            self.env
+                .oplift(&format!("install {archive} --namespace {namespace} {values} --timeout 5m"))
+                .ok();
+            return Vec::new();
+        }
+        self.skipped.extend(names(&self.helm(&format!("show crds {archive}"))));
+        let upgrade = format!("upgrade {chart} --chart {archive} --timeout 5m");
+        let run = self.env.oplift(&upgrade);
+        if run.code == Some(0) {
+            return Vec::new();
+        }
+        let plans = self.env.oplift(&format!("history {chart} -o json")).json();
+        let findings = items(&items(&plans).last().unwrap()["status"]["findings"]).iter();
+        let blocks: Vec<&Value> = findings.filter(|it| it["severity"] == "block").collect();
+        assert!(!blocks.is_empty(), "{run:?}");
+        let field = |name| {
+            blocks.iter().map(|it| it[name].as_str().unwrap().to_owned()).collect::<Vec<_>>()
+        };
+        self.env.oplift(&format!("{upgrade} --accept {}", field("id").join(","))).ok();
+        field("check")
+    }
+
+    /// What has been added to oplift's cluster, and to Helm's.
+    fn added(&self) -> [Objects; 2] {
+        let mut both = [&self.env.cluster, &self.twin].map(objects);
+        for (now, before) in both.iter_mut().zip(&self.before) {
+            now.retain(|name, _| !before.contains_key(name) && !self.skipped.contains(name));
+        }
+        both
+    }
+
+    /// Returns how many objects were compared.
+    fn compare(&self, version: &str) -> usize {
+        let [ours, helms] = self.added();
+        let differences = differences(&ours, &helms, &self.random);
+        assert!(differences.is_empty(), "at {version}: {differences:#?}");
+        assert!(!helms.is_empty());
+        helms.len()
+    }
+
+    fn store_resources(&self, path: &Path) {
+        if let Ok(resources) = std::fs::read_to_string(path) {
+            self.env.apply(&resources);
+            self.twin.apply(&format!("---\n{resources}")).unwrap();
+        }
+    }
+}
+
+/// `charts` are installed in this order into one namespace. `blocks` are the checks that are to block.
+fn compare_with_helm(charts: &[&str], namespace: &str, versions: &[&str], blocks: &[&str]) {
+    let name = charts[charts.len() - 1];
+    let is_chosen = name == SAMPLE || run_long_test(&format!("the charts of {name}"));
+    let Some(directory) = corpus().filter(|_| is_chosen).map(|it| it.join("charts")) else {
+        return;
+    };
+    let (env, twin) = (ClusterEnv::simulated(), Cluster::start(Pods::Simulated).unwrap());
+    let before = [&env.cluster, &twin].map(objects);
+    let (random, skipped) = Default::default();
+    let mut series = Series { env, twin, directory, namespace, before, random, skipped };
+
+    let (mut counts, mut accepted) = (Vec::new(), Vec::new());
+    for (step, version) in versions.iter().enumerate() {
+        for chart in charts {
+            accepted.extend(series.step(chart, version, step > 0));
+        }
+        counts.push(series.compare(version).to_string());
+        if step == 0 {
+            series.store_resources(&series.directory.join(format!("resources/{name}.yaml")));
+        }
+    }
+    assert_eq!(accepted, blocks);
+
+    series.skipped.clear();
+    for chart in charts.iter().rev() {
+        series.helm(&format!("uninstall {chart} --namespace {namespace}"));
+        series.env.oplift(&format!("uninstall {chart} --policy DeleteAll --yes --timeout 5m")).ok();
+    }
+    let [ours, helms] = series.added();
+    assert_eq!(Vec::from_iter(ours.keys()), [""; 0]);
+    let accepted = if accepted.is_empty() { "none".into() } else { accepted.join(", ") };
+    let (charts, versions, counts) = (charts.join(", "), versions.join(", "), counts.join(", "));
+    println!("| {charts} | {versions} | {counts} | {accepted} | {} |", helms.len());
+}
+
+macro_rules! series {
+    ($($test:ident: $charts:expr, $namespace:expr, $versions:expr, $blocks:expr;)*) => {$(
+        #[test]
+        #[ignore = "needs a cluster and Helm"]
+        fn $test() {
+            compare_with_helm(&$charts, $namespace, &$versions, &$blocks);
+        }
+    )*};
+}
+
+series! {
+    argo_cd: ["argo-cd"], "argocd", ["9.7.1", "10.1.1"], [];
+    cert_manager: ["cert-manager"], "cert-manager", ["v1.19.6", "v1.20.3"], [];
+    cloudnative_pg: ["cloudnative-pg"], "cnpg-system", ["0.27.1", "0.28.3", "0.29.0"], [];
+    crossplane: ["crossplane"], "crossplane-system", ["2.2.4", "2.3.4"], [];
+    envoy_gateway: ["gateway-helm"], "envoy-gateway-system", ["v1.8.3", "v1.9.0"], [];
+    external_secrets: ["external-secrets"], "external-secrets", ["2.8.0", "2.9.0"], [];
+    istio: ["base", "istiod"], "istio-system", ["1.29.6", "1.30.3"], [];
+    keda: ["keda"], "keda", ["2.19.0", "2.20.2"], [];
+    kube_prometheus_stack: ["kube-prometheus-stack"], "monitoring", ["87.21.0", "88.5.0"], [];
+    kyverno: ["kyverno"], "kyverno", ["3.7.2", "3.8.2"], [];
+    longhorn: ["longhorn"], "longhorn-system", ["1.11.3", "1.12.1"], [];
+    mariadb: ["mariadb-operator-crds", "mariadb-operator"], "mariadb", ["26.3.0", "26.6.0"], [];
+    opentelemetry: ["opentelemetry-operator"], "opentelemetry", ["0.120.0", "0.122.0"], [];
+    strimzi: ["strimzi-kafka-operator"], "kafka", ["0.51.0", "1.0.0", "1.2.0"], [];
+    velero: ["velero"], "velero", ["11.4.0", "12.1.0"], [];
+    zalando_postgres: ["postgres-operator"], "postgres", ["1.14.0", "1.15.1", "2.0.1"], [];
+}
