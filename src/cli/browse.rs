@@ -1,9 +1,11 @@
-//! `search` and `info`. They read the Catalogs' registries from this machine.
+//! `search` and `info`. They read the Catalogs' sources from this machine.
+
+use std::collections::BTreeMap;
 
 use anyhow::Result;
 use oplift_api::{text, version::Version};
 use oplift_core::resolve::{self, CatalogView};
-use oplift_format::catalog::{Graph, Package};
+use oplift_format::catalog::{BundleEntry, Graph, Package};
 use serde::Serialize;
 
 use super::{
@@ -45,6 +47,13 @@ struct PackageSummary<'a> {
     default_channel: &'a str,
     /// The head of the default channel.
     version: Option<&'a Version>,
+    is_chart: bool,
+    /// Of that version of a chart.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    app_version: Option<&'a str>,
+    /// Of each version of a chart.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    app_versions: BTreeMap<&'a Version, &'a str>,
     deprecation: Option<&'a str>,
     channels: Vec<ChannelSummary<'a>>,
 }
@@ -77,10 +86,30 @@ impl<'a> PackageSummary<'a> {
             description: head.map_or("", |head| &head.summary),
             default_channel: &package.default_channel,
             version: head.map(|head| &head.version),
-            deprecation: package.deprecation.as_deref(),
+            is_chart: package.is_chart(),
+            app_version: head.and_then(app_version),
+            app_versions: (package.bundles.values())
+                .filter_map(|entry| Some((&entry.version, app_version(entry)?)))
+                .collect(),
+            deprecation: package.deprecation.as_deref().or_else(|| {
+                // In Helm, the newest version decides whether a chart is deprecated.
+                head.filter(|_| package.is_chart())?.deprecation.as_deref()
+            }),
             channels: channels.collect(),
         }
     }
+
+    /// "0.27.1 (app 1.28.1)".
+    fn describe(&self, version: &Version) -> String {
+        match self.app_versions.get(version) {
+            Some(app) => format!("{version} (app {app})"),
+            None => version.to_string(),
+        }
+    }
+}
+
+fn app_version(entry: &BundleEntry) -> Option<&str> {
+    entry.chart.as_ref()?.app_version.as_deref()
 }
 
 async fn load_catalogs(global: &Global, only: Option<&str>) -> Result<Vec<CatalogView>> {
@@ -113,7 +142,7 @@ impl SearchArgs {
                 s.name,
                 s.catalog,
                 s.default_channel,
-                &console::or_dash(s.version),
+                &console::or_dash(s.version.map(|version| s.describe(version))),
                 &text::clip(s.description, 70),
             ]
             .map(String::from)
@@ -149,8 +178,8 @@ impl Info {
             let deprecated = if channel.deprecation.is_some() { " (deprecated)" } else { "" };
             [
                 format!("{}{default}{deprecated}", channel.name),
-                console::or_dash(channel.head),
-                text::some_of(&channel.versions),
+                console::or_dash(channel.head.map(|head| summary.describe(head))),
+ text::some_of(channel.versions.iter().map(|version| summary.describe(version))),
             ]
         };
         let channels = console::headed_table(

@@ -9,14 +9,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::{GoDuration, Mirror};
 
-/// Where the packages come from. Set either image or repositories.
+/// Where the packages come from. Set one of image, repositories and helmRepository.
 #[derive(Debug, Clone, Default, PartialEq, CustomResource, KubeSchema, Serialize, Deserialize)]
 #[kube(
     crates(kube_core = "::kube_core"),
     group = "oplift.dev",
     version = "v1alpha1",
     kind = "Catalog",
-    doc = "A source of operator packages in an OCI registry.",
+    doc = "A source of operator packages: an OCI registry or a Helm chart repository.",
     status = "CatalogStatus",
     shortname = "opcat",
     category = "oplift",
@@ -30,17 +30,31 @@ use crate::{GoDuration, Mirror};
 )]
 #[x_kube(
     crates(kube_core = "::kube_core"),
-    validation = Rule::new("has(self.image) != (has(self.repositories) && size(self.repositories) > 0)")
-    .message("set exactly one of spec.image and spec.repositories"))]
+    validation = Rule::new("[has(self.image), has(self.repositories) && size(self.repositories) > 0, has(self.helmRepository)].exists_one(isSet, isSet)")
+    .message("set exactly one of spec.image, spec.repositories and spec.helmRepository"),
+    validation = Rule::new("has(self.helmRepository) || !has(self.charts) || size(self.charts) == 0")
+    .message("spec.charts selects from spec.helmRepository; set that, or remove spec.charts"))]
 #[serde(rename_all = "camelCase")]
 pub struct CatalogSpec {
     /// A file-based catalog image, by tag or by digest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
 
-    /// Repositories whose semver tags are bundles. Other tags are ignored.
+    /// Repositories whose semver tags are bundles or Helm charts, with or without oci://. Other tags are ignored.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub repositories: Vec<String>,
+
+    /// The http:// or https:// URL of a Helm chart repository, as for `helm repo add`. Each chart is a package.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub helm_repository: Option<String>,
+
+    /// Only these charts of helmRepository. The default is all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub charts: Vec<String>,
+
+    /// Uses the archives of helmRepository even if they do not have the digests that its index states.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ignore_index_digests: bool,
 
     /// How often to ask the registry for changes. Defaults to 10m. The minimum is 1s.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -54,8 +68,9 @@ pub struct CatalogSpec {
     #[serde(default, rename = "plainHTTP")]
     pub plain_http: bool,
 
-    /// A kubernetes.io/dockerconfigjson Secret in the controller's namespace. It is used for this
-    /// catalog and its bundles only, and is read again for every pull.
+    /// A Secret in the controller's namespace, with the key .dockerconfigjson. For helmRepository and
+    /// repositories it may instead have username and password, or tls.crt and tls.key. It is used for
+    /// this catalog and its content only, and is read again for every pull.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pull_secret_ref: Option<SecretRef>,
 
@@ -63,13 +78,13 @@ pub struct CatalogSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ca_bundle: Option<String>,
 
-    /// Registry mirrors for bundles and for the operators' own images.
+    /// Registry mirrors for bundles, charts and the operators' own images.
     /// The longest match wins. A change that would restart an operator waits for its upgrade window.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 100), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["from"]))]
     pub mirrors: Vec<Mirror>,
 
-    /// Requires cosign signatures: of the catalog image, and of each bundle that it does not pin by digest.
+    /// Requires cosign signatures: of the catalog image, of each bundle that it does not pin by digest, and of each chart.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verify: Option<Verify>,
 }
@@ -93,7 +108,7 @@ pub struct SecretRef {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CatalogStatus {
-    /// Identifies the content in use: the image's digest, or a digest over all tags' digests.
+    /// Identifies the content in use: the image's digest, or a digest over all tags' digests or over the index.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub digest: Option<String>,
 

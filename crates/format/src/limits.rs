@@ -7,6 +7,10 @@ const MIB: u64 = 1 << 20;
 pub const REGISTRY_DOCUMENT_BYTES: u64 = 4 * MIB;
 /// A file that is restored.
 pub const BACKUP_BYTES: u64 = 2048 * MIB;
+/// The `index.yaml` of a chart repository.
+pub const CHART_INDEX_BYTES: u64 = 128 * MIB;
+/// The versions that are taken from it, of all charts together.
+pub const CHART_VERSIONS: usize = 250_000;
 pub const TAGS: usize = 100_000;
 pub const LAYERS: usize = 128;
 /// Manifests below one image index, at any depth.

@@ -95,6 +95,16 @@ impl fmt::Debug for DockerConfig {
     }
 }
 
+/// A certificate chain and its private key, in PEM.
+#[derive(Clone, PartialEq, Eq)]
+pub struct ClientCertificate(pub Vec<u8>);
+
+impl fmt::Debug for ClientCertificate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("ClientCertificate")
+    }
+}
+
 impl Credentials {
     /// Blocks while a credential helper runs.
     pub(super) fn lookup(&self, reference: &Reference) -> Result<Lookup, LookupError> {
@@ -136,9 +146,20 @@ impl DockerConfig {
             .map_err(|error| InvalidDockerConfig::Syntax { line: error.line() })
     }
 
-    /// The entry with the longest key that covers the repository, as in Podman and the kubelet.
+    /// One login for each of these hosts, and for no other.
+    pub fn with_login(hosts: Vec<String>, username: String, password: String) -> Self {
+        let login = AuthEntry { username, password, ..AuthEntry::default() };
+        let auths = hosts.into_iter().map(|host| (host, login.clone())).collect();
+        Self { auths, ..Self::default() }
+    }
+
     fn stored(&self, reference: &Reference) -> Option<Credential> {
-        let repository = format!("{}/", reference.repository());
+        self.covering(&reference.repository())
+    }
+
+    /// The entry with the longest key that covers a host and path, as in Podman and the kubelet.
+    pub(super) fn covering(&self, repository: &str) -> Option<Credential> {
+        let repository = format!("{repository}/");
         let covering = self.auths.iter().filter_map(|(key, entry)| {
             let prefix = repository_prefix(key);
             repository

@@ -2,7 +2,7 @@
 
 use oplift_api::{Reason, conditions::Reportable, digest::Digest};
 use oplift_format::{
-    files, layers,
+    catalog::chart_index, files, layers,
     reference::{InvalidMirror, Reference},
 };
 
@@ -14,6 +14,8 @@ pub enum SetupError {
     Offline,
     #[error("the CA bundle holds no PEM certificate")]
     EmptyCaBundle,
+    #[error("tls.crt and tls.key of the pull Secret are not a certificate and its key in PEM")]
+    ClientCertificate,
     #[error("{}", oplift_api::text::root_cause(.0))]
     Http(reqwest::Error),
 }
@@ -64,6 +66,10 @@ pub enum Error {
     #[error("a layer of {subject} is not usable: {cause}")]
     Layer { subject: String, cause: layers::Error },
 
+    /// `url` has neither a login nor a query.
+    #[error("{url} {problem}")]
+    Repository { url: String, problem: Box<RepositoryProblem> },
+
     #[error("the cache failed: {0}; choose another directory with --cache-dir")]
     Cache(#[from] files::Error),
 
@@ -71,11 +77,54 @@ pub enum Error {
     Disk(files::Error),
 }
 
+/// What is wrong with a file of an HTTP chart repository.
+#[derive(Debug, thiserror::Error)]
+pub enum RepositoryProblem {
+    #[error("cannot be reached: {cause}; {hint}")]
+    Unreachable { cause: String, hint: &'static str },
+    #[error("denied access {0}")]
+    Denied(String),
+    #[error("answers {status}; {hint}")]
+    Refused { status: reqwest::StatusCode, hint: &'static str },
+    #[error("redirects without end, or to something other than HTTP; check the URL")]
+    Redirect,
+    #[error(
+        "is not the index of a chart repository: {0}; use the URL that `helm repo add` takes, or have its publisher run `helm repo index` again"
+    )]
+    InvalidIndex(chart_index::Error),
+    #[error(
+        "has the digest {actual}, but the repository's index states {stated}; have its publisher run `helm repo index` again, or, if you trust the archive, set spec.ignoreIndexDigests to true in the Catalog"
+    )]
+    WrongDigest { stated: Digest, actual: Digest },
+    #[error("is not usable: {0}")]
+    InvalidArchive(String),
+    #[error(
+        "cannot be verified, since cosign signs only what is in a registry; copy the chart to one with `oplift catalog mirror` and sign it there, or remove spec.verify"
+    )]
+    Unverifiable,
+}
+
+impl RepositoryProblem {
+    pub(super) fn at(self, url: impl Into<String>) -> Error {
+        Error::Repository { url: url.into(), problem: Box::new(self) }
+    }
+
+    fn reason(&self) -> Reason {
+        match self {
+            Self::Unreachable { .. } => Reason::RegistryUnreachable,
+            Self::Denied(_) | Self::Refused { .. } | Self::Redirect => Reason::RegistryError,
+            Self::InvalidIndex(_) | Self::WrongDigest { .. } | Self::InvalidArchive(_) => {
+                Reason::InvalidContent
+            }
+            Self::Unverifiable => Reason::Unverified,
+        }
+    }
+}
+
 impl Error {
     /// Whether the registry is down or overloaded.
     pub fn is_unreachable(&self) -> bool {
-        matches!(self, Self::Unreachable { .. })
-    }
+        self.reason() == Reason::RegistryUnreachable }
 
     /// Whether the error is specific to one image, as opposed to the connection or the local disk.
     pub fn is_about_content(&self) -> bool {
@@ -83,7 +132,7 @@ impl Error {
             self,
             Self::Setup(_)
                 | Self::Unreachable { .. }
-                | Self::Denied { .. }
+                | Self::Denied { .. } | Self::Repository { .. }
                 | Self::Credentials { .. }
                 | Self::Cache(_)
                 | Self::Disk(_)
@@ -100,7 +149,8 @@ impl Reportable for Error {
         match self {
             Self::Unreachable { .. } => Reason::RegistryUnreachable,
             Self::Unverified { .. } => Reason::Unverified,
-            _ => Reason::RegistryError,
+            Self::Repository { problem, .. } => problem.reason(),
+ _ => Reason::RegistryError,
         }
     }
 }

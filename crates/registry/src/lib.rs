@@ -1,4 +1,4 @@
-//! OCI registries: pulling and pushing bundles and catalogs.
+//! OCI registries and chart repositories: pulling and pushing bundles, charts and catalogs.
 //!
 //! Every byte is checked against its digest before it is parsed, whether it comes from the
 //! network or from the cache. Layers are never unpacked to files, so no path in them reaches the disk.
@@ -10,6 +10,7 @@
 mod blocking;
 mod cache;
 pub mod catalog;
+pub mod chart;
 pub mod credentials;
 mod error;
 mod manifest;
@@ -31,8 +32,8 @@ use self::transport::Transport;
 pub use self::{
     blocking::blocking,
     cache::{Cache, CacheLimit, InvalidCacheLimit},
-    credentials::Credentials,
-    error::{Error, SetupError},
+    credentials::{ClientCertificate, Credentials},
+    error::{Error, RepositoryProblem, SetupError},
     manifest::{Descriptor, ImageManifest},
     pack::{CATALOG_ROOT_LABEL, Packed, tar_header},
     pull::{Content, Layers},
@@ -48,6 +49,7 @@ pub struct Access {
     /// PEM certificates to trust in addition to the system's.
     pub ca_bundle: Option<String>,
     pub credentials: Credentials,
+    pub client_certificate: Option<ClientCertificate>,
 }
 
 /// A registry client with one set of credentials. Tokens are never shared between clients.

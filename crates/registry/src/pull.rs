@@ -208,7 +208,7 @@ impl RegistryClient {
         Ok(bytes)
     }
 
-    async fn manifest_bytes(&self, reference: &Reference) -> Result<Vec<u8>, Error> {
+    pub(super) async fn manifest_bytes(&self, reference: &Reference) -> Result<Vec<u8>, Error> {
         if let Some(cached) = reference.digest().and_then(|digest| self.cache.read(&digest)) {
             return Ok(cached);
         }
@@ -248,7 +248,7 @@ impl RegistryClient {
     }
 
     /// A verified blob. A descriptor's `urls` are never followed.
-    async fn blob(
+    pub(super) async fn blob(
         &self,
         reference: &Reference,
         digest: &Digest,
@@ -283,7 +283,7 @@ impl RegistryClient {
     }
 }
 
-fn parse_digest(reference: &Reference, descriptor: &Descriptor<String>) -> Result<Digest, Error> {
+pub(super) fn parse_digest(reference: &Reference, descriptor: &Descriptor<String>) -> Result<Digest, Error> {
     descriptor.digest.parse().map_err(|error| Error::unusable(reference, error))
 }
 

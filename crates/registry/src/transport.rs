@@ -11,13 +11,14 @@ use oplift_format::{limits, reference::Reference, sync::lock};
 use reqwest::{
     RequestBuilder, Response, StatusCode, Url,
     header::{HeaderName, RETRY_AFTER, WWW_AUTHENTICATE},
+ redirect,
 };
 use serde::Deserialize;
 
 use crate::{Access, Error, SetupError, credentials::Credential};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const STALL_TIMEOUT: Duration = Duration::from_secs(30);
+pub const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 const UPLOAD_TIMEOUT: Duration = Duration::from_mins(20);
 const RETRIES: usize = 4;
 const FIRST_RETRY_DELAY: Duration = Duration::from_millis(200);
@@ -82,19 +83,8 @@ impl AttemptError {
 
 impl Transport {
     pub fn new(access: Access) -> Result<Self, Error> {
-        let mut builder = reqwest::Client::builder()
-            .user_agent(concat!("oplift/", env!("CARGO_PKG_VERSION")))
-            .connect_timeout(CONNECT_TIMEOUT)
-            .tls_danger_accept_invalid_certs(access.skip_tls_verify);
-        if let Some(pem) = &access.ca_bundle {
-            let roots = reqwest::Certificate::from_pem_bundle(pem.as_bytes()).unwrap_or_default();
-            if roots.is_empty() {
-                return Err(Error::Setup(SetupError::EmptyCaBundle));
-            }
-            builder = builder.tls_certs_merge(roots);
-        }
         Ok(Self {
-            http: builder.build().map_err(|error| Error::Setup(SetupError::Http(error)))?,
+            http: http_client(&access, redirect::Policy::default())?,
             authorizations: Mutex::default(),
             access,
         })
@@ -159,45 +149,21 @@ impl Transport {
         }
     }
 
-    /// Retries a request while the registry is busy, and honors `Retry-After`.
     async fn send_with_retry(
         &self,
         scope: RequestScope<'_>,
         request: impl Fn() -> RequestBuilder,
     ) -> Result<Response, Error> {
-        let backoff =
-            ExponentialBuilder::new().with_min_delay(FIRST_RETRY_DELAY).with_max_times(RETRIES);
-        let attempt = || self.send_once(scope, request());
-        attempt.retry(backoff).adjust(AttemptError::retry_delay).await.map_err(
-            |error| match error {
-                AttemptError::Busy { status, .. } => {
-                    unreachable(scope, format!("it answers {status}"), "try again later")
-                }
-                AttemptError::Failed(error) => error,
-            },
-        )
-    }
-
-    async fn send_once(
-        &self,
-        scope: RequestScope<'_>,
-        request: RequestBuilder,
-    ) -> Result<Response, AttemptError> {
         let timeout = match scope.action {
             ScopeAction::Pull => STALL_TIMEOUT,
             // The response to an upload comes only after the whole body is sent.
             ScopeAction::Push => UPLOAD_TIMEOUT,
         };
-        let response = self
-            .with_timeout(timeout, scope, request.send())
-            .await
-            .map_err(AttemptError::Failed)?;
-        let status = response.status();
-        if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
-            let retry_after = header(&response, RETRY_AFTER).and_then(parse_retry_after);
-            return Err(AttemptError::Busy { status, retry_after });
-        }
-        Ok(response)
+        retry_while_busy(
+            || self.with_timeout(timeout, scope, request().send()),
+            |status| unreachable(scope, format!("it answers {status}"), "try again later"),
+        )
+        .await
     }
 
     /// Answers the registry's challenge. Also returns which credentials were tried, for errors.
@@ -310,10 +276,9 @@ impl Transport {
         scope: RequestScope<'_>,
         future: impl Future<Output = reqwest::Result<T>>,
     ) -> Result<T, Error> {
-        let cause = match tokio::time::timeout(limit, future).await {
-            Ok(Ok(done)) => return Ok(done),
-            Ok(Err(error)) => text::root_cause(&error.without_url()),
-            Err(_) => format!("no answer in {limit:?}"),
+        let cause = match within(limit, future).await {
+            Ok(done) => return Ok(done),
+            Err(cause) => cause,
         };
         let hint = if self.access.plain_http {
             "check the address, and that the registry is up"
@@ -324,11 +289,68 @@ impl Transport {
     }
 }
 
+pub fn http_client(access: &Access, redirects: redirect::Policy) -> Result<reqwest::Client, Error> {
+    let mut builder = reqwest::Client::builder()
+        .user_agent(concat!("oplift/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(CONNECT_TIMEOUT)
+        .redirect(redirects)
+        .tls_danger_accept_invalid_certs(access.skip_tls_verify);
+    if let Some(pem) = &access.ca_bundle {
+        let roots = reqwest::Certificate::from_pem_bundle(pem.as_bytes()).unwrap_or_default();
+        if roots.is_empty() {
+            return Err(Error::Setup(SetupError::EmptyCaBundle));
+        }
+        builder = builder.tls_certs_merge(roots);
+    }
+    if let Some(certificate) = &access.client_certificate {
+        let identity = reqwest::Identity::from_pem(&certificate.0);
+        builder = builder.identity(identity.map_err(|_| Error::Setup(SetupError::ClientCertificate))?);
+    }
+    builder.build().map_err(|error| Error::Setup(SetupError::Http(error)))
+}
+
+/// Retries a request while the server is busy, and honors `Retry-After`.
+pub async fn retry_while_busy<F: Future<Output = Result<Response, Error>>>(
+    send: impl Fn() -> F,
+    still_busy: impl FnOnce(StatusCode) -> Error,
+) -> Result<Response, Error> {
+    let backoff =
+        ExponentialBuilder::new().with_min_delay(FIRST_RETRY_DELAY).with_max_times(RETRIES);
+    let attempt = || unless_busy(send());
+    attempt.retry(backoff).adjust(AttemptError::retry_delay).await.map_err(|error| match error {
+        AttemptError::Busy { status, .. } => still_busy(status),
+        AttemptError::Failed(error) => error,
+    })
+}
+
+async fn unless_busy(
+    sent: impl Future<Output = Result<Response, Error>>,
+) -> Result<Response, AttemptError> {
+    let response = sent.await.map_err(AttemptError::Failed)?;
+    let status = response.status();
+    if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
+        let retry_after = header(&response, RETRY_AFTER).and_then(parse_retry_after);
+        return Err(AttemptError::Busy { status, retry_after });
+    }
+    Ok(response)
+}
+
+/// The error is a cause to show. It has no URL, which may be signed.
+pub async fn within<T>(
+    limit: Duration,
+    future: impl Future<Output = reqwest::Result<T>>,
+) -> Result<T, String> {
+    match tokio::time::timeout(limit, future).await {
+        Ok(done) => done.map_err(|error| text::root_cause(&error.without_url())),
+        Err(_) => Err(format!("no answer in {limit:?}")),
+    }
+}
+
 pub fn header(response: &Response, name: HeaderName) -> Option<&str> {
     response.headers().get(name)?.to_str().ok()
 }
 
-fn is_denied(response: &Response) -> bool {
+pub fn is_denied(response: &Response) -> bool {
     matches!(response.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
 }
 

@@ -37,14 +37,14 @@ impl CatalogState {
     pub(super) fn known_digest(&self, spec: &CatalogSpec) -> Option<&Digest> {
         let rejected = self.rejected.as_ref().map(|(digest, _)| digest);
         // In repositories, a bundle that could not be read may become readable under the same digest.
-        let is_final = |content: &&Snapshot| spec.image.is_some() || content.faults.is_empty();
+        let is_final = |content: &&Snapshot| spec.repositories.is_empty() || content.faults.is_empty();
         rejected.or(self.content.as_deref().filter(is_final).map(|content| &content.digest))
     }
 
     /// Takes the content that a poll found, where `None` means unchanged.
     ///
     /// An invalid image never replaces a valid one, because what it lacks could reroute an upgrade.
-    /// In repositories a fault concerns one tag, and must not hide the other tags.
+    /// Elsewhere a fault concerns one tag or one chart, and must not hide the others.
     pub(super) fn update(&mut self, spec: &CatalogSpec, polled: Option<Snapshot>) {
         if let Some(new) = polled {
             let is_empty = new.index.packages.is_empty();

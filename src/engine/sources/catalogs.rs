@@ -18,7 +18,7 @@ use oplift_core::resolve::CatalogView;
 use oplift_format::{catalog::Snapshot, reference::Reference, sync::lock};
 use oplift_registry::{
     self as registry, Cache, Credentials, blocking,
-    catalog::{self, Tags},
+    catalog::{self, Tags}, chart,
 };
 
 use super::{catalog_state::CatalogState, error::FetchError, registry_clients::RegistryClients};
@@ -173,7 +173,11 @@ impl CatalogStore {
         let installed_image = |subscription: &Arc<Subscription>| {
             let installed = subscription.status.as_ref()?.installed.as_ref()?;
             let package = content.index.packages.get(subscription.package())?;
-            let image = package.bundles.get(&installed.bundle)?.image.parse().ok();
+            let entry = package.bundles.get(&installed.bundle)?;
+            let image = match entry.chart {
+                Some(_) => chart::pinned_image(entry),
+                None => entry.image.parse().ok(),
+            };
             image.filter(|_| installed.catalog == catalog.name_any())
         };
         let images: Vec<Reference> = subscriptions.iter().filter_map(installed_image).collect();
@@ -204,11 +208,7 @@ impl CatalogStore {
     /// Every transition to a new release passes through here, whatever is cached.
     pub async fn pin(&self, catalog: &Catalog, image: &Reference) -> Result<Digest, Error> {
         let (spec, registry) = (&catalog.spec, self.registries.get(catalog).await?);
-        if self.has_tag_moved(catalog, &registry, image).await {
-            self.forget_tags(catalog);
-            self.poll(catalog).await;
-            return Err(FetchError::TagMoved(image.clone()).into());
-        }
+        self.refuse_moved_tag(catalog, &registry, image).await?;
         let source = image.through(&spec.mirrors).map_err(registry::Error::from)?;
         let digest = registry.digest(&source).await?;
         if image.digest().is_none() {
@@ -221,6 +221,21 @@ impl CatalogStore {
             registry.verify(&source, &digest, &keys).await?;
         }
         Ok(digest)
+    }
+
+    /// Polls again and fails, if the tag that the image was found under stands for another by now.
+    pub(super) async fn refuse_moved_tag(
+        &self,
+        catalog: &Catalog,
+        registry: &registry::RegistryClient,
+        image: &Reference,
+    ) -> Result<(), Error> {
+        if self.has_tag_moved(catalog, registry, image).await {
+            self.forget_tags(catalog);
+            self.poll(catalog).await;
+            return Err(FetchError::TagMoved(image.clone()).into());
+        }
+        Ok(())
     }
 
     /// Keys that were just added or removed count before the next poll has seen them.

@@ -29,6 +29,10 @@ pub enum FetchError {
         "the pull Secret {namespace}/{name}: {cause}; create it anew with `kubectl create secret docker-registry {name} -n {namespace} --from-file=.dockerconfigjson=FILE`, where FILE is a Docker config.json"
     )]
     InvalidPullSecret { namespace: String, name: String, cause: String },
+    #[error(
+        "the pull Secret {namespace}/{name}: {cause}; create it anew with `kubectl create secret generic {name} -n {namespace} --from-literal=username=USER --from-literal=password=PASSWORD`"
+    )]
+    InvalidLoginSecret { namespace: String, name: String, cause: String },
 }
 
 impl Reportable for FetchError {
@@ -37,7 +41,7 @@ impl Reportable for FetchError {
             Self::NoCatalog(_) | Self::UndecodableCatalog(_) => Reason::CatalogUnavailable,
             Self::TagMoved(_) => Reason::CatalogLoading,
             Self::InvalidRepository(_) | Self::InvalidBundle { .. } => Reason::InvalidContent,
-            Self::InvalidAccess(_) | Self::InvalidPullSecret { .. } => Reason::InvalidSpec,
+            Self::InvalidAccess(_) | Self::InvalidPullSecret { .. } | Self::InvalidLoginSecret { .. } => Reason::InvalidSpec,
         }
     }
 }

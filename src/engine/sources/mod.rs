@@ -3,6 +3,7 @@
 mod bundles;
 mod catalog_state;
 mod catalogs;
+mod chart_archives;
 mod error;
 mod registry_clients;
 

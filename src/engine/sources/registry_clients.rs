@@ -4,9 +4,9 @@ use std::{collections::BTreeMap, fmt::Display, sync::Mutex};
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
-use oplift_api::{Catalog, kinds};
+use oplift_api::{Catalog, CatalogSpec, kinds};
 use oplift_format::sync::lock;
-use oplift_registry::{self as registry, Access, Cache, Credentials, credentials::DockerConfig};
+use oplift_registry::{self as registry, Access, Cache, ClientCertificate, Credentials, catalog, credentials::DockerConfig};
 
 use super::error::FetchError;
 use crate::{
@@ -39,14 +39,17 @@ impl RegistryClients {
 
     /// The pull Secret is read every time, so that a rotation takes effect at once.
     pub async fn get(&self, catalog: &Catalog) -> Result<registry::RegistryClient, Error> {
+        let spec = &catalog.spec;
+        let (credentials, client_certificate) = match &spec.pull_secret_ref {
+            Some(secret) => self.credentials(spec, &secret.name).await?,
+            None => (self.default_credentials.clone(), None),
+        };
         let access = Access {
-            plain_http: catalog.spec.plain_http,
+            plain_http: spec.plain_http,
             skip_tls_verify: false,
-            ca_bundle: catalog.spec.ca_bundle.clone(),
-            credentials: match &catalog.spec.pull_secret_ref {
-                Some(secret) => self.credentials(&secret.name).await?,
-                None => self.default_credentials.clone(),
-            },
+            ca_bundle: spec.ca_bundle.clone(),
+            credentials,
+            client_certificate,
         };
         let uid = catalog.uid().unwrap_or_default();
         let mut clients = lock(&self.by_catalog);
@@ -68,26 +71,43 @@ impl RegistryClients {
         lock(&self.by_catalog).remove(catalog_uid);
     }
 
-    async fn credentials(&self, name: &str) -> Result<Credentials, Error> {
-        let namespace = &self.namespace;
-        let invalid = |cause: &dyn Display| FetchError::InvalidPullSecret {
-            namespace: namespace.clone(),
-            name: name.into(),
-            cause: cause.to_string(),
+    async fn credentials(
+        &self,
+        spec: &CatalogSpec,
+        name: &str,
+    ) -> Result<(Credentials, Option<ClientCertificate>), Error> {
+        let invalid = |cause: &dyn Display| {
+            let (namespace, name, cause) = (self.namespace.clone(), name.into(), cause.to_string());
+            match spec.helm_repository {
+                Some(_) => FetchError::InvalidLoginSecret { namespace, name, cause },
+                None => FetchError::InvalidPullSecret { namespace, name, cause },
+            }
         };
-        let path = ObjectPath::new(kinds::SECRET, Some(namespace), name);
+        let path = ObjectPath::new(kinds::SECRET, Some(&self.namespace), name);
         let secret: Secret = match self.client.get(&path).await {
             // A user who may not read the Secret can still have credentials of their own.
             Err(error) if error.is_forbidden() && self.default_credentials == Credentials::User => {
-                return Ok(Credentials::User);
+                return Ok((Credentials::User, None));
             }
             found => found?.ok_or_else(|| invalid(&"it does not exist"))?,
         };
         let data = secret.data.unwrap_or_default();
-        let content = data
-            .get(DOCKER_CONFIG_KEY)
-            .ok_or_else(|| invalid(&"it has no key .dockerconfigjson"))?;
-        let config = DockerConfig::from_slice(&content.0).map_err(|cause| invalid(&cause))?;
-        Ok(Credentials::Secret { name: name.into(), config })
+        let value = |key: &str| data.get(key).map(|value| &value.0[..]);
+        // A value that was read from a file often ends with a newline.
+        let line = |key| Some(String::from_utf8_lossy(value(key)?).trim_end_matches(['\r', '\n']).into());
+        let certificate = value("tls.crt").zip(value("tls.key"));
+        let certificate = certificate.map(|pair| ClientCertificate([pair.0, pair.1].join(&b'\n')));
+        let config = match (value(DOCKER_CONFIG_KEY), line("username").zip(line("password"))) {
+            (Some(content), _) => DockerConfig::from_slice(content).map_err(|it| invalid(&it))?,
+            (None, Some((username, password))) if spec.image.is_none() => {
+                DockerConfig::with_login(catalog::login_hosts(spec), username, password)
+            }
+            _ if certificate.is_some() => DockerConfig::default(),
+            _ if spec.helm_repository.is_some() => {
+                return Err(invalid(&"it lacks the key username or password").into());
+            }
+            _ => return Err(invalid(&"it has no key .dockerconfigjson").into()),
+        };
+        Ok((Credentials::Secret { name: name.into(), config }, certificate))
     }
 }

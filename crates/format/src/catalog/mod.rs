@@ -7,6 +7,7 @@
 
 pub mod add;
 pub mod blob;
+pub mod chart_index;
 pub mod diagram;
 pub mod edges;
 pub mod entry;

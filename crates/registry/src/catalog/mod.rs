@@ -1,4 +1,4 @@
-//! Loads a Catalog's content from its registry.
+//! Loads a Catalog's content from its registry or its chart repository.
 
 mod repositories;
 
@@ -8,7 +8,7 @@ use oplift_format::{
     reference::Reference,
 };
 
-use crate::{Content, Keys, RegistryClient, blocking, signature::InvalidKeys};
+use crate::{Content, Keys, RegistryClient, blocking, chart::{InvalidRepositoryUrl, OCI_SCHEME, RepositoryUrl}, signature::InvalidKeys};
 
 pub use self::repositories::Tags;
 
@@ -22,6 +22,8 @@ pub enum Error {
     InvalidReference { field: &'static str, cause: <Reference as std::str::FromStr>::Err },
     #[error("spec.repositories: {0} names one image; leave out the tag or digest")]
     NotARepository(String),
+    #[error("spec.helmRepository: {0}")]
+    InvalidUrl(#[from] InvalidRepositoryUrl),
 }
 
 impl Error {
@@ -38,7 +40,7 @@ impl Reportable for Error {
     fn reason(&self) -> Reason {
         match self {
             Self::Registry(error) => error.reason(),
-            Self::InvalidKeys(_) | Self::InvalidReference { .. } | Self::NotARepository(_) => {
+            Self::InvalidKeys(_) | Self::InvalidReference { .. } | Self::NotARepository(_) | Self::InvalidUrl(_) => {
                 Reason::InvalidSpec
             }
         }
@@ -56,6 +58,31 @@ pub fn keys(spec: &CatalogSpec) -> Result<Option<Keys>, Error> {
     Ok(parsed.transpose()?)
 }
 
+/// Parses `spec.helmRepository`, if it is set.
+pub fn helm_repository(spec: &CatalogSpec) -> Result<Option<RepositoryUrl>, Error> {
+    Ok(spec.helm_repository.as_deref().map(str::parse).transpose()?)
+}
+
+/// Parses an item of `spec.repositories`.
+fn repository(name: &str) -> Result<Reference, Error> {
+    let name = name.strip_prefix(OCI_SCHEME).unwrap_or(name);
+    let repository = name
+        .parse()
+        .map_err(|cause| Error::InvalidReference { field: "spec.repositories", cause })?;
+    if name.rsplit('/').next().is_some_and(|last| last.contains([':', '@'])) {
+        return Err(Error::NotARepository(name.into()));
+    }
+    Ok(repository)
+}
+
+/// The hosts that a login without a host of its own is for: those that the content is listed at.
+pub fn login_hosts(spec: &CatalogSpec) -> Vec<String> {
+    let listed = spec.repositories.iter().filter_map(|name| {
+        Some(repository(name).ok()?.through(&spec.mirrors).ok()?.registry().into())
+    });
+    listed.chain(helm_repository(spec).ok().flatten().map(|url| url.host().into())).collect()
+}
+
 /// The current content, or `None` if it still has the `known` digest.
 pub async fn poll(
     spec: &CatalogSpec,
@@ -64,6 +91,11 @@ pub async fn poll(
     tags: &mut Tags,
 ) -> Result<Option<Snapshot>, Error> {
     let keys = keys(spec)?;
+    if let Some(repository) = helm_repository(spec)? {
+        // An index has no signature. Each archive is verified when it is downloaded.
+        let content = client.chart_index(&repository, spec, known).await?;
+        return Ok(content.map(|it| Snapshot { trust: initial_trust(keys.as_ref()), ..it }));
+    }
     let Some(image) = &spec.image else {
         return repositories::poll(spec, client, keys.as_ref(), known, tags).await;
     };

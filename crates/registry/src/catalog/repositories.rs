@@ -1,8 +1,8 @@
-//! Builds a catalog from repositories whose version tags are bundles.
+//! Builds a catalog from repositories whose version tags are bundles or charts.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use oplift_api::{
     CatalogSpec, Mirror,
     digest::Digest,
@@ -11,7 +11,7 @@ use oplift_api::{
 use oplift_format::{
     bundle::Bundle,
     catalog::{
-        Index, Snapshot, add,
+        BundleEntry, Index, Package, Snapshot, add,
         blob::BundleBlob,
         edges::{DECLARED, Declared},
     },
@@ -21,8 +21,9 @@ use oplift_format::{
 };
 
 use super::Error;
-use crate::{Keys, RegistryClient, blocking};
+use crate::{Keys, RegistryClient, blocking, chart::{OCI_SCHEME, OciChart}};
 
+const PARALLEL_REPOSITORIES: usize = 4;
 const PARALLEL_PULLS: usize = 8;
 
 /// The digest of each version tag at its last lookup. A poll resolves only tags that are not in
@@ -47,6 +48,12 @@ struct ResolvedTag {
     digest: Digest,
 }
 
+/// What a tag holds.
+enum Tagged {
+    Bundle(BundleBlob),
+    Chart(OciChart),
+}
+
 pub(super) async fn poll(
     spec: &CatalogSpec,
     client: &RegistryClient,
@@ -55,10 +62,10 @@ pub(super) async fn poll(
     tags: &mut Tags,
 ) -> Result<Option<Snapshot>, Error> {
     let names = &spec.repositories;
-    let mut repositories = Vec::new();
-    for name in names {
-        repositories.push(semver_tags(name, &spec.mirrors, client, tags).await?);
-    }
+    let listings: Vec<_> =
+        names.iter().map(|name| semver_tags(name, &spec.mirrors, client, tags)).collect();
+    let mut repositories: Vec<_> =
+        stream::iter(listings).buffered(PARALLEL_REPOSITORIES).try_collect().await?;
     tags.0 =
         repositories.iter().flatten().map(|tag| (tag.source.to_string(), tag.clone())).collect();
     // Of two tags for one image, such as `1.0.0` and `v1.0.0`, one is kept.
@@ -73,14 +80,17 @@ pub(super) async fn poll(
         return Ok(None);
     }
     let mut blobs = Vec::new();
+    let mut charts = Vec::new();
     let mut faults = Vec::new();
     let mut trust = super::initial_trust(keys);
-    for (name, tags) in names.iter().zip(repositories) {
+    let pulls: Vec<_> =
+        repositories.iter().flatten().map(|tag| pull_entry(tag, client, keys)).collect();
+    let mut pulled = stream::iter(pulls).buffered(PARALLEL_PULLS);
+    for (name, tags) in names.iter().zip(&repositories) {
         if tags.is_empty() {
             faults.push(format!("{name} has no tag that is a version, such as 1.2.3 or v1.2.3"));
         }
-        let pulls: Vec<_> = tags.iter().map(|tag| pull_entry(tag, client, keys)).collect();
-        let pulled: Vec<_> = stream::iter(pulls).buffered(PARALLEL_PULLS).collect().await;
+        let pulled: Vec<_> = pulled.by_ref().take(tags.len()).collect().await;
         let mut entries = Vec::new();
         let mut broken = Vec::new();
         for (tag, entry) in tags.iter().zip(pulled) {
@@ -92,7 +102,8 @@ pub(super) async fn poll(
                 entry => entry?.map_err(|diagnostic| diagnostic.to_string()),
             };
             match entry {
-                Ok(entry) => entries.push((tag.version.clone(), entry)),
+                Ok(Tagged::Bundle(entry)) => entries.push((tag.version.clone(), entry)),
+                Ok(Tagged::Chart(chart)) => charts.push((tag, chart)),
                 Err(cause) => {
                     faults.push(format!("{}: {cause}", tag.reference));
                     broken.push(tag);
@@ -107,9 +118,32 @@ pub(super) async fn poll(
             }
         }
     }
-    let (index, diagnostics) = Index::from_blobs(blobs, "spec.repositories");
+    let (mut index, diagnostics) = Index::from_blobs(blobs, "spec.repositories");
     faults.extend(diagnostics.iter().map(ToString::to_string));
+    faults.extend(add_charts(&mut index, charts));
     Ok(Some(Snapshot { digest, index, faults, trust }))
+}
+
+/// Returns the faults.
+fn add_charts(index: &mut Index, mut charts: Vec<(&ResolvedTag, OciChart)>) -> Vec<String> {
+    // Of two images of one version, the one under that version's tag counts.
+    charts.sort_by_key(|(tag, chart)| tag.version != chart.metadata.version);
+    let mut faults = Vec::new();
+    for (tag, OciChart { metadata, archive_digest, .. }) in charts {
+        let name = &metadata.name;
+        let package = index.packages.entry(name.clone()).or_insert_with(|| Package::for_chart(name));
+        if !package.bundles.is_empty() && !package.is_chart() {
+            faults.push(format!(
+                "{} is a chart, but {name} also has bundles; give each kind a Catalog of its own",
+                tag.reference
+            ));
+            continue;
+        }
+        let url = format!("{OCI_SCHEME}{}", tag.reference.at(&tag.digest));
+        let entry = BundleEntry::from_chart(&metadata, url, Some(archive_digest));
+        package.bundles.entry(entry.name.clone()).or_insert(entry);
+    }
+    faults
 }
 
 /// Resolves a repository's version tags, in ascending order of version.
@@ -119,12 +153,7 @@ async fn semver_tags(
     client: &RegistryClient,
     known: &Tags,
 ) -> Result<Vec<ResolvedTag>, Error> {
-    let repository: Reference = name
-        .parse()
-        .map_err(|cause| Error::InvalidReference { field: "spec.repositories", cause })?;
-    if name.rsplit('/').next().is_some_and(|last| last.contains([':', '@'])) {
-        return Err(Error::NotARepository(name.into()));
-    }
+    let repository = super::repository(name)?;
     let tags = client.tags(&repository.through(mirrors).map_err(crate::Error::from)?).await?;
     let versions: BTreeMap<_, _> = tags
         .iter()
@@ -151,15 +180,19 @@ async fn pull_entry(
     tag: &ResolvedTag,
     client: &RegistryClient,
     keys: Option<&Keys>,
-) -> Result<Result<BundleBlob, Diagnostic>, crate::Error> {
+) -> Result<Result<Tagged, Diagnostic>, crate::Error> {
     if let Some(keys) = keys {
         client.verify(&tag.source, &tag.digest, keys).await?;
     }
-    let files = client.bundle(&tag.source.at(&tag.digest)).await?;
+    let source = tag.source.at(&tag.digest);
+    if let Some(chart) = client.chart(&source).await? {
+        return Ok(Ok(Tagged::Chart(chart)));
+    }
+    let files = client.bundle(&source).await?;
     let pinned = tag.reference.at(&tag.digest);
     Ok(blocking(move || {
         let bundle = Bundle::parse(&files)?;
-        Ok(add::entry(&bundle, &pinned.to_string()))
+        Ok(Tagged::Bundle(add::entry(&bundle, &pinned.to_string())))
     })
     .await)
 }
