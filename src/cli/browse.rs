@@ -179,7 +179,7 @@ impl Info {
             [
                 format!("{}{default}{deprecated}", channel.name),
                 console::or_dash(channel.head.map(|head| summary.describe(head))),
- text::some_of(channel.versions.iter().map(|version| summary.describe(version))),
+                text::some_of(channel.versions.iter().map(|version| summary.describe(version))),
             ]
         };
         let channels = console::headed_table(

@@ -41,7 +41,7 @@ pub enum Command {
         #[command(flatten)]
         output: Output,
     },
-    /// Copy a catalog with its bundles, images and signatures, and print the Catalog that uses the copy
+    /// Copy a catalog or charts, with their images and signatures, and print the Catalog that uses the copy
     Mirror(super::mirror::Args),
 }
 

@@ -1,6 +1,7 @@
 //! `oplift catalog mirror`.
 
 use std::{
+    collections::BTreeSet,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -14,9 +15,10 @@ use oplift_api::{
 use oplift_format::{catalog::selection::PackageFilter, document, reference::Reference};
 use oplift_registry::{
     Access, Keys, RegistryClient,
+    chart::OCI_SCHEME,
     mirror::{
-        self, CopyPlan, CopyProgress, Destination, Layout, LayoutWriter, MirrorImage,
-        MirrorRequest, MirrorSource, RegistryMirror, Role,
+        self, ChartsRequest, CopyPlan, CopyProgress, Destination, Discovered, Layout, LayoutWriter,
+        MirrorImage, MirrorRequest, MirrorSource, RegistryMirror, Role,
     },
 };
 use serde::Serialize;
@@ -31,7 +33,7 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A catalog image, or a directory or archive that this command wrote
+    /// A catalog image, the URL of a chart repository, a chart written as oci://REPOSITORY, or a directory or archive that this command wrote
     source: super::source::Source,
 
     /// A registry with an optional path, a directory written as ./DIR, or an archive written as
@@ -50,6 +52,10 @@ pub struct Args {
     /// Skip related images whose full names start with this prefix; may be repeated
     #[arg(long = "skip-image", value_name = "PREFIX")]
     skipped: Vec<String>,
+
+    /// Also copy this image, such as one that a chart runs; may be repeated
+    #[arg(long = "image", value_name = "IMAGE")]
+    added: Vec<Reference>,
 
     /// Require signatures by this public key, as spec.verify does; may be repeated
     #[arg(long = "key", value_name = "FILE")]
@@ -95,12 +101,18 @@ impl Args {
             self.keys.iter().map(|path| read_key(path)).collect::<Result<_>>()?;
 
         let layout;
-        let (source, images) = if let Some(catalog) = self.catalog_image()? {
+        let verify = (!keys.is_empty()).then(|| Verify { public_keys: keys.clone() });
+        let (source, images) = if let Some(charts) = self.chart_source(verify.as_ref()) {
+            (MirrorSource::Registry(&client), self.discover_charts(&client, charts).await?)
+        } else if let Some(catalog) = self.catalog_image()? {
             (MirrorSource::Registry(&client), self.discover(&client, catalog, &keys).await?)
         } else {
             ensure!(
-                self.packages.is_empty() && self.skipped.is_empty() && keys.is_empty(),
-                "{} is copied as it is; give --package, --skip-image and --key when you make it",
+                self.packages.is_empty()
+                    && self.added.is_empty()
+                    && self.skipped.is_empty()
+                    && keys.is_empty(),
+                "{} is copied as it is; give --package, --image, --skip-image and --key when you make it",
                 self.source
             );
             layout = Layout::open(Path::new(&self.source.to_string()))?;
@@ -130,12 +142,18 @@ impl Args {
         print_signing_note(catalog, remote)?;
         match remote {
             Some(remote) if !self.dry_run => {
+                let mut repositories = BTreeSet::new();
+                for chart in images.iter().filter(|image| image.role == Role::Chart) {
+                    repositories.insert(remote.mirrored_name(&chart.name)?.repository());
+                }
+                let image = remote.mirrored_name(&catalog.name)?.to_string();
                 let spec = CatalogSpec {
-                    image: Some(remote.mirrored_name(&catalog.name)?.to_string()),
+                    image: repositories.is_empty().then_some(image),
+                    repositories: repositories.into_iter().collect(),
                     plain_http: access.plain_http,
                     ca_bundle: access.ca_bundle,
                     mirrors: mirror::mirrors(&remote.prefix, &images),
-                    verify: (!keys.is_empty()).then_some(Verify { public_keys: keys }),
+                    verify,
                     ..CatalogSpec::default()
                 };
                 let catalog = Catalog::new(&self.name, spec);
@@ -143,6 +161,16 @@ impl Args {
             }
             _ => self.list(&images, &plan),
         }
+    }
+
+    /// The Catalog that would serve the source, if that is a repository of charts.
+    fn chart_source(&self, verify: Option<&Verify>) -> Option<CatalogSpec> {
+        let source = self.source.to_string();
+        let spec = CatalogSpec { verify: verify.cloned(), ..CatalogSpec::default() };
+        if source.starts_with(OCI_SCHEME) {
+            return Some(CatalogSpec { repositories: vec![source], ..spec });
+        }
+        source.contains("://").then_some(CatalogSpec { helm_repository: Some(source), ..spec })
     }
 
     fn catalog_image(&self) -> Result<Option<Reference>> {
@@ -185,15 +213,37 @@ impl Args {
             keys,
             choices: self.packages.clone(),
             keep_catalog: self.keep_catalog,
+            added: self.added.clone(),
             skipped: self.skipped.clone(),
             jobs: self.jobs.into(),
             catalog,
         };
         console::say(format_args!("Reading {}, its bundles and their images", request.catalog));
-        let discovered = mirror::discover(client, &request).await?;
-        discovered.notes.iter().for_each(|note| console::say(format_args!("note: {note}")));
-        discovered.warnings.iter().for_each(console::warn);
-        Ok(discovered.images)
+        Ok(report(mirror::discover(client, &request).await?))
+    }
+
+    async fn discover_charts(
+        &self,
+        client: &RegistryClient,
+        source: CatalogSpec,
+    ) -> Result<Vec<MirrorImage>> {
+        ensure!(
+            !self.keep_catalog && self.skipped.is_empty(),
+            "charts have no catalog image and list no images; leave out --keep-catalog and --skip-image"
+        );
+        let request = ChartsRequest {
+            source,
+            choices: self.packages.clone(),
+            related: self.added.clone(),
+            jobs: self.jobs.into(),
+        };
+        let mut discovered = mirror::discover_charts(client, &request).await?;
+        if self.added.is_empty() {
+            discovered.notes.push(
+                "the images that the charts run are not copied, since they depend on your values; find them with `helm template`, and give each with --image".into(),
+            );
+        }
+        Ok(report(discovered))
     }
 
     fn list(&self, images: &[MirrorImage], plan: &CopyPlan<'_>) -> Result<()> {
@@ -221,6 +271,14 @@ impl Args {
             console::headed_table(["ROLE", "SIZE", missing, "IMAGE"], rows.iter().map(cells))
         })
     }
+}
+
+fn report(Discovered { images, notes, warnings }: Discovered) -> Vec<MirrorImage> {
+    for note in notes {
+        console::say(format_args!("note: {note}"));
+    }
+    warnings.iter().for_each(console::warn);
+    images
 }
 
 /// Decides by spelling alone, so that a local file with a registry's name cannot redirect a push.

@@ -84,7 +84,7 @@ impl Global {
             skip_tls_verify: self.skip_tls_verify,
             ca_bundle: self.ca_file.as_ref().map(read).transpose()?,
             credentials: Credentials::User,
- client_certificate: None,
+            client_certificate: None,
         })
     }
 

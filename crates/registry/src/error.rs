@@ -2,7 +2,8 @@
 
 use oplift_api::{Reason, conditions::Reportable, digest::Digest};
 use oplift_format::{
-    catalog::chart_index, files, layers,
+    catalog::chart_index,
+    files, layers,
     reference::{InvalidMirror, Reference},
 };
 
@@ -124,7 +125,8 @@ impl RepositoryProblem {
 impl Error {
     /// Whether the registry is down or overloaded.
     pub fn is_unreachable(&self) -> bool {
-        self.reason() == Reason::RegistryUnreachable }
+        self.reason() == Reason::RegistryUnreachable
+    }
 
     /// Whether the error is specific to one image, as opposed to the connection or the local disk.
     pub fn is_about_content(&self) -> bool {
@@ -132,7 +134,8 @@ impl Error {
             self,
             Self::Setup(_)
                 | Self::Unreachable { .. }
-                | Self::Denied { .. } | Self::Repository { .. }
+                | Self::Denied { .. }
+                | Self::Repository { .. }
                 | Self::Credentials { .. }
                 | Self::Cache(_)
                 | Self::Disk(_)
@@ -150,7 +153,7 @@ impl Reportable for Error {
             Self::Unreachable { .. } => Reason::RegistryUnreachable,
             Self::Unverified { .. } => Reason::Unverified,
             Self::Repository { problem, .. } => problem.reason(),
- _ => Reason::RegistryError,
+            _ => Reason::RegistryError,
         }
     }
 }

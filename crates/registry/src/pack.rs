@@ -7,9 +7,9 @@ use std::{
 };
 
 use flate2::{Compression, write::GzEncoder};
-use oplift_api::digest::Digest;
-use oplift_format::files::Files;
-use serde_json::json;
+use oplift_api::{digest::Digest, json::scalar_text};
+use oplift_format::{chart::Archive, document, files::Files};
+use serde_json::{Value, json};
 use tar::{EntryType, Header};
 
 use crate::{RegistryClient, media_type};
@@ -45,14 +45,38 @@ impl Packed {
             "config": {"Labels": labels},
             "rootfs": {"type": "layers", "diff_ids": [Digest::sha256(&archive)]},
         }))?;
-        let descriptor = |media_type: &str, bytes: &[u8]| json!({"mediaType": media_type, "digest": Digest::sha256(bytes), "size": bytes.len()});
-        let manifest = serde_json::to_vec(&json!({
+        Ok(Self::from_blobs((media_type::OCI_CONFIG, config), (media_type::OCI_LAYER_GZIP, layer)))
+    }
+
+    /// An OCI chart with the archive unchanged, and the tag that `helm push` would give it.
+    pub(crate) fn chart(archive: &Archive) -> (Self, String) {
+        let files = archive.files().unwrap_or_default();
+        let documents = files.get("Chart.yaml").and_then(|text| document::read(text).ok());
+        let fields = documents.and_then(|mut all| all.drain(..).next()).map(|it| it.value);
+        let fields = fields.unwrap_or_default();
+        // YAML may have read a number where Helm wants a string.
+        let texts = ["apiVersion", "name", "appVersion", "kubeVersion", "description", "type"];
+        let texts = texts.into_iter().filter_map(|key| Some((key, scalar_text(&fields[key])?)));
+        let mut config = Value::from_iter(texts);
+        let has_prefix = fields["version"].as_str().is_some_and(|text| text.starts_with('v'));
+        let (prefix, version) = (if has_prefix { "v" } else { "" }, &archive.metadata.version);
+        config["version"] = format!("{prefix}{version}").into();
+        config["deprecated"] = archive.metadata.deprecated.into();
+        let config = (media_type::CHART_CONFIG, config.to_string().into());
+        let packed = Self::from_blobs(config, (media_type::CHART_ARCHIVE, archive.bytes().into()));
+        (packed, format!("{prefix}{}", crate::chart::tag(version)))
+    }
+
+    /// Each blob comes with its media type.
+    fn from_blobs(config: (&str, Vec<u8>), layer: (&str, Vec<u8>)) -> Self {
+        let descriptor = |(media_type, bytes): &(&str, Vec<u8>)| json!({"mediaType": media_type, "digest": Digest::sha256(bytes), "size": bytes.len()});
+        let manifest = json!({
             "schemaVersion": 2,
             "mediaType": media_type::OCI_MANIFEST,
-            "config": descriptor(media_type::OCI_CONFIG, &config),
-            "layers": [descriptor(media_type::OCI_LAYER_GZIP, &layer)],
-        }))?;
-        Ok(Self { manifest, config, layer })
+            "config": descriptor(&config),
+            "layers": [descriptor(&layer)],
+        });
+        Self { manifest: manifest.to_string().into(), config: config.1, layer: layer.1 }
     }
 }
 

@@ -283,7 +283,10 @@ impl RegistryClient {
     }
 }
 
-pub(super) fn parse_digest(reference: &Reference, descriptor: &Descriptor<String>) -> Result<Digest, Error> {
+pub(super) fn parse_digest(
+    reference: &Reference,
+    descriptor: &Descriptor<String>,
+) -> Result<Digest, Error> {
     descriptor.digest.parse().map_err(|error| Error::unusable(reference, error))
 }
 

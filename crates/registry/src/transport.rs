@@ -11,7 +11,7 @@ use oplift_format::{limits, reference::Reference, sync::lock};
 use reqwest::{
     RequestBuilder, Response, StatusCode, Url,
     header::{HeaderName, RETRY_AFTER, WWW_AUTHENTICATE},
- redirect,
+    redirect,
 };
 use serde::Deserialize;
 
@@ -304,7 +304,8 @@ pub fn http_client(access: &Access, redirects: redirect::Policy) -> Result<reqwe
     }
     if let Some(certificate) = &access.client_certificate {
         let identity = reqwest::Identity::from_pem(&certificate.0);
-        builder = builder.identity(identity.map_err(|_| Error::Setup(SetupError::ClientCertificate))?);
+        builder =
+            builder.identity(identity.map_err(|_| Error::Setup(SetupError::ClientCertificate))?);
     }
     builder.build().map_err(|error| Error::Setup(SetupError::Http(error)))
 }

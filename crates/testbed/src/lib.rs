@@ -5,6 +5,7 @@
 
 pub mod advice;
 pub mod cargo;
+mod chart_repository;
 mod cluster;
 mod daemon;
 pub mod image;
@@ -23,6 +24,7 @@ mod tls;
 mod wait;
 
 pub use cargo::workspace_root;
+pub use chart_repository::{ChartRepository, ChartRequest};
 pub use cluster::{AuditEntry, BACKUP_PREFIX, Cluster, Images, Pods};
 pub use daemon::Daemon;
 pub use programs::{Program, cache_dir};

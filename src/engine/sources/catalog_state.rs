@@ -37,7 +37,8 @@ impl CatalogState {
     pub(super) fn known_digest(&self, spec: &CatalogSpec) -> Option<&Digest> {
         let rejected = self.rejected.as_ref().map(|(digest, _)| digest);
         // In repositories, a bundle that could not be read may become readable under the same digest.
-        let is_final = |content: &&Snapshot| spec.repositories.is_empty() || content.faults.is_empty();
+        let is_final =
+            |content: &&Snapshot| spec.repositories.is_empty() || content.faults.is_empty();
         rejected.or(self.content.as_deref().filter(is_final).map(|content| &content.digest))
     }
 

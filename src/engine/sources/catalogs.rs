@@ -18,7 +18,8 @@ use oplift_core::resolve::CatalogView;
 use oplift_format::{catalog::Snapshot, reference::Reference, sync::lock};
 use oplift_registry::{
     self as registry, Cache, Credentials, blocking,
-    catalog::{self, Tags}, chart,
+    catalog::{self, Tags},
+    chart,
 };
 
 use super::{catalog_state::CatalogState, error::FetchError, registry_clients::RegistryClients};

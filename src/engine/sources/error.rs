@@ -41,7 +41,9 @@ impl Reportable for FetchError {
             Self::NoCatalog(_) | Self::UndecodableCatalog(_) => Reason::CatalogUnavailable,
             Self::TagMoved(_) => Reason::CatalogLoading,
             Self::InvalidRepository(_) | Self::InvalidBundle { .. } => Reason::InvalidContent,
-            Self::InvalidAccess(_) | Self::InvalidPullSecret { .. } | Self::InvalidLoginSecret { .. } => Reason::InvalidSpec,
+            Self::InvalidAccess(_)
+            | Self::InvalidPullSecret { .. }
+            | Self::InvalidLoginSecret { .. } => Reason::InvalidSpec,
         }
     }
 }

@@ -6,7 +6,10 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use oplift_api::{Catalog, CatalogSpec, kinds};
 use oplift_format::sync::lock;
-use oplift_registry::{self as registry, Access, Cache, ClientCertificate, Credentials, catalog, credentials::DockerConfig};
+use oplift_registry::{
+    self as registry, Access, Cache, ClientCertificate, Credentials, catalog,
+    credentials::DockerConfig,
+};
 
 use super::error::FetchError;
 use crate::{
@@ -94,7 +97,8 @@ impl RegistryClients {
         let data = secret.data.unwrap_or_default();
         let value = |key: &str| data.get(key).map(|value| &value.0[..]);
         // A value that was read from a file often ends with a newline.
-        let line = |key| Some(String::from_utf8_lossy(value(key)?).trim_end_matches(['\r', '\n']).into());
+        let line =
+            |key| Some(String::from_utf8_lossy(value(key)?).trim_end_matches(['\r', '\n']).into());
         let certificate = value("tls.crt").zip(value("tls.key"));
         let certificate = certificate.map(|pair| ClientCertificate([pair.0, pair.1].join(&b'\n')));
         let config = match (value(DOCKER_CONFIG_KEY), line("username").zip(line("password"))) {

@@ -3,6 +3,7 @@
 mod advice;
 mod building;
 mod catalogs;
+mod chart_sources;
 mod converting;
 mod credentials;
 mod interop;

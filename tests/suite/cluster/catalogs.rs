@@ -1,7 +1,7 @@
 //! Catalogs: polling, faults, and the choice between several.
 
 use serde_json::json;
-use testbed::AuditEntry;
+use testbed::{AuditEntry, ChartRepository};
 
 use crate::support::{
     CliEnv, ClusterEnv, TestEnv, Widget, assert_mentions, condition,
@@ -202,4 +202,54 @@ fn a_pull_secret_is_rotated_without_a_restart_and_serves_one_catalog() {
     env.oplift("install widget --catalog private").ok();
     let visible = [env.controller_log(), env.kubectl("get oplift,events -o yaml")].concat();
     assert!(!visible.contains("hunter"));
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_chart_repository_is_polled_with_its_login_and_keeps_its_last_good_index() {
+    let env = ClusterEnv::simulated();
+    let repository = ChartRepository::start().unwrap();
+    repository.require_login("me", "hunter2");
+    let list = |name: &str, version: &str| {
+        let urls = ["chart.tgz"];
+        repository
+            .list(json!({"name": name, "version": version, "appVersion": "v7", "urls": urls}));
+    };
+    list("db", "1.0.0");
+    list("web", "1.0.0");
+    let catalog = |spec: &str| {
+        format!(
+            "{{apiVersion: oplift.dev/v1alpha1, kind: Catalog, metadata: {{name: main}}, spec: {{{spec}}}}}"
+        )
+    };
+    for (spec, refusal) in [
+        ("image: a.example/a, helmRepository: 'http://a.example'", "exactly one"),
+        ("image: a.example/a, charts: [db]", "spec.charts selects"),
+    ] {
+        assert_mentions(&format!("{:#}", env.try_apply(&catalog(spec)).unwrap_err()), &[refusal]);
+    }
+
+    let url = repository.url();
+    env.apply(&catalog(&format!("helmRepository: '{url}', charts: [db, typo], pollInterval: 1s")));
+    assert_mentions(&env.await_reason("opcat main", "RegistryError"), &["spec.pullSecretRef"]);
+    env.apply("{apiVersion: v1, kind: Namespace, metadata: {name: oplift-system}}");
+    env.kubectl("create secret generic login -n oplift-system --from-literal=username=me --from-literal=password=hunter2");
+    env.patch("opcat main", "{spec: {pullSecretRef: {name: login}}}");
+    assert_mentions(&env.await_reason("opcat main", "InvalidContent"), &["the chart typo"]);
+    env.patch("opcat main", "{spec: {charts: [db]}}");
+    env.await_reason("opcat main", "Loaded");
+    repository.take_requests();
+    wait("a conditional request", || repository.take_requests().iter().any(|it| it.status == 304));
+
+    list("db", "1.1.0");
+    env.await_object("opcat main", |catalog| catalog["status"]["bundles"] == 2);
+    assert!(!env.oplift("search").exits(0, &["db", "1.1.0 (app v7)"]).contains("web"));
+    assert_eq!(env.oplift("info db -o json").json()["appVersions"]["1.0.0"], "v7");
+
+    repository.put("/index.yaml", "entries: [");
+    assert_mentions(&env.await_reason("opcat main", "InvalidContent"), &["last good content"]);
+    drop(repository);
+    env.await_reason("opcat main", "RegistryUnreachable");
+    assert_eq!(env.find("opcat main")["status"]["bundles"], 2);
+    assert!(!env.controller_log().contains("hunter2"));
 }

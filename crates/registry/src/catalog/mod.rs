@@ -8,7 +8,11 @@ use oplift_format::{
     reference::Reference,
 };
 
-use crate::{Content, Keys, RegistryClient, blocking, chart::{InvalidRepositoryUrl, OCI_SCHEME, RepositoryUrl}, signature::InvalidKeys};
+use crate::{
+    Content, Keys, RegistryClient, blocking,
+    chart::{InvalidRepositoryUrl, OCI_SCHEME, RepositoryUrl},
+    signature::InvalidKeys,
+};
 
 pub use self::repositories::Tags;
 
@@ -40,9 +44,10 @@ impl Reportable for Error {
     fn reason(&self) -> Reason {
         match self {
             Self::Registry(error) => error.reason(),
-            Self::InvalidKeys(_) | Self::InvalidReference { .. } | Self::NotARepository(_) | Self::InvalidUrl(_) => {
-                Reason::InvalidSpec
-            }
+            Self::InvalidKeys(_)
+            | Self::InvalidReference { .. }
+            | Self::NotARepository(_)
+            | Self::InvalidUrl(_) => Reason::InvalidSpec,
         }
     }
 }

@@ -21,7 +21,10 @@ use oplift_format::{
 };
 
 use super::Error;
-use crate::{Keys, RegistryClient, blocking, chart::{OCI_SCHEME, OciChart}};
+use crate::{
+    Keys, RegistryClient, blocking,
+    chart::{OCI_SCHEME, OciChart},
+};
 
 const PARALLEL_REPOSITORIES: usize = 4;
 const PARALLEL_PULLS: usize = 8;
@@ -131,7 +134,8 @@ fn add_charts(index: &mut Index, mut charts: Vec<(&ResolvedTag, OciChart)>) -> V
     let mut faults = Vec::new();
     for (tag, OciChart { metadata, archive_digest, .. }) in charts {
         let name = &metadata.name;
-        let package = index.packages.entry(name.clone()).or_insert_with(|| Package::for_chart(name));
+        let package =
+            index.packages.entry(name.clone()).or_insert_with(|| Package::for_chart(name));
         if !package.bundles.is_empty() && !package.is_chart() {
             faults.push(format!(
                 "{} is a chart, but {name} also has bundles; give each kind a Catalog of its own",

@@ -18,7 +18,7 @@ pub struct ArchiveRequest<'a> {
     pub ignores_digest: bool,
 }
 
-enum Location<'a> {
+pub(crate) enum Location<'a> {
     Registry(Reference),
     Http(&'a RepositoryUrl, Url),
 }
@@ -54,20 +54,24 @@ impl RegistryClient {
         Ok(archive)
     }
 
+    /// Also tries the tag with a `v`, which the version of an entry has lost.
+    pub(crate) async fn chart_digest(&self, image: &Reference) -> Result<Digest, Error> {
+        match self.digest(image).await {
+            Err(missing @ Error::NotFound(_)) if !image.selector().starts_with('v') => {
+                let prefixed = image.tagged(format!("v{}", image.selector()));
+                self.digest(&prefixed).await.map_err(|_| missing)
+            }
+            digest => digest,
+        }
+    }
+
     async fn pull_archive(
         &self,
         image: &Reference,
         stated: Option<&Digest>,
         request: &ArchiveRequest<'_>,
     ) -> Result<Vec<u8>, Error> {
-        let digest = match self.digest(image).await {
-            // The version of an entry has lost any `v` that its tag has.
-            Err(missing @ Error::NotFound(_)) if !image.selector().starts_with('v') => {
-                let prefixed = image.tagged(format!("v{}", image.selector()));
-                self.digest(&prefixed).await.map_err(|_| missing)?
-            }
-            digest => digest?,
-        };
+        let digest = self.chart_digest(image).await?;
         if let Some(keys) = request.keys {
             self.verify(image, &digest, keys).await?;
         }
@@ -112,7 +116,7 @@ impl ArchiveRequest<'_> {
         self.entry.name.split('.').next().unwrap_or_default()
     }
 
-    fn locate(&self) -> Result<Location<'_>, Error> {
+    pub(crate) fn locate(&self) -> Result<Location<'_>, Error> {
         let entry = self.entry;
         // `catalog mirror` names a chart after its repository, wherever the archive was.
         if let Some(name) = self.repository.and_then(|it| it.image_name(self.chart()))
@@ -123,7 +127,8 @@ impl ArchiveRequest<'_> {
         }
         let unusable = || Error::Unusable {
             subject: entry.name.clone(),
-            cause: "it is not a chart of the Catalog's present source; wait for the next poll".into(),
+            cause: "it is not a chart of the Catalog's present source; wait for the next poll"
+                .into(),
         };
         let Some(name) = entry.image.strip_prefix(OCI_SCHEME) else {
             let located = self.repository.zip(entry.image.parse().ok());

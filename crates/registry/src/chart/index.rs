@@ -71,7 +71,8 @@ impl RegistryClient {
 impl Validators {
     fn conditions(&self) -> HeaderMap {
         let conditions = [(IF_NONE_MATCH, &self.etag), (IF_MODIFIED_SINCE, &self.last_modified)];
-        let stated = |(name, value): (_, &Option<String>)| Some((name, value.as_ref()?.parse().ok()?));
+        let stated =
+            |(name, value): (_, &Option<String>)| Some((name, value.as_ref()?.parse().ok()?));
         conditions.into_iter().filter_map(stated).collect()
     }
 }

@@ -59,7 +59,10 @@ impl RegistryClient {
     ) -> Result<Vec<u8>, Error> {
         let limit = limits::CHART.download_bytes;
         if chart.archive_size > limit {
-            return Err(Error::TooLarge { subject: image.to_string(), limit: limits::in_mib(limit) });
+            return Err(Error::TooLarge {
+                subject: image.to_string(),
+                limit: limits::in_mib(limit),
+            });
         }
         let mut file = self.blob(image, &chart.archive_digest, chart.archive_size, true).await?;
         let mut bytes = Vec::new();

@@ -83,7 +83,8 @@ impl RepositoryUrl {
         }
         let mut url = without_login(self.base.join(listed).ok().filter(is_http)?);
         // Helm replaces the query of a relative URL with the repository's.
-        if self.query.is_some() && (url.query() == self.query.as_deref() || Url::parse(listed).is_err())
+        if self.query.is_some()
+            && (url.query() == self.query.as_deref() || Url::parse(listed).is_err())
             && self.is_own(&url)
         {
             url.set_query(None);
@@ -169,7 +170,9 @@ mod tests {
 
     #[test]
     fn a_repository_may_be_written_in_several_ways() {
-        for text in ["http://a.example/b", "http://a.example:80/b/", "http://a.example/b/index.yaml"] {
+        for text in
+            ["http://a.example/b", "http://a.example:80/b/", "http://a.example/b/index.yaml"]
+        {
             assert_eq!(url(text).index().as_str(), "http://a.example/b/index.yaml");
         }
         for text in ["a.example/b", "me:secret@a.example", "ftp://a.example", "oci://a.example/b"] {
@@ -181,7 +184,10 @@ mod tests {
     fn every_repository_gives_its_charts_image_names() {
         let name = |text| url(text).image_name("db").unwrap().repository();
         assert_eq!(name("https://charts.example"), "charts.example/db");
-        assert_eq!(name("https://a.example:8443/~Team/Helm_charts/"), "a.example:8443/team/helm-charts/db");
+        assert_eq!(
+            name("https://a.example:8443/~Team/Helm_charts/"),
+            "a.example:8443/team/helm-charts/db"
+        );
         assert_eq!(name("http://museum"), "museum:80/db");
     }
 }

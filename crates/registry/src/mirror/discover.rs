@@ -25,6 +25,8 @@ pub struct MirrorRequest {
     pub choices: Vec<PackageFilter>,
     /// Copy the catalog image unfiltered, even if only some packages are selected.
     pub keep_catalog: bool,
+    /// Related images that no bundle names.
+    pub added: Vec<Reference>,
     /// Prefixes of related images to leave out.
     pub skipped: Vec<String>,
     pub keys: Option<Keys>,
@@ -81,6 +83,7 @@ pub async fn discover(
         }
         wanted.entry(name.to_string()).or_insert((Role::Bundle, name.clone(), pinned));
     }
+    related.extend(request.added.iter().map(ToString::to_string));
     for image in discovered.references(related) {
         let Entry::Vacant(entry) = wanted.entry(image.to_string()) else { continue };
         if request.skipped.iter().any(|prefix| entry.key().starts_with(prefix)) {
@@ -183,7 +186,7 @@ async fn inspect_bundle(
 
 /// Published bundles often name images that no longer exist, so all such errors are reported
 /// together.
-async fn find_all(
+pub(super) async fn find_all(
     client: &RegistryClient,
     wanted: impl Iterator<Item = (Role, Reference, Reference)>,
     jobs: usize,

@@ -8,6 +8,7 @@
 //! each run asks the destination what it already has, and so resumes an interrupted run.
 
 mod attachments;
+mod charts;
 mod copy;
 mod discover;
 mod layout;
@@ -18,13 +19,14 @@ mod writer;
 use std::path::PathBuf;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use oplift_api::{digest::Digest, text};
+use oplift_api::{conditions::Reportable, digest::Digest, text};
 use oplift_format::{files, limits, reference::Reference};
 use serde::{Deserialize, Serialize};
 
 pub use self::{
+    charts::{ChartsRequest, discover_charts},
     copy::{CopyPlan, CopyProgress, Destination},
-    discover::{MirrorRequest, discover},
+    discover::{Discovered, MirrorRequest, discover},
     layout::Layout,
     remote::{RegistryMirror, mirrors},
     source::MirrorSource,
@@ -56,12 +58,16 @@ pub enum Role {
     Catalog,
     /// A subset of a catalog, which has a new digest.
     FilteredCatalog,
+    /// A Helm chart. Its tag is its place in a catalog.
+    Chart,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
     Registry(#[from] crate::Error),
+    #[error(transparent)]
+    Source(#[from] crate::catalog::Error),
     #[error(transparent)]
     Disk(#[from] files::Error),
     #[error("{}: {cause}", path.display())]
@@ -79,6 +85,10 @@ pub enum Error {
 pub enum DiscoveryError {
     #[error("it has no packages")]
     EmptyCatalog,
+    #[error("it has no usable chart ({0})")]
+    NoCharts(String),
+    #[error("its URL cannot be made into an image name; use a host name or an IPv4 address")]
+    NoImageName,
     #[error("{0}")]
     Filter(Box<dyn std::error::Error + Send + Sync>),
     #[error(transparent)]
@@ -121,6 +131,7 @@ impl Error {
     pub fn is_unreachable(&self) -> bool {
         match self {
             Self::Registry(error) => error.is_unreachable(),
+            Self::Source(error) => error.reason().is_unreachable(),
             Self::UnavailableImages(errors) => errors.iter().any(crate::Error::is_unreachable),
             Self::Disk(_)
             | Self::Layout { .. }
@@ -132,7 +143,7 @@ impl Error {
 
 impl Role {
     pub fn is_catalog(self) -> bool {
-        matches!(self, Self::Catalog | Self::FilteredCatalog)
+        matches!(self, Self::Catalog | Self::FilteredCatalog | Self::Chart)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Benchmarks. All but `validate` use a real API server with simulated pods.
 
 mod catalog;
+mod chart_index;
 mod deletion;
 mod footprint;
 mod handover;
@@ -22,7 +23,7 @@ use testbed::{Cluster, Daemon, Pods, cargo};
 #[derive(clap::Args)]
 pub struct Args {
     /// Which one. Without it, all are run
-    #[arg(value_parser = ["plan", "resolve", "handover", "install", "footprint", "catalog", "deletion", "validate"])]
+    #[arg(value_parser = ["plan", "resolve", "handover", "install", "footprint", "catalog", "chart-index", "deletion", "validate"])]
     name: Option<String>,
     /// The Cargo profile to build oplift with. Published images use `dist`
     #[arg(long, default_value = "release")]
@@ -48,6 +49,7 @@ pub fn run(Args { name, profile }: &Args) -> Result<()> {
         ("install", install::run),
         ("footprint", footprint::run),
         ("catalog", catalog::run),
+        ("chart-index", chart_index::run),
         ("deletion", deletion::run),
     ];
     let is_chosen = |known: &str| name.as_ref().is_none_or(|name| name == known);

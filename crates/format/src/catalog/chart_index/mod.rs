@@ -35,7 +35,10 @@ pub enum Error {
     Misshapen(String),
     #[error(transparent)]
     Document(#[from] document::Error),
-    #[error("it has more than {} versions; name fewer charts in spec.charts", limits::CHART_VERSIONS)]
+    #[error(
+        "it has more than {} versions; name fewer charts in spec.charts",
+        limits::CHART_VERSIONS
+    )]
     TooManyVersions,
     #[error(transparent)]
     Io(#[from] io::Error),

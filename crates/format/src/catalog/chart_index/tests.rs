@@ -68,7 +68,10 @@ fn each_chart_is_a_package_with_its_versions() {
     let only_web = read(Cursor::new(INDEX), request(&["web".into()])).unwrap();
     assert_eq!(names(&only_web), ["web.v0.1.0-rc.1+build"]);
     let unchecked = read(Cursor::new(INDEX), Request { ignores_digests: true, ..request(&[]) });
-    assert_eq!(unchecked.unwrap().packages["db"].head().unwrap().chart.clone().unwrap().digest, None);
+    assert_eq!(
+        unchecked.unwrap().packages["db"].head().unwrap().chart.clone().unwrap().digest,
+        None
+    );
 }
 
 #[test]
@@ -139,7 +142,8 @@ fn anchors_count_also_in_unused_fields() {
     assert_eq!(names(&index.unwrap()), ["db.v1.0.0", "db.v2.0.0", "db.v3.0.0"]);
 
     let levels = (1..40).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1));
-    let growing = format!("a0: &a0 {}\n{}entries: {{}}", "x".repeat(1000), String::from_iter(levels));
+    let growing =
+        format!("a0: &a0 {}\n{}entries: {{}}", "x".repeat(1000), String::from_iter(levels));
     assert!(parse(growing).unwrap_err().to_string().contains("aliases"));
 }
 

@@ -269,6 +269,9 @@ impl<'a> Selection<'a> {
 }
 
 fn bundles_by_channel(package: &Package) -> Vec<(&str, &BundleEntry)> {
+    if package.is_chart() {
+        return package.bundles.values().map(|entry| (&*package.default_channel, entry)).collect();
+    }
     let entries = package.channels.iter().flat_map(|(name, channel)| {
         channel.entries.iter().map(move |entry| (name.as_str(), &entry.name))
     });

@@ -1,0 +1,111 @@
+//! Finds the selected charts of a repository. An OCI chart is copied as it is, with its signatures. An
+//! archive from an HTTP repository becomes the layer of a new OCI chart.
+
+use oplift_api::{CatalogSpec, text};
+use oplift_format::{
+    catalog::{
+        BundleEntry, Index,
+        selection::{PackageFilter, Selection},
+    },
+    reference::Reference,
+};
+
+use super::{
+    Discovered, DiscoveryError, Error, MirrorImage, Role, discover::find_all, in_parallel,
+};
+use crate::{
+    Packed, RegistryClient, blocking,
+    catalog::{self, Tags},
+    chart::{self, ArchiveRequest, Location},
+};
+
+/// Which charts to mirror.
+pub struct ChartsRequest {
+    /// The Catalog that would serve them from where they are.
+    pub source: CatalogSpec,
+    /// Empty means all.
+    pub choices: Vec<PackageFilter>,
+    /// The images that the charts run. Only rendering them with the user's values would tell.
+    pub related: Vec<Reference>,
+    pub jobs: usize,
+}
+
+enum Found {
+    /// Its name, and its reference by digest.
+    InRegistry(Reference, Reference),
+    Packed(Box<MirrorImage>),
+}
+
+pub async fn discover_charts(
+    client: &RegistryClient,
+    request: &ChartsRequest,
+) -> Result<Discovered, Error> {
+    let source = &request.source;
+    let (repository, keys) = (catalog::helm_repository(source)?, catalog::keys(source)?);
+    let name =
+        repository.as_ref().map_or_else(|| source.repositories.concat(), ToString::to_string);
+    let refused = |cause| Error::Selection { catalog: name.clone(), cause };
+    let mut tags = Tags::default();
+    let content = catalog::poll(source, client, None, &mut tags).await?;
+    let (mut index, faults) = content.map(|it| (it.index, it.faults)).unwrap_or_default();
+    index.packages.retain(|_, package| package.is_chart());
+    if index.packages.is_empty() {
+        let cause = if faults.is_empty() { "only bundles".into() } else { text::some_of(&faults) };
+        return Err(refused(DiscoveryError::NoCharts(cause)));
+    }
+
+    let selected = select(&index, &request.choices).map_err(refused)?;
+    let lookups = selected.into_iter().map(async |entry| {
+        let wanted = ArchiveRequest {
+            entry,
+            repository: repository.as_ref(),
+            mirrors: &[],
+            keys: keys.as_ref(),
+            ignores_digest: false,
+        };
+        let archive = client.chart_archive(&wanted).await?;
+        match wanted.locate()? {
+            Location::Registry(image) => {
+                let name = match tags.source_of(&image) {
+                    Some(tagged) => tagged.clone(),
+                    None if image.digest().is_some() => image.tagged(chart::tag(&entry.version)),
+                    None => image.clone(),
+                };
+                Ok(Found::InRegistry(name, image.at(&client.chart_digest(&image).await?)))
+            }
+            Location::Http(repository, _) => {
+                let name = repository.image_name(&archive.metadata.name);
+                let name = name.ok_or_else(|| refused(DiscoveryError::NoImageName))?;
+                let (packed, tag) = blocking(move || Packed::chart(&archive)).await;
+                let root = client.read_manifest(&name.at(&client.pin(packed))).await?;
+                let (name, below) = (name.tagged(tag), Vec::new());
+                Ok(Found::Packed(MirrorImage { name, role: Role::Chart, root, below }.into()))
+            }
+        }
+    });
+    let mut images = Vec::new();
+    let related = request.related.iter().map(|image| (Role::Related, image.clone(), image.clone()));
+    let mut wanted = Vec::from_iter(related);
+    for found in in_parallel(request.jobs, lookups).await? {
+        match found {
+            Found::InRegistry(name, pinned) => wanted.push((Role::Chart, name, pinned)),
+            Found::Packed(image) => images.push(*image),
+        }
+    }
+    images.extend(find_all(client, wanted.into_iter(), request.jobs).await?);
+    images.sort_by_cached_key(|image| (image.role, image.name.to_string()));
+    Ok(Discovered { images, notes: Vec::new(), warnings: faults })
+}
+
+fn select<'a>(
+    index: &'a Index,
+    choices: &[PackageFilter],
+) -> Result<Vec<&'a BundleEntry>, DiscoveryError> {
+    let selection =
+        Selection::new(index, choices).map_err(|error| DiscoveryError::Filter(error.into()))?;
+    let selected = index.packages.values().flat_map(|package| {
+        let entries = package.bundles.values();
+        entries.filter(|entry| choices.is_empty() || selection.has(&package.name, &entry.name))
+    });
+    Ok(selected.collect())
+}
