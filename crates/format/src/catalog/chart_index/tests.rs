@@ -90,7 +90,7 @@ fn skimming_drops_the_unused_fields_and_changes_no_result() {
         INDEX.to_owned(),
         INDEX.replace('\n', "\r\n"),
         INDEX.replace("\n  ", "\n     "),
-        INDEX.replace("\n  - ", "\n      -   ").replace("\n    ", "\n          "),
+        INDEX.replace("\n    ", "\n          ").replace("\n  - ", "\n      -   "),
         INDEX.replace("\n  - ", "\n  -\n    "),
         INDEX.replace("decoy", &long).replace("A database", &long),
     ] {
