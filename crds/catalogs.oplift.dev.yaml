@@ -42,7 +42,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: A source of operator packages in an OCI registry.
+        description: "A source of operator packages: an OCI registry or a Helm chart repository."
         properties:
           metadata:
             properties:
@@ -51,19 +51,35 @@ spec:
                 type: string
             type: object
           spec:
-            description: Where the packages come from. Set either image or repositories.
+            description: Where the packages come from. Set one of image, repositories and helmRepository.
             properties:
               caBundle:
                 description: PEM certificates to trust in addition to the system's.
                 nullable: true
                 type: string
+              charts:
+                description: Only these charts of helmRepository. The default is all.
+                items:
+                  type: string
+                type: array
+              helmRepository:
+                description: >-
+                  The http:// or https:// URL of a Helm chart repository, as for `helm repo add`.
+                  Each chart is a package.
+                nullable: true
+                type: string
+              ignoreIndexDigests:
+                description: >-
+                  Uses the archives of helmRepository even if they do not have the digests that
+                  its index states.
+                type: boolean
               image:
                 description: A file-based catalog image, by tag or by digest.
                 nullable: true
                 type: string
               mirrors:
                 description: >-
-                  Registry mirrors for bundles and for the operators' own images. The longest
+                  Registry mirrors for bundles, charts and the operators' own images. The longest
                   match wins. A change that would restart an operator waits for its upgrade window.
                 items:
                   properties:
@@ -106,8 +122,10 @@ spec:
                 type: integer
               pullSecretRef:
                 description: >-
-                  A kubernetes.io/dockerconfigjson Secret in the controller's namespace. It is
-                  used for this catalog and its bundles only, and is read again for every pull.
+                  A Secret in the controller's namespace, with the key .dockerconfigjson. For
+                  helmRepository and repositories it may instead have username and password, or
+                  tls.crt and tls.key. It is used for this catalog and its content only, and is read
+                  again for every pull.
                 nullable: true
                 properties:
                   name:
@@ -118,12 +136,14 @@ spec:
                 - name
                 type: object
               repositories:
-                description: Repositories whose semver tags are bundles. Other tags are ignored.
+                description: >-
+                  Repositories whose semver tags are bundles or Helm charts, with or without
+                  oci://. Other tags are ignored.
                 items:
                   type: string
                 type: array
               verify:
-                description: "Requires cosign signatures: of the catalog image, and of each bundle that it does not pin by digest."
+                description: "Requires cosign signatures: of the catalog image, of each bundle that it does not pin by digest, and of each chart."
                 nullable: true
                 properties:
                   publicKeys:
@@ -137,8 +157,10 @@ spec:
                 type: object
             type: object
             x-kubernetes-validations:
-            - message: set exactly one of spec.image and spec.repositories
-              rule: has(self.image) != (has(self.repositories) && size(self.repositories) > 0)
+            - message: set exactly one of spec.image, spec.repositories and spec.helmRepository
+              rule: "[has(self.image), has(self.repositories) && size(self.repositories) > 0, has(self.helmRepository)].exists_one(isSet, isSet)"
+            - message: spec.charts selects from spec.helmRepository; set that, or remove spec.charts
+              rule: has(self.helmRepository) || !has(self.charts) || size(self.charts) == 0
           status:
             description: The content in use, and the result of the last poll.
             nullable: true
@@ -199,7 +221,7 @@ spec:
                   type: object
                 type: array
               digest:
-                description: "Identifies the content in use: the image's digest, or a digest over all tags' digests."
+                description: "Identifies the content in use: the image's digest, or a digest over all tags' digests or over the index."
                 nullable: true
                 type: string
               observedGeneration:

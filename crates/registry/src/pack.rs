@@ -7,9 +7,9 @@ use std::{
 };
 
 use flate2::{Compression, write::GzEncoder};
-use oplift_api::{digest::Digest, json::scalar_text};
-use oplift_format::{chart::Archive, document, files::Files};
-use serde_json::{Value, json};
+use oplift_api::digest::Digest;
+use oplift_format::files::Files;
+use serde_json::json;
 use tar::{EntryType, Header};
 
 use crate::{RegistryClient, media_type};
@@ -48,27 +48,8 @@ impl Packed {
         Ok(Self::from_blobs((media_type::OCI_CONFIG, config), (media_type::OCI_LAYER_GZIP, layer)))
     }
 
-    /// An OCI chart with the archive unchanged, and the tag that `helm push` would give it.
-    pub(crate) fn chart(archive: &Archive) -> (Self, String) {
-        let files = archive.files().unwrap_or_default();
-        let documents = files.get("Chart.yaml").and_then(|text| document::read(text).ok());
-        let fields = documents.and_then(|mut all| all.drain(..).next()).map(|it| it.value);
-        let fields = fields.unwrap_or_default();
-        // YAML may have read a number where Helm wants a string.
-        let texts = ["apiVersion", "name", "appVersion", "kubeVersion", "description", "type"];
-        let texts = texts.into_iter().filter_map(|key| Some((key, scalar_text(&fields[key])?)));
-        let mut config = Value::from_iter(texts);
-        let has_prefix = fields["version"].as_str().is_some_and(|text| text.starts_with('v'));
-        let (prefix, version) = (if has_prefix { "v" } else { "" }, &archive.metadata.version);
-        config["version"] = format!("{prefix}{version}").into();
-        config["deprecated"] = archive.metadata.deprecated.into();
-        let config = (media_type::CHART_CONFIG, config.to_string().into());
-        let packed = Self::from_blobs(config, (media_type::CHART_ARCHIVE, archive.bytes().into()));
-        (packed, format!("{prefix}{}", crate::chart::tag(version)))
-    }
-
     /// Each blob comes with its media type.
-    fn from_blobs(config: (&str, Vec<u8>), layer: (&str, Vec<u8>)) -> Self {
+    pub(crate) fn from_blobs(config: (&str, Vec<u8>), layer: (&str, Vec<u8>)) -> Self {
         let descriptor = |(media_type, bytes): &(&str, Vec<u8>)| json!({"mediaType": media_type, "digest": Digest::sha256(bytes), "size": bytes.len()});
         let manifest = json!({
             "schemaVersion": 2,

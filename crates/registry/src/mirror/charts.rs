@@ -1,14 +1,17 @@
 //! Finds the selected charts of a repository. An OCI chart is copied as it is, with its signatures. An
 //! archive from an HTTP repository becomes the layer of a new OCI chart.
 
-use oplift_api::{CatalogSpec, text};
+use oplift_api::{CatalogSpec, json::scalar_text, text};
 use oplift_format::{
     catalog::{
         BundleEntry, Index,
         selection::{PackageFilter, Selection},
     },
+    chart::Archive,
+    document,
     reference::Reference,
 };
+use serde_json::Value;
 
 use super::{
     Discovered, DiscoveryError, Error, MirrorImage, Role, discover::find_all, in_parallel,
@@ -17,6 +20,7 @@ use crate::{
     Packed, RegistryClient, blocking,
     catalog::{self, Tags},
     chart::{self, ArchiveRequest, Location},
+    media_type,
 };
 
 /// Which charts to mirror.
@@ -76,7 +80,7 @@ pub async fn discover_charts(
             Location::Http(repository, _) => {
                 let name = repository.image_name(&archive.metadata.name);
                 let name = name.ok_or_else(|| refused(DiscoveryError::NoImageName))?;
-                let (packed, tag) = blocking(move || Packed::chart(&archive)).await;
+                let (packed, tag) = blocking(move || pack(&archive)).await;
                 let root = client.read_manifest(&name.at(&client.pin(packed))).await?;
                 let (name, below) = (name.tagged(tag), Vec::new());
                 Ok(Found::Packed(MirrorImage { name, role: Role::Chart, root, below }.into()))
@@ -108,4 +112,23 @@ fn select<'a>(
         entries.filter(|entry| choices.is_empty() || selection.has(&package.name, &entry.name))
     });
     Ok(selected.collect())
+}
+
+/// An OCI chart with the archive unchanged, and the tag that `helm push` would give it.
+fn pack(archive: &Archive) -> (Packed, String) {
+    let files = archive.files().unwrap_or_default();
+    let documents = files.get("Chart.yaml").and_then(|text| document::read(text).ok());
+    let fields = documents.into_iter().flatten().next().map(|it| it.value);
+    let fields = fields.unwrap_or_default();
+    // YAML may have read a number where Helm wants a string.
+    let texts = ["apiVersion", "name", "appVersion", "kubeVersion", "description", "type"];
+    let texts = texts.into_iter().filter_map(|key| Some((key, scalar_text(&fields[key])?)));
+    let mut config = Value::from_iter(texts);
+    let has_prefix = fields["version"].as_str().is_some_and(|text| text.starts_with('v'));
+    let (prefix, version) = (if has_prefix { "v" } else { "" }, &archive.metadata.version);
+    config["version"] = format!("{prefix}{version}").into();
+    config["deprecated"] = archive.metadata.deprecated.into();
+    let config = (media_type::CHART_CONFIG, config.to_string().into());
+    let packed = Packed::from_blobs(config, (media_type::CHART_ARCHIVE, archive.bytes().into()));
+    (packed, format!("{prefix}{}", chart::tag(version)))
 }
