@@ -4,7 +4,7 @@ mod event_filter;
 mod preflight_cache;
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     sync::{Arc, Mutex},
 };
 
@@ -32,7 +32,7 @@ pub struct SubscriptionState {
     /// The same for the namespaces that its plan leaves out.
     pub namespace_watch: JoinSet<()>,
     /// The same for each object that holds its values.
-    pub values_watches: HashMap<ObjectId, JoinSet<()>>,
+    pub values_watches: BTreeMap<ObjectId, JoinSet<()>>,
 }
 
 impl SubscriptionStates {
