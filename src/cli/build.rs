@@ -85,6 +85,14 @@ pub struct Args {
     /// A value for a Helm chart
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
+
+    /// An API that a Helm chart finds in .Capabilities.APIVersions, as GROUP/VERSION or GROUP/VERSION/KIND; may be repeated
+    #[arg(short, long, value_name = "API", value_delimiter = ',')]
+    api_versions: Vec<String>,
+
+    /// The Kubernetes version to render a Helm chart for. The default is Helm's own
+    #[arg(long, value_name = "VERSION")]
+    kube_version: Option<String>,
 }
 
 /// What has been read from the sources so far.
@@ -98,10 +106,14 @@ struct BuildInputs {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let has_helm_values = !self.values.is_empty() || !self.set.is_empty();
+        let has_chart = self.sources.iter().any(|source| helm::is_chart(source));
         ensure!(
-            !has_helm_values || self.sources.iter().any(|s| helm::is_chart(s)),
+            has_chart || (self.values.is_empty() && self.set.is_empty()),
             "--values and --set are for a Helm chart, and no source is one"
+        );
+        ensure!(
+            has_chart || (self.api_versions.is_empty() && self.kube_version.is_none()),
+            "--api-versions and --kube-version are for a Helm chart, and no source is one"
         );
         if let Some(range) = &self.skip_range {
             range.parse::<CatalogRange>().context("--skip-range")?;
@@ -166,6 +178,8 @@ impl Args {
                     .get_or_insert_with(|| bundle::system_namespace(package)),
                 value_files: &self.values,
                 values: &self.set,
+                api_versions: &self.api_versions,
+                kube_version: self.kube_version.as_deref(),
                 release: self.release.as_deref().unwrap_or(package),
             };
             let output = helm::template(source, &rendering)?;

@@ -10,7 +10,7 @@ use super::{Global, console, manifests::Manifests};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Subscriptions, OperatorGroups, CatalogSources, ClusterExtensions and ClusterCatalogs; `-` for standard input; repeat it for several
+    /// OLM's Subscriptions, OperatorGroups, CatalogSources, ClusterExtensions and ClusterCatalogs, Flux's HelmReleases with their sources, or Argo CD's Applications; `-` for standard input; repeat it for several
     #[arg(short, long, value_name = "FILE", required = true)]
     filename: Vec<PathBuf>,
 

@@ -1,11 +1,11 @@
-//! The files given with `-f`: oplift's own manifests, or OLM's.
+//! The files given with `-f`: oplift's own manifests, or those of OLM, Flux or Argo CD.
 
 use std::{collections::BTreeMap, fmt, path::PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
 use kube::ResourceExt;
 use oplift_api::{
-    self as api, Catalog, ObjectId, Subscription,
+    self as api, Catalog, CatalogSpec, ObjectId, Subscription,
     json::{self, Edit},
     kinds::Kind,
     text,
@@ -86,7 +86,7 @@ impl Manifests {
         only: Option<&str>,
         catalog: Option<&str>,
     ) -> Result<InstallRequest> {
-        let live = self.olm_context(client).await?;
+        let live = self.live_context(client).await?;
         let (catalogs, mut subscriptions) = self.convert(global, &live)?;
         subscriptions
             .retain(|converted| only.is_none_or(|name| converted.object.id().name == name));
@@ -96,8 +96,8 @@ impl Manifests {
             let wanted: Catalog = self.checked(client, api::CATALOG, &converted).await?;
             match known.iter().find(|old| old.metadata.name == wanted.metadata.name) {
                 Some(old) if old.spec == wanted.spec => {}
-                // Ours may have been given settings that OLM's manifest cannot state.
-                Some(old) if converted.is_converted() && old.spec.image == wanted.spec.image => {
+                // Ours may have been given settings that the other tool's manifest cannot state.
+                Some(old) if converted.is_converted() && offers(&old.spec, &wanted.spec) => {
                     console::say(format_args!(
                         "note: Catalog {} keeps its settings",
                         old.name_any()
@@ -119,13 +119,10 @@ impl Manifests {
         Ok(request)
     }
 
-    /// The live OLM objects that the manifests may refer to. OLM need not be installed.
-    async fn olm_context(&self, client: &Client) -> Result<Vec<Object>> {
+    /// The live objects that the manifests may refer to. Neither OLM nor Flux need be installed.
+    async fn live_context(&self, client: &Client) -> Result<Vec<Object>> {
         let mut found = Vec::new();
-        if !self.objects.iter().any(|object| convert::is_install(object.id())) {
-            return Ok(found);
-        }
-        for kind in convert::CONTEXT_KINDS {
+        for kind in convert::context_kinds(&self.objects) {
             match foreign_install::all_of_kind(client, kind).await {
                 Err(error) if error.is_forbidden() => {
                     console::warn(format_args!("using only the files: {error}"));
@@ -182,6 +179,19 @@ impl Manifests {
         }
         json::typed(body).map_err(|cause| anyhow!("{location}: {cause}"))
     }
+}
+
+/// Whether a Catalog has the `wanted` packages, from the same source.
+fn offers(existing: &CatalogSpec, wanted: &CatalogSpec) -> bool {
+    let url =
+        |spec: &CatalogSpec| Some(spec.helm_repository.as_ref()?.trim_end_matches('/').to_owned());
+    let has_charts = existing.charts.is_empty()
+        || (!wanted.charts.is_empty()
+            && wanted.charts.iter().all(|it| existing.charts.contains(it)));
+    existing.image == wanted.image
+        && url(existing) == url(wanted)
+        && has_charts
+        && wanted.repositories.iter().all(|it| existing.repositories.contains(it))
 }
 
 impl fmt::Display for Manifests {

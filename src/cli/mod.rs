@@ -85,7 +85,7 @@ enum Command {
     Restore(restore::Args),
     /// Show what an operator can do, before or after it is installed
     Audit(audit::Args),
-    /// Turn OLM's manifests into oplift's, naming what cannot be carried over
+    /// Turn the manifests of OLM, Flux or Argo CD into oplift's, naming what cannot be carried over
     Convert(convert::Args),
     /// Find packages in the cluster's catalogs
     Search(browse::SearchArgs),

@@ -13,6 +13,7 @@ const fn kind(api_version: &'static str, name: &'static str, plural: &'static st
 }
 
 const ADMISSION: &str = "admissionregistration.k8s.io/v1";
+const FLUX_SOURCE: &str = "source.toolkit.fluxcd.io/v1";
 const MONITORING: &str = "monitoring.coreos.com/v1";
 const OLM_V0: &str = "operators.coreos.com/v1alpha1";
 const OLM_V1: &str = "olm.operatorframework.io/v1";
@@ -21,6 +22,7 @@ const RBAC: &str = "rbac.authorization.k8s.io/v1";
 pub const ACCESS_REVIEW: Kind =
     kind("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews");
 pub const API_SERVICE: Kind = kind("apiregistration.k8s.io/v1", "APIService", "apiservices");
+pub const APPLICATION: Kind = kind("argoproj.io/v1alpha1", "Application", "applications");
 pub const CATALOG_SOURCE: Kind = kind(OLM_V0, "CatalogSource", "catalogsources");
 pub const CERTIFICATE: Kind = kind("cert-manager.io/v1", "Certificate", "certificates");
 pub const CLUSTER_CATALOG: Kind = kind(OLM_V1, "ClusterCatalog", "clustercatalogs");
@@ -35,11 +37,15 @@ pub const CSV: Kind = kind(OLM_V0, "ClusterServiceVersion", "clusterserviceversi
 pub const DAEMON_SET: Kind = kind("apps/v1", "DaemonSet", "daemonsets");
 pub const DEPLOYMENT: Kind = kind("apps/v1", "Deployment", "deployments");
 pub const EVENT: Kind = kind("v1", "Event", "events");
+pub const HELM_CHART: Kind = kind(FLUX_SOURCE, "HelmChart", "helmcharts");
+pub const HELM_RELEASE: Kind = kind("helm.toolkit.fluxcd.io/v2", "HelmRelease", "helmreleases");
+pub const HELM_REPOSITORY: Kind = kind(FLUX_SOURCE, "HelmRepository", "helmrepositories");
 pub const ISSUER: Kind = kind("cert-manager.io/v1", "Issuer", "issuers");
 pub const LEASE: Kind = kind("coordination.k8s.io/v1", "Lease", "leases");
 pub const MUTATING_WEBHOOKS: Kind =
     kind(ADMISSION, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations");
 pub const NAMESPACE: Kind = kind("v1", "Namespace", "namespaces");
+pub const OCI_REPOSITORY: Kind = kind(FLUX_SOURCE, "OCIRepository", "ocirepositories");
 pub const OLM_SUBSCRIPTION: Kind = kind(OLM_V0, "Subscription", "subscriptions");
 pub const OPERATOR_CONDITION: Kind =
     kind("operators.coreos.com/v2", "OperatorCondition", "operatorconditions");

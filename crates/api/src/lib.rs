@@ -41,7 +41,8 @@ use serde_json::{Value, json};
 pub use subscription::{
     ChartRevision, ContestedField, DependenciesSpec, Detached, HookPolicy, HookProgress,
     HookResult, IgnoreDifference, Release, Rollback, Subscription, SubscriptionSpec,
-    SubscriptionStatus, Target, TenantStatus, UninstallPolicy, ValuesKind, ValuesReference,
+    SubscriptionStatus, Target, TenantStatus, Uninstall, UninstallPolicy, ValuesKind,
+    ValuesReference,
 };
 pub use upgrade::{Approval, ChartPath, Upgrade, Window};
 

@@ -53,6 +53,44 @@ fn a_snippet_converts_alike_from_a_file_several_files_or_a_list() {
     assert_eq!(env.oplift_with_input("convert -f -", &converted).ok(), converted);
 }
 
+const FLUX: &str = "\
+apiVersion: source.toolkit.fluxcd.io/v1
+kind: HelmRepository
+metadata: {name: acme, namespace: flux-system}
+spec: {url: 'https://charts.example', interval: 1h}
+---
+apiVersion: helm.toolkit.fluxcd.io/v2
+kind: HelmRelease
+metadata: {name: db, namespace: flux-system}
+spec:
+  interval: 10m
+  targetNamespace: data
+  dependsOn: [{name: certs}]
+  chart:
+    spec: {chart: db, version: 1.x, sourceRef: {kind: HelmRepository, name: acme}}
+  values: {resources: null, mode: 'on', tag: '1.10', limit: 1.5}
+";
+
+#[test]
+fn a_helm_release_keeps_its_values_through_two_conversions() {
+    let env = CliEnv::new();
+    env.write("db.yaml", FLUX);
+    let printed = env.oplift("convert -f db.yaml").exits(0, &["db.yaml:6", "spec.dependsOn"]);
+    let list = env.oplift_with_input("convert -f - -o json", &printed).json();
+    assert_eq!(list["items"][0]["spec"]["helmRepository"], "https://charts.example");
+    assert_eq!(
+        list["items"][1]["spec"],
+        json!({
+            "catalog": "acme", "version": "1.x", "namespace": "data", "releaseName": "data-db",
+            "values": {"resources": null, "mode": "on", "tag": "1.10", "limit": 1.5},
+        })
+    );
+    let (_, release) = FLUX.split_once("---\n").unwrap();
+    env.oplift_with_input("convert -f -", release).exits(0, &["needs a Catalog acme"]);
+    env.oplift_with_input("convert -f -", &release.replace("HelmRepository", "GitRepository"))
+        .refused(&["oplift install ./CHART", "nothing in standard input"]);
+}
+
 #[test]
 fn bad_input_is_named_and_nothing_is_printed() {
     let env = CliEnv::new();

@@ -94,11 +94,11 @@ fn a_chart_is_built_with_its_crds_and_every_hook_is_accounted_for() {
     };
     env.write("chart/Chart.yaml", "{apiVersion: v2, name: widget, version: 0.1.0}");
     env.write("chart/crds/widgets.yaml", widget.crd.to_string());
-    env.write("chart/templates/settings.yaml", "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: {{ .Release.Name }}\ndata:\n  text: {{ .Values.text | quote }}\n");
+    env.write("chart/templates/settings.yaml", "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: {{ .Release.Name }}\ndata:\n  text: {{ .Values.text | quote }}\n  cluster: {{ .Capabilities.KubeVersion.Minor }} {{ .Capabilities.APIVersions.Has \"b.example/v1/B\" }}\n");
     env.write("chart/templates/kept.yaml", hook("kept", "Secret", "pre-install"));
     env.write("chart/templates/migrate.yaml", hook("migrate", "Pod", "pre-upgrade"));
     let mut build = env.command(
-        "bundle build chart --package widget --version 1.0.0 --out out --set 'text=$(true); a b'",
+        "bundle build chart --package widget --version 1.0.0 --out out --kube-version 1.29.3 --api-versions a.example/v1,b.example/v1/B --set 'text=$(true); a b'",
     );
     let run =
         CliRun::execute(build.env("PATH", Program::Helm.path().unwrap().parent().unwrap()), "");
@@ -114,4 +114,5 @@ fn a_chart_is_built_with_its_crds_and_every_hook_is_accounted_for() {
         items(&objects["items"]).iter().map(|object| &object["metadata"]["name"]).collect();
     assert_eq!(names, ["widget-system", "widgets.widget.example", "widget", "kept"]);
     assert_eq!(objects["items"][2]["data"]["text"], "$(true); a b");
+    assert_eq!(objects["items"][2]["data"]["cluster"], "29 true");
 }

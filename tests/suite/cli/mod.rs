@@ -13,3 +13,4 @@ mod opm;
 mod registries;
 mod usage;
 mod validation;
+mod values;

@@ -7,7 +7,7 @@ use kube_core::Selector;
 use oplift_api::{
     Config,
     json::{self, Edit},
-    text,
+    kinds, text,
 };
 use oplift_format::object::Object;
 use serde::de::DeserializeOwned;
@@ -32,8 +32,12 @@ const CONFIG: [&str; 10] = [
 /// Annotations that OLM writes for its own use. Its other annotations are settings.
 const RECORDS: [&str; 2] = ["olm.generated-by", "olm.providedAPIs"];
 
+const UNKNOWN: &str = "not carried over; oplift knows no such setting";
+
 pub struct Fields<'a> {
     pub object: &'a Object,
+    /// The path of `rest` in the object, with a final dot unless it is empty.
+    prefix: String,
     rest: Value,
     pub notes: Vec<Note>,
 }
@@ -44,7 +48,72 @@ impl<'a> Fields<'a> {
         for field in ["apiVersion", "kind", "metadata", "status"] {
             rest.unset(&[field]);
         }
-        Self { object, rest, notes: Vec::new() }
+        Self { object, prefix: String::new(), rest, notes: Vec::new() }
+    }
+
+    /// Whether a field is set, and has not been taken.
+    pub fn has(&self, field: &str) -> bool {
+        !self.peek(field).is_null()
+    }
+
+    fn peek(&self, field: &str) -> &Value {
+        field.split('.').fold(&self.rest, |value, key| &value[key])
+    }
+
+    /// Reads `value`, which was taken from `field`, and reports what `read` leaves of it.
+    pub fn part<T>(
+        &mut self,
+        field: &str,
+        value: Value,
+        read: impl FnOnce(&mut Self) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        if !value.is_object() {
+            return Err(self.error(field, "it must be a mapping"));
+        }
+        let prefix = format!("{}{field}.", self.prefix);
+        let mut part = Self { object: self.object, prefix, rest: value, notes: Vec::new() };
+        let result = read(&mut part)?;
+        part.report_rest();
+        self.notes.append(&mut part.notes);
+        Ok(result)
+    }
+
+    /// Takes a list, and reads each item as a [`Self::part`].
+    pub fn each<T>(
+        &mut self,
+        field: &str,
+        mut read: impl FnMut(&mut Self) -> Result<T, Error>,
+    ) -> Result<Vec<T>, Error> {
+        let items = match self.take(field)? {
+            None => Vec::new(),
+            Some(Value::Array(items)) => items,
+            Some(_) => return Err(self.error(field, "it must be a list")),
+        };
+        let items = items.into_iter().enumerate();
+        items
+            .map(|(index, item)| self.part(&format!("{field}[{index}]"), item, &mut read))
+            .collect()
+    }
+
+    /// Reads an object that this one refers to, and keeps its notes.
+    pub fn related<T>(
+        &mut self,
+        object: &Object,
+        read: impl FnOnce(&mut Fields<'_>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let Converted { spec, notes } = Fields::read(object, read)?;
+        self.notes.extend(notes);
+        Ok(spec)
+    }
+
+    /// Reads a whole object, and reports what `read` leaves of it.
+    pub fn read<T>(
+        object: &'a Object,
+        read: impl FnOnce(&mut Self) -> Result<T, Error>,
+    ) -> Result<Converted<T>, Error> {
+        let mut fields = Self::new(object);
+        let spec = read(&mut fields)?;
+        Ok(fields.finish(spec))
     }
 
     /// Takes the field at a dotted path. As in Go, an empty string is no value.
@@ -63,7 +132,15 @@ impl<'a> Fields<'a> {
     }
 
     pub fn require<T: DeserializeOwned>(&mut self, field: &str) -> Result<T, Error> {
-        self.take(field)?.ok_or_else(|| self.error(field, "it is missing, and OLM requires it too"))
+        let tool = match self.object.id() {
+            id if id.is(kinds::APPLICATION) => "Argo CD",
+            id if id.group().ends_with(".fluxcd.io") => "Flux",
+            _ => "OLM",
+        };
+        let value = self.take(field)?;
+        value.ok_or_else(|| {
+            self.error(field, format_args!("it is missing, and {tool} requires it too"))
+        })
     }
 
     /// The name of a package or a namespace.
@@ -111,19 +188,39 @@ impl<'a> Fields<'a> {
         self.drop_unless(field, Value::Null, cause);
     }
 
+    /// Takes a field only if it has this value, which needs no note.
+    pub fn accept(&mut self, field: &str, value: impl Into<Value>) {
+        let value = value.into();
+        if *self.peek(field) == value {
+            self.drop_unless(field, value, "");
+        }
+    }
+
+    /// Drops all remaining fields without a note.
+    pub fn clear(&mut self) {
+        self.rest = json!({});
+    }
+
+    /// Skips a request to install something, with a note.
+    pub fn leave_out<T>(&mut self, field: &str, cause: impl Display) -> Option<T> {
+        self.clear();
+        self.note(field, format_args!("left out: {cause}"));
+        None
+    }
+
     /// Skips the whole object, with a note.
     pub fn skip_object<T>(&mut self, field: &str, cause: &str) -> Option<T> {
-        self.rest = json!({});
+        self.clear();
         self.note(field, format_args!("no Catalog is made; {cause}"));
         None
     }
 
     pub fn note(&mut self, field: &str, message: impl Display) {
-        self.notes.push(Note::new(self.object, format_args!("{field}: {message}")));
+        self.notes.push(Note::new(self.object, format_args!("{}{field}: {message}", self.prefix)));
     }
 
     pub fn error(&self, field: &str, cause: impl Display) -> Error {
-        Note::new(self.object, format_args!("{field}: {cause}")).into()
+        Note::new(self.object, format_args!("{}{field}: {cause}", self.prefix)).into()
     }
 
     pub fn finish<T>(mut self, spec: T) -> Converted<T> {
@@ -131,10 +228,17 @@ impl<'a> Fields<'a> {
         let settings = annotations
             .filter(|key| is_olm_key(key) && !RECORDS.contains(&key.as_str()))
             .map(|key| format!("the annotation {key}"));
-        for field in leaves(&self.rest, "").into_iter().chain(settings) {
-            self.note(&field, "not carried over; oplift knows no such setting");
+        self.report_rest();
+        for setting in settings {
+            self.note(&setting, UNKNOWN);
         }
         Converted { spec, notes: self.notes }
+    }
+
+    fn report_rest(&mut self) {
+        for field in leaves(&self.rest, "") {
+            self.note(&field, UNKNOWN);
+        }
     }
 }
 

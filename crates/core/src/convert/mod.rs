@@ -1,7 +1,11 @@
-//! Converts OLM's objects to oplift's. Each field is converted, reported in a [`Note`], or refused.
+//! Converts the objects of OLM, Flux and Argo CD to oplift's. Each field is converted, reported in
+//! a [`Note`], or refused.
 
+mod argo;
+mod chart;
 mod common;
 mod fields;
+mod flux;
 mod set;
 #[cfg(test)]
 mod tests;
@@ -13,8 +17,8 @@ use std::fmt;
 use oplift_api::{
     Catalog, ObjectId, SubscriptionSpec,
     kinds::{
-        CATALOG_SOURCE, CLUSTER_CATALOG, CLUSTER_EXTENSION, Kind, NAMESPACE, OLM_SUBSCRIPTION,
-        OPERATOR_GROUP,
+        CATALOG_SOURCE, CLUSTER_CATALOG, CLUSTER_EXTENSION, HELM_CHART, HELM_RELEASE,
+        HELM_REPOSITORY, Kind, NAMESPACE, OCI_REPOSITORY, OLM_SUBSCRIPTION, OPERATOR_GROUP,
     },
 };
 use oplift_format::object::Object;
@@ -30,14 +34,17 @@ pub const INSTALL_KINDS: [Kind; 2] = [OLM_SUBSCRIPTION, CLUSTER_EXTENSION];
 /// The kinds that define the watched namespaces and the catalog of an install.
 pub const CONTEXT_KINDS: [Kind; 4] = [NAMESPACE, OPERATOR_GROUP, CATALOG_SOURCE, CLUSTER_CATALOG];
 
-/// Something about one of OLM's objects that was not carried over, or works differently now.
+/// The kinds that say where the chart of a HelmRelease is.
+const FLUX_SOURCE_KINDS: [Kind; 3] = [HELM_REPOSITORY, OCI_REPOSITORY, HELM_CHART];
+
+/// Something about an object that was not carried over, or works differently now.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Note {
     pub object: ObjectId,
     pub message: String,
 }
 
-/// Why one of OLM's objects cannot be converted.
+/// Why an object cannot be converted.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct Error(pub Box<Note>);
@@ -68,6 +75,18 @@ impl From<Note> for Error {
 
 pub fn is_install(id: &ObjectId) -> bool {
     INSTALL_KINDS.into_iter().any(|kind| id.is(kind))
+}
+
+/// The kinds of live objects that these manifests may refer to.
+pub fn context_kinds(objects: &[Object]) -> Vec<Kind> {
+    let mut kinds = Vec::new();
+    if objects.iter().any(|object| is_install(object.id())) {
+        kinds.extend(CONTEXT_KINDS);
+    }
+    if all(objects, HELM_RELEASE).next().is_some() {
+        kinds.extend(FLUX_SOURCE_KINDS);
+    }
+    kinds
 }
 
 /// Converts an OLM v0 Subscription or a ClusterExtension. It consults the OperatorGroups,

@@ -1,5 +1,5 @@
-//! Converts a set of manifests together, because OLM's names are per namespace and oplift's are
-//! cluster-wide.
+//! Converts a set of manifests together, because the other tools' names are per namespace and
+//! oplift's are cluster-wide.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,7 +11,13 @@ use oplift_api::{
 use oplift_format::object::Object;
 use serde_json::{Value, json};
 
-use super::{Converted, Error, Note, common::all, fields};
+use super::{
+    Converted, Error, FLUX_SOURCE_KINDS, Note, argo,
+    chart::{ChartCatalog, ChartInstall},
+    common::all,
+    fields::{self, Fields},
+    flux,
+};
 
 #[derive(Debug, Default)]
 pub struct Conversion {
@@ -36,6 +42,10 @@ impl ConvertedObject {
     /// The Catalog that a Subscription names.
     pub fn catalog(&self) -> Option<&str> {
         self.object.body()["spec"]["catalog"].as_str()
+    }
+
+    fn package(&self) -> &str {
+        self.object.body()["spec"]["package"].as_str().unwrap_or(&self.object.id().name)
     }
 
     pub fn set_catalog(&mut self, name: Option<&str>) {
@@ -75,7 +85,7 @@ impl ConvertedObject {
     }
 }
 
-/// Converts OLM's objects, keeps oplift's, and adds a note for each other object. `live` objects
+/// Converts the other tools' objects, keeps oplift's, and adds a note for the rest. `live` objects
 /// only provide context, unless a `given` object replaces them.
 pub fn manifests(given: &[Object], live: &[Object]) -> Result<Conversion, Error> {
     let given = distinct(given)?;
@@ -89,6 +99,8 @@ pub fn manifests(given: &[Object], live: &[Object]) -> Result<Conversion, Error>
 
     let mut conversion = Conversion::default();
     let mut by_package: BTreeMap<String, Vec<(&Object, SubscriptionSpec)>> = BTreeMap::new();
+    let mut charts = Vec::new();
+    let mut used_sources = Vec::new();
     let mut others = Vec::new();
     for object in &given {
         let id = object.id();
@@ -115,16 +127,33 @@ pub fn manifests(given: &[Object], live: &[Object]) -> Result<Conversion, Error>
             }
             let package = spec.package.clone().unwrap_or_default();
             by_package.entry(package).or_default().push((object, spec));
+        } else if id.is(kinds::HELM_RELEASE) {
+            let read = |it: &mut Fields<'_>| flux::release(it, &context, &mut used_sources);
+            charts.extend(conversion.noted(Fields::read(object, read)?).map(|it| (object, it)));
+        } else if id.is(kinds::APPLICATION) {
+            let installs = conversion.noted(Fields::read(object, argo::application)?);
+            charts.extend(installs.into_iter().map(|it| (object, it)));
         } else {
             others.push(object);
         }
     }
-    let namespaces: BTreeSet<Option<String>> =
-        by_package.values().flatten().map(|(_, spec)| spec.namespace.clone()).collect();
     for (package, copies) in &by_package {
         conversion.add_subscription(package, copies)?;
     }
-    conversion.notes.extend(others.into_iter().filter_map(|other| left_out(other, &namespaces)));
+    for (origin, install) in &charts {
+        conversion.add_chart(origin, install)?;
+    }
+    let bundles = by_package.values().flatten().map(|(_, spec)| spec);
+    let specs: Vec<_> = bundles.chain(charts.iter().map(|(_, install)| &install.spec)).collect();
+    for other in others.into_iter().filter(|other| !used_sources.contains(other.id())) {
+        if !other.id().is(kinds::HELM_REPOSITORY) {
+            conversion.notes.extend(left_out(other, &specs));
+        } else if let Some(catalog) =
+            conversion.noted(Fields::read(other, flux::standalone_catalog)?)
+        {
+            conversion.add_chart_catalog(&catalog)?;
+        }
+    }
     Ok(conversion)
 }
 
@@ -153,9 +182,11 @@ fn check_name(id: &ObjectId) -> Result<(), Error> {
     })
 }
 
-/// `namespaces` are those that the converted operators run in.
-fn left_out(object: &Object, namespaces: &BTreeSet<Option<String>>) -> Option<Note> {
+/// `specs` are those of the converted Subscriptions.
+fn left_out(object: &Object, specs: &[&SubscriptionSpec]) -> Option<Note> {
     let id = object.id();
+    let namespaces: BTreeSet<_> = specs.iter().map(|spec| &spec.namespace).collect();
+    let mut references = specs.iter().flat_map(|spec| &spec.values_from);
     let cause = if id.is(OPERATOR_GROUP) {
         if namespaces.contains(&id.namespace) {
             return None;
@@ -167,6 +198,10 @@ fn left_out(object: &Object, namespaces: &BTreeSet<Option<String>>) -> Option<No
             return None;
         }
         "oplift creates it without these labels and annotations; apply it first with kubectl"
+    } else if references.any(|reference| reference.object("") == *id) {
+        "a Subscription reads its values from it, so keep applying it"
+    } else if FLUX_SOURCE_KINDS.into_iter().any(|kind| id.is(kind)) {
+        "it is converted along with a HelmRelease that refers to it, and none was given"
     } else {
         "oplift has no counterpart to it; apply it with kubectl if it is still needed"
     };
@@ -185,7 +220,7 @@ impl Conversion {
     }
 
     fn add_catalog(&mut self, new: ConvertedObject) -> Result<(), Error> {
-        check_name(&new.origin)?;
+        check_name(&ObjectId { name: new.object.id().name.clone(), ..new.origin.clone() })?;
         match self.catalogs.iter().find(|old| old.object.id() == new.object.id()) {
             None => self.catalogs.push(new),
             Some(old) if old.object.body()["spec"] == new.object.body()["spec"] => {}
@@ -196,6 +231,31 @@ impl Conversion {
             }
         }
         Ok(())
+    }
+
+    fn add_chart_catalog(&mut self, catalog: &ChartCatalog) -> Result<(), Error> {
+        let ChartCatalog { name, spec, origin } = catalog;
+        self.add_catalog(ConvertedObject::new(api::CATALOG, name, spec, origin))
+    }
+
+    fn add_chart(&mut self, origin: &Object, install: &ChartInstall) -> Result<(), Error> {
+        let package = install.spec.package.as_deref().unwrap_or_default();
+        if let Some(first) = self.subscriptions.iter().find(|made| made.package() == package) {
+            let message = format!(
+                "{} installs {package} too, and oplift runs one release of a chart in a cluster; convert one",
+                first.origin
+            );
+            return Err(Note::new(origin, message).into());
+        }
+        if !origin.body()["status"].is_null() {
+            let advice =
+                "it comes from a cluster; there, use `oplift adopt` to take over what runs";
+            self.noted(Converted { spec: (), notes: vec![Note::new(origin, advice)] });
+        }
+        if let Some(catalog) = &install.catalog {
+            self.add_chart_catalog(catalog)?;
+        }
+        self.add_named(&install.name, package, install.spec.clone(), origin)
     }
 
     /// One Subscription holds a package, so copies of an operator become its tenants.
@@ -216,15 +276,26 @@ impl Conversion {
             );
             self.notes.push(Note::new(origin, message));
         }
+        self.add_named(&origin.id().name, package, spec, origin)
+    }
+
+    /// Adds a Subscription, under the package's name if it cannot have the `wanted` one.
+    fn add_named(
+        &mut self,
+        wanted: &str,
+        package: &str,
+        mut spec: SubscriptionSpec,
+        origin: &Object,
+    ) -> Result<(), Error> {
         let is_free = |name: &&str| {
             api::check_name(name).is_ok()
                 && self.subscriptions.iter().all(|made| made.object.id().name != *name)
         };
-        let Some(name) = [&origin.id().name, package].into_iter().find(is_free) else {
+        let Some(name) = [wanted, package].into_iter().find(is_free) else {
             check_name(origin.id())?;
             return Err(Note::new(origin, "another Subscription has its name; rename one").into());
         };
-        if name != origin.id().name {
+        if name != wanted {
             self.notes.push(Note::new(
                 origin,
                 format_args!("its name is taken or not valid, so it is now called {name}"),

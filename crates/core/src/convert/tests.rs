@@ -1,4 +1,5 @@
 mod advice;
+mod charts;
 
 use oplift_api::{self as api, CatalogSpec};
 use oplift_format::testing::{objects, yaml};

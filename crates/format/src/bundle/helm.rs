@@ -19,6 +19,9 @@ pub struct Rendering<'a> {
     pub namespace: &'a str,
     pub value_files: &'a [PathBuf],
     pub values: &'a [String],
+    /// Added to the APIs that Helm assumes.
+    pub api_versions: &'a [String],
+    pub kube_version: Option<&'a str>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -46,6 +49,12 @@ pub fn template(source: &Path, rendering: &Rendering<'_>) -> Result<Vec<u8>, Err
     }
     for value in rendering.values {
         helm.arg("--set").arg(value);
+    }
+    for api in rendering.api_versions {
+        helm.arg("--api-versions").arg(api);
+    }
+    if let Some(version) = rendering.kube_version {
+        helm.arg("--kube-version").arg(version);
     }
     helm.args(["--", rendering.release]).arg(source).stdin(Stdio::null());
     let chart = source.display().to_string();

@@ -51,7 +51,7 @@ pub enum Malformed {
 impl Object {
     /// Null fields are dropped: generators emit them freely, and in an apply they mean "delete".
     pub fn new(mut body: Value) -> Result<Self, Malformed> {
-        json::drop_nulls(&mut body);
+        drop_nulls(&ObjectId::from_body(&body), &mut body);
         let field = |value: &Value, label, slashes| {
             let text = value.as_str().filter(|text| !text.is_empty());
             let text = text.ok_or(Malformed::Missing(label))?;
@@ -76,7 +76,7 @@ impl Object {
 
     /// Builds an object that oplift generates, from its identity and its other fields.
     pub fn generated(id: ObjectId, mut body: Value) -> Self {
-        json::drop_nulls(&mut body);
+        drop_nulls(&id, &mut body);
         body.set(&["apiVersion"], id.api_version.as_str());
         body.set(&["kind"], id.kind.as_str());
         body.set(&["metadata", "name"], id.name.as_str());
@@ -150,6 +150,35 @@ impl Object {
 impl Serialize for Object {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         self.body.serialize(serializer)
+    }
+}
+
+/// Keeps the nulls in a chart's values and in patches, where they remove a default or a field.
+fn drop_nulls(id: &ObjectId, body: &mut Value) {
+    let kept: &[&[&str]] = if id.is(oplift_api::SUBSCRIPTION) {
+        &[&["spec", "values"]]
+    } else if id.is(kinds::HELM_RELEASE) {
+        &[&["spec", "values"], &["spec", "postRenderers", "*"]]
+    } else if id.is(kinds::APPLICATION) {
+        &[
+            &["spec", "source", "helm", "valuesObject"],
+            &["spec", "sources", "*", "helm", "valuesObject"],
+        ]
+    } else {
+        &[]
+    };
+    let mut saved = Vec::new();
+    for path in kept {
+        saved.extend(
+            body.each(path).into_iter().filter_map(Value::as_object_mut).map(std::mem::take),
+        );
+    }
+    json::drop_nulls(body);
+    let mut saved = saved.into_iter();
+    for path in kept {
+        for map in body.each(path).into_iter().filter_map(Value::as_object_mut) {
+            *map = saved.next().unwrap_or_default();
+        }
     }
 }
 
