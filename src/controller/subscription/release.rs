@@ -253,12 +253,13 @@ impl<'a> ReleaseRunner<'a> {
         let mut executor =
             Executor::new(&self.context.engine, observed.subscription.name(), &version);
         executor.seen = details.seen.clone();
+        executor.redactor = details.redactor.clone();
         let execution = executor.run(plan).await;
         backups::report(self.context, &observed.subscription, executor.take_backups()).await;
         let Executor { seen, written, .. } = executor;
         self.record_drift(observed, &details.drift, &written);
         let execution = execution.map_err(|it| engine::Error::Api(it).redacted(&details.redactor));
-        let progress = Progress::from(execution?).redacted(&details.redactor);
+        let progress = Progress::from(execution?);
         // The plan has run without the objects that are refused.
         if let Some(block) = &checked.block {
             return Err(engine::Error::from(block.cause.clone()).into());

@@ -34,9 +34,11 @@ pub async fn read(store: &ChartStore, spec: &SubscriptionSpec) -> Result<Values,
             Some(body) => Some(body),
             None => objects::body(&store.client, &object).await?,
         };
-        match body {
-            Some(body) => add(&mut values, reference, &contents(&body)).map_err(invalid)?,
-            None if reference.optional => {}
+        match body.as_ref().map(contents) {
+            found
+                if reference.optional
+                    && found.as_ref().is_none_or(|it| !it.contains_key(reference.key())) => {}
+            Some(contents) => add(&mut values, reference, &contents).map_err(invalid)?,
             None => {
                 return Err(invalid(
                     "it does not exist; create it, or set optional to true".into(),

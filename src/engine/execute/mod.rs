@@ -22,6 +22,7 @@ use oplift_core::{
     plan::{Action, Plan, Progress, Step},
     seen::SeenVersions,
 };
+use oplift_format::chart::Redactor;
 use serde::Serialize;
 
 use self::saver::Saver;
@@ -48,6 +49,8 @@ pub struct Executor<'a> {
     pub written: BTreeSet<ObjectId>,
     /// What was noticed on the way, such as a namespace that does not go.
     pub findings: Vec<Finding>,
+    /// Hides a chart's values in what pods report.
+    pub redactor: Redactor,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -85,6 +88,7 @@ impl<'a> Executor<'a> {
             seen: SeenVersions::default(),
             written: BTreeSet::new(),
             findings: Vec::new(),
+            redactor: Redactor::default(),
         }
     }
 
@@ -122,7 +126,11 @@ impl<'a> Executor<'a> {
                 }
                 is_prepared = true;
             }
-            match (self.run_guarded(plan, step).await?, step) {
+            let mut progress = self.run_guarded(plan, step).await?;
+            if matches!(step, Step::AwaitReady(_)) {
+                progress = progress.redacted(&self.redactor);
+            }
+            match (progress, step) {
                 (Progress::Done, _) => {}
                 (Progress::Failed(cause), _) => return Ok(Execution::Failed(cause)),
                 (Progress::Waiting(what), Step::AwaitFinalizers(_) | Step::EndConversion(_)) => {

@@ -112,24 +112,19 @@ impl<'a> ChartInput<'a> {
             secret_namespaces: &subscription.spec.lookup_secrets_in,
             revision: revision::next_number(status, &stored.revisions),
             is_upgrade: status.installed.is_some(),
-            second: match previous {
-                Some(_) => SecondRendering::Always,
-                // No Secret of the operator exists yet, whose value could be replaced.
-                None if status.inventory.is_empty() => SecondRendering::Never,
-                None => SecondRendering::IfItHasSecrets,
+            // With no object of the operator, there is no Secret whose value could be replaced.
+            second: if status.inventory.is_empty() {
+                SecondRendering::Never
+            } else {
+                SecondRendering::IfItHasSecrets
             },
         };
-        let Rendered { manifests, second, apis, warnings } = request.render(&engine.client).await?;
-        if let (Some(previous), Some(second)) = (previous, &second)
-            && let Some(old) = previous.rendering().filter(|_| previous.apis == apis)
-            && random::is_same_apart_from_chance(
-                &engine.charts.rendering(old).await?.manifests,
-                &manifests,
-                second,
-            )
+        if let Some(previous) = previous
+            && self.renders_as(previous, request).await?
         {
             return Ok(previous.clone());
         }
+        let Rendered { manifests, second, apis, warnings } = request.render(&engine.client).await?;
         let spec = &subscription.spec;
         let rendering = Rendering {
             chart: archive.metadata.clone(),
@@ -148,6 +143,24 @@ impl<'a> ChartInput<'a> {
             salt: Digest::unique(),
         };
         self.add_draft(archive.clone(), rendering, apis, source).await
+    }
+
+    /// Whether the cluster still gives the same result. That it is an upgrade by now is no change.
+    async fn renders_as(
+        &self,
+        previous: &Revision,
+        request: RenderRequest<'_>,
+    ) -> Result<bool, Error> {
+        let request = RenderRequest {
+            revision: previous.number(),
+            is_upgrade: previous.is_upgrade,
+            second: SecondRendering::Always,
+            ..request
+        };
+        let Rendered { manifests, second, apis, .. } = request.render(&self.engine.client).await?;
+        let (Some(stored), Some(second)) = (previous.rendering(), second) else { return Ok(false) };
+        let old = self.engine.charts.rendering(stored).await?.manifests;
+        Ok(previous.apis == apis && random::is_same_apart_from_chance(&old, &manifests, &second))
     }
 
     pub async fn add_draft(

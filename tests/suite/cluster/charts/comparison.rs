@@ -30,7 +30,7 @@ const DERIVED: [&str; 14] = [
 ];
 
 /// Parts of the pointers of what differs between any two clusters, and of oplift's marks.
-const UNCOMPARED: [&str; 13] = [
+const UNCOMPARED: [&str; 14] = [
     "/caBundle",
     "/clusterIP",
     "/metadata/creationTimestamp",
@@ -39,6 +39,7 @@ const UNCOMPARED: [&str; 13] = [
     "/metadata/uid",
     "/nodePort",
     "/oplift.dev~1",
+    "/spec/service/",
     "argocd.argoproj.io~1compare-options",
     "argocd.argoproj.io~1sync-options",
     "controller-uid",

@@ -45,16 +45,26 @@ impl Series<'_> {
             if values.exists() { format!("--values {}", values.display()) } else { String::new() };
         let arguments = format!("{chart} {archive} --namespace {namespace} {values}");
         let template = || self.helm(&format!("template {arguments} --kube-version 1.34.3"));
-        self.random.extend(random_fields(&template(), &template()));
+        let rendered = template();
+        self.random.extend(random_fields(&rendered, &template()));
         self.helm(&format!("upgrade --install --create-namespace {arguments}"));
         if !is_upgrade {
             self.env
-                .oplift(&format!("install {archive} --namespace {namespace} {values} --timeout 5m"))
+                .oplift(&format!("install {archive} --namespace {namespace} {values} --no-wait"))
                 .ok();
+            // No simulated pod answers for an aggregated API, so the API server has to serve it itself.
+            if rendered.contains("\nkind: APIService") {
+                let patch = "{target: {kind: APIService}, patch: 'spec: {service: null}'}";
+                self.env.patch(
+                    &format!("opsub {chart}"),
+                    &format!("spec: {{config: {{patches: [{patch}]}}}}"),
+                );
+            }
+            self.env.await_installed(chart, version.trim_start_matches('v'));
             return Vec::new();
         }
         self.skipped.extend(names(&self.helm(&format!("show crds {archive}"))));
-        let upgrade = format!("upgrade {chart} --chart {archive} --timeout 5m");
+        let upgrade = format!("upgrade {chart} --chart {archive} --timeout 3m");
         let run = self.env.oplift(&upgrade);
         if run.code == Some(0) {
             return Vec::new();
@@ -123,7 +133,7 @@ fn compare_with_helm(charts: &[&str], namespace: &str, versions: &[&str], blocks
     series.skipped.clear();
     for chart in charts.iter().rev() {
         series.helm(&format!("uninstall {chart} --namespace {namespace}"));
-        series.env.oplift(&format!("uninstall {chart} --policy DeleteAll --yes --timeout 5m")).ok();
+        series.env.oplift(&format!("uninstall {chart} --policy DeleteAll --yes --timeout 3m")).ok();
     }
     let [ours, helms] = series.added();
     assert_eq!(Vec::from_iter(ours.keys()), [""; 0]);
