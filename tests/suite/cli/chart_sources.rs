@@ -77,6 +77,8 @@ fn what_a_repository_gets_wrong_is_named() {
     repository.take_requests();
     mirror().ok();
     assert_eq!(repository.take_requests().len(), 1, "the archive is cached");
+    let misnamed = env.oplift(&format!("{} -p cache", dry_run(&repository.url())));
+    misnamed.refused(&["its charts are: db"]);
 
     let key = rcgen::KeyPair::generate().unwrap().public_key_pem();
     env.write("key.pub", key);

@@ -5,7 +5,7 @@ use oplift_api::{CatalogSpec, json::scalar_text, text};
 use oplift_format::{
     catalog::{
         BundleEntry, Index,
-        selection::{PackageFilter, Selection},
+        selection::{PackageFilter, Selection, SelectionError},
     },
     chart::Archive,
     document,
@@ -105,8 +105,12 @@ fn select<'a>(
     index: &'a Index,
     choices: &[PackageFilter],
 ) -> Result<Vec<&'a BundleEntry>, DiscoveryError> {
-    let selection =
-        Selection::new(index, choices).map_err(|error| DiscoveryError::Filter(error.into()))?;
+    let selection = Selection::new(index, choices).map_err(|error| match error {
+        SelectionError::UnknownPackage { name, similar: None } => {
+            DiscoveryError::UnknownChart { name, known: text::some_of(index.packages.keys()) }
+        }
+        other => DiscoveryError::Filter(other.into()),
+    })?;
     let selected = index.packages.values().flat_map(|package| {
         let entries = package.bundles.values();
         entries.filter(|entry| choices.is_empty() || selection.has(&package.name, &entry.name))

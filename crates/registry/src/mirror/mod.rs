@@ -87,6 +87,8 @@ pub enum DiscoveryError {
     EmptyCatalog,
     #[error("it has no usable chart ({0})")]
     NoCharts(String),
+    #[error("there is no chart {name:?}; its charts are: {known}")]
+    UnknownChart { name: String, known: String },
     #[error("its URL cannot be made into an image name; use a host name or an IPv4 address")]
     NoImageName,
     #[error("{0}")]
