@@ -82,7 +82,9 @@ pub struct ContainerSettings {
     pub resources: Option<RawExtension>,
 
     /// Arguments to add. `--flag=value` replaces an existing value of that flag. When set outside
-    /// `containers`, they are added only to each Deployment's main container, not to sidecars.
+    /// `containers`, they are added only to each Deployment's main container, not to sidecars. They
+    /// go to the end, also after a `--`, unless one replaces a flag before a `--` that no flag
+    /// follows. Then all go before that `--`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub args: Vec<String>,
 }

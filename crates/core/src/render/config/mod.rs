@@ -1,6 +1,7 @@
 //! Applies `spec.config` to rendered objects, with OLM's merge rules. A setting that cannot take
 //! effect is an error.
 
+mod arguments;
 mod patches;
 #[cfg(test)]
 mod tests;
@@ -34,7 +35,7 @@ pub fn apply(config: &Config, objects: &mut [Object]) -> Result<(), Error> {
     patches::apply(&config.patches, objects)
 }
 
-/// Warnings for the settings that OLM's rules accept and ignore.
+/// Warnings for the settings that are accepted, but do not or may not take effect.
 pub fn without_effect(config: &Config, rendered: &[Object]) -> Vec<Finding> {
     let is_configured = configured_workloads(rendered);
     let mut findings = Vec::new();
@@ -49,6 +50,18 @@ pub fn without_effect(config: &Config, rendered: &[Object]) -> Vec<Finding> {
             }
         }
     }
+    let workloads = || rendered.iter().filter(|it| it.class() == Class::Workload);
+    let is_skipped = |it: &&Object| {
+        has_general_settings(config)
+            && !is_configured(it.id())
+            && !is_addressed(config, it, rendered)
+    };
+    findings.extend(workloads().filter(is_skipped).map(|workload| {
+        let message = "the general settings of spec.config change only Deployments, as in OLM; configure it with spec.config.containers or spec.config.patches";
+        Check::Ignored.warn(workload.id(), message)
+    }));
+    findings
+        .extend(workloads().filter_map(|workload| arguments::after_separator(config, workload)));
     if config.selector.is_some() {
         let message = "it has no effect, as in OLM; remove it";
         findings.push(Check::Ignored.warn(&"spec.config.selector", message));
@@ -75,10 +88,31 @@ fn configured_workloads(objects: &[Object]) -> fn(&ObjectId) -> bool {
     }
 }
 
-fn check_targets(config: &Config, workloads: &[&ObjectId]) -> Result<(), Error> {
+/// Whether there are settings that name no container or object.
+fn has_general_settings(config: &Config) -> bool {
     let general =
         Config { containers: Vec::new(), patches: Vec::new(), selector: None, ..config.clone() };
-    if workloads.is_empty() && general != Config::default() {
+    general != Config::default()
+}
+
+/// Whether a patch or an entry of `containers` changes a workload that is not a Deployment.
+fn is_addressed(config: &Config, workload: &Object, all: &[Object]) -> bool {
+    let is_named = |wanted: &ContainerConfig| {
+        let has_container = |it: &Object| {
+            let pod = &it.body()["spec"]["template"]["spec"];
+            let mut containers = CONTAINERS.iter().flat_map(|kind| items(&pod[kind]));
+            wanted.deployment.as_ref().is_none_or(|only| *only == it.id().name)
+                && containers.any(|container| container["name"] == wanted.name)
+        };
+        has_container(workload)
+            && !all.iter().any(|it| it.id().is(kinds::DEPLOYMENT) && has_container(it))
+    };
+    config.containers.iter().any(is_named)
+        || config.patches.iter().any(|patch| patch.target.matches(workload.id()))
+}
+
+fn check_targets(config: &Config, workloads: &[&ObjectId]) -> Result<(), Error> {
+    if workloads.is_empty() && has_general_settings(config) {
         Err(Error::NoWorkload)
     } else if config.replicas.is_some() && workloads.iter().all(|id| id.is(kinds::DAEMON_SET)) {
         Err(Error::NoReplicas)
@@ -179,7 +213,7 @@ fn configure_workload(config: &Config, workload: &mut Object) {
     for container in pod.each(&["containers", "*"]) {
         configure_container(&config.every_container, container);
         if container["name"] == main {
-            add_arguments(&config.every_container.args, container);
+            arguments::add(&config.every_container.args, container);
         }
     }
 }
@@ -203,28 +237,6 @@ fn configure_container(settings: &ContainerSettings, container: &mut Value) {
     if let Some(resources) = &settings.resources {
         container.set(&["resources"], resources);
     }
-}
-
-fn add_arguments(arguments: &[String], container: &mut Value) {
-    if arguments.is_empty() {
-        return;
-    }
-    let flag = |argument: &str| {
-        argument.split_once('=').map(|(flag, _)| flag.to_owned()).filter(|f| f.starts_with('-'))
-    };
-    let replaced: Vec<String> = arguments.iter().filter_map(|argument| flag(argument)).collect();
-    let list = container.list(&["args"]);
-    let operands = list.split_off(end_of_flags(list));
-    list.retain(|existing| flag(text(existing)).is_none_or(|flag| !replaced.contains(&flag)));
-    list.extend(arguments.iter().map(|argument| argument.as_str().into()).chain(operands));
-}
-
-/// A program takes no flag after `--`. A wrapper such as `tini -- PROGRAM` passes them on, which shows
-/// in that there are flags after it, or none before it.
-fn end_of_flags(arguments: &[Value]) -> usize {
-    let has_flag = |part: &[Value]| part.iter().any(|it| text(it).starts_with('-'));
-    let ends_flags = |&at: &usize| has_flag(&arguments[..at]) && !has_flag(&arguments[at + 1..]);
-    arguments.iter().position(|it| it == "--").filter(ends_flags).unwrap_or(arguments.len())
 }
 
 /// Looks in the other workloads only if no Deployment has the container.
@@ -263,7 +275,7 @@ fn configure_named(wanted: &ContainerConfig, objects: &mut [Object]) -> Result<(
 
 fn configure_one(wanted: &ContainerConfig, container: &mut Value) {
     configure_container(&wanted.settings, container);
-    add_arguments(&wanted.settings.args, container);
+    arguments::add(&wanted.settings.args, container);
     if let Some(image) = &wanted.image {
         container.set(&["image"], image.as_str());
     }

@@ -41,16 +41,61 @@ fn every_mount_takes_effect() {
     }
 }
 
+fn warnings(manifests: &str, settings: &str) -> Vec<Finding> {
+    without_effect(&config(settings), &configured(manifests, settings).unwrap())
+}
+
+fn running_with(arguments: &str) -> String {
+    let arguments = json!(arguments.split(' ').collect::<Vec<_>>());
+    workload("Deployment").replace("volumeMounts:", &format!("args: {arguments}, volumeMounts:"))
+}
+
 #[test]
-fn arguments_go_where_the_program_reads_its_flags() {
-    for (before, after) in [
-        ("-a=1 -b -- file", "-b -a=2 -- file"),
-        ("-- program", "-- program -a=2"),
-        ("-g -- program -a=1", "-g -- program -a=2"),
+fn arguments_go_to_the_end_unless_they_replace_a_flag_before_the_separator() {
+    for (before, after, is_doubtful) in [
+        ("-a=1 -b", "-b -a=2", false),
+        ("-a=1 -b -- file", "-b -a=2 -- file", false),
+        ("-- program", "-- program -a=2", false),
+        ("-g -- program -a=1", "-g -- program -a=2", true),
+        ("-g -- program -b", "-g -- program -b -a=2", false),
+        ("-g -- /manager", "-g -- /manager -a=2", true),
+        ("--log=x -- /manager", "--log=x -- /manager -a=2", true),
+        ("-c script --", "-c script -- -a=2", true),
     ] {
-        let mut container = json!({"args": before.split(' ').collect::<Vec<_>>()});
-        add_arguments(&["-a=2".into()], &mut container);
-        assert_eq!(container["args"], json!(after.split(' ').collect::<Vec<_>>()));
+        let (manifests, settings) = (running_with(before), "args: [-a=2]");
+        let all = configured(&manifests, settings).unwrap();
+        assert_eq!(container(&all[0])["args"], json!(after.split(' ').collect::<Vec<_>>()));
+        assert_eq!(warnings(&manifests, settings).len(), usize::from(is_doubtful), "{before}");
+    }
+}
+
+#[test]
+fn a_flag_gets_before_the_separator_as_advised() {
+    let manifests = running_with("-b -- file");
+    let warning = warnings(&manifests, "args: [-a]").remove(0);
+    assert!(warning.message.ends_with("set them with spec.config.patches instead"), "{warning}");
+    let patch = "patches: [{target: {kind: Deployment}, patch: '[{op: add, path: /spec/template/spec/containers/0/args/0, value: -a}]'}]";
+    let all = configured(&manifests, patch).unwrap();
+    assert_eq!(container(&all[0])["args"], json!(["-a", "-b", "--", "file"]));
+    assert_eq!(warnings(&manifests, patch), []);
+}
+
+#[test]
+fn a_workload_that_the_general_settings_skip_is_reported_until_it_is_configured_as_advised() {
+    let skipped = |first: &str, settings: &str| -> Vec<String> {
+        let manifests = workload(first) + &workload("DaemonSet");
+        warnings(&manifests, settings).into_iter().map(|it| it.object).collect()
+    };
+    let general = "env: [{name: A, value: b}]";
+    assert_eq!(skipped("StatefulSet", general), [""; 0]);
+    assert_eq!(skipped("Deployment", "containers: [{name: Deployment, args: [-a]}]"), [""; 0]);
+    for (more, expected) in [
+        ("", &["DaemonSet w"][..]),
+        ("containers: [{name: Deployment}]", &["DaemonSet w"]),
+        ("containers: [{name: DaemonSet, env: [{name: A, value: b}]}]", &[]),
+        ("patches: [{target: {kind: DaemonSet}, patch: '{}'}]", &[]),
+    ] {
+        assert_eq!(skipped("Deployment", &format!("{general}, {more}")), expected, "{more}");
     }
 }
 
@@ -111,10 +156,7 @@ fn a_setting_that_cannot_take_effect_is_refused_and_the_advice_works() {
 
 #[test]
 fn what_olm_ignores_is_reported() {
-    let warnings = |settings: &str| {
-        let rendered = configured(&workload("Deployment"), settings).unwrap();
-        without_effect(&config(settings), &rendered).len()
-    };
+    let warnings = |settings: &str| warnings(&workload("Deployment"), settings).len();
     assert_eq!(warnings("annotations: {own: z, new: z}, selector: {}"), 2);
     let patch =
         "patches: [{target: {kind: Deployment}, patch: 'metadata: {annotations: {own: z}}'}]";
