@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Cluster;
 use super::planned_writes::LOG_FILTER;
@@ -94,12 +94,39 @@ impl Cluster {
         self.await_oplift_crds()
     }
 
+    /// Each file in `crds/` is named after its CRD.
     fn await_oplift_crds(&self) -> Result<()> {
-        for plural in ["catalogs", "installplans", "subscriptions"] {
-            let path = format!("/apis/oplift.dev/v1alpha1/{plural}");
-            let is_served = || self.control_plane.client.probe(&path).map(Some);
-            eventually("oplift's CRDs to be served", Duration::from_mins(1), is_served)?;
+        for file in fs::read_dir(workspace_root().join("crds"))? {
+            let file = file?.file_name().to_string_lossy().into_owned();
+            if let Some(name) = file.strip_suffix(".yaml").filter(|name| name.contains('.')) {
+                let is_served = || Ok(self.serves_crd(name)?.then_some(()));
+                eventually(&format!("{name} to be served"), Duration::from_mins(1), is_served)?;
+            }
         }
         Ok(())
     }
+
+    /// Whether a CRD is established, and each of its served versions is in discovery.
+    fn serves_crd(&self, name: &str) -> Result<bool> {
+        let client = &self.control_plane.client;
+        let crd = client
+            .get(&format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{name}"))?;
+        let is_established = |it: &Value| it["type"] == "Established" && it["status"] == "True";
+        if !items(&crd["status"]["conditions"]).any(is_established) {
+            return Ok(false);
+        }
+        let (plural, group) = name.split_once('.').unwrap_or_default();
+        for version in items(&crd["spec"]["versions"]).filter(|it| it["served"] == true) {
+            let version = version["name"].as_str().unwrap_or_default();
+            let discovery = client.get(&format!("/apis/{group}/{version}"))?;
+            if !items(&discovery["resources"]).any(|resource| resource["name"] == plural) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
 }
