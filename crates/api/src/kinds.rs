@@ -58,6 +58,8 @@ pub const ROLE_BINDING: Kind = kind(RBAC, "RoleBinding", "rolebindings");
 pub const SECRET: Kind = kind("v1", "Secret", "secrets");
 pub const SERVICE: Kind = kind("v1", "Service", "services");
 pub const SERVICE_ACCOUNT: Kind = kind("v1", "ServiceAccount", "serviceaccounts");
+pub const SIGNING_REQUEST: Kind =
+    kind("certificates.k8s.io/v1", "CertificateSigningRequest", "certificatesigningrequests");
 pub const STATEFUL_SET: Kind = kind("apps/v1", "StatefulSet", "statefulsets");
 pub const VALIDATING_WEBHOOKS: Kind =
     kind(ADMISSION, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations");

@@ -3,23 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use http::StatusCode;
-use kube::core::params::Patch;
-use oplift_api::{Check, Class, Finding, ObjectId, json::Edit, kinds, text::some_of};
+use oplift_api::{Check, Class, Finding, ObjectId, json::Edit, kinds};
 use oplift_core::{
     conversion,
     diff::{self, FieldChange},
     plan::{
-        Plan, Step, crds,
-        denials::Denial,
-        in_place,
-        install::{self, Observed},
-        prerequisites::Prerequisites,
-        shipped,
+        Plan, Step, crds, denials::Denial, in_place, install::Observed,
+        prerequisites::Prerequisites, shipped,
     },
 };
 use oplift_format::object::{Crd, Object, rbac::is_rbac};
 use serde_json::Value;
 
+use super::updates;
 use crate::{
     client::{self, Client, DryRunReply, Error, ObjectPath, ReplyDetail, ServedKind},
     engine::{
@@ -42,6 +38,15 @@ pub struct DryRunResult {
     pub conflicts: BTreeMap<ObjectId, Value>,
     /// What would change in each object that exists. Only in a preview.
     pub changes: BTreeMap<ObjectId, Vec<FieldChange>>,
+}
+
+impl DryRunResult {
+    fn add(&mut self, id: &ObjectId, finding: Finding) {
+        if finding.is(Check::Recreate) {
+            self.immutable.insert(id.clone());
+        }
+        self.findings.push(finding);
+    }
 }
 
 struct DryRunContext<'a> {
@@ -175,12 +180,12 @@ impl<'a> DryRunContext<'a> {
         let ends_conversion = live_crd.is_some_and(|live| {
             conversion::ends(&Crd::read(live), &conversion::successor(live, object.body()))
         });
-        let drops_cluster_ip =
-            self.observed.live.get(id).is_some_and(|live| in_place::drops_cluster_ip(object, live));
+        let may_be_ignored =
+            self.observed.live.get(id).is_some_and(|live| in_place::may_be_ignored(object, live));
         let DryRunReply { body, warnings, refusal } = if ends_conversion {
             self.client.dry_run().patch(&path, &client::replace_spec(tried.body())).await?
         } else {
-            let detail = if self.shows_changes(id) || drops_cluster_ip {
+            let detail = if self.shows_changes(id) || may_be_ignored {
                 ReplyDetail::Whole
             } else {
                 ReplyDetail::Metadata
@@ -194,25 +199,24 @@ impl<'a> DryRunContext<'a> {
             result.findings.extend(warnings.iter().map(finding));
         }
         let changes = match refusal {
-            None if drops_cluster_ip && body["spec"]["clusterIP"] == "None" => {
-                result.immutable.insert(id.clone());
-                result.findings.push(immutable_field(id, &["spec.clusterIP"], ""));
+            None if may_be_ignored && let Some(field) = in_place::ignored_field(object, &body) => {
+                result.add(id, updates::ignored(self.client, &tried, &kind, field).await?);
                 None
             }
             None if self.shows_changes(id) => Some(self.changes(&path, object, body).await?),
             None => None,
-            Some(_) if let Some(patch) = self.clearing_patch(&path, object, &body).await? => {
+            Some(_)
+                if let Some(patch) =
+                    updates::clearing_patch(self.client, self.observed, &path, object, &body)
+                        .await? =>
+            {
                 result.conflicts.insert(id.clone(), patch);
                 self.changes_without_dry_run(object).await?
             }
             Some(Error::Response { code, message, .. })
                 if self.is_about_object(id, code, &message) =>
             {
-                let finding = self.explain(object, &tried, &kind, code, &message, &body).await?;
-                if finding.is(Check::Recreate) {
-                    result.immutable.insert(id.clone());
-                }
-                result.findings.push(finding);
+                result.add(id, self.explain(object, &tried, &kind, code, &message, &body).await?);
                 match self.own_crd(id) {
                     Some(_) => self.changes_without_dry_run(object).await?,
                     None => None,
@@ -275,9 +279,11 @@ impl<'a> DryRunContext<'a> {
             return Ok(Check::DryRun.unchecked(id, message));
         }
         if let Some(fields) = in_place::refused_fields(status)
-            && self.is_valid_as_new(tried, kind).await?
+            && self.observed.live.contains_key(tried.id())
+            && let Some(finding) =
+                updates::recreate(self.client, tried, kind, &fields, message).await?
         {
-            return Ok(immutable_field(id, &fields, message));
+            return Ok(finding);
         }
         let advice = if code == StatusCode::NOT_FOUND {
             "create that first"
@@ -302,61 +308,6 @@ impl<'a> DryRunContext<'a> {
             }
             _ => None,
         }
-    }
-
-    /// The patch that makes a refused update possible, if there is one and the server takes it.
-    async fn clearing_patch(
-        &self,
-        path: &ObjectPath,
-        object: &Object,
-        status: &Value,
-    ) -> Result<Option<Value>, Error> {
-        let is_live = kinds::is_built_in(object.id().group())
-            && object.class() != Class::Crd
-            && self.observed.live.contains_key(object.id());
-        let Some(refused) = in_place::refused_fields(status).filter(|_| is_live) else {
-            return Ok(None);
-        };
-        let Some(patch) = in_place::clearing_patch(object.body(), &refused) else {
-            return Ok(None);
-        };
-        if let Some(review) = self.observed.reviews.get(object.id()) {
-            let narrow = in_place::keeping_additions(&patch, review.live(), &refused);
-            // A patch that changes nothing would pass, and leave the update refused.
-            let mut patched = review.live().clone();
-            json_patch::merge(&mut patched, &narrow);
-            if patched != *review.live()
-                && self
-                    .client
-                    .dry_run()
-                    .patch(path, &Patch::Merge(narrow.clone()))
-                    .await?
-                    .refusal
-                    .is_none()
-            {
-                return Ok(Some(narrow));
-            }
-        }
-        let reply = self.client.dry_run().patch(path, &Patch::Merge(patch.clone())).await?;
-        match reply.refusal {
-            None => Ok(Some(patch)),
-            Some(_) if in_place::refused_fields(&reply.body).is_some() => Ok(None),
-            // Admission sees only a valid change. A recreate would get around it.
-            Some(refusal) => Err(refusal),
-        }
-    }
-
-    /// A create is validated before the object is found to exist. So a conflict shows that the
-    /// object is valid, and that only the change is refused.
-    async fn is_valid_as_new(&self, object: &Object, kind: &ServedKind) -> Result<bool, Error> {
-        if !self.observed.live.contains_key(object.id()) {
-            return Ok(false);
-        }
-        let live = self.client.get(&kind.path_to(object.id())).await?.unwrap_or_default();
-        let replacement = in_place::as_replacement(object.body(), &live);
-        let collection = kind.collection(object.id().namespace.as_deref());
-        let create = self.client.dry_run().create(&collection, &replacement, ReplyDetail::Metadata);
-        Ok(create.await?.refusal.is_some_and(|refusal| refusal.is_conflict()))
     }
 
     async fn changes(
@@ -401,20 +352,4 @@ impl<'a> DryRunContext<'a> {
         }
         Ok(true)
     }
-}
-
-/// The deletion analysis has the last word on a recreate, since it knows what the object holds.
-fn immutable_field(id: &ObjectId, fields: &[&str], refusal: &str) -> Finding {
-    if install::may_hold_data(id) {
-        let advice = "oplift never recreates what may hold data; keep the old value with spec.config, or recreate it yourself";
-        return Check::DryRun
-            .block(id, format!("the API server refuses the change: {refusal}; {advice}"));
-    }
-    // The refusal can quote a whole pod template, with the user's values. A rule at the root of a
-    // schema names no field.
-    let fields = some_of(BTreeSet::from_iter(fields)).replace("<nil>", "a field");
-    let claims = if id.is(kinds::STATEFUL_SET) { "; its claims stay as they are" } else { "" };
-    let message =
-        format!("it is deleted and created again, as {fields} cannot be changed in place{claims}");
-    Check::Recreate.warn(id, message)
 }

@@ -7,6 +7,7 @@ mod permissions;
 pub mod scratch;
 mod shipped;
 mod stored_resources;
+mod updates;
 mod validator;
 
 pub use self::{

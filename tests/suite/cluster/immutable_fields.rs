@@ -1,5 +1,6 @@
 //! A change to an immutable field, in each kind that has one.
 
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::json;
 
 use crate::support::{ClusterEnv, TestEnv, Widget, yaml};
@@ -81,6 +82,57 @@ fn whatever_holds_no_data_is_recreated() {
         assert_ne!(before, after, "{object}");
     }
     assert!(env.backups("widget").contains("frozen"));
+}
+
+/// A new key pair's request, as the field `spec.request` has it.
+fn signing_request() -> String {
+    let key = rcgen::KeyPair::generate().unwrap();
+    let request = rcgen::CertificateParams::default().serialize_request(&key).unwrap();
+    BASE64_STANDARD.encode(request.pem().unwrap())
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_change_is_made_or_foreseen_whatever_the_server_answers() {
+    let request = signing_request();
+    let release = |minor: usize| {
+        let pick = |values: [&'static str; 2]| values[minor.min(1)];
+        let (driver, service) =
+            (pick(["attachRequired: false", ""]), pick(["clusterIP: None", "clusterIP: ''"]));
+        let (letter, path) = (pick(["a", "b"]), if minor == 2 { "/b" } else { "/a" });
+        [
+            format!("storage.k8s.io/v1, kind: CSIDriver, spec: {{requiresRepublish: {}, {driver}}}", minor > 0),
+            format!("certificates.k8s.io/v1, kind: CertificateSigningRequest, spec: {{request: {request}, usages: [client auth], signerName: a.example/{letter}}}"),
+            format!("v1, kind: Service, spec: {{ports: [{{port: 1}}], {service}}}"),
+            format!("v1, kind: Secret, type: a.example/{letter}"),
+            format!("v1, kind: PersistentVolume, spec: {{accessModes: [ReadWriteOnce], capacity: {{storage: 1Gi}}, hostPath: {{path: {path}}}}}"),
+        ]
+        .iter()
+        .fold(Widget::new(&format!("1.{minor}.0")), |widget, object| {
+            widget.with(&format!("{{metadata: {{name: a}}, apiVersion: {object}}}"))
+        })
+    };
+    let env = ClusterEnv::with_catalog(&[0, 1, 2].map(release));
+    let recreated =
+        ["csidriver a", "csr a", "service a -n widget-system", "secret a -n widget-system"];
+    let limit_secrets = |count: &str| {
+        env.apply(&format!("{{apiVersion: v1, kind: ResourceQuota, metadata: {{name: q, namespace: widget-system}}, spec: {{hard: {{secrets: '{count}'}}}}}}"));
+        env.await_object("resourcequota q -n widget-system", |it| {
+            it["status"] == json!({"hard": {"secrets": count}, "used": {"secrets": "1"}})
+        });
+    };
+    env.oplift("install widget --version 1.0.0").ok();
+    let before = recreated.map(|it| env.uids(&[it]));
+
+    limit_secrets("0");
+    env.oplift("plan widget --to 1.1.0").refused(&["ResourceQuota q", "raise that quota"]);
+    limit_secrets("1");
+    env.patch("opsub widget", "spec: {version: 1.1.0}");
+    env.await_installed("widget", "1.1.0");
+    for (object, before) in recreated.iter().zip(before) {
+        assert_ne!(env.uids(&[object]), before, "{object}");
+    }
+    env.oplift("plan widget --to 1.2.0").refused(&["PersistentVolume a", "never recreates"]);
 }
 
 fn stateful_set(version: &str, name: &str, when_deleted: &str) -> Widget {

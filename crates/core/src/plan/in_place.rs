@@ -26,15 +26,33 @@ pub fn refused_fields(status: &Value) -> Option<Vec<&str>> {
     (is_validation && !fields.is_empty() && !fields.contains(&"")).then_some(fields)
 }
 
-/// Whether a release no longer sets a Service's `clusterIP`. The server then keeps the old value with no
-/// refusal, although `None` makes it another kind of Service.
-pub fn drops_cluster_ip(desired: &Object, live: &ObjectMeta) -> bool {
-    let spec = &desired.body()["spec"];
+/// Whether the server may accept this update and keep an old value. [`ignored_field`] tells from its
+/// reply. Only a new release counts, so that a webhook's mutation cannot cause endless recreates.
+pub fn may_be_ignored(desired: &Object, live: &ObjectMeta) -> bool {
+    let (id, spec) = (desired.id(), &desired.body()["spec"]);
+    if id.is(kinds::SIGNING_REQUEST) {
+        return !drift::has_same_hash(desired, live);
+    }
     let owned = drift::owned_fields(live).and_then(|fields| fields.get("f:spec"));
-    desired.id().is(kinds::SERVICE)
-        && owned.is_some_and(|owned| owned["f:clusterIP"].is_object())
-        && spec["clusterIP"].is_null()
-        && spec["clusterIPs"].is_null()
+    id.is(kinds::SERVICE)
+        && owned.is_some_and(|it| it["f:clusterIP"].is_object() || it["f:clusterIPs"].is_object())
+        && text(&spec["clusterIP"]).is_empty()
+        && items(&spec["clusterIPs"]).is_empty()
+}
+
+/// The field that keeps its old value in the `result` of such an update. That is a signing request's
+/// spec, or a `clusterIP` of `None`, which makes it another kind of Service.
+pub fn ignored_field(desired: &Object, result: &Value) -> Option<&'static str> {
+    let (wanted, kept) = (&desired.body()["spec"], &result["spec"]);
+    if desired.id().is(kinds::SERVICE) {
+        return (kept["clusterIP"] == "None").then_some("spec.clusterIP");
+    }
+    // The server fills in the other fields, and writes base64 without line breaks.
+    let stated = |spec: &Value| {
+        let request = text(&spec["request"]).replace(['\r', '\n'], "");
+        json!([request, spec["signerName"], spec["usages"], spec["expirationSeconds"]])
+    };
+    (stated(wanted) != stated(kept)).then_some("spec")
 }
 
 /// An apply leaves the fields that it never set, such as the default `rollingUpdate` of a Deployment
@@ -60,6 +78,18 @@ pub fn clearing_patch(desired: &Value, refused: &[&str]) -> Option<Value> {
         patch.set(&path, Value::Null);
     }
     Some(patch)
+}
+
+/// Whether a patch changes one of the refused fields. Some refusals name a field that no object has,
+/// such as `spec.persistentvolumesource`. A patch of that would pass, and leave the update refused.
+pub fn clears_a_field(patch: &Value, live: &Value, refused: &[&str]) -> bool {
+    let mut patched = live.clone();
+    json_patch::merge(&mut patched, patch);
+    refused.iter().any(|field| {
+        let path = field.split_once('[').map_or(*field, |(list, _)| list).split('.');
+        let (before, after) = path.fold((live, &patched), |(a, b), key| (&a[key], &b[key]));
+        before != after
+    })
 }
 
 /// Narrows a [`clearing_patch`] to the structures that hold the refused fields, so that its lists keep
@@ -132,7 +162,7 @@ pub fn as_replacement(desired: &Value, live: &Value) -> Value {
 
 #[cfg(test)]
 mod tests {
-    use oplift_format::testing::yaml;
+    use oplift_format::testing::{objects, yaml};
 
     use super::*;
 
@@ -157,6 +187,30 @@ mod tests {
             as_replacement(&service("[{nodePort: 1}, {nodePort: 2}]"), &service("[{nodePort: 1}]")),
             service("[{}, {nodePort: 2}]")
         );
+    }
+
+    #[test]
+    fn a_patch_that_changes_only_the_siblings_of_a_refused_field_clears_nothing() {
+        let live = yaml("spec: {attachRequired: false, requiresRepublish: false}");
+        let clears = |field| {
+            let patch = clearing_patch(&yaml("spec: {requiresRepublish: true}"), &[field]).unwrap();
+            clears_a_field(&patch, &live, &[field])
+        };
+        assert!(clears("spec.attachRequired"));
+        assert!(!clears("spec.attachedRequired"));
+    }
+
+    #[test]
+    fn a_signing_request_is_compared_by_what_a_release_can_state() {
+        let desired = objects(
+            r#"{apiVersion: certificates.k8s.io/v1, kind: CertificateSigningRequest, metadata: {name: a}, spec: {request: "YW\nJj", signerName: a}}"#,
+        );
+        let ignored = |spec: &str| {
+            ignored_field(&desired[0], &yaml(&format!("spec: {{request: YWJj, {spec}}}")))
+        };
+        assert_eq!(ignored("signerName: a, username: oplift"), None);
+        assert_eq!(ignored("signerName: b"), Some("spec"));
+        assert_eq!(ignored("signerName: a, expirationSeconds: 600"), Some("spec"));
     }
 
     #[test]

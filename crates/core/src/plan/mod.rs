@@ -17,6 +17,7 @@ pub mod namespaces;
 pub mod newer_crd;
 pub mod prerequisites;
 mod prune;
+pub mod quota;
 mod refused;
 pub mod repairs;
 pub mod shipped;
@@ -27,7 +28,6 @@ pub mod tasks;
 #[cfg(test)]
 mod tests;
 pub mod uninstall;
-
 pub mod webhooks;
 
 use std::collections::{BTreeMap, BTreeSet};
