@@ -25,12 +25,6 @@ pub fn to_exact_yaml(value: &Value) -> String {
     text
 }
 
-pub(super) fn without_separator(value: &Value) -> String {
-    let mut text = String::new();
-    write_node(&mut text, value, 0);
-    text
-}
-
 /// One line that is JSON too, unless it has a very long key. Not all JSON is YAML: that forbids some
 /// characters, and reads others as line breaks.
 pub fn to_flow_yaml(value: &Value) -> String {

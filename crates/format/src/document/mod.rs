@@ -238,9 +238,9 @@ impl TextPosition {
 /// One YAML document with sorted keys and no separator.
 pub fn to_yaml(value: &impl Serialize) -> String {
     let value = to_value(value);
-    // Indentation grows with the square of the depth.
+    // Indentation grows with the square of the depth, and JSON is read back with much less stack.
     if is_deeper_than(&value, yaml::ORDINARY_DEPTH) {
-        return exact::without_separator(&value);
+        return to_flow_yaml(&value) + "\n";
     }
     let options = serde_saphyr::ser_options! { compact_list_indent: true };
     serde_saphyr::to_string_with_options(&value, options).expect("YAML can hold any JSON value")

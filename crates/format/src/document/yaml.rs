@@ -165,15 +165,3 @@ fn measure(text: &str) -> Result<Extent, Error> {
     }
     Ok(total)
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// `documents_are_read_as_deep_as_kubernetes_stores_them` reads the deepest JSON with no thread.
-    #[test]
-    fn a_stack_that_cannot_be_had_is_an_error_that_advises_json() {
-        let error = with_stack_for(1 << 40, || Ok(())).unwrap_err();
-        assert!(error.to_string().ends_with("write it as JSON"), "{error}");
-    }
-}

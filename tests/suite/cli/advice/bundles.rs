@@ -5,7 +5,7 @@ use std::process::Command;
 use testbed::{Program, advice, process::Run as _};
 
 use super::{follow, follow_arguments, remove, replace, told};
-use crate::support::{CliEnv, TestEnv, Widget, example};
+use crate::support::{CliEnv, CliRun, TestEnv, Widget, example};
 
 const ANNOTATIONS: &str = "b/metadata/annotations.yaml";
 const CSV: &str = "b/manifests/clusterserviceversion_cache.v1.0.0.yaml";
@@ -146,4 +146,28 @@ fn about_charts_and_kustomizations() {
         std::fs::create_dir(&bin).unwrap();
         std::os::unix::fs::symlink(Program::Helm.path().unwrap(), bin.join("helm")).unwrap();
     });
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn about_yaml_that_is_too_deep_for_the_memory() {
+    let env = CliEnv::new();
+    let deep = format!("{}{}", "[".repeat(9000), "]".repeat(9000));
+    let json = format!(
+        r#"{{"apiVersion": "a.example/v1", "kind": "Deep", "metadata": {{"name": "a"}}, "spec": {deep}}}"#
+    );
+    env.write("deep.yaml", json.replace('"', ""));
+    env.write("deep.json", json);
+    let build = |file: &str| {
+        let oplift =
+            env.command(&format!("bundle build {file} --package p --version 1.0.0 --out b"));
+        // Room for the stacks that every command has, and not for the YAML parser's.
+        let mut limited = Command::new("sh");
+        limited.args(["-c", r#"ulimit -d 262144 && exec "$@""#, "sh"]);
+        limited.arg(oplift.get_program()).args(oplift.get_args()).current_dir(env.dir());
+        limited.env("HOME", env.dir()).env("TOKIO_WORKER_THREADS", "1");
+        CliRun::execute(&mut limited, "")
+    };
+    build("deep.yaml").refused(&["write it as JSON"]);
+    build("deep.json").ok();
 }
