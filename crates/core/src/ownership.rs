@@ -17,7 +17,7 @@ use crate::{installer::Manager, marks::Mark};
 /// Something that a Subscription needs belongs to another Subscription or installer.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum ConflictError {
-    #[error("{object}{} already exists, installed by {}; an operator exists once in a cluster, so {}{}", more_objects(*.more), text::some_of(.holders), conflict_advice(.object, *.is_held_by_oplift), orphan_advice(*.is_held_by_oplift))]
+    #[error("{object}{} already exists, installed by {}; an operator exists once in a cluster, so {}", more_objects(*.more), text::some_of(.holders), conflict_advice(.object, *.is_held_by_oplift))]
     ObjectExists {
         object: Box<ObjectId>,
         more: usize,
@@ -25,7 +25,7 @@ pub enum ConflictError {
         is_held_by_oplift: bool,
     },
     #[error(
-        "{object} belongs to Subscription {subscription} (package {package}), and can have one owner only; {}", conflict_advice(.object, true)
+        "{object} belongs to Subscription {subscription} (package {package}), and can have one owner only; {}", uninstall_advice(.object)
     )]
     InOtherInventory { object: Box<ObjectId>, subscription: String, package: String },
     #[error(
@@ -52,19 +52,25 @@ fn more_objects(count: usize) -> String {
 }
 
 fn conflict_advice(object: &ObjectId, is_held_by_oplift: bool) -> String {
-    match (is_held_by_oplift, object.class()) {
-        (true, Class::Crd) => format!(
-            "uninstall that package first, with the policy KeepData to pass its resources on, or leave the CRD to it with spec.dependencies.externalAPIGroups: [{}]",
-            Crd::group_in(&object.name)
-        ),
-        (true, _) => "uninstall that package first".into(),
-        (false, _) => "take it over with `oplift adopt`, or remove that installation first (deleting a CRD deletes its resources)".into(),
+    if is_held_by_oplift {
+        // A mark stays when its Subscription is deleted with the policy `Orphan`.
+        format!(
+            "{}. If that Subscription is gone, set spec.adopt to true",
+            uninstall_advice(object)
+        )
+    } else {
+        "take it over with `oplift adopt`, or remove that installation first (deleting a CRD deletes its resources)".into()
     }
 }
 
-/// A mark stays when its Subscription is deleted with the policy `Orphan`.
-fn orphan_advice(is_held_by_oplift: bool) -> &'static str {
-    if is_held_by_oplift { ". If that Subscription is gone, set spec.adopt to true" } else { "" }
+fn uninstall_advice(object: &ObjectId) -> String {
+    match object.class() {
+        Class::Crd => format!(
+            "uninstall that package first, with the policy KeepData to pass its resources on, or leave the CRD to it with spec.dependencies.externalAPIGroups: [{}]",
+            Crd::group_in(&object.name)
+        ),
+        _ => "uninstall that package first".into(),
+    }
 }
 
 /// The owner that an object's labels or annotations name, if any.

@@ -67,7 +67,6 @@ impl SupportOrder {
             ("networking.k8s.io", "IngressClass") | ("storage.k8s.io", "StorageClass") => {
                 Self::DefaultClass
             }
-
             _ if id.is(kinds::SECRET) && is_token => Self::NeedsAccount,
             _ => Self::Any,
         }

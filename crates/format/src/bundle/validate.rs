@@ -21,7 +21,6 @@ use crate::{
 /// The errors that make a bundle impossible to install on any cluster.
 pub fn install_errors(bundle: &Bundle) -> Vec<Diagnostic> {
     let mut diagnostics = Diagnostics::default();
-
     for manifest @ BundleManifest { location, object } in &bundle.manifests {
         let id = object.id();
         if kinds::is_retired(&id.api_version) {

@@ -2,11 +2,12 @@
 
 use super::*;
 
-const BY_OLM: &str = "labels: {olm.owner: p.v1, olm.owner.namespace: ns}";
-const COMPONENT: &str = "labels: {operators.coreos.com/p.ns: ''}";
+const OF_P: &str = "labels: {operators.coreos.com/p.ns: ''}";
+const NEEDS_P: &str = r#"annotations: {operatorframework.io/properties: '{"properties": [{"type": "olm.package.required", "value": {"packageName": "p", "versionRange": ">=1.0.0"}}]}'}"#;
 
 /// The cluster and the release, as the checks read them.
 struct Scene {
+    package: &'static str,
     adoption: Adoption,
     desired: Vec<Object>,
     csvs: Live,
@@ -16,13 +17,19 @@ fn csv(name: &str) -> ObjectId {
     ObjectId::new(kinds::CSV, Some("ns"), name)
 }
 
+/// From names and their metadata.
+fn csvs(all: &[(&str, &str)]) -> Live {
+    all.iter().map(|(name, metadata)| (csv(name), json::typed(yaml(metadata)).unwrap())).collect()
+}
+
 impl Scene {
-    /// An operator that runs under the ClusterServiceVersion `p.v1`.
-    fn under_olm() -> Self {
-        let csvs: Live = [(csv("p.v1"), json::typed(yaml(COMPONENT)).unwrap())].into();
-        let mut scene = Self { adoption: Adoption::default(), desired: Vec::new(), csvs };
-        scene.inherit(deployment(BY_OLM, "", ""));
-        scene.adoption.previous_managers[0].owners = scene.csvs.clone();
+    /// An operator that runs under the ClusterServiceVersion `owner`, which is one of `csvs`.
+    fn under_olm(package: &'static str, owner: &str, csvs: Live) -> Self {
+        let owners = [(csv(owner), csvs[&csv(owner)].clone())].into();
+        let mut scene = Self { package, adoption: Adoption::default(), desired: Vec::new(), csvs };
+        let labels = format!("labels: {{olm.owner: {owner}, olm.owner.namespace: ns}}");
+        scene.inherit(deployment(&labels, "", ""));
+        scene.adoption.previous_managers[0].owners = owners;
         scene
     }
 
@@ -43,7 +50,7 @@ impl Scene {
     fn objection(&self) -> String {
         let input = CheckInput {
             adoption: &self.adoption,
-            package: "p",
+            package: self.package,
             release: &release("1.0.0"),
             dependencies: &Dependencies::default(),
             desired: &self.desired,
@@ -68,18 +75,28 @@ impl Scene {
     }
 }
 
-/// Deleting an operator's ClusterServiceVersion is also what its adoption does.
 #[test]
-fn about_another_cluster_service_version() {
-    let needs = r#"annotations: {operatorframework.io/properties: '{"properties": [{"type": "olm.package.required", "value": {"packageName": "p", "versionRange": ">=1.0.0"}}]}'}"#;
-    for (metadata, advice) in [
-        (COMPONENT, "ns/other also exists; let it finish, or delete the one that does not run"),
-        (needs, "adopt that operator first"),
-    ] {
-        let mut scene = Scene::under_olm();
-        scene.csvs.insert(csv("other"), json::typed(yaml(metadata)).unwrap());
-        scene.follow(advice, |scene| drop(scene.csvs.remove(&csv("other"))));
-    }
+fn about_an_upgrade_under_way() {
+    let upgrading = || Scene::under_olm("p", "p.v1", csvs(&[("p.v1", OF_P), ("p.v2", OF_P)]));
+    // OLM gives the workloads to the new ClusterServiceVersion, and deletes the old one.
+    upgrading().follow("ns/p.v2 also exists; let it finish", |scene| {
+        *scene = Scene::under_olm("p", "p.v2", csvs(&[("p.v2", OF_P)]));
+    });
+    upgrading().follow("or delete the one that does not run", |scene| {
+        scene.csvs.remove(&csv("p.v2"));
+    });
+}
+
+#[test]
+fn about_an_operator_that_needs_this_one() {
+    let both = csvs(&[("p.v1", OF_P), ("q.v1", NEEDS_P)]);
+    Scene::under_olm("p", "p.v1", both.clone()).follow("adopt that operator first", |scene| {
+        let dependent = Scene::under_olm("q", "q.v1", both);
+        assert_eq!(dependent.objection(), "");
+        // An adoption deletes the previous manager's owners.
+        let retired = &dependent.adoption.previous_managers[0].owners;
+        scene.csvs.retain(|id, _| !retired.contains_key(id));
+    });
 }
 
 #[test]
@@ -96,7 +113,7 @@ fn about_a_secret_that_would_be_overwritten() {
         scene.desired.truncate(1);
         scene.desired.push(shipped);
     };
-    let mut scene = Scene::under_olm();
+    let mut scene = Scene::under_olm("p", "p.v1", csvs(&[("p.v1", OF_P)]));
     ship(&mut scene, secret("bmV3"));
     scene.follow("build the bundle from what is installed", |scene| ship(scene, live.clone()));
 }
