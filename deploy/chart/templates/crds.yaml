@@ -350,7 +350,8 @@ spec:
                     description: >-
                       Arguments to add. `--flag=value` replaces an existing value of that flag. When
                       set outside `containers`, they are added only to each Deployment's main
-                      container, not to sidecars.
+                      container, not to sidecars. They go to the end, also after a `--`, unless one replaces a
+                      flag before a `--` that no flag follows. Then all go before that `--`.
                     items:
                       type: string
                     type: array
@@ -364,7 +365,8 @@ spec:
                           description: >-
                             Arguments to add. `--flag=value` replaces an existing value of that flag. When
                             set outside `containers`, they are added only to each Deployment's main
-                            container, not to sidecars.
+                            container, not to sidecars. They go to the end, also after a `--`, unless one replaces a
+                            flag before a `--` that no flag follows. Then all go before that `--`.
                           items:
                             type: string
                           type: array
@@ -1049,6 +1051,32 @@ spec:
                   required:
                   - object
                   - owner
+                  type: object
+                type: array
+              formerServices:
+                description: >-
+                  The Services that only earlier releases had. An uninstall removes the webhooks
+                  and APIServices that still call them.
+                items:
+                  description: An object in the cluster.
+                  properties:
+                    apiVersion:
+                      description: The API group and version used to access the object.
+                      type: string
+                    kind:
+                      description: The object's kind.
+                      type: string
+                    name:
+                      description: The object's name.
+                      type: string
+                    namespace:
+                      description: The object's namespace. Unset for a cluster-scoped object.
+                      nullable: true
+                      type: string
+                  required:
+                  - apiVersion
+                  - kind
+                  - name
                   type: object
                 type: array
               hooks:

@@ -186,7 +186,7 @@ impl<'a> ReleaseRunner<'a> {
         }
         let message = messages::transition(status, release);
         record::start_transition(subscription, status, release.clone(), Timestamp::now());
-        status.inventory.clone_from(&plan.inventory);
+        record::inventory(status, &plan.inventory);
         status.detached.clone_from(&plan.detached);
         status.set_dependencies(details.dependencies.clone());
         record::relinquish(status, &details.relinquished);
@@ -224,7 +224,7 @@ impl<'a> ReleaseRunner<'a> {
         } else {
             None
         };
-        observed.status.inventory.clone_from(&plan.inventory);
+        record::inventory(&mut observed.status, &plan.inventory);
         let detaches = !plan.detached.is_subset(&observed.status.detached);
         observed.status.detached.clone_from(&plan.detached);
         observed.status.set_dependencies(checked.release.dependencies.clone());

@@ -17,16 +17,16 @@ use crate::{
 };
 
 /// Also returns the finding for kinds that could not be listed, if the plan goes on in spite of them.
-/// `leaving` are the operator's objects if it is uninstalled.
+/// `expendable` are the operator's objects if it is uninstalled, or was never installed completely.
 pub async fn analyze(
     engine: &Engine,
     subscription: &Subscription,
     version: &Version,
     request: Request,
-    leaving: &BTreeSet<ObjectId>,
+    expendable: &BTreeSet<ObjectId>,
 ) -> Result<(Analysis, Option<Finding>), Error> {
     let Searched { mut analysis, has_only_leftovers } =
-        dependents::analyze(&engine.client, request, leaving).await?;
+        dependents::analyze(&engine.client, request, expendable).await?;
     let Some(mut finding) = analysis.unlisted_finding() else {
         return Ok((analysis, None));
     };

@@ -8,7 +8,7 @@ use oplift_api::{
 };
 use oplift_core::{
     certificate::{self, Certificate},
-    dependency::needs,
+    dependency::implied,
     other_writers::ignored,
     plan::Plan,
     render::{self, Names, RenderInput},
@@ -73,7 +73,7 @@ pub async fn certificates(
 }
 
 pub async fn render(
-    client: &Client,
+    engine: &Engine,
     subscription: &Subscription,
     bundle: &Bundle,
     release: &Release,
@@ -94,9 +94,14 @@ pub async fn render(
     };
     let mut objects = objects.map_err(|error| Reason::InvalidSpec.with_message(error))?;
     names.assign(bundle, &mut objects);
-    let is_deferred =
-        |id: &ObjectId| names.others.iter().any(|it| needs::is_deferred(id, subscription, it));
-    let mut desired = fit_to_cluster(client, objects, release, is_deferred).await?;
+    let mut catalogs = Vec::new();
+    if names.others.iter().any(|it| implied::is_awaited_externally(subscription, it)) {
+        catalogs = engine.catalogs.views(&engine.catalogs.list().await?);
+    }
+    let is_deferred = |id: &ObjectId| {
+        names.others.iter().any(|it| implied::is_deferred(id, subscription, it, &catalogs))
+    };
+    let mut desired = fit_to_cluster(&engine.client, objects, release, is_deferred).await?;
     finish(&mut desired.objects, subscription, bundle, release)?;
     Ok(desired)
 }

@@ -64,15 +64,8 @@ async fn render(
     let tenants = tenants.map(Into::into).chain(subscription.spec.tenants.clone()).collect();
     // The oplift that wrote such marks gave every object its usual name.
     let (certificates, names) = (BTreeMap::new(), Names::USUAL);
-    let desired = desired::render(
-        &engine.client,
-        subscription,
-        &bundle,
-        release,
-        &tenants,
-        &certificates,
-        names,
-    )
-    .await?;
+    let desired =
+        desired::render(engine, subscription, &bundle, release, &tenants, &certificates, names)
+            .await?;
     Ok(desired.objects.iter().map(|object| object.id().clone()).collect())
 }

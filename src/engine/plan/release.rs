@@ -245,9 +245,10 @@ impl ReleaseRequest<'_> {
         rollouts::add_obstacles(&engine.client, observed, objects, mode, now).await?;
 
         let request = install::deletion_request(objects, observed, input);
+        let is_first = !input.is_installed && observed.adoption.is_none();
+        let expendable = if is_first { input.inventory } else { &BTreeSet::new() };
         let (analysis, unlisted) =
-            deletions::analyze(engine, subscription, &release.version, request, &BTreeSet::new())
-                .await?;
+            deletions::analyze(engine, subscription, &release.version, request, expendable).await?;
         let refused = observed.immutable.iter().filter(|id| analysis.stays(id));
         let refused: Vec<String> = refused.map(ToString::to_string).collect();
         dry_run.findings.retain(|it| !(it.is(Check::Recreate) && refused.contains(&it.object)));
@@ -336,7 +337,7 @@ impl ReleaseRequest<'_> {
         };
         let tenants = subscription.spec.active_tenants(status);
         let mut desired =
-            desired::render(client, subscription, bundle, release, &tenants, &certificates, names)
+            desired::render(engine, subscription, bundle, release, &tenants, &certificates, names)
                 .await?;
 
         let is_visible = |id: &ObjectId| reads_secrets || !id.is(kinds::SECRET);

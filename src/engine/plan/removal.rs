@@ -83,7 +83,7 @@ async fn plan(
         if let Err(error) = add_resources(client, &mut state, policy, tenant).await {
             let error = Error::Api(error).reportable()?;
             let mut block = Block { api_error: error.api_class(), ..error.status_message().into() };
-            block.cause.message += ". If the operator's conversion webhook is the cause, repair or roll back the operator first, or use the policy Orphan";
+            block.cause.message += ". If the operator's conversion webhook is the cause, repair it or use the policy Orphan";
             return Ok(CheckedPlan { block: Some(block), ..CheckedPlan::default() });
         }
     }
@@ -91,7 +91,7 @@ async fn plan(
     state.note_leaving(&observed.others);
     let without_hooks = add_hooks(engine, observed, &mut state, policy).await?;
     let request = state.deletion_request(policy);
-    let going = &state.inventory | &state.runtime_services;
+    let going = &(&state.inventory | &state.runtime_services) | &state.former_services;
     let (analysis, unlisted) =
         deletions::analyze(engine, subscription, &version, request, &going).await?;
     let mut plan = uninstall::plan(&state, policy, &analysis);
@@ -167,6 +167,8 @@ async fn read_state(engine: &Engine, observed: &Observation) -> Result<Uninstall
     let live = objects::metadata(client, subscription.package(), &inventory).await?;
     let proven = owned::among(engine, subscription, &live, &[]).await?;
     let (owned, disowned): (Live, Live) = live.into_iter().partition(|(id, _)| proven.contains(id));
+    let reused = objects::metadata(client, subscription.package(), &status.former_services).await?;
+    let former_services = status.former_services.iter().filter(|id| !reused.contains_key(id));
     let all_crds = resources::built_in(client, kinds::CRD, None).await?;
     let namespace = status.current().map(|release| release.namespace.clone());
     let running = others.iter().filter(|other| !other.is_deleting()).filter_map(|other| {
@@ -178,6 +180,7 @@ async fn read_state(engine: &Engine, observed: &Observation) -> Result<Uninstall
         crds: read_crds(client, &proven).await?,
         inherited_namespace: inherited_namespace(client, namespace.as_deref(), &owned).await?,
         disowned: disowned.into_keys().collect(),
+        former_services: former_services.cloned().collect(),
         all_crds: all_crds.into_keys().map(|id| id.name).collect(),
         namespace,
         inventory,

@@ -42,17 +42,18 @@ pub struct Searched {
 /// What is behind an API that does not answer.
 #[derive(PartialEq, Eq)]
 enum Backend {
-    /// It stores nothing, or is removed by the same uninstall.
+    /// It stores nothing, or belongs to an operator that is uninstalled or never was installed.
     Irrelevant,
     Missing,
     Down,
 }
 
-/// It makes no request unless something may be deleted. `leaving` are the objects that an uninstall removes.
+/// It makes no request unless something may be deleted. An API that one of the `expendable` Services
+/// serves need not answer.
 pub async fn analyze(
     client: &Client,
     request: Request,
-    leaving: &BTreeSet<ObjectId>,
+    expendable: &BTreeSet<ObjectId>,
 ) -> Result<Searched, Error> {
     let mut search = Search::new(request);
     if !search.is_needed() {
@@ -61,7 +62,7 @@ pub async fn analyze(
     let stored = client.discovery().stored_kinds().await?;
     let mut leftovers = 0;
     for api_version in stored.unavailable {
-        let backend = backend(client, &api_version, leaving).await?;
+        let backend = backend(client, &api_version, expendable).await?;
         leftovers += usize::from(backend == Backend::Missing);
         if backend != Backend::Irrelevant {
             search.note_unlisted(api_version);
@@ -226,7 +227,7 @@ fn name(kind: &ServedKind) -> String {
 async fn backend(
     client: &Client,
     api_version: &str,
-    leaving: &BTreeSet<ObjectId>,
+    expendable: &BTreeSet<ObjectId>,
 ) -> Result<Backend, Error> {
     let (group, version) = api_version.split_once('/').unwrap_or_default();
     if group.ends_with(METRICS_GROUP_SUFFIX) {
@@ -244,7 +245,7 @@ async fn backend(
     let service =
         ObjectId::new(kinds::SERVICE, service["namespace"].as_str(), text(&service["name"]));
     let mut conditions = items(&registration["status"]["conditions"]).iter();
-    Ok(if leaving.contains(&service) {
+    Ok(if expendable.contains(&service) {
         Backend::Irrelevant
     } else if conditions.any(|condition| condition["reason"] == "ServiceNotFound") {
         Backend::Missing

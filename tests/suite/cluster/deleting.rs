@@ -182,3 +182,39 @@ fn a_registered_webhook_with_a_finalizer_does_not_hold_an_uninstall() {
     let live = env.find("validatingwebhookconfiguration registered");
     assert!(live["metadata"]["deletionTimestamp"].is_string());
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_first_install_whose_api_never_answers_is_left_and_its_pruned_services_are_remembered() {
+    if !testbed::run_long_test("leaving a first install whose API is down") {
+        return;
+    }
+    let service = |name: &str| {
+        format!(
+            "{{apiVersion: v1, kind: Service, metadata: {{name: {name}}}, spec: {{ports: [{{port: 443}}]}}}}"
+        )
+    };
+    let failing = Widget::new("1.1.0").with(&service("api")).with(&service("reused")).with(
+        "{apiVersion: apiregistration.k8s.io/v1, kind: APIService, metadata: {name: v1.own.example}, spec: {group: own.example, version: v1,
+          groupPriorityMinimum: 1, versionPriority: 1, insecureSkipTLSVerify: true, service: {name: api, namespace: widget-system}}}",
+    );
+    let env = ClusterEnv::with_catalog(&[Widget::new("1.0.0"), failing]);
+    env.subscribe("widget", "");
+    env.await_object("apiservice v1.own.example", |it| {
+        it["status"]["conditions"][0]["status"] == "False"
+    });
+    env.oplift("upgrade widget --to 1.0.0").ok();
+    assert!(env.find("apiservice v1.own.example").is_null());
+
+    env.kubectl("create service clusterip reused --tcp=443 -n widget-system");
+    for name in ["api", "reused"] {
+        env.apply(&format!(
+            "{{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration, metadata: {{name: {name}}}, webhooks: [{{
+              name: a.widget.example, sideEffects: None, admissionReviewVersions: [v1], clientConfig: {{service: {{name: {name}, namespace: widget-system}}}}}}]}}"
+        ));
+    }
+    env.oplift("uninstall widget --yes").ok();
+    let left = env.kubectl("get validatingwebhookconfigurations -o name");
+    assert_eq!(left.trim().rsplit_once('/').map(|(_, name)| name), Some("reused"));
+    assert_eq!(left.lines().count(), 1, "{left}");
+}

@@ -269,6 +269,12 @@ pub struct SubscriptionStatus {
     #[schemars(with = "Vec<ObjectId>")]
     pub relinquished: BTreeSet<ObjectId>,
 
+    /// The Services that only earlier releases had. An uninstall removes the webhooks and APIServices
+    /// that still call them.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    #[schemars(with = "Vec<ObjectId>")]
+    pub former_services: BTreeSet<ObjectId>,
+
     /// The Subscriptions that depend on this operator.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub needed_by: Vec<String>,

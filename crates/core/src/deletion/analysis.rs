@@ -97,7 +97,8 @@ impl Analysis {
     /// The deletion of the chosen targets. `None` if there are none, or if nothing may be deleted yet.
     pub fn approve(&self, is_chosen: impl Fn(&Target) -> bool) -> Option<Deletion> {
         let targets: Vec<Target> = self.going().filter(|it| is_chosen(it)).cloned().collect();
-        let is_safe = self.is_searched && self.unlisted.is_empty() && self.in_use().is_empty();
+        let is_known = self.unlisted.is_empty() || !targets.iter().any(Target::needs_every_kind);
+        let is_safe = self.is_searched && is_known && self.in_use().is_empty();
         (is_safe && !targets.is_empty())
             .then(|| Deletion { targets, side_effects: self.side_effects.clone() })
     }
@@ -126,7 +127,7 @@ impl Analysis {
 
     /// The block for what could not be listed, if that keeps anything from being approved.
     pub fn unlisted_finding(&self) -> Option<Finding> {
-        let is_pending = self.going().any(|it| !it.is_terminating);
+        let is_pending = self.going().any(|it| !it.is_terminating && it.needs_every_kind());
         (is_pending && !self.unlisted.is_empty()).then(|| findings::unlisted(&self.unlisted))
     }
 
@@ -163,7 +164,14 @@ impl Target {
         &self.id
     }
 
-    /// Whether the plan cannot end without this deletion. An object that is merely left over can stay.
+    /// Whether the deletion waits for a kind that cannot be listed. A broken pod's does not: it may be
+    /// why that kind is down, and Kubernetes deletes a workload's pods in any rollout or eviction.
+    fn needs_every_kind(&self) -> bool {
+        self.purpose != Purpose::Unblock
+    }
+
+    /// Whether the plan cannot end while such a kind holds the deletion back. An object that is merely
+    /// left over can stay.
     pub fn is_urgent(&self) -> bool {
         match self.purpose {
             Purpose::Prune => {
@@ -171,7 +179,7 @@ impl Target {
             }
             Purpose::Rerun => self.id.class() == Class::Task,
             Purpose::Cleanup => false,
-            _ => self.id.class() != Class::Namespace,
+            _ => self.needs_every_kind() && self.id.class() != Class::Namespace,
         }
     }
 

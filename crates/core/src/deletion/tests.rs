@@ -106,3 +106,22 @@ fn a_fixture_does_not_keep_a_namespace() {
     assert!(!stays("ServiceAccount a/builder"));
     assert!(stays("ServiceAccount a/mine"));
 }
+
+#[test]
+fn a_kind_that_cannot_be_listed_holds_back_all_but_a_broken_pod() {
+    let approved = |targets: &[(Purpose, &str)]| {
+        let mut request = Request::for_release(targets.iter().map(|(_, it)| id(it)).collect());
+        for (purpose, target) in targets {
+            request.add(*purpose, [(&id(target), &json::typed(json!({"uid": target})).unwrap())]);
+        }
+        let mut search = Search::new(request);
+        search.note_unlisted("down.example/v1".into());
+        search.next_lists();
+        let analysis = search.finish();
+        let is_approved = |(_, it): &(_, &str)| analysis.approve(|t| *t.id() == id(it)).is_some();
+        (targets.iter().map(is_approved).collect(), analysis.unlisted_finding().is_some())
+    };
+    let (pod, workload) = ((Purpose::Unblock, "Pod a/pod"), (Purpose::Prune, "Deployment a/old"));
+    assert_eq!(approved(&[pod]), (vec![true], false));
+    assert_eq!(approved(&[pod, workload]), (vec![true, false], true));
+}

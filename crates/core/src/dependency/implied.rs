@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use oplift_api::{Gvk, Subscription, conditions, version::Version};
+use oplift_api::{Gvk, ObjectId, Subscription, conditions, version::Version};
 
 use super::{needs::provided_apis, providers::Provider};
 use crate::resolve::{CatalogView, VersionPolicy};
@@ -46,6 +46,28 @@ pub fn unfinished_providers(
             && !dependent.spec.waives_package(other.package())
     };
     others.iter().filter(is_eligible).filter_map(unfinished).collect()
+}
+
+/// Whether an object whose API is not served may be applied later, since a provider that its
+/// Subscription declares external has that API or is to bring it. Of two operators that ship resources
+/// of each other's kinds, one has to be installed without them.
+pub fn is_deferred(
+    id: &ObjectId,
+    dependent: &Subscription,
+    provider: &Subscription,
+    catalogs: &[CatalogView],
+) -> bool {
+    let is_its_api = |api: &Gvk| api.is_kind_of(id);
+    dependent.spec.waives_package(provider.package())
+        && (provided_apis(provider).iter().any(is_its_api)
+            || (is_awaited_externally(dependent, provider)
+                && version_with(provider, is_its_api, catalogs).is_some()))
+}
+
+/// Whether a provider is declared external and is not installed yet. Only a catalog has its APIs then.
+pub fn is_awaited_externally(dependent: &Subscription, provider: &Subscription) -> bool {
+    dependent.spec.waives_package(provider.package())
+        && provider.status.as_ref().is_none_or(|status| status.installed.is_none())
 }
 
 /// After a failed upgrade, the installed release may well serve the API.

@@ -65,14 +65,6 @@ pub fn requirements_on(dependent: &Subscription, provider: &Subscription) -> Vec
     requirements
 }
 
-/// Whether an object whose API is not served may be applied later. Of two operators that ship
-/// resources of each other's kinds, one has to be installed without them.
-pub fn is_deferred(id: &ObjectId, dependent: &Subscription, provider: &Subscription) -> bool {
-    let is_installed = provider.status.as_ref().is_some_and(|it| it.installed.is_some());
-    dependent.spec.waives_package(provider.package())
-        && (!is_installed || provided_apis(provider).iter().any(|api| api.is_kind_of(id)))
-}
-
 /// Whether an object's API goes with an uninstall that does not wait for `dependent`. Creating the
 /// object again would only keep that uninstall from ending.
 pub fn is_withdrawn(id: &ObjectId, dependent: &Subscription, provider: &Subscription) -> bool {

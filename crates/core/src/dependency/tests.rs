@@ -332,3 +332,28 @@ fn an_install_waits_only_for_a_subscription_that_is_about_to_bring_its_api() {
     let cycle = [new("b", "{awaited: [d]}"), new("d", "{awaited: [a]}")];
     assert_eq!(awaited(&cycle), [("b".into(), true)]);
 }
+
+#[test]
+fn only_the_kinds_of_an_external_provider_are_deferred() {
+    let main =
+        catalog_view("main", 0, &["a 1.0.0", "b 1.0.0; +K", "b 2.0.0; +K; +L", "c 1.0.0; +M"]);
+    let dependent = declaring(installed(&main, "a", "1.0.0"), "{externalPackages: [b]}");
+    let new = |name: &str, spec: &str| -> Arc<Subscription> {
+        Arc::new(
+            json::typed(yaml(&format!("{{metadata: {{name: {name}}}, spec: {spec}}}"))).unwrap(),
+        )
+    };
+    for (provider, expected) in [
+        (new("b", "{}"), "KL"),
+        (new("b", "{version: 1.0.0}"), "K"),
+        (installed(&main, "b", "1.0.0"), "K"),
+        (new("c", "{}"), ""),
+    ] {
+        let is_deferred = |kind: &char| {
+            let id = json!({"apiVersion": "g.example/v1", "kind": kind, "name": "x"});
+            let catalogs = std::slice::from_ref(&main);
+            implied::is_deferred(&json::typed(id).unwrap(), &dependent, &provider, catalogs)
+        };
+        assert_eq!("KLM".chars().filter(is_deferred).collect::<String>(), expected);
+    }
+}

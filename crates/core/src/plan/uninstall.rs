@@ -48,6 +48,8 @@ pub struct UninstallState {
     pub callers: Callers,
     /// The Services that those call, and that the operator made at run time.
     pub runtime_services: BTreeSet<ObjectId>,
+    /// The Services that earlier releases had, and that no longer exist.
+    pub former_services: BTreeSet<ObjectId>,
     /// The resources that other operators shipped, and that their own uninstalls are about to delete.
     pub leaving: BTreeSet<ObjectId>,
     /// A chart's delete hooks, if they are to run.
@@ -60,7 +62,11 @@ impl UninstallState {
             |id: &&ObjectId| id.class() == Class::Webhooks || !self.disowned.contains(id);
         let listed = self.inventory.iter().filter(is_operators);
         CallerMatcher {
-            own: listed.chain(&self.runtime_services).cloned().collect(),
+            own: listed
+                .chain(&self.runtime_services)
+                .chain(&self.former_services)
+                .cloned()
+                .collect(),
             namespace: self.namespace.clone(),
         }
     }
@@ -84,6 +90,7 @@ impl UninstallState {
             .extract_if(.., |_, live| labels::label(live, labels::TENANT) != Some(tenant));
         self.shared = others.map(|(id, _)| id).collect();
         self.inherited_namespace.clear();
+        self.former_services.retain(|id| id.namespace.as_deref() == Some(tenant));
         self.inventory
             .retain(|id| self.owned.contains_key(id) || id.namespace.as_deref() == Some(tenant));
         self.disowned.retain(|id| self.inventory.contains(id));

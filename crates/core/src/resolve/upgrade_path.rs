@@ -181,9 +181,36 @@ impl<'a, 'b> Search<'a, 'b> {
                 Ok(hops)
             }
             (None, _) if satisfied => Ok(Vec::new()),
-            (None, Some(wanted)) => Err(self.explain_unreachable(from, wanted)),
-            (None, None) => Err(self.no_usable_version(Some(from))),
+            (None, wanted) => {
+                let error = match wanted {
+                    Some(wanted) => self.explain_unreachable(from, wanted),
+                    None => self.no_usable_version(Some(from)),
+                };
+                Err(self.with_hop_before(error, paths.into_values().flatten()))
+            }
         }
+    }
+
+    /// Offers the last usable hop on the way to an incompatible version. A dependent may need that
+    /// hop for its own upgrade, which then ends the incompatibility.
+    fn with_hop_before(
+        &self,
+        mut error: UpgradePathError,
+        usable: impl Iterator<Item = &'a BundleEntry>,
+    ) -> UpgradePathError {
+        if let UpgradePathError::Incompatible { version, cause, .. } = &mut error {
+            let mut hops: Vec<&BundleEntry> = usable.filter(|hop| hop.version < *version).collect();
+            hops.sort_by_key(|hop| &hop.version);
+            let leads_there = |hop: &&BundleEntry| {
+                let onward = self.graph.paths_from((&hop.name, &hop.version), |_, _| true);
+                onward.values().filter_map(|path| path.last()).any(|end| end.version == *version)
+            };
+            if let Some(BundleEntry { version: hop, .. }) = hops.into_iter().rfind(leads_there) {
+                *cause =
+                    format!("{cause}. To go as far as possible first, set spec.version to {hop}");
+            }
+        }
+        error
     }
 
     fn needs_explicit_range(&self, start: &Version, node: &Node<'_>) -> bool {

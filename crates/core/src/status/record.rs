@@ -7,6 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use oplift_api::{
     Mirror, ObjectId, Release, Subscription, SubscriptionStatus, Target,
     conditions::{self, Health},
+    kinds,
 };
 
 use super::messages;
@@ -45,6 +46,14 @@ pub fn complete_transition(status: &mut SubscriptionStatus, now: Timestamp) {
 pub fn hooks(status: &mut SubscriptionStatus, plan: &Plan) -> bool {
     let changed = plan.ended_hooks.as_ref().filter(|ended| **ended != status.hooks.ended);
     changed.map(|ended| status.hooks.ended.clone_from(ended)).is_some()
+}
+
+/// Replaces the inventory. The operator may have registered webhooks for a Service that leaves it.
+pub fn inventory(status: &mut SubscriptionStatus, inventory: &BTreeSet<ObjectId>) {
+    let services = status.inventory.iter().filter(|id| id.is(kinds::SERVICE));
+    status.former_services.extend(services.cloned());
+    status.former_services.retain(|id| !inventory.contains(id));
+    status.inventory.clone_from(inventory);
 }
 
 /// Records the CRDs that a plan leaves to others. Those that the next release lacks stay on offer for

@@ -79,7 +79,7 @@ fn break_conversion(t: &Trial<'_>, new_fields: &str) {
 
 fn uninstalled_without_conversion(t: &Trial<'_>, remedy: impl FnOnce(&Trial<'_>)) {
     break_conversion(t, FIELDS);
-    let advice = "repair or roll back the operator first, or use the policy Orphan";
+    let advice = "repair it or use the policy Orphan";
     t.said("uninstall $N --policy DeleteAll --yes", 1, advice);
     remedy(t);
     t.ends_without("opsub $N");

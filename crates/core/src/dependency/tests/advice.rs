@@ -3,6 +3,7 @@
 use std::slice;
 
 use super::*;
+use crate::resolve::{VersionPolicy, upgrade_path};
 
 /// The providers of this version of `a`, as `package version`, or the explanation.
 fn resolve(
@@ -97,4 +98,31 @@ fn to_free_a_provider_from_its_dependent() {
     for followed in [Some(a("2.0.0")), None, Some(declaring(a("1.0.0"), "externalPackages: [b]"))] {
         assert_eq!(blocker(followed), None);
     }
+}
+
+#[test]
+fn to_take_the_hop_that_a_dependent_needs_for_its_own_upgrade() {
+    let bundles = ["a 1.0.0; b <3.0.0", "a 2.0.0; b >=2.0.0", "b 1.0.0", "b 2.0.0", "b 3.0.0"];
+    let main = catalog_view("main", 0, &bundles);
+    let channel = oplift_format::testing::package(
+        "{name: 1.0.0}, {name: 2.0.0, replaces: 1.0.0}, {name: 3.0.0, replaces: 2.0.0}",
+    );
+    let hops = |a, b, pin: &str| {
+        let all = [installed(&main, "a", a), installed(&main, "b", b)];
+        let blockers = dependents::dependent_blockers(&all[1], &all);
+        let policy = VersionPolicy::from_spec(&json::typed(json!({"version": pin})).unwrap());
+        upgrade_path(&channel, &policy.unwrap(), &|it| blockers(it, &[]), Some(&release(b)))
+            .map(|path| path.hops.iter().map(|hop| hop.name.as_str()).collect::<Vec<_>>().join(" "))
+            .map_err(|error| error.to_string())
+    };
+    let upgrade_dependent =
+        |b| resolve(slice::from_ref(&main), &[installed(&main, "b", b)], "", "2.0.0");
+
+    upgrade_dependent("1.0.0").unwrap_err();
+    let message = hops("1.0.0", "1.0.0", "3.0.0").unwrap_err();
+    let (_, pin) = message.split_once("first, set spec.version to ").unwrap();
+    assert_eq!(hops("1.0.0", "1.0.0", pin).unwrap(), "2.0.0");
+    assert!(!hops("1.0.0", "2.0.0", "3.0.0").unwrap_err().contains("set spec.version"));
+    upgrade_dependent("2.0.0").unwrap();
+    assert_eq!(hops("2.0.0", "2.0.0", "3.0.0").unwrap(), "3.0.0");
 }
