@@ -682,6 +682,10 @@ spec:
                     field:
                       description: The path of the field, with list items by name.
                       type: string
+                    hookDigest:
+                      description: "Set if a chart's hook wrote the field: a salted digest of what it wrote."
+                      nullable: true
+                      type: string
                     manager:
                       description: The field manager that changed it.
                       type: string

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use oplift_api::{Class, ContestedField, ObjectId, json, kinds};
+use oplift_api::{Class, ObjectId, json, kinds};
 use oplift_core::{
     drift,
-    other_writers::{self, Review, restored},
+    other_writers::{self, History, Review, restored},
     plan::{install::Observed, lifted_schema, webhooks},
     rollout::Rollout,
 };
@@ -17,13 +17,13 @@ use crate::{
     engine::read::objects,
 };
 
-/// `contested` is `status.contested`. It is `None` in an adoption, which compares the objects itself.
+/// `history` is `None` in an adoption, which compares the objects itself.
 pub async fn read(
     client: &Client,
     package: &str,
     desired: &[Object],
     inventory: &BTreeSet<ObjectId>,
-    contested: Option<&BTreeSet<ContestedField>>,
+    history: Option<History<'_>>,
 ) -> Result<Observed, Error> {
     let ids = desired.iter().map(Object::id);
     let needs_body =
@@ -51,7 +51,7 @@ pub async fn read(
         let live = observed.live.get(object.id())?;
         let applied = drift::with_applied_hash(object.clone(), Some(live));
         let is_shared = inventory.contains(object.id())
-            && contested.is_some_and(|it| other_writers::needs_review(&applied, live, it));
+            && history.is_some_and(|it| other_writers::needs_review(&applied, live, it.contested));
         let is_needed =
             is_shared || applied.class() == Class::Crd || applied.id().is(kinds::SECRET);
         // Webhooks that are current may still be written, in their interim form.
@@ -64,7 +64,7 @@ pub async fn read(
     bodies.extend(by_id(objects::bodies(client, &unread.cloned().collect()).await?));
     for (applied, is_shared) in changed {
         if let Some(body) = bodies.remove(applied.id()) {
-            compare(&mut observed, applied, body, contested.filter(|_| is_shared));
+            compare(&mut observed, applied, body, history.filter(|_| is_shared));
         }
     }
     Ok(observed)
@@ -74,16 +74,16 @@ fn by_id(bodies: Vec<Value>) -> BTreeMap<ObjectId, Value> {
     bodies.into_iter().map(|body| (ObjectId::from_body(&body), body)).collect()
 }
 
-/// Notes what the planner needs to know of an object that may be written. With `contested`, the
+/// Notes what the planner needs to know of an object that may be written. With `history`, the
 /// object is reviewed.
 fn compare(
     observed: &mut Observed,
     applied: Object,
     mut live: Value,
-    contested: Option<&BTreeSet<ContestedField>>,
+    history: Option<History<'_>>,
 ) {
     let id = applied.id().clone();
-    let review = contested.map(|contested| Review::new(&applied, live.clone(), contested));
+    let review = history.map(|history| Review::new(&applied, live.clone(), history));
     if id.is(kinds::SECRET) {
         let metadata = json::metadata(&live);
         let claimed = restored::with_dropped_fields_claimed(&applied, &metadata);

@@ -8,15 +8,15 @@ use std::{
 
 use jiff::Timestamp;
 use oplift_api::{
-    Check, Finding, ObjectId, Reason, Release, Subscription, SubscriptionStatus, kinds, labels,
-    text,
+    Check, Finding, HookPolicy, ObjectId, Reason, Release, Subscription, SubscriptionStatus, kinds,
+    labels, text,
 };
 use oplift_core::{
     adopt::Adoption,
     checks::{self, rbac::OperatorIdentity},
     dependency::{dependents, needs},
     handover::Handover,
-    other_writers::ignored,
+    other_writers::{History, ignored},
     ownership,
     plan::{
         Plan, Step, hooks,
@@ -32,7 +32,7 @@ use oplift_core::{
 };
 use oplift_format::{
     bundle::Bundle,
-    chart::hook::Operation,
+    chart::hook::{Hook, Operation},
     object::{Crd, Object, rbac::is_rbac},
 };
 
@@ -286,14 +286,21 @@ impl ReleaseRequest<'_> {
     ) -> Result<(Visible, Observed), Error> {
         let Self { subscription, status, .. } = *self;
         let (client, package) = (&engine.client, subscription.package());
-        let contested = Some(&status.contested).filter(|_| !subscription.spec.is_adopting(status));
+        let has_jobs = bundle.chart.iter().flat_map(|it| &it.hooks).any(Hook::is_awaited);
+        let follows_hook = self.mode == Mode::Resume
+            && has_jobs
+            && subscription.spec.hooks != Some(HookPolicy::Skip);
+        let history = Some(History { contested: &status.contested, follows_hook })
+            .filter(|_| !subscription.spec.is_adopting(status));
         let mut foreign = BTreeSet::new();
         loop {
             let names = Names { package, own: &status.inventory, others, foreign: &foreign };
             let visible = self.render(engine, bundle, names).await?;
             let Visible { desired: Desired { objects, .. }, inventory, .. } = &visible;
-            let mut observed = live::read(client, package, objects, inventory, contested).await?;
+            let mut observed = live::read(client, package, objects, inventory, history).await?;
             observed.postponed.clone_from(self.postponed_repairs);
+            observed.abandons_hop =
+                self.mode.is_transition() && status.installed.as_ref() == Some(self.release);
             rollout::accept_idle_workloads(&mut observed.rollouts);
             observed.owned = owned::among(engine, subscription, &observed.live, objects).await?;
 

@@ -83,7 +83,7 @@ async fn plan(
         if let Err(error) = add_resources(client, &mut state, policy, tenant).await {
             let error = Error::Api(error).reportable()?;
             let mut block = Block { api_error: error.api_class(), ..error.status_message().into() };
-            block.cause.message += ". If the operator's conversion webhook is the cause, repair it or use the policy Orphan";
+            block.cause.message += ". If the operator's conversion webhook is the cause, repair or roll back the operator first, or use the policy Orphan";
             return Ok(CheckedPlan { block: Some(block), ..CheckedPlan::default() });
         }
     }

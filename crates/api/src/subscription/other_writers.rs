@@ -49,4 +49,7 @@ pub struct ContestedField {
     pub yielded: bool,
     /// A salted digest of the release's value. The entry ends when that value changes.
     pub digest: String,
+    /// Set if a chart's hook wrote the field: a salted digest of what it wrote.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hook_digest: Option<String>,
 }

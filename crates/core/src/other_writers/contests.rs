@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use oplift_api::{ContestedField, digest::Digest};
+use serde_json::Value;
 
 use super::{
     changes::{self, Change},
@@ -11,6 +12,15 @@ use super::{
     owned::Writer,
     policy::Policy,
 };
+
+/// What is known of earlier changes by others.
+#[derive(Clone, Copy)]
+pub struct History<'a> {
+    /// `status.contested`.
+    pub contested: &'a BTreeSet<ContestedField>,
+    /// Whether a hook's Job has just run. It may use kubectl, and so cannot be told by its name.
+    pub follows_hook: bool,
+}
 
 pub struct Decisions {
     pub contested: BTreeSet<ContestedField>,
@@ -23,17 +33,19 @@ pub fn decide(
     root: &Field<'_>,
     policy: &Policy,
     live: &ObjectMeta,
-    contested: &BTreeSet<ContestedField>,
+    History { contested, follows_hook }: History<'_>,
 ) -> Decisions {
     // The uid keeps readers of the status from guessing a Secret's value by its digest.
     let salt = live.uid.as_deref().unwrap_or_default();
-    let digest = |field: &Field<'_>| Digest::sha256(format!("{salt}{}", field.release)).short();
+    let digest = |value: &Value| Digest::sha256(format!("{salt}{value}")).short();
+    let is_by_hook = follows_hook && policy.takes_hook_writes();
     let (mut entries, outdated): (Vec<_>, Vec<_>) =
         contested.iter().filter(|it| it.object == policy.id).cloned().partition(|entry| {
             find(root, &entry.field).is_some_and(|field| {
-                entry.digest == digest(&field)
+                entry.digest == digest(field.release)
                     && !policy.is_ignored(&field)
-                    && !field.writer().is_some_and(Writer::is_command_line)
+                    && (!field.writer().is_some_and(Writer::is_command_line)
+                        || entry.hook_digest == Some(digest(field.live)))
             })
         });
 
@@ -45,7 +57,13 @@ pub fn decide(
         if is_scaled_to_zero && entries.iter().any(|it| it.yielded && it.field == field.name) {
             continue;
         }
-        let controller = field.writer().filter(|writer| !writer.is_command_line());
+        let hook_digest = Some(digest(field.live)).filter(|written| {
+            is_by_hook
+                || entries
+                    .iter()
+                    .any(|it| it.field == field.name && it.hook_digest.as_ref() == Some(written))
+        });
+        let controller = field.writer().filter(|it| !it.is_command_line() || hook_digest.is_some());
         let Some(writer) = controller.filter(|_| policy.may_yield(&field)) else {
             repaired.push(field);
             continue;
@@ -53,7 +71,8 @@ pub fn decide(
         let is_same = |it: &ContestedField| it.field == field.name && it.manager == writer.manager;
         let is_repeated = entries.extract_if(.., |entry| is_same(entry)).count() > 0;
         let has_new_value = outdated.iter().any(is_same);
-        let yielded = is_repeated || (policy.yields_at_once(&field, writer) && !has_new_value);
+        let yielded = is_repeated
+            || ((is_by_hook || policy.yields_at_once(&field, writer)) && !has_new_value);
 
         entries.push(ContestedField {
             object: policy.id.clone(),
@@ -61,7 +80,8 @@ pub fn decide(
             pointer: field.pointer.to_string(),
             manager: writer.manager.into(),
             yielded,
-            digest: digest(&field),
+            digest: digest(field.release),
+            hook_digest,
         });
         repaired.extend((!yielded).then_some(field));
     }

@@ -30,7 +30,7 @@ use oplift_api::{
 use oplift_format::object::Object;
 use serde_json::Value;
 
-pub use self::changes::Change;
+pub use self::{changes::Change, contests::History};
 use self::{field::Field, merge::Merge, policy::Policy};
 use crate::{applied_fields, drift};
 
@@ -62,8 +62,8 @@ pub fn needs_review(
 }
 
 impl Review {
-    /// `desired` has its applied hash. `contested` is `status.contested`.
-    pub fn new(desired: &Object, live: Value, contested: &BTreeSet<ContestedField>) -> Self {
+    /// `desired` has its applied hash.
+    pub fn new(desired: &Object, live: Value, history: History<'_>) -> Self {
         let metadata = json::metadata(&live);
         let is_from_other_release =
             drift::applied_hash(&metadata).is_some() && !drift::has_same_hash(desired, &metadata);
@@ -75,7 +75,7 @@ impl Review {
         let release = drift::required_fields(desired, &metadata);
         let root = Field::root(&release, &live, &previous, &metadata);
         let contests::Decisions { contested, yielded, repairs } =
-            contests::decide(&root, &Policy::new(desired), &metadata, contested);
+            contests::decide(&root, &Policy::new(desired), &metadata, history);
         Self { live, metadata, previous, yielded, contested, repairs }
     }
 

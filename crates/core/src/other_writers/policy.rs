@@ -84,6 +84,11 @@ impl Policy {
         !self.is_protected(field) && field.parts().iter().all(|part| self.may_yield(part))
     }
 
+    /// Hooks supply certificates and passwords, and switch webhooks on.
+    pub fn takes_hook_writes(&self) -> bool {
+        self.id.class() == Class::Webhooks || self.id.is(kinds::SECRET)
+    }
+
     /// Whether a controller's change is one that releases expect, so that undoing it even once
     /// would do harm.
     pub fn yields_at_once(&self, field: &Field<'_>, writer: Writer<'_>) -> bool {

@@ -20,12 +20,14 @@ struct Installed {
     ignored: Vec<String>,
     live: Value,
     contested: BTreeSet<ContestedField>,
+    follows_hook: bool,
 }
 
 impl Installed {
     fn new(kind: &'static str, fields: &str) -> Self {
         let (ignored, contested) = (Vec::new(), BTreeSet::new());
-        let mut installed = Self { kind, ignored, live: Value::Null, contested };
+        let mut installed =
+            Self { kind, ignored, live: Value::Null, contested, follows_hook: false };
         installed.live = installed.release(fields).body().clone();
         installed
     }
@@ -53,7 +55,11 @@ impl Installed {
     /// The fields that oplift applies for this release, unless it writes nothing.
     fn reconcile(&mut self, fields: &str) -> Option<Value> {
         let release = self.release(fields);
-        let review = Review::new(&release, self.live.clone(), &self.contested);
+        let review = Review::new(
+            &release,
+            self.live.clone(),
+            History { contested: &self.contested, follows_hook: self.follows_hook },
+        );
         self.contested.clone_from(&review.contested);
         let mut applied = (!review.is_satisfied(&release)).then(|| review.merge(release))?;
         let body = applied.body_mut();
@@ -326,4 +332,17 @@ fn a_replaced_empty_dir_is_repaired() {
         "f:volume: {f:hostPath: {}}",
     );
     assert_eq!(pod.reconcile("volume: {emptyDir: {}}"), applies("volume: {emptyDir: {}}"));
+}
+
+#[test]
+fn what_a_hook_wrote_with_kubectl_stays_but_a_persons_edit_does_not() {
+    let (release, theirs) = ("data: {key: YQ==}", "f:data: {f:key: {}}");
+    let mut secret = Installed::new("apiVersion: v1, kind: Secret", release);
+    secret.write("kubectl-patch", "data: {key: Yg==}", "", theirs);
+    for follows_hook in [true, false, false] {
+        secret.follows_hook = follows_hook;
+        assert_eq!(secret.reconcile(release), None);
+    }
+    secret.write("kubectl-patch", "data: {key: Yw==}", "", theirs);
+    assert_eq!(secret.reconcile(release), applies(release));
 }

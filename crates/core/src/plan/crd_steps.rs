@@ -5,7 +5,7 @@ use oplift_format::object::{Crd, Object};
 
 use super::{
     Step,
-    crds::{self, CrdChange},
+    crds::{self, CrdChange, Migration},
     input::{Mode, Observed, PlanInput},
     newer_crd::{NewerCrd, WayBack},
 };
@@ -57,7 +57,9 @@ impl CrdSteps {
                 steps.narrowings.extend(check.narrows().then_some(check));
             }
             let CrdChange { early, interim, late } = crds::change(live, &crd);
-            early_migrations.extend(early);
+            // The hop's webhook may be what has failed, and the resources were readable without it.
+            let is_needed = |it: &Migration| !(observed.abandons_hop && it.retired.is_empty());
+            early_migrations.extend(early.filter(is_needed));
             late_migrations.extend(late);
             let next = conversion::successor(live, crd.body());
             let ends_conversion = conversion::ends(&Crd::read(live), &next);

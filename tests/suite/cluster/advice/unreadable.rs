@@ -5,7 +5,7 @@ use oplift_api::Reason;
 use testbed::model::Random;
 
 use super::trial::Trial;
-use crate::support::{ClusterEnv, Widget, wait};
+use crate::support::{ClusterEnv, Widget, wait, yaml};
 
 const CRD: &str = "crd widgets.$N.example";
 const FIELDS: &str = "{size: {type: integer}, colour: {type: string}}";
@@ -79,7 +79,7 @@ fn break_conversion(t: &Trial<'_>, new_fields: &str) {
 
 fn uninstalled_without_conversion(t: &Trial<'_>, remedy: impl FnOnce(&Trial<'_>)) {
     break_conversion(t, FIELDS);
-    let advice = "repair it or use the policy Orphan";
+    let advice = "or use the policy Orphan";
     t.said("uninstall $N --policy DeleteAll --yes", 1, advice);
     remedy(t);
     t.ends_without("opsub $N");
@@ -95,4 +95,34 @@ fn conversion_repaired(t: &Trial<'_>, new_fields: &str, advice: &str) {
     t.change(CRD, NO_CONVERSION);
     t.ends_at("1.2.0");
     t.unsubscribe();
+}
+
+/// The last release converts by a webhook whose Service does not exist.
+#[test]
+#[ignore = "needs a cluster"]
+fn an_uninstall_that_a_conversion_webhook_blocks_passes_after_a_rollback() {
+    if !testbed::run_long_test("a rollback before an uninstall") {
+        return;
+    }
+    let env = ClusterEnv::simulated();
+    let t = Trial::new(&env, "back".into(), Reason::Blocked, true, &mut Random(0));
+    let release = |version, storage| {
+        let api = |name| Widget::api_version(name, name == storage, FIELDS);
+        t.widget(version).versions([api("v1"), api("v2")])
+    };
+    let mut broken = release("1.2.0", "v2");
+    broken.crd["spec"]["conversion"] = yaml(&t.fill(
+        "{strategy: Webhook, webhook: {conversionReviewVersions: [v1], clientConfig: {service: {name: absent, namespace: $N-system}}}}",
+    ));
+    t.offer(&[release("1.0.0", "v1"), release("1.1.0", "v2"), broken]);
+    t.run("oplift install $N --version 1.0.0");
+    t.create_resource("{size: 1}");
+    t.run("oplift upgrade $N --to 1.1.0");
+    t.edit("version: 1.2.0");
+    wait("the conversion", || t.try_kubectl(&t.fill("get widgets.v2.$N.example a")).is_err());
+
+    t.said("uninstall $N --policy DeleteAll --yes", 1, "repair or roll back");
+    t.run("oplift rollback $N --yes");
+    t.run("oplift uninstall $N --policy DeleteAll --yes");
+    t.ends_without(CRD);
 }
