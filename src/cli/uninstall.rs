@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     client::{Client, CollectionPath, oplift_kinds},
-    engine::{self, preview::DryRun},
+    engine::{self, Engine, charts::values, preview::DryRun},
 };
 
 #[derive(clap::Args)]
@@ -74,6 +74,10 @@ impl Args {
             backup::save(client, &to_save, name, self.backup).await?;
         }
         delete(client, &subscription, &deleted.spec).await?;
+        // The controller sees no uninstall of a Subscription that never started.
+        if !subscription.holds_package() {
+            delete_uploads(&engine, &subscription).await?;
+        }
         if self.change.no_wait {
             console::say(format_args!(
                 "Uninstall started. Run `oplift status {name}` to follow it."
@@ -146,6 +150,21 @@ async fn delete(
         ));
     }
     Err(error.into())
+}
+
+/// Deletes the chart and the values that `install` has stored, unless an operator runs on them.
+async fn delete_uploads(engine: &Engine, subscription: &Subscription) -> Result<()> {
+    let spec = &subscription.spec;
+    if spec.uploaded_chart.is_none() && !spec.values_from.iter().any(values::is_own) {
+        return Ok(());
+    }
+    let stored = engine.charts.list(subscription).await?;
+    let others = oplift_kinds::list_lenient::<Subscription>(&engine.client).await?;
+    if stored.revisions.is_empty() && others.iter().all(|it| it.package() != subscription.package())
+    {
+        engine.charts.delete(stored.secrets.iter().collect()).await?;
+    }
+    Ok(())
 }
 
 /// The Subscription is gone, so its events are the only record. Not everyone may read those.

@@ -75,7 +75,7 @@ impl Reconciler<'_> {
     async fn converge(&mut self) -> Result<Continue, Failure> {
         claim::remove_copied_finalizer(self.context, &mut self.observed.subscription).await?;
         let subscription = &self.observed.subscription;
-        if !subscription.is_deleting() && !subscription.has_refreshed() {
+        if !subscription.has_refreshed() && subscription.spec.uploaded_chart.is_none() {
             let refreshed = catalog::refresh(self.context, subscription.catalog()).await;
             self.outcome.is_refresh_pending = refreshed.is_err();
             refreshed?;

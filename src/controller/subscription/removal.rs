@@ -120,7 +120,9 @@ pub async fn uninstall(
     };
 
     // A later Subscription takes a running operator up from its stored rendering.
-    if !is_left_running && observed.status.current().is_some_and(|it| it.chart.is_some()) {
+    let is_chart = subscription.spec.uploaded_chart.is_some()
+        || observed.status.current().is_some_and(|it| it.chart.is_some());
+    if is_chart && !is_left_running {
         delete_stored_charts(context, subscription).await?;
     }
     install_plans::delete_all(context.client(), subscription.name()).await?;

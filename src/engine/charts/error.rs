@@ -8,7 +8,7 @@ use oplift_format::chart::ArchiveError;
 #[derive(Debug, thiserror::Error)]
 pub enum ChartError {
     #[error(
-        "charts are rendered by Helm, but helm cannot be run ({0}); install Helm 3.13 or later (https://helm.sh/docs/intro/install/), and put it on PATH"
+        "charts are rendered by Helm, but helm cannot be run ({0}); install Helm 3.14 or later (https://helm.sh/docs/intro/install/), and put it on PATH"
     )]
     NoHelm(io::Error),
     #[error("cannot give Helm a temporary directory and a loopback port: {0}")]

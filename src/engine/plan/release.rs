@@ -177,7 +177,8 @@ impl ReleaseRequest<'_> {
         observed: &mut Observed,
     ) -> Result<Vec<Finding>, Error> {
         let Self { subscription, status, release, mode, .. } = *self;
-        if bundle.chart.is_none() {
+        observed.is_chart = bundle.chart.is_some();
+        if !observed.is_chart {
             return Ok(Vec::new());
         }
         let (chart, starts) =

@@ -61,8 +61,10 @@ pub fn select<'a>(
     }
     let current = status.current();
     let is_usable = |it: &&Revision| {
-        let is_pending = Some(it.number()) > current.and_then(Release::revision)
-            && it.is_upgrade == status.installed.is_some();
+        let is_pending =
+            subscription.spec.namespace.as_ref().is_none_or(|name| *name == it.release.namespace)
+                && Some(it.number()) > current.and_then(Release::revision)
+                && it.is_upgrade == status.installed.is_some();
         let is_in_use = current.into_iter().chain(&status.installed).any(|release| it.is(release));
         // Other values that come back are rendered anew, since `lookup` may find something else by now.
         let is_downgrade = current.is_some_and(|current| it.release.version < current.version);

@@ -42,6 +42,7 @@ pub struct Observed {
     pub claim_owners: BTreeSet<ObjectId>,
     /// Present if what another manager installed may be taken over.
     pub adoption: Option<Adoption>,
+    pub is_chart: bool,
     /// None, unless it is a transition to a chart.
     pub hooks: Hooks,
     /// The answer to [`super::install::deletion_request`].

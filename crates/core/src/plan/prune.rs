@@ -16,7 +16,7 @@ use crate::deletion::{Deletion, Detachment, Purpose, Request, Target};
 /// The operator's objects that the release no longer has.
 pub(super) struct Former<'a> {
     pub prunable: Vec<(&'a ObjectId, &'a ObjectMeta)>,
-    /// Resources of the operator's own kinds, which are never pruned. In a repair also those of other
+    /// A bundle's resources of its own kinds, which are never pruned. In a repair also those of other
     /// kinds: the transition kept them for what they own, and that is not searched for again and again.
     pub resources: Vec<(&'a ObjectId, &'a ObjectMeta)>,
     /// What hooks have left. As with Helm, no upgrade removes that.
@@ -27,7 +27,8 @@ impl<'a> Former<'a> {
     pub fn find(desired: &[Object], observed: &'a Observed, mode: Mode) -> Self {
         let desired: BTreeSet<&ObjectId> = desired.iter().map(Object::id).collect();
         let known = observed.owned.iter().chain(&observed.relinquished).chain(desired.clone());
-        let crds = known.filter(|it| it.class() == Class::Crd);
+        // A chart's values switch its resources on and off, so those are pruned by the rules for data.
+        let crds = known.filter(|it| it.class() == Class::Crd && !observed.is_chart);
         let own_groups: BTreeSet<&str> = crds.map(|id| Crd::group_in(&id.name)).collect();
         let former = observed.owned.iter().filter(|id| !desired.contains(id));
         let is_settled = |id: &ObjectId| {

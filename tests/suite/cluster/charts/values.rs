@@ -32,7 +32,9 @@ fn a_change_of_referenced_values_is_checked_recorded_and_can_be_rolled_back() {
     let chart = Chart::new(&Widget::new("1.0.0"))
         .config_map("seen", &seen)
         .file("templates/service.yaml", service);
-    env.oplift(&format!("install {}", chart.write(&env))).ok();
+    let resource = "{{ if not .Values.b }}\napiVersion: widget.example/v1\nkind: Widget\nmetadata: {name: own}\n{{ end }}";
+    env.oplift(&format!("install {}", chart.file("templates/own.yaml", resource).write(&env))).ok();
+    assert!(env.find("widget own -n widget-system").is_object());
 
     env.patch(
         "opsub widget",
@@ -41,6 +43,7 @@ fn a_change_of_referenced_values_is_checked_recorded_and_can_be_rolled_back() {
     env.await_not_ready("widget", "InvalidSpec", &["Secret default/mine", "create it"]);
     set_values(&env, "{a: first-value, b: overridden}");
     await_revision(&env, 2);
+    assert!(env.find("widget own -n widget-system").is_null());
     set_values(&env, "a: second-value");
     await_revision(&env, 3);
     assert_eq!(
