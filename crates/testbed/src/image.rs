@@ -11,6 +11,7 @@ use flate2::write::GzEncoder;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
+use crate::Program;
 use crate::process::Run;
 use crate::programs::GO_ARCH;
 
@@ -18,6 +19,7 @@ const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 const CONFIG: &str = "application/vnd.oci.image.config.v1+json";
 const LAYER: &str = "application/vnd.oci.image.layer.v1.tar+gzip";
 const NON_ROOT_USER: &str = "65532:65532";
+const SEARCH_PATH: &str = "/usr/local/bin";
 
 /// Where Debian, Fedora and openSUSE keep their CA roots. Images use the first.
 const CA_ROOTS: [&str; 3] = [
@@ -69,6 +71,13 @@ impl Image {
         Ok(self)
     }
 
+    /// Adds the pinned Helm to its PATH. An installed one may be another version, or not be static.
+    pub fn with_helm(mut self) -> Result<Self> {
+        let content = fs::read(Program::Helm.pinned_path()?)?;
+        self.files.push(ImageFile { path: format!("{SEARCH_PATH}/helm"), mode: 0o755, content });
+        Ok(self)
+    }
+
     /// Writes an OCI image layout and returns the image's digest.
     pub fn write_layout(&self, dir: &Path) -> Result<String> {
         let blobs = dir.join("blobs/sha256");
@@ -84,7 +93,11 @@ impl Image {
         let config = json!({
             "os": "linux",
             "architecture": GO_ARCH,
-            "config": {"Entrypoint": [self.entrypoint], "User": NON_ROOT_USER},
+            "config": {
+                "Entrypoint": [self.entrypoint],
+                "Env": [format!("PATH={SEARCH_PATH}")],
+                "User": NON_ROOT_USER,
+            },
             "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{}", sha256(&archive))]},
         });
         let manifest = json!({

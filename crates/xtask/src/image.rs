@@ -26,7 +26,7 @@ pub fn run(args: &Args) -> Result<()> {
     crane.args(args.plain_http.then_some("--insecure"));
 
     let binary = cargo::build_static("oplift", &args.profile)?;
-    let image = Image::from_binary(&binary)?.with_ca_roots()?;
+    let image = Image::from_binary(&binary)?.with_ca_roots()?.with_helm()?;
     let pinned = image.push(crane, &args.reference).with_context(|| {
         format!(
             "cannot push {}; if the registry needs credentials, use `docker login` or `{} auth login`",

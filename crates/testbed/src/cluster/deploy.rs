@@ -14,7 +14,7 @@ use crate::image::Image;
 use crate::process::Run;
 use crate::{Program, cargo, eventually, workspace_root};
 
-/// The bundles in `catalog/` name this repository, under the node's alias for the registry.
+/// The charts and bundles in `catalog/` name this repository, under the node's alias for the registry.
 const OPERATOR_REPOSITORY: &str = "oplift/cache-operator";
 
 /// What [`Cluster::push_images`] built.
@@ -31,7 +31,7 @@ impl Cluster {
     pub fn push_images(&self) -> Result<Images> {
         let [oplift, operator] = [cargo::build("oplift")?, cargo::build("example-operator")?];
         self.push_example_operator(&operator)?;
-        let controller = Image::with_shared_libraries(&oplift)?.with_ca_roots()?;
+        let controller = Image::with_shared_libraries(&oplift)?.with_ca_roots()?.with_helm()?;
         Ok(Images {
             oplift: self.registry.push(&controller, "oplift/oplift:dev")?,
             oplift_binary: oplift,

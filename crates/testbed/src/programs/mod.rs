@@ -61,6 +61,13 @@ impl Program {
         known.insert(self, path.clone());
         Ok(path)
     }
+
+    /// Where the fetched copy is, whatever this machine has installed.
+    pub(crate) fn pinned_path(self) -> Result<PathBuf> {
+        let (package, cache) = (self.package(), cache_dir()?);
+        package.fetch(&cache)?;
+        Ok(package.home(&cache).join("bin").join(self.name()))
+    }
 }
 
 /// Where fetched programs are kept. It is safe to delete.

@@ -105,3 +105,9 @@ fn an_installed_copy_must_be_of_the_pinned_minor_version() {
     assert!(accepts(&["Tool v1.2.9"]));
     assert!(!accepts(&["Tool v1.20.3"]));
 }
+
+#[test]
+fn the_containerfile_pins_the_helm_that_is_tested() {
+    let pin = format!("ARG HELM_VERSION={}", Program::Helm.package().version);
+    assert!(include_str!("../../../../deploy/Containerfile").lines().any(|line| line == pin));
+}
