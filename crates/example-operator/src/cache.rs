@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 pub struct CacheSpec {
     #[serde(rename = "sizeMiB")]
     size_mib: u32,
-    /// In the CRD since release 1.1.0.
+    /// In the CRD since release 1.1.0. The first chart has it under another name.
+    #[serde(alias = "eviction")]
     eviction_policy: Option<String>,
 }
 

@@ -1,9 +1,10 @@
 //! An operator of `Cache` resources, with the two things that make an operator hard to remove:
 //! a finalizer that only it can complete, and a webhook that blocks writes while it is away.
 //!
-//! Its bundles are in `catalog/cache`.
+//! Its charts are in `catalog/charts`, and its bundles in `catalog/cache`.
 
 mod cache;
+mod check;
 mod controller;
 mod conversion;
 mod info;
@@ -34,11 +35,15 @@ static STOPPING: AtomicBool = AtomicBool::new(false);
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
+    let client = Client::try_default().await.context("cannot find a cluster; run this in a pod")?;
+    if env::args().nth(1).as_deref() == Some("check") {
+        return check::run(client).await;
+    }
+
     // A container's first process ignores SIGTERM unless it asks for it.
     let mut terminate = signal(SignalKind::terminate())?;
 
     let listener = TlsListener::bind(WEBHOOK_ADDRESS, Path::new(CERTIFICATE_DIR)).await?;
-    let client = Client::try_default().await.context("cannot find a cluster; run this in a pod")?;
     let namespaces = env::var("WATCH_NAMESPACE").unwrap_or_default();
 
     let router = webhook::router().merge(conversion::router()).merge(info::router());

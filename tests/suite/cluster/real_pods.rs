@@ -101,6 +101,38 @@ fn the_example_operator_is_installed_upgraded_and_uninstalled() {
         "the operator runs its own finalizer"
     );
     env.await_only(&before);
+
+    install_upgrade_and_uninstall_the_chart(&env);
+    env.await_only(&before);
+}
+
+/// It shares the cluster of the test above, since starting one takes longer than this.
+fn install_upgrade_and_uninstall_the_chart(env: &ClusterEnv) {
+    let chart = |version| {
+        let directory = testbed::workspace_root().join(format!("catalog/charts/cache-{version}"));
+        format!("'{}'", directory.display())
+    };
+    let certificate = || env.find("secret cache-webhook -n cache-system")["data"].take();
+    let finished_hook = || {
+        let log = env.kubectl("logs job/cache-check -n cache-system");
+        assert_mentions(&log, &["the webhook answers"]);
+        env.uids(&["job cache-check -n cache-system"])
+    };
+    env.oplift(&format!("install {}", chart("1.0.0"))).ok();
+    let (first_certificate, first_hook) = (certificate(), finished_hook());
+    assert!(first_certificate["tls.key"].is_string());
+    env.apply(&cache("pages", "{sizeMiB: 64, eviction: LFU}"));
+
+    let upgrade = format!("upgrade cache --chart {}", chart("2.0.0"));
+    env.oplift(&upgrade).refused(&["spec.eviction would be erased"]);
+    env.apply(&cache("pages", "{sizeMiB: 64}"));
+    env.oplift(&upgrade).ok();
+    assert_eq!(certificate(), first_certificate, "`lookup` finds it");
+    assert_ne!(finished_hook(), first_hook);
+    env.apply(&cache("pages", "{sizeMiB: 64, evictionPolicy: LRU}"));
+    env.await_object("configmap pages-cache", |it| it["data"]["evictionPolicy"] == "LRU");
+
+    env.oplift("uninstall cache --policy DeleteAll --yes").ok();
 }
 
 #[test]

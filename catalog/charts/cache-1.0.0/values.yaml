@@ -1,0 +1,3 @@
+# Its tag is the chart's appVersion.
+image: registry.example/oplift/cache-operator
+replicas: 1

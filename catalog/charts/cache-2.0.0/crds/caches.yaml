@@ -1,0 +1,1 @@
+../../../cache/1.1.0/manifests/caches.example.oplift.dev.yaml

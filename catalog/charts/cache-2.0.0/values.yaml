@@ -1,0 +1,1 @@
+../cache-1.0.0/values.yaml
