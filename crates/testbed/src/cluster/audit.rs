@@ -34,6 +34,8 @@ pub struct AuditEntry {
     pub namespace: String,
     /// The object's name.
     pub name: String,
+    /// The object's uid, if the request's body has it.
+    pub uid: String,
     /// Whether it was a dry run.
     pub dry_run: bool,
     /// The body of a patch of a Subscription. Null for other requests.
@@ -123,6 +125,7 @@ fn entry(event: &Value) -> AuditEntry {
         subresource: text(&object["subresource"]),
         namespace: text(&object["namespace"]),
         name: text(&object["name"]),
+        uid: text(&object["uid"]),
         dry_run: text(&event["requestURI"]).contains("dryRun=All")
             || event["requestObject"]["dryRun"][0] == "All",
         patch: if event["verb"] == "patch" { event["requestObject"].clone() } else { Value::Null },

@@ -43,6 +43,20 @@ pub fn assert_outcome(operation: Operation, end: &ComparableState) {
     }
 }
 
+pub fn assert_each_hook_ran_once(
+    operation: Operation,
+    before: &ComparableState,
+    end: &ComparableState,
+) {
+    assert_eq!(end.jobs_run[before.jobs_run.len()..], ["before", "after"]);
+    let is_installed = operation.goal().is_some();
+    assert_eq!(end.objects.contains_key("Job *-system/before"), is_installed);
+    assert_eq!(end.chart_secrets > 0, is_installed);
+    for deleted in ["Job *-system/after", "ServiceAccount *-system/account"] {
+        assert!(!end.objects.contains_key(deleted), "{deleted} is left over");
+    }
+}
+
 /// Whatever may hold data still exists, with the right owner, or else is in a backup.
 pub fn assert_no_data_is_lost(
     operation: Operation,

@@ -8,15 +8,16 @@ use std::{
 };
 
 use anyhow::ensure;
+use oplift_api::labels::CHART_OF;
 use serde_json::{Value, json};
-use testbed::{BACKUP_PREFIX, Daemon, eventually, proxy::Proxy};
+use testbed::{BACKUP_PREFIX, Daemon, Program, eventually, process::Run as _, proxy::Proxy};
 
 use super::{
-    injector::FaultInjector,
-    scenario::{Goal, Operation, Scenario, provider},
+    injector::{FaultInjector, Injection},
+    scenario::{Goal, Operation, Scenario, provider, with_hooks},
     state::{ComparableState, KINDS},
 };
-use crate::support::{ClusterEnv, TestEnv, condition, items};
+use crate::support::{Chart, ClusterEnv, TestEnv, condition, items};
 
 /// Shorter than the ten-minute resync and timeouts, which would hide a stuck reconcile.
 pub const WAIT_TIMEOUT: Duration = Duration::from_mins(5);
@@ -25,12 +26,13 @@ pub struct FaultEnv {
     controller: Option<Daemon>,
     proxies: [Proxy; 2],
     injector: Arc<Mutex<FaultInjector>>,
+    pub scenario: Scenario,
     pub packages: Vec<String>,
     pub env: ClusterEnv,
 }
 
 impl FaultEnv {
-    pub fn new() -> Self {
+    pub fn new(scenario: Scenario) -> Self {
         let env = ClusterEnv::without_controller();
         let injector = Arc::<Mutex<FaultInjector>>::default();
         let api = injector.clone();
@@ -47,6 +49,7 @@ impl FaultEnv {
             controller: None,
             proxies: proxies.map(Result::unwrap),
             injector,
+            scenario,
             packages: Vec::new(),
             env,
         };
@@ -56,6 +59,18 @@ impl FaultEnv {
 
     pub fn injector(&self) -> MutexGuard<'_, FaultInjector> {
         self.injector.lock().unwrap()
+    }
+
+    pub fn new_injector(&self, injection: Injection) -> FaultInjector {
+        let path = format!("/api/v1/secrets?labelSelector={CHART_OF}");
+        let secrets = self.env.cluster.get_path(&path).unwrap();
+        let owners = items(&secrets["items"]).iter().map(|it| {
+            let metadata = &it["metadata"];
+            [&metadata["name"], &metadata["labels"][CHART_OF]]
+                .map(|text| text.as_str().unwrap().to_owned())
+                .into()
+        });
+        FaultInjector::new(&self.packages, owners.collect(), injection)
     }
 
     /// Kills the controller. The next one has an empty cache, as a new pod does, and no Lease to wait for.
@@ -73,7 +88,8 @@ impl FaultEnv {
     }
 
     /// Publishes a new set of operators. The previous set is left running, unmanaged.
-    pub fn publish_operators(&mut self, scenario: Scenario, numbers: Range<usize>) {
+    pub fn publish_operators(&mut self, numbers: Range<usize>) {
+        let scenario = self.scenario;
         let subscriptions = self.env.kubectl("get opsub -o name");
         if !subscriptions.is_empty() {
             self.env.patch(&subscriptions, "spec: {uninstall: {policy: Orphan}}");
@@ -84,6 +100,11 @@ impl FaultEnv {
         let mut repositories = BTreeSet::new();
         for package in &self.packages {
             for release in scenario.releases(package) {
+                repositories.insert(format!("{}/{}", self.proxies[1].address(), release.package));
+                if scenario == Scenario::Hooks {
+                    self.push_chart(&with_hooks(&release));
+                    continue;
+                }
                 let directory = self.env.build(&release);
                 if scenario == Scenario::Dependencies && release.package == *package {
                     let needed = json!({"packageName": provider(package), "version": ">=1.0.0"});
@@ -92,11 +113,21 @@ impl FaultEnv {
                     std::fs::write(path, file.to_string()).unwrap();
                 }
                 self.env.push(directory, &format!("{}:{}", release.package, release.version));
-                repositories.insert(format!("{}/{}", self.proxies[1].address(), release.package));
             }
         }
         let spec = json!({"plainHTTP": true, "repositories": repositories});
         self.env.apply(&format!("{{apiVersion: oplift.dev/v1alpha1, kind: Catalog, metadata: {{name: main}}, spec: {spec}}}"));
+    }
+
+    fn push_chart(&self, chart: &Chart) {
+        let helm = |args: &[&str]| {
+            let mut helm = self.env.cluster.command(Program::Helm.path().unwrap());
+            helm.args(args).current_dir(self.env.dir()).read().unwrap();
+        };
+        let directory = chart.write(&self.env);
+        helm(&["package", &directory]);
+        let registry = format!("oci://{}", self.env.host());
+        helm(&["push", "--plain-http", &format!("{directory}.tgz"), &registry]);
     }
 
     /// Applies the Subscriptions, or deletes them if there is no goal.
@@ -167,13 +198,15 @@ impl FaultEnv {
         let kinds = own.chain([KINDS.into()]).collect::<Vec<_>>().join(",");
         let read = || self.env.cluster.get(&[&kinds, "--all-namespaces"]).map(Some);
         let all = eventually("every object", WAIT_TIMEOUT, read).unwrap();
+        let has_jobs = self.scenario == Scenario::Hooks;
+        let audit = if has_jobs { self.env.cluster.audit().unwrap() } else { Vec::new() };
         let state = |package: &String| {
             let prefix = format!("{BACKUP_PREFIX}{package}");
             let is_backup =
                 |it: &Value| it["metadata"]["name"].as_str().unwrap().starts_with(&prefix);
             let has_backups = items(&all["items"]).iter().any(is_backup);
             let saved = if has_backups { self.saved_objects(package) } else { Vec::new() };
-            ComparableState::new(package, items(&all["items"]), &saved)
+            ComparableState::new(package, items(&all["items"]), &saved, &audit)
         };
         self.packages.iter().map(state).collect()
     }

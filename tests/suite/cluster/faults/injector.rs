@@ -9,6 +9,7 @@ use testbed::{
     proxy::{Fault, ProxiedRequest},
 };
 
+const CHART_PREFIX: &str = "oplift-chart-";
 /// The share of requests that fail on their first attempt; the next constant is for retries.
 const FIRST_ATTEMPT_FAILURE_PERCENT: usize = 10;
 const RETRY_FAILURE_PERCENT: usize = 1;
@@ -53,6 +54,8 @@ pub struct FaultInjector {
     seen: BTreeMap<(String, String), usize>,
     /// The operator of each scratch CRD, by the CRD's random API group.
     scratch: BTreeMap<String, String>,
+    /// The operator of each Secret of a chart, by its name. A request to delete it shows no more.
+    chart_secrets: BTreeMap<String, String>,
 }
 
 impl MaskedRequest {
@@ -64,9 +67,13 @@ impl MaskedRequest {
 }
 
 impl FaultInjector {
-    pub fn new(packages: &[String], injection: Injection) -> Self {
+    pub fn new(
+        packages: &[String],
+        chart_secrets: BTreeMap<String, String>,
+        injection: Injection,
+    ) -> Self {
         let writes = packages.iter().map(|package| (package.clone(), Vec::new())).collect();
-        Self { injection, writes, ..Self::default() }
+        Self { injection, writes, chart_secrets, ..Self::default() }
     }
 
     pub fn has_crashed_for(&self, package: &str) -> bool {
@@ -142,6 +149,11 @@ impl FaultInjector {
             && let Ok(crd) = serde_json::from_slice::<Value>(&request.body)
         {
             self.scratch.extend(crd["spec"]["group"].as_str().map(Into::into).zip(package.clone()));
+        }
+        // A rendering's name is random.
+        if let Some(at) = path.find(CHART_PREFIX) {
+            package = package.or_else(|| self.chart_secrets.get(&path[at..]).cloned());
+            path.replace_range(at.., "chart");
         }
         if let Some(package) = &package {
             path = path.replace(package, "*");

@@ -45,7 +45,6 @@ struct Baseline {
 
 struct FaultTest {
     faults: FaultEnv,
-    scenario: Scenario,
     is_exhaustive: bool,
     seed: String,
     failures: Vec<String>,
@@ -81,6 +80,14 @@ fn dependencies() {
     }
 }
 
+#[test]
+#[ignore = "needs a cluster and Helm"]
+fn hooks() {
+    if is_requested("faults while a chart's hooks run") {
+        run(Scenario::Hooks);
+    }
+}
+
 /// A scenario runs dozens of operators at once, which fills two cores. Several scenarios together
 /// would slow each other past their time limits.
 fn run(scenario: Scenario) {
@@ -97,8 +104,7 @@ fn is_requested(what: &str) -> bool {
 impl FaultTest {
     fn new(scenario: Scenario) -> Self {
         Self {
-            faults: FaultEnv::new(),
-            scenario,
+            faults: FaultEnv::new(scenario),
             is_exhaustive: testbed::run_long_test(
                 "all but a sample of the crash points and faults",
             ),
@@ -125,10 +131,11 @@ impl FaultTest {
 
     fn run_baselines(&mut self) -> Vec<Baseline> {
         let faults = &mut self.faults;
-        faults.publish_operators(self.scenario, 0..1);
+        let operations = faults.scenario.operations();
+        faults.publish_operators(0..1);
         let run = |&operation: &Operation| {
             let before = faults.prepare(operation).remove(0);
-            *faults.injector() = FaultInjector::new(&faults.packages, Injection::None);
+            *faults.injector() = faults.new_injector(Injection::None);
             faults.begin(operation.goal());
             faults.await_end(operation.goal(), |_| {});
             let end = eventually("deletions to finish", CLEANUP_TIMEOUT, || {
@@ -139,20 +146,23 @@ impl FaultTest {
             assert_eq!(end.replaced_since(&before), operation.recreates());
             expectations::assert_outcome(operation, &end);
             expectations::assert_no_data_is_lost(operation, &before, &end);
+            if faults.scenario == Scenario::Hooks {
+                expectations::assert_each_hook_ran_once(operation, &before, &end);
+            }
             let writes = faults.injector().writes.pop_first().unwrap().1;
             Baseline { operation, writes, end }
         };
-        self.scenario.operations().iter().map(run).collect()
+        operations.iter().map(run).collect()
     }
 
     fn run_crashes(&mut self, baselines: &[Baseline]) {
-        let scenario = self.scenario;
+        let scenario = self.faults.scenario;
         let crash_points = |baseline: &Baseline| -> Vec<MaskedRequest> {
             baseline.writes.iter().filter(|write| scenario.crashes_after(write)).cloned().collect()
         };
         let most = baselines.iter().map(|baseline| crash_points(baseline).len()).max().unwrap();
         let runs = if self.is_exhaustive { most } else { SAMPLED_CRASHES };
-        self.faults.publish_operators(self.scenario, 100..100 + runs);
+        self.faults.publish_operators(100..100 + runs);
         let packages = self.faults.packages.clone();
         for baseline @ Baseline { operation, writes, .. } in baselines {
             let mut points = crash_points(baseline);
@@ -164,7 +174,7 @@ impl FaultTest {
             let before = self.faults.prepare(*operation);
             let injection =
                 Injection::Crash(packages.iter().cloned().zip(points.clone()).collect());
-            *self.faults.injector() = FaultInjector::new(&packages, injection);
+            *self.faults.injector() = self.faults.new_injector(injection);
             self.faults.begin(operation.goal());
             self.faults.await_end(operation.goal(), |_| {});
 
@@ -191,12 +201,12 @@ impl FaultTest {
     }
 
     fn run_random_faults(&mut self, baselines: &[Baseline]) {
-        let runs = match self.scenario {
+        let runs = match self.faults.scenario {
             _ if !self.is_exhaustive => SAMPLED_RANDOM_RUNS,
             Scenario::Lifecycle => LIFECYCLE_RANDOM_RUNS,
             _ => OTHER_RANDOM_RUNS,
         };
-        self.faults.publish_operators(self.scenario, 1..1 + runs);
+        self.faults.publish_operators(1..1 + runs);
         for baseline @ Baseline { operation, writes, .. } in baselines {
             let before = self.faults.prepare(*operation);
             if operation.survives_a_broken_api() {
@@ -209,7 +219,7 @@ impl FaultTest {
                 seed,
                 hangs: self.is_exhaustive && *operation == Operation::Upgrade,
             };
-            self.faults.restart_controller(FaultInjector::new(&self.faults.packages, injection));
+            self.faults.restart_controller(self.faults.new_injector(injection));
             self.faults.begin(operation.goal());
             self.faults.await_end(operation.goal(), |faults| {
                 let written = faults.injector().writes.values().flatten().count();

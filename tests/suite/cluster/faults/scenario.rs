@@ -1,7 +1,7 @@
 //! What the operators of each scenario consist of, and the operations that they go through.
 
 use super::injector::MaskedRequest;
-use crate::support::{Widget, yaml};
+use crate::support::{Chart, Widget, yaml};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Scenario {
@@ -10,6 +10,8 @@ pub enum Scenario {
     Data,
     Tenants,
     Dependencies,
+    /// The releases of `Lifecycle` as charts, with hooks.
+    Hooks,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -42,6 +44,7 @@ impl Scenario {
             Self::Dependencies => {
                 &[Operation::InstallWithProvider, Operation::UninstallWithProvider]
             }
+            Self::Hooks => &[Operation::Install, Operation::Upgrade, Operation::Uninstall],
         }
     }
 
@@ -55,7 +58,9 @@ impl Scenario {
     /// The releases for one run. Every name contains `package`, by which requests are attributed.
     pub fn releases(self, package: &str) -> Vec<Widget> {
         match self {
-            Self::Lifecycle => ["1.0.0", "1.1.0"].map(|it| lifecycle_release(package, it)).into(),
+            Self::Lifecycle | Self::Hooks => {
+                ["1.0.0", "1.1.0"].map(|it| lifecycle_release(package, it)).into()
+            }
             Self::Data => data_releases(package).into(),
             Self::Tenants => {
                 let mut widget = Widget::for_package(package, "1.0.0");
@@ -147,6 +152,20 @@ pub fn lifecycle_release(package: &str, version: &str) -> Widget {
     Widget::for_package(package, version).versions([Widget::api_version(api_version, true, &fields)]).with(&format!(
         "{{apiVersion: v1, kind: ConfigMap, metadata: {{name: settings-{version}, namespace: {package}-system}}}}"
     ))
+}
+
+/// Every operation runs both Jobs. `before` stays until its next run, and the others are deleted.
+pub fn with_hooks(release: &Widget) -> Chart {
+    let before = "helm.sh/hook: 'pre-install,pre-upgrade,pre-delete'";
+    let after = "helm.sh/hook: 'post-install,post-upgrade,post-delete'";
+    let deleted = "helm.sh/hook-delete-policy: hook-succeeded";
+    let account = format!(
+        "apiVersion: v1\nkind: ServiceAccount\nmetadata: {{name: account, annotations: {{{before}, {deleted}}} }}"
+    );
+    Chart::new(release)
+        .file("templates/account.yaml", &account)
+        .hook("before", &format!("{{{before}}}"))
+        .hook("after", &format!("{{{after}, {deleted}}}"))
 }
 
 /// Resources are created under 0.9.0, which has no default, so that they store no colour.

@@ -2,14 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use oplift_api::labels::CHART_OF;
 use serde_json::{Value, json};
-use testbed::BACKUP_PREFIX;
+use testbed::{AuditEntry, BACKUP_PREFIX};
 
 use crate::support::items;
 
 /// Every kind that these operators have or own, their own kinds aside.
 pub const KINDS: &str = "namespaces,crds,deployments,services,serviceaccounts,configmaps,secrets,\
-    statefulsets,persistentvolumeclaims,roles,rolebindings,\
+    statefulsets,jobs,persistentvolumeclaims,roles,rolebindings,\
     clusterroles,clusterrolebindings,validatingwebhookconfigurations,leases,opsub,opplan";
 
 /// What differs between any two operators, and the label that the test keeps changing.
@@ -27,16 +28,33 @@ pub struct ComparableState {
     pub objects: BTreeMap<String, Value>,
     /// The keys of the objects in its backups. How many backups hold them depends on the faults.
     pub saved: BTreeSet<String>,
+    /// The name of each Job that there has been, in order.
+    pub jobs_run: Vec<String>,
+    /// How many Secrets hold its charts and their renderings.
+    pub chart_secrets: usize,
     uids: BTreeMap<String, Value>,
 }
 
 impl ComparableState {
-    pub fn new(package: &str, all: &[Value], saved: &[Value]) -> Self {
+    pub fn new(package: &str, all: &[Value], saved: &[Value], audit: &[AuditEntry]) -> Self {
         let masked_key = |object| key(object).replace(package, "*");
-        let mut state = Self { saved: saved.iter().map(masked_key).collect(), ..Self::default() };
+        let mut state = Self {
+            saved: saved.iter().map(masked_key).collect(),
+            jobs_run: jobs_run(package, audit),
+            chart_secrets: all
+                .iter()
+                .filter(|it| it["metadata"]["labels"][CHART_OF] == package)
+                .count(),
+            ..Self::default()
+        };
         for object in all.iter().filter(|object| key(object).contains(package)) {
             let name = object["metadata"]["name"].as_str().unwrap();
             if ["default", "kube-root-ca.crt"].contains(&name) || name.starts_with(BACKUP_PREFIX) {
+                continue;
+            }
+            // A Job has its own uid in its spec, and a hook's is replaced by every run.
+            if object["kind"] == "Job" {
+                state.objects.insert(masked_key(object), Value::Null);
                 continue;
             }
             let mut linked = object.clone();
@@ -60,6 +78,12 @@ impl ComparableState {
         if self.saved != expected.saved {
             differences.push(format!("backups hold {:?} and not {:?}", self.saved, expected.saved));
         }
+        if self.jobs_run != expected.jobs_run {
+            differences.push(format!("it ran {:?} and not {:?}", self.jobs_run, expected.jobs_run));
+        }
+        if self.chart_secrets != expected.chart_secrets {
+            differences.push(format!("its charts take {} Secrets", self.chart_secrets));
+        }
         differences
     }
 
@@ -75,6 +99,16 @@ impl ComparableState {
     pub fn has_terminating_objects(&self) -> bool {
         self.objects.values().any(|object| object["metadata"]["deletionTimestamp"].is_string())
     }
+}
+
+/// Counted by the uids in the Job controller's requests, of which each Job has several. The one
+/// request that creates a Job may go unlogged when the API server is killed.
+fn jobs_run(package: &str, audit: &[AuditEntry]) -> Vec<String> {
+    let mut uids = BTreeSet::new();
+    let updates = audit.iter().filter(|it| {
+        it.resource == "jobs" && it.namespace.starts_with(package) && !it.uid.is_empty()
+    });
+    updates.filter(|it| uids.insert(&it.uid)).map(|it| it.name.clone()).collect()
 }
 
 fn key(object: &Value) -> String {
