@@ -8,6 +8,7 @@ use anyhow::Result;
 use testbed::AuditEntry;
 
 use super::BenchEnv;
+use super::measure::median;
 use super::operators::{Operator, Tool, add_namespaces, publish};
 
 const RUNS: usize = 7;
@@ -69,13 +70,7 @@ pub(super) fn run(env: &BenchEnv) -> Result<()> {
 
 fn timed(env: &BenchEnv, tool: Tool, operators: &[Operator]) -> Result<Duration> {
     let time = tool.install(env, operators)?;
+    eprintln!("{tool:?}, {} at once: {time:.2?}", operators.len());
     thread::sleep(SETTLE_TIME);
     Ok(time)
-}
-
-fn median<T: Ord + Default>(values: impl Iterator<Item = T>) -> T {
-    let mut values: Vec<T> = values.collect();
-    values.sort();
-    let middle = values.len() / 2;
-    values.into_iter().nth(middle).unwrap_or_default()
 }

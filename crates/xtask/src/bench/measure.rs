@@ -25,6 +25,13 @@ impl Cost {
     }
 }
 
+pub fn median<T: Ord + Default>(values: impl Iterator<Item = T>) -> T {
+    let mut values: Vec<T> = values.collect();
+    values.sort();
+    let middle = values.len() / 2;
+    values.into_iter().nth(middle).unwrap_or_default()
+}
+
 /// Runs a command that must succeed. Its peak is the last that was seen before it ended.
 pub fn command(command: &mut Command) -> Result<Cost> {
     let messages = tempfile::NamedTempFile::new()?;

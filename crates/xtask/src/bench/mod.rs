@@ -1,6 +1,7 @@
 //! Benchmarks. All but `validate` use a real API server with simulated pods.
 
 mod catalog;
+mod charts;
 mod deletion;
 mod footprint;
 mod handover;
@@ -12,7 +13,7 @@ mod plan;
 mod resolve;
 mod validate;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
@@ -22,11 +23,14 @@ use testbed::{Cluster, Daemon, Pods, cargo};
 #[derive(clap::Args)]
 pub struct Args {
     /// Which one. Without it, all are run
-    #[arg(value_parser = ["plan", "resolve", "handover", "install", "footprint", "catalog", "deletion", "validate"])]
+    #[arg(value_parser = ["plan", "resolve", "handover", "install", "footprint", "charts", "catalog", "deletion", "validate"])]
     name: Option<String>,
     /// The Cargo profile to build oplift with. Published images use `dist`
     #[arg(long, default_value = "release")]
     profile: String,
+    /// For `charts`: only this one
+    #[arg(long, value_parser = charts::CHARTS.map(|chart| chart.name))]
+    chart: Option<String>,
 }
 
 type Benchmark = fn(&BenchEnv) -> Result<()>;
@@ -38,7 +42,7 @@ struct BenchEnv {
     binary: PathBuf,
 }
 
-pub fn run(Args { name, profile }: &Args) -> Result<()> {
+pub fn run(Args { name, profile, chart }: &Args) -> Result<()> {
     let binary = cargo::build_with_profile("oplift", profile)?;
     println!("oplift was built with the Cargo profile `{profile}`.");
     let benchmarks: [(&str, Benchmark); _] = [
@@ -55,20 +59,27 @@ pub fn run(Args { name, profile }: &Args) -> Result<()> {
         validate::run(&binary)?;
     }
     for (_, benchmark) in benchmarks.into_iter().filter(|(known, _)| is_chosen(known)) {
-        let cluster = Cluster::start(Pods::Simulated)?;
-        cluster.apply_oplift_crds()?;
-        let mut controller = cluster.command(&binary);
-        controller.arg("controller");
-        benchmark(&BenchEnv {
-            controller: cluster.spawn("oplift", controller)?,
-            cluster,
-            binary: binary.clone(),
-        })?;
+        benchmark(&BenchEnv::start(&binary)?)?;
+    }
+    if is_chosen("charts") {
+        charts::run(&binary, chart.as_deref())?;
     }
     Ok(())
 }
 
 impl BenchEnv {
+    fn start(binary: &Path) -> Result<Self> {
+        let cluster = Cluster::start(Pods::Simulated)?;
+        cluster.apply_oplift_crds()?;
+        let mut controller = cluster.command(binary);
+        controller.arg("controller");
+        Ok(Self {
+            controller: cluster.spawn("oplift", controller)?,
+            cluster,
+            binary: binary.into(),
+        })
+    }
+
     /// `$R` stands for the registry.
     fn oplift(&self, line: &str) -> Command {
         let mut command = self.cluster.command(&self.binary);

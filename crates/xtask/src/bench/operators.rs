@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -25,6 +26,16 @@ pub(super) enum Tool {
 impl Operator {
     pub fn name(&self) -> String {
         format!("op{}", self.0)
+    }
+
+    pub fn write_chart(&self, env: &BenchEnv) -> Result<PathBuf> {
+        let name = self.name();
+        let chart = env.cluster.dir().join("charts").join(&name);
+        fs::create_dir_all(chart.join("templates"))?;
+        let metadata = json!({"apiVersion": "v2", "name": name, "version": "1.0.0"});
+        fs::write(chart.join("Chart.yaml"), metadata.to_string())?;
+        fs::write(chart.join("templates/all.yaml"), self.manifests())?;
+        Ok(chart)
     }
 
     fn manifests(&self) -> String {
@@ -116,13 +127,7 @@ pub(super) fn publish(env: &BenchEnv, operators: &[Operator]) -> Result<()> {
     let mut images = Vec::new();
     for operator in operators {
         let name = operator.name();
-        let chart = env.cluster.dir().join("charts").join(&name);
-        fs::create_dir_all(chart.join("templates"))?;
-        fs::write(
-            chart.join("Chart.yaml"),
-            json!({"apiVersion": "v2", "name": name, "version": "1.0.0"}).to_string(),
-        )?;
-        fs::write(chart.join("templates/all.yaml"), operator.manifests())?;
+        operator.write_chart(env)?;
         env.oplift(&format!(
             "bundle build charts/{name}/templates --package {name} --version 1.0.0 --out {name}"
         ))
