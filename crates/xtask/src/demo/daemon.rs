@@ -64,7 +64,7 @@ pub fn serve(perform: impl FnOnce() -> Result<DemoEnv>) -> Result<()> {
 The cluster is still up, with the example catalog in it. To use it from this shell:
 
     source {}
-    oplift install cache
+    oplift install catalog/charts/cache-1.0.0
 
 To remove it: cargo xtask demo --stop
 {FINISHED}",

@@ -26,6 +26,7 @@ impl DemoEnv {
             "Starting Kubernetes and a registry, and building oplift. The first time, this takes\n\
              a few minutes. Your own kubeconfig and clusters are not touched.",
         );
+        Program::Helm.path()?;
         let cluster = Cluster::start(pods)?;
         let (oplift, controller) = match pods {
             Pods::Real => {

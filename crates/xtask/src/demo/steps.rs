@@ -17,101 +17,71 @@ spec:
   plainHTTP: true
 EOF";
 
-const SET_EVICTION: &str =
-    r#"kubectl patch cache pages --type merge -p '{"spec": {"evictionPolicy": "LFU"}}'"#;
+const UPGRADE: &str = "oplift upgrade cache --chart catalog/charts/cache-2.0.0";
 
 pub fn run(demo: &DemoEnv) -> Result<()> {
     let narrator = &demo.narrator;
     let pods = demo.cluster.pods();
-    publish(narrator)?;
     install(narrator, pods)?;
-    upgrade(narrator, pods)?;
     blocked_upgrade(narrator)?;
+    upgrade(narrator, pods)?;
     install_again(narrator)?;
     let earlier = demo.cluster.audit()?.len();
     uninstall(narrator)?;
-    show_order(&demo.cluster.audit()?[earlier..], pods)
+    show_order(&demo.cluster.audit()?[earlier..], pods)?;
+    bundles(narrator)
 }
 
-fn publish(narrator: &Narrator) -> Result<()> {
-    chapter(
-        "Publish",
-        "catalog/cache holds the releases of an example operator. Three are pushed as bundles.",
-    );
-    narrator.run("oplift bundle validate catalog/cache/1.0.0")?;
-    let mut bundles = Vec::new();
-    for version in ["1.0.0", "1.0.1", "1.1.0"] {
-        let bundle = format!("$REGISTRY/cache:{version}");
-        narrator
-            .run(&format!("oplift bundle push catalog/cache/{version} {bundle} --plain-http"))?;
-        bundles.push(bundle);
-    }
-
-    say("A catalog lists the bundles and the upgrades between them. The cluster follows it.");
-    let bundles = bundles.join(" ");
-    narrator.run(&format!("oplift catalog add index {bundles} --plain-http"))?;
-    narrator.run("oplift catalog push index $REGISTRY/catalog:latest --plain-http")?;
-    narrator.run(CATALOG)?;
-    narrator.run("kubectl wait opcat/example --for condition=Ready --timeout 2m")?;
-    Ok(())
+fn patch_cache(spec: &str) -> String {
+    format!(r#"kubectl patch cache pages --type merge -p '{{"spec": {spec}}}'"#)
 }
 
 fn install(narrator: &Narrator, pods: Pods) -> Result<()> {
     chapter(
-        "Install",
-        "The CRD goes first, then accounts, certificates and the webhook, then the operator.",
+        "Install a Helm chart",
+        "catalog/charts holds two versions of an example operator's chart. Helm renders it. oplift\n\
+         applies the CRD first, then accounts and the webhook, then the operator, then the hook.",
     );
-    narrator.run("oplift install cache --version 1.0.0 --yes")?;
+    narrator.run("oplift install catalog/charts/cache-1.0.0 --yes")?;
     narrator.run("oplift status")?.shows("1.0.0")?;
     narrator.run("kubectl apply -f catalog/sample.yaml")?;
+    narrator.run(&patch_cache(r#"{"eviction": "LFU"}"#))?;
     if pods == Pods::Real {
         narrator.run("kubectl wait cache/pages --for jsonpath={.status.configMap} --timeout 1m")?;
-        say("The operator's webhook, with a certificate from oplift, refuses a bad size.");
-        narrator
-            .refused(r#"kubectl patch cache pages --type merge -p '{"spec": {"sizeMiB": 100}}'"#)?
-            .shows("power of two")?;
+        say("The hook has checked the operator's webhook, which refuses a bad size.");
+        narrator.run("kubectl logs -n cache-system job/cache-check")?.shows("webhook answers")?;
+        narrator.refused(&patch_cache(r#"{"sizeMiB": 100}"#))?.shows("power of two")?;
     }
     Ok(())
-}
-
-fn upgrade(narrator: &Narrator, pods: Pods) -> Result<()> {
-    chapter("Upgrade", "Release 1.0.0 does not support eviction policies.");
-    narrator.run(SET_EVICTION)?.shows("unknown field")?;
-    say("Release 1.1.0 does. oplift upgrades through 1.0.1, and upgrades the CRD too.");
-    narrator.run("oplift upgrade cache --to 1.1.0 --yes")?;
-    narrator.run(SET_EVICTION)?;
-    if pods == Pods::Real {
-        narrator.run(
-            "kubectl wait configmap/pages-cache --for jsonpath={.data.evictionPolicy}=LFU --timeout 1m",
-        )?;
-    }
-    narrator.run("kubectl get caches")?.shows("LFU")?;
-    narrator.run("oplift status cache")?.shows("1.1.0")
 }
 
 fn blocked_upgrade(narrator: &Narrator) -> Result<()> {
     chapter(
         "An upgrade that would lose data",
-        "Suppose that a careless release renames evictionPolicy. Kubernetes would erase our LFU.",
+        "Chart 2.0.0 renames eviction to evictionPolicy, so Kubernetes would erase our LFU. The API\n\
+         server validates each stored Cache against the new CRD, before anything is changed.",
     );
-    narrator.run(
-        "awk 'FNR == 1 {print \"---\"} 1' catalog/cache/1.1.0/manifests/*.yaml |\n  sed 's/1[.]1[.]0/1.1.1/; s/v1[.]0[.]1/v1.1.0/; s/evictionPolicy:/eviction:/' |\n  oplift bundle build - --package cache --out careless",
-    )?;
-    narrator.run("oplift bundle push careless $REGISTRY/cache:1.1.1 --plain-http")?;
-    narrator
-        .run("cp -r index next && oplift catalog add next $REGISTRY/cache:1.1.1 --plain-http")?;
-    narrator.run("oplift catalog push next $REGISTRY/catalog:latest --plain-http")?;
-    say(
-        "The API server validates each stored Cache against the new schema, before anything is changed.",
-    );
-    narrator
-        .refused("oplift plan cache --to 1.1.1")?
-        .shows("spec.evictionPolicy would be erased")?;
+    narrator.refused(&format!("{UPGRADE} --dry-run"))?.shows("spec.eviction would be erased")?;
     say("The controller makes the same check, so asking anyway changes nothing.");
-    narrator.refused("oplift upgrade cache --to 1.1.1 --yes")?.shows("Blocked")?;
-    narrator.run("kubectl get caches")?.shows("LFU")?;
-    say("The publisher withdraws the release.");
-    narrator.run("oplift catalog push index $REGISTRY/catalog:latest --plain-http").map(drop)
+    narrator.refused(&format!("{UPGRADE} --yes"))?.shows("Blocked")?;
+    narrator.run(r#"kubectl get cache pages -o jsonpath='{.spec}{"\n"}'"#)?.shows("LFU")
+}
+
+fn upgrade(narrator: &Narrator, pods: Pods) -> Result<()> {
+    chapter(
+        "Upgrade",
+        "Once no Cache uses the old field, the upgrade goes on. Unlike Helm, it upgrades crds/ too.",
+    );
+    narrator.run(&patch_cache(r#"{"eviction": null}"#))?;
+    narrator.run(&format!("{UPGRADE} --yes"))?;
+    narrator.run(&patch_cache(r#"{"evictionPolicy": "LRU"}"#))?;
+    if pods == Pods::Real {
+        narrator.run(
+            "kubectl wait configmap/pages-cache --for jsonpath={.data.evictionPolicy}=LRU --timeout 1m",
+        )?;
+    }
+    narrator.run("kubectl get caches")?.shows("LRU")?;
+    narrator.run("oplift history cache")?.shows("2.0.0")
 }
 
 fn install_again(narrator: &Narrator) -> Result<()> {
@@ -119,7 +89,9 @@ fn install_again(narrator: &Narrator) -> Result<()> {
         "One version per cluster",
         "A CRD is shared by the whole cluster, so a second copy of the operator is refused.",
     );
-    narrator.refused("oplift install cache --name second --yes")?.shows("Conflict")
+    narrator
+        .refused("oplift install catalog/charts/cache-1.0.0 --name second -n second --yes")?
+        .shows("Conflict")
 }
 
 fn uninstall(narrator: &Narrator) -> Result<()> {
@@ -129,6 +101,30 @@ fn uninstall(narrator: &Narrator) -> Result<()> {
     narrator.run("oplift uninstall cache --policy DeleteAll --yes --backup caches.yaml")?;
     narrator.run("cat caches.yaml")?.shows("pages")?;
     narrator.refused("kubectl get crd caches.example.oplift.dev")?.shows("NotFound")
+}
+
+fn bundles(narrator: &Narrator) -> Result<()> {
+    chapter(
+        "OLM's bundles",
+        "catalog/cache holds the same operator as bundles. Three are pushed, with a catalog that\n\
+         lists them and the upgrades between them.",
+    );
+    narrator.run(
+        "for version in 1.0.0 1.0.1 1.1.0; do\n  \
+           oplift bundle push catalog/cache/$version $REGISTRY/cache:$version --plain-http &&\n  \
+           oplift catalog add index $REGISTRY/cache:$version --plain-http || exit\n\
+         done",
+    )?;
+    narrator.run("oplift catalog push index $REGISTRY/catalog:latest --plain-http")?;
+    narrator.run(CATALOG)?;
+    narrator.run("kubectl wait opcat/example --for condition=Ready --timeout 2m")?;
+    say(
+        "The commands and the checks are the same. This upgrade follows the catalog through 1.0.1.",
+    );
+    narrator.run("oplift install cache --version 1.0.0 --yes")?;
+    narrator.run("oplift upgrade cache --to 1.1.0 --yes")?;
+    narrator.run("oplift history cache")?.shows("1.0.1")?;
+    narrator.run("oplift uninstall cache --yes")?.shows("Uninstalled")
 }
 
 fn show_order(audit: &[AuditEntry], pods: Pods) -> Result<()> {
