@@ -3,6 +3,7 @@
 mod advice;
 mod building;
 mod catalogs;
+mod chart_sources;
 mod converting;
 mod credentials;
 mod interop;
@@ -12,3 +13,4 @@ mod opm;
 mod registries;
 mod usage;
 mod validation;
+mod values;
