@@ -58,7 +58,8 @@ spec:
               cpu: 50m
               memory: 128Mi
             limits:
-              memory: 1Gi
+              # Four runs of Helm may take 768Mi each, beside the controller.
+              memory: 4Gi
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -29,7 +29,8 @@ resources:
     cpu: 50m
     memory: 128Mi
   limits:
-    memory: 1Gi
+    # Four runs of Helm may take 768Mi each, beside the controller.
+    memory: 4Gi
 
 nodeSelector:
   kubernetes.io/os: linux

@@ -18,6 +18,7 @@ use serde_json::json;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     process::{Child, Command},
+    sync::Semaphore,
 };
 
 use super::error::ChartError;
@@ -25,6 +26,10 @@ use super::error::ChartError;
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 const MEMORY_LIMIT: u64 = 768 << 20;
 const STDERR_LIMIT: u64 = 1 << 20;
+
+/// Helm shares the controller's container, whose memory limit in `deploy/` allows for this many.
+/// With fewer, templates that never end would more easily keep others waiting.
+static RUNNING: Semaphore = Semaphore::const_new(4);
 
 #[derive(Clone, Copy)]
 pub struct Template<'a> {
@@ -100,6 +105,7 @@ fn command(home: &Path) -> Command {
 }
 
 async fn run(mut helm: Command, chart: &str, input: &[u8]) -> Result<(), ChartError> {
+    let _permit = RUNNING.acquire().await;
     let child = helm.spawn().map_err(ChartError::NoHelm)?;
     let (status, stderr) = tokio::time::timeout(TIME_LIMIT, finish(child, input))
         .await
