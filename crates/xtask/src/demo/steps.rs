@@ -99,7 +99,7 @@ fn uninstall(narrator: &Narrator) -> Result<()> {
     narrator.refused("oplift uninstall cache --yes")?.shows("pages")?;
     say("With the policy DeleteAll, it saves the Cache to a file and then removes everything.");
     narrator.run("oplift uninstall cache --policy DeleteAll --yes --backup caches.yaml")?;
-    narrator.run("cat caches.yaml")?.shows("pages")?;
+    narrator.run("grep -e '^kind:' -e '^  name:' caches.yaml")?.shows("pages")?;
     narrator.refused("kubectl get crd caches.example.oplift.dev")?.shows("NotFound")
 }
 
