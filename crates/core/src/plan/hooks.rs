@@ -13,7 +13,7 @@ use oplift_api::{
     kinds, labels,
 };
 use oplift_format::{
-    chart::hook::{Event, HOOK, Hook, Operation},
+    chart::hook::{Event, HOOK, HOOK_DELETE_POLICY, Hook, Operation, deletes_on_success},
     object::Live,
 };
 use serde_json::Value;
@@ -67,9 +67,14 @@ pub fn operation(
     }
 }
 
-/// Whether a hook of ours has left this object. It is not part of the release, and is never pruned.
+/// Whether a hook of ours has left this object. It is not part of the release.
 pub fn is_leftover(live: &ObjectMeta) -> bool {
     labels::annotation(live, labels::HOOK_RUN).is_some()
+}
+
+/// Whether a leftover was to be deleted once its event was over.
+pub fn is_temporary(live: &ObjectMeta) -> bool {
+    deletes_on_success(labels::annotation(live, HOOK_DELETE_POLICY))
 }
 
 /// Whether a Job or a Pod has run to its end. Any other hook has, once it exists.

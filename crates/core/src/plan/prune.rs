@@ -35,9 +35,11 @@ impl<'a> Former<'a> {
                 && !kinds::is_built_in(id.group())
                 && !id.is(kinds::OPERATOR_CONDITION)
         };
+        // A transition goes on without a hook's cleanup if a kind cannot be listed.
+        let is_overdue = |live| mode == Mode::Repair && hooks::is_temporary(live);
         let (hook_leftovers, former): (Vec<_>, Vec<_>) = former
             .filter_map(|id| observed.live.get_key_value(id))
-            .partition(|(_, live)| hooks::is_leftover(live));
+            .partition(|(_, live)| hooks::is_leftover(live) && !is_overdue(live));
         let (resources, prunable) = former
             .into_iter()
             .partition(|(id, _)| own_groups.contains(id.group()) || is_settled(id));

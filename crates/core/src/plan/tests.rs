@@ -121,3 +121,21 @@ fn a_lost_status_takes_up_only_the_listed_tenants() {
     assert!(recovery::for_tenants(tenanted, &[]).is_err());
     assert!(recovery::for_tenants(live(&labelled("1.0.0")), &red).is_err());
 }
+
+#[test]
+fn a_repair_prunes_only_the_hooks_whose_cleanup_was_left_out() {
+    let hook = |policy| {
+        format!(
+            "{{apiVersion: batch/v1, kind: Job, metadata: {{name: {policy}, namespace: home,
+              annotations: {{oplift.dev/hook-run: a, helm.sh/hook-delete-policy: {policy}}}}}}}"
+        )
+    };
+    let live = live(&objects(&["hook-succeeded", "hook-failed"].map(hook).join("\n---\n")));
+    let observed = Observed { owned: live.keys().cloned().collect(), live, ..Observed::default() };
+    let pruned = |mode| -> Vec<String> {
+        let former = prune::Former::find(&[], &observed, mode);
+        former.prunable.iter().map(|(id, _)| id.name.clone()).collect()
+    };
+    assert_eq!(pruned(Mode::Repair), ["hook-succeeded"]);
+    assert_eq!(pruned(Mode::Resume), [""; 0]);
+}

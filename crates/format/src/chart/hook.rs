@@ -34,7 +34,7 @@ impl Hook {
     }
 
     pub fn is_deleted_on_success(&self) -> bool {
-        self.lists(HOOK_DELETE_POLICY, "hook-succeeded")
+        deletes_on_success(self.0.annotation(HOOK_DELETE_POLICY))
     }
 
     pub fn is_deleted_on_failure(&self) -> bool {
@@ -62,9 +62,17 @@ impl Hook {
     }
 
     fn lists(&self, key: &str, word: &str) -> bool {
-        let mut words = self.0.annotation(key).unwrap_or_default().split(',');
-        words.any(|it| it.trim().eq_ignore_ascii_case(word))
+        lists(self.0.annotation(key), word)
     }
+}
+
+/// Whether a value of [`HOOK_DELETE_POLICY`] deletes a hook that has succeeded.
+pub fn deletes_on_success(policy: Option<&str>) -> bool {
+    lists(policy, "hook-succeeded")
+}
+
+fn lists(annotation: Option<&str>, word: &str) -> bool {
+    annotation.unwrap_or_default().split(',').any(|it| it.trim().eq_ignore_ascii_case(word))
 }
 
 impl Operation {
