@@ -117,6 +117,7 @@ impl Chart {
 
 /// Installs and upgrades the published charts, and adds small ones until there are twenty.
 fn idle(env: &BenchEnv, published: &[&Chart]) -> Result<()> {
+    await_log(&env.controller, "leading")?;
     for chart in published {
         for mut command in chart.oplift_commands(env) {
             command.read()?;
