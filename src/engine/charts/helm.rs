@@ -27,7 +27,8 @@ const TIME_LIMIT: Duration = Duration::from_secs(30);
 const MEMORY_LIMIT: u64 = 768 << 20;
 const STDERR_LIMIT: u64 = 1 << 20;
 
-/// Few enough for the controller's memory, and enough that one endless template delays no other chart.
+/// Helm shares the controller's container, whose memory limit in `deploy/` allows for this many.
+/// With fewer, templates that never end would more easily keep others waiting.
 static RUNNING: Semaphore = Semaphore::const_new(4);
 
 #[derive(Clone, Copy)]
