@@ -6,11 +6,14 @@ use oplift_core::convert::{self, CatalogMatch};
 use oplift_format::object::Object;
 
 use super::{
-    Global, console,
+    Global,
+    chart::AdoptionArgs,
+    console,
     edit::set_spec,
     follow::ChangeArgs,
     install,
-    options::{self, dns_label, object_name, parse_version, poll_catalogs},
+    options::{self, dns_label, object_name, parse_version},
+    prerequisites::Prerequisites,
 };
 use crate::{
     client::{Client, oplift_kinds},
@@ -19,7 +22,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The package, or OLM's Subscription or ClusterExtension for it. The new Subscription gets this name
+    /// The package or chart, its Helm release, or OLM's Subscription or ClusterExtension for it. The new Subscription gets this name
     #[arg(value_parser = object_name)]
     name: String,
 
@@ -27,7 +30,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME", value_parser = dns_label)]
     package: Option<String>,
 
-    /// The Catalog that has its bundles
+    /// The Catalog that has its bundles or its chart
     #[arg(long, value_name = "NAME", value_parser = object_name)]
     catalog: Option<String>,
 
@@ -35,7 +38,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     channel: Option<String>,
 
-    /// The version that runs, for an image that names none
+    /// The version that runs, if nothing in the cluster names it
     #[arg(long, value_parser = parse_version)]
     version: Option<Version>,
 
@@ -44,13 +47,16 @@ pub struct Args {
     accept: Vec<String>,
 
     #[command(flatten)]
+    chart: AdoptionArgs,
+
+    #[command(flatten)]
     change: ChangeArgs,
 }
 
 impl Args {
     pub async fn run(self, global: &Global) -> Result<()> {
-        let engine = self.change.preview.engine(global).await?;
-        let (client, name) = (&engine.client, &self.name);
+        let mut engine = self.change.preview.engine(global).await?;
+        let (client, name) = (&engine.client.clone(), &self.name);
         let existing = options::find_subscription(client, name).await?;
         if let Some(live) = existing.as_ref().filter(|live| live.holds_package()) {
             ensure!(
@@ -68,21 +74,34 @@ impl Args {
             Some(live) => live,
             None => Subscription::new(name, self.spec_from_olm(client).await?),
         };
-        let draft = self.with_options(draft);
-        poll_catalogs(&engine, draft.catalog()).await?;
-        let (wanted, mut preview) = Box::pin(adoption_proposal::propose(&engine, draft)).await?;
+        let (mut draft, mut prerequisites) = (self.with_options(draft), Prerequisites::default());
+        let is_chart =
+            Box::pin(self.chart.complete(global, &mut engine, &mut draft, &mut prerequisites));
+        let (wanted, mut preview) = if is_chart.await? {
+            Box::pin(adoption_proposal::propose_chart(&engine, draft)).await?
+        } else {
+            Box::pin(adoption_proposal::propose(&engine, draft)).await?
+        };
         preview.subscription = Some(Subscription::new(name, wanted.spec.clone()));
         if self.change.dry_run || preview.is_blocked() {
             return self.change.preview.print(name, preview);
         }
         console::say(self.change.preview.trimmed(preview).to_text(name));
         self.change.confirm(&format!("Adopt {}?", wanted.package()))?;
-        let submitted = if let Some(live) = &existing {
-            set_spec(client, live, &wanted.spec).await?
-        } else {
-            install::submit(client, &wanted, false).await?
+        let adopt = async {
+            prerequisites.create(global).await?;
+            let submitted = if let Some(live) = &existing {
+                set_spec(client, live, &wanted.spec).await?
+            } else {
+                install::submit(client, &wanted, false).await?
+            };
+            install::follow(&self.change, client, &submitted, existing.as_ref()).await
         };
-        install::follow(&self.change, client, &submitted, existing.as_ref()).await
+        let adopted = Box::pin(adopt).await;
+        if adopted.is_err() {
+            prerequisites.withdraw(global, &wanted).await;
+        }
+        adopted
     }
 
     /// What OLM was asked for, if it installed the package. The namespaces are taken from the workloads.

@@ -101,6 +101,34 @@ impl ChangeArgs {
         }
     }
 
+    /// Waits until the controller has acted on a Subscription's present spec.
+    pub async fn await_observed(
+        &self,
+        client: &Client,
+        asked: &Subscription,
+    ) -> Result<Subscription> {
+        let (began, name, mut has_said) = (Instant::now(), asked.name(), false);
+        loop {
+            let live = oplift_kinds::get::<Subscription>(client, name).await?;
+            let Some(live) = live.filter(|it| it.object.metadata.uid == asked.metadata.uid) else {
+                bail!("Subscription {name} was deleted meanwhile");
+            };
+            if live.object.is_observed() {
+                return Ok(live.strict()?);
+            }
+            if began.elapsed() > self.timeout.duration() {
+                bail!(
+                    "the controller has not answered in {}; check that it runs, and its log",
+                    self.timeout
+                );
+            }
+            if began.elapsed() > CONTROLLER_TIMEOUT && !std::mem::replace(&mut has_said, true) {
+                console::say("waiting for the controller; check that it runs, and its log");
+            }
+            sleep(POLL_INTERVAL).await;
+        }
+    }
+
     /// Prints the state of a Subscription that is ready or delayed.
     pub fn conclude(&self, subscription: Subscription) -> Result<()> {
         for condition in subscription.status.iter().flat_map(|status| &status.conditions) {

@@ -19,7 +19,7 @@ use super::{
     console, edit,
     follow::{ChangeArgs, FollowResult},
     manifests::{InstallRequest, Manifests},
-    options::{dns_label, object_name},
+    options::{dns_label, object_name, release_name},
     prerequisites::Prerequisites,
     value_parsers,
 };
@@ -234,11 +234,6 @@ impl Args {
             ..SubscriptionSpec::default()
         }
     }
-}
-
-fn release_name(text: &str) -> Result<String, &'static str> {
-    let name = object_name(text).ok().filter(|name| name.len() <= 53);
-    name.ok_or("use at most 53 lower-case letters, digits, inner hyphens and dots")
 }
 
 /// Follows a first install to its end. If it is refused, the Subscription is put back to `before`.

@@ -12,6 +12,7 @@ mod console;
 mod controller;
 mod convert;
 mod edit;
+mod eject;
 mod follow;
 mod history;
 mod install;
@@ -65,7 +66,9 @@ enum Command {
     /// Subscribe to a package or a Helm chart, and follow its install
     Install(install::Args),
     /// Take over an operator that Helm, OLM or kubectl installed
-    Adopt(adopt::Args),
+    Adopt(Box<adopt::Args>),
+    /// Hand a chart back to Helm, and leave the operator running
+    Eject(eject::Args),
     /// Upgrade an operator, and follow its progress
     Upgrade(upgrade::UpgradeArgs),
     /// Approve an upgrade that waits for it, and follow it
@@ -160,6 +163,7 @@ async fn run(Cli { command, global }: Cli) -> Result<()> {
     match command {
         Command::Install(args) => args.run(&global).await,
         Command::Adopt(args) => Box::pin(args.run(&global)).await,
+        Command::Eject(args) => Box::pin(args.run(&global)).await,
         Command::Upgrade(args) => Box::pin(args.run(&global)).await,
         Command::Approve(args) => Box::pin(args.run(&global)).await,
         Command::Rollback(args) => Box::pin(args.run(&global)).await,

@@ -146,6 +146,11 @@ pub fn object_name(text: &str) -> Result<String, api::InvalidName> {
     api::check_name(text).map(|()| text.into())
 }
 
+pub fn release_name(text: &str) -> Result<String, &'static str> {
+    let name = object_name(text).ok().filter(|name| name.len() <= 53);
+    name.ok_or("use at most 53 lower-case letters, digits, inner hyphens and dots")
+}
+
 pub fn parse_version(text: &str) -> Result<Version, &'static str> {
     version::from_tag(text).ok_or("write a full version, such as 1.2.3")
 }

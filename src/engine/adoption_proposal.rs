@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use oplift_api::{
-    Check, Config, Dependencies, DependenciesSpec, Reason, Requirement, Subscription, text,
+    Check, Class, Config, Dependencies, DependenciesSpec, Reason, Release, Requirement,
+    Subscription, text,
 };
 use oplift_core::{
     adopt::{Adoption, settings},
@@ -18,8 +19,8 @@ use oplift_format::catalog::{Graph, Package};
 use super::{
     Engine,
     error::Error,
-    observe::{detect, recovered_status},
-    plan::ReleaseRequest,
+    observe::{detect, observe, recovered_status},
+    plan::{ReleaseDetails, ReleaseRequest},
     preview,
 };
 
@@ -35,15 +36,10 @@ pub async fn propose(
     let Some(found) =
         detect::running_install(engine, &subscription, &view.catalog, package).await?
     else {
-        let message = format!(
-            "no workload of {0} runs in this cluster; `oplift install {0}` installs it, and spec.adopt also takes over CRDs that were left behind",
-            package.name
-        );
-        return Err(Reason::Unavailable.with_message(message).into());
+        return Err(nothing_runs(&package.name));
     };
     let release = &found.release;
     let bundle = engine.bundle(release).await?;
-    let subscriptions = engine.subscriptions.all().await?;
 
     let is_new = subscription.metadata.uid.is_none();
     let spec = &mut subscription.spec;
@@ -64,31 +60,92 @@ pub async fn propose(
     {
         spec.watch_namespaces.clone_from(&only.watched);
     }
-    let stated = spec.dependencies.take().unwrap_or_default();
+    let adoption = complete(engine, &mut subscription, release).await?.adoption;
+    keep_in_config(&adoption, release, &mut subscription);
+    with_preview(engine, subscription, &adoption).await
+}
+
+/// The same for a chart, whose Subscription already has the release's name, namespace and values.
+pub async fn propose_chart(
+    engine: &Engine,
+    mut subscription: Subscription,
+) -> Result<(Subscription, Preview), Error> {
+    subscription.spec.adopt = Some(true);
+    let stored = subscription.status.clone().unwrap_or_default();
+    let observed = Box::pin(observe(engine, &subscription, &stored, Timestamp::now())).await?;
+    observed.choice.transpose()?;
+    let is_left_by_oplift = observed.status.installed.is_some();
+    let release = match observed.status.installed {
+        Some(installed) => installed,
+        None => observed.next_release.ok_or_else(|| nothing_runs(subscription.package()))??,
+    };
+    subscription.spec.version = Some(release.version.to_string());
+    subscription.spec.catalog = Some(release.catalog.clone()).filter(|name| !name.is_empty());
+
+    let ReleaseDetails { mut adoption, objects, .. } =
+        complete(engine, &mut subscription, &release).await?;
+    let has_workload = objects.iter().any(|it| it.class() == Class::Workload);
+    if !is_left_by_oplift && !adoption.has_operator() && (has_workload || adoption.is_empty()) {
+        return Err(nothing_runs(subscription.package()));
+    }
+    subscription.spec.ignore_differences.extend(settings::ignored_credentials(&adoption.inherited));
+    // A CRD that differs is an older one, which Helm has skipped.
+    adoption.inherited.retain(|id, _| id.class() != Class::Crd);
+    // Without a record, a difference more likely comes from a value that was not given.
+    if adoption.has_helm_record() {
+        keep_in_config(&adoption, &release, &mut subscription);
+    }
+    with_preview(engine, subscription, &adoption).await
+}
+
+fn nothing_runs(package: &str) -> Error {
+    let message = format!(
+        "no workload of {package} runs in this cluster; `oplift install {package}` installs it, and spec.adopt also takes over CRDs that were left behind"
+    );
+    Reason::Unavailable.with_message(message).into()
+}
+
+/// Declares the dependencies, and plans the adoption to see what differs.
+async fn complete(
+    engine: &Engine,
+    subscription: &mut Subscription,
+    release: &Release,
+) -> Result<ReleaseDetails, Error> {
+    let (bundle, subscriptions) =
+        (engine.bundle(release).await?, engine.subscriptions.all().await?);
+    let stated = subscription.spec.dependencies.take().unwrap_or_default();
     let is_met = |requirement: &_| dependents::is_provided(&subscriptions, requirement);
     let declared = with_unmet_as_external(&stated, &bundle.dependencies(), is_met);
-    spec.dependencies = (declared != DependenciesSpec::default()).then_some(declared);
+    subscription.spec.dependencies = (declared != DependenciesSpec::default()).then_some(declared);
 
     let now = Timestamp::now();
     let stored = subscription.status.clone().unwrap_or_default();
-    let status = &recovered_status(engine, &subscription, &stored, now).await?;
-    let mode = Mode::Start;
+    let status = &recovered_status(engine, subscription, &stored, now).await?;
     let request = ReleaseRequest {
-        subscription: &subscription,
+        subscription,
         status,
         release,
-        mode,
+        mode: Mode::Start,
         earlier: None,
         postponed_repairs: &BTreeSet::new(),
         now,
     };
-    let adoption = request.plan(engine).await?.release.adoption;
+    Ok(request.plan(engine).await?.release)
+}
+
+fn keep_in_config(adoption: &Adoption, release: &Release, subscription: &mut Subscription) {
     let mut config = subscription.spec.config.take().unwrap_or_default();
     settings::record_differences(&adoption.inherited, &release.version, &mut config);
     subscription.spec.config = (config != Config::default()).then_some(config);
+}
 
+async fn with_preview(
+    engine: &Engine,
+    subscription: Subscription,
+    adoption: &Adoption,
+) -> Result<(Subscription, Preview), Error> {
     let mut preview = preview::dry_run(engine, &subscription).await?.preview;
-    note_kept_settings(&adoption, &mut preview);
+    note_kept_settings(adoption, &mut preview);
     Ok((subscription, preview))
 }
 
@@ -135,7 +192,13 @@ fn note_kept_settings(adoption: &Adoption, preview: &mut Preview) {
         kept.retain(|change| !reset.contains(&&change.field));
         if !kept.is_empty() {
             let fields = text::some_of(kept.iter().map(|change| &change.field));
-            let message = format!("it differs from the bundle in {fields}; spec.config keeps that");
+            let is_ignored =
+                adoption.helm_release.is_some() && !old.replaced_credentials().is_empty();
+            let field = if is_ignored { "ignoreDifferences" } else { "config" };
+            let message = format!(
+                "it differs from the {} in {fields}; spec.{field} keeps that",
+                adoption.source()
+            );
             preview.findings.push(Check::Adoption.warn(id, message).with_detail("kept"));
         }
     }

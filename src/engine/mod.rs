@@ -13,6 +13,7 @@ pub mod backup;
 pub mod charts;
 pub mod check;
 pub mod claim;
+pub mod eject;
 mod error;
 pub mod execute;
 pub mod observe;

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use oplift_api::{
-    Check, ObjectId, Reason, Release, Severity, Subscription, conditions::StatusMessage,
-    version::Version,
+    Check, ObjectId, Reason, Release, Severity, Subscription, SubscriptionStatus,
+    conditions::StatusMessage, version::Version,
 };
 use oplift_core::{
     decide::{Choice, Intent, Observation, decide},
@@ -248,6 +248,9 @@ impl Previewer<'_> {
 
     async fn later_releases(&mut self, first: &Release) -> Result<Vec<Release>, Error> {
         let Observation { subscription, status, .. } = &self.observed;
+        // After its adoption, a chart is rendered as an upgrade, and for the namespace that it runs in.
+        let installed = status.installed.clone().or_else(|| Some(first.clone()));
+        let status = &SubscriptionStatus { installed, ..status.clone() };
         let mut releases = Vec::new();
         let Some(Choice { hops, catalog, .. }) = self.choice() else { return Ok(releases) };
         for hop in hops.iter().skip_while(|hop| hop.name == first.bundle) {

@@ -6,11 +6,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use oplift_api::{
     ObjectId,
     kinds::{self, Kind},
-    labels::{annotation, label},
+    labels::{FIELD_MANAGER, annotation, label},
 };
 use oplift_format::object::Live;
 
 use crate::{installer_labels::OLM_V1_OWNER, managed_fields};
+
+const HELM_RELEASE: &str = "meta.helm.sh/release-name";
 
 /// Kinds that OLM generates for an operator and that hold no user data.
 pub const REPLACEABLE: [Kind; 8] = [
@@ -54,7 +56,8 @@ impl Manager {
             Some(Self::OlmV0 { namespace, csv })
         };
         let helm = || {
-            let release = annotation(metadata, "meta.helm.sh/release-name")?.into();
+            let release =
+                annotation(metadata, HELM_RELEASE).filter(|_| !is_set_by_oplift(metadata))?.into();
             let namespace = annotation(metadata, "meta.helm.sh/release-namespace");
             Some(Self::Helm { namespace: namespace.unwrap_or_default().into(), release })
         };
@@ -88,6 +91,14 @@ impl fmt::Display for Manager {
     }
 }
 
+/// oplift gives a chart's objects Helm's annotations, and those name no manager.
+fn is_set_by_oplift(live: &ObjectMeta) -> bool {
+    let key = format!("f:{HELM_RELEASE}");
+    let setters = managed_fields::writers(live)
+        .filter(|(_, fields)| !fields["f:metadata"]["f:annotations"][&key].is_null());
+    setters.map(|(manager, _)| manager).eq([FIELD_MANAGER])
+}
+
 /// Whether OLM itself created this object for one of these installs. An operator may copy the same
 /// labels to objects that it creates, and those must be kept.
 pub fn is_superseded(live: &ObjectMeta, managers: &BTreeSet<Manager>) -> bool {
@@ -106,4 +117,28 @@ pub fn is_superseded(live: &ObjectMeta, managers: &BTreeSet<Manager>) -> bool {
     let mut writers = managed_fields::writers(live).peekable();
     (writers.peek().is_none() || writers.any(|(manager, _)| managed_fields::is_installer(manager)))
         && managers.iter().any(is_for)
+}
+
+#[cfg(test)]
+mod tests {
+    use oplift_api::json;
+    use oplift_format::testing::yaml;
+
+    use super::*;
+
+    #[test]
+    fn helms_annotation_counts_unless_only_oplift_has_set_it() {
+        let is_helms = |managers: &[&str]| {
+            let fields =
+                format!("{{'f:metadata': {{'f:annotations': {{'f:{HELM_RELEASE}': {{}}}}}}}}");
+            let entry = |manager: &&str| format!("{{manager: {manager}, fieldsV1: {fields}}}");
+            let entries = managers.iter().map(entry).collect::<Vec<_>>().join(", ");
+            let live = yaml(&format!(
+                "{{annotations: {{{HELM_RELEASE}: r}}, managedFields: [{entries}]}}"
+            ));
+            Manager::from_metadata(&json::typed(live).unwrap()).is_some()
+        };
+        let cases: [&[&str]; 4] = [&[], &["helm"], &["oplift", "helm"], &["oplift"]];
+        assert_eq!(cases.map(is_helms), [true, true, true, false]);
+    }
 }

@@ -29,6 +29,10 @@ const KEY_PREFIXES: [&str; 15] = [
     "oplift.dev/",
 ];
 
+/// Those of them that Helm and its charts set.
+const HELM_PREFIXES: [&str; 4] =
+    ["app.kubernetes.io/managed-by", "checksum/", "helm.sh/", "meta.helm.sh/"];
+
 /// Annotations with which OLM v1 requests certificates. On objects of other managers they come from
 /// the chart, and are kept.
 const CA_INJECTION_ANNOTATIONS: [&str; 3] = [
@@ -63,11 +67,20 @@ pub fn strip_template(template: &mut Value) {
 }
 
 pub fn strip_metadata(metadata: &mut Value) {
+    strip_keys(metadata, &[]);
+}
+
+pub fn strip_all_but_helms(metadata: &mut Value) {
+    strip_keys(metadata, &HELM_PREFIXES);
+}
+
+fn strip_keys(metadata: &mut Value, kept_prefixes: &[&str]) {
     let is_olm_v1 = metadata["labels"][OLM_V1_OWNER].is_string();
     let is_installer_key = |key: &str, value: &Value| match key {
         TARGET_NAMESPACES => value == "",
         RESTART_ANNOTATION => text(value).starts_with(INHERITED),
         _ if CA_INJECTION_ANNOTATIONS.contains(&key) => is_olm_v1,
+        _ if kept_prefixes.iter().any(|prefix| key.starts_with(prefix)) => false,
         _ => KEY_PREFIXES.iter().any(|prefix| key.starts_with(prefix)),
     };
     for kind in ["labels", "annotations"] {

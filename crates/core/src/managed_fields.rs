@@ -17,7 +17,8 @@ use serde_json::{Map, Value, json};
 use crate::{drift, installer_labels};
 
 /// Field managers of installers, in addition to those that start with `kubectl`.
-const INSTALLERS: [&str; 11] = [
+const INSTALLERS: [&str; 12] = [
+    "argocd-application-controller",
     "argocd-controller",
     "before-first-apply",
     "catalog",
@@ -65,17 +66,57 @@ pub fn without_own_updates(live: &ObjectMeta) -> Vec<&ManagedFieldsEntry> {
     live.managed_fields.iter().flatten().filter(|entry| !is_own_update(entry)).collect()
 }
 
-/// The known installers, and the manager that owns most of the bundle's fields, which is assumed to
-/// have created the object. Other managers keep their fields, such as an injected `caBundle`.
-pub fn former_managers(live: &ObjectMeta, wanted: &Object) -> BTreeSet<String> {
-    let counts =
-        writers(live).map(|(manager, fields)| (owned_field_count(fields, wanted.body()), manager));
-    let creator = counts
-        .filter(|(owned_field_count, _)| *owned_field_count > 0)
-        .max()
-        .map(|(_, manager)| manager);
-    let known = writers(live).map(|(manager, _)| manager).filter(|manager| is_installer(manager));
-    known.chain(creator).map(Into::into).collect()
+/// How an object passes from its previous managers to oplift.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Transfer {
+    /// The field managers whose fields become oplift's.
+    pub managers: BTreeSet<String>,
+    /// A chart's objects keep Helm's labels and annotations.
+    pub is_of_chart: bool,
+    /// A merge patch for the metadata of an object that no later step applies.
+    pub marks: Option<Value>,
+}
+
+impl Transfer {
+    /// It takes the fields of the known installers, and of the manager that owns most of the wanted
+    /// ones, which is assumed to have created the object. Other managers keep theirs, such as an
+    /// injected `caBundle`. So does kubectl on a chart's object, since Helm leaves its additions too.
+    pub fn new(live: &ObjectMeta, wanted: &Object) -> Self {
+        let release = labels::release(&json::metadata(wanted.body()));
+        let is_of_chart = release.is_some_and(|it| it.chart.is_some());
+        let counts = writers(live)
+            .map(|(manager, fields)| (owned_field_count(fields, wanted.body()), manager));
+        let creator = counts.filter(|(count, _)| *count > 0).max().map(|(_, manager)| manager);
+        let known = writers(live).map(|(manager, _)| manager).filter(|manager| {
+            if is_of_chart { INSTALLERS.contains(manager) } else { is_installer(manager) }
+        });
+        Self { managers: known.chain(creator).map(Into::into).collect(), is_of_chart, marks: None }
+    }
+
+    /// The merge patch that gives the managers' fields to oplift and removes their labels and
+    /// annotations.
+    pub fn patch(&self, live: &ObjectMeta, api_version: &str) -> Value {
+        let before = json!({"labels": live.labels, "annotations": live.annotations});
+        let mut after = before.clone();
+        if self.is_of_chart {
+            installer_labels::strip_all_but_helms(&mut after);
+        } else {
+            installer_labels::strip_metadata(&mut after);
+        }
+        if let Some(marks) = &self.marks {
+            json_patch::merge(&mut after, marks);
+        }
+        let owners = live.owner_references.iter().flatten();
+        let owners: Vec<_> = owners.filter(|owner| !is_retired_owner(&owner.api_version)).collect();
+        let mut metadata = difference(&before, &after);
+        metadata.set(&["resourceVersion"], live.resource_version.clone());
+        metadata.set(&["ownerReferences"], json!(owners));
+        metadata.set(
+            &["managedFields"],
+            merged(live, api_version, &self.managers, labels::FIELD_MANAGER),
+        );
+        json!({"metadata": metadata})
+    }
 }
 
 fn owned_field_count(fields: &Value, wanted: &Value) -> usize {
@@ -120,28 +161,22 @@ pub fn third_party_fields<'a>(
     entries.filter_map(|entry| Some(&entry.fields_v1.as_ref()?.0))
 }
 
-/// The merge patch that gives these managers' fields to oplift and removes their labels and
-/// annotations.
-pub fn transfer(live: &ObjectMeta, api_version: &str, managers: &BTreeSet<String>) -> Value {
+/// The object's `managedFields`, with the fields of oplift and these managers in one entry for the
+/// next apply by `heir`.
+pub fn merged(
+    live: &ObjectMeta,
+    api_version: &str,
+    managers: &BTreeSet<String>,
+    heir: &str,
+) -> Value {
     let (taken, others): (Vec<_>, Vec<_>) =
         live.managed_fields.iter().flatten().partition(|entry| is_transferred(entry, managers));
     let mut fields = json!({});
     for owned in taken.iter().filter_map(|entry| entry.fields_v1.as_ref()) {
         json_patch::merge(&mut fields, &owned.0);
     }
-    let own = own_entry(api_version, fields);
-    let entries = json::to_value(&[others, vec![&own]].concat());
-
-    let before = json!({"labels": live.labels, "annotations": live.annotations});
-    let mut after = before.clone();
-    installer_labels::strip_metadata(&mut after);
-    let owners = live.owner_references.iter().flatten();
-    let owners: Vec<_> = owners.filter(|owner| !is_retired_owner(&owner.api_version)).collect();
-    let mut metadata = difference(&before, &after);
-    metadata.set(&["resourceVersion"], live.resource_version.clone());
-    metadata.set(&["ownerReferences"], json!(owners));
-    metadata.set(&["managedFields"], entries);
-    json!({"metadata": metadata})
+    let entry = ManagedFieldsEntry { manager: Some(heir.into()), ..own_entry(api_version, fields) };
+    json::to_value(&[others, vec![&entry]].concat())
 }
 
 /// Removes from a live object the third party's `fields` that the bundle does not set.

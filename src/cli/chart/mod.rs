@@ -1,5 +1,6 @@
-//! What `install`, `upgrade` and `rollback` need for a Helm chart.
+//! What `install`, `adopt`, `upgrade` and `rollback` need for a Helm chart.
 
+mod adoption;
 mod location;
 pub mod rollback;
 mod values;
@@ -11,6 +12,7 @@ use oplift_core::resolve::{self, CatalogView, VersionPolicy};
 use oplift_format::catalog::Package;
 
 pub use self::{
+    adoption::AdoptionArgs,
     location::{ChartArg, Located, RepositoryArgs},
     values::{ValuesArgs, reset as reset_values},
 };

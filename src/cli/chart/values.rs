@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use oplift_api::{HookPolicy, RawExtension, Subscription, SubscriptionSpec, ValuesReference};
 use oplift_format::{
     chart::{Typing, Values},
@@ -90,10 +90,44 @@ impl ValuesArgs {
         Ok(())
     }
 
+    /// Gives the Subscription the values of the release that it adopts, unless it has them.
+    pub async fn keep(
+        &self,
+        global: &Global,
+        subscription: &mut Subscription,
+        running: Values,
+        prerequisites: &mut Prerequisites,
+    ) -> Result<()> {
+        ensure!(
+            !self.sets_values(),
+            "an adoption keeps the release's values; leave out --values and --set, and change them afterwards with `oplift upgrade {}`",
+            subscription.name()
+        );
+        let (engine, package) = (global.engine().await?, subscription.package().to_owned());
+        let spec = &mut subscription.spec;
+        spec.hooks = self.hooks.or(spec.hooks);
+        if values::read(&engine.charts, spec).await.is_ok_and(|it| it.tree == running.tree) {
+            return Ok(());
+        }
+        reset(spec);
+        if self.inline_values {
+            spec.values = Some(RawExtension(running.tree));
+        } else {
+            let secret = values::to_secret(&running, &package, &engine.namespace);
+            spec.values_from.push(ValuesReference::to_secret(&secret.id().name));
+            prerequisites.values = Some(secret);
+        }
+        Ok(())
+    }
+
     fn has_values(&self) -> bool {
+        self.inline_values || self.sets_values()
+    }
+
+    fn sets_values(&self) -> bool {
         let expressions =
             [&self.set, &self.set_string, &self.set_json, &self.set_literal, &self.set_file];
-        self.inline_values || !self.values.is_empty() || expressions.iter().any(|it| !it.is_empty())
+        !self.values.is_empty() || expressions.iter().any(|it| !it.is_empty())
     }
 
     /// In Helm's order, whatever the order on the command line.

@@ -181,7 +181,7 @@ impl<'a> ReleaseRunner<'a> {
                 .await?;
 
         let Observation { subscription, status, .. } = &mut *observed;
-        if !details.adoption.is_empty() {
+        if details.adoption.has_operator() {
             status.adopted_from.get_or_insert_with(|| details.adoption.origin());
         }
         let message = messages::transition(status, release);

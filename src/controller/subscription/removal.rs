@@ -97,7 +97,7 @@ pub async fn uninstall(
         execution => execution?,
     };
     let is_left_running = execution == Execution::Abandoned
-        || matches!(intent, Intent::Uninstall(UninstallPolicy::Orphan));
+        || matches!(intent, Intent::Uninstall(UninstallPolicy::Orphan) | Intent::AbandonAdoption);
     let result = match execution {
         Execution::Failed(cause) => {
             return Ok(UninstallProgress::HookFailed(Reason::RolloutFailed.with_message(cause)));

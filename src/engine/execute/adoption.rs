@@ -13,7 +13,7 @@ use oplift_api::{ObjectId, kinds, labels};
 use oplift_core::{
     backoff,
     deletion::{Deletion, Target},
-    managed_fields,
+    managed_fields::{self, Transfer},
     marks::Mark,
     plan::Progress,
     rollout::Rollout,
@@ -62,11 +62,8 @@ pub async fn orphan_olm_owners(
     await_olm_finalizers(client, owners).await
 }
 
-pub async fn take_over(
-    client: &Client,
-    transfers: &[(ObjectId, BTreeSet<String>)],
-) -> Result<(), Error> {
-    let transfers = transfers.iter().map(|(id, managers)| transfer_fields(client, id, managers));
+pub async fn take_over(client: &Client, transfers: &[(ObjectId, Transfer)]) -> Result<(), Error> {
+    let transfers = transfers.iter().map(|(id, transfer)| transfer_fields(client, id, transfer));
     concurrently(transfers).await.map(drop)
 }
 
@@ -123,25 +120,21 @@ async fn is_olm_running(client: &Client, owner: &ObjectId) -> Result<bool, Error
     Ok(deployments.iter().any(|deployment| Rollout::from_body(deployment).serving))
 }
 
-async fn transfer_fields(
-    client: &Client,
-    id: &ObjectId,
-    managers: &BTreeSet<String>,
-) -> Result<(), Error> {
+async fn transfer_fields(client: &Client, id: &ObjectId, transfer: &Transfer) -> Result<(), Error> {
     let Some((path, mut live)) = objects::find(client, id).await? else {
         return Ok(());
     };
     if Mark::read(id, &live) != Mark::Absent {
         return Ok(());
     }
-    let mut managers = managers.clone();
+    let mut transfer = transfer.clone();
     if live.managed_fields.is_none() {
         // The first apply to such an object gives all of its fields to `before-first-apply`.
         let empty = Object::generated(id.clone(), json!({"metadata": {"uid": live.uid}}));
         live = client.apply(&path, empty.body(), ApplyMode::Update).await?;
-        managers.extend(managed_fields::writers(&live).map(|(manager, _)| manager.into()));
+        transfer.managers.extend(managed_fields::writers(&live).map(|(manager, _)| manager.into()));
     }
-    client.merge(&path, managed_fields::transfer(&live, &id.api_version, &managers)).await
+    client.merge(&path, transfer.patch(&live, &id.api_version)).await
 }
 
 /// An OLM that is not running leaves its finalizers, whose cleanup has been done by now.

@@ -28,7 +28,9 @@ pub struct ChartInput<'a> {
     subscription: &'a Subscription,
     status: &'a SubscriptionStatus,
     stored: &'a Stored,
-    values: Values,
+    pub values: Values,
+    /// The uid of the Helm record that a draft is taken from, if it is not rendered.
+    pub helm_record: Option<String>,
     /// A digest of the values, and of the settings that bear on the rendering.
     pub digest: Digest,
 }
@@ -53,7 +55,7 @@ impl<'a> ChartInput<'a> {
         let values = values::read(&engine.charts, &subscription.spec).await?;
         let inputs = (&values.tree, values.integer_expressions(), subscription.release_name());
         let digest = Digest::sha256(json::to_value(&inputs).to_string());
-        Ok(Self { engine, subscription, status, stored, values, digest })
+        Ok(Self { engine, subscription, status, stored, values, helm_record: None, digest })
     }
 
     /// The release for a Catalog's entry.
@@ -111,11 +113,11 @@ impl<'a> ChartInput<'a> {
             values: &self.values,
             secret_namespaces: &subscription.spec.lookup_secrets_in,
             revision: revision::next_number(status, &stored.revisions),
-            is_upgrade: status.installed.is_some(),
+            is_upgrade: status.has_run(),
             second: match previous {
                 Some(_) => SecondRendering::Always,
                 // No Secret of the operator exists yet, whose value could be replaced.
-                None if status.inventory.is_empty() => SecondRendering::Never,
+                None if status.inventory.is_empty() && !status.has_run() => SecondRendering::Never,
                 None => SecondRendering::IfItHasSecrets,
             },
         };
@@ -179,10 +181,11 @@ impl<'a> ChartInput<'a> {
                 }),
             },
             inputs: self.digest.clone(),
-            is_upgrade: status.installed.is_some(),
+            is_upgrade: status.has_run(),
             refresh: labels::annotation(&subscription.metadata, labels::REFRESH).map(Into::into),
             apis,
             values_secrets: own_secrets.map(|it| it.name.clone()).collect(),
+            helm_record: self.helm_record.clone(),
         };
         engine
             .charts
@@ -206,7 +209,7 @@ impl<'a> ChartInput<'a> {
     }
 
     /// The status has the last word on a release that is in use, and the Catalog on any other.
-    async fn located(&self, revision: &Revision, source: Source<'_>) -> Result<Release, Error> {
+    pub async fn located(&self, revision: &Revision, source: Source<'_>) -> Result<Release, Error> {
         let mut in_use = self.status.current().into_iter().chain(&self.status.installed);
         if let Some(release) = in_use.find(|release| revision.is(release)) {
             return Ok(release.clone());

@@ -16,7 +16,7 @@ use oplift_format::{
     object::Object,
 };
 
-use super::{error::BundleError, pin};
+use super::{adopted_chart, error::BundleError, pin};
 use crate::engine::{Engine, error::Error, read::foreign_install};
 
 /// The problems that one bundle may have while the others are fine.
@@ -52,6 +52,10 @@ pub async fn release_to_adopt(
     }
     if !subscription.spec.is_adopting(status) || status.target.is_some() {
         return Ok(None);
+    }
+    if package.is_chart() {
+        return Box::pin(adopted_chart::release(engine, subscription, status, catalog, package))
+            .await;
     }
     let Some(install) = running_install(engine, subscription, catalog, package).await? else {
         return Ok(None);

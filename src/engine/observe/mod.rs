@@ -1,5 +1,6 @@
 //! The first stage: reads everything that the decision for a Subscription depends on.
 
+mod adopted_chart;
 mod chart;
 pub mod detect;
 mod error;

@@ -1,23 +1,26 @@
 //! Reads what an adoption takes over from another manager, and checks it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use oplift_api::{Class, Finding, ObjectId, SubscriptionStatus, kinds, labels};
+use oplift_api::{Class, Finding, ObjectId, Subscription, SubscriptionStatus, kinds, labels};
 use oplift_core::{
-    adopt::{self, Adoption, CheckInput},
+    adopt::{self, Adoption, CheckInput, gitops::Deployer},
     drift,
     installer::{self, Manager},
+    managed_fields::Transfer,
     marks::Mark,
     ownership,
     plan::{
-        self, Plan,
+        self, Plan, hooks,
         install::{Mode, Observed, PlanInput},
         webhooks,
     },
+    render,
 };
 use oplift_format::{
     bundle::Bundle,
+    chart::hook::Operation,
     object::{Live, Object},
 };
 
@@ -32,6 +35,8 @@ use crate::{
 /// Adds to `observed` what there is to take over. At the start of the adoption it is checked too.
 pub async fn add_to(
     client: &Client,
+    subscription: &Subscription,
+    status: &SubscriptionStatus,
     observed: &mut Observed,
     bundle: &Bundle,
     desired: &[Object],
@@ -55,12 +60,23 @@ pub async fn add_to(
     let by_owner =
         owners.iter().filter(is_of_release).filter_map(|(id, live)| Manager::from_owner(id, live));
     let by_labels = inherited.values().filter_map(|old| Manager::from_metadata(&old.metadata));
+    let helm_release = bundle.chart.as_ref().map(|_| Manager::Helm {
+        namespace: input.release.namespace.clone(),
+        release: subscription.release_name().into(),
+    });
     let mut previous_managers = Vec::new();
-    for manager in by_labels.chain(by_owner).collect::<BTreeSet<Manager>>() {
+    for manager in
+        by_labels.chain(by_owner).chain(helm_release.clone()).collect::<BTreeSet<Manager>>()
+    {
         let previous = foreign_install::previous_manager(client, manager, input.package, &owners);
         previous_managers.extend(previous.await?);
     }
-    let mut adoption = Adoption { previous_managers, inherited, superseded: Live::new() };
+    let mut adoption =
+        Adoption { previous_managers, inherited, helm_release, ..Adoption::default() };
+    if adoption.has_operator() || status.is_half_adopted() {
+        adoption.hook_leftovers = hook_leftovers(client, subscription, bundle, input).await?;
+        adoption.hook_leftovers.retain(|id, _| desired.iter().all(|it| it.id() != id));
+    }
     adoption.superseded = superseded(client, &adoption, &observed.live, desired).await?;
 
     let old_webhooks = adoption.superseded.keys().filter(|id| id.class() == Class::Webhooks);
@@ -75,6 +91,8 @@ pub async fn add_to(
     if input.mode != Mode::Start {
         return Ok(Vec::new());
     }
+    let deployers = adoption.metadata().filter_map(|(_, live)| Deployer::of(live)).collect();
+    adoption.deployers = foreign_install::deployers(client, deployers).await?;
     let csvs: Live = owners.into_iter().filter(|(id, _)| id.is(kinds::CSV)).collect();
     Ok(adopt::check(&CheckInput {
         adoption,
@@ -98,6 +116,25 @@ pub async fn abandon(
     Ok(plan::adoption::abandon(package, &owners, &status.inventory))
 }
 
+/// What Helm's runs of a chart's hooks have left.
+async fn hook_leftovers(
+    client: &Client,
+    subscription: &Subscription,
+    bundle: &Bundle,
+    input: PlanInput<'_>,
+) -> Result<BTreeMap<ObjectId, Transfer>, Error> {
+    let operations = [Operation::Install, Operation::Upgrade, Operation::Rollback].into_iter();
+    let all = operations.flat_map(|it| render::hooks(bundle, it, &input.release.namespace));
+    let ids: BTreeSet<ObjectId> = all.map(|hook| hook.id().clone()).collect();
+    let mut leftovers = BTreeMap::new();
+    for id in &ids {
+        let found = objects::find_for_manifest(client, id, &input.release.namespace).await?;
+        let Some((id, live)) = found else { continue };
+        leftovers.extend(hooks::take_leftover(subscription, &id, &live).map(|it| (id, it)));
+    }
+    Ok(leftovers)
+}
+
 /// What the previous managers generated, and oplift replaces under other names.
 async fn superseded(
     client: &Client,
@@ -111,6 +148,7 @@ async fn superseded(
         live.iter().filter(|(id, _)| installer::REPLACEABLE.iter().any(|kind| id.is(*kind)));
     superseded.extend(listed.map(|(id, live)| (id.clone(), live.clone())));
     superseded.retain(|id, live| !is_oplifts(id, live) && desired.iter().all(|it| it.id() != id));
+    superseded.retain(|id, _| !adoption.hook_leftovers.contains_key(id));
     Ok(superseded)
 }
 

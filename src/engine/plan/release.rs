@@ -104,7 +104,15 @@ impl ReleaseRequest<'_> {
                 // The hop before this one has taken everything over.
                 observed.adoption = Some(Adoption::default());
             } else {
-                let adopt = adoption::add_to(client, &mut observed, bundle, &objects, input);
+                let adopt = adoption::add_to(
+                    client,
+                    subscription,
+                    status,
+                    &mut observed,
+                    bundle,
+                    &objects,
+                    input,
+                );
                 findings.extend(adopt.await?);
             }
         }
@@ -182,8 +190,7 @@ impl ReleaseRequest<'_> {
         }
         let (chart, starts) =
             (ChartRelease { subscription, status, release, bundle }, mode == Mode::Start);
-        let adopts =
-            observed.adoption.as_ref().is_some_and(|it| !it.is_empty()) || status.is_half_adopted();
+        let adopts = observed.adoption.as_ref().is_some_and(Adoption::has_operator);
         let operation = match self.earlier {
             Some(_) => Some(Operation::Upgrade),
             None => hooks::operation(status, release, adopts),

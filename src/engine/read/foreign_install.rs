@@ -7,17 +7,24 @@ use oplift_api::{
     ObjectId,
     json::{self, Edit, text},
     kinds::{self, Kind},
-    labels,
 };
 use oplift_core::{
-    adopt::{Comparison, detect::Workload, helm},
+    adopt::{
+        Comparison,
+        detect::Workload,
+        gitops::{Deployer, Deployers},
+        helm,
+    },
     installer::{self, Manager, PreviousManager},
     marks::Mark,
 };
 use oplift_format::object::{Live, Object};
 use serde_json::Value;
 
-use super::{concurrently, objects};
+use super::{
+    concurrently, helm_releases,
+    objects::{self, select},
+};
 use crate::client::{Client, CollectionPath, Error, Pages, ReplyDetail, found};
 
 /// Every workload in the cluster, but those that oplift has installed for another package.
@@ -67,17 +74,9 @@ pub async fn previous_manager(
     let mut contents = BTreeSet::new();
     match &manager {
         Manager::Helm { namespace, release } => {
-            let selector = format!("owner=helm,name={release}");
-            for kind in [kinds::SECRET, kinds::CONFIG_MAP] {
-                records.extend(select(client, kind, Some(namespace), &selector).await?);
-            }
-            let revision = |(_, live): &(_, &_)| {
-                labels::label(live, "version").and_then(|number| number.parse::<u32>().ok())
-            };
-            if let Some((newest, _)) = records.iter().max_by_key(revision) {
-                let record = objects::body(client, newest).await?;
-                contents = record.as_ref().and_then(helm::contents).unwrap_or_default();
-            }
+            records = helm_releases::records_of(client, namespace, release).await?;
+            let newest = helm_releases::newest(client, &records).await?;
+            contents = newest.as_ref().map(helm::contents).unwrap_or_default();
         }
         Manager::OlmV0 { namespace, csv } => {
             for live in list_if_served(client, kinds::OLM_SUBSCRIPTION, Some(namespace)).await? {
@@ -95,6 +94,23 @@ pub async fn previous_manager(
         return Ok(None);
     }
     Ok(Some(PreviousManager { manager, records, owners, contents }))
+}
+
+/// Flux's or Argo CD's objects of these kinds, as far as the cluster serves them and they may be read.
+pub async fn deployers(client: &Client, wanted: BTreeSet<Deployer>) -> Result<Deployers, Error> {
+    let mut deployers = Deployers::new();
+    for deployer in wanted {
+        let Some((group, kind)) = deployer.api() else { continue };
+        for api_version in client.api_versions(group).await? {
+            let Some(kind) = client.discovery().kind(&api_version, kind).await? else { continue };
+            match client.list(kind.collection(None), ListParams::default()).await {
+                Err(error) if error.is_forbidden() => {}
+                listed => deployers.extend([(deployer, listed?)]),
+            }
+            break;
+        }
+    }
+    Ok(deployers)
 }
 
 /// What OLM generated for these installs.
@@ -156,19 +172,6 @@ async fn with_defaults(
     let mut created = client.dry_run().create(&collection, &body, ReplyDetail::Whole).await?;
     created.body.set(&["metadata", "name"], id.name.as_str());
     Ok(created.refusal.is_none().then_some(created.body))
-}
-
-/// Metadata by label selector; none if the kind is not served.
-async fn select(
-    client: &Client,
-    kind: Kind,
-    namespace: Option<&str>,
-    selector: &str,
-) -> Result<Live, Error> {
-    let Some(kind) = client.discovery().kind(kind.api_version, kind.name).await? else {
-        return Ok(Live::new());
-    };
-    client.list_metadata(&kind, namespace, ListParams::default().labels(selector), |_| {}).await
 }
 
 async fn list_if_served(

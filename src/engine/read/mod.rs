@@ -2,6 +2,7 @@
 
 pub mod dependents;
 pub mod foreign_install;
+pub mod helm_releases;
 pub mod objects;
 pub mod rbac;
 pub mod readiness;

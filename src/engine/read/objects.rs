@@ -9,7 +9,11 @@ use futures::future::try_join_all;
 use http::StatusCode;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::core::params::ListParams;
-use oplift_api::{ObjectId, kinds, labels};
+use oplift_api::{
+    ObjectId,
+    kinds::{self, Kind},
+    labels,
+};
 use oplift_format::object::{Live, Object};
 use serde_json::Value;
 
@@ -48,6 +52,34 @@ pub async fn find(
         return Ok(None);
     };
     Ok(client.metadata(&path).await?.map(|metadata| (path, metadata)))
+}
+
+/// The id and metadata of the object that a manifest stands for, if it exists. A manifest may lack its
+/// namespace, or have one that its kind does not.
+pub async fn find_for_manifest(
+    client: &Client,
+    id: &ObjectId,
+    default_namespace: &str,
+) -> Result<Option<(ObjectId, ObjectMeta)>, Error> {
+    let Some(kind) = client.discovery().kind_of(id).await? else {
+        return Ok(None);
+    };
+    let namespace = id.namespace.as_deref().unwrap_or(default_namespace);
+    let id = ObjectId { namespace: kind.namespaced.then(|| namespace.into()), ..id.clone() };
+    Ok(client.metadata(&kind.path_to(&id)).await?.map(|metadata| (id, metadata)))
+}
+
+/// Metadata by label selector; none if the kind is not served.
+pub(super) async fn select(
+    client: &Client,
+    kind: Kind,
+    namespace: Option<&str>,
+    selector: &str,
+) -> Result<Live, Error> {
+    let Some(kind) = client.discovery().kind(kind.api_version, kind.name).await? else {
+        return Ok(Live::new());
+    };
+    client.list_metadata(&kind, namespace, ListParams::default().labels(selector), |_| {}).await
 }
 
 /// The served kinds of these objects.

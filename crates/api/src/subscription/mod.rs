@@ -150,8 +150,8 @@ pub struct SubscriptionSpec {
     pub dependencies: Option<DependenciesSpec>,
 
     /// Adopts an existing installation made by Helm, OLM or kubectl, at its running version. Has no
-    /// effect after the first install. Use `oplift adopt` to also carry over the installation's
-    /// settings.
+    /// effect after the first install. A chart's values must be those of its Helm release. Use
+    /// `oplift adopt` to also carry over the installation's settings.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adopt: Option<bool>,
 
@@ -467,6 +467,11 @@ impl SubscriptionStatus {
 
     pub fn is_half_adopted(&self) -> bool {
         self.installed.is_none() && self.adopted_from.is_some()
+    }
+
+    /// Whether the operator has run, under oplift or under the manager that it is being adopted from.
+    pub fn has_run(&self) -> bool {
+        self.installed.is_some() || self.adopted_from.is_some()
     }
 
     /// Whether the transition in progress has timed out, or Kubernetes has given up on a part of it.

@@ -13,7 +13,7 @@ use oplift_format::{
 };
 use serde_json::Value;
 
-use super::{Adoption, comparison::Comparison, error::AdoptionError};
+use super::{Adoption, comparison::Comparison, error::AdoptionError, gitops::Deployer};
 use crate::{
     certificate,
     diff::FieldChange,
@@ -48,6 +48,7 @@ pub fn check(input: &CheckInput<'_>) -> Result<Vec<Finding>, AdoptionError> {
     findings.extend(
         input
             .releases_without_records()
+            .chain(input.unknown_values())
             .chain(input.competing_controllers())
             .chain(input.dependents()),
     );
@@ -86,9 +87,10 @@ impl CheckInput<'_> {
             .iter()
             .filter(|id| self.desired.iter().all(|object| object.id() != *id))
             .collect();
-        if !extras.is_empty() {
+        if !extras.is_empty() && Some(manager) != self.adoption.helm_release.as_ref() {
             let message = format!(
-                "the bundle lacks {}; these objects are left in place, unmanaged",
+                "the {} lacks {}; these objects are left in place, unmanaged",
+                self.adoption.source(),
                 some_of(extras)
             );
             findings.push(Check::Kept.warn(manager, message));
@@ -116,6 +118,9 @@ impl CheckInput<'_> {
     /// A bundle object that this manager owns although it does not run the operator.
     fn object_of_other_operator(&self, old: &PreviousManager) -> Option<&ObjectId> {
         let held: Vec<&ObjectId> = self.inherited_from(&old.manager).collect();
+        if let Some(own) = self.adoption.helm_release.as_ref().filter(|_| old.manager.is_helm()) {
+            return held.first().copied().filter(|_| *own != old.manager);
+        }
         let is_this_release =
             matches!(&old.manager, Manager::OlmV0 { csv, .. } if *csv == self.release.bundle);
         let runs_operator = is_this_release
@@ -133,10 +138,11 @@ impl CheckInput<'_> {
 
     /// The findings name fields but never their values, which may be passwords.
     fn changes(&self, id: &ObjectId, old: &Comparison) -> Vec<Finding> {
+        let source = self.adoption.source();
         let Some((live, bundle)) = &old.forms else {
             return vec![Check::Adoption.unchecked(
                 id,
-                "the API server rejected the dry run, so it cannot be compared with the bundle's",
+                format!("the API server rejected the dry run, so it cannot be compared with the {source}'s"),
             )];
         };
         if self.issues_certificates && certificate::is_secret(bundle) {
@@ -151,23 +157,34 @@ impl CheckInput<'_> {
         if id.is(kinds::SECRET)
             && live.body()["data"].as_object().into_iter().flatten().any(is_overwritten)
         {
-            let message = format!(
-                "the bundle's Secret would overwrite {}; build the bundle from what is installed, as with `helm get manifest`",
-                names(&differences)
-            );
+            let advice = match self.adoption.helm_release {
+                Some(_) => format!(
+                    "to keep that, add {{kind: Secret, name: {}, jsonPointers: [{}]}} to spec.ignoreDifferences",
+                    id.name,
+                    old.replaced_credentials().join(", ")
+                ),
+                None => {
+                    "build the bundle from what is installed, as with `helm get manifest`".into()
+                }
+            };
+            let message =
+                format!("the {source}'s Secret would overwrite {}; {advice}", names(&differences));
             findings.push(Check::Adoption.block(id, message).with_resources([id.clone()].into()));
         } else if differences.len() > restarts.len() {
             let others: Vec<_> =
                 differences.into_iter().filter(|change| !restarts.contains(change)).collect();
             findings.push(Check::Adoption.warn(
                 id,
-                format!("these fields will be reset to the bundle's values: {}", names(&others)),
+                format!("these fields will be reset to the {source}'s values: {}", names(&others)),
             ));
         }
         if id.class() == Class::Workload && !restarts.is_empty() {
             findings.push(Check::Restart.warn(
                 id,
-                format!("its pods restart, as it differs from the bundle in {}", names(&restarts)),
+                format!(
+                    "its pods restart, as it differs from the {source} in {}",
+                    names(&restarts)
+                ),
             ));
         }
         let scope = |form: &Object| {
@@ -193,6 +210,24 @@ impl CheckInput<'_> {
         findings
     }
 
+    /// Without Helm's record, only the live objects can show that the spec lacks some values.
+    fn unknown_values(&self) -> Option<Finding> {
+        let adoption = self.adoption;
+        let release = adoption.helm_release.as_ref()?;
+        let differs = |(id, old): &(&ObjectId, &Comparison)| {
+            id.class() != Class::Crd
+                && old.differences().iter().any(|it| !it.field.starts_with(&["metadata"]))
+        };
+        let objects: Vec<_> = adoption.inherited.iter().filter(differs).map(|(id, _)| id).collect();
+        (adoption.has_operator() && !adoption.has_helm_record() && !objects.is_empty()).then(|| {
+            let message = format!(
+                "Helm has no record of its values, and with the ones given the chart differs from what runs in {}; give the version and the values that it was installed with",
+                some_of(objects)
+            );
+            Check::Adoption.block(release, message).with_detail("values")
+        })
+    }
+
     /// Reports Helm releases with no record in the cluster. Helm can store them in a database.
     fn releases_without_records(&self) -> impl Iterator<Item = Finding> {
         let is_unseen = |manager: &Manager| {
@@ -206,22 +241,23 @@ impl CheckInput<'_> {
 
     /// Reports controllers that would restore the old install or compete for its objects.
     fn competing_controllers(&self) -> impl Iterator<Item = Finding> {
-        let inherited = self.adoption.inherited.iter().map(|(id, old)| (id, &old.metadata));
-        let retired = self
-            .adoption
-            .previous_managers
-            .iter()
-            .flat_map(|old| old.records.iter().chain(&old.owners));
+        let inherited = self.adoption.inherited.values();
         let uids: BTreeSet<&String> =
-            inherited.clone().filter_map(|(_, live)| live.uid.as_ref()).collect();
+            inherited.filter_map(|old| old.metadata.uid.as_ref()).collect();
         let mut seen = BTreeSet::new();
-        inherited.chain(retired).filter_map(move |(id, live)| {
+        self.adoption.metadata().filter_map(move |(id, live)| {
             let controller = live.owner_references.iter().flatten().find(|owner| {
                 owner.controller == Some(true) && !managed_fields::is_retired_owner(&owner.api_version) && !uids.contains(&owner.uid)
             });
-            let competitor = controller.map(|owner| format!("{} {}", owner.kind, owner.name)).or_else(|| gitops_tool(live).map(Into::into))?;
+            let (competitor, steps) = if let Some(owner) = controller {
+                (format!("{} {}", owner.kind, owner.name), String::new())
+            } else {
+                let deployer = Deployer::of(live)?;
+                let steps = deployer.steps(id, live, &self.adoption.deployers)?;
+                (deployer.tool().into(), format!(": {steps}"))
+            };
             seen.insert(competitor.clone()).then(|| {
-                Check::Adoption.block(&competitor, format!("it manages {id}, and would restore the old install or delete the operator; make it stop managing the operator, without pruning"))
+                Check::Adoption.block(&competitor, format!("it manages {id}, and would restore the old install or delete the operator; make it stop managing the operator, without pruning{steps}"))
             })
         })
     }
@@ -252,20 +288,5 @@ impl CheckInput<'_> {
         self.csvs.iter().filter(move |(id, live)| leaves_olm && !is_retired(id) && needs_it(live)).map(|(id, _)| {
             Check::Adoption.block(id, format!("it needs {}, which OLM would install again for it; adopt that operator first", self.package))
         })
-    }
-}
-
-fn gitops_tool(live: &ObjectMeta) -> Option<&'static str> {
-    let is_flux = ["helm.toolkit.fluxcd.io/name", "kustomize.toolkit.fluxcd.io/name"]
-        .iter()
-        .any(|key| labels::label(live, key).is_some());
-    let is_argo = labels::annotation(live, "argocd.argoproj.io/tracking-id").is_some()
-        || managed_fields::writers(live).any(|(manager, _)| manager == "argocd-controller");
-    if is_flux {
-        Some("Flux")
-    } else if is_argo {
-        Some("Argo CD")
-    } else {
-        None
     }
 }

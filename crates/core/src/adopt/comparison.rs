@@ -1,26 +1,25 @@
 //! Compares a live object with the bundle's, ignoring defaults and installers' metadata.
 
-use std::collections::BTreeSet;
-
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use oplift_api::{
     Class,
     json::{self, Edit, items, text},
-    labels,
+    kinds, labels,
 };
 use oplift_format::object::Object;
 use serde_json::Value;
 
 use crate::{
     diff::{self, FieldChange},
-    installer_labels, managed_fields,
+    installer_labels,
+    managed_fields::{self, Transfer},
+    other_writers::ignored,
 };
 
 #[derive(Debug, Clone)]
 pub struct Comparison {
     pub metadata: ObjectMeta,
-    /// The field managers whose fields become oplift's.
-    pub managers: BTreeSet<String>,
+    pub transfer: Transfer,
     /// The live object and the bundle's, without differences in defaults, installers' metadata or
     /// third parties' fields. `None` if the API server rejected the dry run that fills in defaults.
     pub forms: Option<(Object, Object)>,
@@ -32,19 +31,21 @@ impl Comparison {
     /// `defaulted` is `wanted` as the server would store it.
     pub fn new(live: Value, wanted: &Object, defaulted: Option<Value>) -> Self {
         let metadata = json::metadata(&live);
-        let managers = managed_fields::former_managers(&metadata, wanted);
+        let transfer = Transfer::new(&metadata, wanted);
         let template = live["spec"]["template"].clone();
         let forms = defaulted.map(|defaulted| {
             let mut forms = [live, defaulted].map(Object::restorable);
+            let [live, defaulted] = &mut forms;
+            ignored::carry_over(defaulted, live.body());
             for form in forms.iter_mut().map(Object::body_mut) {
-                for foreign in managed_fields::third_party_fields(&metadata, &managers) {
+                for foreign in managed_fields::third_party_fields(&metadata, &transfer.managers) {
                     managed_fields::drop_foreign(form, wanted.body(), foreign);
                 }
                 installer_labels::strip(form);
             }
             forms.into()
         });
-        Self { metadata, managers, forms, template }
+        Self { metadata, transfer, forms, template }
     }
 
     /// Each change goes from the live value to the bundle's.
@@ -58,6 +59,29 @@ impl Comparison {
         let mut differences = self.differences();
         differences.retain(|change| change.field.starts_with(&["spec", "template"]));
         differences
+    }
+
+    /// The JSON Pointers of the Secret's values and the CA bundles that the adoption would replace.
+    pub fn replaced_credentials(&self) -> Vec<String> {
+        let Some((live, bundle)) = &self.forms else { return Vec::new() };
+        let keys = live.body()["data"].as_object().filter(|_| live.id().is(kinds::SECRET));
+        let keys = keys.into_iter().flatten().map(|(key, _)| format!("/data/{key}"));
+        let webhooks = (0..items(&live.body()["webhooks"]).len())
+            .map(|at| format!("/webhooks/{at}/clientConfig"));
+        let callers =
+            webhooks.chain(["/spec/conversion/webhook/clientConfig".into(), "/spec".into()]);
+        let is_replaced = |pointer: &String| {
+            let values = live.body().pointer(pointer).zip(bundle.body().pointer(pointer));
+            values.is_some_and(|(old, new)| old != "" && old != new)
+        };
+        keys.chain(callers.map(|it| it + "/caBundle")).filter(is_replaced).collect()
+    }
+
+    /// Keeps the live values of the fields in `spec.ignoreDifferences`.
+    pub fn keep_ignored(&self, desired: &mut Object) {
+        if let Some((live, _)) = &self.forms {
+            ignored::carry_over(desired, live.body());
+        }
     }
 
     /// Keeps the live pod template if it differs only in installers' metadata, so that pods do not

@@ -29,6 +29,9 @@ pub struct Workload {
     pub bundle: Option<String>,
     /// The namespaces that OLM has told it to serve; none for all.
     pub watched: Vec<String>,
+    /// The Helm release that its pods' labels name.
+    pub release_name: Option<String>,
+    chart_label: String,
     version_label: Option<Version>,
     images: BTreeSet<ImageName>,
     /// Its containers' commands, arguments and variables.
@@ -88,6 +91,13 @@ impl Workload {
             },
             manager,
             watched: watched.filter(|name| !name.is_empty()).map(Into::into).collect(),
+            release_name: ["app.kubernetes.io/instance", "release"]
+                .iter()
+                .find_map(|key| template["metadata"]["labels"][key].as_str().map(Into::into)),
+            chart_label: ["helm.sh/chart", "chart"]
+                .iter()
+                .find_map(|key| metadata["labels"][key].as_str().map(Into::into))
+                .unwrap_or_default(),
             version_label: version::parse_tolerant(text(
                 &metadata["labels"]["app.kubernetes.io/version"],
             ))
@@ -95,6 +105,12 @@ impl Workload {
             images: containers.iter().map(ImageName::parse).collect(),
             settings: containers.iter().flat_map(settings).collect(),
         }
+    }
+
+    /// The version of this chart that its labels name, as most charts write them.
+    pub fn chart_version(&self, chart: &str) -> Option<Version> {
+        let version = self.chart_label.strip_prefix(chart)?.strip_prefix('-')?;
+        version::parse_tolerant(&version.replace('_', "+")).ok()
     }
 
     /// Whether the workload's labels or image tags name this bundle. This needs no pull of the

@@ -12,6 +12,7 @@ mod check;
 mod comparison;
 pub mod detect;
 mod error;
+pub mod gitops;
 pub mod helm;
 pub mod settings;
 #[cfg(test)]
@@ -19,6 +20,7 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use oplift_api::{Class, ObjectId, text};
 use oplift_format::object::Live;
 
@@ -29,6 +31,7 @@ pub use self::{
 };
 use crate::{
     installer::{Manager, PreviousManager},
+    managed_fields::Transfer,
     ownership,
 };
 
@@ -40,11 +43,41 @@ pub struct Adoption {
     pub inherited: BTreeMap<ObjectId, Comparison>,
     /// Objects that OLM generated and that oplift replaces with its own, under different names.
     pub superseded: Live,
+    /// For a chart: the Helm release that the Subscription stands for, whether or not Helm knows it.
+    pub helm_release: Option<Manager>,
+    /// What that release's hooks have left. It is marked, and otherwise stays as it is.
+    pub hook_leftovers: BTreeMap<ObjectId, Transfer>,
+    pub deployers: gitops::Deployers,
 }
 
 impl Adoption {
     pub fn is_empty(&self) -> bool {
         self.previous_managers.is_empty() && self.inherited.is_empty() && self.superseded.is_empty()
+    }
+
+    /// False if a chart finds only what an uninstall has left, such as CRDs. That is an ordinary install.
+    pub fn has_operator(&self) -> bool {
+        let has_workload = self.inherited.keys().any(|id| id.class() == Class::Workload);
+        !self.is_empty() && (self.helm_release.is_none() || has_workload || self.has_helm_record())
+    }
+
+    /// Whether Helm knows the release of a chart, and so its values.
+    pub fn has_helm_record(&self) -> bool {
+        self.previous_managers.iter().any(|old| {
+            Some(&old.manager) == self.helm_release.as_ref() && helm::is_installed(&old.records)
+        })
+    }
+
+    /// What the objects come from, for messages.
+    pub fn source(&self) -> &'static str {
+        if self.helm_release.is_some() { "chart" } else { "bundle" }
+    }
+
+    /// Everything that another controller could be managing.
+    pub fn metadata(&self) -> impl Iterator<Item = (&ObjectId, &ObjectMeta)> {
+        let retired =
+            self.previous_managers.iter().flat_map(|old| old.records.iter().chain(&old.owners));
+        self.inherited.iter().map(|(id, old)| (id, &old.metadata)).chain(retired)
     }
 
     pub fn objects(&self) -> impl Iterator<Item = &ObjectId> {

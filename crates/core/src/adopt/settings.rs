@@ -9,7 +9,8 @@ use json_patch::{
     AddOperation, PatchOperation, RemoveOperation, TestOperation, jsonptr::PointerBuf,
 };
 use oplift_api::{
-    Class, Config, ContainerConfig, ContainerSettings, ObjectId, Patch, PatchTarget, RawExtension,
+    Class, Config, ContainerConfig, ContainerSettings, IgnoreDifference, ObjectId, Patch,
+    PatchTarget, RawExtension,
     json::{self, Edit, items, strings},
     kinds,
     version::Version,
@@ -63,6 +64,18 @@ pub fn record_differences(
             add_missing(&mut config.patches, [Patch { target, patch }]);
         }
     }
+}
+
+/// The rules that keep the Secrets and CA bundles which differ from a chart's. A Subscription must not
+/// hold their values.
+pub fn ignored_credentials(inherited: &BTreeMap<ObjectId, Comparison>) -> Vec<IgnoreDifference> {
+    let rule = |(id, old): (&ObjectId, &Comparison)| IgnoreDifference {
+        kind: id.kind.clone(),
+        name: Some(id.name.clone()),
+        json_pointers: old.replaced_credentials(),
+        ..IgnoreDifference::default()
+    };
+    inherited.iter().map(rule).filter(|rule| !rule.json_pointers.is_empty()).collect()
 }
 
 struct ConfigBuilder<'a> {

@@ -224,8 +224,7 @@ fn the_installers_fields_move_and_a_third_partys_stay() {
         old.differences().iter().map(|change| change.field.to_string()).collect();
     assert_eq!(differing, ["data.edited", "metadata.labels.team"]);
 
-    let patch =
-        crate::managed_fields::transfer(&old.metadata, "v1", &old.managers)["metadata"].take();
+    let patch = old.transfer.patch(&old.metadata, "v1")["metadata"].take();
     assert_eq!(
         json!([patch["labels"], patch["ownerReferences"]]),
         json!([{"olm.owner": null}, []])

@@ -3,6 +3,7 @@
 
 pub mod capabilities;
 pub mod checks;
+pub mod eject;
 pub mod lookup;
 pub mod random;
 pub mod revision;

@@ -1,6 +1,6 @@
 //! Tells what a chart generates at random from the rest, by comparing two renderings of the same input.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use oplift_api::{ObjectId, kinds};
 use oplift_format::chart::{Manifest, SecretKey};
@@ -43,10 +43,27 @@ pub fn is_same_apart_from_chance(
     first: &[Manifest],
     second: &[Manifest],
 ) -> bool {
-    old.len() == first.len()
-        && first.len() == second.len()
-        && (old.iter().zip(first).zip(second))
-            .all(|((old, a), b)| is_same(&old.object, &a.object, &b.object))
+    changed_objects(old, first, second).is_empty()
+}
+
+/// The objects in which it differs otherwise.
+pub fn changed_objects(
+    old: &[Manifest],
+    first: &[Manifest],
+    second: &[Manifest],
+) -> BTreeSet<ObjectId> {
+    let [old, first, second] = [old, first, second].map(|manifests| {
+        let objects = manifests.iter().map(|it| (ObjectId::from_body(&it.object), &it.object));
+        objects.collect::<BTreeMap<_, _>>()
+    });
+    // An object whose name is random is in one rendering only.
+    let has_random_names = !first.keys().eq(second.keys()) && old.len() == first.len();
+    let is_changed = |id: &&ObjectId| match [&old, &first, &second].map(|it| it.get(id)) {
+        [Some(old), Some(first), Some(second)] => !is_same(old, first, second),
+        [None, Some(_), Some(_)] => true,
+        _ => !has_random_names,
+    };
+    old.keys().chain(first.keys()).filter(is_changed).cloned().collect()
 }
 
 fn is_same(old: &Value, first: &Value, second: &Value) -> bool {

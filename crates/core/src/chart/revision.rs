@@ -21,6 +21,9 @@ pub struct Revision {
     pub apis: BTreeMap<String, bool>,
     /// The Secrets in the controller's namespace that held its values.
     pub values_secrets: BTreeSet<String>,
+    /// The uid of Helm's record, if it was taken from that and not rendered.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub helm_record: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -62,7 +65,8 @@ pub fn select<'a>(
     let current = status.current();
     let is_usable = |it: &&Revision| {
         let is_pending = Some(it.number()) > current.and_then(Release::revision)
-            && it.is_upgrade == status.installed.is_some();
+            && it.is_upgrade == status.has_run()
+            && it.helm_record.is_none();
         let is_in_use = current.into_iter().chain(&status.installed).any(|release| it.is(release));
         // Other values that come back are rendered anew, since `lookup` may find something else by now.
         let is_downgrade = current.is_some_and(|current| it.release.version < current.version);
@@ -151,6 +155,7 @@ mod tests {
             refresh: None,
             apis: BTreeMap::new(),
             values_secrets: BTreeSet::new(),
+            helm_record: None,
         }
     }
 

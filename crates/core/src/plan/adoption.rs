@@ -6,13 +6,14 @@ use oplift_api::{Class, ObjectId};
 use oplift_format::object::{Crd, Live};
 
 use super::{
-    Plan, Step,
+    Plan, Step, hooks,
     input::{Mode, Observed, PlanInput},
     prune,
 };
 use crate::{
     adopt::Adoption,
     deletion::{Purpose, Request, Search, Target},
+    managed_fields::Transfer,
 };
 
 /// Roles and webhooks exist under oplift's names before the old manager's go, so that the operator
@@ -25,7 +26,8 @@ pub fn prepend(
     own_crds: &[Crd],
 ) {
     let is_prerequisite = |step: &Step| match step {
-        Step::Create(object) => {
+        // A hook may prepare for anything that the chart creates.
+        Step::Create(object) if !observed.hooks.is_pending(hooks::is_pre) => {
             matches!(object.class(), Class::Namespace | Class::Webhooks | Class::Other)
                 && !own_crds.iter().any(|crd| crd.defines(object.id()))
         }
@@ -47,13 +49,14 @@ pub fn prepend(
     plan.steps.extend(prune::step(observed, input, is_owner, orphan));
     // After the owners, or OLM would restart the operator without its Subscription's config.
     plan.steps.extend(delete(false));
-    let transfers = adoption.inherited.iter().map(|(id, old)| (id.clone(), old.managers.clone()));
-    plan.push_for(Step::TakeOver, transfers);
+    let transfers = adoption.inherited.iter().map(|(id, old)| (id.clone(), old.transfer.clone()));
+    plan.push_for(Step::TakeOver, transfers.chain(adoption.hook_leftovers.clone()));
     plan.steps.extend(delete(true));
     plan.steps.extend(prune::step(observed, input, is_owner, Step::ReleaseOlmOwners));
     plan.steps.extend::<Vec<Step>>(rest);
 
-    plan.inventory.extend(adoption.superseded.keys().cloned());
+    plan.inventory
+        .extend(adoption.superseded.keys().chain(adoption.hook_leftovers.keys()).cloned());
     if input.mode == Mode::Start {
         plan.to_save.extend(adoption.objects_to_back_up().cloned());
     }
@@ -72,7 +75,7 @@ pub fn abandon(package: &str, terminating: &Live, inventory: &BTreeSet<ObjectId>
     let uids: BTreeSet<String> = terminating.values().filter_map(|live| live.uid.clone()).collect();
     plan.steps.extend(inventory.iter().map(|id| match id.class() {
         // OLM deletes one whose labels name an owner that is gone.
-        Class::ApiService => Step::TakeOver(vec![(id.clone(), BTreeSet::new())]),
+        Class::ApiService => Step::TakeOver(vec![(id.clone(), Transfer::default())]),
         _ => Step::RemoveOwnerRefs { object: id.clone(), owners: uids.clone() },
     }));
     plan.steps.push(Step::ReleaseOlmOwners(owners));

@@ -22,6 +22,7 @@ use super::{ObjectUid, Plan, Progress, Step};
 use crate::{
     deletion::{Analysis, Purpose, Request},
     drift,
+    managed_fields::{self, Transfer},
     marks::Mark,
     rollout::{Pending, Rollout},
 };
@@ -53,13 +54,16 @@ enum State {
     Failed { attempt: String },
 }
 
-/// The operation that a transition to `release` is for Helm. An adoption is none.
+/// The operation that a transition to `release` is for Helm. An adoption is none, but what takes the
+/// place of an unfinished one is an upgrade.
 pub fn operation(
     status: &SubscriptionStatus,
     release: &Release,
     adopts: bool,
 ) -> Option<Operation> {
+    let is_first = status.hooks.transition <= 1 && status.current() == Some(release);
     match &status.installed {
+        None if status.is_half_adopted() => (!is_first).then_some(Operation::Upgrade),
         None if adopts => None,
         None => Some(Operation::Install),
         Some(installed) if release.revision() <= installed.revision() => Some(Operation::Rollback),
@@ -70,6 +74,28 @@ pub fn operation(
 /// Whether a hook of ours has left this object. It is not part of the release, and is never pruned.
 pub fn is_leftover(live: &ObjectMeta) -> bool {
     labels::annotation(live, labels::HOOK_RUN).is_some()
+}
+
+/// Makes what one of Helm's runs of a hook has left count as a leftover of ours. `None` for any other object.
+pub fn take_leftover(
+    subscription: &Subscription,
+    id: &ObjectId,
+    live: &ObjectMeta,
+) -> Option<Transfer> {
+    let marks = serde_json::json!({
+        "labels": {labels::SUBSCRIPTION: subscription.name(), labels::PACKAGE: subscription.package()},
+        "annotations": {labels::OBJECT: labels::object_name(id), labels::HOOK_RUN: "helm"},
+    });
+    let writers = managed_fields::writers(live).map(|(manager, _)| manager);
+    let managers =
+        writers.filter(|it| managed_fields::is_installer(it) && !it.starts_with("kubectl"));
+    (labels::annotation(live, HOOK).is_some() && Mark::read(id, live) == Mark::Absent).then(|| {
+        Transfer {
+            managers: managers.map(Into::into).collect(),
+            is_of_chart: true,
+            marks: Some(marks),
+        }
+    })
 }
 
 /// Whether a Job or a Pod has run to its end. Any other hook has, once it exists.

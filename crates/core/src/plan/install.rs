@@ -294,6 +294,7 @@ impl Planner<'_> {
             ));
         }
         if let Some(old) = observed.adoption.as_ref().and_then(|it| it.inherited.get(&id)) {
+            old.keep_ignored(&mut object);
             old.keep_pod_template(&mut object);
         }
         let save = observed.replaced_secrets.contains(&id).then(|| Step::Save(id.clone()));

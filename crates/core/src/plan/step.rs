@@ -15,6 +15,7 @@ use super::{
 use crate::{
     checks::resources::SchemaCheck,
     deletion::{Deletion, Target},
+    managed_fields::Transfer,
     rollout::ca_bundles::CaBundles,
 };
 
@@ -91,8 +92,8 @@ pub enum Step {
         package: String,
         owners: Deletion,
     },
-    /// Transfers these field managers' fields to oplift, and removes the previous manager's labels.
-    TakeOver(Vec<(ObjectId, BTreeSet<String>)>),
+    /// Transfers the previous managers' fields to oplift, and removes their labels.
+    TakeOver(Vec<(ObjectId, Transfer)>),
     /// Removes these owners from an object, so that it outlives them.
     RemoveOwnerRefs {
         object: ObjectId,

@@ -38,6 +38,12 @@ pub use self::{
 };
 use crate::certificate::Certificate;
 
+/// A label in the bundle can make Argo CD treat a CRD as its own, and prune it with its data.
+pub const CRD_ANNOTATIONS: [(&str, &str); 2] = [
+    ("argocd.argoproj.io/sync-options", "Prune=false,Delete=false"),
+    ("argocd.argoproj.io/compare-options", "IgnoreExtraneous"),
+];
+
 /// Where and how an operator is to run.
 #[derive(Clone, Copy)]
 pub struct RenderInput<'a> {
@@ -103,10 +109,9 @@ pub fn add_labels(object: &mut Object, subscription: &str, package: &str, releas
     object.set_label(labels::PACKAGE, package);
     object.set_annotation(labels::RELEASE, &json::to_value(release).to_string());
     if object.class() == Class::Crd {
-        // A label in the bundle can make Argo CD treat the CRD as its own, and prune it with its
-        // data.
-        object.set_annotation("argocd.argoproj.io/sync-options", "Prune=false,Delete=false");
-        object.set_annotation("argocd.argoproj.io/compare-options", "IgnoreExtraneous");
+        for (key, value) in CRD_ANNOTATIONS {
+            object.set_annotation(key, value);
+        }
     }
 }
 

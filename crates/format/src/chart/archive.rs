@@ -13,7 +13,7 @@ use crate::{
     limits::{self, Size},
 };
 
-const CHART_FILE: &str = "Chart.yaml";
+pub(super) const CHART_FILE: &str = "Chart.yaml";
 
 /// An archive that is known to hold a chart. Clones share its bytes.
 #[derive(Clone)]

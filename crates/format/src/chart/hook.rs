@@ -56,9 +56,12 @@ impl Hook {
 
     /// By weight, and then by name. A Job comes after the account and the roles of its own name.
     pub fn order(&self) -> impl Ord + use<> {
-        let weight = self.0.annotation(HOOK_WEIGHT).and_then(|text| text.parse::<i64>().ok());
         let id = self.0.id();
-        (weight.unwrap_or(0), id.name.clone(), self.is_awaited(), id.kind.clone())
+        (self.weight(), id.name.clone(), self.is_awaited(), id.kind.clone())
+    }
+
+    pub(super) fn weight(&self) -> i64 {
+        self.0.annotation(HOOK_WEIGHT).and_then(|text| text.parse().ok()).unwrap_or(0)
     }
 
     fn lists(&self, key: &str, word: &str) -> bool {

@@ -4,6 +4,7 @@ mod archive;
 mod contents;
 pub mod hook;
 mod metadata;
+mod record;
 mod redact;
 mod rendering;
 mod set;
@@ -13,6 +14,7 @@ pub use self::{
     archive::{Archive, ArchiveError},
     contents::Contents,
     metadata::{ChartMetadata, InvalidMetadata},
+    record::Record,
     redact::Redactor,
     rendering::{Manifest, Rendering, SecretKey, ValueSources},
     set::{KeyProblem, SetError, Typing, merge, set},

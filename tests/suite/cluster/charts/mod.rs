@@ -1,5 +1,6 @@
 //! Helm charts as a source, rendered by the real `helm`.
 
+mod adoption;
 mod bad_input;
 mod comparison;
 mod corpus;

@@ -1,0 +1,63 @@
+//! Reads Helm's records of its releases.
+
+use oplift_api::{ObjectId, json::text, kinds};
+use oplift_core::adopt::helm::{self, HelmRelease};
+use oplift_format::{chart::Record, object::Live};
+use oplift_registry::blocking;
+
+use super::objects;
+use crate::client::{Client, Error};
+
+/// The releases that are not uninstalled: all, or those of one name. Each costs a read of its
+/// newest record, since only that names the chart.
+pub async fn list(client: &Client, name: Option<&str>) -> Result<Vec<HelmRelease>, Error> {
+    let mut releases = Vec::new();
+    for records in helm::by_release(records(client, None, name).await?).filter(helm::is_installed) {
+        releases.extend(HelmRelease::new(&records, newest(client, &records).await?.as_ref()));
+    }
+    Ok(releases)
+}
+
+/// The records of the release that runs in this namespace. Flux keeps them in that of its HelmRelease.
+pub async fn records_of(client: &Client, namespace: &str, name: &str) -> Result<Live, Error> {
+    let usual = records(client, Some(namespace), Some(name)).await?;
+    if !usual.is_empty() {
+        return Ok(usual);
+    }
+    let elsewhere = match records(client, None, Some(name)).await {
+        Err(error) if error.is_forbidden() => Live::new(),
+        listed => listed?,
+    };
+    for records in helm::by_release(elsewhere) {
+        if newest(client, &records).await?.is_some_and(|it| it.namespace == namespace) {
+            return Ok(records);
+        }
+    }
+    Ok(Live::new())
+}
+
+/// `None` if there is none, or it cannot be read.
+pub async fn newest(client: &Client, records: &Live) -> Result<Option<Record>, Error> {
+    let Some((id, _)) = helm::newest(records) else { return Ok(None) };
+    Ok(read(client, id).await?.map(|(_, record)| record))
+}
+
+/// A record with its uid.
+pub async fn read(client: &Client, id: &ObjectId) -> Result<Option<(String, Record)>, Error> {
+    let Some(body) = objects::body(client, id).await? else { return Ok(None) };
+    Ok(blocking(move || Some((text(&body["metadata"]["uid"]).into(), Record::read(&body)?))).await)
+}
+
+async fn records(
+    client: &Client,
+    namespace: Option<&str>,
+    name: Option<&str>,
+) -> Result<Live, Error> {
+    let selector =
+        name.map_or_else(|| "owner=helm,name".into(), |name| format!("owner=helm,name={name}"));
+    let mut records = Live::new();
+    for kind in [kinds::SECRET, kinds::CONFIG_MAP] {
+        records.extend(objects::select(client, kind, namespace, &selector).await?);
+    }
+    Ok(records)
+}
