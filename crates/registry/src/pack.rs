@@ -45,14 +45,19 @@ impl Packed {
             "config": {"Labels": labels},
             "rootfs": {"type": "layers", "diff_ids": [Digest::sha256(&archive)]},
         }))?;
-        let descriptor = |media_type: &str, bytes: &[u8]| json!({"mediaType": media_type, "digest": Digest::sha256(bytes), "size": bytes.len()});
-        let manifest = serde_json::to_vec(&json!({
+        Ok(Self::from_blobs((media_type::OCI_CONFIG, config), (media_type::OCI_LAYER_GZIP, layer)))
+    }
+
+    /// Each blob comes with its media type.
+    pub(crate) fn from_blobs(config: (&str, Vec<u8>), layer: (&str, Vec<u8>)) -> Self {
+        let descriptor = |(media_type, bytes): &(&str, Vec<u8>)| json!({"mediaType": media_type, "digest": Digest::sha256(bytes), "size": bytes.len()});
+        let manifest = json!({
             "schemaVersion": 2,
             "mediaType": media_type::OCI_MANIFEST,
-            "config": descriptor(media_type::OCI_CONFIG, &config),
-            "layers": [descriptor(media_type::OCI_LAYER_GZIP, &layer)],
-        }))?;
-        Ok(Self { manifest, config, layer })
+            "config": descriptor(&config),
+            "layers": [descriptor(&layer)],
+        });
+        Self { manifest: manifest.to_string().into(), config: config.1, layer: layer.1 }
     }
 }
 
