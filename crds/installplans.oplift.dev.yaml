@@ -42,7 +42,7 @@ spec:
             description: The Subscription and the versions that this plan applies to.
             properties:
               digest:
-                description: The digest of the new bundle's image.
+                description: The digest of the new bundle's image, or of the chart's archive.
                 pattern: ^sha256:[0-9a-fA-F]{64}$
                 type: string
               from:
@@ -51,6 +51,12 @@ spec:
                 pattern: >-
                   ^(0|[1-9][0-9]{0,18})(\.(0|[1-9][0-9]{0,18})){2}(-(0|[1-9][0-9]*|[0-9]*[a-zA-Z-][0-9a-zA-Z-]*)(\.(0|[1-9][0-9]*|[0-9]*[a-zA-Z-][0-9a-zA-Z-]*))*)?(\+[0-9a-zA-Z-]+(\.[0-9a-zA-Z-]+)*)?$
                 type: string
+              revision:
+                description: "For a chart: the revision that this plan installs."
+                format: uint32
+                minimum: 0.0
+                nullable: true
+                type: integer
               subscription:
                 description: The name of the Subscription that this plan belongs to.
                 type: string

@@ -59,8 +59,9 @@ spec:
               adopt:
                 description: >-
                   Adopts an existing installation made by Helm, OLM or kubectl, at its running
-                  version. Has no effect after the first install. Use `oplift adopt` to also carry
-                  over the installation's settings.
+                  version. Has no effect after the first install. A chart's values must be those of
+                  its Helm release. Use `oplift adopt` to also carry over the installation's
+                  settings.
                 nullable: true
                 type: boolean
               catalog:
@@ -276,6 +277,14 @@ spec:
                     nullable: true
                     type: boolean
                 type: object
+              hooks:
+                description: "For a chart: Run (the default) runs its hooks, and Skip runs none."
+                enum:
+                - Run
+                - Skip
+                - null
+                nullable: true
+                type: string
               ignoreDifferences:
                 description: >-
                   Fields that are set when their object is created, and are then left alone by
@@ -311,6 +320,11 @@ spec:
                   - kind
                   type: object
                 type: array
+              lookupSecretsIn:
+                description: "For a chart: the namespaces in which its templates may read Secrets with lookup, in addition to the operator's own. \"*\" allows all."
+                items:
+                  type: string
+                type: array
               namespace:
                 description: >-
                   The namespace to run the operator in, created if it does not exist. Defaults to
@@ -326,6 +340,12 @@ spec:
                 nullable: true
                 pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
                 type: string
+              releaseName:
+                description: "For a chart: the name of the Helm release. Defaults to the Subscription's name. Immutable."
+                maxLength: 53
+                nullable: true
+                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                type: string
               requireCABundles:
                 description: >-
                   Whether Ready waits until each fail-closed or conversion webhook that calls one
@@ -333,6 +353,26 @@ spec:
                   the API server trusts their certificates without one.
                 nullable: true
                 type: boolean
+              rollback:
+                description: "For a chart: goes back to a stored revision, as `oplift rollback` does. The operator stays there until it is given other values or another version."
+                nullable: true
+                properties:
+                  from:
+                    description: The revision to leave.
+                    format: uint32
+                    maximum: 2147483647.0
+                    minimum: 1.0
+                    type: integer
+                  to:
+                    description: The revision to go back to.
+                    format: uint32
+                    maximum: 2147483647.0
+                    minimum: 1.0
+                    type: integer
+                required:
+                - from
+                - to
+                type: object
               suspend:
                 description: >-
                   Pauses installs, upgrades and drift repair. Deleting the Subscription still
@@ -410,6 +450,14 @@ spec:
                     nullable: true
                     pattern: ^([0-9]{1,5}(\.[0-9]{1,3})?(ms|s|m|h)){1,4}$
                     type: string
+                  path:
+                    description: "For a chart: Direct (the default) goes straight to the target version. EachMinor goes through the newest chart of each minor version of appVersion in between."
+                    enum:
+                    - Direct
+                    - EachMinor
+                    - null
+                    nullable: true
+                    type: string
                   timeout:
                     description: >-
                       How long a new version may take to become healthy before it is reported as
@@ -453,6 +501,58 @@ spec:
                     - start
                     type: object
                 type: object
+              uploadedChart:
+                description: >-
+                  The digest of a chart that `oplift install` or `oplift upgrade --chart` has
+                  stored in the cluster. It is used instead of a Catalog.
+                nullable: true
+                pattern: ^sha256:[0-9a-fA-F]{64}$
+                type: string
+              values:
+                description: "For a chart: values, which are merged over valuesFrom."
+                nullable: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              valuesFrom:
+                description: "For a chart: Secrets and ConfigMaps that hold values. Later entries are merged over earlier ones. A change of their content is checked and applied like an upgrade."
+                items:
+                  properties:
+                    kind:
+                      description: The kind of object that holds the values.
+                      enum:
+                      - Secret
+                      - ConfigMap
+                      type: string
+                    name:
+                      description: The object's name.
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                      type: string
+                    namespace:
+                      description: The object's namespace. Defaults to the controller's.
+                      nullable: true
+                      pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
+                      type: string
+                    optional:
+                      description: Ignores this entry if the object does not exist.
+                      type: boolean
+                    targetPath:
+                      description: >-
+                        Makes the key's content the single value at this path, as `helm --set
+                        PATH=CONTENT` does.
+                      maxLength: 250
+                      nullable: true
+                      type: string
+                    valuesKey:
+                      description: The key that holds the values. Defaults to values.yaml.
+                      nullable: true
+                      type: string
+                  required:
+                  - kind
+                  - name
+                  type: object
+                maxItems: 100
+                type: array
               version:
                 description: "The versions to allow: a range such as \"~1.29\" or \">=1.2.0 <2.0.0\", or an exact version, which pins the operator to it."
                 maxLength: 256
@@ -475,6 +575,14 @@ spec:
               rule: >-
                 has(self.__namespace__) == has(oldSelf.__namespace__) &&
                 (!has(self.__namespace__) || self.__namespace__ == oldSelf.__namespace__)
+            - message: >-
+                spec.releaseName is immutable; to rename the release, uninstall it with the
+                policy KeepData and install it again
+              rule: >-
+                has(self.releaseName) == has(oldSelf.releaseName) && (!has(self.releaseName) ||
+                self.releaseName == oldSelf.releaseName)
+            - message: spec.uploadedChart replaces spec.catalog; remove one of them
+              rule: "!has(self.uploadedChart) || !has(self.catalog)"
             - message: spec.tenants replaces spec.namespace and spec.watchNamespaces; remove those
               rule: "!has(self.tenants) || (!has(self.__namespace__) && !has(self.watchNamespaces))"
             - message: >-
@@ -691,6 +799,55 @@ spec:
                   - owner
                   type: object
                 type: array
+              hooks:
+                description: Which of the chart's hooks have run.
+                properties:
+                  ended:
+                    description: The hooks that have ended in the latest of them, or in the uninstall.
+                    items:
+                      properties:
+                        event:
+                          description: The event that the hook ran for, such as pre-upgrade.
+                          type: string
+                        failedAttempt:
+                          description: >-
+                            Set if the hook failed. It runs again after the next edit of the spec or
+                            refresh request.
+                          nullable: true
+                          type: string
+                        object:
+                          description: The hook.
+                          properties:
+                            apiVersion:
+                              description: The API group and version used to access the object.
+                              type: string
+                            kind:
+                              description: The object's kind.
+                              type: string
+                            name:
+                              description: The object's name.
+                              type: string
+                            namespace:
+                              description: The object's namespace. Unset for a cluster-scoped object.
+                              nullable: true
+                              type: string
+                          required:
+                          - apiVersion
+                          - kind
+                          - name
+                          type: object
+                      required:
+                      - event
+                      - object
+                      type: object
+                    type: array
+                  transition:
+                    default: 0
+                    description: Counts the installs, upgrades and rollbacks, so that each runs its own hooks.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                type: object
               installed:
                 description: The last release that was installed completely.
                 nullable: true
@@ -699,10 +856,31 @@ spec:
                     description: The bundle's name in its catalog.
                     type: string
                   catalog:
-                    description: The Catalog that listed the bundle.
+                    description: The Catalog that listed the bundle. Empty for an uploaded chart.
                     type: string
+                  chart:
+                    description: Set if the release was rendered from a Helm chart.
+                    nullable: true
+                    properties:
+                      appVersion:
+                        description: The chart's appVersion.
+                        nullable: true
+                        type: string
+                      rendering:
+                        description: Identifies the stored rendering.
+                        pattern: ^sha256:[0-9a-fA-F]{64}$
+                        type: string
+                      revision:
+                        description: Counts the renderings of the chart for this operator, from 1.
+                        format: uint32
+                        minimum: 0.0
+                        type: integer
+                    required:
+                    - rendering
+                    - revision
+                    type: object
                   digest:
-                    description: The digest of the bundle's image.
+                    description: The digest of the bundle's image, or of the chart's archive.
                     pattern: ^sha256:[0-9a-fA-F]{64}$
                     type: string
                   mirrors:
@@ -732,7 +910,7 @@ spec:
                     description: The namespace that the operator runs in.
                     type: string
                   repository:
-                    description: The repository that the bundle was pulled from.
+                    description: The repository that the bundle or chart was pulled from.
                     type: string
                   version:
                     description: The bundle's version.
@@ -827,10 +1005,31 @@ spec:
                     description: The bundle's name in its catalog.
                     type: string
                   catalog:
-                    description: The Catalog that listed the bundle.
+                    description: The Catalog that listed the bundle. Empty for an uploaded chart.
                     type: string
+                  chart:
+                    description: Set if the release was rendered from a Helm chart.
+                    nullable: true
+                    properties:
+                      appVersion:
+                        description: The chart's appVersion.
+                        nullable: true
+                        type: string
+                      rendering:
+                        description: Identifies the stored rendering.
+                        pattern: ^sha256:[0-9a-fA-F]{64}$
+                        type: string
+                      revision:
+                        description: Counts the renderings of the chart for this operator, from 1.
+                        format: uint32
+                        minimum: 0.0
+                        type: integer
+                    required:
+                    - rendering
+                    - revision
+                    type: object
                   digest:
-                    description: The digest of the bundle's image.
+                    description: The digest of the bundle's image, or of the chart's archive.
                     pattern: ^sha256:[0-9a-fA-F]{64}$
                     type: string
                   mirrors:
@@ -860,7 +1059,7 @@ spec:
                     description: The namespace that the operator runs in.
                     type: string
                   repository:
-                    description: The repository that the bundle was pulled from.
+                    description: The repository that the bundle or chart was pulled from.
                     type: string
                   startedAt:
                     description: When the install of this release started.
