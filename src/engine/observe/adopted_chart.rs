@@ -60,7 +60,7 @@ pub async fn release(
     let stored = engine.charts.list(subscription).await?;
     let mut input = ChartInput::read(engine, subscription, status, &stored).await?;
     running.check_values(&record.values(), &input.values)?;
-    input.helm_record = Some(uid);
+    (input.helm_record, input.is_upgrade) = (Some(uid), record.revision > 1);
     let is_taken_from_it = |it: &&Revision| {
         it.helm_record == input.helm_record
             && it.inputs == input.digest
@@ -110,7 +110,7 @@ async fn draft(
         values: &input.values,
         secret_namespaces: &spec.lookup_secrets_in,
         revision: number,
-        is_upgrade: record.revision > 1,
+        is_upgrade: input.is_upgrade,
         second: SecondRendering::Always,
     };
     let Rendered { manifests: first, second, apis, mut warnings } =

@@ -29,6 +29,7 @@ pub struct ChartInput<'a> {
     status: &'a SubscriptionStatus,
     stored: &'a Stored,
     pub values: Values,
+    pub is_upgrade: bool,
     /// The uid of the Helm record that a draft is taken from, if it is not rendered.
     pub helm_record: Option<String>,
     /// A digest of the values, and of the settings that bear on the rendering.
@@ -55,7 +56,17 @@ impl<'a> ChartInput<'a> {
         let values = values::read(&engine.charts, &subscription.spec).await?;
         let inputs = (&values.tree, values.integer_expressions(), subscription.release_name());
         let digest = Digest::sha256(json::to_value(&inputs).to_string());
-        Ok(Self { engine, subscription, status, stored, values, helm_record: None, digest })
+        let is_upgrade = status.has_run();
+        Ok(Self {
+            engine,
+            subscription,
+            status,
+            stored,
+            values,
+            is_upgrade,
+            helm_record: None,
+            digest,
+        })
     }
 
     /// The release for a Catalog's entry.
@@ -113,25 +124,20 @@ impl<'a> ChartInput<'a> {
             values: &self.values,
             secret_namespaces: &subscription.spec.lookup_secrets_in,
             revision: revision::next_number(status, &stored.revisions),
-            is_upgrade: status.has_run(),
-            second: match previous {
-                Some(_) => SecondRendering::Always,
-                // No Secret of the operator exists yet, whose value could be replaced.
-                None if status.inventory.is_empty() && !status.has_run() => SecondRendering::Never,
-                None => SecondRendering::IfItHasSecrets,
+            is_upgrade: self.is_upgrade,
+            // With no object of the operator, there is no Secret whose value could be replaced.
+            second: if status.inventory.is_empty() && !self.is_upgrade {
+                SecondRendering::Never
+            } else {
+                SecondRendering::IfItHasSecrets
             },
         };
-        let Rendered { manifests, second, apis, warnings } = request.render(&engine.client).await?;
-        if let (Some(previous), Some(second)) = (previous, &second)
-            && let Some(old) = previous.rendering().filter(|_| previous.apis == apis)
-            && random::is_same_apart_from_chance(
-                &engine.charts.rendering(old).await?.manifests,
-                &manifests,
-                second,
-            )
+        if let Some(previous) = previous
+            && self.renders_as(previous, request).await?
         {
             return Ok(previous.clone());
         }
+        let Rendered { manifests, second, apis, warnings } = request.render(&engine.client).await?;
         let spec = &subscription.spec;
         let rendering = Rendering {
             chart: archive.metadata.clone(),
@@ -150,6 +156,24 @@ impl<'a> ChartInput<'a> {
             salt: Digest::unique(),
         };
         self.add_draft(archive.clone(), rendering, apis, source).await
+    }
+
+    /// Whether the cluster still gives the same result. That it is an upgrade by now is no change.
+    async fn renders_as(
+        &self,
+        previous: &Revision,
+        request: RenderRequest<'_>,
+    ) -> Result<bool, Error> {
+        let request = RenderRequest {
+            revision: previous.number(),
+            is_upgrade: previous.is_upgrade,
+            second: SecondRendering::Always,
+            ..request
+        };
+        let Rendered { manifests, second, apis, .. } = request.render(&self.engine.client).await?;
+        let (Some(stored), Some(second)) = (previous.rendering(), second) else { return Ok(false) };
+        let old = self.engine.charts.rendering(stored).await?.manifests;
+        Ok(previous.apis == apis && random::is_same_apart_from_chance(&old, &manifests, &second))
     }
 
     pub async fn add_draft(
@@ -181,7 +205,7 @@ impl<'a> ChartInput<'a> {
                 }),
             },
             inputs: self.digest.clone(),
-            is_upgrade: status.has_run(),
+            is_upgrade: self.is_upgrade,
             refresh: labels::annotation(&subscription.metadata, labels::REFRESH).map(Into::into),
             apis,
             values_secrets: own_secrets.map(|it| it.name.clone()).collect(),
