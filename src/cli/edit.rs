@@ -18,7 +18,7 @@ use super::{
     options,
     prerequisites::Prerequisites,
 };
-use crate::client::{Client, oplift_kinds};
+use crate::client::{Client, json_patch, oplift_kinds, pointer};
 
 pub struct SpecEdit {
     pub client: Client,
@@ -72,7 +72,9 @@ impl SpecEdit {
             return Ok(());
         }
         let (after, error) = match change.follow(&self.client, &updated).await? {
-            FollowResult::Ready(after) if let Some(error) = upgrade_blocker(&after) => {
+            FollowResult::Ready(after)
+                if let Some(error) = upgrade_blocker(&self.before, &after) =>
+            {
                 (after, error)
             }
             FollowResult::Ready(after) => {
@@ -151,19 +153,33 @@ async fn patch_spec(
     wanted: &Subscription,
 ) -> Result<Subscription> {
     let refresh = labels::annotation(&wanted.metadata, labels::REFRESH);
-    let patch = json!({
-        "metadata": {"uid": live.metadata.uid, "annotations": {labels::REFRESH: refresh}},
-        "spec": difference(&json::to_value(&live.spec), &json::to_value(&wanted.spec)),
-    });
-    Ok(client.patch(&oplift_kinds::path::<Subscription>(live.name()), &Patch::Merge(patch)).await?)
+    let (old, new) = (json::to_value(&live.spec), json::to_value(&wanted.spec));
+    let changes = difference(&old, &new);
+    let patch = if wanted.spec.values.is_some() && wanted.spec.values != live.spec.values {
+        let mut annotations = live.annotations().clone();
+        annotations.remove(labels::REFRESH);
+        annotations.extend(refresh.map(|it| (labels::REFRESH.into(), it.into())));
+        let metadata = [("uid", json!(live.metadata.uid)), ("annotations", json!(annotations))];
+        let metadata = metadata.map(|(key, value)| (pointer(["metadata", key]), value));
+        // A merge patch cannot set a null, by which values remove a default.
+        let keys = changes.as_object().into_iter().flat_map(|fields| fields.keys());
+        json_patch(keys.map(|key| (pointer(["spec", key]), new[key].clone())).chain(metadata))
+    } else {
+        let metadata = json!({"uid": live.metadata.uid, "annotations": {labels::REFRESH: refresh}});
+        Patch::Merge(json!({"metadata": metadata, "spec": changes}))
+    };
+    Ok(client.patch(&oplift_kinds::path::<Subscription>(live.name()), &patch).await?)
 }
 
 /// Why a ready Subscription will not reach the version that was asked for.
-fn upgrade_blocker(subscription: &Subscription) -> Option<anyhow::Error> {
+fn upgrade_blocker(before: &Subscription, subscription: &Subscription) -> Option<anyhow::Error> {
     let available = conditions::find(&subscription.status.as_ref()?.conditions, UPGRADE_AVAILABLE)?;
     let is_as_asked = [Reason::UpToDate, Reason::OutOfRange, Reason::AwaitingApproval]
         .into_iter()
         .chain(Reason::DELAYS)
         .any(|reason| reason.is_reason_of(available));
-    (!is_as_asked).then(|| failure(available))
+    // A stored chart is applied although its repository cannot say what is newer.
+    let chart = |it: &Subscription| it.status.as_ref()?.installed.as_ref()?.chart.clone();
+    let is_applied = available.status == "Unknown" && chart(before) != chart(subscription);
+    (!is_as_asked && !is_applied).then(|| failure(available))
 }

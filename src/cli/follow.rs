@@ -21,9 +21,9 @@ use super::{
 };
 use crate::client::{Client, oplift_kinds};
 
-const POLL_INTERVAL: Duration = Duration::from_millis(150);
+pub const POLL_INTERVAL: Duration = Duration::from_millis(150);
 /// A controller that has said nothing for this long is probably not running.
-const CONTROLLER_TIMEOUT: Duration = Duration::from_secs(20);
+pub const CONTROLLER_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The options of every command that changes a Subscription.
 #[derive(clap::Args)]
@@ -96,6 +96,34 @@ impl ChangeArgs {
                     self.timeout,
                     asked.name()
                 );
+            }
+            sleep(POLL_INTERVAL).await;
+        }
+    }
+
+    /// Waits until the controller has acted on a Subscription's present spec.
+    pub async fn await_observed(
+        &self,
+        client: &Client,
+        asked: &Subscription,
+    ) -> Result<Subscription> {
+        let (began, name, mut has_said) = (Instant::now(), asked.name(), false);
+        loop {
+            let live = oplift_kinds::get::<Subscription>(client, name).await?;
+            let Some(live) = live.filter(|it| it.object.metadata.uid == asked.metadata.uid) else {
+                bail!("Subscription {name} was deleted meanwhile");
+            };
+            if live.object.is_observed() {
+                return Ok(live.strict()?);
+            }
+            if began.elapsed() > self.timeout.duration() {
+                bail!(
+                    "the controller has not answered in {}; check that it runs, and its log",
+                    self.timeout
+                );
+            }
+            if began.elapsed() > CONTROLLER_TIMEOUT && !std::mem::replace(&mut has_said, true) {
+                console::say("waiting for the controller; check that it runs, and its log");
             }
             sleep(POLL_INTERVAL).await;
         }

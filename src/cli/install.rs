@@ -19,7 +19,7 @@ use super::{
     console, edit,
     follow::{ChangeArgs, FollowResult},
     manifests::{InstallRequest, Manifests},
-    options::{dns_label, object_name},
+    options::{dns_label, object_name, release_name},
     prerequisites::Prerequisites,
     value_parsers,
 };
@@ -153,8 +153,7 @@ impl Args {
             self.submit_and_follow(&client, &requests).await
         };
         let installed = installed.await;
-        // Catalogs from files stay, since they may be all that was asked for.
-        if let (Err(_), Some(_), [(wanted, _)]) = (&installed, &self.package, &requests[..]) {
+        if let (Err(_), [(wanted, _)]) = (&installed, &requests[..]) {
             prerequisites.withdraw(global, wanted).await;
         }
         installed
@@ -234,11 +233,6 @@ impl Args {
             ..SubscriptionSpec::default()
         }
     }
-}
-
-fn release_name(text: &str) -> Result<String, &'static str> {
-    let name = object_name(text).ok().filter(|name| name.len() <= 53);
-    name.ok_or("use at most 53 lower-case letters, digits, inner hyphens and dots")
 }
 
 /// Follows a first install to its end. If it is refused, the Subscription is put back to `before`.
@@ -322,6 +316,12 @@ fn all_of(outcomes: Vec<Result<()>>) -> Result<()> {
 /// So are those that were created for its dependencies, if they are refused too.
 async fn withdraw(client: &Client, subscription: &Subscription) -> Result<()> {
     let name = subscription.name();
+    if subscription.status.as_ref().is_some_and(|status| status.installed.is_some()) {
+        console::say(format_args!(
+            "The operator was running already, so the Subscription stays; `oplift status {name}` shows its state"
+        ));
+        return Ok(());
+    }
     if subscription.holds_package() {
         console::say(format_args!(
             "The install has started, so the Subscription stays; `oplift uninstall {name}` removes it"

@@ -53,9 +53,10 @@ impl Prerequisites {
         Ok(())
     }
 
-    /// After a command has failed, deletes those that neither a Subscription nor a revision has come to need.
+    /// After a command has failed, deletes the Secrets that neither a Subscription nor a revision has
+    /// come to need. A Catalog stays, since the way out may be to edit it.
     pub async fn withdraw(&self, global: &Global, wanted: &Subscription) {
-        if !self.is_empty()
+        if (self.archive.is_some() || self.values.is_some())
             && let Err(error) = self.delete_unused(global, wanted).await
         {
             console::warn(format_args!("what was created for this change stays: {error:#}"));
@@ -81,12 +82,6 @@ impl Prerequisites {
         charts
             .delete(archive.flat_map(|it| stored.parts_of(&it.digest)).chain(values).collect())
             .await?;
-
-        for name in self.catalogs.iter().map(ResourceExt::name_any) {
-            if live.iter().all(|it| it.catalog() != Some(&name)) {
-                client.delete_latest(&oplift_kinds::path::<Catalog>(&name), None).await?;
-            }
-        }
         Ok(())
     }
 

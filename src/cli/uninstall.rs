@@ -1,6 +1,6 @@
 //! `oplift uninstall`.
 
-use std::{collections::BTreeSet, path::PathBuf};
+use std::{collections::BTreeSet, path::PathBuf, time::Instant};
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -8,19 +8,19 @@ use k8s_openapi::{api::core::v1::Event, apimachinery::pkg::apis::meta::v1::Time}
 use kube::core::params::ListParams;
 use oplift_api::{
     Class, HookPolicy, ObjectId, Reason, Subscription, SubscriptionSpec, UninstallPolicy, json,
-    kinds, text,
+    kinds, labels, text,
 };
 use oplift_core::{plan::Action, preview::Preview};
 use serde_json::json;
 
 use super::{
     Global, backup, console,
-    follow::{ChangeArgs, FollowResult},
+    follow::{CONTROLLER_TIMEOUT, ChangeArgs, FollowResult, POLL_INTERVAL},
     options::{self, object_name},
     value_parsers,
 };
 use crate::{
-    client::{Client, CollectionPath, oplift_kinds},
+    client::{Client, CollectionPath, found, oplift_kinds},
     engine::{self, Engine, charts::values, preview::DryRun},
 };
 
@@ -74,6 +74,15 @@ impl Args {
             backup::save(client, &to_save, name, self.backup).await?;
         }
         delete(client, &subscription, &deleted.spec).await?;
+        if subscription
+            .status
+            .iter()
+            .flat_map(|it| &it.hooks.ended)
+            .any(|it| it.failed_attempt.is_some())
+            && subscription.is_deleting()
+        {
+            retry_hook(client, &subscription).await?;
+        }
         // The controller sees no uninstall of a Subscription that never started.
         if !subscription.holds_package() {
             delete_uploads(&engine, &subscription).await?;
@@ -150,6 +159,23 @@ async fn delete(
         ));
     }
     Err(error.into())
+}
+
+/// Returns once the controller has seen the request, so that the old failure is not taken for the answer.
+async fn retry_hook(client: &Client, subscription: &Subscription) -> Result<()> {
+    let (path, request) =
+        (oplift_kinds::path::<Subscription>(subscription.name()), Timestamp::now().to_string());
+    found(
+        client.merge(&path, json!({"metadata": {"annotations": {labels::REFRESH: request}}})).await,
+    )?;
+    let began = Instant::now();
+    while let Some(live) = options::find_subscription(client, subscription.name()).await?
+        && live.status.is_some_and(|it| it.refreshed.as_ref() != Some(&request))
+        && began.elapsed() < CONTROLLER_TIMEOUT
+    {
+        tokio::time::sleep(POLL_INTERVAL).await;
+    }
+    Ok(())
 }
 
 /// Deletes the chart and the values that `install` has stored, unless an operator runs on them.

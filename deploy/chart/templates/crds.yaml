@@ -312,8 +312,9 @@ spec:
               adopt:
                 description: >-
                   Adopts an existing installation made by Helm, OLM or kubectl, at its running
-                  version. Has no effect after the first install. Use `oplift adopt` to also carry
-                  over the installation's settings.
+                  version. Has no effect after the first install. A chart's values must be those of
+                  its Helm release. Use `oplift adopt` to also carry over the installation's
+                  settings.
                 nullable: true
                 type: boolean
               catalog:

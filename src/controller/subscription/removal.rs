@@ -97,7 +97,7 @@ pub async fn uninstall(
         execution => execution?,
     };
     let is_left_running = execution == Execution::Abandoned
-        || matches!(intent, Intent::Uninstall(UninstallPolicy::Orphan));
+        || matches!(intent, Intent::Uninstall(UninstallPolicy::Orphan) | Intent::AbandonAdoption);
     let result = match execution {
         Execution::Failed(cause) => {
             return Ok(UninstallProgress::HookFailed(Reason::RolloutFailed.with_message(cause)));
@@ -160,8 +160,11 @@ async fn execute(
     if execution == Execution::Done
         || plan.actions().iter().any(|(action, _)| *action == Action::Keep)
     {
-        for finding in
-            plan.findings.iter().chain(&executor.findings).filter(|it| !it.is(Check::Volume))
+        for finding in plan
+            .findings
+            .iter()
+            .chain(&executor.findings)
+            .filter(|it| !it.is(Check::Volume) && !it.is(Check::Chart))
         {
             let event = Event::Warning(Reason::Kept.with_message(finding));
             context.events.record(subscription, event).await;

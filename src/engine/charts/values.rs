@@ -51,6 +51,17 @@ pub async fn read(store: &ChartStore, spec: &SubscriptionSpec) -> Result<Values,
     Ok(values)
 }
 
+/// Changes whenever the values may have, and tells nothing of those in other objects.
+pub async fn sources_version(store: &ChartStore, spec: &SubscriptionSpec) -> Result<String, Error> {
+    let mut versions = Vec::new();
+    for reference in &spec.values_from {
+        let live = objects::find(&store.client, &reference.object(&store.namespace)).await?;
+        versions.push(live.and_then(|(_, live)| live.resource_version));
+    }
+    let sources = json::to_value(&(&spec.values_from, &spec.values, versions));
+    Ok(Digest::sha256(sources.to_string()).short())
+}
+
 /// A new Secret for each change, so that the change is one edit of the Subscription, and can be undone.
 pub fn to_secret(values: &Values, package: &str, namespace: &str) -> Object {
     let name = format!("{SECRET_PREFIX}{package}-{}", &Digest::unique().short()[..8]);
@@ -94,11 +105,18 @@ fn add(
     let text = document::decode(content).map_err(|cause| in_key(&cause))?;
     let quoted =
         ['"', '\''].into_iter().find_map(|quote| text.strip_prefix(quote)?.strip_suffix(quote));
-    let typing = if quoted.is_some() { Typing::String } else { Typing::Inferred };
+    let typing = match quoted.unwrap_or(&text) {
+        // `--set` would cut a password off at its comma, and take the rest for another key.
+        plain if plain.contains(',') && !plain.contains("\\,") && !plain.starts_with('{') => {
+            Typing::Literal
+        }
+        _ if quoted.is_some() => Typing::String,
+        _ => Typing::Inferred,
+    };
     // The parser's message could quote a part of the content as a key.
-    values.set(&format!("{path}={}", quoted.unwrap_or(&text)), typing).map_err(|_| {
-        in_key(&"it cannot be set at targetPath; check that path, and put a backslash before each comma in the content")
-    })
+    values
+        .set(&format!("{path}={}", quoted.unwrap_or(&text)), typing)
+        .map_err(|_| in_key(&"it cannot be set at targetPath; check that path"))
 }
 
 /// The keys of a Secret or a ConfigMap.

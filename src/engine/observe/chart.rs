@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use oplift_api::{
-    ChartRevision, Release, Subscription, SubscriptionStatus, digest::Digest, json, labels,
+    ChartRevision, ObjectId, Release, Rollback, Subscription, SubscriptionStatus, digest::Digest,
+    json, kinds, labels,
 };
 use oplift_core::chart::{
     random,
@@ -20,6 +21,7 @@ use crate::engine::{
     Engine,
     charts::{ChartError, Draft, RenderRequest, Rendered, SecondRendering, Stored, values},
     error::Error,
+    read::objects,
 };
 
 /// Everything but the chart that a release is made from.
@@ -28,7 +30,10 @@ pub struct ChartInput<'a> {
     subscription: &'a Subscription,
     status: &'a SubscriptionStatus,
     stored: &'a Stored,
-    values: Values,
+    pub values: Values,
+    pub is_upgrade: bool,
+    /// The uid of the Helm record that a draft is taken from, if it is not rendered.
+    pub helm_record: Option<String>,
     /// A digest of the values, and of the settings that bear on the rendering.
     pub digest: Digest,
 }
@@ -50,10 +55,23 @@ impl<'a> ChartInput<'a> {
         status: &'a SubscriptionStatus,
         stored: &'a Stored,
     ) -> Result<Self, Error> {
-        let values = values::read(&engine.charts, &subscription.spec).await?;
+        let values = match rolled_back_values(engine, subscription, stored).await? {
+            Some(values) => values,
+            None => values::read(&engine.charts, &subscription.spec).await?,
+        };
         let inputs = (&values.tree, values.integer_expressions(), subscription.release_name());
         let digest = Digest::sha256(json::to_value(&inputs).to_string());
-        Ok(Self { engine, subscription, status, stored, values, digest })
+        let is_upgrade = status.has_run();
+        Ok(Self {
+            engine,
+            subscription,
+            status,
+            stored,
+            values,
+            is_upgrade,
+            helm_record: None,
+            digest,
+        })
     }
 
     /// The release for a Catalog's entry.
@@ -111,9 +129,9 @@ impl<'a> ChartInput<'a> {
             values: &self.values,
             secret_namespaces: &subscription.spec.lookup_secrets_in,
             revision: revision::next_number(status, &stored.revisions),
-            is_upgrade: status.installed.is_some(),
+            is_upgrade: self.is_upgrade,
             // With no object of the operator, there is no Secret whose value could be replaced.
-            second: if status.inventory.is_empty() {
+            second: if status.inventory.is_empty() && !self.is_upgrade {
                 SecondRendering::Never
             } else {
                 SecondRendering::IfItHasSecrets
@@ -124,14 +142,21 @@ impl<'a> ChartInput<'a> {
         {
             return Ok(previous.clone());
         }
-        let Rendered { manifests, second, apis, warnings } = request.render(&engine.client).await?;
+        let Rendered { mut manifests, second, apis, warnings } =
+            request.render(&engine.client).await?;
         let spec = &subscription.spec;
+        let generated = second
+            .map(|it| random::generated_keys(&manifests, &it, &namespace))
+            .unwrap_or_default();
+        for key in generated.iter().filter(|it| random::is_ignored(it, &spec.ignore_differences)) {
+            let secret = ObjectId::new(kinds::SECRET, Some(&key.namespace), &key.name);
+            let live = objects::body(&engine.client, &secret).await?.unwrap_or_default();
+            random::keep_live_value(&mut manifests, key, &namespace, &live);
+        }
         let rendering = Rendering {
             chart: archive.metadata.clone(),
             release_name: request.release_name.into(),
-            generated: second
-                .map(|it| random::generated_keys(&manifests, &it, &namespace))
-                .unwrap_or_default(),
+            generated,
             namespace: namespace.clone(),
             values: self.values.clone(),
             value_sources: ValueSources {
@@ -192,10 +217,12 @@ impl<'a> ChartInput<'a> {
                 }),
             },
             inputs: self.digest.clone(),
-            is_upgrade: status.installed.is_some(),
+            is_upgrade: self.is_upgrade,
             refresh: labels::annotation(&subscription.metadata, labels::REFRESH).map(Into::into),
             apis,
             values_secrets: own_secrets.map(|it| it.name.clone()).collect(),
+            helm_record: self.helm_record.clone(),
+            ignored_secrets: revision::ignored_secrets(&subscription.spec),
         };
         engine
             .charts
@@ -219,7 +246,7 @@ impl<'a> ChartInput<'a> {
     }
 
     /// The status has the last word on a release that is in use, and the Catalog on any other.
-    async fn located(&self, revision: &Revision, source: Source<'_>) -> Result<Release, Error> {
+    pub async fn located(&self, revision: &Revision, source: Source<'_>) -> Result<Release, Error> {
         let mut in_use = self.status.current().into_iter().chain(&self.status.installed);
         if let Some(release) = in_use.find(|release| revision.is(release)) {
             return Ok(release.clone());
@@ -231,5 +258,26 @@ impl<'a> ChartInput<'a> {
             _ => self.engine.catalogs.get(source.catalog).await?.spec.mirrors,
         };
         Ok(Release { catalog: source.catalog.into(), mirrors, ..revision.release.clone() })
+    }
+}
+
+/// The values that a rollback has gone back to, while the sources are as it found them. Those may be
+/// what was wrong.
+async fn rolled_back_values(
+    engine: &Engine,
+    subscription: &Subscription,
+    stored: &Stored,
+) -> Result<Option<Values>, Error> {
+    let Some(Rollback { to, sources: Some(sources), .. }) = &subscription.spec.rollback else {
+        return Ok(None);
+    };
+    let revision = stored.revisions.iter().find(|it| it.number() == *to);
+    match revision.and_then(Revision::rendering) {
+        Some(rendering)
+            if values::sources_version(&engine.charts, &subscription.spec).await? == *sources =>
+        {
+            Ok(Some(engine.charts.rendering(rendering).await?.values))
+        }
+        _ => Ok(None),
     }
 }

@@ -56,7 +56,7 @@ fn named_catalog<'a>(
 /// The package to choose a version from, and the name of its Catalog.
 ///
 /// Publishers prune old versions and repositories go down, so a stored chart counts as listed if the
-/// operator has been there, or if the spec names it.
+/// operator has been there, if the spec names it, or if it waits to be installed.
 pub fn find_source<'a>(
     observed: &Observation,
     policy: &VersionPolicy,
@@ -79,7 +79,13 @@ pub fn find_source<'a>(
         return Ok((String::new(), with(Package::for_chart(name), vec![entry])));
     }
     let named = named_catalog(subscription, status);
-    let is_named = |it: &Release| policy.names(&it.version);
+    let listed = resolve::find_source(catalogs, name, named);
+    // While the repository answers, a version that it has withdrawn is not offered.
+    let waits = |it: &Release| {
+        listed.is_err() && it.revision() > status.current().and_then(Release::revision)
+    };
+    let is_named =
+        |it: &Release| policy.names(&it.version) || (waits(it) && policy.allows(&it.version));
     let releases = stored
         .revisions
         .iter()
@@ -99,7 +105,7 @@ pub fn find_source<'a>(
     let is_change_named = known
         .iter()
         .any(|it| is_named(it) && status.current().is_some_and(|now| now.version != it.version));
-    match (resolve::find_source(catalogs, name, named), named) {
+    match (listed, named) {
         (Ok((view, package)), _)
             if !package.is_chart()
                 || entries.iter().all(|it| package.bundles.contains_key(&it.name)) =>
@@ -129,7 +135,8 @@ pub async fn next_revision(
     let uploaded = subscription.spec.uploaded_chart.as_ref();
     let uploaded =
         uploaded.filter(|it| stored.archive(it).is_some_and(|it| it.version == current.version));
-    let rollback = subscription.spec.rollback.filter(|it| Some(it.from) == current.revision());
+    let rollback =
+        subscription.spec.rollback.as_ref().filter(|it| Some(it.from) == current.revision());
     let earlier = rollback.and_then(|it| stored.revisions.iter().find(|old| old.number() == it.to));
     let origin = earlier
         .map(|it| &it.release)

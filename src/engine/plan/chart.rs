@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use oplift_api::{Check, Finding, ObjectId, Release, Subscription, SubscriptionStatus, kinds};
+use oplift_api::{
+    ChartPath, Check, Finding, ObjectId, Release, Subscription, SubscriptionStatus, kinds,
+};
 use oplift_core::{
     chart::checks,
     other_writers::ignored,
@@ -65,10 +67,13 @@ impl ChartRelease<'_> {
 
     /// For a transition that is about to start.
     pub fn warnings(self) -> Vec<Finding> {
-        let Self { status, release, bundle, .. } = self;
+        let Self { subscription, status, release, bundle } = self;
         let warn = |message: &String| Check::Chart.warn(&bundle.name, message).with_detail(message);
-        let skipped =
-            status.installed.as_ref().and_then(|from| checks::skipped_minor(from, release));
+        let skipped = status
+            .installed
+            .as_ref()
+            .filter(|_| subscription.spec.upgrade().path != Some(ChartPath::EachMinor))
+            .and_then(|from| checks::skipped_minor(from, release));
         bundle.chart.iter().flat_map(|chart| &chart.warnings).map(warn).chain(skipped).collect()
     }
 
@@ -92,7 +97,9 @@ impl ChartRelease<'_> {
         }
         let id = |it: &SecretKey| ObjectId::new(kinds::SECRET, Some(&it.namespace), &it.name);
         let secrets: BTreeSet<ObjectId> = generated.iter().map(id).collect();
-        let hooks = observed.hooks.unfinished().map(|hook| &hook.0);
+        // Nothing can rely on a Secret that the chart deletes after use.
+        let hooks =
+            observed.hooks.unfinished().filter(|it| !it.is_deleted_on_success()).map(|it| &it.0);
         let written: Vec<&Object> =
             desired.iter().chain(hooks).filter(|it| secrets.contains(it.id())).collect();
         let mut findings = Vec::new();

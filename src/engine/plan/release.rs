@@ -104,7 +104,15 @@ impl ReleaseRequest<'_> {
                 // The hop before this one has taken everything over.
                 observed.adoption = Some(Adoption::default());
             } else {
-                let adopt = adoption::add_to(client, &mut observed, bundle, &objects, input);
+                let adopt = adoption::add_to(
+                    client,
+                    subscription,
+                    status,
+                    &mut observed,
+                    bundle,
+                    &objects,
+                    input,
+                );
                 findings.extend(adopt.await?);
             }
         }
@@ -183,8 +191,7 @@ impl ReleaseRequest<'_> {
         }
         let (chart, starts) =
             (ChartRelease { subscription, status, release, bundle }, mode == Mode::Start);
-        let adopts =
-            observed.adoption.as_ref().is_some_and(|it| !it.is_empty()) || status.is_half_adopted();
+        let adopts = observed.adoption.as_ref().is_some_and(Adoption::has_operator);
         let operation = match self.earlier {
             Some(_) => Some(Operation::Upgrade),
             None => hooks::operation(status, release, adopts),
@@ -192,14 +199,10 @@ impl ReleaseRequest<'_> {
         if let Some(operation) = operation.filter(|_| mode.is_transition()) {
             observed.hooks = chart.hooks(&engine.client, operation, starts).await?;
         }
-        let mut findings = if starts { chart.warnings() } else { Vec::new() };
-        // An edit can end the `ignoreDifferences` that has kept an older value.
-        let is_edit =
-            mode == Mode::Repair && status.applied_generation != subscription.metadata.generation;
-        if starts || (is_edit && !observed.replaced_secrets.is_empty()) {
-            findings.extend(chart.check_secrets(engine, objects, observed).await?);
+        if !starts {
+            return Ok(Vec::new());
         }
-        Ok(findings)
+        Ok([chart.warnings(), chart.check_secrets(engine, objects, observed).await?].concat())
     }
 
     /// The checks that need the final plan.

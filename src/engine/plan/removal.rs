@@ -9,9 +9,10 @@ use oplift_api::{
     version::Version,
 };
 use oplift_core::{
+    chart::checks as chart_checks,
     checks,
     decide::Observation,
-    deletion::{self, Analysis},
+    deletion::{self, Analysis, Target},
     dependency::dependents,
     handover::Handover,
     marks::Mark,
@@ -97,6 +98,12 @@ async fn plan(
     let mut plan = uninstall::plan(&state, policy, &analysis);
 
     plan.findings.extend(without_hooks);
+    if policy == UninstallPolicy::KeepData
+        && observed.status.current().is_some_and(|it| it.chart.is_some())
+    {
+        let secrets = analysis.going().map(Target::id).filter(|id| id.is(kinds::SECRET));
+        plan.findings.extend(secrets.map(chart_checks::deleted_secret));
+    }
 
     let users = analysis.in_use();
     let mut in_use = match tenant {

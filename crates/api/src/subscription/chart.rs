@@ -33,7 +33,7 @@ pub struct ValuesReference {
     #[schemars(length(max = 250))]
     pub target_path: Option<String>,
 
-    /// Ignores this entry if the object does not exist.
+    /// Ignores this entry if the object or the key does not exist.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub optional: bool,
 }
@@ -51,7 +51,7 @@ pub enum HookPolicy {
     Skip,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Rollback {
     /// The revision to leave.
     #[schemars(range(min = 1, max = 2_147_483_647))]
@@ -59,6 +59,11 @@ pub struct Rollback {
     /// The revision to go back to.
     #[schemars(range(min = 1, max = 2_147_483_647))]
     pub to: u32,
+    /// Identifies the versions of the objects in valuesFrom at the time. Until one of them changes,
+    /// they are not read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64))]
+    pub sources: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use oplift_api::{
-    Check, Finding, Release,
+    Check, Finding, ObjectId, Release,
     json::text,
     text::some_of,
     version::{self, Version},
@@ -59,6 +59,12 @@ pub fn replaced_secret(
         return None;
     };
     Some(finding.with_detail(from.unwrap_or(0)))
+}
+
+/// For an uninstall that keeps the data. Which values the chart has generated is not always known.
+pub fn deleted_secret(secret: &ObjectId) -> Finding {
+    let message = "it is saved and deleted. If the chart generates a password in it that the kept data needs, put it back with `oplift restore` before you install again, or first annotate it with helm.sh/resource-policy=keep";
+    Check::Chart.warn(secret, message)
 }
 
 /// The major and minor version of an `appVersion`, which is free text.

@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use oplift_api::{Release, Subscription, SubscriptionStatus, digest::Digest, labels};
+use oplift_api::{
+    IgnoreDifference, Release, Subscription, SubscriptionSpec, SubscriptionStatus, digest::Digest,
+    kinds, labels,
+};
 use serde::{Deserialize, Serialize};
 
 const REVISIONS_KEPT: usize = 10;
@@ -21,6 +24,12 @@ pub struct Revision {
     pub apis: BTreeMap<String, bool>,
     /// The Secrets in the controller's namespace that held its values.
     pub values_secrets: BTreeSet<String>,
+    /// The entries of `spec.ignoreDifferences` by which it has taken live values in place of random ones.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ignored_secrets: Vec<IgnoreDifference>,
+    /// The uid of Helm's record, if it was taken from that and not rendered.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub helm_record: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -61,10 +70,12 @@ pub fn select<'a>(
     }
     let current = status.current();
     let is_usable = |it: &&Revision| {
-        let is_pending =
-            subscription.spec.namespace.as_ref().is_none_or(|name| *name == it.release.namespace)
-                && Some(it.number()) > current.and_then(Release::revision)
-                && it.is_upgrade == status.installed.is_some();
+        let spec = &subscription.spec;
+        let is_pending = Some(it.number()) > current.and_then(Release::revision)
+            && it.is_upgrade == status.has_run()
+            && it.helm_record.is_none()
+            && it.ignored_secrets == ignored_secrets(spec)
+            && spec.namespace.as_ref().is_none_or(|name| *name == it.release.namespace);
         let is_in_use = current.into_iter().chain(&status.installed).any(|release| it.is(release));
         // Other values that come back are rendered anew, since `lookup` may find something else by now.
         let is_downgrade = current.is_some_and(|current| it.release.version < current.version);
@@ -88,7 +99,7 @@ fn rolled_back_to<'a>(
     stored: &'a [Revision],
     inputs: &Digest,
 ) -> Option<&'a Revision> {
-    let rollback = subscription.spec.rollback?;
+    let rollback = subscription.spec.rollback.as_ref()?;
     let ends = [rollback.from, rollback.to];
     let has_their_values =
         stored.iter().any(|it| ends.contains(&it.number()) && it.inputs == *inputs);
@@ -108,6 +119,10 @@ fn asks_to_render_again(
         && request != revision.refresh.as_deref()
         && status.target.is_none()
         && status.applied_generation == subscription.metadata.generation
+}
+
+pub fn ignored_secrets(spec: &SubscriptionSpec) -> Vec<IgnoreDifference> {
+    spec.ignore_differences.iter().filter(|it| it.kind == kinds::SECRET.name).cloned().collect()
 }
 
 pub fn next_number(status: &SubscriptionStatus, stored: &[Revision]) -> u32 {
@@ -138,7 +153,7 @@ mod tests {
     use jiff::Timestamp;
     use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
     use kube_core::ResourceExt;
-    use oplift_api::{ChartRevision, Rollback, SubscriptionSpec, Target};
+    use oplift_api::{ChartRevision, Rollback, Target};
     use oplift_format::testing::release;
 
     use super::*;
@@ -153,6 +168,8 @@ mod tests {
             refresh: None,
             apis: BTreeMap::new(),
             values_secrets: BTreeSet::new(),
+            ignored_secrets: Vec::new(),
+            helm_record: None,
         }
     }
 
@@ -183,7 +200,7 @@ mod tests {
             (2, None, Some((3, 2)), "3.0.0", "b", Some(4)),
             (4, None, Some((3, 2)), "2.0.0", "b", Some(3)),
         ] {
-            let rollback = rollback.map(|(from, to)| Rollback { from, to });
+            let rollback = rollback.map(|(from, to)| Rollback { from, to, sources: None });
             let subscription = Subscription::new(
                 "db",
                 SubscriptionSpec { rollback, ..SubscriptionSpec::default() },

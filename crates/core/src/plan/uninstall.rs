@@ -213,6 +213,12 @@ pub fn plan(state: &UninstallState, policy: UninstallPolicy, analysis: &Analysis
 
     let mut plan = planner.plan;
     plan.findings.extend_from_slice(&analysis.findings);
+    // A hook that is under way is no reason for its namespace to stay in the end.
+    if state.owned.keys().any(|id| state.hooks.is_using(id)) {
+        let namespaces = state.owned.keys().filter(|id| id.class() == Class::Namespace);
+        let namespaces: Vec<String> = namespaces.map(ToString::to_string).collect();
+        plan.findings.retain(|it| !namespaces.contains(&it.object));
+    }
     plan.findings.extend(left_behind(state, analysis));
     plan
 }

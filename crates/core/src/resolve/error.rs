@@ -112,7 +112,7 @@ pub enum UpgradePathError {
     /// `cause` continues the sentence, as in "needs Kubernetes 1.31".
     #[error("{package} {version} {cause}")]
     Incompatible { package: String, version: Version, cause: String },
-    #[error("{to} is a new major version, and its bundle states no upgrade from {from}; to upgrade anyway, set spec.version to \"^{}\"", .to.major)]
+    #[error("{to} is a new major version, and nothing states that {from} can be upgraded to it; to upgrade anyway, set spec.version to \"^{}\"", .to.major)]
     NewMajorVersion { from: Version, to: Version },
     #[error("the upgrade from {from} to {to} leads through {}, and spec.version ({range}) does not allow all of them; widen it, or set spec.upgrade.ignoreGraphTo to {to}", some_of(.hops.iter()))]
     HopOutOfRange { from: Box<Version>, to: Box<Version>, hops: Vec<Version>, range: String },

@@ -1,6 +1,6 @@
 //! Keeps values out of the messages and diffs that may quote them.
 
-use std::{collections::BTreeSet, fmt};
+use std::{collections::BTreeSet, fmt, ops::Range};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
@@ -43,7 +43,11 @@ impl Redactor {
 
     /// Shows what is public anyway, such as the names of objects.
     pub fn show_parts_of(&mut self, public: &str) {
-        self.0.retain(|hidden| !public.contains(hidden));
+        let (letters, _) = letters_of(public);
+        self.0.retain(|hidden| {
+            let (own, _) = letters_of(hidden);
+            !public.contains(hidden) && (own.len() < DISTINCTIVE || !letters.contains(&own))
+        });
     }
 
     pub fn text(&self, text: &str) -> String {
@@ -56,6 +60,14 @@ impl Redactor {
                 if is_word || hidden.len() >= DISTINCTIVE {
                     is_hidden[start..end].fill(true);
                 }
+            }
+        }
+        // Templates and error messages escape, quote and fold text in too many ways to list them.
+        let (letters, spans) = letters_of(text);
+        for hidden in self.0.iter().map(|it| letters_of(it).0).filter(|it| it.len() >= DISTINCTIVE)
+        {
+            for (start, _) in letters.match_indices(&hidden) {
+                is_hidden[spans[start].start..spans[start + hidden.len() - 1].end].fill(true);
             }
         }
         let mut redacted = String::new();
@@ -92,6 +104,21 @@ impl Redactor {
     }
 }
 
+/// The letters and digits of a text, without those of escape sequences, and where each of their bytes was.
+fn letters_of(text: &str) -> (String, Vec<Range<usize>>) {
+    let (mut letters, mut spans) = (String::new(), Vec::new());
+    let mut chars = text.char_indices();
+    while let Some((at, c)) = chars.next() {
+        if c == '\\' && chars.next().is_some_and(|(_, escaped)| escaped == 'u') {
+            chars.nth(3);
+        } else if c.is_alphanumeric() {
+            letters.push(c);
+            spans.resize(letters.len(), at..at + c.len_utf8());
+        }
+    }
+    (letters, spans)
+}
+
 impl fmt::Debug for Redactor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(MASK)
@@ -118,5 +145,13 @@ mod tests {
             ),
             r#"x"(hidden)" (hidden) none (hidden) (hidden) (hidden) 3 db1 a(hidden)"#
         );
+    }
+
+    #[test]
+    fn a_value_is_hidden_however_it_is_escaped_or_folded() {
+        let mut redactor = Redactor::default();
+        redactor.add(&json!(["it's&secret", "a long phrase", 987_654_321]));
+        let forms = [r"it\'s\u0026secret", "it''s&secret", "a long\n  phrase", "9.87654321"];
+        assert_eq!(forms.map(|form| redactor.text(form)), [MASK; 4]);
     }
 }

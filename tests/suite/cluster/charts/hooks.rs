@@ -61,6 +61,9 @@ fn each_hook_runs_once_and_a_failed_one_can_be_retried_or_skipped() {
     assert_eq!(jobs_run(&env, offset)[3..], ["wait", "second", "third"]);
 
     env.oplift("uninstall widget --yes --hooks Run").refused(&["pre-delete hook", "job/wipe"]);
+    let offset = env.audit_offset();
+    env.oplift("uninstall widget --yes").refused(&["pre-delete hook"]);
+    assert_eq!(jobs_run(&env, offset), ["wipe"]);
     assert!(env.find("deployment widget -n widget-system").is_object());
     let offset = env.audit_offset();
     env.patch("opsub widget", "spec: {uninstall: {policy: KeepData}}");

@@ -1,10 +1,12 @@
 //! Helm charts as a source, rendered by the real `helm`.
 
+mod adoption;
 mod bad_input;
 mod comparison;
 mod corpus;
 mod hooks;
 mod lifecycle;
+mod repositories;
 mod values;
 
 use serde_json::Value;

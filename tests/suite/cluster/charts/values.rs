@@ -63,6 +63,10 @@ fn a_change_of_referenced_values_is_checked_recorded_and_can_be_rolled_back() {
     assert!(
         ["not-a-type", "first-value", "second-value"].iter().all(|value| !record.contains(value))
     );
+    set_values(&env, "not: [yaml");
+    env.await_not_ready("widget", "InvalidSpec", &["not valid YAML"]);
+    env.oplift("rollback widget").ok();
+    await_revision(&env, 2);
     set_values(&env, "a: third-value");
     await_revision(&env, 5);
 
@@ -75,6 +79,13 @@ fn a_change_of_referenced_values_is_checked_recorded_and_can_be_rolled_back() {
     env.kubectl(&format!("{REFRESH}=1"));
     await_revision(&env, 6);
     assert_eq!(data(&env, "configmap seen")["other"], "true");
+
+    env.oplift("upgrade widget --inline-values --set a=null").ok();
+    assert_eq!(data(&env, "configmap seen")["a"], "<nil>");
+    for expected in [6, 5, 2] {
+        env.oplift("rollback widget").ok();
+        await_revision(&env, expected);
+    }
 }
 
 #[test]
@@ -110,10 +121,12 @@ fn a_random_value_is_no_drift_and_is_replaced_only_if_that_is_accepted() {
     env.patch("opsub widget", &format!("spec: {{ignoreDifferences: [{rule}]}}"));
     env.oplift(&upgrade).ok();
     assert_eq!(data(&env, "secret login"), password);
+    env.kubectl("delete secret login -n widget-system");
+    wait("the repair", || data(&env, "secret login") == password);
 
     let upgrade = format!("upgrade widget --chart {}", write(&env, "1.2.0"));
     env.patch("opsub widget", "spec: {ignoreDifferences: null}");
-    env.await_not_ready("widget", "Blocked", &["generates password anew"]);
+    env.await_installed("widget", "1.1.0");
     assert_eq!(data(&env, "secret login"), password);
     let plan: serde_json::Value =
         serde_json::from_str(&env.oplift(&format!("{upgrade} --dry-run -o json")).refused(&[]))

@@ -1,0 +1,76 @@
+//! Charts from repositories, and what still works once those are gone.
+
+use testbed::{ChartRepository, Program, process::Run};
+
+use super::data;
+use crate::support::{Chart, ClusterEnv, TestEnv, Widget};
+
+fn helm(env: &ClusterEnv, line: &str) {
+    let mut helm = env.cluster.command(Program::Helm.path().unwrap());
+    helm.args(line.split_whitespace()).current_dir(env.dir()).read().unwrap();
+}
+
+/// Returns the archive's name.
+fn package(env: &ClusterEnv, package: &str, version: &str) -> String {
+    let seen = [("version", ".Chart.Version")];
+    let chart = Chart::new(&Widget::for_package(package, version)).config_map("seen", &seen);
+    helm(env, &format!("package {}", chart.write(env)));
+    format!("{package}-{version}.tgz")
+}
+
+#[test]
+#[ignore = "needs a cluster and Helm"]
+fn an_approval_a_rollback_and_an_uninstall_need_no_repository() {
+    if !testbed::run_long_test("chart repositories") {
+        return;
+    }
+    let (mut env, repository) = (ClusterEnv::simulated(), ChartRepository::start().unwrap());
+    let publish = |env: &ClusterEnv, version| {
+        let archive = std::fs::read(env.dir().join(package(env, "widget", version))).unwrap();
+        repository.add("widget", version, archive);
+    };
+    publish(&env, "1.0.0");
+    let install = format!("install widget --repo {} --approval Manual", repository.url());
+    let wrong = std::fs::read(env.dir().join(package(&env, "widget", "0.9.0"))).unwrap();
+    repository.put("/widget-1.0.0.tgz", wrong);
+    let offset = env.audit_offset();
+    env.oplift(&install).refused(&["digest"]);
+    env.assert_no_writes_since(offset);
+    publish(&env, "1.0.0");
+    env.oplift(&install).ok();
+    assert_eq!(env.find("opsub widget")["spec"]["version"], "1.0.0");
+
+    publish(&env, "1.1.0");
+    env.kubectl("annotate opcat widget oplift.dev/refresh=1");
+    env.patch("opsub widget", "spec: {version: ^1}");
+    env.await_condition("opsub widget", "UpgradeAvailable", "AwaitingApproval");
+
+    env.kill_controller();
+    repository.put("/index.yaml", "<html>gone</html>");
+    repository.put("/widget-1.1.0.tgz", "");
+    env.start_controller("--cache-dir empty");
+    env.await_object("opcat widget", |it| it["status"].to_string().contains("index.yaml"));
+    env.oplift("approve widget").ok();
+    assert_eq!(data(&env, "configmap seen")["version"], "1.1.0");
+    env.oplift("rollback widget").ok();
+    assert_eq!(data(&env, "configmap seen")["version"], "1.0.0");
+
+    // A new Subscription takes the operator up from its stored revision.
+    env.oplift("uninstall widget --yes --policy Orphan").ok();
+    let offset = env.audit_offset();
+    env.subscribe("widget", "version: 1.0.0");
+    env.await_installed("widget", "1.0.0");
+    env.assert_no_writes_since(offset);
+    env.oplift("uninstall widget --yes").ok();
+
+    helm(
+        &env,
+        &format!(
+            "push {} oci://{}/charts --plain-http",
+            package(&env, "other", "2.0.0"),
+            env.host()
+        ),
+    );
+    env.oplift("install oci://$R/charts/other --plain-http")
+        .exits(0, &["other 2.0.0 is installed"]);
+}
