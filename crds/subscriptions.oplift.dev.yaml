@@ -365,6 +365,13 @@ spec:
                     maximum: 2147483647.0
                     minimum: 1.0
                     type: integer
+                  sources:
+                    description: >-
+                      Identifies the versions of the objects in valuesFrom at the time. Until one of
+                      them changes, they are not read.
+                    maxLength: 64
+                    nullable: true
+                    type: string
                   to:
                     description: The revision to go back to.
                     format: uint32
@@ -536,7 +543,7 @@ spec:
                       pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
                       type: string
                     optional:
-                      description: Ignores this entry if the object does not exist.
+                      description: Ignores this entry if the object or the key does not exist.
                       type: boolean
                     targetPath:
                       description: >-

@@ -54,9 +54,9 @@ impl SpecEdit {
             .await;
         }
         change.confirm(question)?;
-        let submitted = self.submit(global, change).await;
+        let submitted = Box::pin(self.submit(global, change)).await;
         if submitted.is_err() {
-            self.prerequisites.withdraw(global, &self.wanted).await;
+            Box::pin(self.prerequisites.withdraw(global, &self.wanted)).await;
         }
         submitted
     }

@@ -171,7 +171,7 @@ async fn run(Cli { command, global }: Cli) -> Result<()> {
         Command::History(args) => args.run(&global).await,
         Command::Backups(args) => args.run(&global).await,
         Command::Restore(args) => Box::pin(args.run(&global)).await,
-        Command::Uninstall(args) => args.run(&global).await,
+        Command::Uninstall(args) => Box::pin(args.run(&global)).await,
         Command::Status(args) => args.run(&global).await,
         Command::Audit(args) => args.run(&global).await,
         Command::Convert(args) => args.run(&global),

@@ -207,7 +207,9 @@ async fn check_later_hops(
         return Ok(());
     }
     let mut engine = change.preview.engine(global).await;
-    engine.iter_mut().for_each(|engine| edit.prerequisites.assume(engine));
+    if let Ok(engine) = &mut engine {
+        edit.prerequisites.assume(engine);
+    }
     Box::pin(later_hops::check(engine, &edit.wanted, command)).await
 }
 

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use oplift_api::{
-    InstallPlan, Phase, Reason, Rollback, Subscription, conditions, text, version::Version,
+    InstallPlan, Phase, Reason, Release, Rollback, Subscription, conditions, text, version::Version,
 };
 use oplift_core::chart::revision::Revision;
 
@@ -25,7 +25,7 @@ pub async fn edit(
 ) -> Result<Option<Version>> {
     let status = subscription.status.clone().unwrap_or_default();
     let (Some(from), Some(installed)) =
-        (status.current().and_then(|it| it.revision()), &status.installed)
+        (status.current().and_then(Release::revision), &status.installed)
     else {
         return Ok(None);
     };

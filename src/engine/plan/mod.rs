@@ -6,6 +6,7 @@ mod deletions;
 mod desired;
 mod live;
 mod namespaces;
+mod newer_crds;
 pub mod owned;
 mod release;
 mod removal;

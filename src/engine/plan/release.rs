@@ -9,7 +9,7 @@ use std::{
 use jiff::Timestamp;
 use oplift_api::{
     Check, Finding, HookPolicy, ObjectId, Reason, Release, Subscription, SubscriptionStatus, kinds,
-    labels, text,
+    text,
 };
 use oplift_core::{
     adopt::Adoption,
@@ -22,7 +22,6 @@ use oplift_core::{
         Plan, Step, hooks,
         install::{self, Mode, Observed, PlanInput},
         namespaces,
-        newer_crd::WayBack,
         repairs::Drift,
         tasks,
     },
@@ -43,7 +42,7 @@ use super::{
     desired::{self, Desired},
     live,
     namespaces::leave_out_missing,
-    owned, rollouts,
+    newer_crds, owned, rollouts,
 };
 use crate::engine::{
     Engine, check,
@@ -123,8 +122,7 @@ impl ReleaseRequest<'_> {
         // A repair looks again only when asked, since the checks are costly.
         let is_asked = runs_all_checks || !subscription.has_refreshed();
         if is_asked || mode == Mode::Resume {
-            observed.restorable_crds =
-                restorable_crds(engine, &objects, &observed, release).await?;
+            newer_crds::add_to(engine, &mut observed, &objects, release).await?;
         }
 
         let mut dry_run = self.try_writes(engine, &objects, &mut observed, input).await?;
@@ -303,8 +301,7 @@ impl ReleaseRequest<'_> {
             let Visible { desired: Desired { objects, .. }, inventory, .. } = &visible;
             let mut observed = live::read(client, package, objects, inventory, history).await?;
             observed.postponed.clone_from(self.postponed_repairs);
-            observed.abandons_hop =
-                self.mode.is_transition() && status.installed.as_ref() == Some(self.release);
+
             rollout::accept_idle_workloads(&mut observed.rollouts);
             observed.owned = owned::among(engine, subscription, &observed.live, objects).await?;
 
@@ -402,26 +399,6 @@ impl ReleaseRequest<'_> {
             OperatorIdentity::new(self.subscription.package(), namespaces, &crds, is_upgrade);
         Ok(check::permissions(&engine.client, before, after, &operator).await?)
     }
-}
-
-/// The CRDs of a newer release that can go back to this one's without harming a resource.
-async fn restorable_crds(
-    engine: &Engine,
-    objects: &[Object],
-    observed: &Observed,
-    release: &Release,
-) -> Result<BTreeMap<ObjectId, WayBack>, Error> {
-    let mut restorable = BTreeMap::new();
-    for older in objects {
-        let written_by = observed.live.get(older.id()).and_then(labels::release);
-        if written_by.is_some_and(|it| it.version > release.version)
-            && let Some(live) = observed.crds.get(older.id())
-            && let Some(way) = check::way_back(engine, live, older).await?
-        {
-            restorable.insert(older.id().clone(), way);
-        }
-    }
-    Ok(restorable)
 }
 
 fn block(plan: &Plan, release: &Release) -> Option<Block> {

@@ -203,7 +203,7 @@ mod tests {
             let rollback = rollback.map(|(from, to)| Rollback { from, to, sources: None });
             let subscription = Subscription::new(
                 "db",
-                SubscriptionSpec { rollback, ..SubscriptionSpec::default() },
+                SubscriptionSpec { rollback: rollback.clone(), ..SubscriptionSpec::default() },
             );
             let (chart, inputs) = (Digest::sha256(version), Digest::sha256(values));
             let status = at(&stored, installed, target);
@@ -233,6 +233,6 @@ mod tests {
         let stored: Vec<Revision> = (1..=30).map(|number| revision(number, "1.0.0", "a")).collect();
         let numbers: Vec<u32> =
             kept(&at(&stored, 12, Some(13)), &stored).into_iter().map(Revision::number).collect();
-        assert_eq!(numbers, Vec::from_iter((21..=30).rev().chain((3..=13).rev())));
+        assert_eq!(numbers, (21..=30).rev().chain((3..=13).rev()).collect::<Vec<_>>());
     }
 }

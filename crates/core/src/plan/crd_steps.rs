@@ -57,8 +57,9 @@ impl CrdSteps {
                 steps.narrowings.extend(check.narrows().then_some(check));
             }
             let CrdChange { early, interim, late } = crds::change(live, &crd);
-            // The hop's webhook may be what has failed, and the resources were readable without it.
-            let is_needed = |it: &Migration| !(observed.abandons_hop && it.retired.is_empty());
+            // This release read the resources without that webhook, and can do so again.
+            let is_dead = observed.dead_conversions.contains(crd.id());
+            let is_needed = |it: &Migration| !(is_dead && it.retired.is_empty());
             early_migrations.extend(early.filter(is_needed));
             late_migrations.extend(late);
             let next = conversion::successor(live, crd.body());

@@ -31,8 +31,8 @@ pub struct Observed {
     pub postponed: BTreeSet<ObjectId>,
     /// The CRDs of a newer release that can go back to this release without harm, and how.
     pub restorable_crds: BTreeMap<ObjectId, WayBack>,
-    /// Whether the plan gives up an unfinished hop for the release that is still installed.
-    pub abandons_hop: bool,
+    /// The CRDs of a newer release whose conversion webhook does not answer.
+    pub dead_conversions: BTreeSet<ObjectId>,
     /// The webhook entries that have rules.
     pub active_webhooks: BTreeSet<EntryId>,
     pub rollouts: BTreeMap<ObjectId, Rollout>,

@@ -32,12 +32,12 @@ impl Bundle {
         let (mut manifests, mut hooks) = (Vec::new(), Vec::new());
         let mut redactor = Redactor::default();
         redactor.add(&Value::Object(rendering.values.tree));
-        let mut public = format!("{namespace} {}", chart.version);
+        let mut public = vec![namespace.clone(), chart.version.to_string()];
         for manifest in rendering.manifests {
             let (location, is_templated) =
                 (Location::file(&manifest.source), !manifest.is_untemplated());
             let mut object = Object::new(manifest.object).map_err(|it| location.diagnostic(it))?;
-            public += &format!(" {}", object.id());
+            public.push(object.id().to_string());
             if object.id().is(kinds::SECRET) {
                 redactor.add_secret(object.body());
             }
@@ -59,7 +59,7 @@ impl Bundle {
             manifests.push(BundleManifest { location, object });
         }
         hooks.sort_by_cached_key(Hook::order);
-        redactor.show_parts_of(&public);
+        redactor.show_parts_of(&public.join(" "));
         Ok(Self {
             name: format!("{}.v{}", chart.name, chart.version),
             metadata: Metadata::for_chart(&chart.name, &namespace),

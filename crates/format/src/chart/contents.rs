@@ -1,6 +1,6 @@
 //! A chart's files as Helm gets them: with subcharts unpacked, and with no reference to anything outside.
 
-use std::{collections::BTreeSet, io};
+use std::{collections::BTreeSet, fmt, io};
 
 use flate2::Compression;
 use memchr::memmem;
@@ -151,7 +151,7 @@ fn remove_outside_references(schema: &mut Value) -> bool {
     is_weakened
 }
 
-fn invalid(file: &str, cause: impl ToString) -> ArchiveError {
+fn invalid(file: &str, cause: impl fmt::Display) -> ArchiveError {
     ArchiveError::InvalidFile { file: file.into(), cause: cause.to_string() }
 }
 

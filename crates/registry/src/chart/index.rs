@@ -85,7 +85,8 @@ fn settled_last_modified(response: &Response) -> Option<String> {
 }
 
 fn missing(repository: &RepositoryUrl, charts: &[String], index: &Index) -> Option<String> {
-    let absent = Vec::from_iter(charts.iter().filter(|name| !index.packages.contains_key(*name)));
+    let absent =
+        charts.iter().filter(|name| !index.packages.contains_key(*name)).collect::<Vec<_>>();
     if absent.is_empty() {
         return index.packages.is_empty().then(|| format!("{repository} has no charts"));
     }

@@ -112,10 +112,10 @@ impl RepositoryUrl {
         };
         let segments = self.path().split('/').map(|segment| {
             let words = segment.split(|c: char| !c.is_ascii_alphanumeric());
-            Vec::from_iter(words.filter(|word| !word.is_empty())).join("-").to_lowercase()
+            words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-").to_lowercase()
         });
         let parts = [host].into_iter().chain(segments).chain([chart.into()]);
-        Vec::from_iter(parts.filter(|part| !part.is_empty())).join("/").parse().ok()
+        parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join("/").parse().ok()
     }
 }
 

@@ -89,7 +89,7 @@ pub async fn discover_charts(
     });
     let mut images = Vec::new();
     let related = request.related.iter().map(|image| (Role::Related, image.clone(), image.clone()));
-    let mut wanted = Vec::from_iter(related);
+    let mut wanted = related.collect::<Vec<_>>();
     for found in in_parallel(request.jobs, lookups).await? {
         match found {
             Found::InRegistry(name, pinned) => wanted.push((Role::Chart, name, pinned)),
@@ -127,7 +127,7 @@ fn pack(archive: &Archive) -> (Packed, String) {
     // YAML may have read a number where Helm wants a string.
     let texts = ["apiVersion", "name", "appVersion", "kubeVersion", "description", "type"];
     let texts = texts.into_iter().filter_map(|key| Some((key, scalar_text(&fields[key])?)));
-    let mut config = Value::from_iter(texts);
+    let mut config = texts.collect::<Value>();
     let has_prefix = fields["version"].as_str().is_some_and(|text| text.starts_with('v'));
     let (prefix, version) = (if has_prefix { "v" } else { "" }, &archive.metadata.version);
     config["version"] = format!("{prefix}{version}").into();

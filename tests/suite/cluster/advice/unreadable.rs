@@ -122,7 +122,7 @@ fn an_uninstall_that_a_conversion_webhook_blocks_passes_after_a_rollback() {
     wait("the conversion", || t.try_kubectl(&t.fill("get widgets.v2.$N.example a")).is_err());
 
     t.said("uninstall $N --policy DeleteAll --yes", 1, "repair or roll back");
-    t.run("oplift rollback $N --yes");
+    t.run("oplift rollback $N --yes --timeout 2m");
     t.run("oplift uninstall $N --policy DeleteAll --yes");
     t.ends_without(CRD);
 }

@@ -219,7 +219,8 @@ fn deployer(env: &ClusterEnv, api_version: &str, kind: &str, metadata: &str) {
 /// Runs the kubectl commands in a message.
 fn follow(env: &ClusterEnv, message: &str) {
     let commands = message.split('`').filter_map(|piece| piece.strip_prefix("kubectl "));
-    assert_eq!(commands.map(|line| env.kubectl(&line.replace('\'', ""))).count(), 2, "{message}");
+    let outputs: Vec<String> = commands.map(|line| env.kubectl(&line.replace('\'', ""))).collect();
+    assert_eq!(outputs.len(), 2, "{message}");
 }
 
 #[test]

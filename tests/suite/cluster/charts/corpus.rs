@@ -15,6 +15,8 @@ use crate::support::{ClusterEnv, TestEnv, corpus, items};
 /// The series that runs without `--all`.
 const SAMPLE: &str = "cloudnative-pg";
 
+const KEEP: &str = "/metadata/annotations/helm.sh~1resource-policy";
+
 struct Series<'a> {
     env: ClusterEnv,
     twin: Cluster,
@@ -135,8 +137,11 @@ fn compare_with_helm(charts: &[&str], namespace: &str, versions: &[&str], blocks
         series.helm(&format!("uninstall {chart} --namespace {namespace}"));
         series.env.oplift(&format!("uninstall {chart} --policy DeleteAll --yes --timeout 3m")).ok();
     }
-    let [ours, helms] = series.added();
-    assert_eq!(Vec::from_iter(ours.keys()), [""; 0]);
+    let [mut ours, helms] = series.added();
+    ours.retain(|name, it| {
+        !(helms.contains_key(name) && it.contains_key(KEEP) && !name.starts_with("Custom"))
+    });
+    assert_eq!(ours.keys().collect::<Vec<_>>(), [""; 0]);
     let accepted = if accepted.is_empty() { "none".into() } else { accepted.join(", ") };
     let (charts, versions, counts) = (charts.join(", "), versions.join(", "), counts.join(", "));
     println!("| {charts} | {versions} | {counts} | {accepted} | {} |", helms.len());

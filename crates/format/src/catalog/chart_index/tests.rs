@@ -143,7 +143,7 @@ fn anchors_count_also_in_unused_fields() {
 
     let levels = (1..40).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1));
     let growing =
-        format!("a0: &a0 {}\n{}entries: {{}}", "x".repeat(1000), String::from_iter(levels));
+        format!("a0: &a0 {}\n{}entries: {{}}", "x".repeat(1000), levels.collect::<String>());
     assert!(parse(growing).unwrap_err().to_string().contains("aliases"));
 }
 
