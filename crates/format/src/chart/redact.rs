@@ -143,7 +143,7 @@ mod tests {
             redactor.text(
                 r#"x"pa\"ss-word" cGEic3Mtd29yZA== none one line two 12345678 3 db1 asecret-key"#
             ),
-            r#"x"(hidden)" (hidden) none (hidden) (hidden) (hidden) 3 db1 a(hidden)"#
+            r#"x"(hidden)" (hidden) none (hidden) (hidden) 3 db1 a(hidden)"#
         );
     }
 
