@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use futures::{StreamExt, TryStreamExt, stream};
 use oplift_api::{Check, Class, Finding, ObjectId, Severity};
 use oplift_core::{
     checks::{apis, resources},
@@ -21,9 +20,6 @@ use crate::{
     client::Error,
     engine::{CheckMode, Engine, read},
 };
-
-/// Each may hold a scratch CRD, which the server has to compile and publish.
-const PARALLEL_SCHEMA_CHECKS: usize = 4;
 
 pub async fn crds(
     engine: &Engine,
@@ -57,11 +53,9 @@ pub async fn crds(
         // A user who may not delete scratch CRDs has not created any.
         let _ = scratch::delete_abandoned(client).await;
     }
-    let runs: Vec<_> =
-        schema_checks.iter().map(|check| stored_resources::check(client, check, mode)).collect();
-    let found: Vec<Vec<Finding>> =
-        stream::iter(runs).buffered(PARALLEL_SCHEMA_CHECKS).try_collect().await?;
-    Ok(findings.into_iter().chain(found.into_iter().flatten()).collect())
+    let runs = schema_checks.iter().map(|check| stored_resources::check(client, check, mode));
+    findings.extend(scratch::concurrently(runs).await?);
+    Ok(findings)
 }
 
 /// How an older release's CRD can follow the live one with no harm to any resource, if it can.

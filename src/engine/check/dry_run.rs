@@ -109,13 +109,15 @@ pub async fn dry_run(
         all.conflicts.extend(one.conflicts);
         all.changes.extend(one.changes);
     }
-    for (schema, resources) in by_new_schema {
-        let findings = super::shipped::validate(context.client, &schema, &resources, context.mode);
-        all.findings.extend(findings.await?);
-        for resource in resources {
-            if let Some(changes) = context.changes_without_dry_run(resource).await? {
-                all.changes.insert(resource.id().clone(), changes);
-            }
+    let validations = by_new_schema.iter().map(|(schema, resources)| {
+        super::shipped::validate(context.client, schema, resources, context.mode)
+    });
+    all.findings.extend(super::scratch::concurrently(validations).await?);
+    for resource in
+        by_new_schema.into_iter().flat_map(|(_, resources)| resources).collect::<Vec<_>>()
+    {
+        if let Some(changes) = context.changes_without_dry_run(resource).await? {
+            all.changes.insert(resource.id().clone(), changes);
         }
     }
     Ok(all)

@@ -4,10 +4,12 @@
 
 use std::time::Duration;
 
+use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::core::params::{ListParams, Patch};
 use oplift_api::{
+    Finding,
     digest::Digest,
     json::{Edit, items},
     kinds, labels,
@@ -30,6 +32,8 @@ use crate::{
 const RENEW_AT: Duration = Duration::from_secs(20);
 const ABANDONED_AT: Duration = Duration::from_mins(1);
 const VERSION: &str = "v1";
+/// The server has to compile and publish each.
+const MOST_AT_ONCE: usize = 4;
 
 pub struct ScratchCrd {
     crd: Crd,
@@ -127,6 +131,14 @@ impl ScratchCrd {
             let _ = client.patch_status::<IgnoredAny>(&path, &Patch::Merge(patch)).await;
         }
     }
+}
+
+/// Runs checks that may each need a scratch CRD, a few at a time, and returns their findings in order.
+pub fn concurrently<F: Future<Output = Result<Vec<Finding>, Error>>>(
+    checks: impl IntoIterator<Item = F>,
+) -> impl Future<Output = Result<Vec<Finding>, Error>> {
+    let checks: Vec<F> = checks.into_iter().collect();
+    stream::iter(checks).buffered(MOST_AT_ONCE).try_concat()
 }
 
 /// Deletes the scratch CRDs of checks that were killed, and counts those that may be in use.

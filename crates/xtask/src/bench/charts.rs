@@ -1,5 +1,6 @@
 //! Measures published charts beside Helm, and the idle controller with twenty charts.
 
+use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::thread::sleep;
@@ -20,7 +21,7 @@ pub(super) const CHARTS: [Chart; 3] = [
     Chart { name: "cert-manager", from: "v1.19.6", to: "v1.20.3" },
     Chart { name: "kube-prometheus-stack", from: "87.21.0", to: "88.5.0" },
 ];
-const RUNS: usize = 3;
+
 const IDLE_CHARTS: usize = 20;
 /// For a new cluster's own controllers to finish starting.
 const SETTLING: Duration = Duration::from_secs(3);
@@ -41,23 +42,20 @@ enum Installer {
     Oplift,
 }
 
-pub(super) fn run(binary: &Path, only: Option<&str>) -> Result<()> {
+pub(super) fn run(binary: &Path, only: Option<&str>, runs: NonZero<usize>) -> Result<()> {
     // The controller needs it too.
     Program::Helm.path()?;
     let is_chosen = |chart: &&Chart| only.is_none_or(|name| name == chart.name);
-    let charts: Vec<&Chart> = CHARTS.iter().filter(is_chosen).collect();
+
     println!("| Chart | Step | oplift, s | Helm, s | Ratio |\n|---|---|--:|--:|--:|");
-    for chart in &charts {
-        chart.compare(binary)?;
-    }
-    idle(&BenchEnv::start(binary)?, &charts)
+    CHARTS.iter().filter(is_chosen).try_for_each(|chart| chart.compare(binary, runs))
 }
 
 impl Chart {
-    fn compare(&self, binary: &Path) -> Result<()> {
+    fn compare(&self, binary: &Path, runs: NonZero<usize>) -> Result<()> {
         let Self { name, from, to } = self;
         let (mut ours, mut helms) = (Vec::new(), Vec::new());
-        for _ in 0..RUNS {
+        for _ in 0..runs.get() {
             helms.push(self.time(binary, Installer::Helm)?);
             ours.push(self.time(binary, Installer::Oplift)?);
         }
@@ -116,14 +114,15 @@ impl Chart {
 }
 
 /// Installs and upgrades the published charts, and adds small ones until there are twenty.
-fn idle(env: &BenchEnv, published: &[&Chart]) -> Result<()> {
+pub(super) fn idle(env: &BenchEnv) -> Result<()> {
+    Program::Helm.path()?;
     await_log(&env.controller, "leading")?;
-    for chart in published {
+    for chart in &CHARTS {
         for mut command in chart.oplift_commands(env) {
             command.read()?;
         }
     }
-    for operator in (published.len()..IDLE_CHARTS).map(Operator) {
+    for operator in (CHARTS.len()..IDLE_CHARTS).map(Operator) {
         let chart = operator.write_chart(env)?;
         env.oplift(&format!("install --namespace {}", operator.name())).arg(chart).read()?;
     }

@@ -24,7 +24,7 @@ use testbed::{Cluster, Daemon, Pods, cargo};
 #[derive(clap::Args)]
 pub struct Args {
     /// Which one. Without it, all are run
-    #[arg(value_parser = ["plan", "resolve", "handover", "install", "footprint", "charts", "catalog", "chart-index", "deletion", "validate"])]
+    #[arg(value_parser = ["plan", "resolve", "handover", "install", "footprint", "chart-footprint", "charts", "catalog", "chart-index", "deletion", "validate"])]
     name: Option<String>,
     /// The Cargo profile to build oplift with. Published images use `dist`
     #[arg(long, default_value = "release")]
@@ -32,6 +32,9 @@ pub struct Args {
     /// For `charts`: only this one
     #[arg(long, value_parser = charts::CHARTS.map(|chart| chart.name))]
     chart: Option<String>,
+    /// For `charts`: how often to run each tool
+    #[arg(long, default_value = "3")]
+    runs: std::num::NonZero<usize>,
 }
 
 type Benchmark = fn(&BenchEnv) -> Result<()>;
@@ -43,7 +46,7 @@ struct BenchEnv {
     binary: PathBuf,
 }
 
-pub fn run(Args { name, profile, chart }: &Args) -> Result<()> {
+pub fn run(Args { name, profile, chart, runs }: &Args) -> Result<()> {
     let binary = cargo::build_with_profile("oplift", profile)?;
     println!("oplift was built with the Cargo profile `{profile}`.");
     let benchmarks: [(&str, Benchmark); _] = [
@@ -52,6 +55,7 @@ pub fn run(Args { name, profile, chart }: &Args) -> Result<()> {
         ("handover", handover::run),
         ("install", install::run),
         ("footprint", footprint::run),
+        ("chart-footprint", charts::idle),
         ("catalog", catalog::run),
         ("chart-index", chart_index::run),
         ("deletion", deletion::run),
@@ -64,7 +68,7 @@ pub fn run(Args { name, profile, chart }: &Args) -> Result<()> {
         benchmark(&BenchEnv::start(&binary)?)?;
     }
     if is_chosen("charts") {
-        charts::run(&binary, chart.as_deref())?;
+        charts::run(&binary, chart.as_deref(), *runs)?;
     }
     Ok(())
 }
