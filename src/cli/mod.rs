@@ -19,6 +19,7 @@ mod install;
 mod later_hops;
 mod log;
 mod manifests;
+mod memory;
 mod mirror;
 mod opm;
 mod options;
@@ -139,6 +140,7 @@ fn parse_and_run() -> ExitCode {
     #[expect(deprecated, reason = "the alternative needs a C toolchain for static builds")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let outcome = tokio::runtime::Builder::new_multi_thread()
+        .on_thread_park(memory::release_unused)
         .enable_all()
         .worker_threads(thread::available_parallelism().map_or(1, NonZero::get).min(MAX_WORKERS))
         .thread_stack_size(limits::STACK_BYTES)
