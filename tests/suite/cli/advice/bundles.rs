@@ -161,11 +161,12 @@ fn about_yaml_that_is_too_deep_for_the_memory() {
     let build = |file: &str| {
         let oplift =
             env.command(&format!("bundle build {file} --package p --version 1.0.0 --out b"));
-        // Room for the stacks that every command has, and not for the YAML parser's.
+        // Room for the heap and for a stack on each core, and not for the YAML parser's stack.
+        let mebibytes = 320 + 64 * std::thread::available_parallelism().unwrap().get().min(8);
         let mut limited = Command::new("sh");
-        limited.args(["-c", r#"ulimit -d 262144 && exec "$@""#, "sh"]);
+        limited.args(["-c", &format!(r#"ulimit -d {} && exec "$@""#, mebibytes << 10), "sh"]);
         limited.arg(oplift.get_program()).args(oplift.get_args()).current_dir(env.dir());
-        limited.env("HOME", env.dir()).env("TOKIO_WORKER_THREADS", "1");
+        limited.env("HOME", env.dir());
         CliRun::execute(&mut limited, "")
     };
     build("deep.yaml").refused(&["write it as JSON"]);
