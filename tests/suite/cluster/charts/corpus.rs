@@ -15,6 +15,9 @@ use crate::support::{ClusterEnv, TestEnv, corpus, items};
 /// The series that runs without `--all`.
 const SAMPLE: &str = "cloudnative-pg";
 
+/// Helm fails on these until its user has applied their `crds/`, which oplift does by itself.
+const NEEDS_CRDS_FIRST: [(&str, &str); 1] = [("postgres-operator", "2.0.1")];
+
 const KEEP: &str = "/metadata/annotations/helm.sh~1resource-policy";
 
 struct Series<'a> {
@@ -49,6 +52,12 @@ impl Series<'_> {
         let template = || self.helm(&format!("template {arguments} --kube-version 1.34.3"));
         let rendered = template();
         self.random.extend(random_fields(&rendered, &template()));
+        if NEEDS_CRDS_FIRST.contains(&(chart, version)) {
+            let crds = self.env.write("crds.yaml", self.helm(&format!("show crds {archive}")));
+            let apply =
+                ["apply", "--server-side", "--force-conflicts", "-f", crds.to_str().unwrap()];
+            self.twin.kubectl(&apply).unwrap();
+        }
         self.helm(&format!("upgrade --install --create-namespace {arguments}"));
         if !is_upgrade {
             self.env
