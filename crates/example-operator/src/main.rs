@@ -17,21 +17,25 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use axum::http::{HeaderValue, header};
+use axum::http::{HeaderValue, Uri, header};
 use axum::middleware::map_response;
 use axum::response::Response;
 use kube::Client;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::Notify;
+use tokio::time::timeout;
 
 use crate::tls::TlsListener;
 
 const WEBHOOK_ADDRESS: &str = "0.0.0.0:9443";
 /// Where lifecycle managers mount an operator's serving certificate.
 const CERTIFICATE_DIR: &str = "/tmp/k8s-webhook-server/serving-certs";
-/// A Service sends calls to a pod for a moment after it is told to stop.
-const SHUTDOWN_DELAY: Duration = Duration::from_secs(2);
+/// A Service goes on sending calls to a pod that is told to stop, and for longer on a busy machine.
+/// So the pod exits only after this long without a call.
+const QUIET_PERIOD: Duration = Duration::from_secs(2);
 
 static STOPPING: AtomicBool = AtomicBool::new(false);
+static CALLED: Notify = Notify::const_new();
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
@@ -47,12 +51,12 @@ async fn main() -> Result<()> {
     let namespaces = env::var("WATCH_NAMESPACE").unwrap_or_default();
 
     let router = webhook::router().merge(conversion::router()).merge(info::router());
-    let router = router.layer(map_response(close_connection_if_stopping));
+    let router = router.layer(map_response(drain_if_stopping));
 
     let stop = async {
         terminate.recv().await;
         STOPPING.store(true, Ordering::Relaxed);
-        tokio::time::sleep(SHUTDOWN_DELAY).await;
+        while timeout(QUIET_PERIOD, CALLED.notified()).await.is_ok() {}
     };
     tokio::select! {
         () = controller::run(client, &namespaces) => {}
@@ -62,9 +66,10 @@ async fn main() -> Result<()> {
     Ok(())
 }
 
-/// The API server would otherwise keep its connection to this pod, and lose a call when it exits.
-async fn close_connection_if_stopping(mut response: Response) -> Response {
-    if STOPPING.load(Ordering::Relaxed) {
+async fn drain_if_stopping(uri: Uri, mut response: Response) -> Response {
+    if STOPPING.load(Ordering::Relaxed) && uri.path() != "/readyz" {
+        CALLED.notify_one();
+        // The API server would otherwise keep its connection, and lose a call when this pod exits.
         response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
     }
     response

@@ -6,7 +6,7 @@
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Child, ChildStdout, Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -34,17 +34,6 @@ pub struct Daemon {
 impl Daemon {
     pub(crate) fn spawn(scratch: &Arc<Scratch>, name: &str, command: Command) -> Result<Self> {
         Self::start(scratch, name, command, None)
-    }
-
-    /// Like `spawn`, but standard output is returned instead of logged.
-    pub(crate) fn spawn_piped(
-        scratch: &Arc<Scratch>,
-        name: &str,
-        command: Command,
-    ) -> Result<(Self, ChildStdout)> {
-        let mut daemon = Self::start(scratch, name, command, Some(Stdio::piped()))?;
-        let stdout = daemon.child.stdout.take().expect("stdout is piped");
-        Ok((daemon, stdout))
     }
 
     fn start(
@@ -146,7 +135,8 @@ mod tests {
         let scratch = Scratch::new()?;
         let dir = scratch.path().to_owned();
         let script = sh("(sleep 60; echo survived) & echo started >&2; wait");
-        let (mut daemon, stdout) = Daemon::spawn_piped(&scratch, "parent", script)?;
+        let mut daemon = Daemon::start(&scratch, "parent", script, Some(Stdio::piped()))?;
+        let stdout = daemon.child.stdout.take().unwrap();
         daemon.await_ready(|| fs::read(dir.join("parent.log"))?.pop().context("silent"))?;
 
         drop(scratch);

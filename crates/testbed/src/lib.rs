@@ -25,7 +25,7 @@ mod wait;
 
 pub use cargo::workspace_root;
 pub use chart_repository::{ChartRepository, ChartRequest};
-pub use cluster::{AuditEntry, BACKUP_PREFIX, Cluster, Images, Pods};
+pub use cluster::{AuditEntry, BACKUP_PREFIX, Cluster, Images, Patch, Pods};
 pub use daemon::Daemon;
 pub use programs::{Program, cache_dir};
 pub use registry::Registry;

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, path::Path, process::Command, time::Duration};
 
 use serde_json::{Value, json};
-use testbed::{AuditEntry, Cluster, Daemon, Pods, Program, eventually};
+use testbed::{AuditEntry, Cluster, Daemon, Patch, Pods, Program, eventually};
 
 use super::{TestEnv, Widget, assert_mentions, cli_env::OPLIFT, example, items, yaml};
 
@@ -139,11 +139,14 @@ impl ClusterEnv {
         self.try_patch(what, patch).unwrap();
     }
 
-    pub fn try_patch(&self, what: &str, patch: &str) -> anyhow::Result<String> {
-        let patch = format!("--patch={}", yaml(&patch.replace("$R", self.host())));
-        let words: Vec<&str> =
-            ["patch", "--type=merge", &patch].into_iter().chain(what.split_whitespace()).collect();
-        self.cluster.kubectl(&words)
+    pub fn try_patch(&self, what: &str, patch: &str) -> anyhow::Result<()> {
+        let patch = yaml(&patch.replace("$R", self.host()));
+        let words: Vec<&str> = what.split_whitespace().collect();
+        if let Some(path) = api_path(&words) {
+            return self.cluster.patch_path(&path, "kubectl-patch", Patch::Merge, &patch);
+        }
+        let patch = format!("--patch={patch}");
+        self.cluster.kubectl(&[&["patch", "--type=merge", &patch], &words[..]].concat()).map(drop)
     }
 
     /// Makes the Catalog `main`, of these repositories.
@@ -155,11 +158,18 @@ impl ClusterEnv {
     }
 
     pub fn catalog(&self, name: &str, spec: &str) {
-        self.apply(&format!("{{apiVersion: oplift.dev/v1alpha1, kind: Catalog, metadata: {{name: {name}}}, spec: {{plainHTTP: true, pollInterval: 1s, {spec}}}}}"));
+        self.apply_one(["opcat", name], &format!("{{apiVersion: oplift.dev/v1alpha1, kind: Catalog, metadata: {{name: {name}}}, spec: {{plainHTTP: true, pollInterval: 1s, {spec}}}}}"));
     }
 
     pub fn subscribe(&self, name: &str, spec: &str) {
-        self.apply(&Self::subscription(name, spec));
+        self.apply_one(["opsub", name], &Self::subscription(name, spec));
+    }
+
+    fn apply_one(&self, what: [&str; 2], manifest: &str) {
+        let object = yaml(&manifest.replace("$R", self.host()));
+        self.cluster
+            .patch_path(&api_path(&what).unwrap(), "kubectl", Patch::Apply, &object)
+            .unwrap();
     }
 
     pub fn subscription(name: &str, spec: &str) -> String {
@@ -324,17 +334,26 @@ impl Drop for ClusterEnv {
     }
 }
 
-/// The path of an object that tests poll, which is read faster than kubectl starts.
+/// The path of an object of a common kind. A request to it is much cheaper than starting kubectl.
 fn api_path(kubectl_words: &[&str]) -> Option<String> {
-    let [kind, name] = kubectl_words else { return None };
-    let collection = match *kind {
-        "opsub" => "oplift.dev/v1alpha1/subscriptions",
-        "opcat" => "oplift.dev/v1alpha1/catalogs",
-        "opplan" => "oplift.dev/v1alpha1/installplans",
-        "crd" => "apiextensions.k8s.io/v1/customresourcedefinitions",
+    let (kind, name, scope) = match *kubectl_words {
+        [kind, name] => (kind, name, None),
+        [kind, name, "-n", namespace] => (kind, name, Some(namespace)),
         _ => return None,
     };
-    (!name.starts_with('-')).then(|| format!("/apis/{collection}/{name}"))
+    let within = format!("namespaces/{}", scope.unwrap_or("default"));
+    let collection = match kind {
+        "opsub" => "apis/oplift.dev/v1alpha1/subscriptions",
+        "opcat" => "apis/oplift.dev/v1alpha1/catalogs",
+        "opplan" => "apis/oplift.dev/v1alpha1/installplans",
+        "crd" => "apis/apiextensions.k8s.io/v1/customresourcedefinitions",
+        "clusterrole" => "apis/rbac.authorization.k8s.io/v1/clusterroles",
+        "namespace" => "api/v1/namespaces",
+        "deployment" => &format!("apis/apps/v1/{within}/deployments"),
+        "configmap" | "pod" | "secret" | "service" => &format!("api/v1/{within}/{kind}s"),
+        _ => return None,
+    };
+    (!name.starts_with('-')).then(|| format!("/{collection}/{name}"))
 }
 
 /// An object's condition; null if it is absent or describes an earlier spec.

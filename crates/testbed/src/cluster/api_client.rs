@@ -1,84 +1,114 @@
-//! Requests to the API server by curl, for what is polled or watched.
+//! Requests to the API server that start no process, for what is polled, watched or sent often.
 //!
-//! kubectl takes several times as long to start, which added up to a quarter of the tests' CPU time.
+//! They go through `kubectl proxy` on a Unix socket, which also reaches into a cluster's own network
+//! namespace. In HTTP/1.0, a body is simply the rest of the stream.
 
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
-use crate::process::Run;
+use crate::Program;
 use crate::scratch::Scratch;
 use crate::shell::Shell;
 
+const SOCKET: &str = "api.sock";
+
+/// How the API server is to read a patch.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Patch {
+pub enum Patch {
+    /// A list of operations.
     Json,
+    /// A JSON merge patch.
     Merge,
+    /// A server-side apply.
+    Apply,
 }
 
 #[derive(Clone, Debug)]
 pub(super) struct ApiClient {
-    shell: Shell,
-    server: String,
-    config: PathBuf,
+    socket: PathBuf,
+}
+
+struct Response {
+    is_success: bool,
+    body: BufReader<UnixStream>,
 }
 
 impl ApiClient {
-    pub fn new(scratch: &Scratch, shell: &Shell, server: String, token: &str) -> Result<Self> {
-        let authority = scratch.path().join("ca.crt");
-        let config = format!(
-            "silent\nshow-error\ngloboff\ncacert = \"{}\"\noauth2-bearer = {token}\n",
-            authority.display()
-        );
-        Ok(Self { shell: shell.clone(), server, config: scratch.write("curl.conf", config)? })
+    /// The command that has to run for as long as a client is used.
+    pub fn proxy(shell: &Shell) -> Result<Command> {
+        let mut command = shell.program(Program::Kubectl)?;
+        command.args(["proxy", "--unix-socket", SOCKET]);
+        Ok(command)
+    }
+
+    pub fn new(scratch: &Scratch) -> Self {
+        Self { socket: scratch.path().join(SOCKET) }
     }
 
     /// Succeeds if the server answers with a success.
     pub fn probe(&self, path: &str) -> Result<()> {
-        self.curl(path).arg("--fail").read().map(drop)
+        ensure!(self.read(path)?.is_success, "{path} is answered with an error");
+        Ok(())
     }
 
     /// Null if it is not found.
     pub fn get(&self, path: &str) -> Result<Value> {
-        decode(path, &self.curl(path).read()?)
+        self.read(path)?.decode(path)
     }
 
     /// Null if the object is not found.
     pub fn patch(&self, path: &str, manager: &str, kind: Patch, patch: &Value) -> Result<Value> {
-        let content_type = match kind {
-            Patch::Json => "Content-Type: application/json-patch+json",
-            Patch::Merge => "Content-Type: application/merge-patch+json",
+        let format = match kind {
+            Patch::Json => "json-patch+json",
+            Patch::Merge => "merge-patch+json",
+            Patch::Apply => "apply-patch+yaml",
         };
-        let mut curl = self.curl(&format!("{path}?fieldManager={manager}"));
-        curl.args(["--request", "PATCH", "--header", content_type, "--data-binary", "@-"]);
-        decode(path, &curl.read_with_input(&patch.to_string())?)
+        let target = format!("PATCH {path}?fieldManager={manager}");
+        self.send(&target, format, &patch.to_string())?.decode(path)
     }
 
-    /// A command that prints watch events until it is killed. `path` has the query.
-    pub fn watch(&self, path: &str) -> Command {
-        let curl = self.curl(path);
-        let mut command = self.shell.command("sh");
-        // The API server ends every watch after a while.
-        command.args(["-c", r#"while :; do "$@" --no-buffer; echo; sleep 1; done"#, "watch"]);
-        command.arg(curl.get_program()).args(curl.get_args());
-        command
+    /// The events until the server ends the watch. `path` has the query.
+    pub fn watch(&self, path: &str) -> Result<impl Iterator<Item = Value> + use<>> {
+        // A line is cut short when the API server is killed.
+        let lines = self.read(path)?.body.lines().map_while(Result::ok);
+        Ok(lines.filter_map(|line| serde_json::from_str(&line).ok()))
     }
 
-    fn curl(&self, path: &str) -> Command {
-        let mut curl = self.shell.command("curl");
-        curl.args(["--disable", "--config"]).arg(&self.config);
-        curl.arg(format!("{}{path}", self.server));
-        curl
+    fn read(&self, path: &str) -> Result<Response> {
+        self.send(&format!("GET {path}"), "json", "")
+    }
+
+    fn send(&self, target: &str, format: &str, body: &str) -> Result<Response> {
+        let mut stream = UnixStream::connect(&self.socket).context("cannot reach kubectl proxy")?;
+        let headers = format!(
+            "Host: localhost\r\nUser-Agent: testbed\r\nContent-Type: application/{format}\r\nContent-Length: {}",
+            body.len()
+        );
+        stream.write_all(format!("{target} HTTP/1.0\r\n{headers}\r\n\r\n{body}").as_bytes())?;
+        let mut body = BufReader::new(stream);
+        let lines = body.by_ref().lines().map_while(Result::ok);
+        let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
+        Ok(Response {
+            is_success: head.first().is_some_and(|it| it.starts_with("HTTP/1.0 2")),
+            body,
+        })
     }
 }
 
-fn decode(path: &str, answer: &str) -> Result<Value> {
-    let body: Value = serde_json::from_str(answer).with_context(|| format!("{path}: {answer}"))?;
-    match body["kind"].as_str() {
-        Some("Status") if body["reason"] == "NotFound" => Ok(Value::Null),
-        Some("Status") => bail!("{path}: {}", body["message"]),
-        _ => Ok(body),
+impl Response {
+    fn decode(self, path: &str) -> Result<Value> {
+        let answer = std::io::read_to_string(self.body)?;
+        let body: Value =
+            serde_json::from_str(&answer).with_context(|| format!("{path}: {answer}"))?;
+        match body["reason"].as_str() {
+            _ if self.is_success => Ok(body),
+            Some("NotFound") => Ok(Value::Null),
+            _ => bail!("{path}: {}", body["message"].as_str().unwrap_or_default()),
+        }
     }
 }

@@ -21,6 +21,7 @@ const KUBERNETES_SERVICE: &str = "10.79.0.1";
 #[derive(Debug)]
 pub(super) struct ControlPlane {
     pub client: ApiClient,
+    _proxy: Daemon,
     _controllers: Daemon,
     api_server: Mutex<Option<Daemon>>,
     _etcd: Daemon,
@@ -32,12 +33,13 @@ impl ControlPlane {
         let [api, storage, peers] = [Port::reserve()?, Port::reserve()?, Port::reserve()?];
         let address = shell.address().to_string();
         let server = format!("https://{address}:{api}");
-        let token = credentials::write_users(scratch, &server)?;
-        let client = ApiClient::new(scratch, shell, server, &token)?;
+        credentials::write_users(scratch, &server)?;
         credentials::write_keys(scratch, vec![address, KUBERNETES_SERVICE.to_owned()])?;
         scratch.write("audit-policy.json", audit::policy().to_string())?;
 
         let etcd = Daemon::spawn(scratch, "etcd", etcd(shell, &storage, &peers)?)?;
+        let proxy = Daemon::spawn(scratch, "kubectl-proxy", ApiClient::proxy(shell)?)?;
+        let client = ApiClient::new(scratch);
         let api_server =
             start_api_server(scratch, api_server(shell, &api, &storage, pods)?, &client)?;
         let mut controllers =
@@ -46,6 +48,7 @@ impl ControlPlane {
             .await_ready(|| client.probe("/api/v1/namespaces/default/serviceaccounts/default"))?;
         Ok(Self {
             client,
+            _proxy: proxy,
             _controllers: controllers,
             api_server: Mutex::new(Some(api_server)),
             _etcd: etcd,
@@ -111,6 +114,9 @@ fn api_server(shell: &Shell, port: &Port, etcd: &Port, pods: Pods) -> Result<Com
             "--token-auth-file=tokens.csv",
             "--authorization-mode=RBAC",
             "--allow-privileged",
+            // The server dials pods, and not a Service's address. On the machine's own network that
+            // may belong to another host, and kube-proxy's rules for it can be seconds out of date.
+            "--enable-aggregator-routing=true",
             "--service-account-issuer=https://kubernetes.default.svc",
             "--service-account-key-file=accounts.key",
             "--service-account-signing-key-file=accounts.key",
@@ -118,9 +124,6 @@ fn api_server(shell: &Shell, port: &Port, etcd: &Port, pods: Pods) -> Result<Com
     match pods {
         Pods::Real => command.arg("--kubelet-preferred-address-types=InternalIP"),
         Pods::Simulated => command.args([
-            // On the machine's own network a Service's address may belong to another host. This makes
-            // the server dial pod addresses instead, and simulated pods have none.
-            "--enable-aggregator-routing=true",
             "--disable-admission-plugins=MutatingAdmissionWebhook,ValidatingAdmissionWebhook",
             // A loopback address is not a valid endpoint for the `kubernetes` Service.
             "--endpoint-reconciler-type=none",

@@ -23,12 +23,12 @@ pub(super) fn write_keys(scratch: &Scratch, names: Vec<String>) -> Result<()> {
     Ok(())
 }
 
-/// Writes `tokens.csv`, and `USER.kubeconfig` for each user. Returns the token of `admin`.
-pub(super) fn write_users(scratch: &Scratch, server: &str) -> Result<String> {
+/// Writes `tokens.csv`, and `USER.kubeconfig` for each user.
+pub(super) fn write_users(scratch: &Scratch, server: &str) -> Result<()> {
     let ca = scratch.path().join("ca.crt");
-    let tokens = [random_token()?, random_token()?, random_token()?];
     let mut rows = Vec::new();
-    for (user, token) in USERS.into_iter().zip(&tokens) {
+    for user in USERS {
+        let token = random_token()?;
         let kubeconfig = json!({
             "apiVersion": "v1",
             "kind": "Config",
@@ -40,9 +40,7 @@ pub(super) fn write_users(scratch: &Scratch, server: &str) -> Result<String> {
         scratch.write(&format!("{user}.kubeconfig"), kubeconfig.to_string())?;
         rows.push(format!("{token},{user},{user},system:masters"));
     }
-    scratch.write("tokens.csv", rows.join("\n"))?;
-    let [admin, ..] = tokens;
-    Ok(admin)
+    scratch.write("tokens.csv", rows.join("\n")).map(drop)
 }
 
 fn random_token() -> Result<String> {

@@ -17,7 +17,7 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::process::Run;
@@ -25,13 +25,13 @@ use crate::scratch::Scratch;
 use crate::shell::Shell;
 use crate::{Daemon, Program, Registry};
 use api_client::ApiClient;
+pub use api_client::Patch;
 pub use audit::AuditEntry;
 use control_plane::ControlPlane;
 pub use deploy::Images;
 use node::RealNode;
 use planned_writes::ControllerLogs;
 use sandbox::Sandbox;
-use simulator::Simulator;
 
 /// How the names of the Secrets that hold oplift's backups begin.
 pub const BACKUP_PREFIX: &str = "oplift-backup-";
@@ -76,7 +76,6 @@ impl Pods {
 pub struct Cluster {
     // Fields drop in order: clients go before what they use.
     controller_logs: Mutex<ControllerLogs>,
-    _simulator: Option<Simulator>,
     _node: Option<RealNode>,
     control_plane: ControlPlane,
     registry: Registry,
@@ -101,13 +100,13 @@ impl Cluster {
         };
         let registry = Registry::start_in(&scratch, &shell)?;
         let control_plane = ControlPlane::start(&scratch, &shell, pods)?;
-        let (node, simulator) = match &sandbox {
-            Some(sandbox) => (Some(RealNode::start(&scratch, sandbox, &registry)?), None),
-            None => (None, Some(Simulator::start(&scratch, &control_plane.client)?)),
-        };
+        let node =
+            sandbox.as_ref().map(|it| RealNode::start(&scratch, it, &registry)).transpose()?;
+        if pods == Pods::Simulated {
+            simulator::start(&scratch, &control_plane.client)?;
+        }
         Ok(Self {
             controller_logs: Mutex::default(),
-            _simulator: simulator,
             _node: node,
             control_plane,
             registry,
@@ -182,6 +181,13 @@ impl Cluster {
     /// The object or list at a path of the API; null if it is not found. Cheaper than [`get`](Self::get).
     pub fn get_path(&self, path: &str) -> Result<Value> {
         self.control_plane.client.get(path)
+    }
+
+    /// Patches the object at a path of the API as `manager`, and fails if it is not found.
+    pub fn patch_path(&self, path: &str, manager: &str, kind: Patch, patch: &Value) -> Result<()> {
+        let patched = self.control_plane.client.patch(path, manager, kind, patch)?;
+        ensure!(!patched.is_null(), "{path} is not found");
+        Ok(())
     }
 
     /// Every request that the API server has answered, in the order it received them.

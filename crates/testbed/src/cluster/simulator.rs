@@ -4,16 +4,14 @@
 //! Pods are bound to no node, so the API server deletes them at once when asked to.
 
 use std::fs;
-use std::io::{BufRead, BufReader};
-use std::sync::Arc;
-use std::thread::{self, JoinHandle};
+use std::thread;
+use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::api_client::{ApiClient, Patch};
 use super::injector;
-use crate::Daemon;
 use crate::scratch::Scratch;
 
 const UNPULLABLE: &str = "never-ready";
@@ -21,60 +19,37 @@ const FAILING: &str = "exits-with-error";
 /// Pods have been ready since then, so that no rollout waits for its `minReadySeconds`.
 const LONG_AGO: &str = "2000-01-01T00:00:00Z";
 const ATTEMPTS: usize = 3;
+const PAUSE_BETWEEN_WATCHES: Duration = Duration::from_secs(1);
 
-#[derive(Debug)]
-pub(super) struct Simulator {
-    watches: Vec<(Daemon, JoinHandle<()>)>,
+/// It runs until the cluster's proxy ends.
+pub(super) fn start(scratch: &Scratch, client: &ApiClient) -> Result<()> {
+    watch(client, "/api/v1/pods", "", start_pod);
+    for path in injector::COLLECTIONS {
+        let authority = fs::read(scratch.path().join("ca.crt"))?;
+        let inject =
+            move |client: &ApiClient, it: &Value| injector::inject(client, &authority, path, it);
+        watch(client, path, "oplift.dev/subscription", inject);
+    }
+    Ok(())
 }
 
-impl Simulator {
-    pub fn start(scratch: &Arc<Scratch>, client: &ApiClient) -> Result<Self> {
-        let mut simulator = Self { watches: Vec::new() };
-        simulator.watch(scratch, client, "/api/v1/pods", "", start_pod)?;
-        for path in injector::COLLECTIONS {
-            let authority = fs::read(scratch.path().join("ca.crt"))?;
-            let inject = move |client: &ApiClient, it: &Value| {
-                injector::inject(client, &authority, path, it)
-            };
-            simulator.watch(scratch, client, path, "oplift.dev/subscription", inject)?;
+fn watch(
+    client: &ApiClient,
+    collection: &str,
+    selector: &str,
+    handle: impl Fn(&ApiClient, &Value) + Send + 'static,
+) {
+    // Without a resourceVersion, the server ends the watch if its cache of a quiet kind is behind etcd.
+    let path = format!("{collection}?watch=true&resourceVersion=0&labelSelector={selector}");
+    let client = client.clone();
+    thread::spawn(move || {
+        // The API server ends every watch after a while, and may be restarted.
+        while let Ok(events) = client.watch(&path) {
+            let changes = events.filter(|it| it["type"] == "ADDED" || it["type"] == "MODIFIED");
+            changes.for_each(|event| handle(&client, &event["object"]));
+            thread::sleep(PAUSE_BETWEEN_WATCHES);
         }
-        Ok(simulator)
-    }
-
-    fn watch(
-        &mut self,
-        scratch: &Arc<Scratch>,
-        client: &ApiClient,
-        collection: &str,
-        selector: &str,
-        handle: impl Fn(&ApiClient, &Value) + Send + 'static,
-    ) -> Result<()> {
-        // Without a resourceVersion, the server ends the watch if its cache of a quiet kind is behind etcd.
-        let query = format!("watch=true&resourceVersion=0&labelSelector={selector}");
-        let command = client.watch(&format!("{collection}?{query}"));
-        let (watch, output) = Daemon::spawn_piped(scratch, "simulator", command)?;
-        let client = client.clone();
-        let thread = thread::spawn(move || {
-            // A line is cut short when the API server is killed.
-            let lines = BufReader::new(output).lines().map_while(Result::ok);
-            for event in lines.filter_map(|line| serde_json::from_str::<Value>(&line).ok()) {
-                if event["type"] == "ADDED" || event["type"] == "MODIFIED" {
-                    handle(&client, &event["object"]);
-                }
-            }
-        });
-        self.watches.push((watch, thread));
-        Ok(())
-    }
-}
-
-impl Drop for Simulator {
-    fn drop(&mut self) {
-        for (watch, thread) in self.watches.drain(..) {
-            drop(watch);
-            let _ = thread.join();
-        }
-    }
+    });
 }
 
 fn start_pod(client: &ApiClient, pod: &Value) {
