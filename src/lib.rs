@@ -6,5 +6,6 @@ mod cli;
 mod client;
 mod controller;
 mod engine;
+mod signal;
 
 pub use cli::main;

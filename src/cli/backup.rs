@@ -38,7 +38,7 @@ pub async fn save(
         file.into_inner()?.sync_all()
     };
     let file = path.display();
-    write().with_context(|| format!("nothing was deleted, as the resources cannot be saved to {file}; name a new file with --backup"))?;
+    write().with_context(|| format!("nothing was changed, as the resources cannot be saved to {file}; name a new file with --backup"))?;
     console::say(format_args!(
         "Saved {} to {file}, without the contents of any volume. To restore: install the operator again, then `oplift restore -f {file}`",
         text::count(resources.len(), "resource")

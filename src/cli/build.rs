@@ -3,7 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use oplift_api::{
     text,
     version::{CatalogRange, Version},
@@ -17,11 +17,11 @@ use oplift_format::{
     },
     document::AliasBudget,
     files::{self, Files},
-    limits,
 };
 
 use super::{
     console,
+    manifest_files::{self, read_tree},
     options::{dns_label, parse_version},
 };
 
@@ -196,23 +196,8 @@ impl Args {
             inputs.apply_defaults(selection.package, selection.channels, selection.default_channel);
             inputs.manifests.extend(selection.manifests);
         } else {
-            for (path, content) in read_tree(source)? {
-                let file = source.join(&path);
-                match (
-                    file.file_stem().and_then(|stem| stem.to_str()),
-                    file.extension().and_then(|end| end.to_str()),
-                ) {
-                    (Some("kustomization" | "Kustomization"), _) => bail!(
-                        "{name} is for Kustomize; pipe `kubectl kustomize {name}` to the source `-`"
-                    ),
-                    (_, Some("yaml" | "yml" | "json")) => {
-                        inputs.add_file(&file.display().to_string(), &content)?
-                    }
-                    _ => console::warn(format_args!(
-                        "{} is skipped, because its name does not end in .yaml, .yml or .json",
-                        file.display()
-                    )),
-                }
+            for (file, content) in manifest_files::in_directory(source, "the source `-`")? {
+                inputs.add_file(&file, &content)?;
             }
         }
         Ok(())
@@ -285,8 +270,4 @@ fn package_root(source: &Path) -> Option<(PathBuf, Option<String>)> {
     let source = source.canonicalize().ok()?;
     let parent = source.parent().filter(|parent| is_root(parent))?;
     Some((parent.into(), Some(source.file_name()?.to_str()?.into())))
-}
-
-fn read_tree(root: &Path) -> Result<Files, files::Error> {
-    files::read(root, limits::BUNDLE, |name| !name.starts_with('.'))
 }

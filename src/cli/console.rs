@@ -66,10 +66,11 @@ pub fn warn(line: impl Display) {
 }
 
 /// Aligns rows in columns.
-pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
+pub fn table(rows: impl IntoIterator<Item = impl AsRef<[String]>>) -> String {
     let mut table = TabWriter::new(Vec::new()).padding(3);
     for row in rows {
-        let cells = row.map(|cell| text::printable(&cell.replace('\n', " ")).into_owned());
+        let cell = |cell: &String| text::printable(&cell.replace('\n', " ")).into_owned();
+        let cells: Vec<String> = row.as_ref().iter().map(cell).collect();
         let _ = writeln!(table, "{}", cells.join("\t"));
     }
     let aligned = table.into_inner().unwrap_or_default();

@@ -8,16 +8,22 @@ mod build;
 mod bundle;
 mod catalog;
 mod chart;
+mod check;
 mod console;
+mod contexts;
 mod controller;
 mod convert;
 mod edit;
 mod eject;
+mod exit;
 mod follow;
+mod gate;
 mod history;
 mod install;
+mod interrupt;
 mod later_hops;
 mod log;
+mod manifest_files;
 mod manifests;
 mod memory;
 mod mirror;
@@ -27,27 +33,22 @@ mod plan;
 mod prerequisites;
 mod preview;
 mod reference;
+mod report;
 mod restore;
 mod source;
 mod status;
 mod uninstall;
 mod upgrade;
+mod upgrade_crds;
 mod value_parsers;
 
 use std::{num::NonZero, panic, process::ExitCode, thread};
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser, Subcommand};
-use oplift_api::conditions::{Reportable, StatusMessage};
-use oplift_core::resolve::SourceError;
+use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
 use oplift_format::limits;
-use oplift_registry::{self as registry};
 
 use self::options::Global;
-use crate::{client, engine};
-
-const REFUSED: u8 = 1;
-const UNREACHABLE: u8 = 3;
 
 /// Installs, upgrades and removes Kubernetes operators
 #[derive(Parser)]
@@ -64,6 +65,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show what an upgrade by Helm, Flux, Argo CD, OLM or kubectl would do, with nothing installed
+    Check(Box<check::Args>),
+    /// Check and apply only the CRDs of such an upgrade, and migrate their storage
+    UpgradeCrds(Box<upgrade_crds::Args>),
     /// Subscribe to a package or a Helm chart, and follow its install
     Install(install::Args),
     /// Take over an operator that Helm, OLM or kubectl installed
@@ -130,6 +135,12 @@ pub fn main() -> ExitCode {
 
 fn parse_and_run() -> ExitCode {
     let cli = Cli::parse();
+    if cli.global.has_several_contexts()
+        && !matches!(cli.command, Command::Check(_) | Command::Plan(_) | Command::Status(_))
+    {
+        let message = "only `status`, `plan` and `check` take several contexts; give one --context";
+        Cli::command().error(ErrorKind::ArgumentConflict, message).exit();
+    }
     let log = match &cli.command {
         // kube reports each failed request as an error, without saying which it was.
         Command::Controller(args) => {
@@ -156,20 +167,29 @@ fn parse_and_run() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             log.fatal(&error);
-            ExitCode::from(if is_unreachable(&error) { UNREACHABLE } else { REFUSED })
+            exit::code(&error)
         }
     }
 }
 
 async fn run(Cli { command, global }: Cli) -> Result<()> {
+    // The controller has its own way to stop.
+    let is_controller = matches!(command, Command::Controller(_));
+    let run = Box::pin(run_command(command, global));
+    if is_controller { run.await } else { interrupt::with_cleanup(run).await }
+}
+
+async fn run_command(command: Command, global: Global) -> Result<()> {
     match command {
+        Command::Check(args) => Box::pin(args.run(&global)).await,
+        Command::UpgradeCrds(args) => Box::pin(args.run(&global)).await,
         Command::Install(args) => args.run(&global).await,
         Command::Adopt(args) => Box::pin(args.run(&global)).await,
         Command::Eject(args) => Box::pin(args.run(&global)).await,
         Command::Upgrade(args) => Box::pin(args.run(&global)).await,
         Command::Approve(args) => Box::pin(args.run(&global)).await,
         Command::Rollback(args) => Box::pin(args.run(&global)).await,
-        Command::Plan(args) => args.run(&global).await,
+        Command::Plan(args) => Box::pin(args.run(&global)).await,
         Command::History(args) => args.run(&global).await,
         Command::Backups(args) => args.run(&global).await,
         Command::Restore(args) => Box::pin(args.run(&global)).await,
@@ -191,15 +211,6 @@ async fn run(Cli { command, global }: Cli) -> Result<()> {
         }
         Command::Reference => console::data(&reference::markdown(&Cli::command())),
     }
-}
-
-fn is_unreachable(error: &anyhow::Error) -> bool {
-    error.downcast_ref().is_some_and(registry::Error::is_unreachable)
-        || error.downcast_ref().is_some_and(registry::mirror::Error::is_unreachable)
-        || error.downcast_ref().is_some_and(client::Error::is_unreachable)
-        || error.downcast_ref().is_some_and(engine::Error::is_unreachable)
-        || error.downcast_ref().is_some_and(|error: &SourceError| error.reason().is_unreachable())
-        || error.downcast_ref().is_some_and(|error: &StatusMessage| error.reason.is_unreachable())
 }
 
 #[cfg(test)]

@@ -2,31 +2,48 @@
 
 use std::{env, fs, path::PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use oplift_api::{
     self as api, Subscription, text,
     version::{self, Version},
 };
-use oplift_registry::{self as registry, Access, Cache, CacheLimit, Credentials};
+use oplift_registry::{self as registry, Access, Cache, CacheLimit, Credentials, blocking};
+use tokio::{runtime::Handle, sync::OnceCell};
 
 use super::console;
 use crate::{
-    client::{Client, KubeconfigChoice, oplift_kinds},
-    engine::{CheckMode, Engine},
+    client::{Client, KubeconfigChoice, Overrides, oplift_kinds},
+    engine::{CheckMode, Engine, sources::UserAccess},
 };
 
 const USER_AGENT: &str = concat!("oplift/", env!("CARGO_PKG_VERSION"));
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Global options")]
 pub struct Global {
     /// The kubeconfig file to use, instead of those in KUBECONFIG or ~/.kube/config
     #[arg(long, global = true, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
 
-    /// The kubeconfig context to use, instead of the current one
-    #[arg(long, global = true, value_name = "NAME")]
-    context: Option<String>,
+    /// The kubeconfig context to use, instead of the current one. `status`, `plan` and `check` take several
+    #[arg(long, global = true, value_name = "NAME", alias = "kube-context")]
+    context: Vec<String>,
+
+    /// For `status`, `plan` and `check`: every context of the kubeconfig
+    #[arg(long, global = true, conflicts_with = "context")]
+    all_contexts: bool,
+
+    /// A user or service account to impersonate
+    #[arg(long = "as", global = true, value_name = "USER", alias = "kube-as-user")]
+    as_user: Option<String>,
+
+    /// A group to impersonate; repeat it for several
+    #[arg(long, global = true, value_name = "GROUP", alias = "kube-as-group")]
+    as_group: Vec<String>,
+
+    /// A bearer token for the API server, instead of the context's login
+    #[arg(long, global = true, alias = "kube-token")]
+    token: Option<String>,
 
     /// The namespace of the controller, which holds the Catalogs' pull Secrets
     #[arg(long, global = true, env = "OPLIFT_NAMESPACE", default_value = "oplift-system", value_name = "NAME", value_parser = dns_label)]
@@ -38,11 +55,11 @@ pub struct Global {
 
     /// Accept any certificate from registries
     #[arg(long, global = true)]
-    skip_tls_verify: bool,
+    pub skip_tls_verify: bool,
 
     /// PEM certificates to trust for registries, in addition to the system's
     #[arg(long, global = true, value_name = "FILE")]
-    ca_file: Option<PathBuf>,
+    pub ca_file: Option<PathBuf>,
 
     /// Where pulled content is kept, instead of the user's cache directory; it can be deleted at any time
     #[arg(long, global = true, env = "OPLIFT_CACHE_DIR", value_name = "DIR")]
@@ -57,6 +74,14 @@ pub struct Global {
         value_name = "SIZE"
     )]
     cache_size: CacheLimit,
+
+    /// What Helm's flags and variables say about the cluster. The options above count first.
+    #[arg(skip)]
+    helm: KubeconfigChoice,
+
+    /// So that a login plugin runs once for a command.
+    #[arg(skip)]
+    connection: OnceCell<Client>,
 }
 
 impl Global {
@@ -88,12 +113,61 @@ impl Global {
         })
     }
 
+    pub fn user_access(&self) -> Result<UserAccess> {
+        Ok(UserAccess { access: self.access()?, cache: self.cache()? })
+    }
+
     pub fn kubeconfig(&self) -> KubeconfigChoice {
-        KubeconfigChoice { path: self.kubeconfig.clone(), context: self.context.clone() }
+        let KubeconfigChoice { context, overrides, .. } = self.helm.clone();
+        KubeconfigChoice {
+            path: self.kubeconfig.clone(),
+            context: self.context.first().cloned().or(context),
+            overrides: Overrides {
+                token: self.token.clone().or(overrides.token),
+                user: self.as_user.clone().or(overrides.user),
+                groups: if self.as_group.is_empty() {
+                    overrides.groups
+                } else {
+                    self.as_group.clone()
+                },
+                ..overrides
+            },
+        }
+    }
+
+    pub fn with_helm_settings(&self, helm: KubeconfigChoice) -> Self {
+        Self { helm, ..self.clone() }
+    }
+
+    pub fn has_several_contexts(&self) -> bool {
+        self.all_contexts || self.context.len() > 1
+    }
+
+    /// The same options for each of the chosen contexts, by its name.
+    pub fn for_each_context(&self) -> Result<Vec<(String, Self)>> {
+        let mut names = if self.all_contexts {
+            self.kubeconfig().context_names()?
+        } else {
+            self.context.clone()
+        };
+        ensure!(
+            !names.is_empty(),
+            "the kubeconfig has no context; check --kubeconfig and KUBECONFIG"
+        );
+        names.sort();
+        names.dedup();
+        let only = |name: String| {
+            let (context, connection) = (vec![name.clone()], OnceCell::new());
+            (name, Self { context, all_contexts: false, connection, ..self.clone() })
+        };
+        Ok(names.into_iter().map(only).collect())
     }
 
     pub async fn client(&self) -> Result<Client> {
-        Ok(Client::connect(&self.kubeconfig(), USER_AGENT).await?)
+        let (choice, runtime) = (self.kubeconfig(), Handle::current());
+        // A login plugin blocks its thread, and must not hold up another context.
+        let connect = || blocking(move || runtime.block_on(Client::connect(&choice, USER_AGENT)));
+        Ok(self.connection.get_or_try_init(connect).await?.without_discovery_cache())
     }
 
     /// An engine for previews, with the user's own registry credentials.

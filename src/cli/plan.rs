@@ -4,13 +4,16 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use oplift_api::{Subscription, text};
+use oplift_core::checks::gate::Liftable;
 
 use super::{
     Global, console,
+    gate::GateArgs,
     manifests::{InstallRequest, Manifests},
     options::{self, object_name},
     prerequisites::Prerequisites,
     preview::PreviewArgs,
+    report::{Report, Reporter},
 };
 use crate::client::Client;
 
@@ -34,23 +37,48 @@ pub struct Args {
 
     #[command(flatten)]
     preview: PreviewArgs,
+
+    #[command(flatten)]
+    gate: GateArgs,
 }
 
 impl Args {
     pub async fn run(self, global: &Global) -> Result<()> {
         let manifests = Manifests::read(&self.filename)?;
+        let reporter = Reporter {
+            style: self.preview,
+            gate: self.gate.read()?,
+            liftable: Liftable::Acceptable,
+        };
+        reporter
+            .run(global, async |it: &Global| {
+                Box::pin(self.plan(it, &manifests, &reporter.gate.accepted)).await
+            })
+            .await
+    }
+
+    async fn plan(
+        &self,
+        global: &Global,
+        manifests: &Manifests,
+        accepted: &[String],
+    ) -> Result<Report> {
         let client = global.client().await?;
         let (name, catalog) = (self.name.as_deref(), self.catalog.as_deref());
         let (mut subscription, new_catalogs) = if self.filename.is_empty() {
             (options::subscription(&client, name.unwrap_or_default()).await?, Vec::new())
         } else {
             let request = manifests.request(global, &client, name, catalog).await?;
-            (as_applied(&client, &manifests, &request, name).await?, request.new_catalogs)
+            (as_applied(&client, manifests, &request, name).await?, request.new_catalogs)
         };
-        subscription.spec.catalog = self.catalog.or(subscription.spec.catalog);
-        subscription.spec.version = self.to.or(subscription.spec.version);
+        subscription.spec.catalog = self.catalog.clone().or(subscription.spec.catalog);
+        subscription.spec.version = self.to.clone().or(subscription.spec.version);
+        if !accepted.is_empty() {
+            subscription.spec.upgrade.get_or_insert_default().accept.extend_from_slice(accepted);
+        }
         let prerequisites = Prerequisites { catalogs: new_catalogs, ..Prerequisites::default() };
-        self.preview.dry_run_with(global, &subscription, &prerequisites).await
+        let preview = self.preview.preview(global, &subscription, &prerequisites).await?;
+        Ok(Report::new(subscription.name(), preview))
     }
 }
 

@@ -12,7 +12,7 @@ use crate::engine::{self, CheckMode, Engine};
 pub struct PreviewArgs {
     /// In a dry run, show each field that changes. A Secret's values are masked
     #[arg(long)]
-    diff: bool,
+    pub diff: bool,
 
     /// In a dry run, make no scratch CRD: erased fields are still found, and validity is unchecked
     #[arg(long)]
@@ -25,6 +25,9 @@ pub struct PreviewArgs {
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Style {
+    // Helm's name for it is accepted too.
+    #[value(alias = "table")]
+    Text,
     Json,
     Yaml,
     #[value(alias = "md")]
@@ -36,9 +39,17 @@ impl PreviewArgs {
         let format = self.style.and_then(|style| match style {
             Style::Json => Some(Format::Json),
             Style::Yaml => Some(Format::Yaml),
-            Style::Markdown => None,
+            Style::Text | Style::Markdown => None,
         });
         Output { format }
+    }
+
+    pub fn is_markdown(self) -> bool {
+        self.style == Some(Style::Markdown)
+    }
+
+    pub fn check_mode(self) -> CheckMode {
+        if self.read_only { CheckMode::ReadOnly } else { CheckMode::Preview }
     }
 
     /// Prints what the controller would do for this Subscription.
@@ -53,20 +64,25 @@ impl PreviewArgs {
         subscription: &Subscription,
         prerequisites: &Prerequisites,
     ) -> Result<()> {
+        self.print(subscription.name(), self.preview(global, subscription, prerequisites).await?)
+    }
+
+    pub async fn preview(
+        self,
+        global: &Global,
+        subscription: &Subscription,
+        prerequisites: &Prerequisites,
+    ) -> Result<Preview> {
         let mut engine = self.engine(global).await?;
         prerequisites.assume(&mut engine);
         if !subscription.is_deleting() && subscription.spec.uploaded_chart.is_none() {
             poll_catalogs(&engine, subscription.catalog()).await?;
         }
-        self.print(
-            subscription.name(),
-            engine::preview::dry_run(&engine, subscription).await?.preview,
-        )
+        Ok(engine::preview::dry_run(&engine, subscription).await?.preview)
     }
 
     pub async fn engine(self, global: &Global) -> Result<Engine> {
-        let check_mode = if self.read_only { CheckMode::ReadOnly } else { CheckMode::Preview };
-        Ok(Engine { check_mode, ..global.engine().await? })
+        Ok(Engine { check_mode: self.check_mode(), ..global.engine().await? })
     }
 
     /// Without the changed fields, unless they are asked for.

@@ -46,7 +46,7 @@ fn about(command: &Command) -> String {
 }
 
 fn arguments(command: &Command) -> String {
-    let rows = command.get_arguments().map(|argument| {
+    let rows = command.get_arguments().filter(|it| !it.is_hide_set()).map(|argument| {
         format!(
             "\n| `{}` | {} |",
             argument_syntax(argument).replace('|', "\\|"),
@@ -66,7 +66,7 @@ fn argument_syntax(argument: &Arg) -> String {
         .chain(long.map(|long| format!("--{long}")))
         .collect();
     let named = argument.get_value_names().and_then(<[_]>::first).map(ToString::to_string);
-    let value = if argument.get_action().takes_values() { named } else { None };
+    let value = if takes_a_value(argument) { named } else { None };
     format!("{} {}", flags.join(", "), value.unwrap_or_default()).trim().into()
 }
 
@@ -77,12 +77,21 @@ fn argument_help(argument: &Arg) -> String {
         .iter()
         .map(|value| format!("`{}`", value.get_name()))
         .collect();
-    if argument.get_action().takes_values() && !choices.is_empty() {
+    if takes_a_value(argument) && !choices.is_empty() {
         sentences.push(format!("One of {}", choices.join(", ")));
     }
     sentences.extend(
-        argument.get_default_values().iter().map(|value| format!("Default: `{}`", value.display())),
+        argument
+            .get_default_values()
+            .iter()
+            .filter(|_| takes_a_value(argument))
+            .map(|value| format!("Default: `{}`", value.display())),
     );
     sentences.extend(argument.get_env().map(|name| format!("Environment: `{}`", name.display())));
     sentences.join(". ") + "."
+}
+
+/// A switch that may also be given `=false` takes none.
+fn takes_a_value(argument: &Arg) -> bool {
+    argument.get_action().takes_values() && !argument.is_require_equals_set()
 }

@@ -6,13 +6,17 @@ use oplift_api::{
     Release, Subscription,
     conditions::{self, READY, RECONCILING, STALLED},
 };
+use serde::Serialize;
 
 use super::{
     Global,
     console::{self, Output, or_dash},
+    contexts,
     options::{self, object_name},
 };
 use crate::client::oplift_kinds;
+
+const HEAD: [&str; 6] = ["NAME", "PACKAGE", "INSTALLED", "AVAILABLE", "READY", "STATUS"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,6 +29,9 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, global: &Global) -> Result<()> {
+        if global.has_several_contexts() {
+            return self.run_in_each(global).await;
+        }
         let client = global.client().await?;
         if let Some(name) = &self.name {
             let subscription = for_display(options::subscription(&client, name).await?);
@@ -32,12 +39,48 @@ impl Args {
         }
         let all: Vec<Subscription> =
             oplift_kinds::list_lenient(&client).await?.into_iter().map(for_display).collect();
-        self.output.print(&all, || {
-            console::headed_table(
-                ["NAME", "PACKAGE", "INSTALLED", "AVAILABLE", "READY", "STATUS"],
-                all.iter().map(row),
-            )
-        })
+        self.output.print(&all, || console::headed_table(HEAD, all.iter().map(row)))
+    }
+
+    async fn run_in_each(&self, global: &Global) -> Result<()> {
+        #[derive(Serialize)]
+        struct Listed {
+            subscriptions: Vec<Subscription>,
+        }
+        let list = async |global: &Global| {
+            let all: Vec<Subscription> =
+                oplift_kinds::list_lenient(&global.client().await?).await?;
+            let named = all
+                .into_iter()
+                .filter(|it| self.name.as_ref().is_none_or(|name| name == it.name()));
+            Ok(Listed { subscriptions: named.map(for_display).collect() })
+        };
+        let answers = contexts::ask_each(global, list).await?;
+        self.output.print(&answers, || {
+            let mut table = vec![
+                [&["CONTEXT"], &HEAD[..]]
+                    .concat()
+                    .into_iter()
+                    .map(String::from)
+                    .collect::<Vec<_>>(),
+            ];
+            for answer in &answers {
+                let mut rows: Vec<_> =
+                    answer.value.iter().flat_map(|it| &it.subscriptions).map(row).collect();
+                if rows.is_empty() {
+                    rows.push(
+                        ["-", "-", "-", "-", "-", answer.failure().unwrap_or("-")]
+                            .map(String::from),
+                    );
+                }
+                table.extend(
+                    rows.into_iter()
+                        .map(|row| [answer.context.clone()].into_iter().chain(row).collect()),
+                );
+            }
+            console::table(table)
+        })?;
+        contexts::ensure_answered(answers)
     }
 }
 

@@ -1,11 +1,19 @@
 //! Parsers for flags whose values are enums of the lower crates, which do not depend on clap.
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use oplift_api::{Approval, HookPolicy, UninstallPolicy};
+use oplift_api::{Approval, HookPolicy, Severity, UninstallPolicy};
 use oplift_format::catalog::output::Format;
 
 pub fn format() -> impl TypedValueParser<Value = Format> {
     one_of(&[("json", Format::Json), ("yaml", Format::Yaml)])
+}
+
+pub fn severity() -> impl TypedValueParser<Value = Severity> {
+    one_of(&[
+        ("block", Severity::Block),
+        ("unchecked", Severity::Unchecked),
+        ("warn", Severity::Warn),
+    ])
 }
 
 pub fn approval() -> impl TypedValueParser<Value = Approval> {

@@ -13,10 +13,12 @@ pub mod oplift_kinds;
 mod path;
 mod verbs;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
+
+use oplift_api::labels::FIELD_MANAGER;
 
 pub use self::{
-    config::KubeconfigChoice,
+    config::{KubeconfigChoice, Overrides},
     deep::Deep,
     discovery::SCRATCH_GROUP_SUFFIX,
     error::{Error, found},
@@ -39,6 +41,8 @@ pub struct Client {
     /// The host and port, for error messages.
     server: Arc<str>,
     discovery: Arc<DiscoveryCache>,
+    /// The field manager of its applies.
+    applier: &'static str,
 }
 
 impl Client {
@@ -52,7 +56,35 @@ impl Client {
             watches: connection,
             server: server.into(),
             discovery: Arc::default(),
+            applier: FIELD_MANAGER,
         })
+    }
+
+    /// The same connection, for applying objects that are to be another tool's.
+    pub fn applying_as(&self, manager: &'static str) -> Self {
+        Self { applier: manager, ..self.clone() }
+    }
+
+    /// The same connection, which has not yet asked what the cluster serves.
+    pub fn without_discovery_cache(&self) -> Self {
+        Self { discovery: Arc::default(), ..self.clone() }
+    }
+
+    /// The namespace of the kubeconfig's context.
+    pub fn default_namespace(&self) -> &str {
+        self.watches.default_namespace()
+    }
+
+    /// Fails unless the server answers in time, with whatever status.
+    pub async fn probe(&self, timeout: Duration) -> Result<(), Error> {
+        match tokio::time::timeout(timeout, self.get_path("/version")).await {
+            Ok(Err(error)) if error.is_unreachable() => Err(error),
+            Ok(_) => Ok(()),
+            Err(_) => Err(Error::Unreachable {
+                server: self.server.to_string(),
+                cause: format!("it does not answer within {timeout:?}"),
+            }),
+        }
     }
 
     /// The same connection, which writes only while the fence is open.
@@ -89,7 +121,8 @@ mod tests {
             "{{current-context: c, contexts: [{{name: c, context: {{cluster: c}}}}], clusters: [{{name: c, cluster: {{server: 'http://{server}'}}}}]}}"
         );
         std::fs::write(&file, kubeconfig).unwrap();
-        let choice = KubeconfigChoice { path: Some(file.path().into()), context: None };
+        let choice =
+            KubeconfigChoice { path: Some(file.path().into()), ..KubeconfigChoice::default() };
         let client = Client::connect(&choice, "test").await.unwrap().fenced(Arc::default());
 
         let deleted = client

@@ -120,10 +120,8 @@ impl Call {
         Self { action: format!("update {}", path.description), request, accept: JSON }
     }
 
-    /// Takes every field of the object from whoever owns it.
-    fn apply(path: &ObjectPath, object: &Value, dry_run: bool) -> Self {
-        let params = patch_params(dry_run).force();
-        let request = path.request.patch(&path.name, &params, &Patch::Apply(()));
+    fn apply(path: &ObjectPath, object: &Value, params: &PatchParams) -> Self {
+        let request = path.request.patch(&path.name, params, &Patch::Apply(()));
         // The server parses this one kind of request as YAML.
         let request = request.map(|request| request.map(|_| document::to_flow_yaml(object).into()));
         Self { action: format!("apply {}", path.description), request, accept: JSON }
@@ -228,6 +226,7 @@ impl Client {
         self.send(Call { action, request, accept: JSON }).await
     }
 
+    /// Takes every field of the object from whoever owns it.
     pub async fn apply(
         &self,
         path: &ObjectPath,
@@ -239,7 +238,8 @@ impl Client {
             // A stale resourceVersion makes the apply fail if the object exists, and is ignored otherwise.
             object.to_mut().set(&["metadata", "resourceVersion"], "1");
         }
-        let call = Call::apply(path, &object, false).answered_with(ReplyDetail::Metadata);
+        let params = PatchParams::apply(self.applier).force();
+        let call = Call::apply(path, &object, &params).answered_with(ReplyDetail::Metadata);
         Ok(self.send::<MetadataOnly>(call).await?.metadata)
     }
 
@@ -322,7 +322,21 @@ impl DryRunClient<'_> {
         object: &Value,
         detail: ReplyDetail,
     ) -> Result<DryRunReply, Error> {
-        self.send(Call::apply(path, object, true).answered_with(detail)).await
+        let manager = self.0.applier;
+        self.apply_as(manager, true, path, object, detail).await
+    }
+
+    /// Without `force`, a field that another manager has given another value is a conflict.
+    pub async fn apply_as(
+        self,
+        manager: &str,
+        force: bool,
+        path: &ObjectPath,
+        object: &Value,
+        detail: ReplyDetail,
+    ) -> Result<DryRunReply, Error> {
+        let params = PatchParams { force, ..PatchParams::apply(manager).dry_run() };
+        self.send(Call::apply(path, object, &params).answered_with(detail)).await
     }
 
     /// The server warns of unknown fields, and drops them.

@@ -27,7 +27,7 @@ pub async fn run(
     address: Option<SocketAddr>,
     engine_for: impl Fn(Client) -> Engine,
 ) -> Result<()> {
-    let stop = stop_signal().context("cannot listen for signals")?;
+    let stop = crate::signal::stop().context("cannot listen for signals")?;
     let unfenced = engine_for(client.clone());
     let leadership = Leadership::new(client.clone(), &unfenced.namespace);
     let metrics = Arc::new(Metrics::default());
@@ -50,7 +50,7 @@ pub async fn run(
     let mut work = Box::pin(work);
     tokio::select! {
         Err(error) = &mut work => return Err(error),
-        () = stop => tracing::info!("stopping"),
+        _ = stop => tracing::info!("stopping"),
     }
     leadership.release().await;
     Ok(())
@@ -66,22 +66,4 @@ async fn run_controllers(engine: Engine, metrics: Arc<Metrics>) -> Result<Infall
         () = context.watches.watch_crds() => {}
     }
     bail!("a watch has ended")
-}
-
-#[cfg(unix)]
-fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    })
-}
-
-#[cfg(not(unix))]
-fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
-    Ok(async { drop(tokio::signal::ctrl_c().await) })
 }

@@ -6,7 +6,8 @@
 //!                                     `-> preview
 //! ```
 //!
-//! Only [`execute`] changes an operator. Decisions are made in `oplift_core`.
+//! Only [`execute`] changes an operator. Decisions are made in `oplift_core`. [`external`] runs the same
+//! checks for an upgrade that another tool makes.
 
 pub mod adoption_proposal;
 pub mod backup;
@@ -16,6 +17,7 @@ pub mod claim;
 pub mod eject;
 mod error;
 pub mod execute;
+pub mod external;
 pub mod observe;
 pub mod plan;
 pub mod poll;

@@ -54,20 +54,28 @@ pub enum Check {
     Adoption,
     ChangedDefault,
     Chart,
+    Conflict,
     Conversion,
+    DeletedCrd,
+    DeletedData,
     Dependency,
     Downgrade,
     DryRun,
     ErasedField,
     GeneratedSecret,
+    Hook,
     Ignored,
+    ImmutableField,
     InvalidResource,
     Kept,
+    Kubernetes,
     Migration,
     NameCollision,
     OldViolation,
     Prune,
     Recreate,
+    Release,
+    RemovedApi,
     RemovedField,
     RemovedVersion,
     Restart,
@@ -76,10 +84,13 @@ pub enum Check {
     Scope,
     ServerWarning,
     Skipped,
+    SkippedCrd,
     StoredResources,
+    StoredVersion,
     Takeover,
     Unlisted,
     Volume,
+    Webhook,
 }
 
 impl Check {
@@ -164,13 +175,18 @@ impl Finding {
     }
 
     /// Binds the id to a version, so that an acceptance never carries over to another.
-    pub fn for_version(self, version: &Version, accepted: &[String]) -> Self {
+    pub fn in_version(self, version: &Version) -> Self {
         let fingerprint = Digest::sha256(format!("{} {self}", self.check));
-        let mut finding = Self {
+        Self {
             version: Some(version.clone()),
             fingerprint: Some(fingerprint),
             ..self.with_detail(version)
-        };
+        }
+    }
+
+    /// The same for a Subscription, which may have accepted it.
+    pub fn for_version(self, version: &Version, accepted: &[String]) -> Self {
+        let mut finding = self.in_version(version);
         if finding.is_acceptable() && accepted.contains(&finding.id) {
             (finding.severity, finding.accepted) = (Severity::Warn, true);
         } else if finding.is_acceptable() {
@@ -197,7 +213,8 @@ impl Finding {
         self.check == check.to_string()
     }
 
-    fn is_acceptable(&self) -> bool {
+    /// Whether it blocks a change that could run to its end, at a price.
+    pub fn is_acceptable(&self) -> bool {
         self.severity == Severity::Block
             && Check::ACCEPTABLE.into_iter().any(|check| self.is(check))
     }

@@ -37,6 +37,7 @@ pub const CRD: Kind =
 pub const CSV: Kind = kind(OLM_V0, "ClusterServiceVersion", "clusterserviceversions");
 pub const DAEMON_SET: Kind = kind("apps/v1", "DaemonSet", "daemonsets");
 pub const DEPLOYMENT: Kind = kind("apps/v1", "Deployment", "deployments");
+pub const ENDPOINT_SLICE: Kind = kind("discovery.k8s.io/v1", "EndpointSlice", "endpointslices");
 pub const EVENT: Kind = kind("v1", "Event", "events");
 pub const HELM_CHART: Kind = kind(FLUX_SOURCE, "HelmChart", "helmcharts");
 pub const HELM_RELEASE: Kind = kind("helm.toolkit.fluxcd.io/v2", "HelmRelease", "helmreleases");

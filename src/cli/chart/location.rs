@@ -128,7 +128,8 @@ fn in_registry(repository: String) -> CatalogSpec {
     CatalogSpec { repositories: vec![repository], ..CatalogSpec::default() }
 }
 
-async fn read(path: &Path) -> Result<Archive> {
+/// A chart's directory or archive.
+pub async fn read(path: &Path) -> Result<Archive> {
     let named = || path.display().to_string();
     if !path.is_dir() {
         let bytes = console::read_up_to(path, limits::CHART.download_bytes)?;

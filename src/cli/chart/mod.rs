@@ -3,6 +3,7 @@
 mod adoption;
 mod location;
 pub mod rollback;
+mod value_flags;
 mod values;
 
 use anyhow::Result;
@@ -13,7 +14,8 @@ use oplift_format::catalog::Package;
 
 pub use self::{
     adoption::AdoptionArgs,
-    location::{ChartArg, Located, RepositoryArgs},
+    location::{ChartArg, Located, RepositoryArgs, read as read_local},
+    value_flags::ValueFlags,
     values::{ValuesArgs, reset as reset_values},
 };
 use super::Global;

@@ -1,44 +1,19 @@
-//! The options that give a chart its values.
+//! The options that give a Subscription's chart its values.
 
-use std::path::PathBuf;
-
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use oplift_api::{HookPolicy, RawExtension, Subscription, SubscriptionSpec, ValuesReference};
-use oplift_format::{
-    chart::{Typing, Values},
-    document,
-};
+use oplift_format::chart::Values;
 
+use super::value_flags::ValueFlags;
 use crate::{
-    cli::{Global, console, prerequisites::Prerequisites, value_parsers},
+    cli::{Global, prerequisites::Prerequisites, value_parsers},
     engine::charts::values,
 };
 
 #[derive(clap::Args)]
 pub struct ValuesArgs {
-    /// A file of values; `-` for standard input; repeat it for several
-    #[arg(long, value_name = "FILE", value_delimiter = ',')]
-    values: Vec<PathBuf>,
-
-    /// Values, as `helm --set` takes them
-    #[arg(long, value_name = "KEY=VALUE")]
-    set: Vec<String>,
-
-    /// The same, as strings
-    #[arg(long, value_name = "KEY=VALUE")]
-    set_string: Vec<String>,
-
-    /// The same, as JSON
-    #[arg(long, value_name = "KEY=JSON")]
-    set_json: Vec<String>,
-
-    /// One string, which may hold commas
-    #[arg(long, value_name = "KEY=VALUE")]
-    set_literal: Vec<String>,
-
-    /// One string, from a file
-    #[arg(long, value_name = "KEY=FILE")]
-    set_file: Vec<String>,
+    #[command(flatten)]
+    given: ValueFlags,
 
     /// Keep the values in the Subscription, where anyone who may read it sees them, and not in a Secret
     #[arg(long)]
@@ -72,7 +47,7 @@ impl ValuesArgs {
         let engine = global.engine().await?;
         // `spec.values` would win over the new Secret, so it moves in there too.
         let mut merged = values::read(&engine.charts, &own_sources(spec)).await?;
-        merged.merge(self.read()?);
+        merged.merge(self.given.read()?);
         reset(spec);
         if self.inline_values {
             spec.values = Some(RawExtension(merged.tree));
@@ -99,7 +74,7 @@ impl ValuesArgs {
         prerequisites: &mut Prerequisites,
     ) -> Result<()> {
         ensure!(
-            !self.sets_values(),
+            !self.given.are_given(),
             "an adoption keeps the release's values; leave out --values and --set, and change them afterwards with `oplift upgrade {}`",
             subscription.name()
         );
@@ -121,45 +96,7 @@ impl ValuesArgs {
     }
 
     fn has_values(&self) -> bool {
-        self.inline_values || self.sets_values()
-    }
-
-    fn sets_values(&self) -> bool {
-        let expressions =
-            [&self.set, &self.set_string, &self.set_json, &self.set_literal, &self.set_file];
-        !self.values.is_empty() || expressions.iter().any(|it| !it.is_empty())
-    }
-
-    /// In Helm's order, whatever the order on the command line.
-    fn read(&self) -> Result<Values> {
-        let mut values = Values::default();
-        for path in &self.values {
-            values.merge(
-                Values::parse(&console::read_input(path)?)
-                    .with_context(|| console::input_name(path))?,
-            );
-        }
-        for (option, expressions, typing) in [
-            ("--set-json", &self.set_json, Typing::Json),
-            ("--set", &self.set, Typing::Inferred),
-            ("--set-string", &self.set_string, Typing::String),
-            ("--set-file", &self.file_expressions()?, Typing::Literal),
-            ("--set-literal", &self.set_literal, Typing::Literal),
-        ] {
-            for expression in expressions {
-                values.set(expression, typing).context(option)?;
-            }
-        }
-        Ok(values)
-    }
-
-    fn file_expressions(&self) -> Result<Vec<String>> {
-        let with_content = |expression: &String| {
-            let (key, path) = expression.split_once('=').context("--set-file takes KEY=FILE")?;
-            let content = console::read_input(path.as_ref())?;
-            Ok(format!("{key}={}", document::decode(&content).with_context(|| path.to_owned())?))
-        };
-        self.set_file.iter().map(with_content).collect()
+        self.inline_values || self.given.are_given()
     }
 }
 

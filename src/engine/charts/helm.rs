@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use oplift_api::{json, text};
+use oplift_api::{json, text, version::Version};
 use oplift_format::{
     chart::Values,
     files::{self, Files},
@@ -40,6 +40,16 @@ pub struct Template<'a> {
     pub namespace: &'a str,
     pub values: &'a Values,
     pub is_upgrade: bool,
+    pub skips_schema: bool,
+}
+
+/// The cluster that Helm renders for.
+#[derive(Clone, Copy)]
+pub enum Target<'a> {
+    /// The URL of a proxy.
+    Server(&'a str),
+    /// None, with this version of Kubernetes or else Helm's own.
+    Offline(Option<&'a Version>),
 }
 
 impl Template<'_> {
@@ -47,7 +57,11 @@ impl Template<'_> {
     ///
     /// With `--output-dir`, Helm does not look the rendered objects up in the cluster. So it renders
     /// kinds that are not served yet, and objects that exist already.
-    pub async fn run(self, server: &str) -> Result<Files, ChartError> {
+    pub async fn run(self, target: Target<'_>) -> Result<Files, ChartError> {
+        let (server, target_flag) = match target {
+            Target::Server(url) => (Some(url), Some("--dry-run=server".into())),
+            Target::Offline(version) => (None, version.map(|it| format!("--kube-version={it}"))),
+        };
         let home = tempfile::tempdir()?;
         let kubeconfig = json!({
             "current-context": "oplift",
@@ -59,7 +73,9 @@ impl Template<'_> {
         fs::create_dir(home.path().join("out"))?;
 
         let mut helm = command(home.path());
-        helm.args(["template", "--dry-run=server", "--include-crds", "--skip-tests"])
+        helm.args(["template", "--include-crds", "--skip-tests"])
+            .args(target_flag)
+            .args(self.skips_schema.then_some("--skip-schema-validation"))
             .args(["--kubeconfig=kubeconfig", "--output-dir=out", "--values=-", "--qps=1000"])
             .arg(format!("--namespace={}", self.namespace))
             .args(self.is_upgrade.then_some("--is-upgrade"))

@@ -18,7 +18,7 @@ use std::{
 };
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use oplift_api::{ObjectId, Release, Subscription, SubscriptionStatus, digest::Digest};
+use oplift_api::{Release, Subscription, SubscriptionStatus, digest::Digest};
 use oplift_core::chart::revision::{self, Revision};
 use oplift_format::{
     bundle::Bundle,
@@ -27,7 +27,6 @@ use oplift_format::{
     sync::lock,
 };
 use oplift_registry::blocking;
-use serde_json::Value;
 
 pub use self::{
     error::ChartError,
@@ -183,10 +182,6 @@ impl ChartStore {
 
     pub async fn delete(&self, secrets: Vec<&ObjectMeta>) -> Result<(), client::Error> {
         self.secrets().delete(secrets).await
-    }
-
-    fn hypothetical_values(&self, id: &ObjectId) -> Option<Value> {
-        self.hypothetical_values.as_ref().filter(|it| it.id() == id).map(|it| it.body().clone())
     }
 
     fn find_draft(&self, is_sought: impl Fn(&Draft) -> bool) -> Option<Arc<Draft>> {

@@ -1,6 +1,7 @@
 //! The API server as Helm sees it: a loopback proxy that only reads, and that holds the credentials.
 
 use std::{
+    collections::BTreeSet,
     io,
     net::Ipv4Addr,
     sync::{Arc, Mutex},
@@ -9,9 +10,12 @@ use std::{
 use axum::{Json, Router, extract::State, routing::get};
 use http::{StatusCode, Uri};
 use oplift_api::{digest::Digest, json::items};
-use oplift_core::chart::{
-    capabilities,
-    lookup::{self, Read},
+use oplift_core::{
+    chart::{
+        capabilities,
+        lookup::{self, Read},
+    },
+    external::chart::Emulation,
 };
 use oplift_format::{chart::Redactor, object::Crd, sync::lock};
 use serde_json::{Value, json};
@@ -31,6 +35,10 @@ struct Shared {
     client: Client,
     crds: Vec<Crd>,
     secret_namespaces: Vec<String>,
+    /// Set if the rendering is another tool's.
+    emulation: Option<Emulation>,
+    /// What such a rendering could not look up for lack of rights.
+    denied: Mutex<BTreeSet<String>>,
     /// Hides the Secrets that were read.
     redactor: Mutex<Redactor>,
     /// A failure that says nothing about the chart.
@@ -43,13 +51,21 @@ impl Proxy {
         client: &Client,
         crds: Vec<Crd>,
         secret_namespaces: Vec<String>,
+        emulation: Option<Emulation>,
     ) -> io::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let prefix = format!("/{}", Digest::unique().hex());
         let url = format!("http://{}{prefix}", listener.local_addr()?);
-        let (redactor, outage) = Default::default();
-        let shared =
-            Arc::new(Shared { client: client.clone(), crds, secret_namespaces, redactor, outage });
+        let (client, (denied, redactor, outage)) = (client.clone(), Default::default());
+        let shared = Arc::new(Shared {
+            client,
+            crds,
+            secret_namespaces,
+            emulation,
+            denied,
+            redactor,
+            outage,
+        });
         let reads = Router::new().route("/{*path}", get(answer)).with_state(shared.clone());
         let mut server = JoinSet::new();
         server.spawn(axum::serve(listener, Router::new().nest(&prefix, reads)).into_future());
@@ -58,6 +74,10 @@ impl Proxy {
 
     pub fn redactor(&self) -> Redactor {
         lock(&self.shared.redactor).clone()
+    }
+
+    pub fn denied(&self) -> BTreeSet<String> {
+        lock(&self.shared.denied).clone()
     }
 
     /// Helm goes on without an API that it could not discover, and would render for another cluster.
@@ -90,7 +110,23 @@ async fn answer(State(shared): State<Arc<Shared>>, uri: Uri) -> (StatusCode, Jso
 
 impl Shared {
     async fn forward(&self, path: &str, read: &Read) -> Result<Option<Value>, Error> {
-        let mut body = found(self.client.get_path(path).await)?;
+        let is_lookup = matches!(read, Read::Secrets | Read::Objects);
+        let emulation = self.emulation.as_ref();
+        if is_lookup && emulation.is_some_and(|it| it.hides_objects) {
+            return Ok(None);
+        }
+        let mut body = match found(self.client.get_path(path).await) {
+            Err(error) if error.is_forbidden() && is_lookup && emulation.is_some() => {
+                lock(&self.denied).insert(path.into());
+                None
+            }
+            body => body?,
+        };
+        if let Some((body, version)) =
+            body.as_mut().zip(emulation.and_then(|it| it.kubernetes.as_ref()))
+        {
+            capabilities::as_in(version, read, body);
+        }
         match (read, &mut body) {
             (Read::Groups, Some(list)) => capabilities::add_groups(list, &self.crds),
             (Read::Resources(api_version), _) => {

@@ -5,16 +5,24 @@ use std::{
     sync::Arc,
 };
 
+use futures::future::OptionFuture;
 use oplift_api::{ObjectId, text};
-use oplift_core::chart::{capabilities, random};
+use oplift_core::{
+    chart::{capabilities, random},
+    external::chart::Emulation,
+};
 use oplift_format::{
-    chart::{Archive, Contents, Manifest, Redactor, Values},
+    chart::{Archive, ArchiveError, Contents, Manifest, Redactor, Values},
     object::Crd,
 };
 use oplift_registry::blocking;
 use serde_json::Value;
 
-use super::{error::ChartError, helm::Template, proxy::Proxy};
+use super::{
+    error::ChartError,
+    helm::{Target, Template},
+    proxy::Proxy,
+};
 use crate::{
     client::{self, Client},
     engine::error::Error,
@@ -33,6 +41,8 @@ pub struct RenderRequest<'a> {
     pub revision: u32,
     pub is_upgrade: bool,
     pub second: SecondRendering,
+    /// Set to render as another tool would.
+    pub emulation: Option<&'a Emulation>,
 }
 
 /// When to render twice, which shows what is random.
@@ -48,6 +58,8 @@ pub struct Rendered {
     pub second: Option<Vec<Manifest>>,
     pub apis: BTreeMap<String, bool>,
     pub warnings: Vec<String>,
+    /// In an emulation, the paths that the chart looked up and the user may not read.
+    pub denied: BTreeSet<String>,
 }
 
 /// What Helm is given, and what the chart's files say.
@@ -61,14 +73,19 @@ struct Prepared {
 
 impl RenderRequest<'_> {
     pub async fn render(self, client: &Client) -> Result<Rendered, Error> {
-        let archive = self.archive.clone();
-        let chart = self.chart();
-        let prepared = blocking(move || Prepared::new(&archive)).await;
+        self.render_for(Some(client)).await
+    }
+
+    /// Without a client, `lookup` finds nothing and Helm assumes the APIs.
+    pub async fn render_for(self, client: Option<&Client>) -> Result<Rendered, Error> {
+        let (archive, chart) = (self.archive.clone(), self.chart());
+        let emulated = self.emulation.cloned().map(|it| (it, self.revision));
+        let prepared = blocking(move || Prepared::new(&archive, emulated)).await;
         let prepared = prepared.map_err(|cause| ChartError::InvalidArchive { chart, cause })?;
         let run = |crds: &[Crd]| self.run_helm(client, &prepared.archive, crds.to_vec());
 
         let mut crds = prepared.untemplated_crds.clone();
-        let mut manifests = run(&crds).await?;
+        let (mut manifests, denied) = run(&crds).await?;
         // Only now is it known which subcharts are enabled.
         let rendered: BTreeSet<ObjectId> = manifests
             .iter()
@@ -76,42 +93,50 @@ impl RenderRequest<'_> {
             .map(|it| ObjectId::from_body(&it.object))
             .collect();
         if crds.extract_if(.., |crd| !rendered.contains(&crd.id())).count() > 0 {
-            manifests = run(&crds).await?;
+            manifests = run(&crds).await?.0;
         }
         let second = match self.second {
             SecondRendering::IfItHasSecrets if !random::has_secrets(&manifests) => None,
             SecondRendering::Never => None,
-            _ => Some(run(&crds).await?),
+            _ => Some(run(&crds).await?.0),
         };
 
         let own: Vec<Crd> =
             manifests.iter().filter(|it| it.is_crd()).map(|it| Crd::read(&it.object)).collect();
         let mut apis = BTreeMap::new();
-        for api in prepared
-            .queried_apis
-            .iter()
-            .filter(|api| own.iter().all(|crd| !api.starts_with(&format!("{}/", crd.group))))
-        {
-            apis.insert(api.clone(), is_served(client, api).await?);
+        let is_foreign =
+            |api: &&String| own.iter().all(|crd| !api.starts_with(&format!("{}/", crd.group)));
+        // Only oplift keeps a rendering, and so has to notice when these change.
+        if let (Some(client), None) = (client, self.emulation) {
+            for api in prepared.queried_apis.iter().filter(is_foreign) {
+                apis.insert(api.clone(), is_served(client, api).await?);
+            }
         }
-        Ok(Rendered { warnings: prepared.warnings(&own), manifests, second, apis })
+        Ok(Rendered { warnings: prepared.warnings(&own), manifests, second, apis, denied })
     }
 
+    /// Also returns the lookups that were denied.
     async fn run_helm(
         self,
-        client: &Client,
+        client: Option<&Client>,
         archive: &[u8],
         crds: Vec<Crd>,
-    ) -> Result<Vec<Manifest>, Error> {
-        let Self { release_name, namespace, values, is_upgrade, revision, .. } = self;
+    ) -> Result<(Vec<Manifest>, BTreeSet<String>), Error> {
+        let Self { release_name, namespace, values, is_upgrade, revision, emulation, .. } = self;
         let readable = [&[namespace.to_owned()], self.secret_namespaces].concat();
-        let proxy = Proxy::start(client, crds, readable).await.map_err(ChartError::Setup)?;
-        let chart = &self.chart();
-        let template = Template { chart, archive, release_name, namespace, values, is_upgrade };
-        let files = template.run(&proxy.url).await;
-        proxy.check()?;
+        let proxy = client.map(|client| Proxy::start(client, crds, readable, emulation.cloned()));
+        let proxy = OptionFuture::from(proxy).await.transpose().map_err(ChartError::Setup)?;
+        let target = match &proxy {
+            Some(proxy) => Target::Server(&proxy.url),
+            None => Target::Offline(emulation.and_then(|it| it.kubernetes.as_ref())),
+        };
+        let (chart, skips_schema) = (&self.chart(), emulation.is_some_and(|it| it.skips_schema));
+        let template =
+            Template { chart, archive, release_name, namespace, values, is_upgrade, skips_schema };
+        let files = template.run(target).await;
+        proxy.iter().try_for_each(Proxy::check)?;
         let failed = |cause: &str| {
-            let cause = text::clip(&self.redactor(&proxy).text(cause), ERROR_BYTES);
+            let cause = text::clip(&self.redactor(proxy.as_ref()).text(cause), ERROR_BYTES);
             ChartError::Failed { chart: chart.clone(), cause }
         };
         let files = files.map_err(|error| match error {
@@ -119,11 +144,12 @@ impl RenderRequest<'_> {
             other => other,
         })?;
         let manifests = blocking(move || Manifest::read_all(&files, revision)).await;
-        Ok(manifests.map_err(|cause| failed(&cause.to_string()))?)
+        let manifests = manifests.map_err(|cause| failed(&cause.to_string()))?;
+        Ok((manifests, proxy.iter().flat_map(Proxy::denied).collect()))
     }
 
-    fn redactor(self, proxy: &Proxy) -> Redactor {
-        let mut redactor = proxy.redactor();
+    fn redactor(self, proxy: Option<&Proxy>) -> Redactor {
+        let mut redactor = proxy.map(Proxy::redactor).unwrap_or_default();
         redactor.add(&Value::Object(self.values.tree.clone()));
         redactor.show_parts_of(&format!(
             "{} {} {}",
@@ -140,11 +166,18 @@ impl RenderRequest<'_> {
 }
 
 impl Prepared {
-    fn new(archive: &Archive) -> Result<Self, oplift_format::chart::ArchiveError> {
-        let contents = Contents::read(archive)?;
+    /// An emulation comes with its revision.
+    fn new(archive: &Archive, emulated: Option<(Emulation, u32)>) -> Result<Self, ArchiveError> {
+        let mut contents = Contents::read(archive)?;
+        let mut hides_crds = false;
+        if let Some((Emulation { defaults, hides_new_crds, .. }, revision)) = emulated {
+            defaults.iter().for_each(|it| contents.set_defaults(it));
+            contents.set_revision(revision);
+            hides_crds = hides_new_crds;
+        }
         Ok(Self {
             archive: contents.to_archive()?.into(),
-            untemplated_crds: contents.untemplated_crds(),
+            untemplated_crds: if hides_crds { Vec::new() } else { contents.untemplated_crds() },
             queried_apis: contents.queried_apis(),
             has_crds: contents.has_crds(),
             weakened_schemas: contents.weakened_schemas,

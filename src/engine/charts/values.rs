@@ -14,7 +14,10 @@ use oplift_format::{
 use serde_json::{Value, json};
 
 use super::{ChartStore, error::ChartError};
-use crate::engine::{error::Error, read::objects};
+use crate::{
+    client::Client,
+    engine::{error::Error, read::objects},
+};
 
 const SECRET_PREFIX: &str = "oplift-values-";
 /// The key beside the values that has [`Values::integers`], as JSON.
@@ -22,17 +25,27 @@ const INTEGERS_KEY: &str = "integers.json";
 
 /// `spec.valuesFrom` in order, and then `spec.values`.
 pub async fn read(store: &ChartStore, spec: &SubscriptionSpec) -> Result<Values, Error> {
+    read_with(&store.client, &store.namespace, store.hypothetical_values.as_slice(), spec).await
+}
+
+/// The same, where `given` objects count before the cluster's.
+pub async fn read_with(
+    client: &Client,
+    namespace: &str,
+    given: &[Object],
+    spec: &SubscriptionSpec,
+) -> Result<Values, Error> {
     let mut values = Values::default();
     for (position, reference) in spec.values_from.iter().enumerate() {
-        let object = reference.object(&store.namespace);
+        let object = reference.object(namespace);
         let invalid = |cause: String| ChartError::InvalidValues {
             position,
             object: object.clone().into(),
             cause,
         };
-        let body = match store.hypothetical_values(&object) {
-            Some(body) => Some(body),
-            None => objects::body(&store.client, &object).await?,
+        let body = match given.iter().find(|it| *it.id() == object) {
+            Some(given) => Some(given.body().clone()),
+            None => objects::body(client, &object).await?,
         };
         match body.as_ref().map(contents) {
             found

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use oplift_api::{Check, Class, Finding, ObjectId, Severity};
 use oplift_core::{
-    checks::{apis, resources},
+    checks::{
+        apis,
+        resources::{self, SchemaCheck},
+    },
     plan::{
         Plan,
         crds::{self, CrdChange},
@@ -15,18 +18,18 @@ use oplift_core::{
 use oplift_format::object::{Crd, Object};
 use serde_json::Value;
 
-use super::{migration, scratch, stored_resources};
+use super::{checker::Checker, migration, scratch, stored_resources};
 use crate::{
     client::Error,
     engine::{CheckMode, Engine, read},
 };
 
 pub async fn crds(
-    engine: &Engine,
+    checker: Checker<'_>,
     plan: &Plan,
     live_crds: &BTreeMap<ObjectId, Value>,
 ) -> Result<Vec<Finding>, Error> {
-    let (client, mode) = (&engine.client, engine.check_mode);
+    let client = checker.client;
     let written: Vec<&Object> =
         plan.final_forms().into_iter().filter(|object| object.class() == Class::Crd).collect();
     let definitions = Crd::among(written.iter().copied());
@@ -49,13 +52,19 @@ pub async fn crds(
             findings.extend(apis::changes(&old, new).into_iter().chain(unchecked));
         }
     }
-    if !schema_checks.is_empty() && mode != CheckMode::ReadOnly {
+    findings.extend(schemas(checker, &schema_checks).await?);
+    Ok(findings)
+}
+
+/// Checks the stored resources against each new schema.
+pub async fn schemas(checker: Checker<'_>, checks: &[SchemaCheck]) -> Result<Vec<Finding>, Error> {
+    let Checker { client, mode, .. } = checker;
+    if !checks.is_empty() && mode != CheckMode::ReadOnly {
         // A user who may not delete scratch CRDs has not created any.
         let _ = scratch::delete_abandoned(client).await;
     }
-    let runs = schema_checks.iter().map(|check| stored_resources::check(client, check, mode));
-    findings.extend(scratch::concurrently(runs).await?);
-    Ok(findings)
+    scratch::concurrently(checks.iter().map(|check| stored_resources::check(client, check, mode)))
+        .await
 }
 
 /// How an older release's CRD can follow the live one with no harm to any resource, if it can.

@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use http::StatusCode;
+use kube::core::params::Patch;
 use oplift_api::{Check, Class, Finding, ObjectId, json::Edit, kinds};
 use oplift_core::{
     conversion,
     diff::{self, FieldChange},
+    external::{Upgrade, Write},
     plan::{
         Plan, Step, crds, denials::Denial, in_place, install::Observed,
         prerequisites::Prerequisites, shipped,
@@ -15,13 +17,10 @@ use oplift_core::{
 use oplift_format::object::{Crd, Object, rbac::is_rbac};
 use serde_json::Value;
 
-use super::updates;
+use super::{checker::Checker, updates};
 use crate::{
     client::{self, Client, DryRunReply, Error, ObjectPath, ReplyDetail, ServedKind},
-    engine::{
-        CheckMode, Engine,
-        read::{concurrently, objects, rbac},
-    },
+    engine::read::{concurrently, objects, rbac},
 };
 
 /// The server answers with 500 for these causes too, and only its message tells them from a failure
@@ -51,12 +50,10 @@ impl DryRunResult {
 
 struct DryRunContext<'a> {
     client: &'a Client,
-    mode: CheckMode,
+    checker: Checker<'a>,
     observed: &'a Observed,
     /// The namespaces that the plan creates.
     new_namespaces: BTreeSet<&'a str>,
-    /// A namespace that exists, for trying objects whose own does not exist yet.
-    fallback_namespace: &'a str,
     /// The release's CRDs, if the plan applies any or is a transition.
     own_crds: Vec<&'a Crd>,
     prerequisites: Prerequisites<'a>,
@@ -68,12 +65,12 @@ struct DryRunContext<'a> {
 /// may have to bring back the operator's webhooks first. Once nothing else is left to write, they are
 /// still tried for immutable fields, which validation against a schema that was new could not show.
 pub async fn dry_run(
-    engine: &Engine,
+    checker: Checker<'_>,
     plan: &Plan,
     observed: &Observed,
     with_own_resources: bool,
 ) -> Result<DryRunResult, Error> {
-    let context = DryRunContext::new(engine, plan, observed);
+    let context = DryRunContext::new(checker, plan, observed);
     let written = plan.final_forms();
     let is_operator_up = written.iter().all(|object| context.own_crd(object.id()).is_some())
         && observed.rollouts.values().all(|rollout| rollout.pending.is_none());
@@ -109,9 +106,9 @@ pub async fn dry_run(
         all.conflicts.extend(one.conflicts);
         all.changes.extend(one.changes);
     }
-    let validations = by_new_schema.iter().map(|(schema, resources)| {
-        super::shipped::validate(context.client, schema, resources, context.mode)
-    });
+    let validations = by_new_schema
+        .iter()
+        .map(|(schema, resources)| super::shipped::validate(checker, schema, resources));
     all.findings.extend(super::scratch::concurrently(validations).await?);
     for resource in
         by_new_schema.into_iter().flat_map(|(_, resources)| resources).collect::<Vec<_>>()
@@ -124,13 +121,12 @@ pub async fn dry_run(
 }
 
 impl<'a> DryRunContext<'a> {
-    fn new(engine: &'a Engine, plan: &'a Plan, observed: &'a Observed) -> Self {
+    fn new(checker: Checker<'a>, plan: &'a Plan, observed: &'a Observed) -> Self {
         let mut context = Self {
-            client: &engine.client,
-            mode: engine.check_mode,
+            client: checker.client,
+            checker,
             observed,
             new_namespaces: BTreeSet::new(),
-            fallback_namespace: &engine.namespace,
             own_crds: Vec::new(),
             prerequisites: Prerequisites::of(plan),
         };
@@ -160,15 +156,16 @@ impl<'a> DryRunContext<'a> {
     }
 
     fn shows_changes(&self, id: &ObjectId) -> bool {
-        self.mode.is_preview() && self.observed.live.contains_key(id)
+        self.checker.finds_changes && self.observed.live.contains_key(id)
     }
 
     async fn try_object(&self, object: &Object) -> Result<DryRunResult, Error> {
-        let id = object.id();
+        let (id, external) = (object.id(), self.checker.external);
         let mut result = DryRunResult::default();
         let Some(kind) = self.client.discovery().kind_of(id).await? else {
             let message = format!("the cluster does not serve {}", id.api_version);
-            result.findings.push(Check::DryRun.block(id, message));
+            // Whether that fails another tool depends on its rules, by which its plan has judged it.
+            result.findings.extend(external.is_none().then(|| Check::DryRun.block(id, message)));
             return Ok(result);
         };
         let live_crd = self.observed.crds.get(id);
@@ -176,28 +173,29 @@ impl<'a> DryRunContext<'a> {
             live_crd.map_or_else(|| object.clone(), |live| crds::for_dry_run(live, object));
         self.prerequisites.omit_from(&mut tried);
         if id.namespace.as_deref().is_some_and(|name| self.new_namespaces.contains(name)) {
-            tried.set_namespace(Some(self.fallback_namespace));
+            tried.set_namespace(Some(self.checker.fallback_namespace));
         }
         let path = kind.path_to(tried.id());
-        let ends_conversion = live_crd.is_some_and(|live| {
-            conversion::ends(&Crd::read(live), &conversion::successor(live, object.body()))
-        });
+        let live = self.observed.live.get(id);
         let may_be_ignored =
-            self.observed.live.get(id).is_some_and(|live| in_place::may_be_ignored(object, live));
-        let DryRunReply { body, warnings, refusal } = if ends_conversion {
-            self.client.dry_run().patch(&path, &client::replace_spec(tried.body())).await?
+            external.is_none() && live.is_some_and(|live| in_place::may_be_ignored(object, live));
+        let detail = if self.shows_changes(id) || may_be_ignored {
+            ReplyDetail::Whole
         } else {
-            let detail = if self.shows_changes(id) || may_be_ignored {
-                ReplyDetail::Whole
-            } else {
-                ReplyDetail::Metadata
-            };
-            self.client.dry_run().apply(&path, tried.body(), detail).await?
+            ReplyDetail::Metadata
         };
+        let write = external.and_then(|upgrade| upgrade.write(&tried, live));
+        // oplift clears the fields that rule an update out, and so does a strategic merge patch.
+        let may_clear = matches!(write, None | Some(Write::Merge(_)));
+        let DryRunReply { body, warnings, refusal } =
+            self.send(write, &kind, object, &tried, detail).await?;
 
         // In the fallback namespace, a warning would be about that namespace's policies.
         if tried.id() == id {
-            let finding = |warning| Check::ServerWarning.warn(id, warning).with_detail(warning);
+            let finding = |warning: &String| match external {
+                Some(upgrade) => upgrade.server_warning(id, warning),
+                None => Check::ServerWarning.warn(id, warning).with_detail(warning),
+            };
             result.findings.extend(warnings.iter().map(finding));
         }
         let changes = match refusal {
@@ -207,10 +205,23 @@ impl<'a> DryRunContext<'a> {
             }
             None if self.shows_changes(id) => Some(self.changes(&path, object, body).await?),
             None => None,
+            Some(Error::Response { code: StatusCode::CONFLICT, message, .. })
+                if let Some(upgrade) = external
+                    && message.starts_with("Apply failed") =>
+            {
+                result.add(id, upgrade.field_conflict(id, &message));
+                None
+            }
             Some(_)
-                if let Some(patch) =
-                    updates::clearing_patch(self.client, self.observed, &path, object, &body)
-                        .await? =>
+                if may_clear
+                    && let Some(patch) = updates::clearing_patch(
+                        self.client,
+                        self.observed,
+                        &path,
+                        object,
+                        &body,
+                    )
+                    .await? =>
             {
                 result.conflicts.insert(id.clone(), patch);
                 self.changes_without_dry_run(object).await?
@@ -228,6 +239,39 @@ impl<'a> DryRunContext<'a> {
         };
         result.changes.extend(changes.map(|changes| (id.clone(), changes)));
         Ok(result)
+    }
+
+    /// `write` is another tool's request. `tried` stands in for `object`.
+    async fn send(
+        &self,
+        write: Option<Write>,
+        kind: &ServedKind,
+        object: &Object,
+        tried: &Object,
+        detail: ReplyDetail,
+    ) -> Result<DryRunReply, Error> {
+        let (dry_run, path, body) = (self.client.dry_run(), kind.path_to(tried.id()), tried.body());
+        let ends_conversion = self.observed.crds.get(object.id()).is_some_and(|live| {
+            conversion::ends(&Crd::read(live), &conversion::successor(live, object.body()))
+        });
+        match write {
+            None if ends_conversion => dry_run.patch(&path, &client::replace_spec(body)).await,
+            None => dry_run.apply(&path, body, detail).await,
+            Some(Write::Apply { manager, forces }) => {
+                dry_run.apply_as(&manager, forces, &path, body, detail).await
+            }
+            Some(Write::Create) => {
+                dry_run
+                    .create(&kind.collection(tried.id().namespace.as_deref()), body, detail)
+                    .await
+            }
+            Some(Write::Merge(patch)) => dry_run.patch(&path, &Patch::Merge(patch)).await,
+            Some(Write::Replace) => {
+                let (live, mut body) = (self.client.metadata(&path).await?, body.clone());
+                body.set(&["metadata", "resourceVersion"], live.and_then(|it| it.resource_version));
+                dry_run.replace(&path, &body).await
+            }
+        }
     }
 
     /// Whether an error is the server's refusal of the object, and not a failure to validate it.
@@ -257,7 +301,9 @@ impl<'a> DryRunContext<'a> {
         status: &Value,
     ) -> Result<Finding, Error> {
         let id = object.id();
-        if let Some(cause) = self.refusal_by_old_operator(id, message) {
+        if self.checker.external.is_none()
+            && let Some(cause) = self.refusal_by_old_operator(id, message)
+        {
             return Ok(Check::DryRun.unchecked(id, cause));
         }
         // The fallback namespace has other policies and objects than the object's own will have.
@@ -265,7 +311,7 @@ impl<'a> DryRunContext<'a> {
             && (matches!(code, StatusCode::FORBIDDEN | StatusCode::NOT_FOUND)
                 || self.client.metadata(&kind.path_to(tried.id())).await?.is_some())
         {
-            let fallback = self.fallback_namespace;
+            let fallback = self.checker.fallback_namespace;
             let message = format!("its namespace does not exist yet, and in {fallback}: {message}");
             return Ok(Check::DryRun.unchecked(id, message));
         }
@@ -274,23 +320,28 @@ impl<'a> DryRunContext<'a> {
             return Ok(Check::DryRun.unchecked(id, message));
         }
         if code == StatusCode::FORBIDDEN
-            && self.mode.is_preview()
+            && self.checker.mode.is_preview()
             && !self.may_apply(tried.id(), kind).await?
         {
             let message = "you are not allowed to try it; the controller does so before it writes";
-            return Ok(Check::DryRun.unchecked(id, message));
+            let untried =
+                |upgrade: &Upgrade| upgrade.untried([id], "you are not allowed to write it");
+            return Ok(self
+                .checker
+                .external
+                .map_or_else(|| Check::DryRun.unchecked(id, message), untried));
         }
         if let Some(fields) = in_place::refused_fields(status)
             && self.observed.live.contains_key(tried.id())
             && let Some(finding) =
                 updates::recreate(self.client, tried, kind, &fields, message).await?
         {
-            return Ok(finding);
+            return Ok(self.checker.external.map_or(finding, |it| it.immutable(id, &fields)));
         }
         let advice = if code == StatusCode::NOT_FOUND {
             "create that first"
         } else {
-            "choose a fixed version, or correct it with spec.config"
+            self.checker.correction(id)
         };
         Ok(Check::DryRun.block(id, format!("the API server refuses it: {message}; {advice}")))
     }

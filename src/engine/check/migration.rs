@@ -14,20 +14,18 @@ use oplift_core::plan::{
 use oplift_format::object::Crd;
 use serde_json::json;
 
+use super::checker::Checker;
 use crate::{
     client::{Client, Error, MetadataOnly, Pages, ServedKind},
-    engine::{
-        Engine,
-        read::{concurrently, rbac},
-    },
+    engine::read::{concurrently, rbac},
 };
 
 pub async fn check(
-    engine: &Engine,
+    checker: Checker<'_>,
     plan: &Plan,
     observed: &Observed,
 ) -> Result<Vec<Finding>, Error> {
-    let client = &engine.client;
+    let client = checker.client;
     let (mut findings, mut replaced_webhooks) = (Vec::new(), BTreeSet::new());
     for step in &plan.steps {
         let migrations = match step {
@@ -42,10 +40,10 @@ pub async fn check(
         for migration in migrations {
             let id = migration.crd.id();
             let Some(live) = observed.crds.get(&id).map(Crd::read) else { continue };
-            if engine.check_mode.is_preview()
+            if checker.mode.is_preview()
                 && !rbac::is_allowed(client, "patch", &live.group, &live.plural, None).await?
             {
-                let message = "you are not allowed to try the migration of its resources; the controller does so before it writes";
+                let message = "you are not allowed to try the migration of its resources; that is tried again before any of them is written";
                 findings.push(Check::Migration.unchecked(&id, message));
                 continue;
             }

@@ -1,9 +1,11 @@
 //! Asks the API server about a plan before it runs. A check writes nothing but scratch CRDs.
 
+mod checker;
 mod crds;
 mod dry_run;
 pub mod migration;
 mod permissions;
+pub mod progress;
 pub mod scratch;
 mod shipped;
 mod stored_resources;
@@ -11,7 +13,8 @@ mod updates;
 mod validator;
 
 pub use self::{
-    crds::{crds, way_back},
+    checker::Checker,
+    crds::{crds, schemas, way_back},
     dry_run::{DryRunResult, dry_run},
     permissions::permissions,
 };

@@ -2,7 +2,7 @@
 //!
 //! A scratch CRD holds no object, because every create in it is a dry run.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, sync::Mutex, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
@@ -15,10 +15,13 @@ use oplift_api::{
     kinds, labels,
 };
 use oplift_core::{backoff, checks::resources::ValidationResult};
-use oplift_format::object::Crd;
+use oplift_format::{object::Crd, sync::lock};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use tokio::time::Instant;
+use tokio::{
+    sync::{RwLock, RwLockWriteGuard},
+    time::Instant,
+};
 
 use crate::{
     client::{
@@ -34,6 +37,11 @@ const ABANDONED_AT: Duration = Duration::from_mins(1);
 const VERSION: &str = "v1";
 /// The server has to compile and publish each.
 const MOST_AT_ONCE: usize = 4;
+
+/// The scratch CRDs that this process may have, by name.
+static OWN: Mutex<BTreeMap<String, Client>> = Mutex::new(BTreeMap::new());
+/// Held for reading while one is being created, and for writing once the process is ending.
+static CREATING: RwLock<()> = RwLock::const_new(());
 
 pub struct ScratchCrd {
     crd: Crd,
@@ -58,10 +66,7 @@ impl ScratchCrd {
             },
         });
         let scratch = Self { crd: Crd::read(&body), created: Instant::now() };
-        client
-            .create::<IgnoredAny>(&CollectionPath::new(kinds::CRD, None), &body)
-            .await
-            .map_err(|error| scratch.without_name(error))?;
+        create_own(client, &scratch.crd.name, body).await.map_err(|it| scratch.without_name(it))?;
         while poll::first_unserved(client, std::slice::from_ref(&scratch.crd)).await?.is_some() {
             if scratch.is_due_for_renewal() {
                 let name = scratch.crd.name.clone();
@@ -80,6 +85,7 @@ impl ScratchCrd {
     /// If this fails, [`delete_abandoned`] does it later.
     pub async fn delete(self, client: &Client) {
         let _ = client.delete_latest(&ObjectPath::crd(&self.crd.name), None).await;
+        lock(&OWN).remove(&self.crd.name);
         client.discovery().forget_group(&self.crd.group);
     }
 
@@ -133,6 +139,31 @@ impl ScratchCrd {
     }
 }
 
+/// The request is a task of its own, so that it has ended before [`delete_own`] goes on, even if the
+/// check is cancelled.
+async fn create_own(client: &Client, name: &str, body: Value) -> Result<(), Error> {
+    let (creating, client, name) = (CREATING.read().await, client.clone(), name.to_owned());
+    let request = tokio::spawn(async move {
+        client.create::<IgnoredAny>(&CollectionPath::new(kinds::CRD, None), &body).await?;
+        lock(&OWN).insert(name, client);
+        drop(creating);
+        Ok(())
+    });
+    // The task is cancelled only when the runtime shuts down.
+    request.await.unwrap_or(Err(Error::Fenced))
+}
+
+/// Deletes what cancelled checks have left. No scratch CRD is created while the result is kept.
+pub async fn delete_own() -> RwLockWriteGuard<'static, ()> {
+    let ending = CREATING.write().await;
+    let own = std::mem::take(&mut *lock(&OWN));
+    let delete = async |(name, client): (String, Client)| {
+        client.delete_latest(&ObjectPath::crd(&name), None).await
+    };
+    futures::future::join_all(own.into_iter().map(delete)).await;
+    ending
+}
+
 /// Runs checks that may each need a scratch CRD, a few at a time, and returns their findings in order.
 pub fn concurrently<F: Future<Output = Result<Vec<Finding>, Error>>>(
     checks: impl IntoIterator<Item = F>,
@@ -150,6 +181,7 @@ pub async fn delete_abandoned(client: &Client) -> Result<usize, Error> {
     let (abandoned, recent): (Vec<_>, Vec<_>) = live.iter().partition(|(_, it)| is_abandoned(it));
     for (id, live) in abandoned {
         client.delete(&ObjectPath::crd(&id.name), live).await?;
+        lock(&OWN).remove(&id.name);
     }
     Ok(recent.len())
 }

@@ -6,18 +6,14 @@ use oplift_core::checks::{resources::ValidationResult, schema};
 use oplift_format::object::Object;
 use serde_json::Value;
 
-use super::validator::Validator;
-use crate::{
-    client::{Client, Error},
-    engine::CheckMode,
-};
+use super::{checker::Checker, validator::Validator};
+use crate::client::Error;
 
 /// All of `resources` have this schema.
 pub async fn validate(
-    client: &Client,
+    checker: Checker<'_>,
     schema: &Value,
     resources: &[&Object],
-    mode: CheckMode,
 ) -> Result<Vec<Finding>, Error> {
     let without_status = |resource: &&Object| {
         let mut body = resource.body().clone();
@@ -25,7 +21,7 @@ pub async fn validate(
         body
     };
     let bodies: Vec<Value> = resources.iter().map(without_status).collect();
-    let mut validator = Validator::new(client, schema, mode);
+    let mut validator = Validator::new(checker.client, schema, checker.mode);
     let results = validator.validate(bodies.iter().collect()).await;
     validator.close().await;
     let results = match results {
@@ -39,20 +35,21 @@ pub async fn validate(
     let mut findings = Vec::new();
     for ((resource, body), mut result) in resources.iter().zip(&bodies).zip(results) {
         result.erased.extend(schema::erased(body, schema));
-        findings.extend(finding(resource, result));
+        findings.extend(finding(checker, resource, result));
     }
     Ok(findings)
 }
 
-fn finding(resource: &Object, result: ValidationResult) -> Option<Finding> {
+fn finding(checker: Checker<'_>, resource: &Object, result: ValidationResult) -> Option<Finding> {
     let unknown = result.erased.iter().map(|field| format!("{field} is not in the schema"));
     let problems: Vec<String> =
         unknown.chain(result.violations.iter().map(ToString::to_string)).collect();
     if !problems.is_empty() {
         // It can be accepted, since the operator's mutating webhook may complete the resource.
         let message = format!(
-            "the release's own CRD refuses it: {}; choose a fixed version, or correct it with spec.config",
-            some_of(problems)
+            "the release's own CRD refuses it: {}; {}",
+            some_of(problems),
+            checker.correction(resource.id())
         );
         return Some(Check::InvalidResource.block(resource.id(), message));
     }

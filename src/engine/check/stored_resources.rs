@@ -5,7 +5,7 @@ use oplift_api::{Finding, ObjectId};
 use oplift_core::checks::resources::{SchemaCheck, Summary, ValidationResult};
 use serde_json::Value;
 
-use super::validator::Validator;
+use super::{progress, validator::Validator};
 use crate::{
     client::{Client, Error, Pages, ServedKind},
     engine::{CheckMode, read},
@@ -75,6 +75,7 @@ async fn summarize<'a>(
                 resources.iter().zip(&results).filter(|(_, it)| !it.violations.is_empty());
             old_results = old.validate(invalid.map(|(resource, _)| resource).collect()).await?;
         }
+        progress::add_resources(resources.len());
         let mut old_results = old_results.into_iter();
         for (resource, mut result) in resources.iter().zip(results) {
             let old_result = if result.violations.is_empty() { None } else { old_results.next() };

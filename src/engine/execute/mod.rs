@@ -133,7 +133,10 @@ impl<'a> Executor<'a> {
             match (progress, step) {
                 (Progress::Done, _) => {}
                 (Progress::Failed(cause), _) => return Ok(Execution::Failed(cause)),
-                (Progress::Waiting(what), Step::AwaitFinalizers(_) | Step::EndConversion(_)) => {
+                (
+                    Progress::Waiting(what),
+                    Step::AwaitFinalizers(_) | Step::AwaitConversion(_) | Step::EndConversion(_),
+                ) => {
                     return Ok(Execution::WaitingForOperator(what));
                 }
                 (Progress::Waiting(what), _) => return Ok(Execution::Waiting(what)),

@@ -112,8 +112,9 @@ async fn draft(
         revision: number,
         is_upgrade: input.is_upgrade,
         second: SecondRendering::Always,
+        emulation: None,
     };
-    let Rendered { manifests: first, second, apis, mut warnings } =
+    let Rendered { manifests: first, second, apis, mut warnings, .. } =
         Box::pin(request.render(&engine.client)).await?;
     let second = second.unwrap_or_default();
     let recorded = record.manifests(number).map_err(|_| running.unreadable())?;

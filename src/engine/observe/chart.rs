@@ -130,6 +130,7 @@ impl<'a> ChartInput<'a> {
             secret_namespaces: &subscription.spec.lookup_secrets_in,
             revision: revision::next_number(status, &stored.revisions),
             is_upgrade: self.is_upgrade,
+            emulation: None,
             // With no object of the operator, there is no Secret whose value could be replaced.
             second: if status.inventory.is_empty() && !self.is_upgrade {
                 SecondRendering::Never
@@ -142,7 +143,7 @@ impl<'a> ChartInput<'a> {
         {
             return Ok(previous.clone());
         }
-        let Rendered { mut manifests, second, apis, warnings } =
+        let Rendered { mut manifests, second, apis, warnings, .. } =
             request.render(&engine.client).await?;
         let spec = &subscription.spec;
         let generated = second

@@ -107,7 +107,13 @@ impl ChartRelease<'_> {
             let Some(live) = objects::body(&engine.client, secret.id()).await? else { continue };
             let review = observed.reviews.get(secret.id());
             let secret = review.iter().fold(secret.clone(), |secret, review| review.merge(secret));
-            findings.extend(checks::replaced_secret(&secret, &live, &generated, from));
+            findings.extend(checks::replaced_secret(
+                &secret,
+                &live,
+                &generated,
+                from,
+                checks::ignore_keys,
+            ));
         }
         Ok(findings)
     }

@@ -45,7 +45,8 @@ use super::{
     newer_crds, owned, rollouts,
 };
 use crate::engine::{
-    Engine, check,
+    Engine,
+    check::{self, Checker},
     error::Error,
     read::{objects, rbac},
 };
@@ -213,10 +214,10 @@ impl ReleaseRequest<'_> {
     ) -> Result<Vec<Finding>, Error> {
         let mut findings = Vec::new();
         if plan.writes_crd_now() || engine.check_mode.is_preview() {
-            findings.extend(check::crds(engine, plan, &observed.crds).await?);
+            findings.extend(check::crds(Checker::new(engine), plan, &observed.crds).await?);
         }
         if self.runs_all_checks(engine) {
-            findings.extend(check::migration::check(engine, plan, observed).await?);
+            findings.extend(check::migration::check(Checker::new(engine), plan, observed).await?);
             let conflict =
                 ownership::subscription_conflict(self.subscription, &plan.inventory, others);
             conflict.map_or(Ok(()), Err)?;
@@ -241,7 +242,8 @@ impl ReleaseRequest<'_> {
             writes.steps.splice(..0, new.map(|hook| Step::Create(hook.0.clone())));
         }
         let mut dry_run =
-            check::dry_run(engine, &writes, observed, self.runs_all_checks(engine)).await?;
+            check::dry_run(Checker::new(engine), &writes, observed, self.runs_all_checks(engine))
+                .await?;
         observed.conflicts = mem::take(&mut dry_run.conflicts);
         observed.immutable = &dry_run.immutable | &tasks::to_run_again(objects, observed, mode);
         rollouts::add_obstacles(&engine.client, observed, objects, mode, now).await?;

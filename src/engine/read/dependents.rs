@@ -13,7 +13,7 @@ use oplift_api::{
     json::{items, text},
     kinds,
 };
-use oplift_core::deletion::{Analysis, List, ListableKind, Request, Search};
+use oplift_core::deletion::{Analysis, List, ListableKind, Losses, Request, Search};
 use oplift_format::sync::lock;
 use serde_json::Value;
 use tokio::time::timeout;
@@ -55,9 +55,24 @@ pub async fn analyze(
     request: Request,
     expendable: &BTreeSet<ObjectId>,
 ) -> Result<Searched, Error> {
+    let (search, has_only_leftovers) = search(client, request, expendable).await?;
+    Ok(Searched { analysis: search.finish(), has_only_leftovers })
+}
+
+/// For deletions that another tool makes.
+pub async fn losses(client: &Client, request: Request) -> Result<Losses, Error> {
+    Ok(search(client, request, &BTreeSet::new()).await?.0.losses())
+}
+
+/// Also returns whether all that was not listed are leftovers.
+async fn search(
+    client: &Client,
+    request: Request,
+    expendable: &BTreeSet<ObjectId>,
+) -> Result<(Search, bool), Error> {
     let mut search = Search::new(request);
     if !search.is_needed() {
-        return Ok(Searched { analysis: search.finish(), has_only_leftovers: false });
+        return Ok((search, false));
     }
     let stored = client.discovery().stored_kinds().await?;
     let mut leftovers = 0;
@@ -81,10 +96,8 @@ pub async fn analyze(
     lister.find_other_owners().await?;
     lister.find_fixtures().await?;
     let search = lister.search.into_inner().unwrap_or_else(PoisonError::into_inner);
-    Ok(Searched {
-        has_only_leftovers: search.unlisted().len() == leftovers,
-        analysis: search.finish(),
-    })
+    let has_only_leftovers = search.unlisted().len() == leftovers;
+    Ok((search, has_only_leftovers))
 }
 
 impl Lister<'_> {

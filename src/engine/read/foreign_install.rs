@@ -25,7 +25,7 @@ use super::{
     concurrently, helm_releases,
     objects::{self, select},
 };
-use crate::client::{Client, CollectionPath, Error, Pages, ReplyDetail, found};
+use crate::client::{Client, CollectionPath, Error, Pages, ReplyDetail, ServedKind, found};
 
 /// Every workload in the cluster, but those that oplift has installed for another package.
 pub async fn workloads(client: &Client, package: &str) -> Result<Vec<Workload>, Error> {
@@ -101,16 +101,37 @@ pub async fn deployers(client: &Client, wanted: BTreeSet<Deployer>) -> Result<De
     let mut deployers = Deployers::new();
     for deployer in wanted {
         let Some((group, kind)) = deployer.api() else { continue };
-        for api_version in client.api_versions(group).await? {
-            let Some(kind) = client.discovery().kind(&api_version, kind).await? else { continue };
-            match client.list(kind.collection(None), ListParams::default()).await {
-                Err(error) if error.is_forbidden() => {}
-                listed => deployers.extend([(deployer, listed?)]),
-            }
-            break;
+        let Some(kind) = preferred_version(client, group, kind).await? else { continue };
+        match client.list(kind.collection(None), ListParams::default()).await {
+            Err(error) if error.is_forbidden() => {}
+            listed => deployers.extend([(deployer, listed?)]),
         }
     }
     Ok(deployers)
+}
+
+/// The objects of a custom kind, in whichever version the cluster prefers.
+pub async fn in_any_version(client: &Client, kind: Kind) -> Result<Vec<Object>, Error> {
+    let Some(served) =
+        preferred_version(client, kinds::group_of(kind.api_version), kind.name).await?
+    else {
+        return Ok(Vec::new());
+    };
+    let bodies = client.list(served.collection(None), ListParams::default()).await?;
+    Ok(bodies.into_iter().filter_map(|body| Object::new(body).ok()).collect())
+}
+
+async fn preferred_version(
+    client: &Client,
+    group: &str,
+    kind: &str,
+) -> Result<Option<ServedKind>, Error> {
+    for api_version in client.api_versions(group).await? {
+        if let served @ Some(_) = client.discovery().kind(&api_version, kind).await? {
+            return Ok(served);
+        }
+    }
+    Ok(None)
 }
 
 /// What OLM generated for these installs.

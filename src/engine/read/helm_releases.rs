@@ -1,7 +1,10 @@
 //! Reads Helm's records of its releases.
 
 use oplift_api::{ObjectId, json::text, kinds};
-use oplift_core::adopt::helm::{self, HelmRelease};
+use oplift_core::{
+    adopt::helm::{self, HelmRelease},
+    external::chart::History,
+};
 use oplift_format::{chart::Record, object::Live};
 use oplift_registry::blocking;
 
@@ -36,6 +39,37 @@ pub async fn records_of(client: &Client, namespace: &str, name: &str) -> Result<
     Ok(Live::new())
 }
 
+/// The records that Helm itself would find: Secrets, or else ConfigMaps if the user may read those.
+pub async fn in_storage(
+    client: &Client,
+    namespace: Option<&str>,
+    name: Option<&str>,
+) -> Result<Live, Error> {
+    let mut records = objects::select(client, kinds::SECRET, namespace, &selector(name)).await?;
+    if records.is_empty() || name.is_none() {
+        match objects::select(client, kinds::CONFIG_MAP, namespace, &selector(name)).await {
+            Err(error) if error.is_forbidden() => {}
+            listed => records.extend(listed?),
+        }
+    }
+    Ok(records)
+}
+
+/// What an upgrade of the release with these records starts from.
+pub async fn history(client: &Client, records: &Live) -> Result<History, Error> {
+    let (Some((_, newest)), Some(current), true) =
+        (helm::newest(records), helm::current(records), helm::is_installed(records))
+    else {
+        return Ok(History::Absent);
+    };
+    Ok(match read(client, current).await? {
+        Some((_, record)) => {
+            History::Found { current: record.into(), newest: newest.clone().into() }
+        }
+        None => History::Unreadable(format!("{current} is damaged")),
+    })
+}
+
 /// `None` if there is none, or it cannot be read.
 pub async fn newest(client: &Client, records: &Live) -> Result<Option<Record>, Error> {
     let Some((id, _)) = helm::newest(records) else { return Ok(None) };
@@ -53,11 +87,13 @@ async fn records(
     namespace: Option<&str>,
     name: Option<&str>,
 ) -> Result<Live, Error> {
-    let selector =
-        name.map_or_else(|| "owner=helm,name".into(), |name| format!("owner=helm,name={name}"));
     let mut records = Live::new();
     for kind in [kinds::SECRET, kinds::CONFIG_MAP] {
-        records.extend(objects::select(client, kind, namespace, &selector).await?);
+        records.extend(objects::select(client, kind, namespace, &selector(name)).await?);
     }
     Ok(records)
+}
+
+fn selector(name: Option<&str>) -> String {
+    name.map_or_else(|| "owner=helm,name".into(), |name| format!("owner=helm,name={name}"))
 }

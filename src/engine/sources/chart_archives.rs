@@ -1,9 +1,9 @@
 //! Fetches the archives of a Catalog's charts.
 
-use oplift_api::Catalog;
+use oplift_api::{Catalog, CatalogSpec};
 use oplift_format::{catalog::BundleEntry, chart::Archive};
 use oplift_registry::{
-    catalog,
+    RegistryClient, catalog,
     chart::{self, ArchiveRequest},
 };
 
@@ -22,14 +22,22 @@ impl CatalogStore {
         if let Some(image) = chart::pinned_image(entry) {
             self.refuse_moved_tag(catalog, &registry, &image).await?;
         }
-        let (repository, keys) = (catalog::helm_repository(spec)?, catalog::keys(spec)?);
-        let request = ArchiveRequest {
-            entry,
-            repository: repository.as_ref(),
-            mirrors: &spec.mirrors,
-            keys: keys.as_ref(),
-            ignores_digest: spec.ignore_index_digests,
-        };
-        Ok(registry.chart_archive(&request).await?)
+        archive(spec, &registry, entry).await
     }
+}
+
+pub(super) async fn archive(
+    spec: &CatalogSpec,
+    registry: &RegistryClient,
+    entry: &BundleEntry,
+) -> Result<Archive, Error> {
+    let (repository, keys) = (catalog::helm_repository(spec)?, catalog::keys(spec)?);
+    let request = ArchiveRequest {
+        entry,
+        repository: repository.as_ref(),
+        mirrors: &spec.mirrors,
+        keys: keys.as_ref(),
+        ignores_digest: spec.ignore_index_digests,
+    };
+    Ok(registry.chart_archive(&request).await?)
 }

@@ -6,5 +6,10 @@ mod catalogs;
 mod chart_archives;
 mod error;
 mod registry_clients;
+mod repository;
 
-pub use self::{bundles::BundleStore, catalogs::CatalogStore};
+pub use self::{
+    bundles::BundleStore,
+    catalogs::CatalogStore,
+    repository::{Repository, UserAccess},
+};

@@ -43,10 +43,7 @@ impl RegistryClients {
     /// The pull Secret is read every time, so that a rotation takes effect at once.
     pub async fn get(&self, catalog: &Catalog) -> Result<registry::RegistryClient, Error> {
         let spec = &catalog.spec;
-        let (credentials, client_certificate) = match &spec.pull_secret_ref {
-            Some(secret) => self.credentials(spec, &secret.name).await?,
-            None => (self.default_credentials.clone(), None),
-        };
+        let (credentials, client_certificate) = self.login(spec).await?;
         let access = Access {
             plain_http: spec.plain_http,
             skip_tls_verify: false,
@@ -72,6 +69,16 @@ impl RegistryClients {
 
     pub fn forget(&self, catalog_uid: &str) {
         lock(&self.by_catalog).remove(catalog_uid);
+    }
+
+    pub async fn login(
+        &self,
+        spec: &CatalogSpec,
+    ) -> Result<(Credentials, Option<ClientCertificate>), Error> {
+        match &spec.pull_secret_ref {
+            Some(secret) => self.credentials(spec, &secret.name).await,
+            None => Ok((self.default_credentials.clone(), None)),
+        }
     }
 
     async fn credentials(

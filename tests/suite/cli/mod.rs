@@ -4,6 +4,7 @@ mod advice;
 mod building;
 mod catalogs;
 mod chart_sources;
+mod comparing;
 mod converting;
 mod credentials;
 mod interop;

@@ -9,6 +9,7 @@ mod audit;
 mod bad_input;
 mod catalogs;
 mod charts;
+mod checking;
 mod commands;
 mod conflicts;
 mod crd_changes;

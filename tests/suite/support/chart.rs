@@ -40,6 +40,17 @@ impl Chart {
         self
     }
 
+    pub fn without(mut self, path: &str) -> Self {
+        self.files.remove(path).unwrap();
+        self
+    }
+
+    /// Moves the CRD from `crds/` to the templates.
+    pub fn templated(mut self) -> Self {
+        let crd = self.files.remove("crds/crd.yaml").unwrap();
+        self.file("templates/crd.yaml", &crd)
+    }
+
     /// A ConfigMap whose keys have these template expressions as their values.
     pub fn config_map(self, name: &str, expressions: &[(&str, &str)]) -> Self {
         let line = |(key, expression): &(&str, &str)| {

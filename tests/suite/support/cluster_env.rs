@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, path::Path, process::Command, time::Duration};
 
 use serde_json::{Value, json};
-use testbed::{AuditEntry, Cluster, Daemon, Patch, Pods, Program, eventually};
+use testbed::{AuditEntry, Cluster, Daemon, Patch, Pods, Program, eventually, process::Run};
 
 use super::{TestEnv, Widget, assert_mentions, cli_env::OPLIFT, example, items, yaml};
 
@@ -24,9 +24,14 @@ impl ClusterEnv {
     }
 
     pub fn without_controller() -> Self {
-        let cluster = Cluster::start(Pods::Simulated).unwrap();
-        cluster.apply_oplift_crds().unwrap();
-        Self { controller: None, cluster }
+        let env = Self::without_oplift();
+        env.cluster.apply_oplift_crds().unwrap();
+        env
+    }
+
+    /// Not even oplift's CRDs are installed.
+    pub fn without_oplift() -> Self {
+        Self { controller: None, cluster: Cluster::start(Pods::Simulated).unwrap() }
     }
 
     /// Pods are real, and the controller is one of them, from `deploy/`.
@@ -87,6 +92,16 @@ impl ClusterEnv {
 
     pub fn try_kubectl(&self, line: &str) -> anyhow::Result<String> {
         self.cluster.kubectl(&line.split_whitespace().collect::<Vec<_>>())
+    }
+
+    #[track_caller]
+    pub fn helm(&self, line: &str) -> String {
+        self.try_helm(line).unwrap()
+    }
+
+    pub fn try_helm(&self, line: &str) -> anyhow::Result<String> {
+        let mut helm = self.cluster.command(Program::Helm.path()?);
+        helm.args(line.replace("$R", self.host()).split_whitespace()).current_dir(self.dir()).read()
     }
 
     /// The authorizer's answer to `kubectl auth can-i`. Any other failure is not a no.

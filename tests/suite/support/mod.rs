@@ -1,6 +1,7 @@
 //! Test environments, fixtures and assertions.
 
 mod chart;
+mod chart_series;
 mod cli_env;
 mod cli_run;
 mod cluster_env;
@@ -12,6 +13,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 pub use testbed::possible;
 
+pub(crate) use self::chart_series::for_each_chart_series;
 pub use self::{
     chart::Chart,
     cli_env::{CliEnv, TestEnv},

@@ -16,9 +16,9 @@ use serde_json::Value;
 use crate::managed_fields;
 
 /// The name and the namespace of a HelmRelease, which Flux adds to what Helm has rendered.
-pub(super) const HELM_RELEASE_LABELS: [&str; 2] =
+pub(crate) const HELM_RELEASE_LABELS: [&str; 2] =
     ["helm.toolkit.fluxcd.io/name", "helm.toolkit.fluxcd.io/namespace"];
-const TRACKING_ID: &str = "argocd.argoproj.io/tracking-id";
+pub(crate) const TRACKING_ID: &str = "argocd.argoproj.io/tracking-id";
 const ARGO_MANAGERS: [&str; 2] = ["argocd-application-controller", "argocd-controller"];
 
 /// A kind of object that deploys others.

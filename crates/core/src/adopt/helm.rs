@@ -131,6 +131,11 @@ pub fn newest(records: &Live) -> Option<(&ObjectId, &ObjectMeta)> {
     records.iter().max_by_key(|(_, live)| revision(live))
 }
 
+/// The record that an upgrade starts from: the last one that was deployed, or else the newest.
+pub fn current(records: &Live) -> Option<&ObjectId> {
+    Some(records.iter().max_by_key(|(_, it)| (status(it) == "deployed", revision(it)))?.0)
+}
+
 /// False for the history that `helm uninstall --keep-history` leaves.
 pub fn is_installed(records: &Live) -> bool {
     newest(records).is_some_and(|(_, live)| status(live) != "uninstalled")
@@ -249,11 +254,11 @@ pub fn contents(record: &Record) -> BTreeSet<ObjectId> {
     objects.map(placed).collect()
 }
 
-fn revision(record: &ObjectMeta) -> u32 {
+pub fn revision(record: &ObjectMeta) -> u32 {
     label(record, "version").and_then(|number| number.parse().ok()).unwrap_or_default()
 }
 
-fn status(record: &ObjectMeta) -> &str {
+pub fn status(record: &ObjectMeta) -> &str {
     label(record, "status").unwrap_or("unknown")
 }
 

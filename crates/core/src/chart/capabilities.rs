@@ -2,13 +2,17 @@
 //! before it writes anything. So those CRDs are added to the cluster's discovery documents.
 
 use oplift_api::{
-    Reason,
+    Gvk, ObjectId, Reason,
     conditions::StatusMessage,
     json::{Edit, items},
     labels, text,
+    version::Version,
 };
 use oplift_format::object::Crd;
 use serde_json::{Value, json};
+
+use super::lookup::Read;
+use crate::removed_apis;
 
 /// Adds to an `APIGroupList`.
 pub fn add_groups(list: &mut Value, crds: &[Crd]) {
@@ -40,6 +44,32 @@ pub fn with_resources(live: Option<Value>, api_version: &str, crds: &[Crd]) -> O
         }
         Some(list)
     })
+}
+
+/// Makes an answer of the API server that of another Kubernetes version, as far as removals go.
+pub fn as_in(kubernetes: &Version, read: &Read, body: &mut Value) {
+    let is_removed = |api_version: &Value, kind: &Value| {
+        let id = ObjectId::from_body(&json!({"apiVersion": api_version, "kind": kind}));
+        removed_apis::is_removed_in(&Gvk::from_id(&id), kubernetes)
+    };
+    match read {
+        Read::Version => {
+            body.set(&["major"], kubernetes.major.to_string());
+            body.set(&["minor"], kubernetes.minor.to_string());
+            body.set(&["gitVersion"], format!("v{kubernetes}"));
+        }
+        Read::Groups => {
+            for group in body.list(&["groups"]) {
+                group
+                    .list(&["versions"])
+                    .retain(|it| !is_removed(&it["groupVersion"], &Value::Null));
+            }
+        }
+        Read::Resources(api_version) => {
+            body.list(&["resources"]).retain(|it| !is_removed(&json!(api_version), &it["kind"]));
+        }
+        Read::Secrets | Read::Objects | Read::CoreVersions => {}
+    }
 }
 
 /// Splits what a template asks about into the API version and, if it names one, the kind.

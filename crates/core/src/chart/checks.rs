@@ -13,12 +13,14 @@ use oplift_format::{chart::SecretKey, object::Object};
 use serde_json::Value;
 
 /// Whether `written` replaces values of the `live` Secret with new random ones. `from` is the
-/// installed revision, so that an acceptance counts for one change only.
+/// installed revision, so that an acceptance counts for one change only. `advice` says how to keep
+/// the values of some keys.
 pub fn replaced_secret(
     written: &Object,
     live: &Value,
     generated: &BTreeSet<SecretKey>,
     from: Option<u32>,
+    advice: impl Fn(&ObjectId, &[&str]) -> String,
 ) -> Option<Finding> {
     let id = written.id();
     let new = |key: &str| text(&written.body()["data"][key]);
@@ -37,19 +39,11 @@ pub fn replaced_secret(
     let has_certificate = keys.iter().any(|key| holds(key, "BEGIN CERTIFICATE"));
     let others: Vec<&str> =
         keys.iter().copied().filter(|key| !(has_certificate && holds(key, "-----BEGIN"))).collect();
-    let advice = |keys: &[&str]| {
-        let pointers: Vec<String> = keys.iter().map(|key| format!("/data/{key}")).collect();
-        format!(
-            "To keep the present content, add {{kind: Secret, name: {}, jsonPointers: [{}]}} to spec.ignoreDifferences",
-            id.name,
-            pointers.join(", ")
-        )
-    };
     let finding = if !others.is_empty() {
         let message = format!(
             "the chart generates {} anew each time it is rendered, and whatever knows the old value would stop working. {}",
             some_of(&others),
-            advice(&others)
+            advice(id, &others)
         );
         Check::GeneratedSecret.block(id, message)
     } else if has_certificate {
@@ -59,6 +53,16 @@ pub fn replaced_secret(
         return None;
     };
     Some(finding.with_detail(from.unwrap_or(0)))
+}
+
+/// The advice of [`replaced_secret`] for a Subscription.
+pub fn ignore_keys(secret: &ObjectId, keys: &[&str]) -> String {
+    let pointers: Vec<String> = keys.iter().map(|key| format!("/data/{key}")).collect();
+    format!(
+        "To keep the present content, add {{kind: Secret, name: {}, jsonPointers: [{}]}} to spec.ignoreDifferences",
+        secret.name,
+        pointers.join(", ")
+    )
 }
 
 /// For an uninstall that keeps the data. Which values the chart has generated is not always known.
@@ -120,7 +124,7 @@ mod tests {
                 name: "s".into(),
                 key: key.into(),
             });
-            let finding = replaced_secret(&written, &live, &generated.into(), Some(1));
+            let finding = replaced_secret(&written, &live, &generated.into(), Some(1), ignore_keys);
             assert_eq!(finding.map(|it| it.severity), expected, "{values:?}");
         }
     }

@@ -10,8 +10,11 @@ pub enum Read {
     /// The resources of this API version.
     Resources(String),
     Secrets,
-    /// The server's version, or objects of another kind.
-    Other,
+    /// Objects of another kind.
+    Objects,
+    Version,
+    /// The versions of the core group.
+    CoreVersions,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -28,7 +31,8 @@ pub enum Denial {
 pub fn authorize(path: &str, secret_namespaces: &[String]) -> Result<Read, Denial> {
     let segments: Vec<&str> = path.split('/').skip(1).collect();
     let (api_version, rest) = match segments[..] {
-        ["version" | "api"] => return Ok(Read::Other),
+        ["version"] => return Ok(Read::Version),
+        ["api"] => return Ok(Read::CoreVersions),
         ["apis"] => return Ok(Read::Groups),
         ["api", version, ref rest @ ..] => (version.to_owned(), rest),
         ["apis", group, version, ref rest @ ..] => (format!("{group}/{version}"), rest),
@@ -55,7 +59,7 @@ pub fn authorize(path: &str, secret_namespaces: &[String]) -> Result<Read, Denia
         return Ok(Read::Resources(api_version));
     }
     if !kinds::group_of(&api_version).is_empty() || plural != kinds::SECRET.plural {
-        return Ok(Read::Other);
+        return Ok(Read::Objects);
     }
     let namespace = namespace.unwrap_or("*");
     if secret_namespaces.iter().any(|allowed| allowed == "*" || allowed == namespace) {
@@ -74,8 +78,8 @@ mod tests {
         let other = |namespace: &str| Err(Denial::OtherSecrets(namespace.into()));
         for (path, expected) in [
             ("/apis/apps/v1", Ok(Read::Resources("apps/v1".into()))),
-            ("/apis/apps/v1/namespaces/x/deployments/a", Ok(Read::Other)),
-            ("/api/v1/namespaces/kube-system", Ok(Read::Other)),
+            ("/apis/apps/v1/namespaces/x/deployments/a", Ok(Read::Objects)),
+            ("/api/v1/namespaces/kube-system", Ok(Read::Objects)),
             ("/api/v1/namespaces/db/secrets/a", Ok(Read::Secrets)),
             ("/api/v1/namespaces/x/secrets/a", other("x")),
             ("/api/v1/secrets", other("*")),

@@ -3,6 +3,7 @@
 
 pub mod apis;
 pub mod audit;
+pub mod gate;
 pub mod rbac;
 pub mod resources;
 pub mod schema;
@@ -13,6 +14,14 @@ use oplift_api::{Finding, version::Version};
 
 /// Merges duplicate findings of one version, marks the accepted ones, and sorts by severity.
 pub fn finalize(findings: Vec<Finding>, version: &Version, accepted: &[String]) -> Vec<Finding> {
+    let mut decided: Vec<Finding> =
+        merge(findings).into_iter().map(|finding| finding.for_version(version, accepted)).collect();
+    decided.sort_by_key(|finding| (finding.severity, !finding.accepted));
+    decided
+}
+
+/// Joins the findings for one problem into one that has all their resources.
+pub fn merge(findings: Vec<Finding>) -> Vec<Finding> {
     let mut merged: Vec<Finding> = Vec::new();
     for finding in findings {
         match merged.iter_mut().find(|known| known.id == finding.id) {
@@ -25,8 +34,5 @@ pub fn finalize(findings: Vec<Finding>, version: &Version, accepted: &[String]) 
             _ => merged.push(finding),
         }
     }
-    let mut decided: Vec<Finding> =
-        merged.into_iter().map(|finding| finding.for_version(version, accepted)).collect();
-    decided.sort_by_key(|finding| (finding.severity, !finding.accepted));
-    decided
+    merged
 }

@@ -24,7 +24,10 @@ use oplift_api::{
 use oplift_format::object::Object;
 use serde_json::Value;
 
-pub use self::set::{ConvertedObject, manifests};
+pub use self::{
+    chart::{ChartCatalog, ChartInstall},
+    set::{ConvertedObject, manifests},
+};
 use self::{common::all, fields::Fields};
 use crate::resolve::VersionPolicy;
 
@@ -35,7 +38,7 @@ pub const INSTALL_KINDS: [Kind; 2] = [OLM_SUBSCRIPTION, CLUSTER_EXTENSION];
 pub const CONTEXT_KINDS: [Kind; 4] = [NAMESPACE, OPERATOR_GROUP, CATALOG_SOURCE, CLUSTER_CATALOG];
 
 /// The kinds that say where the chart of a HelmRelease is.
-const FLUX_SOURCE_KINDS: [Kind; 3] = [HELM_REPOSITORY, OCI_REPOSITORY, HELM_CHART];
+pub const FLUX_SOURCE_KINDS: [Kind; 3] = [HELM_REPOSITORY, OCI_REPOSITORY, HELM_CHART];
 
 /// Something about an object that was not carried over, or works differently now.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -104,6 +107,17 @@ pub fn subscription(
     };
     VersionPolicy::from_spec(&spec).map_err(|cause| Note::new(object, cause))?;
     Ok(fields.finish(spec))
+}
+
+/// The charts of a HelmRelease or an Application. Flux's sources are looked for in `context`.
+pub fn charts(object: &Object, context: &[Object]) -> Result<Converted<Vec<ChartInstall>>, Error> {
+    Fields::read(object, |fields| {
+        if object.id().is(HELM_RELEASE) {
+            Ok(Vec::from_iter(flux::release(fields, context, &mut Vec::new())?))
+        } else {
+            argo::application(fields)
+        }
+    })
 }
 
 /// The spec of a Catalog for a CatalogSource or a ClusterCatalog, if there can be one.

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::{drift, managed_fields};
 
-const RESOURCE_POLICY: &str = "helm.sh/resource-policy";
+pub const RESOURCE_POLICY: &str = "helm.sh/resource-policy";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Data {

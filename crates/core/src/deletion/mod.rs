@@ -13,6 +13,7 @@ mod data;
 mod findings;
 mod fixtures;
 mod graph;
+mod losses;
 mod request;
 mod rules;
 mod search;
@@ -21,8 +22,9 @@ mod tests;
 
 pub use self::{
     analysis::{Analysis, Deletion, Detachment, SideEffects, Target},
-    data::{is_kept, is_storage, trim_resource},
+    data::{RESOURCE_POLICY, is_kept, is_storage, trim_resource},
     fixtures::is_replicated,
+    losses::{Loss, Losses},
     request::{Purpose, Request},
     search::{List, ListableKind, Search},
 };

@@ -18,6 +18,7 @@ use super::{
     data::{self, Data},
     fixtures,
     graph::{Binding, OwnerGraph, OwnerLookup, Vertex},
+    losses::Losses,
     request::{Purpose, Request},
     rules::Table,
 };
@@ -272,6 +273,11 @@ impl Search {
             self.unlisted,
             is_searched,
         )
+    }
+
+    /// For a tool that deletes the targets without sparing anything.
+    pub fn losses(self) -> Losses {
+        Losses::new(&self.graph, self.unlisted)
     }
 
     fn reached(&self) -> impl Iterator<Item = &Vertex> {

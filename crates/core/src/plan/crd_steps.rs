@@ -15,7 +15,7 @@ use crate::{
 };
 
 #[derive(Default)]
-pub(super) struct CrdSteps {
+pub struct CrdSteps {
     pub before_rollout: Vec<Step>,
     pub after_rollout: Vec<Step>,
     /// The CRDs that the cluster is to have as the release has them.
@@ -42,8 +42,18 @@ impl CrdSteps {
             .before_rollout
             .extend(observed.lifted_schemas.iter().cloned().map(Step::RestoreSchema));
         crds.retain(|crd| !steps.keeps_newer(crd, observed, input));
-        steps.applied = Crd::among(&crds);
+        steps.add(crds, observed, write_steps);
+        steps
+    }
 
+    /// Adds the steps for CRDs that the cluster is to have as they are given.
+    pub fn add(
+        &mut self,
+        crds: Vec<Object>,
+        observed: &Observed,
+        write_steps: impl Fn(Object) -> Vec<Step>,
+    ) {
+        self.applied.extend(Crd::among(&crds));
         let (mut early_migrations, mut writes, mut late_migrations) = (vec![], vec![], vec![]);
         for crd in crds {
             let Some(live) = observed.crds.get(crd.id()) else {
@@ -52,9 +62,9 @@ impl CrdSteps {
             };
             for check in resources::schema_checks(live, crd.body()).0 {
                 if check.changes_a_default() {
-                    steps.before_rollout.push(Step::StoreDefaults(check.clone().into()));
+                    self.before_rollout.push(Step::StoreDefaults(check.clone().into()));
                 }
-                steps.narrowings.extend(check.narrows().then_some(check));
+                self.narrowings.extend(check.narrows().then_some(check));
             }
             let CrdChange { early, interim, late } = crds::change(live, &crd);
             // This release read the resources without that webhook, and can do so again.
@@ -65,9 +75,8 @@ impl CrdSteps {
             let next = conversion::successor(live, crd.body());
             let ends_conversion = conversion::ends(&Crd::read(live), &next);
             if interim.is_some() {
-                steps.unfinished.push(crd.clone());
-                steps
-                    .after_rollout
+                self.unfinished.push(crd.clone());
+                self.after_rollout
                     .extend(next.converts_by_webhook.then_some(Step::AwaitConversion(next)));
             }
             let form = interim.unwrap_or(crd);
@@ -76,9 +85,8 @@ impl CrdSteps {
         }
         let migrate =
             |migrations: Vec<_>| (!migrations.is_empty()).then_some(Step::Migrate(migrations));
-        steps.before_rollout.extend(migrate(early_migrations).into_iter().chain(writes));
-        steps.after_rollout.extend(migrate(late_migrations));
-        steps
+        self.before_rollout.extend(migrate(early_migrations).into_iter().chain(writes));
+        self.after_rollout.extend(migrate(late_migrations));
     }
 
     /// Whether a newer release wrote this CRD, and going back to ours could harm its resources.

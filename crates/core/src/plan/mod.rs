@@ -5,7 +5,7 @@
 
 pub mod adoption;
 pub mod callers;
-mod crd_steps;
+pub(crate) mod crd_steps;
 pub mod crds;
 pub mod denials;
 pub mod hooks;

@@ -15,6 +15,7 @@ use oplift_api::{
 use oplift_format::{chart::Redactor, object::Object};
 use serde::Serialize;
 
+pub use self::print::escaped as markdown_escaped;
 use crate::{
     dependency::Provider,
     diff::{self, FieldChange},
@@ -65,6 +66,21 @@ fn as_text<S: serde::Serializer>(id: &ObjectId, serializer: S) -> Result<S::Ok, 
 }
 
 impl Preview {
+    /// One preview of several independent changes. It has versions only if just one of them has.
+    pub fn joined(previews: Vec<Self>) -> Self {
+        let mut joined = Self::default();
+        if let [only] = previews.iter().filter(|it| !it.path.is_empty()).collect::<Vec<_>>()[..] {
+            joined.from.clone_from(&only.from);
+            joined.path.clone_from(&only.path);
+        }
+        for Self { steps, findings, .. } in previews {
+            joined.steps.extend(steps);
+            joined.findings.extend(findings);
+        }
+        joined.sort_findings();
+        joined
+    }
+
     pub fn is_blocked(&self) -> bool {
         self.findings.iter().any(|finding| finding.severity == Severity::Block)
     }

@@ -29,19 +29,42 @@ impl Preview {
             lines.extend(relabelled(steps).map(|note| format!("  {note}")));
             blocks.push(lines.join("\n") + "\n");
         }
-        // The gravest come last, where a terminal leaves them in sight.
-        blocks.extend(self.findings.iter().rev().map(|finding| {
-            format!(
-                "{} {}{}\n  {}\n  {}\n",
-                label(finding),
-                finding.id,
-                in_version(finding),
-                finding.object,
-                finding.message
-            )
-        }));
+        blocks.extend(self.findings_to_text());
         blocks.push(format!("{}\n", summary(self)));
         blocks.join("\n")
+    }
+
+    /// A block of text for each. The gravest come last, where a terminal leaves them in sight.
+    pub fn findings_to_text(&self) -> impl Iterator<Item = String> {
+        self.findings.iter().rev().map(|finding| {
+            let Finding { id, object, message, .. } = finding;
+            format!("{} {id}{}\n  {object}\n  {message}\n", label(finding), in_version(finding))
+        })
+    }
+
+    /// Empty if there are none.
+    pub fn findings_to_markdown(&self) -> String {
+        let mut table = String::new();
+        if !self.findings.is_empty() {
+            table += "\n| Severity | Id | Object | Finding |\n|---|---|---|---|\n";
+        }
+        for finding in &self.findings {
+            let _ = writeln!(
+                table,
+                "| {}{} | `{}` | {} | {} |",
+                label(finding),
+                in_version(finding),
+                finding.id,
+                escaped(&finding.object),
+                escaped(&finding.message)
+            );
+        }
+        table
+    }
+
+    /// How many findings there are of each severity.
+    pub fn tally(&self) -> String {
+        tally(self, "Nothing blocks")
     }
 
     pub fn to_markdown(&self, name: &str) -> String {
@@ -53,20 +76,7 @@ impl Preview {
             let indented = document::to_yaml(subscription).replace('\n', "\n    ");
             let _ = write!(page, "\n    {}\n", indented.trim_end());
         }
-        if !self.findings.is_empty() {
-            page += "\n| Severity | Id | Object | Finding |\n|---|---|---|---|\n";
-        }
-        for finding in &self.findings {
-            let _ = writeln!(
-                page,
-                "| {}{} | `{}` | {} | {} |",
-                label(finding),
-                in_version(finding),
-                finding.id,
-                escaped(&finding.object),
-                escaped(&finding.message)
-            );
-        }
+        page += &self.findings_to_markdown();
         for steps in self.steps.chunk_by(|a, b| a.version == b.version) {
             let _ = writeln!(page, "\n<details><summary>{}</summary>\n", heading(steps));
             for step in shown(steps) {
@@ -141,7 +151,7 @@ fn change_lines(FieldChange { field, from, to }: &FieldChange) -> impl Iterator<
 fn label(finding: &Finding) -> &'static str {
     match finding.severity {
         Severity::Block => "BLOCK",
-        Severity::Warn if finding.accepted => "Accepted",
+        _ if finding.accepted => "Accepted",
         Severity::Warn => "Warning",
         Severity::Unchecked => "Unchecked",
     }
@@ -152,11 +162,14 @@ fn in_version(finding: &Finding) -> String {
 }
 
 fn summary(preview: &Preview) -> String {
+    tally(preview, if preview.steps.is_empty() { "Nothing to do" } else { "Nothing blocks" })
+}
+
+fn tally(preview: &Preview, unblocked: &str) -> String {
     let count =
         |severity| preview.findings.iter().filter(|finding| finding.severity == severity).count();
     let outcome = match count(Severity::Block) {
-        0 if preview.steps.is_empty() => "Nothing to do".into(),
-        0 => "Nothing blocks".into(),
+        0 => unblocked.into(),
         blocks => format!("Blocked by {}", text::count(blocks, "finding")),
     };
     format!(
@@ -166,12 +179,12 @@ fn summary(preview: &Preview) -> String {
     )
 }
 
-/// Keeps a bundle's text from becoming a link, a mention, a tag or the end of a table cell.
-fn escaped(text: &str) -> String {
+/// Keeps text from becoming a link, a mention, a tag, a formula or the end of a table cell in Markdown.
+pub fn escaped(text: &str) -> String {
     let escape = |c: char| match c {
         '\n' => " ".into(),
         '@' => "@\u{200b}".into(),
-        '\\' | '`' | '*' | '_' | '[' | ']' | '<' | '>' | '|' | '&' | '~' | '#' | '!' => {
+        '\\' | '`' | '*' | '_' | '[' | ']' | '<' | '>' | '|' | '&' | '~' | '#' | '!' | '$' => {
             format!("\\{c}")
         }
         _ => c.to_string(),

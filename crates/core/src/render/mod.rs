@@ -30,9 +30,13 @@ use oplift_format::{
 use serde_json::{Value, json};
 
 pub use self::{
-    config::{check_applied as check_patches_applied, without_effect as settings_without_effect},
+    config::{
+        apply as apply_config, check_applied as check_patches_applied,
+        without_effect as settings_without_effect,
+    },
     error::{Error, PatchError, TenantError},
     names::Names,
+    normalize::encode_string_data,
     serving::endpoints,
     tenants::render_for_each,
 };

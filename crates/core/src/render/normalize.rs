@@ -160,7 +160,7 @@ fn placeholder_ca_bundles(body: &Value) -> impl Iterator<Item = String> {
 }
 
 /// The API server stores only `data`, so drift can be detected only there.
-fn encode_string_data(secret: &mut Value) {
+pub fn encode_string_data(secret: &mut Value) {
     let Some(Value::Object(strings)) = secret.unset(&["stringData"]) else {
         return;
     };

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{Bundle, BundleManifest, Edges, Metadata};
 use crate::{
     chart::{
-        Redactor, Rendering, SecretKey,
+        Redactor, ReleaseMarks, Rendering, SecretKey,
         hook::{HOOK, HOOK_DELETE_POLICY, HOOK_WEIGHT, Hook},
     },
     diagnostic::{Diagnostic, Location},
@@ -52,9 +52,7 @@ impl Bundle {
                 }
             } else if is_templated {
                 // `helm install` adds these, and charts look for them.
-                object.set_label("app.kubernetes.io/managed-by", "Helm");
-                object.set_annotation("meta.helm.sh/release-name", &release_name);
-                object.set_annotation("meta.helm.sh/release-namespace", &namespace);
+                ReleaseMarks { name: &release_name, namespace: &namespace }.add_to(&mut object);
             }
             manifests.push(BundleManifest { location, object });
         }

@@ -3,7 +3,7 @@
 use std::{fmt, io, sync::Arc};
 
 use flate2::{Compression, write::GzEncoder};
-use oplift_api::digest::Digest;
+use oplift_api::{digest::Digest, json};
 
 use super::metadata::ChartMetadata;
 use crate::{
@@ -19,6 +19,8 @@ pub(super) const CHART_FILE: &str = "Chart.yaml";
 #[derive(Clone)]
 pub struct Archive {
     pub metadata: ChartMetadata,
+    /// The range of Kubernetes versions that the chart declares.
+    pub kube_version: Option<String>,
     pub digest: Digest,
     bytes: Arc<[u8]>,
 }
@@ -50,7 +52,8 @@ impl Archive {
         let documents = document::read(text).map_err(|cause| invalid(&cause))?;
         let fields = &documents.first().ok_or(ArchiveError::NoMetadata)?.value;
         let metadata = ChartMetadata::read(fields).map_err(|cause| invalid(&cause))?;
-        Ok(Self { metadata, digest: Digest::sha256(&bytes), bytes: bytes.into() })
+        let kube_version = json::scalar_text(&fields["kubeVersion"]);
+        Ok(Self { metadata, kube_version, digest: Digest::sha256(&bytes), bytes: bytes.into() })
     }
 
     /// The same files always give the same digest.

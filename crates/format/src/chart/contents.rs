@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fmt, io};
 
 use flate2::Compression;
 use memchr::memmem;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::archive::{self, Archive, ArchiveError};
 use crate::{
@@ -60,12 +60,24 @@ impl Contents {
     /// The CRDs in `crds/`, also of subcharts that may turn out to be disabled.
     pub fn untemplated_crds(&self) -> Vec<Crd> {
         let files = self.files.iter().filter(|(path, _)| is_untemplated(path));
-        let documents = files.filter_map(|(_, content)| document::read(content).ok()).flatten();
-        let objects = documents.flat_map(|document| object::expand_lists(document.value));
-        objects
-            .filter(|it| it["kind"] == "CustomResourceDefinition")
-            .map(|it| Crd::read(&it))
-            .collect()
+        files.flat_map(|(_, content)| crds_in(content)).collect()
+    }
+
+    /// Replaces the top chart's `values.yaml`.
+    pub fn set_defaults(&mut self, defaults: &Map<String, Value>) {
+        let text = document::to_flow_yaml(&Value::Object(defaults.clone()));
+        self.files.insert("values.yaml".into(), text.into());
+    }
+
+    /// `helm template` always renders revision 1. But all templates share one `.Release`, and the
+    /// one with the deepest path is rendered first.
+    pub fn set_revision(&mut self, revision: u32) {
+        if self.files.values().any(|it| memmem::find(it, b"Release.Revision").is_some()) {
+            let depth = self.files.keys().map(|path| path.matches('/').count()).max();
+            let path = format!("templates/{}revision.yaml", "first/".repeat(depth.unwrap_or(0)));
+            let template = format!(r#"{{{{- $_ := set .Release "Revision" {revision} -}}}}"#);
+            self.files.insert(path, template.into());
+        }
     }
 
     /// Whether any file defines a CRD, whatever the values make of it.
@@ -86,6 +98,13 @@ impl Contents {
             arguments.filter_map(|it| Some(it.trim_start().strip_prefix('"')?.split_once('"')?.0));
         quoted.map(Into::into).collect()
     }
+}
+
+/// None if the file cannot be read, which Helm then reports.
+pub(super) fn crds_in(file: &[u8]) -> Vec<Crd> {
+    let documents = document::read(file).unwrap_or_default().into_iter();
+    let objects = documents.flat_map(|document| object::expand_lists(document.value));
+    objects.filter(|it| it["kind"] == "CustomResourceDefinition").map(|it| Crd::read(&it)).collect()
 }
 
 /// Whether a path below the top directory is in the `crds/` of the chart or of a subchart.

@@ -6,6 +6,7 @@ pub mod hook;
 mod metadata;
 mod record;
 mod redact;
+mod release_marks;
 mod rendering;
 mod set;
 mod values;
@@ -16,6 +17,7 @@ pub use self::{
     metadata::{ChartMetadata, InvalidMetadata},
     record::Record,
     redact::Redactor,
+    release_marks::ReleaseMarks,
     rendering::{Manifest, Rendering, SecretKey, ValueSources},
     set::{KeyProblem, SetError, Typing, merge, set},
     values::{InvalidValues, Values},

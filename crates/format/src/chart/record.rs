@@ -16,11 +16,18 @@ use serde_json::{Map, Value, json};
 
 use super::{
     archive::{Archive, ArchiveError, CHART_FILE},
+    contents,
     hook::{HOOK, HOOK_DELETE_POLICY, Hook},
     rendering::{Manifest, Rendering},
     values::Values,
 };
-use crate::{diagnostic::Diagnostic, document, files::Files, limits, object::Object};
+use crate::{
+    diagnostic::Diagnostic,
+    document,
+    files::Files,
+    limits,
+    object::{Crd, Object},
+};
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 const SOURCE_COMMENT: &str = "# Source: ";
@@ -42,6 +49,7 @@ pub struct Record {
     #[serde(default)]
     manifest: String,
     hooks: Option<Vec<RecordedHook>>,
+    apply_method: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -52,13 +60,24 @@ struct Info {
 
 #[derive(Deserialize)]
 struct Chart {
-    metadata: ChartName,
+    metadata: RecordedMetadata,
+    values: Option<Map<String, Value>>,
+    files: Option<Vec<RecordedFile>>,
 }
 
 #[derive(Deserialize)]
-struct ChartName {
+#[serde(rename_all = "camelCase")]
+struct RecordedMetadata {
     name: String,
     version: String,
+    app_version: Option<String>,
+    kube_version: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct RecordedFile {
+    name: String,
+    data: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -89,6 +108,33 @@ impl Record {
 
     pub fn version(&self) -> Option<Version> {
         version::parse_tolerant(&self.chart.metadata.version).ok()
+    }
+
+    pub fn app_version(&self) -> Option<&str> {
+        self.chart.metadata.app_version.as_deref()
+    }
+
+    /// The range of Kubernetes versions that the chart declares.
+    pub fn kube_version(&self) -> Option<&str> {
+        self.chart.metadata.kube_version.as_deref()
+    }
+
+    /// The chart's own values.
+    pub fn defaults(&self) -> Map<String, Value> {
+        self.chart.values.clone().unwrap_or_default()
+    }
+
+    /// False for every record of Helm 3.
+    pub fn is_applied_server_side(&self) -> bool {
+        self.apply_method.as_deref() == Some("ssa")
+    }
+
+    /// The CRDs in the `crds/` of the top chart. Subcharts are not recorded.
+    pub fn untemplated_crds(&self) -> Vec<Crd> {
+        let files = self.chart.files.iter().flatten();
+        let files = files.filter(|file| contents::is_untemplated(&file.name));
+        let decoded = files.filter_map(|file| BASE64_STANDARD.decode(file.data.as_ref()?).ok());
+        decoded.flat_map(|content| contents::crds_in(&content)).collect()
     }
 
     /// What `helm history` shows.

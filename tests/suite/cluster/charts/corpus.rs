@@ -10,7 +10,7 @@ use serde_json::Value;
 use testbed::{Cluster, Pods, Program, process::Run, run_long_test};
 
 use super::comparison::{Objects, differences, names, objects, random_fields};
-use crate::support::{ClusterEnv, TestEnv, corpus, items};
+use crate::support::{ClusterEnv, TestEnv, corpus, for_each_chart_series, items};
 
 /// The series that runs without `--all`.
 const SAMPLE: &str = "cloudnative-pg";
@@ -117,8 +117,8 @@ impl Series<'_> {
     }
 }
 
-/// `charts` are installed in this order into one namespace. `blocks` are the checks that are to block.
-fn compare_with_helm(charts: &[&str], namespace: &str, versions: &[&str], blocks: &[&str]) {
+/// `charts` are installed in this order into one namespace.
+fn compare_with_helm(charts: &[&str], namespace: &str, versions: &[&str]) {
     let name = charts[charts.len() - 1];
     let is_chosen = name == SAMPLE || run_long_test(&format!("the charts of {name}"));
     let Some(directory) = corpus().filter(|_| is_chosen).map(|it| it.join("charts")) else {
@@ -139,7 +139,7 @@ fn compare_with_helm(charts: &[&str], namespace: &str, versions: &[&str], blocks
             series.store_resources(&series.directory.join(format!("resources/{name}.yaml")));
         }
     }
-    assert_eq!(accepted, blocks);
+    assert_eq!(accepted, [""; 0]);
 
     series.skipped.clear();
     for chart in charts.iter().rev() {
@@ -157,30 +157,13 @@ fn compare_with_helm(charts: &[&str], namespace: &str, versions: &[&str], blocks
 }
 
 macro_rules! series {
-    ($($test:ident: $charts:expr, $namespace:expr, $versions:expr, $blocks:expr;)*) => {$(
+    ($($test:ident: $charts:expr, $namespace:expr, $versions:expr;)*) => {$(
         #[test]
         #[ignore = "needs a cluster and Helm"]
         fn $test() {
-            compare_with_helm(&$charts, $namespace, &$versions, &$blocks);
+            compare_with_helm(&$charts, $namespace, &$versions);
         }
     )*};
 }
 
-series! {
-    argo_cd: ["argo-cd"], "argocd", ["9.7.1", "10.1.1"], [];
-    cert_manager: ["cert-manager"], "cert-manager", ["v1.19.6", "v1.20.3"], [];
-    cloudnative_pg: ["cloudnative-pg"], "cnpg-system", ["0.27.1", "0.28.3", "0.29.0"], [];
-    crossplane: ["crossplane"], "crossplane-system", ["2.2.4", "2.3.4"], [];
-    envoy_gateway: ["gateway-helm"], "envoy-gateway-system", ["v1.8.3", "v1.9.0"], [];
-    external_secrets: ["external-secrets"], "external-secrets", ["2.8.0", "2.9.0"], [];
-    istio: ["base", "istiod"], "istio-system", ["1.29.6", "1.30.3"], [];
-    keda: ["keda"], "keda", ["2.19.0", "2.20.2"], [];
-    kube_prometheus_stack: ["kube-prometheus-stack"], "monitoring", ["87.21.0", "88.5.0"], [];
-    kyverno: ["kyverno"], "kyverno", ["3.7.2", "3.8.2"], [];
-    longhorn: ["longhorn"], "longhorn-system", ["1.11.3", "1.12.1"], [];
-    mariadb: ["mariadb-operator-crds", "mariadb-operator"], "mariadb", ["26.3.0", "26.6.0"], [];
-    opentelemetry: ["opentelemetry-operator"], "opentelemetry", ["0.120.0", "0.122.0"], [];
-    strimzi: ["strimzi-kafka-operator"], "kafka", ["0.51.0", "1.0.0", "1.2.0"], [];
-    velero: ["velero"], "velero", ["11.4.0", "12.1.0"], [];
-    zalando_postgres: ["postgres-operator"], "postgres", ["1.14.0", "1.15.1", "2.0.1"], [];
-}
+for_each_chart_series!(series);

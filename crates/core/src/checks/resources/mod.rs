@@ -1,6 +1,7 @@
 //! Checks stored custom resources against a new schema. Only new damage to an existing resource
 //! blocks.
 
+pub mod batch;
 mod rule;
 mod summary;
 #[cfg(test)]

@@ -1,0 +1,33 @@
+//! Upgrades that Helm, Flux, Argo CD, OLM or kubectl would make.
+//!
+//! ```text
+//! chart or manifests -> Upgrade -> plan, by the tool's rules -> the checks of any plan -> preview
+//! ```
+//!
+//! A finding blocks only if the upgrade would fail or lose something.
+
+pub mod chart;
+pub mod crd_upgrade;
+mod crds;
+mod findings;
+pub mod gitops;
+mod immutable;
+pub mod kubernetes;
+pub mod offline;
+pub mod olm;
+mod plan;
+mod pruning;
+mod rules;
+pub mod survey;
+#[cfg(test)]
+mod tests;
+mod upgrade;
+mod write;
+
+pub use self::{
+    crds::schema_checks_for_hook,
+    findings::if_hook_applies,
+    rules::{CrdPolicy, Method, Rules, Tool},
+    upgrade::{Before, ClusterState, Scopes, Upgrade},
+    write::Write,
+};

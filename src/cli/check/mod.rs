@@ -1,0 +1,129 @@
+//! `oplift check`.
+
+mod helm_flags;
+mod offline;
+mod subject;
+mod user_helm;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::ArgGroup;
+use oplift_api::version::Version;
+use oplift_core::{
+    checks::gate::Liftable, external::survey::Operator, preview::Preview, resolve::Platform,
+};
+
+pub use self::subject::SubjectArgs;
+use super::{
+    Global, console,
+    gate::GateArgs,
+    preview::PreviewArgs,
+    report::{Report, Reporter},
+    source::Source,
+};
+use crate::engine::{
+    CheckMode,
+    external::{
+        self, CheckOptions,
+        survey::{self, Question},
+    },
+};
+
+#[derive(clap::Args)]
+#[command(group(ArgGroup::new("subject").required(true).multiple(true).args(["release", "manifests", "all", "kubernetes", "from"])))]
+#[command(override_usage = "oplift check RELEASE CHART [OPTIONS]
+       oplift check --manifests FILE|DIR|- [OPTIONS]
+       oplift check --all [OPTIONS]
+       oplift check --kubernetes VERSION [OPTIONS]
+       oplift check --from OLD --to NEW [--resources FILE] [OPTIONS]")]
+pub struct Args {
+    /// List every operator in the cluster, who manages it, what is newer, and what that upgrade would do
+    #[arg(long, conflicts_with_all = ["release", "manifests", "from"])]
+    all: bool,
+
+    /// Name the operators that stand in the way of this version of Kubernetes. With --from, render for it
+    #[arg(long, value_name = "VERSION", value_parser = kubernetes_version, conflicts_with_all = ["release", "manifests"])]
+    kubernetes: Option<Version>,
+
+    /// Compare two releases without a cluster: the older chart, bundle or manifests
+    #[arg(long, value_name = "OLD", requires = "to", conflicts_with_all = ["release", "manifests", "context", "all_contexts"])]
+    from: Option<Source>,
+
+    /// The newer one
+    #[arg(long, value_name = "NEW", requires = "from")]
+    to: Option<Source>,
+
+    /// With --from: custom resources that stand for the stored ones; repeat it for several
+    #[arg(long, value_name = "FILE|DIR|-", requires = "from")]
+    resources: Vec<PathBuf>,
+
+    #[command(flatten)]
+    preview: PreviewArgs,
+
+    #[command(flatten)]
+    gate: GateArgs,
+
+    #[command(flatten)]
+    subject: SubjectArgs,
+}
+
+impl Args {
+    pub async fn run(self, global: &Global) -> Result<()> {
+        let global = &global.with_helm_settings(self.subject.helm.cluster());
+        let reporter =
+            Reporter { style: self.preview, gate: self.gate.read()?, liftable: Liftable::Any };
+        let options = CheckOptions { mode: self.preview.check_mode(), diff: self.preview.diff };
+        if let (Some(from), Some(to)) = (&self.from, &self.to) {
+            let comparison = offline::Comparison {
+                global,
+                helm: &self.subject.helm,
+                kubernetes: self.kubernetes.as_ref(),
+            };
+            return reporter.print(Box::pin(comparison.run(from, to, &self.resources)).await?);
+        }
+        if self.all || self.kubernetes.is_some() {
+            let question =
+                self.kubernetes.as_ref().map_or(Question::Upgrades(options), Question::Kubernetes);
+            let repositories = user_helm::repositories(global, &self.subject.helm).await?;
+            say_what_is_written(if self.kubernetes.is_some() {
+                CheckMode::ReadOnly
+            } else {
+                options.mode
+            });
+            let survey = async |global: &Global| {
+                let (engine, user) = (self.preview.engine(global).await?, global.user_access()?);
+                let on_checked = |it: &Operator| console::say(format_args!("Checked {it}"));
+                let survey =
+                    Box::pin(survey::run(&engine, &user, &repositories, question, on_checked))
+                        .await?;
+                Ok(Report::survey(survey.operators, survey.findings))
+            };
+            return reporter.run(global, survey).await;
+        }
+        let subject = self.subject.load(global).await?;
+        say_what_is_written(options.mode);
+        let check = async |global: &Global| {
+            let (client, mut previews) = (global.client().await?, Vec::new());
+            for upgrade in Box::pin(subject.upgrades(global, &client)).await? {
+                previews.push(Box::pin(external::check(&client, upgrade, options)).await?);
+            }
+            Ok(Report::new(subject.name(), Preview::joined(previews)))
+        };
+        reporter.run(global, check).await
+    }
+}
+
+fn say_what_is_written(mode: CheckMode) {
+    console::say(match mode {
+        CheckMode::ReadOnly => "This check only reads, and changes nothing.",
+        _ => "This check changes nothing but its own scratch CRDs, which it removes again.",
+    });
+}
+
+fn kubernetes_version(text: &str) -> Result<Version, &'static str> {
+    let parsed = Platform::parse_version(text);
+    parsed
+        .filter(|it| it.major == 1 && text.contains('.'))
+        .ok_or("write a version of Kubernetes, such as 1.34")
+}

@@ -1,0 +1,75 @@
+//! Checks the upgrade of an operator to its newest version.
+
+use oplift_api::{Check, Class, Reason, SubscriptionSpec};
+use oplift_core::{
+    external::{Rules, Tool, Upgrade, offline},
+    preview::Preview,
+    render::{self, RenderInput},
+};
+use oplift_format::catalog::BundleEntry;
+
+use super::installed::{Installed, Source};
+use crate::engine::{
+    Engine, Error,
+    external::{self, CheckOptions, chart},
+    preview,
+};
+
+pub async fn check(
+    engine: &Engine,
+    installed: &mut Installed,
+    options: CheckOptions,
+) -> Result<(), Error> {
+    let newest = installed.newer().pop().cloned();
+    let (Some(source), Some(_)) = (&installed.source, &installed.operator.version) else {
+        if installed.operator.preview.findings.is_empty() {
+            let unknown = if installed.source.is_some() { "version" } else { "source" };
+            let message = format!(
+                "its {unknown} is unknown, so no upgrade was checked; name one with `oplift check RELEASE CHART` or `oplift check --manifests FILE`"
+            );
+            installed.operator.note_unchecked(Check::Release, message);
+        }
+        return Ok(());
+    };
+    installed.operator.available = newest.as_ref().map(|it| it.version.clone());
+    let Some(newest) = newest else { return Ok(()) };
+    let client = &engine.client;
+    let preview: Preview = if let Some(mut subscription) = installed.subscription.clone() {
+        subscription.spec.version = Some(newest.version.to_string());
+        preview::dry_run(engine, &subscription).await?.preview
+    } else if let Some(release) = &installed.release {
+        let archive = source.repository.archive(&newest).await?;
+        external::check(client, chart::upgrade(client, release, &archive).await?, options).await?
+    } else {
+        let mut upgrade = bundle_upgrade(installed, source, &newest).await?;
+        if let Some(running) = installed.entry() {
+            upgrade.findings =
+                offline::rights(&bundle_upgrade(installed, source, running).await?, &upgrade);
+        }
+        // OLM names and patches the other objects in ways of its own.
+        upgrade.objects.retain(|object| object.class() == Class::Crd);
+        let message = "of a bundle that OLM installs, only the CRDs and the rights are checked";
+        upgrade.findings.push(Check::DryRun.unchecked(&upgrade.subject(), message));
+        external::check(client, upgrade, options).await?
+    };
+    let earlier = std::mem::replace(&mut installed.operator.preview, preview);
+    installed.operator.preview.findings.extend(earlier.findings);
+    Ok(())
+}
+
+async fn bundle_upgrade(
+    installed: &Installed,
+    source: &Source,
+    entry: &BundleEntry,
+) -> Result<Upgrade, Error> {
+    let (operator, bundle) = (&installed.operator, source.repository.bundle(entry).await?);
+    let namespace = operator.namespace.clone().unwrap_or_else(|| bundle.default_namespace());
+    let spec = SubscriptionSpec::default();
+    let objects = render::render(&bundle, RenderInput::without_certificates(&spec, &namespace));
+    let objects = objects.map_err(|error| Reason::InvalidContent.with_message(error))?;
+    Ok(Upgrade {
+        from: operator.version.clone(),
+        to: Some(entry.version.clone()),
+        ..Upgrade::new(&operator.name, &namespace, Rules::of(Tool::Olm), objects)
+    })
+}
