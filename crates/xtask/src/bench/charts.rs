@@ -32,8 +32,8 @@ const IDLE: Duration = Duration::from_secs(15);
 /// Two versions of a chart in the corpus.
 pub(super) struct Chart {
     pub name: &'static str,
-    from: &'static str,
-    to: &'static str,
+    pub from: &'static str,
+    pub to: &'static str,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -104,11 +104,11 @@ impl Chart {
         [install, upgrade]
     }
 
-    fn archive(&self, version: &str) -> PathBuf {
+    pub fn archive(&self, version: &str) -> PathBuf {
         corpus().join(format!("charts/{}-{version}.tgz", self.name))
     }
 
-    fn values(&self) -> PathBuf {
+    pub fn values(&self) -> PathBuf {
         corpus().join(format!("charts/values/{}.yaml", self.name))
     }
 }

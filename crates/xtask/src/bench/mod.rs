@@ -3,6 +3,7 @@
 mod catalog;
 mod chart_index;
 mod charts;
+mod check;
 mod deletion;
 mod footprint;
 mod handover;
@@ -12,6 +13,7 @@ mod measure;
 mod operators;
 mod plan;
 mod resolve;
+mod stored_resources;
 mod validate;
 
 use std::path::{Path, PathBuf};
@@ -24,7 +26,7 @@ use testbed::{Cluster, Daemon, Pods, cargo};
 #[derive(clap::Args)]
 pub struct Args {
     /// Which one. Without it, all are run
-    #[arg(value_parser = ["plan", "resolve", "handover", "install", "footprint", "chart-footprint", "charts", "catalog", "chart-index", "deletion", "validate"])]
+    #[arg(value_parser = ["plan", "check", "resolve", "handover", "install", "footprint", "chart-footprint", "charts", "catalog", "chart-index", "deletion", "validate"])]
     name: Option<String>,
     /// The Cargo profile to build oplift with. Published images use `dist`
     #[arg(long, default_value = "release")]
@@ -51,6 +53,7 @@ pub fn run(Args { name, profile, chart, runs }: &Args) -> Result<()> {
     println!("oplift was built with the Cargo profile `{profile}`.");
     let benchmarks: [(&str, Benchmark); _] = [
         ("plan", plan::run),
+        ("check", check::run),
         ("resolve", resolve::run),
         ("handover", handover::run),
         ("install", install::run),

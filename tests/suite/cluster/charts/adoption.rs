@@ -1,7 +1,7 @@
 //! Taking a release from the real Helm, Flux or Argo CD, and handing it back.
 
 use serde_json::{Value, json};
-use testbed::{ChartRepository, Program, process::Run};
+use testbed::ChartRepository;
 
 use super::{data, jobs_run, public_record};
 use crate::support::{Chart, ClusterEnv, TestEnv, Widget, assert_mentions, findings, wait, yaml};
@@ -37,8 +37,7 @@ fn chart(mut widget: Widget) -> Chart {
 }
 
 fn helm_in(env: &ClusterEnv, namespace: &str, line: &str) -> anyhow::Result<String> {
-    let mut helm = env.cluster.command(Program::Helm.path().unwrap());
-    helm.args(line.split_whitespace()).args(["-n", namespace]).current_dir(env.dir()).read()
+    env.try_helm(&format!("{line} -n {namespace}"))
 }
 
 #[track_caller]

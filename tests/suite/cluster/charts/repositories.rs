@@ -1,20 +1,15 @@
 //! Charts from repositories, and what still works once those are gone.
 
-use testbed::{ChartRepository, Program, process::Run};
+use testbed::ChartRepository;
 
 use super::data;
 use crate::support::{Chart, ClusterEnv, TestEnv, Widget};
-
-fn helm(env: &ClusterEnv, line: &str) {
-    let mut helm = env.cluster.command(Program::Helm.path().unwrap());
-    helm.args(line.split_whitespace()).current_dir(env.dir()).read().unwrap();
-}
 
 /// Returns the archive's name.
 fn package(env: &ClusterEnv, package: &str, version: &str) -> String {
     let seen = [("version", ".Chart.Version")];
     let chart = Chart::new(&Widget::for_package(package, version)).config_map("seen", &seen);
-    helm(env, &format!("package {}", chart.write(env)));
+    env.helm(&format!("package {}", chart.write(env)));
     format!("{package}-{version}.tgz")
 }
 
@@ -63,14 +58,11 @@ fn an_approval_a_rollback_and_an_uninstall_need_no_repository() {
     env.assert_no_writes_since(offset);
     env.oplift("uninstall widget --yes").ok();
 
-    helm(
-        &env,
-        &format!(
-            "push {} oci://{}/charts --plain-http",
-            package(&env, "other", "2.0.0"),
-            env.host()
-        ),
-    );
+    env.helm(&format!(
+        "push {} oci://{}/charts --plain-http",
+        package(&env, "other", "2.0.0"),
+        env.host()
+    ));
     env.oplift("install oci://$R/charts/other --plain-http")
         .exits(0, &["other 2.0.0 is installed"]);
 }

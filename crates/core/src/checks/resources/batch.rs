@@ -10,20 +10,20 @@ use serde_json::{Value, json};
 /// The server multiplies the estimated cost of each CEL rule by this.
 pub const SIZE: usize = 25;
 
-/// A schema whose `items` are resources of the given one.
+/// A schema whose `resources` are of the given one. The server would take an object with `items` for a list.
 pub fn schema(resource: &Value) -> Value {
     let mut item = resource.clone();
     item.set(&["x-kubernetes-embedded-resource"], true);
     for renamed in ["apiVersion", "kind"] {
         item.unset(&["properties", renamed]);
     }
-    json!({"type": "object", "properties": {"items": {"type": "array", "maxItems": SIZE, "items": item}}})
+    json!({"type": "object", "properties": {"resources": {"type": "array", "maxItems": SIZE, "items": item}}})
 }
 
 /// One resource of that schema.
 pub fn of(resources: &[&Value]) -> Value {
-    let items: Vec<Value> = resources.iter().map(|it| content(it, true)).collect();
-    json!({"metadata": {"name": "batch"}, "items": items})
+    let resources: Vec<Value> = resources.iter().map(|it| content(it, true)).collect();
+    json!({"metadata": {"name": "batch"}, "resources": resources})
 }
 
 /// Whether a resource's name can make it invalid. Only the root of a schema sees the name.
