@@ -35,6 +35,7 @@ spec:
             - name: OPLIFT_NAMESPACE
               valueFrom:
                 fieldRef:
+                  apiVersion: v1
                   fieldPath: metadata.namespace
             - name: OPLIFT_CACHE_SIZE
               value: 1Gi

@@ -7,7 +7,7 @@ resources:
   - rbac.yaml
   - deployment.yaml
 images:
-  # `cargo xtask image REF` pushes an image and prints what belongs here.
+  # `cargo xtask image REF` pushes an image.
   - name: oplift
     newName: registry.example/oplift/oplift
     newTag: latest

@@ -87,7 +87,9 @@ impl Args {
             return self.change.preview.print(name, preview);
         }
         console::say(self.change.preview.trimmed(preview).to_text(name));
-        self.change.confirm(&format!("Adopt {}?", wanted.package()))?;
+        self.change
+            .confirm(&global.client().await?, &format!("Adopt {}?", wanted.package()))
+            .await?;
         let adopt = async {
             prerequisites.create(global).await?;
             let submitted = if let Some(live) = &existing {

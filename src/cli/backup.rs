@@ -15,15 +15,29 @@ use oplift_core::backup::{self, SavedObject};
 use super::console;
 use crate::{client::Client, engine};
 
-/// Writes those of these objects that exist to a new file, and returns once it is on the disk.
+/// Saves an operator's resources.
 pub async fn save(
     client: &Client,
     ids: &BTreeSet<ObjectId>,
     subscription: &str,
     path: Option<PathBuf>,
 ) -> Result<()> {
+    write(client, ids, subscription, path, |file| {
+        format!("To restore: install the operator again, then `oplift restore -f {file}`")
+    })
+    .await
+}
+
+/// Writes those of these objects that exist to a new file, and returns once it is on the disk.
+pub async fn write(
+    client: &Client,
+    ids: &BTreeSet<ObjectId>,
+    name: &str,
+    path: Option<PathBuf>,
+    advice: impl FnOnce(&str) -> String,
+) -> Result<()> {
     let path = path.unwrap_or_else(|| {
-        format!("{subscription}-{}.yaml", Timestamp::now().strftime("%Y%m%dT%H%M%SZ")).into()
+        format!("{name}-{}.yaml", Timestamp::now().strftime("%Y%m%dT%H%M%SZ")).into()
     });
     let ids = engine::backup::as_stored(client, ids).await?;
     let bodies = engine::backup::existing(client, &ids).await?;
@@ -40,8 +54,9 @@ pub async fn save(
     let file = path.display();
     write().with_context(|| format!("nothing was changed, as the resources cannot be saved to {file}; name a new file with --backup"))?;
     console::say(format_args!(
-        "Saved {} to {file}, without the contents of any volume. To restore: install the operator again, then `oplift restore -f {file}`",
-        text::count(resources.len(), "resource")
+        "Saved {} to {file}, without the contents of any volume. {}",
+        text::count(resources.len(), "resource"),
+        advice(&file.to_string())
     ));
     Ok(())
 }

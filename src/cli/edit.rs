@@ -53,7 +53,7 @@ impl SpecEdit {
             ))
             .await;
         }
-        change.confirm(question)?;
+        change.confirm(&self.client, question).await?;
         let submitted = Box::pin(self.submit(global, change)).await;
         if submitted.is_err() {
             Box::pin(self.prerequisites.withdraw(global, &self.wanted)).await;

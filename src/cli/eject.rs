@@ -34,7 +34,7 @@ impl Args {
             return self.change.preview.print(name, preview);
         }
         console::say(preview.to_text(name));
-        self.change.confirm(&format!("Hand {name} over to Helm?"))?;
+        self.change.confirm(client, &format!("Hand {name} over to Helm?")).await?;
 
         let mut paused = subscription.spec.clone();
         paused.suspend = Some(true);

@@ -15,7 +15,7 @@ use oplift_api::{
 use tokio::time::{Instant, sleep};
 
 use super::{
-    console,
+    console, controller_state,
     preview::PreviewArgs,
     status::{for_display, ready_condition},
 };
@@ -59,12 +59,18 @@ pub enum FollowResult {
 
 impl ChangeArgs {
     /// Prompts only on a terminal, since these changes can be undone.
-    pub fn confirm(&self, question: &str) -> Result<()> {
+    pub async fn confirm(&self, client: &Client, question: &str) -> Result<()> {
+        self.ensure_controller(client).await?;
         if self.yes || !std::io::stdin().is_terminal() {
             Ok(())
         } else {
             console::confirm(question)
         }
+    }
+
+    /// A change that is not followed may wait for a controller that is yet to be installed.
+    pub async fn ensure_controller(&self, client: &Client) -> Result<()> {
+        if self.no_wait { Ok(()) } else { controller_state::ensure_present(client).await }
     }
 
     /// Prints each new state of a Subscription, until it is ready, stalled or gone.

@@ -39,6 +39,14 @@ impl GateArgs {
 
 /// Fails if the gate does not let these findings pass.
 pub fn ensure_passed(gate: &Gate, findings: &[Finding]) -> Result<()> {
+    let unused: Vec<_> =
+        gate.accepted.iter().filter(|id| findings.iter().all(|it| it.id != **id)).collect();
+    if !unused.is_empty() && gate.failure(findings).is_some() {
+        console::warn(format_args!(
+            "no finding has the accepted id {}",
+            oplift_api::text::some_of(unused)
+        ));
+    }
     match gate.failure(findings) {
         None => Ok(()),
         Some(Severity::Block) => bail!("the change is blocked"),

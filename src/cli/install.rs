@@ -147,7 +147,7 @@ impl Args {
             }
             return all_of(outcomes);
         }
-        self.change.confirm(&format!("Install {}?", text::some_of(names)))?;
+        self.change.confirm(&client, &format!("Install {}?", text::some_of(names))).await?;
         let installed = async {
             prerequisites.create(global).await?;
             self.submit_and_follow(&client, &requests).await

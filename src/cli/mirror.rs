@@ -14,7 +14,7 @@ use oplift_api::{
 };
 use oplift_format::{catalog::selection::PackageFilter, document, reference::Reference};
 use oplift_registry::{
-    Access, Keys, RegistryClient,
+    Access, RegistryClient, Signers,
     chart::OCI_SCHEME,
     mirror::{
         self, ChartsRequest, CopyPlan, CopyProgress, Destination, Discovered, Layout, LayoutWriter,
@@ -101,7 +101,8 @@ impl Args {
             self.keys.iter().map(|path| read_key(path)).collect::<Result<_>>()?;
 
         let layout;
-        let verify = (!keys.is_empty()).then(|| Verify { public_keys: keys.clone() });
+        let verify =
+            (!keys.is_empty()).then(|| Verify { public_keys: keys.clone(), ..Verify::default() });
         let (source, images) = if let Some(charts) = self.chart_source(verify.as_ref()) {
             (MirrorSource::Registry(&client), self.discover_charts(&client, charts).await?)
         } else if let Some(catalog) = self.catalog_image()? {
@@ -208,9 +209,9 @@ impl Args {
     ) -> Result<Vec<MirrorImage>> {
         let named =
             self.keys.iter().zip(keys).map(|(path, key)| (console::input_name(path), key.as_str()));
-        let keys = (!keys.is_empty()).then(|| Keys::parse(named)).transpose()?;
+        let signers = (!keys.is_empty()).then(|| Signers::from_keys(named)).transpose()?;
         let request = MirrorRequest {
-            keys,
+            signers,
             choices: self.packages.clone(),
             keep_catalog: self.keep_catalog,
             added: self.added.clone(),

@@ -12,6 +12,7 @@ mod check;
 mod console;
 mod contexts;
 mod controller;
+mod controller_state;
 mod convert;
 mod edit;
 mod eject;
@@ -35,6 +36,7 @@ mod preview;
 mod reference;
 mod report;
 mod restore;
+mod setup;
 mod source;
 mod status;
 mod uninstall;
@@ -69,6 +71,8 @@ enum Command {
     Check(Box<check::Args>),
     /// Check and apply only the CRDs of such an upgrade, and migrate their storage
     UpgradeCrds(Box<upgrade_crds::Args>),
+    /// Install, upgrade or remove oplift itself
+    Setup(setup::Args),
     /// Subscribe to a package or a Helm chart, and follow its install
     Install(install::Args),
     /// Take over an operator that Helm, OLM or kubectl installed
@@ -142,14 +146,9 @@ fn parse_and_run() -> ExitCode {
         Cli::command().error(ErrorKind::ArgumentConflict, message).exit();
     }
     let log = match &cli.command {
-        // kube reports each failed request as an error, without saying which it was.
-        Command::Controller(args) => {
-            args.log_format.start("error,oplift=info,kube_client::client::builder=off")
-        }
+        Command::Controller(args) => args.log_format.start("error,oplift=info"),
         _ => log::LogFormat::Text.start("off"),
     };
-    #[expect(deprecated, reason = "the alternative needs a C toolchain for static builds")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
     let outcome = tokio::runtime::Builder::new_multi_thread()
         .on_thread_park(memory::release_unused)
         .enable_all()
@@ -183,7 +182,8 @@ async fn run_command(command: Command, global: Global) -> Result<()> {
     match command {
         Command::Check(args) => Box::pin(args.run(&global)).await,
         Command::UpgradeCrds(args) => Box::pin(args.run(&global)).await,
-        Command::Install(args) => args.run(&global).await,
+        Command::Setup(args) => Box::pin(args.run(&global)).await,
+        Command::Install(args) => Box::pin(args.run(&global)).await,
         Command::Adopt(args) => Box::pin(args.run(&global)).await,
         Command::Eject(args) => Box::pin(args.run(&global)).await,
         Command::Upgrade(args) => Box::pin(args.run(&global)).await,
@@ -195,7 +195,7 @@ async fn run_command(command: Command, global: Global) -> Result<()> {
         Command::Restore(args) => Box::pin(args.run(&global)).await,
         Command::Uninstall(args) => Box::pin(args.run(&global)).await,
         Command::Status(args) => args.run(&global).await,
-        Command::Audit(args) => args.run(&global).await,
+        Command::Audit(args) => Box::pin(args.run(&global)).await,
         Command::Convert(args) => args.run(&global),
         Command::Search(args) => args.run(&global).await,
         Command::Info(args) => args.run(&global).await,

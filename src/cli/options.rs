@@ -7,8 +7,8 @@ use oplift_api::{
     self as api, Subscription, text,
     version::{self, Version},
 };
-use oplift_registry::{self as registry, Access, Cache, CacheLimit, Credentials, blocking};
-use tokio::{runtime::Handle, sync::OnceCell};
+use oplift_registry::{self as registry, Access, Cache, CacheLimit, Credentials};
+use tokio::sync::OnceCell;
 
 use super::console;
 use crate::{
@@ -109,7 +109,7 @@ impl Global {
             skip_tls_verify: self.skip_tls_verify,
             ca_bundle: self.ca_file.as_ref().map(read).transpose()?,
             credentials: Credentials::User,
-            client_certificate: None,
+            ..Access::default()
         })
     }
 
@@ -164,9 +164,8 @@ impl Global {
     }
 
     pub async fn client(&self) -> Result<Client> {
-        let (choice, runtime) = (self.kubeconfig(), Handle::current());
-        // A login plugin blocks its thread, and must not hold up another context.
-        let connect = || blocking(move || runtime.block_on(Client::connect(&choice, USER_AGENT)));
+        let choice = self.kubeconfig();
+        let connect = || Box::pin(Client::connect(&choice, USER_AGENT));
         Ok(self.connection.get_or_try_init(connect).await?.without_discovery_cache())
     }
 

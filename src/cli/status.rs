@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::{
     Global,
     console::{self, Output, or_dash},
-    contexts,
+    contexts, controller_state,
     options::{self, object_name},
 };
 use crate::client::oplift_kinds;
@@ -35,10 +35,12 @@ impl Args {
         let client = global.client().await?;
         if let Some(name) = &self.name {
             let subscription = for_display(options::subscription(&client, name).await?);
+            controller_state::note_problem(&client).await;
             return self.output.print(&subscription, || details(&subscription));
         }
         let all: Vec<Subscription> =
             oplift_kinds::list_lenient(&client).await?.into_iter().map(for_display).collect();
+        controller_state::note_problem(&client).await;
         self.output.print(&all, || console::headed_table(HEAD, all.iter().map(row)))
     }
 

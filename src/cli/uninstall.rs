@@ -59,6 +59,9 @@ impl Args {
         if self.change.dry_run || preview.is_blocked() {
             return self.change.preview.print(name, preview);
         }
+        if subscription.holds_package() {
+            self.change.ensure_controller(client).await?;
+        }
         console::say(preview.to_text(name));
         let to_save = for_the_file(&preview, &deleted_resources);
         if !self.change.yes {

@@ -1,8 +1,6 @@
 //! What can go wrong with a request to the API server.
 
 use http::StatusCode;
-use kube::config::KubeconfigError;
-
 use oplift_api::{ObjectId, kinds};
 use oplift_core::backoff::ErrorClass;
 
@@ -16,9 +14,7 @@ pub enum Error {
     )]
     Unreachable { server: String, cause: String },
 
-    #[error(
-        "oplift's CRDs are not in this cluster; install oplift with `kubectl apply --server-side -k deploy`"
-    )]
+    #[error("oplift's CRDs are not in this cluster; install oplift with `oplift setup`")]
     NotInstalled,
 
     #[error("this controller is no longer the leader, so it writes nothing")]
@@ -123,16 +119,6 @@ impl Error {
             }
         }
         self
-    }
-}
-
-impl From<KubeconfigError> for Error {
-    fn from(error: KubeconfigError) -> Self {
-        Self::Config(match error {
-            // The parser's message quotes lines of the file, which may hold a token.
-            KubeconfigError::Parse(_) => "it is not a valid kubeconfig".into(),
-            other => other.to_string(),
-        })
     }
 }
 

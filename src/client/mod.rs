@@ -1,9 +1,9 @@
 //! The client of the Kubernetes API, for objects of any kind.
 //!
-//! kube builds the requests and makes the connection. Its `Api` is not used to send them, because it
+//! kube builds the requests. Its `Api` is not used to send them, because it
 //! hides the `Warning` headers that a dry run is made for, and its errors do not name the object.
 
-mod config;
+mod connection;
 mod deep;
 mod discovery;
 mod error;
@@ -18,7 +18,7 @@ use std::{sync::Arc, time::Duration};
 use oplift_api::labels::FIELD_MANAGER;
 
 pub use self::{
-    config::{KubeconfigChoice, Overrides},
+    connection::{KubeconfigChoice, Overrides},
     deep::Deep,
     discovery::SCRATCH_GROUP_SUFFIX,
     error::{Error, found},
@@ -50,7 +50,7 @@ impl Client {
         choice: &KubeconfigChoice,
         user_agent: &'static str,
     ) -> Result<Self, Error> {
-        let (connection, server) = config::connect(choice, user_agent).await?;
+        let (connection, server) = connection::connect(choice, user_agent).await?;
         Ok(Self {
             stack: middleware::stack(connection.clone(), None),
             watches: connection,

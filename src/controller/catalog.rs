@@ -9,12 +9,12 @@ use kube::{
     runtime::{Controller, WatchStreamExt, controller::Action, reflector, watcher},
 };
 use oplift_api::{
-    CATALOG, Catalog, Subscription, SubscriptionStatus,
+    CATALOG, Catalog, Reason, Subscription, SubscriptionStatus,
     conditions::{self, READY, Reportable},
     labels,
 };
 use oplift_core::{
-    backoff::Backoff,
+    backoff::{self, Backoff},
     status::{Requeue, catalog::next_status},
 };
 use tokio::time::Instant;
@@ -157,11 +157,15 @@ async fn poll_if_due(
     }
 
     let interval = catalog.spec.poll_interval();
-    let delay = match conditions::find(&status.conditions, READY) {
-        Some(ready) if last_error.is_some() => {
-            Backoff::WAITING.at_most(interval).delay_since(ready.last_transition_time.0, now)
+    let ready = conditions::find(&status.conditions, READY);
+    let lasted =
+        ready.map(|it| backoff::elapsed(it.last_transition_time.0, now)).unwrap_or_default();
+    let delay = match last_error.map(|it| it.reason) {
+        None => interval,
+        Some(Reason::RegistryError | Reason::RegistryUnreachable) => {
+            backoff::after_failed_poll(lasted, interval)
         }
-        _ => interval,
+        Some(_) => Backoff::WAITING.at_most(interval).delay(lasted),
     };
     let next = Instant::now() + delay;
     state.last = Some(Poll { request: request(&catalog), status, began, next });

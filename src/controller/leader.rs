@@ -11,13 +11,12 @@ use k8s_openapi::{
     api::coordination::v1::{Lease, LeaseSpec},
     apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
 };
-use oplift_api::{digest::Digest, kinds};
+use oplift_api::{digest::Digest, kinds, labels};
 use oplift_core::backoff::{Backoff, ErrorClass};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::client::{Client, CollectionPath, Error, Fence, ObjectPath};
 
-const NAME: &str = "oplift-leader";
 const LEASE_SECONDS: u8 = 15;
 const LEASE_DURATION: Duration = Duration::from_secs(LEASE_SECONDS as u64);
 /// A leader that cannot renew gives up this soon, well before another may take over.
@@ -126,7 +125,7 @@ impl Leadership {
     }
 
     fn path(&self) -> ObjectPath {
-        ObjectPath::new(kinds::LEASE, Some(&self.namespace), NAME)
+        ObjectPath::new(kinds::LEASE, Some(&self.namespace), labels::LEADER_LEASE)
     }
 
     async fn read(&self) -> Result<Option<Lease>, Error> {
@@ -136,11 +135,14 @@ impl Leadership {
     /// Fails with a conflict if the Lease is no longer as it was read.
     async fn write(&self, read: Option<Lease>, holder: Option<&str>) -> Result<(), Error> {
         let exists = read.is_some();
+        let mut metadata = read.map_or_else(
+            || ObjectMeta { name: Some(labels::LEADER_LEASE.into()), ..ObjectMeta::default() },
+            |lease| lease.metadata,
+        );
+        let annotations = metadata.annotations.get_or_insert_default();
+        annotations.insert(labels::CONTROLLER_VERSION.into(), env!("CARGO_PKG_VERSION").into());
         let lease = Lease {
-            metadata: read.map_or_else(
-                || ObjectMeta { name: Some(NAME.into()), ..ObjectMeta::default() },
-                |lease| lease.metadata,
-            ),
+            metadata,
             spec: Some(LeaseSpec {
                 holder_identity: holder.map(Into::into),
                 lease_duration_seconds: Some(LEASE_SECONDS.into()),

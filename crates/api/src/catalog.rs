@@ -68,11 +68,15 @@ pub struct CatalogSpec {
     #[serde(default, rename = "plainHTTP")]
     pub plain_http: bool,
 
-    /// A Secret in the controller's namespace, with the key .dockerconfigjson. For helmRepository and
+    /// A Secret in the controller's namespace, with the key .dockerconfigjson or .dockercfg. For helmRepository and
     /// repositories it may instead have username and password, or tls.crt and tls.key. It is used for
     /// this catalog and its content only, and is read again for every pull.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pull_secret_ref: Option<SecretRef>,
+
+    /// Logs in to this cloud's registries with the controller's workload identity. Other hosts still get pullSecretRef.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provider: Option<Provider>,
 
     /// PEM certificates to trust in addition to the system's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -89,12 +93,45 @@ pub struct CatalogSpec {
     pub verify: Option<Verify>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Provider {
+    Aws,
+    Azure,
+    Gcp,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "has(self.publicKeys) || has(self.identities)",
+    "message": "set publicKeys or identities, or remove spec.verify",
+}]))]
 pub struct Verify {
-    /// PEM public keys, as in cosign.pub. A signature by any one of them is enough.
+    /// PEM public keys, as in cosign.pub. A signature by any one key or identity is enough.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(min = 1))]
     pub public_keys: Vec<String>,
+
+    /// Signers that use cosign without a key.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(min = 1, max = 100))]
+    pub identities: Vec<Identity>,
+
+    /// The content of a Sigstore trusted_root.json, for identities. The default is that of Sigstore's public instance, as built into oplift.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trusted_root: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Identity {
+    /// The OIDC issuer, exactly, such as `https://token.actions.githubusercontent.com`.
+    #[schemars(length(min = 1))]
+    pub issuer: String,
+
+    /// A regular expression for the signer's URI or email address. As in cosign, it matches any part, so anchor it with ^ and $.
+    #[schemars(length(min = 1, max = 1024))]
+    pub subject: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -84,6 +84,12 @@ pub const STORED: &str = "oplift.dev/stored";
 /// Label: a temporary CRD created for a preflight check.
 pub const SCRATCH: &str = "oplift.dev/scratch";
 
+/// Annotation on the controller's Lease and Deployment: the version of oplift.
+pub const CONTROLLER_VERSION: &str = "oplift.dev/controller-version";
+
+/// The name of the Lease by which controllers elect their leader.
+pub const LEADER_LEASE: &str = "oplift-leader";
+
 /// Label: the Subscription whose resources a Secret holds a backup of.
 pub const BACKUP_OF: &str = "oplift.dev/backup-of";
 

@@ -26,7 +26,7 @@ pub mod text;
 mod upgrade;
 pub mod version;
 
-pub use catalog::{Catalog, CatalogSpec, CatalogStatus, SecretRef, Verify};
+pub use catalog::{Catalog, CatalogSpec, CatalogStatus, Identity, Provider, SecretRef, Verify};
 pub use conditions::Reason;
 pub use config::{Config, ContainerConfig, ContainerSettings, Patch, PatchTarget, RawExtension};
 pub use duration::GoDuration;

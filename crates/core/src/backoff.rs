@@ -86,6 +86,18 @@ impl Backoff {
     }
 }
 
+/// For a poll that a registry has not answered as it should: one quick retry, and then at most two in
+/// any 30 seconds, whatever the Catalog's interval.
+pub fn after_failed_poll(lasted: Duration, interval: Duration) -> Duration {
+    const QUICK: Duration = Duration::from_secs(2);
+    const SHORTEST: Duration = Duration::from_secs(16);
+    if lasted < QUICK {
+        QUICK
+    } else {
+        Backoff::WAITING.at_most(interval).delay(lasted).max(SHORTEST)
+    }
+}
+
 /// Zero if `since` is later than `now`, which clock skew can cause.
 pub fn elapsed(since: Timestamp, now: Timestamp) -> Duration {
     now.duration_since(since).try_into().unwrap_or_default()
@@ -105,6 +117,17 @@ mod tests {
             Some(*lasted + backoff.delay(*lasted))
         });
         times.map(|time| time.as_secs_f64()).take_while(|time| *time < 3600.0).collect()
+    }
+
+    #[test]
+    fn a_failing_poll_is_made_at_most_three_times_in_any_thirty_seconds() {
+        for interval in [1, 600].map(Duration::from_secs) {
+            let next = |lasted: &Duration| Some(*lasted + after_failed_poll(*lasted, interval));
+            let times: Vec<_> =
+                std::iter::successors(Some(Duration::ZERO), next).take(50).collect();
+            assert!(times.windows(4).all(|it| it[3] > it[0] + Duration::from_secs(30)));
+            assert!(times[49] <= times[48] + Duration::from_mins(5));
+        }
     }
 
     #[test]

@@ -34,4 +34,5 @@ pub mod render;
 pub mod resolve;
 pub mod rollout;
 pub mod seen;
+pub mod setup;
 pub mod status;

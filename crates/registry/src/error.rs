@@ -7,16 +7,14 @@ use oplift_format::{
     reference::{InvalidMirror, Reference},
 };
 
-use crate::credentials::LookupError;
+use crate::{credentials::LookupError, network::tls};
 
 #[derive(Debug, thiserror::Error)]
 pub enum SetupError {
     #[error("it is offline")]
     Offline,
-    #[error("the CA bundle holds no PEM certificate")]
-    EmptyCaBundle,
-    #[error("tls.crt and tls.key of the pull Secret are not a certificate and its key in PEM")]
-    ClientCertificate,
+    #[error(transparent)]
+    Tls(#[from] tls::Error),
     #[error("{}", oplift_api::text::root_cause(.0))]
     Http(reqwest::Error),
 }
@@ -36,6 +34,9 @@ pub enum Error {
 
     #[error("cannot get credentials for {subject}: {cause}")]
     Credentials { subject: String, cause: Box<LookupError> },
+
+    #[error("cannot log in for {subject} with spec.provider: {cause}")]
+    WorkloadIdentity { subject: String, cause: String },
 
     #[error("the registry has no {0}; check the name, or push it")]
     NotFound(String),
@@ -59,10 +60,8 @@ pub enum Error {
     #[error("{subject} is not usable: {cause}")]
     Unusable { subject: String, cause: String },
 
-    #[error(
-        "{repository}@{digest} is not trusted: {cause}; sign it with `cosign sign --key`, or add its signer's public key"
-    )]
-    Unverified { repository: String, digest: Digest, cause: &'static str },
+    #[error("{repository}@{digest} is not trusted: {cause}; {advice}")]
+    Unverified { repository: String, digest: Digest, cause: String, advice: &'static str },
 
     #[error("a layer of {subject} is not usable: {cause}")]
     Layer { subject: String, cause: layers::Error },
@@ -137,6 +136,7 @@ impl Error {
                 | Self::Denied { .. }
                 | Self::Repository { .. }
                 | Self::Credentials { .. }
+                | Self::WorkloadIdentity { .. }
                 | Self::Cache(_)
                 | Self::Disk(_)
         )

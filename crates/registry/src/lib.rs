@@ -11,11 +11,14 @@ mod blocking;
 mod cache;
 pub mod catalog;
 pub mod chart;
+mod cloud;
 pub mod credentials;
 mod error;
+mod http_client;
 mod manifest;
 mod media_type;
 pub mod mirror;
+pub mod network;
 mod pack;
 mod pull;
 mod push;
@@ -28,6 +31,8 @@ mod tree;
 
 use std::sync::Arc;
 
+use oplift_api::Provider;
+
 use self::transport::Transport;
 pub use self::{
     blocking::blocking,
@@ -37,7 +42,7 @@ pub use self::{
     manifest::{Descriptor, ImageManifest},
     pack::{CATALOG_ROOT_LABEL, Packed, tar_header},
     pull::{Content, Layers},
-    signature::Keys,
+    signature::Signers,
     transfer::{Extent, SharedCounter},
 };
 
@@ -50,6 +55,8 @@ pub struct Access {
     pub ca_bundle: Option<String>,
     pub credentials: Credentials,
     pub client_certificate: Option<ClientCertificate>,
+    /// The cloud whose registries are logged in to with the workload identity.
+    pub provider: Option<Provider>,
 }
 
 /// A registry client with one set of credentials. Tokens are never shared between clients.

@@ -39,12 +39,16 @@ pub fn build(binary: &str) -> Result<PathBuf> {
 }
 
 /// Builds a binary with a Cargo profile such as `release`.
-pub fn build_with_profile(binary: &str, profile: &str) -> Result<PathBuf> {
-    build_with(build_command().args(["--profile", profile]), binary)
+pub fn build_with_profile(
+    binary: &str,
+    profile: &str,
+    variables: &[(&str, &str)],
+) -> Result<PathBuf> {
+    build_with(build_command().args(["--profile", profile]).envs(variables.iter().copied()), binary)
 }
 
 /// Builds a statically linked binary, which runs in an otherwise empty image.
-pub fn build_static(binary: &str, profile: &str) -> Result<PathBuf> {
+pub fn build_static(binary: &str, profile: &str, variables: &[(&str, &str)]) -> Result<PathBuf> {
     ensure!(
         cfg!(target_os = "linux"),
         "images need a Linux binary; on this system, build deploy/Containerfile instead"
@@ -54,7 +58,8 @@ pub fn build_static(binary: &str, profile: &str) -> Result<PathBuf> {
     // Naming the target keeps the flag away from procedural macros, which cannot be static.
     cargo
         .args(["--profile", profile, "--target", host.trim()])
-        .env("CARGO_ENCODED_RUSTFLAGS", STATIC_LINKING);
+        .env("CARGO_ENCODED_RUSTFLAGS", STATIC_LINKING)
+        .envs(variables.iter().copied());
     build_with(&mut cargo, binary)
 }
 

@@ -138,11 +138,13 @@ impl Image {
     }
 }
 
-pub(crate) fn sha256(content: &[u8]) -> String {
+/// In hexadecimal.
+pub fn sha256(content: &[u8]) -> String {
     hex::encode(Sha256::digest(content))
 }
 
-pub(crate) fn gzip(content: &[u8]) -> Result<Vec<u8>> {
+/// Gives the same bytes for the same content.
+pub fn gzip(content: &[u8]) -> Result<Vec<u8>> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
     encoder.write_all(content)?;
     Ok(encoder.finish()?)

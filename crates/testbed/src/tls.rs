@@ -5,9 +5,8 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 
 use crate::scratch::Scratch;
 
-/// Writes `ca.crt`, and `SERVER.crt` (valid for `names`) with `SERVER.key`.
+/// Writes `ca.crt` with `ca.key`, and `SERVER.crt` (valid for `names`) with `SERVER.key`.
 pub fn write_certificate(scratch: &Scratch, server: &str, names: Vec<String>) -> Result<()> {
-    // rustls refuses a server certificate that is its own CA.
     let mut ca = CertificateParams::default();
     ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     ca.distinguished_name.push(DnType::CommonName, "testbed CA");
@@ -16,6 +15,7 @@ pub fn write_certificate(scratch: &Scratch, server: &str, names: Vec<String>) ->
     let key = KeyPair::generate()?;
     let certificate = CertificateParams::new(names)?.signed_by(&key, &ca)?;
     scratch.write("ca.crt", ca.pem())?;
+    scratch.write("ca.key", ca.key().serialize_pem())?;
     scratch.write(&format!("{server}.crt"), certificate.pem())?;
     scratch.write(&format!("{server}.key"), key.serialize_pem()).map(drop)
 }

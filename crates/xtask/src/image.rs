@@ -25,7 +25,7 @@ pub fn run(args: &Args) -> Result<()> {
     let mut crane = Command::new(&crane_path);
     crane.args(args.plain_http.then_some("--insecure"));
 
-    let binary = cargo::build_static("oplift", &args.profile)?;
+    let binary = cargo::build_static("oplift", &args.profile, &[])?;
     let image = Image::from_binary(&binary)?.with_ca_roots()?.with_helm()?;
     let pinned = image.push(crane, &args.reference).with_context(|| {
         format!(
@@ -34,21 +34,7 @@ pub fn run(args: &Args) -> Result<()> {
             crane_path.display()
         )
     })?;
-    let (name, digest) = pinned
-        .split_once('@')
-        .with_context(|| format!("crane printed {pinned:?}, which has no digest"))?;
-
     println!("{pinned}");
-    eprintln!(
-        "
-To run it, end deploy/kustomization.yaml with
-
-    images:
-      - name: oplift
-        newName: {name}
-        digest: {digest}
-
-and then: kubectl apply --server-side -k deploy"
-    );
+    eprintln!("To run it: oplift setup --image {pinned}");
     Ok(())
 }

@@ -3,6 +3,7 @@
 mod bench;
 mod conformance;
 mod demo;
+mod dist;
 mod faults;
 mod field_reference;
 mod generate;
@@ -30,6 +31,8 @@ enum Task {
     Bench(bench::Args),
     /// Build the controller's image and push it, without a container engine
     Image(image::Args),
+    /// Make a release's archives, image, manifests, checksums and SBOM
+    Dist(dist::Args),
     /// Write the CRDs, also those of the chart, and the field and command references from the code
     Generate(generate::Args),
     /// Check that the logic crates depend on no I/O crate, and that modules form no cycle
@@ -44,6 +47,7 @@ fn main() -> ExitCode {
         Task::Faults(args) => faults::run(&args),
         Task::Bench(args) => bench::run(&args),
         Task::Image(args) => image::run(&args),
+        Task::Dist(args) => dist::run(&args),
         Task::Layers => layers::run(),
         Task::Generate(args) => generate::run(&args),
     };

@@ -125,12 +125,23 @@ spec:
                 description: Decides between catalogs that offer the same package; the highest wins.
                 format: int32
                 type: integer
+              provider:
+                description: >-
+                  Logs in to this cloud's registries with the controller's workload identity.
+                  Other hosts still get pullSecretRef.
+                enum:
+                - aws
+                - azure
+                - gcp
+                - null
+                nullable: true
+                type: string
               pullSecretRef:
                 description: >-
-                  A Secret in the controller's namespace, with the key .dockerconfigjson. For
-                  helmRepository and repositories it may instead have username and password, or
-                  tls.crt and tls.key. It is used for this catalog and its content only, and is read
-                  again for every pull.
+                  A Secret in the controller's namespace, with the key .dockerconfigjson or
+                  .dockercfg. For helmRepository and repositories it may instead have username and
+                  password, or tls.crt and tls.key. It is used for this catalog and its content only,
+                  and is read again for every pull.
                 nullable: true
                 properties:
                   name:
@@ -151,15 +162,46 @@ spec:
                 description: "Requires cosign signatures: of the catalog image, of each bundle that it does not pin by digest, and of each chart."
                 nullable: true
                 properties:
+                  identities:
+                    description: Signers that use cosign without a key.
+                    items:
+                      properties:
+                        issuer:
+                          description: The OIDC issuer, exactly, such as `https://token.actions.githubusercontent.com`.
+                          minLength: 1
+                          type: string
+                        subject:
+                          description: >-
+                            A regular expression for the signer's URI or email address. As in cosign, it
+                            matches any part, so anchor it with ^ and $.
+                          maxLength: 1024
+                          minLength: 1
+                          type: string
+                      required:
+                      - issuer
+                      - subject
+                      type: object
+                    maxItems: 100
+                    minItems: 1
+                    type: array
                   publicKeys:
-                    description: PEM public keys, as in cosign.pub. A signature by any one of them is enough.
+                    description: >-
+                      PEM public keys, as in cosign.pub. A signature by any one key or identity is
+                      enough.
                     items:
                       type: string
                     minItems: 1
                     type: array
-                required:
-                - publicKeys
+                  trustedRoot:
+                    description: >-
+                      The content of a Sigstore trusted_root.json, for identities. The default is
+                      that of Sigstore's public instance, as built into oplift.
+                    nullable: true
+                    type: string
                 type: object
+                x-kubernetes-validations:
+                - message: set publicKeys or identities, or remove spec.verify
+                  rule: has(self.publicKeys) || has(self.identities)
             type: object
             x-kubernetes-validations:
             - message: set exactly one of spec.image, spec.repositories and spec.helmRepository

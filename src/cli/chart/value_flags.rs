@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use oplift_format::{
-    chart::{Typing, Values},
+    chart::{InvalidValues, Typing, Values},
     document,
 };
 
@@ -44,13 +44,16 @@ impl ValueFlags {
         !self.values.is_empty() || expressions.iter().any(|it| !it.is_empty())
     }
 
-    /// In Helm's order, whatever the order on the command line.
     pub fn read(&self) -> Result<Values> {
+        self.read_with(Values::parse)
+    }
+
+    /// In Helm's order, whatever the order on the command line. `parse` reads a file.
+    pub fn read_with(&self, parse: fn(&[u8]) -> Result<Values, InvalidValues>) -> Result<Values> {
         let mut values = Values::default();
         for path in &self.values {
             values.merge(
-                Values::parse(&console::read_input(path)?)
-                    .with_context(|| console::input_name(path))?,
+                parse(&console::read_input(path)?).with_context(|| console::input_name(path))?,
             );
         }
         for (option, expressions, typing) in [

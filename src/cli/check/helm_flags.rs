@@ -9,6 +9,7 @@ use oplift_core::external::{
     CrdPolicy, Method, Tool,
     chart::{ChartRelease, Install, ValueReuse},
 };
+use oplift_format::chart::Values;
 
 use crate::{
     cli::{Global, chart::ValueFlags, options::dns_label},
@@ -209,7 +210,8 @@ impl HelmFlags {
     /// Its namespace is still to be set, since that may depend on the context. Helm 3 cannot apply server-side.
     pub fn release(&self, name: &str, is_helm_3: bool) -> Result<ChartRelease> {
         let mut release = ChartRelease::new(Tool::Helm, name, "");
-        release.values = self.values.read()?;
+        release.values =
+            self.values.read_with(if is_helm_3 { Values::parse_first } else { Values::parse })?;
         release.value_reuse =
             match (self.reset_values, self.reuse_values, self.reset_then_reuse_values) {
                 (true, ..) => ValueReuse::Reset,

@@ -47,7 +47,7 @@ pub struct Args {
     kubernetes: Option<Version>,
 
     /// Compare two releases without a cluster: the older chart, bundle or manifests
-    #[arg(long, value_name = "OLD", requires = "to", conflicts_with_all = ["release", "manifests", "context", "all_contexts"])]
+    #[arg(long, value_name = "OLD", requires = "to", conflicts_with_all = ["release", "manifests"])]
     from: Option<Source>,
 
     /// The newer one
@@ -85,6 +85,9 @@ impl Args {
         if self.all || self.kubernetes.is_some() {
             let question =
                 self.kubernetes.as_ref().map_or(Question::Upgrades(options), Question::Kubernetes);
+            if self.subject.helm.namespace.is_some() {
+                console::say("A survey covers every namespace, whatever --namespace says.");
+            }
             let repositories = user_helm::repositories(global, &self.subject.helm).await?;
             say_what_is_written(if self.kubernetes.is_some() {
                 CheckMode::ReadOnly

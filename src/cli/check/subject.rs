@@ -45,7 +45,7 @@ impl SubjectArgs {
     pub async fn load(&self, global: &Global) -> Result<Subject> {
         let input = if let (Some(name), Some(chart)) = (&self.release, &self.chart) {
             let (is_helm_3, archive) = futures::try_join!(
-                user_helm::is_version_3(),
+                async { Ok(crate::engine::charts::helm::is_version_3().await?) },
                 user_helm::fetch(global, chart, &self.helm)
             )?;
             Input::Chart((self.helm.release(name, is_helm_3)?, archive).into())

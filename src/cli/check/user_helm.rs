@@ -1,12 +1,6 @@
 //! Asks the user's own Helm, with their repositories, logins and plugins. It renders nothing.
 
-use std::{
-    env,
-    ffi::OsStr,
-    fs, io,
-    path::{Path, PathBuf},
-    process::Stdio,
-};
+use std::{ffi::OsStr, fs, io, path::Path, process::Stdio};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use oplift_api::{
@@ -21,16 +15,15 @@ use tokio::process::Command;
 use super::helm_flags::HelmFlags;
 use crate::{
     cli::{Global, chart},
-    engine::{charts::ChartError, external::survey::HelmRepository},
+    engine::{
+        charts::{ChartError, helm},
+        external::survey::HelmRepository,
+    },
 };
 
 /// How Go reports a host that cannot be reached.
 const UNREACHABLE: [&str; 4] =
     ["dial tcp", "i/o timeout", "context deadline exceeded", "connection reset"];
-
-pub async fn is_version_3() -> Result<bool> {
-    Ok(run(["version", "--template={{.Version}}"]).await?.starts_with("v3."))
-}
 
 /// A chart as `helm upgrade` takes it: a path, `REPOSITORY/NAME`, a URL, or a name with `--repo`.
 pub async fn fetch(global: &Global, chart: &str, flags: &HelmFlags) -> Result<Archive> {
@@ -88,8 +81,7 @@ fn repository(global: &Global, entry: &Value) -> Result<HelmRepository> {
 }
 
 async fn run(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<String> {
-    let program = env::var_os("HELM_BIN").map_or_else(|| PathBuf::from("helm"), Into::into);
-    let mut helm = Command::new(program);
+    let mut helm = Command::new(helm::program());
     let output = helm.args(arguments).stdin(Stdio::null()).kill_on_drop(true).output().await;
     let output = output.map_err(ChartError::NoHelm)?;
     if output.status.success() {

@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    path::Path,
+    path::{Path, PathBuf},
     process::{ExitStatus, Stdio},
     time::Duration,
 };
@@ -18,7 +18,7 @@ use serde_json::json;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     process::{Child, Command},
-    sync::Semaphore,
+    sync::{OnceCell, Semaphore},
 };
 
 use super::error::ChartError;
@@ -62,6 +62,8 @@ impl Template<'_> {
             Target::Server(url) => (Some(url), Some("--dry-run=server".into())),
             Target::Offline(version) => (None, version.map(|it| format!("--kube-version={it}"))),
         };
+        // Without this flag, Helm 3 has `lookup` but not the cluster's capabilities. Helm 4 refuses it.
+        let validates = server.is_some() && is_version_3().await?;
         let home = tempfile::tempdir()?;
         let kubeconfig = json!({
             "current-context": "oplift",
@@ -75,6 +77,7 @@ impl Template<'_> {
         let mut helm = command(home.path());
         helm.args(["template", "--include-crds", "--skip-tests"])
             .args(target_flag)
+            .args(validates.then_some("--validate"))
             .args(self.skips_schema.then_some("--skip-schema-validation"))
             .args(["--kubeconfig=kubeconfig", "--output-dir=out", "--values=-", "--qps=1000"])
             .arg(format!("--namespace={}", self.namespace))
@@ -105,8 +108,28 @@ pub async fn package(directory: &Path) -> Result<Vec<u8>, ChartError> {
     Ok(fs::read(archive.path())?)
 }
 
+/// The Helm that has run oplift as its plugin, or else the one on `PATH`.
+pub fn program() -> PathBuf {
+    let named = PathBuf::from(std::env::var_os("HELM_BIN").unwrap_or("helm".into()));
+    // Helm is run in another directory.
+    std::path::absolute(&named).ok().filter(|_| named.components().count() > 1).unwrap_or(named)
+}
+
+pub async fn is_version_3() -> Result<bool, ChartError> {
+    static ANSWER: OnceCell<bool> = OnceCell::const_new();
+    let ask = async || {
+        let home = tempfile::tempdir()?;
+        let mut helm = command(home.path());
+        helm.args(["version", "--template={{.Version}}"])
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped());
+        Ok(helm.output().await.map_err(ChartError::NoHelm)?.stdout.starts_with(b"v3."))
+    };
+    ANSWER.get_or_try_init(ask).await.copied()
+}
+
 fn command(home: &Path) -> Command {
-    let mut helm = Command::new("helm");
+    let mut helm = Command::new(program());
     helm.env_clear()
         .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
         .envs(["HOME", "TMPDIR"].map(|name| (name, home.as_os_str())))

@@ -5,7 +5,7 @@
 
 mod error;
 mod failures;
-mod helm;
+pub mod helm;
 mod proxy;
 mod render;
 mod secrets;

@@ -171,7 +171,9 @@ impl Prepared {
         let mut contents = Contents::read(archive)?;
         let mut hides_crds = false;
         if let Some((Emulation { defaults, hides_new_crds, .. }, revision)) = emulated {
-            defaults.iter().for_each(|it| contents.set_defaults(it));
+            if let Some(defaults) = &defaults {
+                contents.set_defaults(defaults);
+            }
             contents.set_revision(revision);
             hides_crds = hides_new_crds;
         }

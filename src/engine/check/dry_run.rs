@@ -8,7 +8,7 @@ use oplift_api::{Check, Class, Finding, ObjectId, json::Edit, kinds};
 use oplift_core::{
     conversion,
     diff::{self, FieldChange},
-    external::{Upgrade, Write},
+    external::{Upgrade, Write, three_way},
     plan::{
         Plan, Step, crds, denials::Denial, in_place, install::Observed,
         prerequisites::Prerequisites, shipped,
@@ -185,8 +185,8 @@ impl<'a> DryRunContext<'a> {
             ReplyDetail::Metadata
         };
         let write = external.and_then(|upgrade| upgrade.write(&tried, live));
-        // oplift clears the fields that rule an update out, and so does a strategic merge patch.
-        let may_clear = matches!(write, None | Some(Write::Merge(_)));
+        // Only oplift clears the fields that rule an update out.
+        let may_clear = write.is_none();
         let DryRunReply { body, warnings, refusal } =
             self.send(write, &kind, object, &tried, detail).await?;
 
@@ -266,6 +266,10 @@ impl<'a> DryRunContext<'a> {
                     .await
             }
             Some(Write::Merge(patch)) => dry_run.patch(&path, &Patch::Merge(patch)).await,
+            Some(Write::ThreeWay { last }) => {
+                let live: Value = self.client.get(&path).await?.unwrap_or_default();
+                dry_run.patch(&path, &Patch::Merge(three_way::patch(&last, &live, tried))).await
+            }
             Some(Write::Replace) => {
                 let (live, mut body) = (self.client.metadata(&path).await?, body.clone());
                 body.set(&["metadata", "resourceVersion"], live.and_then(|it| it.resource_version));

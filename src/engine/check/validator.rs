@@ -34,8 +34,8 @@ pub struct Validator<'a> {
 /// The scratch CRD that takes many resources at once.
 enum Batches {
     Unused,
-    Through(ScratchCrd),
-    /// Such as for a schema whose rules cost too much within a list.
+    Through(Box<ScratchCrd>),
+    /// Such as for a schema whose rules cost too much within a map.
     Refused,
 }
 
@@ -82,7 +82,7 @@ impl<'a> Validator<'a> {
         if is_due {
             self.close_batches().await;
             let created = ScratchCrd::create(self.client, &batch::schema(self.schema)).await;
-            self.batches = created.map_or(Batches::Refused, Batches::Through);
+            self.batches = created.map_or(Batches::Refused, |it| Batches::Through(it.into()));
         }
         let Batches::Through(scratch) = &self.batches else { return Ok(BTreeSet::new()) };
         let client = self.client;

@@ -76,7 +76,7 @@ async fn check_in(
         check::crds(checker, &tried, &state.observed.crds),
         check::schemas(checker, &hook_checks),
         dependents::losses(client, upgrade.deletion_request(state)),
-        generated_secrets(client, upgrade, state),
+        replaced_secrets(client, upgrade, state),
         rights(client, upgrade, state),
     )?;
     findings
@@ -130,26 +130,24 @@ pub(super) async fn try_writes(
     Ok(result)
 }
 
-async fn generated_secrets(
+async fn replaced_secrets(
     client: &Client,
     upgrade: &Upgrade,
     state: &ClusterState,
 ) -> Result<Vec<Finding>, Error> {
     // Nothing can rely on a Secret that the chart deletes after use.
     let hooks = upgrade.hooks.iter().filter(|it| !it.is_deleted_on_success()).map(|it| &it.0);
-    let is_generated = |it: &&Object| {
-        it.id().is(kinds::SECRET)
-            && state.observed.live.contains_key(it.id())
-            && upgrade.generated.iter().any(|key| key.name == it.id().name)
-    };
+    let exists =
+        |it: &&Object| it.id().is(kinds::SECRET) && state.observed.live.contains_key(it.id());
     let mut findings = Vec::new();
     for mut secret in
-        upgrade.objects.iter().chain(hooks).filter(is_generated).cloned().collect::<Vec<_>>()
+        upgrade.objects.iter().chain(hooks).filter(exists).cloned().collect::<Vec<_>>()
     {
         let live = objects::body(client, secret.id()).await?.unwrap_or_default();
         render::encode_string_data(secret.body_mut());
         let advice = |_: &ObjectId, _: &[&str]| upgrade.secret_advice().into();
         findings.extend(replaced_secret(&secret, &live, &upgrade.generated, None, advice));
+        findings.extend(upgrade.reverted_secret(&secret, &live));
     }
     Ok(findings)
 }

@@ -2,12 +2,12 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use oplift_api::{Finding, ObjectId};
+use oplift_api::{Finding, ObjectId, json};
 use oplift_core::{
     deletion::Losses,
     external::{
         Upgrade,
-        crd_upgrade::{CrdUpgrade, release_fields},
+        crd_upgrade::{CrdUpgrade, accept_own_values, release_fields},
     },
     plan::{Plan, Step},
     preview::Preview,
@@ -59,6 +59,11 @@ impl CheckedCrds {
         if options.mode != CheckMode::ReadOnly {
             findings.extend(check::migration::check(checker, &plan, &state.observed).await?);
         }
+        let named = findings.iter().flat_map(|it| &it.resources);
+        let own = named.filter(|id| upgrade.left_to_tool.contains(id)).cloned().collect();
+        let own = objects::bodies(client, &own).await?;
+        let own = own.iter().map(|it| (ObjectId::from_body(it), json::metadata(it))).collect();
+        accept_own_values(&mut findings, &own);
         let steps = upgrade.steps(&plan, &Losses::default(), dry_run.changes);
         Ok(Self { plan, preview: Preview { steps, ..upgrade.report(findings) } })
     }

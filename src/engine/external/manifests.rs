@@ -82,7 +82,7 @@ pub async fn upgrades(
                 Error::Rejected(cause) => {
                     cause.reason.with_message(format!("{id}: {cause}")).into()
                 }
-                other => other,
+                other @ Error::Api(_) => other,
             })?);
         }
     }

@@ -216,10 +216,10 @@ impl CatalogStore {
             lock(&self.tag_digests).insert(tag_key(catalog, image), Some(digest.clone()));
         }
         let is_pinned_by_catalog = spec.image.is_some() && image.digest().is_some();
-        if let Some(keys) = catalog::keys(spec)?
+        if let Some(signers) = catalog::signers(spec)?
             && !is_pinned_by_catalog
         {
-            registry.verify(&source, &digest, &keys).await?;
+            registry.verify(&source, &digest, &signers).await?;
         }
         Ok(digest)
     }

@@ -31,12 +31,12 @@ pub(super) async fn archive(
     registry: &RegistryClient,
     entry: &BundleEntry,
 ) -> Result<Archive, Error> {
-    let (repository, keys) = (catalog::helm_repository(spec)?, catalog::keys(spec)?);
+    let (repository, signers) = (catalog::helm_repository(spec)?, catalog::signers(spec)?);
     let request = ArchiveRequest {
         entry,
         repository: repository.as_ref(),
         mirrors: &spec.mirrors,
-        keys: keys.as_ref(),
+        signers: signers.as_ref(),
         ignores_digest: spec.ignore_index_digests,
     };
     Ok(registry.chart_archive(&request).await?)

@@ -50,6 +50,8 @@ impl RegistryClients {
             ca_bundle: spec.ca_bundle.clone(),
             credentials,
             client_certificate,
+            // A command has the user's own logins, and no workload identity.
+            provider: spec.provider.filter(|_| self.default_credentials != Credentials::User),
         };
         let uid = catalog.uid().unwrap_or_default();
         let mut clients = lock(&self.by_catalog);
@@ -108,8 +110,10 @@ impl RegistryClients {
             |key| Some(String::from_utf8_lossy(value(key)?).trim_end_matches(['\r', '\n']).into());
         let certificate = value("tls.crt").zip(value("tls.key"));
         let certificate = certificate.map(|pair| ClientCertificate([pair.0, pair.1].join(&b'\n')));
-        let config = match (value(DOCKER_CONFIG_KEY), line("username").zip(line("password"))) {
-            (Some(content), _) => DockerConfig::from_slice(content).map_err(|it| invalid(&it))?,
+        let stored = value(DOCKER_CONFIG_KEY).map(DockerConfig::from_slice);
+        let stored = stored.or_else(|| value(".dockercfg").map(DockerConfig::from_auths));
+        let config = match (stored, line("username").zip(line("password"))) {
+            (Some(config), _) => config.map_err(|it| invalid(&it))?,
             (None, Some((username, password))) if spec.image.is_none() => {
                 DockerConfig::with_login(catalog::login_hosts(spec), username, password)
             }

@@ -105,3 +105,47 @@ fn a_token_is_fetched_for_each_scope() {
         2
     );
 }
+
+#[test]
+fn a_registry_that_answers_strangers_with_404_is_logged_in_to() {
+    let (registry, env) = registry_requiring_auth();
+    registry.intercept(|request, _| match request.uri.path() {
+        _ if request.header("authorization") == basic() => None,
+        "/v2/" => Some(reply(401, &[("www-authenticate", "Basic realm=\"r\"")], "")),
+        _ => Some(reply(404, &[], "")),
+    });
+    env.oplift(PULL).refused(&["the registry has no"]);
+    env.write(".docker/config.json", auth_file(env.host()));
+    env.oplift(PULL).ok();
+}
+
+#[test]
+fn each_login_that_fits_is_tried() {
+    let (_registry, env) = registry_requiring_auth();
+    let mut auths =
+        json!({format!("{}/widget", env.host()): {"username": "old", "password": "old"}});
+    auths[env.host().replace("127", "*")] = json!({"username": "robot", "password": "hunter2"});
+    env.write(".docker/config.json", json!({"auths": auths}).to_string());
+    env.oplift(PULL).ok();
+}
+
+#[test]
+fn a_token_that_is_answered_with_400_is_replaced() {
+    let (registry, env) = registry_requiring_auth();
+    let challenge = format!("Bearer realm=\"http://{}/token\"", registry.host);
+    let mut valid = 0;
+    registry.intercept(move |request, _| match request.header("authorization") {
+        _ if request.uri.path() == "/token" => {
+            Some(reply(200, &[], json!({"token": valid.to_string()}).to_string()))
+        }
+        "" => Some(reply(401, &[("www-authenticate", &challenge)], "")),
+        token if token != format!("Bearer {valid}") => Some(reply(400, &[], "")),
+        // Only the manifest's token expires, since the blobs are fetched at once.
+        _ => {
+            valid += usize::from(request.uri.path().contains("/manifests/"));
+            None
+        }
+    });
+    env.oplift(&format!("{PULL} --cache-dir empty")).ok();
+    assert!(registry.store().requests.iter().filter(|it| it.is("GET", "/token")).count() > 1);
+}

@@ -8,6 +8,7 @@ use sha2::{Digest, Sha256};
 use crate::support::{
     CliEnv, CliRun, TestEnv, Widget, children,
     mock_registry::{MockRegistry, reply},
+    relay::{Protocol, Relay, ServerCertificate},
 };
 
 const PULL: &str = "bundle pull $R/widget:1.0.0 out --plain-http";
@@ -164,12 +165,28 @@ fn a_busy_registry_is_retried_unless_retry_after_is_too_long() {
 }
 
 #[test]
-fn a_proxy_is_used() {
+fn a_proxy_is_used_except_for_loopback() {
     let (proxy, env) = published();
-    // Nothing listens on port 1, so only the proxy can answer.
+    let mut pull = env.command("bundle pull registry.invalid/widget:1.0.0 out --plain-http");
+    CliRun::execute(pull.env("HTTP_PROXY", &proxy.host), "").ok();
+    let socks = Relay::start(Protocol::Socks, None, &proxy.host);
+    let mut pull = env.command("bundle pull registry.invalid/widget:1.0.0 other --plain-http");
+    CliRun::execute(pull.env("HTTP_PROXY", format!("socks5h://{}", socks.host)), "").ok();
+    // Nothing listens on port 1, so only the proxy could answer.
     let mut pull = env.command("bundle pull 127.0.0.1:1/widget:1.0.0 out --plain-http");
-    CliRun::execute(pull.env("HTTP_PROXY", format!("http://{}", proxy.host)), "").ok();
-    CliRun::execute(pull.env("NO_PROXY", "127.0.0.1"), "").exits(3, &["cannot reach"]);
+    CliRun::execute(pull.env("HTTP_PROXY", &proxy.host), "").exits(3, &["cannot reach"]);
+}
+
+#[test]
+fn a_self_signed_registry_needs_its_own_certificate() {
+    let (registry, env) = published();
+    let [own, other] = [(); 2].map(|()| ServerCertificate::self_signed("127.0.0.1"));
+    let relay = Relay::start(Protocol::Direct, Some(&own), &registry.host);
+    let pull = format!("bundle pull {}/widget:1.0.0 out --ca-file ca.crt", relay.host);
+    env.write("ca.crt", other.authority);
+    env.oplift(&pull).exits(3, &["--ca-file"]);
+    env.write("ca.crt", own.authority);
+    env.oplift(&pull).ok();
 }
 
 #[test]

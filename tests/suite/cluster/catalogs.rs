@@ -253,3 +253,42 @@ fn a_chart_repository_is_polled_with_its_login_and_keeps_its_last_good_index() {
     assert_eq!(env.find("opcat main")["status"]["bundles"], 2);
     assert!(!env.controller_log().contains("hunter2"));
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_failing_poll_makes_at_most_three_attempts_in_thirty_seconds_however_often_it_is_triggered() {
+    let env = ClusterEnv::simulated();
+    let [limited, broken, locked] = [(); 3].map(|()| MockRegistry::start());
+    limited.intercept(|_, _| Some(reply(429, &[("retry-after", "3600")], "")));
+    broken.intercept(|_, _| Some(reply(503, &[], "")));
+    locked.intercept(|_, _| Some(reply(401, &[("www-authenticate", "Basic realm=\"r\"")], "")));
+    env.kubectl(&format!(
+        "create secret generic old -n oplift-system --from-literal=.dockercfg={}",
+        serde_json::json!({&locked.host: {"username": "u", "password": "old"}})
+    ));
+    let began = std::time::Instant::now();
+    for (name, registry) in [("limited", &limited), ("broken", &broken), ("locked", &locked)] {
+        env.catalog(
+            name,
+            &format!("image: '{}/index:1', pullSecretRef: {{name: old}}", registry.host),
+        );
+    }
+    for request in 0..6 {
+        env.kubectl(&format!("annotate opcat --all --overwrite oplift.dev/refresh={request}"));
+        std::thread::sleep(std::time::Duration::from_millis(500));
+    }
+    env.await_reason("opcat broken", "RegistryUnreachable");
+    env.await_reason("opcat limited", "RegistryUnreachable");
+    env.await_reason("opcat locked", "RegistryError");
+    let logins =
+        locked.store().requests.iter().filter(|it| !it.header("authorization").is_empty()).count();
+    let (failures, periods) = (
+        broken.store().requests.len(),
+        1 + usize::try_from(began.elapsed().as_secs() / 30).unwrap(),
+    );
+    assert_eq!(limited.store().requests.len(), 1);
+    assert!(
+        (1..=3 * periods).contains(&failures) && (1..=2 * periods).contains(&logins),
+        "{failures} {logins}"
+    );
+}

@@ -41,6 +41,9 @@ fn the_example_operator_is_installed_upgraded_and_uninstalled() {
         ]),
         json!([true, true])
     );
+    // The controller has stated its version, so its own image will do.
+    env.await_object("lease oplift-leader -n oplift-system", Value::is_object);
+    env.oplift("setup").exits(0, &["oplift runs in the namespace oplift-system"]);
     let before = env.objects();
     let offset = env.audit_offset();
     env.oplift("install cache --version 1.0.0").ok();

@@ -6,6 +6,8 @@ mod cli_env;
 mod cli_run;
 mod cluster_env;
 pub mod mock_registry;
+pub mod relay;
+pub mod sigstore;
 mod widget;
 
 use std::path::{Path, PathBuf};

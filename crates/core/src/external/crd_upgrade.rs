@@ -3,7 +3,7 @@
 //! It is derived from the live CRDs alone, so it resumes after an interruption.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use oplift_api::{Class, ObjectId, json::Edit};
+use oplift_api::{Check, Class, Finding, ObjectId, Severity, json::Edit};
 use oplift_format::{
     chart::ReleaseMarks,
     object::{Crd, Live, Object},
@@ -14,6 +14,7 @@ use super::{
     crds, findings,
     rules::Method,
     upgrade::{ClusterState, Upgrade},
+    write::is_unedited,
 };
 use crate::{
     checks::resources::{self, SchemaCheck},
@@ -43,6 +44,8 @@ impl Upgrade {
                 crd.set_annotation(key, value);
             }
         }
+        let others = self.before.ids().into_iter().filter(|id| id.class() != Class::Crd);
+        self.left_to_tool = others.cloned().collect();
         self.before = self.before.only(|id| id.class() == Class::Crd);
         self.rules.method = Method::ByOplift;
         self
@@ -95,6 +98,17 @@ impl Upgrade {
         plan.steps.append(&mut late);
         plan.narrowings.extend(migration_checks.iter().filter(|it| it.narrows()).cloned());
         CrdUpgrade { plan, migration_checks }
+    }
+}
+
+/// Accepts the loss of values that the release itself has set, so that they are saved and do not block.
+/// `own` are its resources. Nobody could remove such a value before the upgrade that removes it.
+pub fn accept_own_values(findings: &mut [Finding], own: &Live) {
+    let is_own = |id: &ObjectId| own.get(id).is_some_and(is_unedited);
+    for finding in findings.iter_mut().filter(|it| it.is(Check::ErasedField)) {
+        if !finding.resources.is_empty() && finding.resources.iter().all(is_own) {
+            (finding.severity, finding.accepted) = (Severity::Warn, true);
+        }
     }
 }
 

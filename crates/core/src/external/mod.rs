@@ -21,6 +21,7 @@ mod rules;
 pub mod survey;
 #[cfg(test)]
 mod tests;
+pub mod three_way;
 mod upgrade;
 mod write;
 

@@ -130,8 +130,11 @@ impl Upgrade {
         })
     }
 
+    /// `upgrade-crds` writes under the tool's name, so a CRD can be newer without seeming edited.
     fn is_unchanged(&self, object: &Object, state: &ClusterState) -> bool {
+        let crd = state.observed.crds.get(object.id());
         self.before.manifest(object.id()) == Some(object)
+            && crd.is_none_or(|live| crds::has_same_spec(live, object.body()))
             && state.observed.live.get(object.id()).is_some_and(is_unedited)
     }
 

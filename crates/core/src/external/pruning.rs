@@ -53,7 +53,10 @@ impl Upgrade {
                 }
                 _ => "it stays",
             };
-            Check::Prune.warn(id, format!("this version no longer has it; {fate}"))
+            let has_moved = self.untemplated.iter().any(|it| it.id() == id);
+            let cause =
+                if has_moved { "it has moved to crds/" } else { "this version no longer has it" };
+            Check::Prune.warn(id, format!("{cause}; {fate}"))
         }));
         findings
     }

@@ -31,7 +31,9 @@ fn kubectl_writes_an_object_in_the_way_that_it_was_last_written() {
     let last = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a", "annotations": {}}, "data": {"a": "a"}});
     let annotations = json!({"kubectl.kubernetes.io/last-applied-configuration": last.to_string()});
     let patched = metadata(&json!({"metadata": {"annotations": annotations}}));
-    assert_eq!(write(&patched), Write::Merge(json!({"data": {"a": null, "b": "b"}})));
+    assert!(
+        matches!(write(&patched), Write::ThreeWay { last } if last["data"] == json!({"a": "a"}))
+    );
 }
 
 #[test]

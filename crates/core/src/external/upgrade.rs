@@ -31,6 +31,8 @@ pub struct Upgrade {
     /// The values of Secrets that differ each time the chart is rendered.
     pub generated: BTreeSet<SecretKey>,
     pub redactor: Redactor,
+    /// Of an upgrade of only the CRDs: the other objects of the installed release.
+    pub left_to_tool: BTreeSet<ObjectId>,
     /// What was noticed while reading the input.
     pub findings: Vec<Finding>,
 }
@@ -77,6 +79,7 @@ impl Upgrade {
             hooks: Vec::new(),
             generated: BTreeSet::new(),
             redactor,
+            left_to_tool: BTreeSet::new(),
             findings: Vec::new(),
         }
     }

@@ -2,14 +2,17 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use oplift_api::{
+    Check, Finding,
     json::{self, Edit},
+    kinds,
     labels::annotation,
+    text::some_of,
 };
 use oplift_format::object::Object;
 use serde_json::Value;
 
 use super::{rules::Method, upgrade::Upgrade};
-use crate::{adopt::gitops::TRACKING_ID, managed_fields};
+use crate::{adopt::gitops::TRACKING_ID, managed_fields, render};
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
@@ -20,9 +23,12 @@ pub enum Write {
         forces: bool,
     },
     Create,
-    /// Stands for a strategic merge patch, which differs only in keeping what others have added to
-    /// a list that changes.
+    /// What Helm sends for a custom resource: only what has changed between the manifests.
     Merge(Value),
+    /// See [`super::three_way`].
+    ThreeWay {
+        last: Value,
+    },
     Replace,
 }
 
@@ -42,9 +48,40 @@ impl Upgrade {
             (Method::AsBefore | Method::ClientSide, Some(live)) => {
                 let recorded = self.before.manifest(object.id()).map(|it| it.body().clone());
                 let last = recorded.or_else(|| last_applied(live)).unwrap_or_default();
-                Write::Merge(json::difference(&last, object.body()))
+                if self.tool().runs_helm() && !kinds::is_built_in(object.id().group()) {
+                    Write::Merge(json::difference(&last, object.body()))
+                } else {
+                    Write::ThreeWay { last }
+                }
             }
         })
+    }
+
+    /// Blocks if the tool would put an unchanged value of a Secret back over one that someone has set.
+    pub fn reverted_secret(&self, new: &Object, live: &Value) -> Option<Finding> {
+        let write = self.write(new, Some(&json::metadata(live)));
+        let [old, wanted] = [self.before.manifest(new.id())?, new].map(|it| {
+            let mut body = it.body().clone();
+            render::encode_string_data(&mut body);
+            body["data"].take()
+        });
+        let is_reverted = |(key, value): &(&String, &Value)| {
+            old[key] == **value
+                && *value != ""
+                && live["data"].get(key).is_some_and(|it| it != *value)
+        };
+        let keys: Vec<_> =
+            wanted.as_object()?.iter().filter(is_reverted).map(|(key, _)| key).collect();
+        let message = format!(
+            "someone has changed {}, and {} puts the old value back. {}",
+            some_of(&keys),
+            self.tool(),
+            self.secret_advice()
+        );
+        // Such an apply fails instead, which its dry run shows. `stringData` has no owner to conflict with.
+        let conflicts = matches!(write, Some(Write::Apply { forces: false, .. }))
+            && self.before.manifest(new.id())?.body()["stringData"].is_null();
+        (!keys.is_empty() && !conflicts).then(|| Check::Conflict.block(new.id(), message))
     }
 }
 

@@ -29,8 +29,22 @@ pub enum InvalidValues {
 impl Values {
     /// The documents of a file are merged in order.
     pub fn parse(bytes: &[u8]) -> Result<Self, InvalidValues> {
+        Self::from_documents(document::read(bytes).map_err(|_| InvalidValues::Syntax)?)
+    }
+
+    /// Helm 3 reads only the first document, even if that is empty.
+    pub fn parse_first(bytes: &[u8]) -> Result<Self, InvalidValues> {
+        let text = document::decode(bytes).map_err(|_| InvalidValues::Syntax)?;
+        let mut documents = document::read(bytes).map_err(|_| InvalidValues::Syntax)?;
+        documents.truncate(1);
+        documents
+            .retain(|it| text.lines().take(it.line).filter(|it| it.starts_with("---")).count() < 2);
+        Self::from_documents(documents)
+    }
+
+    fn from_documents(documents: Vec<document::Document>) -> Result<Self, InvalidValues> {
         let mut values = Self::default();
-        for document in document::read(bytes).map_err(|_| InvalidValues::Syntax)? {
+        for document in documents {
             let Value::Object(tree) = document.value else {
                 return Err(InvalidValues::NotAMap(document.line));
             };
@@ -93,6 +107,20 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn helm_3_reads_only_the_first_document_of_files_that_were_joined() {
+        let keys =
+            |values: Result<Values, _>| values.unwrap().tree.keys().cloned().collect::<String>();
+        for (file, first, all) in [
+            ("\u{feff}a: 1\n---\n\u{feff}b: 1\n", "a", "ab"),
+            ("# comment\n---\na: 1\n", "a", "a"),
+            ("---\n# comment\n---\nb: 1\n", "", "b"),
+        ] {
+            assert_eq!(keys(Values::parse_first(file.as_bytes())), first);
+            assert_eq!(keys(Values::parse(file.as_bytes())), all);
+        }
+    }
 
     #[test]
     fn a_file_as_people_save_it_reads_like_a_clean_one() {

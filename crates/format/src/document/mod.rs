@@ -125,9 +125,9 @@ impl<'a> Chunk<'a> {
             }
             Syntax::Yaml => {
                 for span in yaml_spans(text) {
-                    let document = text[span.clone()].trim_start_matches('\u{feff}');
+                    let document = without_bom(&text[span.clone()]);
                     let lines_before = || self.start.after(&text[..span.start]).newlines;
-                    for value in yaml::parse::<Masked<S>>(document, aliases, lines_before)? {
+                    for value in yaml::parse::<Masked<S>>(&document, aliases, lines_before)? {
                         emit(value.0, span.clone());
                     }
                 }
@@ -198,6 +198,20 @@ fn yaml_spans(text: &str) -> Vec<Range<usize>> {
     }
     spans.push(start..text.len());
     spans
+}
+
+/// Files that were joined have theirs before or after the separator.
+fn without_bom(document: &str) -> Cow<'_, str> {
+    let document = document.trim_start_matches('\u{feff}');
+    match document.split_once('\n') {
+        Some((first, rest))
+            if is_separator(first)
+                && let Some(rest) = rest.strip_prefix('\u{feff}') =>
+        {
+            format!("{first}\n{rest}").into()
+        }
+        _ => document.into(),
+    }
 }
 
 fn is_separator(line: &str) -> bool {

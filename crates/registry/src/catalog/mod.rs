@@ -9,9 +9,9 @@ use oplift_format::{
 };
 
 use crate::{
-    Content, Keys, RegistryClient, blocking,
+    Content, RegistryClient, Signers, blocking,
     chart::{InvalidRepositoryUrl, OCI_SCHEME, RepositoryUrl},
-    signature::InvalidKeys,
+    signature::InvalidSigners,
 };
 
 pub use self::repositories::Tags;
@@ -21,7 +21,7 @@ pub enum Error {
     #[error(transparent)]
     Registry(#[from] crate::Error),
     #[error(transparent)]
-    InvalidKeys(#[from] InvalidKeys),
+    InvalidSigners(#[from] InvalidSigners),
     #[error("{field}: {cause}")]
     InvalidReference { field: &'static str, cause: <Reference as std::str::FromStr>::Err },
     #[error("spec.repositories: {0} names one image; leave out the tag or digest")]
@@ -44,7 +44,7 @@ impl Reportable for Error {
     fn reason(&self) -> Reason {
         match self {
             Self::Registry(error) => error.reason(),
-            Self::InvalidKeys(_)
+            Self::InvalidSigners(_)
             | Self::InvalidReference { .. }
             | Self::NotARepository(_)
             | Self::InvalidUrl(_) => Reason::InvalidSpec,
@@ -52,15 +52,9 @@ impl Reportable for Error {
     }
 }
 
-/// Parses the keys in `spec.verify`, if it is set.
-pub fn keys(spec: &CatalogSpec) -> Result<Option<Keys>, Error> {
-    let parsed = spec.verify.as_ref().map(|verify| {
-        let texts = verify.public_keys.iter().enumerate();
-        Keys::parse(
-            texts.map(|(at, text)| (format!("spec.verify.publicKeys[{at}]"), text.as_str())),
-        )
-    });
-    Ok(parsed.transpose()?)
+/// Parses `spec.verify`, if it is set.
+pub fn signers(spec: &CatalogSpec) -> Result<Option<Signers>, Error> {
+    Ok(spec.verify.as_ref().map(Signers::from_spec).transpose()?)
 }
 
 /// Parses `spec.helmRepository`, if it is set.
@@ -95,20 +89,20 @@ pub async fn poll(
     known: Option<&Digest>,
     tags: &mut Tags,
 ) -> Result<Option<Snapshot>, Error> {
-    let keys = keys(spec)?;
+    let signers = signers(spec)?;
     if let Some(repository) = helm_repository(spec)? {
         // An index has no signature. Each archive is verified when it is downloaded.
         let content = client.chart_index(&repository, spec, known).await?;
-        return Ok(content.map(|it| Snapshot { trust: initial_trust(keys.as_ref()), ..it }));
+        return Ok(content.map(|it| Snapshot { trust: initial_trust(signers.as_ref()), ..it }));
     }
     let Some(image) = &spec.image else {
-        return repositories::poll(spec, client, keys.as_ref(), known, tags).await;
+        return repositories::poll(spec, client, signers.as_ref(), known, tags).await;
     };
     let reference: Reference =
         image.parse().map_err(|cause| Error::InvalidReference { field: "spec.image", cause })?;
     let digest = client.digest(&reference).await?;
-    if let Some(keys) = &keys {
-        client.verify(&reference, &digest, keys).await?;
+    if let Some(signers) = &signers {
+        client.verify(&reference, &digest, signers).await?;
     }
     if known == Some(&digest) {
         return Ok(None);
@@ -120,18 +114,19 @@ pub async fn poll(
     if index.packages.is_empty() && faults.is_empty() {
         faults.push(format!("{reference} has no packages"));
     }
-    Ok(Some(Snapshot { digest, index, faults, trust: initial_trust(keys.as_ref()) }))
+    Ok(Some(Snapshot { digest, index, faults, trust: initial_trust(signers.as_ref()) }))
 }
 
-fn initial_trust(keys: Option<&Keys>) -> Trust {
-    Trust { keys: keys.map(Keys::fingerprints).unwrap_or_default(), has_refused: false }
+fn initial_trust(signers: Option<&Signers>) -> Trust {
+    Trust { keys: signers.map(Signers::fingerprints).unwrap_or_default(), has_refused: false }
 }
 
-/// Whether the spec still accepts every key that may have signed the content.
+/// Whether the spec still accepts every signer that may have signed the content.
 pub fn is_trusted(content: &Snapshot, spec: &CatalogSpec) -> bool {
     let used = &content.trust.keys;
-    let is_accepted = |keys: Keys| !used.is_empty() && used.is_subset(&keys.fingerprints());
-    keys(spec).is_ok_and(|keys| keys.is_none_or(is_accepted))
+    let is_accepted =
+        |signers: Signers| !used.is_empty() && used.is_subset(&signers.fingerprints());
+    signers(spec).is_ok_and(|signers| signers.is_none_or(is_accepted))
 }
 
 #[cfg(test)]
@@ -150,8 +145,9 @@ djq0FRhwHK6VTR5cLlTzb32VgjJ2sn/rF60qe7WbQnSyq32y77namnvXOQ==
 
     #[test]
     fn keys_that_are_given_as_advised_are_read() {
-        let read =
-            |texts: &[&str]| keys(&json::typed(json!({"verify": {"publicKeys": texts}})).unwrap());
+        let read = |texts: &[&str]| {
+            signers(&json::typed(json!({"verify": {"publicKeys": texts}})).unwrap())
+        };
         let without_header = PUBLIC_KEY.split_once('\n').unwrap().1;
         for (wrong, advice) in [
             (&["cosign.pub"][..], "give the content of cosign.pub"),

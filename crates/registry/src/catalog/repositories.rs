@@ -22,7 +22,7 @@ use oplift_format::{
 
 use super::Error;
 use crate::{
-    Keys, RegistryClient, blocking,
+    RegistryClient, Signers, blocking,
     chart::{OCI_SCHEME, OciChart},
 };
 
@@ -60,7 +60,7 @@ enum Tagged {
 pub(super) async fn poll(
     spec: &CatalogSpec,
     client: &RegistryClient,
-    keys: Option<&Keys>,
+    signers: Option<&Signers>,
     known: Option<&Digest>,
     tags: &mut Tags,
 ) -> Result<Option<Snapshot>, Error> {
@@ -85,9 +85,9 @@ pub(super) async fn poll(
     let mut blobs = Vec::new();
     let mut charts = Vec::new();
     let mut faults = Vec::new();
-    let mut trust = super::initial_trust(keys);
+    let mut trust = super::initial_trust(signers);
     let pulls: Vec<_> =
-        repositories.iter().flatten().map(|tag| pull_entry(tag, client, keys)).collect();
+        repositories.iter().flatten().map(|tag| pull_entry(tag, client, signers)).collect();
     let mut pulled = stream::iter(pulls).buffered(PARALLEL_PULLS);
     for (name, tags) in names.iter().zip(&repositories) {
         if tags.is_empty() {
@@ -183,10 +183,10 @@ async fn semver_tags(
 async fn pull_entry(
     tag: &ResolvedTag,
     client: &RegistryClient,
-    keys: Option<&Keys>,
+    signers: Option<&Signers>,
 ) -> Result<Result<Tagged, Diagnostic>, crate::Error> {
-    if let Some(keys) = keys {
-        client.verify(&tag.source, &tag.digest, keys).await?;
+    if let Some(signers) = signers {
+        client.verify(&tag.source, &tag.digest, signers).await?;
     }
     let source = tag.source.at(&tag.digest);
     if let Some(chart) = client.chart(&source).await? {

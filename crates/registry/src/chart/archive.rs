@@ -7,14 +7,14 @@ use oplift_format::{catalog::BundleEntry, chart::Archive, limits, reference::Ref
 use reqwest::{Url, header::HeaderMap};
 
 use super::{OCI_SCHEME, RepositoryUrl, http::Download, repository_url::public, tag};
-use crate::{Error, Keys, RegistryClient, RepositoryProblem, blocking};
+use crate::{Error, RegistryClient, RepositoryProblem, Signers, blocking};
 
 pub struct ArchiveRequest<'a> {
     pub entry: &'a BundleEntry,
     /// The HTTP repository whose index has the entry, if one has.
     pub repository: Option<&'a RepositoryUrl>,
     pub mirrors: &'a [Mirror],
-    pub keys: Option<&'a Keys>,
+    pub signers: Option<&'a Signers>,
     pub ignores_digest: bool,
 }
 
@@ -32,7 +32,7 @@ impl RegistryClient {
             Location::Registry(image) => {
                 (self.pull_archive(&image, stated, request).await?, image.to_string())
             }
-            Location::Http(_, url) if request.keys.is_some() => {
+            Location::Http(_, url) if request.signers.is_some() => {
                 return Err(RepositoryProblem::Unverifiable.at(public(&url)));
             }
             Location::Http(repository, url) => {
@@ -72,8 +72,8 @@ impl RegistryClient {
         request: &ArchiveRequest<'_>,
     ) -> Result<Vec<u8>, Error> {
         let digest = self.chart_digest(image).await?;
-        if let Some(keys) = request.keys {
-            self.verify(image, &digest, keys).await?;
+        if let Some(signers) = request.signers {
+            self.verify(image, &digest, signers).await?;
         }
         let pinned = image.at(&digest);
         let chart = self.chart(&pinned).await?;

@@ -18,7 +18,8 @@ use crate::{
     Cache, Credentials, Error, RegistryClient, RepositoryProblem,
     cache::Draft,
     credentials::Credential,
-    transport::{self, STALL_TIMEOUT, header, is_denied},
+    http_client::{self, STALL_TIMEOUT},
+    transport::{Pauses, header, is_denied},
 };
 
 const REDIRECTS: usize = 10;
@@ -31,6 +32,7 @@ pub(super) struct Download<'a> {
     http: reqwest::Client,
     login: Option<Login>,
     cache: &'a Cache,
+    pauses: &'a Pauses,
 }
 
 struct Login {
@@ -45,9 +47,11 @@ impl<'a> Download<'a> {
         repository: &'a RepositoryUrl,
         url: Url,
     ) -> Result<Self, Error> {
-        let access = &client.transport()?.access;
+        let transport = client.transport()?;
+        let access = &transport.access;
         Ok(Self {
-            http: transport::http_client(access, redirect::Policy::none())?,
+            pauses: &transport.pauses,
+            http: http_client::new(access, redirect::Policy::none())?,
             login: login(repository, &access.credentials),
             cache: &client.cache,
             repository,
@@ -58,8 +62,12 @@ impl<'a> Download<'a> {
     /// Returns a response that is a success or "not modified". `hint` is the advice for any other.
     pub async fn send(&self, headers: &HeaderMap, hint: &'static str) -> Result<Response, Error> {
         let mut url = self.url.clone();
+        if self.pauses.is_login_paused(url.as_str()) {
+            return Err(self.denied(&url));
+        }
         for _ in 0..=REDIRECTS {
-            let response = transport::retry_while_busy(
+            let response = self.pauses.retry_while_busy(
+                &url,
                 || self.send_once(&url, headers),
                 |status| self.unreachable(format!("it answers {status}"), "try again later"),
             );
@@ -69,6 +77,9 @@ impl<'a> Download<'a> {
                 return Ok(response);
             }
             if is_denied(&response) {
+                if self.login.is_some() && self.repository.is_own(&url) {
+                    self.pauses.pause_login(self.url.as_str());
+                }
                 return Err(self.denied(&url));
             }
             let Some(location) = header(&response, LOCATION).filter(|_| status.is_redirection())
@@ -90,7 +101,7 @@ impl<'a> Download<'a> {
             "https" => "check that it is up; a private CA needs --ca-file or spec.caBundle",
             _ => "check the address, and that the server is up",
         };
-        let sent = transport::within(STALL_TIMEOUT, request.send()).await;
+        let sent = http_client::within(STALL_TIMEOUT, request.send()).await;
         sent.map_err(|cause| self.unreachable(cause, hint))
     }
 
@@ -104,7 +115,7 @@ impl<'a> Download<'a> {
         let broken = |cause| self.unreachable(cause, "try again later");
         let (mut draft, mut received, began) = (self.cache.draft()?, 0, Instant::now());
         while let Some(chunk) =
-            transport::within(STALL_TIMEOUT, response.chunk()).await.map_err(broken)?
+            http_client::within(STALL_TIMEOUT, response.chunk()).await.map_err(broken)?
         {
             received += chunk.len() as u64;
             if received > limit {
@@ -135,7 +146,7 @@ impl<'a> Download<'a> {
             Some(Login { source, .. }) => {
                 format!("with the login from {source}; check it, and the account's permissions")
             }
-            None => "without a login; set spec.pullSecretRef to a Secret with the keys username and password, or write the URL like https://USER:PASSWORD@HOST".into(),
+            None => "without a login; give --pull-secret or spec.pullSecretRef a Secret with the keys username and password, or write the URL like https://USER:PASSWORD@HOST".into(),
         }))
     }
 }
@@ -143,8 +154,10 @@ impl<'a> Download<'a> {
 /// A user's own Docker logins are for registries, and are not sent to a chart repository.
 fn login(repository: &RepositoryUrl, credentials: &Credentials) -> Option<Login> {
     if let Credentials::Secret { name, config } = credentials
-        && let Some(Credential::Password { username, password }) =
-            config.covering(&format!("{}{}", repository.host(), repository.path()))
+        && let Some(Credential::Password { username, password }) = config
+            .covering(&format!("{}{}", repository.host(), repository.path()))
+            .into_iter()
+            .next()
     {
         return Some(Login { username, password, source: format!("Secret {name}") });
     }

@@ -45,7 +45,7 @@ pub async fn discover_charts(
     request: &ChartsRequest,
 ) -> Result<Discovered, Error> {
     let source = &request.source;
-    let (repository, keys) = (catalog::helm_repository(source)?, catalog::keys(source)?);
+    let (repository, signers) = (catalog::helm_repository(source)?, catalog::signers(source)?);
     let name =
         repository.as_ref().map_or_else(|| source.repositories.concat(), ToString::to_string);
     let refused = |cause| Error::Selection { catalog: name.clone(), cause };
@@ -64,7 +64,7 @@ pub async fn discover_charts(
             entry,
             repository: repository.as_ref(),
             mirrors: &[],
-            keys: keys.as_ref(),
+            signers: signers.as_ref(),
             ignores_digest: false,
         };
         let archive = client.chart_archive(&wanted).await?;

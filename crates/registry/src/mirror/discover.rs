@@ -16,7 +16,7 @@ use oplift_format::{
 };
 
 use super::{DiscoveryError, Error, MirrorImage, MirrorSource, Role, attachments, in_parallel};
-use crate::{Content, Keys, Packed, RegistryClient, blocking};
+use crate::{Content, Packed, RegistryClient, Signers, blocking};
 
 /// What to mirror.
 pub struct MirrorRequest {
@@ -29,7 +29,7 @@ pub struct MirrorRequest {
     pub added: Vec<Reference>,
     /// Prefixes of related images to leave out.
     pub skipped: Vec<String>,
-    pub keys: Option<Keys>,
+    pub signers: Option<Signers>,
     pub jobs: usize,
 }
 
@@ -162,8 +162,8 @@ async fn check_signature(
     pinned: &Reference,
     request: &MirrorRequest,
 ) -> Result<(), Error> {
-    if let Some(keys) = &request.keys {
-        client.verify(pinned, &client.digest(pinned).await?, keys).await?;
+    if let Some(signers) = &request.signers {
+        client.verify(pinned, &client.digest(pinned).await?, signers).await?;
     }
     Ok(())
 }

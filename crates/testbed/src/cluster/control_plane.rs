@@ -120,6 +120,7 @@ fn api_server(shell: &Shell, port: &Port, etcd: &Port, pods: Pods) -> Result<Com
             "--service-account-issuer=https://kubernetes.default.svc",
             "--service-account-key-file=accounts.key",
             "--service-account-signing-key-file=accounts.key",
+            "--client-ca-file=ca.crt",
         ]);
     match pods {
         Pods::Real => command.arg("--kubelet-preferred-address-types=InternalIP"),

@@ -23,8 +23,8 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::process::Run;
 use download::Download;
 pub(crate) use pins::GO_ARCH;
-pub use pins::Program;
 pub(crate) use pins::SERVER;
+pub use pins::{HELM_VERSION, Program};
 
 /// Searched after PATH, which often lacks the first two and never has the CNI plugins.
 const SYSTEM_DIRS: [&str; 5] =

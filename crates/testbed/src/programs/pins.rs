@@ -8,7 +8,8 @@ use super::{Download, PackageSource, ProgramPackage};
 const KUBERNETES: &str = "1.34.3";
 const ETCD: &str = "3.4.16";
 const CRANE: &str = "0.21.6";
-const HELM: &str = "4.2.0";
+/// The Helm that tests run, and that images have.
+pub const HELM_VERSION: &str = "4.2.0";
 const SKOPEO: &str = "1.22.0";
 const COSIGN: &str = "3.0.4";
 const CONTAINERD: &str = "1.7.27";
@@ -176,11 +177,11 @@ fn crane() -> ProgramPackage {
 }
 
 fn helm() -> ProgramPackage {
-    let url = format!("https://get.helm.sh/helm-v{HELM}-{GO_OS}-{GO_ARCH}.tar.gz");
+    let url = format!("https://get.helm.sh/helm-v{HELM_VERSION}-{GO_OS}-{GO_ARCH}.tar.gz");
     let checksums = format!("{url}.sha256sum");
     ProgramPackage {
         name: "kubernetes-helm",
-        version: HELM,
+        version: HELM_VERSION,
         programs: &["helm"],
         version_args: Some(&["version"]),
         sources: vec![

@@ -49,7 +49,7 @@ struct BenchEnv {
 }
 
 pub fn run(Args { name, profile, chart, runs }: &Args) -> Result<()> {
-    let binary = cargo::build_with_profile("oplift", profile)?;
+    let binary = cargo::build_with_profile("oplift", profile, &[])?;
     println!("oplift was built with the Cargo profile `{profile}`.");
     let benchmarks: [(&str, Benchmark); _] = [
         ("plan", plan::run),

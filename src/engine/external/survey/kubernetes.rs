@@ -1,11 +1,12 @@
 //! Checks whether an operator stands in the way of a version of Kubernetes, and which of its versions would not.
 
-use oplift_api::{Check, version::Version};
+use oplift_api::{Check, json::text, version::Version};
 use oplift_core::external::{
     chart::{ChartRelease, History, Install},
     kubernetes::Requirements,
     survey,
 };
+use oplift_core::resolve::Platform;
 use oplift_format::{catalog::BundleEntry, object::Object};
 
 use super::installed::{Installed, Source};
@@ -61,6 +62,9 @@ async fn compatible(
     };
     let mut versions = Vec::new();
     for entry in survey::candidates(installed.newer()) {
+        if !fits_today(client, source, entry).await? {
+            continue;
+        }
         let fits = match &chart {
             Some((history, release)) => {
                 chart_fits(client, release, history, source, entry, kubernetes).await?
@@ -70,6 +74,17 @@ async fn compatible(
         versions.extend(fits.then(|| entry.version.clone()));
     }
     Ok(versions)
+}
+
+/// Whether a version's declared limits allow the cluster as it is.
+pub async fn fits_today(
+    client: &Client,
+    source: &Source,
+    entry: &BundleEntry,
+) -> Result<bool, Error> {
+    let current = Platform::parse_version(text(&client.get_path("/version").await?["gitVersion"]));
+    let declared = declared(source, entry).await?;
+    Ok(current.is_none_or(|it| declared.obstacles(&it).is_empty()))
 }
 
 /// What a version's package says without being rendered.

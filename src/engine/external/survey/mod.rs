@@ -63,7 +63,7 @@ pub async fn run(
     all.extend(if_allowed("Helm's releases", releases, &mut findings)?);
     all.extend(if_allowed(
         "Argo CD's roles",
-        charts::applications(client, &gitops, user).await,
+        Box::pin(charts::applications(client, &gitops, user)).await,
         &mut findings,
     )?);
     all.extend(if_allowed("OLM's objects", olm::find(client, user).await, &mut findings)?);

@@ -1,8 +1,8 @@
-//! Checks the upgrade of an operator to its newest version.
+//! Checks the upgrade of an operator to the newest version that fits the cluster.
 
 use oplift_api::{Check, Class, Reason, SubscriptionSpec};
 use oplift_core::{
-    external::{Rules, Tool, Upgrade, offline},
+    external::{Rules, Tool, Upgrade, offline, survey},
     preview::Preview,
     render::{self, RenderInput},
 };
@@ -31,9 +31,16 @@ pub async fn check(
         }
         return Ok(());
     };
-    installed.operator.available = newest.as_ref().map(|it| it.version.clone());
-    let Some(newest) = newest else { return Ok(()) };
+    let Some(mut newest) = newest else { return Ok(()) };
     let client = &engine.client;
+    // If no version fits the cluster, the check of the newest says why.
+    for entry in survey::candidates(installed.newer()).into_iter().rev() {
+        if super::kubernetes::fits_today(client, source, entry).await? {
+            newest = entry.clone();
+            break;
+        }
+    }
+    installed.operator.available = Some(newest.version.clone());
     let preview: Preview = if let Some(mut subscription) = installed.subscription.clone() {
         subscription.spec.version = Some(newest.version.to_string());
         preview::dry_run(engine, &subscription).await?.preview

@@ -2,8 +2,6 @@
 
 use std::net::TcpListener;
 
-use testbed::{Program, process::Run as _};
-
 use super::trial::advised_command;
 use crate::support::{ClusterEnv, TestEnv, Widget, wait};
 
@@ -12,9 +10,11 @@ pub fn controller_is_started() -> ClusterEnv {
     let mut env = ClusterEnv::without_controller();
     env.kubectl("delete crd subscriptions.oplift.dev catalogs.oplift.dev installplans.oplift.dev");
     let run = env.oplift("status");
-    let install = advised_command(&run.stderr, "kubectl apply").split_whitespace().skip(1);
-    let mut kubectl = env.cluster.command(Program::Kubectl.path().unwrap());
-    kubectl.current_dir(testbed::workspace_root()).args(install).read().unwrap();
+    env.oplift(&format!(
+        "{} --image r.example/oplift",
+        advised_command(&run.stderr, "oplift setup").trim_start_matches("oplift ")
+    ))
+    .ok();
     wait("oplift's CRDs", || env.oplift("status").code == Some(0));
 
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();

@@ -6,7 +6,7 @@ use super::{
     NARROW, checks, finding, install, report,
     truth::{Outcome, compare},
 };
-use crate::support::{Chart, ClusterEnv, TestEnv, Widget, assert_mentions, items};
+use crate::support::{Chart, ClusterEnv, TestEnv, Widget, assert_mentions, items, wait};
 
 const PASSWORD: &str = "{apiVersion: v1, kind: Secret, metadata: {name: login}, stringData: {password: {{ randAlphaNum 20 | quote }} }}";
 const KEPT_PASSWORD: &str = r#"{{ $old := lookup "v1" "Secret" .Release.Namespace "login" }}
@@ -14,6 +14,11 @@ apiVersion: v1
 kind: Secret
 metadata: {name: login}
 data: {password: {{ dig "data" "password" (randAlphaNum 20 | b64enc) $old | quote }} }"#;
+const COLOURED: &str = "{size: {type: integer}, colour: {type: string}}";
+const FIXED_PASSWORD: &str =
+    "{apiVersion: v1, kind: Secret, metadata: {name: login}, stringData: {password: first}}";
+const SETTINGS: &str =
+    "{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {a: first}}";
 const OWNER: &str = "{apiVersion: v1, kind: ServiceAccount, metadata: {name: owner}}";
 const JOB_OF_REVISION: &str = "{apiVersion: batch/v1, kind: Job, metadata: {name: 'job-{{ .Release.Revision }}'},
     spec: {template: {spec: {restartPolicy: Never, containers: [{name: job, image: 'job:{{ .Chart.Version }}'}]}}}}";
@@ -69,6 +74,20 @@ fn crd_hazards() -> Vec<Hazard> {
             "annotate crd widgets.{package}.example helm.sh/resource-policy=keep"
         ));
     };
+    let upgrade_crds = |env: &ClusterEnv, package: &str| {
+        let newer = templated(
+            Widget::for_package(package, "3.0.0")
+                .fields(&COLOURED.replace("}}", "}, shape: {type: string}}")),
+        );
+        env.oplift(&format!("upgrade-crds {package} {} -n {package}-system", newer.write(env)))
+            .ok();
+        wait("the new field", || {
+            let patch = r#"{"spec":{"shape":"round"}}"#;
+            let name = env.kubectl(&format!("get widgets.{package}.example -n default -o name"));
+            env.kubectl(&format!("patch {name} -n default --type merge -p {patch} -o json"))
+                .contains("round")
+        });
+    };
     let asked = |package, upgrade_flags, block| Hazard {
         install_flags: "--set crds=true",
         upgrade_flags,
@@ -91,6 +110,15 @@ fn crd_hazards() -> Vec<Hazard> {
         hazard("moved", templated, plain, Some("deleted-crd")),
         Hazard { meanwhile: keep, ..hazard("kept", templated, plain, None) },
         hazard("unmarked", plain, templated, Some("conflict")),
+        Hazard {
+            meanwhile: upgrade_crds,
+            ..hazard(
+                "reverted",
+                |it| templated(it.fields(COLOURED)),
+                |it| templated(it.fields(COLOURED)),
+                Some("erased-field"),
+            )
+        },
         asked("reused", "", None),
         asked("forgotten", "--set other=1", Some("deleted-crd")),
         asked("merged", "--set other=1 --reuse-values", None),
@@ -120,6 +148,17 @@ fn object_hazards(is_server_side: bool) -> Vec<Hazard> {
     let create_owner = |env: &ClusterEnv, package: &str| {
         env.kubectl(&format!("create serviceaccount owner -n {package}-system"));
     };
+    let rotate = |env: &ClusterEnv, package: &str| {
+        env.patch(&format!("secret login -n {package}-system"), "stringData: {password: second}");
+    };
+    let freeze = |env: &ClusterEnv, package: &str| {
+        env.patch(
+            &format!("configmap settings -n {package}-system"),
+            "{data: {a: second}, immutable: true}",
+        );
+    };
+    let fixed_password = |it| template(plain(it), FIXED_PASSWORD);
+    let settings = |it| template(plain(it), SETTINGS);
     let with_owner = |it| template(plain(it), OWNER);
     let job = |it| template(plain(it), JOB_OF_REVISION);
     let password = |it| template(plain(it), PASSWORD);
@@ -154,6 +193,19 @@ fn object_hazards(is_server_side: bool) -> Vec<Hazard> {
         Hazard {
             meanwhile: own_a_claim,
             ..hazard("collected", with_owner, plain, Some("deleted-data"))
+        },
+        Hazard {
+            meanwhile: rotate,
+            ..hazard("rotated", fixed_password, fixed_password, Some("conflict"))
+        },
+        Hazard {
+            meanwhile: freeze,
+            ..hazard(
+                "frozen",
+                settings,
+                settings,
+                Some(if is_server_side { "conflict" } else { "immutable-field" }),
+            )
         },
         hazard("pruned", with_owner, plain, None),
         hazard("api", plain, old_api, Some("removed-api")),
@@ -234,7 +286,8 @@ fn the_same_holds_for_releases_that_are_applied_client_side() {
     if testbed::run_long_test("every hazard for a client-side release") {
         hazards.extend(crd_hazards());
     } else {
-        hazards.retain(|it| ["selector", "port", "edited"].contains(&it.package));
+        hazards
+            .retain(|it| ["selector", "port", "edited", "rotated", "frozen"].contains(&it.package));
     }
     compare_all(hazards, "--server-side=false");
 }

@@ -129,7 +129,7 @@ fn many_resources_take_few_requests_and_the_invalid_one_among_them_is_still_foun
     }
     let mut new = Widget::new("2.0.0").fields(NARROW).crd;
     new["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["x-kubernetes-validations"] =
-        json!([{"rule": "self.size != 77"}]);
+        json!([{"rule": "self.size != 77"}, {"rule": "self.size >= oldSelf.size"}]);
     env.write("crd.json", new.to_string());
 
     let offset = env.audit_offset();

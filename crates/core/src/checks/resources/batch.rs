@@ -1,5 +1,5 @@
 //! Lets the API server validate few requests for many resources: equal content once, and valid
-//! resources a batch at a time, as the items of one list.
+//! resources a batch at a time, as the values of one map.
 
 use oplift_api::{
     digest::Digest,
@@ -10,19 +10,20 @@ use serde_json::{Value, json};
 /// The server multiplies the estimated cost of each CEL rule by this.
 pub const SIZE: usize = 25;
 
-/// A schema whose `resources` are of the given one. The server would take an object with `items` for a list.
+/// A schema whose `resources` are of the given one. Within a list, a rule could not use `oldSelf`.
 pub fn schema(resource: &Value) -> Value {
     let mut item = resource.clone();
     item.set(&["x-kubernetes-embedded-resource"], true);
     for renamed in ["apiVersion", "kind"] {
         item.unset(&["properties", renamed]);
     }
-    json!({"type": "object", "properties": {"resources": {"type": "array", "maxItems": SIZE, "items": item}}})
+    json!({"type": "object", "properties": {"resources": {"type": "object", "maxProperties": SIZE, "additionalProperties": item}}})
 }
 
 /// One resource of that schema.
 pub fn of(resources: &[&Value]) -> Value {
-    let resources: Vec<Value> = resources.iter().map(|it| content(it, true)).collect();
+    let numbered = resources.iter().enumerate();
+    let resources: Value = numbered.map(|(at, it)| (at.to_string(), content(it, true))).collect();
     json!({"metadata": {"name": "batch"}, "resources": resources})
 }
 

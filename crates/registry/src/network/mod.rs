@@ -1,0 +1,5 @@
+//! Proxies and TLS by the rules of Go, in which kubectl, the kubelet and crane are written. The
+//! Kubernetes client uses them too.
+
+pub mod proxy;
+pub mod tls;

@@ -1,0 +1,237 @@
+//! TLS settings. Unlike rustls alone, they take a self-signed server whose certificate is trusted,
+//! and a client certificate of X.509 version 1.
+
+use std::sync::Arc;
+
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
+    client::{
+        WebPkiServerVerifier,
+        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+        verify_server_name,
+    },
+    crypto::{CryptoProvider, ring},
+    pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
+    server::ParsedCertificate,
+    sign::{CertifiedKey, SingleCertAndKey},
+};
+use x509_parser::prelude::{FromDer, X509Certificate};
+
+/// Whose certificates are trusted. The bytes are PEM.
+#[derive(Clone, Copy)]
+pub enum Roots<'a> {
+    System,
+    SystemAnd(&'a [u8]),
+    Only(&'a [u8]),
+    /// The user has turned verification off.
+    Anyone,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the CA bundle holds no PEM certificate")]
+    EmptyCaBundle,
+    #[error(
+        "the client certificate and its key are not a certificate and an RSA, P-256, P-384 or Ed25519 key in PEM"
+    )]
+    ClientCertificate,
+    #[error(transparent)]
+    Rustls(#[from] rustls::Error),
+}
+
+/// `identity` is a certificate chain and its key, in PEM.
+pub fn client_config(roots: Roots<'_>, identity: Option<&[u8]>) -> Result<ClientConfig, Error> {
+    let provider = provider();
+    let builder = ClientConfig::builder_with_provider(provider.clone())
+        .with_safe_default_protocol_versions()?
+        .dangerous()
+        .with_custom_certificate_verifier(verifier(roots, provider.clone())?);
+    let Some(pem) = identity else { return Ok(builder.with_no_client_auth()) };
+    let chain = certificates(pem).ok_or(Error::ClientCertificate)?;
+    let key = PrivateKeyDer::from_pem_slice(&without_bom(pem)).ok();
+    let key = key.and_then(|it| provider.key_provider.load_private_key(it).ok());
+    // `with_client_auth_cert` would parse the certificate, which only the server has to do.
+    let identity = CertifiedKey::new(chain, key.ok_or(Error::ClientCertificate)?);
+    Ok(builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity))))
+}
+
+#[expect(deprecated, reason = "only because it has no post-quantum key exchange")]
+fn provider() -> Arc<CryptoProvider> {
+    ring::default_provider().into()
+}
+
+fn without_bom(pem: &[u8]) -> Vec<u8> {
+    String::from_utf8_lossy(pem).replace('\u{feff}', "").into()
+}
+
+fn certificates(pem: &[u8]) -> Option<Vec<CertificateDer<'static>>> {
+    let found: Vec<_> = CertificateDer::pem_slice_iter(&without_bom(pem)).flatten().collect();
+    (!found.is_empty()).then_some(found)
+}
+
+fn verifier(
+    roots: Roots<'_>,
+    provider: Arc<CryptoProvider>,
+) -> Result<Arc<dyn ServerCertVerifier>, Error> {
+    let given = match roots {
+        Roots::Anyone => return Ok(Arc::new(Unverified(provider))),
+        Roots::System => Vec::new(),
+        Roots::SystemAnd(pem) | Roots::Only(pem) => {
+            certificates(pem).ok_or(Error::EmptyCaBundle)?
+        }
+    };
+    let chains: Arc<dyn ServerCertVerifier> = if let Roots::Only(_) = roots {
+        let mut store = RootCertStore::empty();
+        store.add_parsable_certificates(given.clone());
+        let builder = WebPkiServerVerifier::builder_with_provider(store.into(), provider);
+        builder.build().map_err(|_| Error::EmptyCaBundle)?
+    } else {
+        Arc::new(rustls_platform_verifier::Verifier::new_with_extra_roots(given.clone(), provider)?)
+    };
+    Ok(Arc::new(Verifier { given, chains }))
+}
+
+/// A certificate that the user has given is a chain by itself.
+#[derive(Debug)]
+struct Verifier {
+    given: Vec<CertificateDer<'static>>,
+    chains: Arc<dyn ServerCertVerifier>,
+}
+
+/// All that is checked of a server's certificate, apart from who signed it.
+fn verify_alone(
+    certificate: &CertificateDer<'_>,
+    name: &ServerName<'_>,
+    now: UnixTime,
+) -> Result<ServerCertVerified, rustls::Error> {
+    let (_, parsed) =
+        X509Certificate::from_der(certificate).map_err(|_| CertificateError::BadEncoding)?;
+    let usage = parsed.extended_key_usage().map_err(|_| CertificateError::BadEncoding)?;
+    let (validity, now) = (parsed.validity(), now.as_secs().cast_signed());
+    if now < validity.not_before.timestamp() {
+        return Err(CertificateError::NotValidYet.into());
+    }
+    if now > validity.not_after.timestamp() {
+        return Err(CertificateError::Expired.into());
+    }
+    if usage.is_some_and(|it| !it.value.server_auth && !it.value.any) {
+        return Err(CertificateError::InvalidPurpose.into());
+    }
+    verify_server_name(&ParsedCertificate::try_from(certificate)?, name)?;
+    Ok(ServerCertVerified::assertion())
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        if self.given.iter().any(|it| it == certificate) {
+            return verify_alone(certificate, name, now);
+        }
+        self.chains.verify_server_cert(certificate, intermediates, name, ocsp, now)
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.chains.verify_tls12_signature(message, certificate, signature)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.chains.verify_tls13_signature(message, certificate, signature)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.chains.supported_verify_schemes()
+    }
+}
+
+#[derive(Debug)]
+struct Unverified(Arc<CryptoProvider>);
+
+impl ServerCertVerifier for Unverified {
+    fn verify_server_cert(
+        &self,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer<'_>,
+        _: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        Ok(HandshakeSignatureValid::assertion())
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer<'_>,
+        _: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        Ok(HandshakeSignatureValid::assertion())
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.0.signature_verification_algorithms.supported_schemes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rcgen::{
+        BasicConstraints, CertificateParams, ExtendedKeyUsagePurpose, IsCa, KeyPair, date_time_ymd,
+    };
+
+    use super::*;
+
+    fn self_signed(change: fn(&mut CertificateParams)) -> rcgen::Certificate {
+        let mut params = CertificateParams::new(["a.example".into()]).unwrap();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        change(&mut params);
+        params.self_signed(&KeyPair::generate().unwrap()).unwrap()
+    }
+
+    fn accepts(trusted: &rcgen::Certificate, served: &rcgen::Certificate, name: &str) -> bool {
+        let pem = format!("\u{feff}{}", trusted.pem().replace('\n', "\r\n"));
+        let verifier = verifier(Roots::Only(pem.as_bytes()), provider());
+        let name = ServerName::try_from(name).unwrap();
+        verifier.unwrap().verify_server_cert(served.der(), &[], &name, &[], UnixTime::now()).is_ok()
+    }
+
+    #[test]
+    fn a_self_signed_server_needs_that_very_certificate_its_name_its_dates_and_its_purpose() {
+        let good = self_signed(|_| {});
+        assert!(accepts(&good, &good, "a.example"));
+        assert!(!accepts(&good, &good, "b.example"));
+        assert!(!accepts(&good, &self_signed(|_| {}), "a.example"));
+        let faults: [fn(&mut CertificateParams); 3] = [
+            |it| it.not_after = date_time_ymd(2001, 1, 1),
+            |it| it.not_before = date_time_ymd(3000, 1, 1),
+            |it| it.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth],
+        ];
+        for faulty in faults.map(self_signed) {
+            assert!(!accepts(&faulty, &faulty, "a.example"));
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Whether a controller runs, and which version it is.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::core::params::ListParams;
+use oplift_api::{kinds, labels, version::Version};
+use oplift_core::{backoff, setup};
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
+
+use super::console;
+use crate::client::{Client, CollectionPath, Error};
+
+/// Far longer than the Lease lasts, since this machine's clock may be wrong.
+const ABANDONED_AT: Duration = Duration::from_mins(5);
+/// For a controller that has just been started beside the cluster.
+const STARTUP: Duration = Duration::from_secs(3);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+
+pub fn own_version() -> Version {
+    env!("CARGO_PKG_VERSION").parse().expect("Cargo has checked the version")
+}
+
+pub struct Leader {
+    /// `None` for the first release, which did not state it.
+    pub version: Option<Version>,
+}
+
+/// In any namespace.
+pub async fn leader(client: &Client) -> Result<Option<Leader>, Error> {
+    let params = ListParams::default().fields(&format!("metadata.name={}", labels::LEADER_LEASE));
+    let leases: Vec<Lease> = client.list(CollectionPath::new(kinds::LEASE, None), params).await?;
+    let is_held = |lease: &Lease| {
+        let spec = lease.spec.clone().unwrap_or_default();
+        let age = spec.renew_time.map(|it| backoff::elapsed(it.0, Timestamp::now()));
+        spec.holder_identity.is_some_and(|it| !it.is_empty()) && age < Some(ABANDONED_AT)
+    };
+    Ok(leases.into_iter().find(is_held).map(|lease| {
+        let stated = labels::annotation(&lease.metadata, labels::CONTROLLER_VERSION);
+        Leader { version: stated.and_then(|it| it.parse().ok()) }
+    }))
+}
+
+/// Fails if nothing would act on a change. A user who may not see the controller is not held up.
+pub async fn ensure_present(client: &Client) -> Result<()> {
+    if is_missing(client).await.unwrap_or(false) {
+        bail!("oplift's controller does not run in this cluster; install it with `oplift setup`");
+    }
+    Ok(())
+}
+
+/// For a command that only reads.
+pub async fn note_problem(client: &Client) {
+    match leader(client).await {
+        Ok(Some(leader)) => leader.note_other_version(),
+        Ok(None) => console::warn(
+            "oplift's controller does not run, so this may be out of date; `oplift setup` installs it",
+        ),
+        Err(_) => {}
+    }
+}
+
+async fn is_missing(client: &Client) -> Result<bool, Error> {
+    let began = Instant::now();
+    while began.elapsed() < STARTUP {
+        if let Some(leader) = leader(client).await? {
+            leader.note_other_version();
+            return Ok(false);
+        }
+        sleep(POLL_INTERVAL).await;
+    }
+    let params = ListParams::default().labels(&format!("{}={}", setup::NAME_LABEL, setup::NAME));
+    let deployments: Vec<Value> =
+        client.list(CollectionPath::new(kinds::DEPLOYMENT, None), params).await?;
+    Ok(deployments.iter().all(|it| it["spec"]["replicas"] == 0))
+}
+
+impl Leader {
+    fn note_other_version(&self) {
+        let own = own_version();
+        let Some(running) = self.version.as_ref().filter(|it| **it != own) else { return };
+        let advice =
+            if *running < own { "`oplift setup` upgrades it" } else { "use the newer command" };
+        console::warn(format_args!(
+            "this is oplift {own}, and the controller is {running}; {advice}"
+        ));
+    }
+}

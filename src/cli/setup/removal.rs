@@ -1,0 +1,148 @@
+//! `oplift setup --remove`.
+//!
+//! The CRDs go first. A controller that sees its CRD being deleted lets go of each operator as under
+//! the policy `Orphan`.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use kube::{ResourceExt, core::params::ListParams};
+use oplift_api::{self as api, Catalog, Check, Class, ObjectId, Subscription, kinds, labels};
+use oplift_core::{
+    plan::Action,
+    preview::{Preview, PreviewStep},
+    setup::{self, Installed},
+};
+use serde_json::json;
+
+use super::{Args, path};
+use crate::{
+    cli::{backup, console, controller_state},
+    client::{
+        Client, Error, ObjectPath, found, identity_only,
+        oplift_kinds::{self, OpliftKind},
+    },
+};
+
+const RESUMES: &str = "check the controller's log, and run the same command to go on from here";
+
+impl Args {
+    pub(super) async fn remove(
+        &self,
+        client: &Client,
+        installed: &Installed,
+        namespace: &str,
+    ) -> Result<()> {
+        let (subscriptions, catalogs) =
+            (list::<Subscription>(client).await?, list::<Catalog>(client).await?);
+        let saved = subscriptions.iter().map(id).chain(catalogs.iter().map(id));
+        let saved: BTreeSet<ObjectId> = saved.collect();
+        let deleted = deletion_order(installed);
+        let preview = preview(&saved, &deleted, &subscriptions, installed, namespace);
+        if self.dry_run || preview.is_blocked() {
+            return self.preview.print(setup::NAME, preview);
+        }
+        console::say(preview.to_text(setup::NAME));
+        if !deleted.is_empty() && !self.yes {
+            console::confirm("Remove oplift, and leave the operators running?")?;
+        }
+        if !saved.is_empty() {
+            backup::write(client, &saved, setup::NAME, self.backup.clone(), |file| {
+                format!("To restore: run `oplift setup`, then `kubectl apply -f {file}`")
+            })
+            .await?;
+        }
+        for id in deleted {
+            client.delete_latest(&path(id), None).await?;
+            self.wait(RESUMES, async || {
+                if id.class() == Class::Crd && controller_state::leader(client).await?.is_none() {
+                    drop_finalizers(client).await?;
+                }
+                Ok(client.metadata(&path(id)).await?.map(|_| format!("waiting until {id} is gone")))
+            })
+            .await?;
+        }
+        delete_claims(client, namespace).await?;
+        console::say(format_args!(
+            "oplift is removed. The namespace {namespace} stays, with any backups, pull Secrets, charts and values in it"
+        ));
+        self.preview.output().print(&preview, String::new)
+    }
+}
+
+fn id<K: OpliftKind + ResourceExt>(object: &K) -> ObjectId {
+    ObjectId::new(K::KIND, None, &object.name_any())
+}
+
+async fn list<K: OpliftKind>(client: &Client) -> Result<Vec<K>, Error> {
+    match oplift_kinds::list_lenient(client).await {
+        Err(Error::NotInstalled) => Ok(Vec::new()),
+        listed => listed,
+    }
+}
+
+fn deletion_order(installed: &Installed) -> Vec<&ObjectId> {
+    let mut ids: Vec<_> =
+        installed.objects.keys().filter(|it| it.class() != Class::Namespace).collect();
+    let is_subscriptions = |id: &ObjectId| id.name.starts_with(api::SUBSCRIPTION.plural);
+    ids.sort_by_key(|id| {
+        (!is_subscriptions(id), id.class() != Class::Crd, id.class() != Class::Workload)
+    });
+    ids
+}
+
+fn preview(
+    saved: &BTreeSet<ObjectId>,
+    deleted: &[&ObjectId],
+    subscriptions: &[Subscription],
+    installed: &Installed,
+    namespace: &str,
+) -> Preview {
+    let step = |action, id: &ObjectId| PreviewStep {
+        action,
+        object: id.clone(),
+        version: None,
+        changes: Vec::new(),
+    };
+    let saves = saved.iter().map(|id| step(Action::Save, id));
+    let steps = saves.chain(deleted.iter().map(|id| step(Action::Delete, id))).collect();
+    let is_unfinished = |it: &&Subscription| {
+        it.is_deleting() || it.status.as_ref().is_some_and(|status| status.target.is_some())
+    };
+    let message = "its install, upgrade or uninstall has not ended, and stays as far as it got";
+    let unfinished =
+        subscriptions.iter().filter(is_unfinished).map(|it| Check::Kept.warn(&id(it), message));
+    let findings = installed.other_owner(namespace).into_iter().chain(unfinished).collect();
+    Preview { steps, findings, ..Preview::default() }
+}
+
+/// Without a controller, nobody else would.
+async fn drop_finalizers(client: &Client) -> Result<(), Error> {
+    for subscription in list::<Subscription>(client).await?.iter().filter(|it| it.is_deleting()) {
+        let own = [labels::FINALIZER, labels::ADOPTION_FINALIZER];
+        let others: Vec<_> =
+            subscription.finalizers().iter().filter(|it| !own.contains(&it.as_str())).collect();
+        let metadata =
+            json!({"finalizers": others, "resourceVersion": subscription.resource_version()});
+        let path = oplift_kinds::path::<Subscription>(subscription.name());
+        match found(client.merge(&path, json!({"metadata": metadata})).await) {
+            Err(error) if !error.is_conflict() => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// A claim that outlived its Subscription would only be in the way of a later install.
+async fn delete_claims(client: &Client, namespace: &str) -> Result<(), Error> {
+    let leases = client.discovery().required(kinds::LEASE).await?;
+    let all = client
+        .list_metadata(&leases, Some(namespace), ListParams::default(), identity_only)
+        .await?;
+    for id in all.keys().filter(|it| it.name.starts_with("oplift-claim-")) {
+        client
+            .delete_latest(&ObjectPath::new(kinds::LEASE, Some(namespace), &id.name), None)
+            .await?;
+    }
+    Ok(())
+}
