@@ -126,7 +126,7 @@ mod tests {
             let times: Vec<_> =
                 std::iter::successors(Some(Duration::ZERO), next).take(50).collect();
             assert!(times.windows(4).all(|it| it[3] > it[0] + Duration::from_secs(30)));
-            assert!(times[49] <= times[48] + Duration::from_mins(5));
+            assert!(times[49] <= times[48] + interval.max(Duration::from_secs(16)));
         }
     }
 

@@ -144,13 +144,16 @@ fn expired_certificate(name: &str) -> (String, String) {
 #[test]
 #[ignore = "needs a cluster"]
 fn an_expired_certificate_is_replaced_whatever_the_secret_says() {
-    let env = env_with_example_operator(ClusterEnv::simulated(), "{}");
+    let mut env = env_with_example_operator(ClusterEnv::simulated(), "{}");
     env.oplift("install cache").ok();
     let secret = "secret cache-operator-service-cert -n cache-system";
     let deployment = "deployment cache-operator -n cache-system";
     let template = env.find(deployment)["spec"]["template"].clone();
     let (certificate, key) = expired_certificate("cache-operator-service.cache-system.svc");
+    // A reconcile that had already read the valid certificate would just put that back.
+    env.stop_controller();
     env.patch(secret, &json!({"data": {"tls.crt": certificate, "tls.key": key}}).to_string());
+    env.start_controller("");
     let renewed = env.await_object(secret, |secret| secret["data"]["tls.crt"] != certificate);
     let trusts = |webhooks: &Value| {
         webhooks["webhooks"][0]["clientConfig"]["caBundle"] == renewed["data"]["ca.crt"]

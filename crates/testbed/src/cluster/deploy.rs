@@ -103,6 +103,8 @@ impl Cluster {
                 eventually(&format!("{name} to be served"), Duration::from_mins(1), is_served)?;
             }
         }
+        // kubectl looks again for a kind that its cache lacks, but not for a category.
+        let _ = fs::remove_dir_all(self.dir().join(".kube/cache/discovery"));
         Ok(())
     }
 

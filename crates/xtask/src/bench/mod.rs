@@ -31,6 +31,9 @@ pub struct Args {
     /// The Cargo profile to build oplift with. Published images use `dist`
     #[arg(long, default_value = "release")]
     profile: String,
+    /// Measure this oplift instead of building one, such as that of a release's archive
+    #[arg(long, value_name = "FILE", conflicts_with = "profile")]
+    binary: Option<PathBuf>,
     /// For `charts`: only this one
     #[arg(long, value_parser = charts::CHARTS.map(|chart| chart.name))]
     chart: Option<String>,
@@ -48,9 +51,12 @@ struct BenchEnv {
     binary: PathBuf,
 }
 
-pub fn run(Args { name, profile, chart, runs }: &Args) -> Result<()> {
-    let binary = cargo::build_with_profile("oplift", profile, &[])?;
-    println!("oplift was built with the Cargo profile `{profile}`.");
+pub fn run(Args { name, profile, binary, chart, runs }: &Args) -> Result<()> {
+    let binary = match binary {
+        Some(path) => std::path::absolute(path)?,
+        None => cargo::build_with_profile("oplift", profile, &[])?,
+    };
+    println!("Measuring {}", binary.display());
     let benchmarks: [(&str, Benchmark); _] = [
         ("plan", plan::run),
         ("check", check::run),

@@ -158,9 +158,11 @@ fn operators_that_stand_in_the_way_of_a_kubernetes_are_named_with_the_versions_t
         operators(&survey),
         [("free Helm 1.0.0 -".into(), false), ("limited Helm 1.0.0 2.0.0 kubernetes".into(), true)]
     );
-    assert_eq!(survey["operators"][1]["compatible"], json!(["1.3.0", "2.0.0"]));
+    // 2.0.0 cannot be installed before the cluster's upgrade.
+    assert_eq!(survey["operators"][1]["compatible"], json!(["1.3.0"]));
+    assert_eq!(report(&env, "check --all")["operators"][1]["available"], "1.3.0");
     env.oplift("check --kubernetes 1.36")
-        .refused(&["declares kubeVersion <1.36.0-0", "one of: 1.3.0, 2.0.0"]);
+        .refused(&["declares kubeVersion <1.36.0-0", "one of: 1.3.0"]);
     env.oplift("check limited main/limited --version 1.1 -n limited-system")
         .exits(0, &["1.0.0 → 1.1.0"]);
     env.oplift("check limited limited --repo http://127.0.0.1:1 -n limited-system")
