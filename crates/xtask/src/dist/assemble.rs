@@ -158,6 +158,10 @@ mod tests {
                 .read()?
                 .contains(&args.tagged_image())
         );
+        assert!(
+            fs::read_to_string(workspace_root().join("deploy/chart/Chart.yaml"))?
+                .contains(&format!("\nversion: {VERSION}\n"))
+        );
         let sbom = text("oplift.cdx.json")?;
         assert!(sbom.contains("pkg:cargo/rustls@") && !sbom.contains("pkg:cargo/insta@"));
         Ok(())

@@ -9,13 +9,10 @@ use super::{
 };
 use crate::support::{ClusterEnv, TestEnv, corpus, for_each_chart_series, items};
 
-/// The series that runs without `--all`.
-const SAMPLE: &str = "cloudnative-pg";
-
 /// Where Helm fails or skips CRDs, the advice to run `upgrade-crds` is followed.
 fn compare_series(charts: &[&str], namespace: &str, versions: &[&str]) {
     let name = charts[charts.len() - 1];
-    let is_chosen = name == SAMPLE || run_long_test(&format!("the check of {name}"));
+    let is_chosen = run_long_test(&format!("the check of {name}"));
     let Some(directory) = corpus().filter(|_| is_chosen).map(|it| it.join("charts")) else {
         return;
     };

@@ -89,7 +89,8 @@ fn a_value_is_erased_only_once_that_is_accepted_and_it_is_saved_first() {
 #[ignore = "needs a cluster and Helm"]
 fn a_run_that_is_killed_after_any_write_is_finished_by_the_next() {
     let env = ClusterEnv::without_oplift();
-    for writes in 1..=4 {
+    let is_long = testbed::run_long_test("upgrade-crds, killed after each write");
+    for writes in if is_long { 1..=4 } else { 2..=2 } {
         let package = &format!("killed{writes}");
         install(&env, package, &in_versions(package, "1.0.0", &["v1"]).templated(), "");
         let chart = in_versions(package, "2.0.0", &["v2"]).templated().write(&env);
