@@ -6,7 +6,7 @@ use serde_json::Value;
 use testbed::eventually;
 
 use super::{checks, report};
-use crate::support::{ClusterEnv, TestEnv, items};
+use crate::support::{ClusterEnv, TestEnv};
 
 /// For the garbage collector, on a busy machine.
 const COLLECTION: Duration = Duration::from_mins(1);
@@ -27,7 +27,7 @@ pub struct Comparison {
 /// `stored` are the arguments of `kubectl get` for each list or object that holds data. It panics
 /// unless the check has blocked exactly if the upgrade then fails or does harm.
 pub fn compare(env: &ClusterEnv, arguments: &str, stored: &[String]) -> Comparison {
-    let before = read(env, stored);
+    let before = read(env, stored).expect("the stored objects can be read before the upgrade");
     let offset = env.audit_offset();
     let report = report(env, &format!("check {arguments}"));
     env.assert_no_writes_since(offset);
@@ -35,7 +35,10 @@ pub fn compare(env: &ClusterEnv, arguments: &str, stored: &[String]) -> Comparis
 
     let upgraded = env.try_helm(&format!("upgrade {arguments}"));
     let is_harmed = || {
-        let after = read(env, stored);
+        // A read fails once an object or its kind is gone.
+        let Ok(after) = read(env, stored) else {
+            return true;
+        };
         let is_kept = |old: &Value| {
             let is_same = |new: &&Value| new["metadata"]["uid"] == old["metadata"]["uid"];
             after.iter().find(is_same).is_some_and(|new| keeps(new, old) && is_valid(env, new))
@@ -62,14 +65,14 @@ pub fn compare(env: &ClusterEnv, arguments: &str, stored: &[String]) -> Comparis
     Comparison { report, outcome }
 }
 
-fn read(env: &ClusterEnv, stored: &[String]) -> Vec<Value> {
-    let objects = |what: &String| {
-        let found =
-            env.cluster.get(&what.split_whitespace().collect::<Vec<_>>()).unwrap_or_default();
-        if found["items"].is_array() { items(&found["items"]).to_vec() } else { vec![found] }
-    };
-    let all = stored.iter().flat_map(objects);
-    all.filter(|it| it.is_object() && it["metadata"]["deletionTimestamp"].is_null()).collect()
+fn read(env: &ClusterEnv, stored: &[String]) -> anyhow::Result<Vec<Value>> {
+    let mut all = Vec::new();
+    for what in stored {
+        let found = env.cluster.get(&what.split_whitespace().collect::<Vec<_>>())?;
+        all.extend(found["items"].as_array().cloned().unwrap_or_else(|| vec![found]));
+    }
+    all.retain(|it| it.is_object() && it["metadata"]["deletionTimestamp"].is_null());
+    Ok(all)
 }
 
 fn keeps(new: &Value, old: &Value) -> bool {
