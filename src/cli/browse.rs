@@ -115,7 +115,9 @@ fn app_version(entry: &BundleEntry) -> Option<&str> {
 async fn load_catalogs(global: &Global, only: Option<&str>) -> Result<Vec<CatalogView>> {
     let engine = global.engine().await?;
     poll_catalogs(&engine, only).await?;
-    Ok(engine.catalogs.views(&engine.catalogs.list().await?))
+    let mut catalogs = engine.catalogs.list().await?;
+    catalogs.retain(|catalog| !catalog.object.is_for_olm_api());
+    Ok(engine.catalogs.views(&catalogs))
 }
 
 impl SearchArgs {

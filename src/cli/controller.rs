@@ -4,7 +4,7 @@ use std::{net::SocketAddr, time::Duration};
 
 use anyhow::{Result, ensure};
 use oplift_api::{self as api, GoDuration};
-use oplift_core::certificate;
+use oplift_core::{certificate, olm_api};
 use oplift_format::document;
 use oplift_registry::Credentials;
 
@@ -30,9 +30,53 @@ pub struct Args {
     #[arg(long, value_name = "DURATION")]
     certificate_lifetime: Option<GoDuration>,
 
+    #[command(flatten)]
+    olm: OlmApiArgs,
+
     /// How to write the log, which goes to standard error
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     pub log_format: log::LogFormat,
+}
+
+#[derive(clap::Args)]
+pub struct OlmApiArgs {
+    /// Also serve OLM's own API, operators.coreos.com, on a cluster where OLM does not run
+    #[arg(long)]
+    pub olm_api: bool,
+
+    /// Serve OLM's API only in these namespaces. Whoever may write its objects there administers the cluster
+    #[arg(long, value_name = "NS,...", value_delimiter = ',', value_parser = dns_label, requires = "olm_api")]
+    olm_namespaces: Vec<String>,
+
+    /// The namespace whose CatalogSources serve all others. The default is olm
+    #[arg(long, value_name = "NS", value_parser = dns_label, requires = "olm_api")]
+    olm_global_namespace: Option<String>,
+
+    /// Let CatalogSources use their registries without TLS
+    #[arg(long, alias = "use-http", requires = "olm_api")]
+    plain_http: bool,
+}
+
+impl OlmApiArgs {
+    fn options(&self) -> Option<olm_api::Options> {
+        self.olm_api.then(|| olm_api::Options {
+            global_namespace: self.olm_global_namespace.clone().unwrap_or_else(|| "olm".into()),
+            namespaces: self.olm_namespaces.iter().cloned().collect(),
+            plain_http: self.plain_http,
+        })
+    }
+
+    /// The same flags, for the controller's command line.
+    pub fn to_flags(&self) -> Vec<String> {
+        let listed = Some(self.olm_namespaces.join(",")).filter(|names| !names.is_empty());
+        let flags = [
+            self.olm_api.then(|| "--olm-api".into()),
+            listed.map(|names| format!("--olm-namespaces={names}")),
+            self.olm_global_namespace.as_ref().map(|name| format!("--olm-global-namespace={name}")),
+            self.plain_http.then(|| "--plain-http".into()),
+        ];
+        flags.into_iter().flatten().collect()
+    }
 }
 
 #[derive(clap::Args)]
@@ -58,7 +102,7 @@ impl Args {
             // Whoever may create a Catalog must not get the credentials of the machine that this runs on.
             ..Engine::new(client, namespace, cache.clone(), Credentials::Anonymous)
         };
-        controller::run(client, self.health_address, engine_for).await
+        controller::run(client, self.health_address, self.olm.options(), engine_for).await
     }
 }
 

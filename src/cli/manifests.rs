@@ -92,6 +92,7 @@ impl Manifests {
             .retain(|converted| only.is_none_or(|name| converted.object.id().name == name));
         let mut request = InstallRequest::default();
         let mut known = oplift_kinds::list_lenient::<Catalog>(client).await?;
+        known.retain(|catalog| !catalog.is_for_olm_api());
         for converted in catalogs {
             let wanted: Catalog = self.checked(client, api::CATALOG, &converted).await?;
             match known.iter().find(|old| old.metadata.name == wanted.metadata.name) {

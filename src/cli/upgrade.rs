@@ -229,9 +229,13 @@ async fn newest(global: &Global, edit: &SpecEdit, ignore_range: bool) -> Result<
 impl Approve {
     pub async fn run(self, global: &Global) -> Result<()> {
         let (mut edit, name) = (SpecEdit::load(global, &self.name).await?, &self.name);
+        ensure!(
+            !edit.wanted.is_for_olm_api(),
+            "{name} is managed through OLM's API; set spec.approved in its InstallPlan, which `kubectl get installplans.operators.coreos.com -A` lists"
+        );
         let spec = &mut edit.wanted.spec;
         ensure!(
-            spec.upgrade().approval == Some(Approval::Manual),
+            spec.upgrade().approval.is_some_and(|it| it != Approval::Automatic),
             "{name} needs no approval, as spec.upgrade.approval is not Manual"
         );
         let available = edit.wanted.status.as_ref().and_then(|status| status.available.clone());

@@ -13,7 +13,7 @@ use oplift_api::{
     self as api, Catalog, InstallPlan, Reason, Subscription,
     conditions::Reportable,
     json::{self, Edit},
-    kinds::{self, Kind},
+    kinds::Kind,
     labels,
 };
 use serde::{Serialize, de::DeserializeOwned};
@@ -172,8 +172,7 @@ pub async fn merge_status(
 }
 
 pub async fn is_subscription_crd_being_deleted(client: &Client) -> Result<bool, Error> {
-    let group = kinds::group_of(api::SUBSCRIPTION.api_version);
-    let path = ObjectPath::crd(&format!("{}.{group}", api::SUBSCRIPTION.plural));
+    let path = ObjectPath::crd(&api::SUBSCRIPTION.crd_name());
     Ok(client.metadata(&path).await?.is_none_or(|crd| crd.deletion_timestamp.is_some()))
 }
 

@@ -146,6 +146,7 @@ async fn poll_if_due(
         error: last_error.clone(),
     };
     if state.publish(result) {
+        context.catalog_changed.notify_one();
         context.watches.trigger(Trigger::All);
     }
     if catalog.status.as_ref() != Some(&status) {

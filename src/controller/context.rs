@@ -2,6 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use tokio::sync::Notify;
+
 use super::{
     events::EventRecorder,
     metrics::Metrics,
@@ -22,6 +24,8 @@ pub struct Context {
     pub locks: ObjectLocks,
     pub catalogs: CatalogPolls,
     pub subscriptions: SubscriptionStates,
+    /// Tells the controller for OLM's API of new content, which after a restart changes no status.
+    pub catalog_changed: Notify,
 }
 
 impl Context {
@@ -34,6 +38,7 @@ impl Context {
             locks: ObjectLocks::default(),
             catalogs: CatalogPolls::default(),
             subscriptions: SubscriptionStates::default(),
+            catalog_changed: Notify::new(),
         }
     }
 

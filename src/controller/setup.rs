@@ -1,13 +1,16 @@
 //! What the controller needs in the cluster before it starts.
 
 use oplift_api::{self as api, ObjectId, kinds};
-use oplift_core::plan::{Plan, Step};
+use oplift_core::{
+    plan::{Plan, Step},
+    setup,
+};
 use oplift_format::object::{Crd, Object};
 use serde_json::{Value, json};
 
 use crate::{
     client::{Client, Error, ObjectPath},
-    engine::{Engine, execute::Executor, poll},
+    engine::{Engine, execute::Executor, poll, read::objects},
 };
 
 pub async fn check_crds(client: &Client) -> Result<(), Error> {
@@ -19,10 +22,10 @@ pub async fn check_crds(client: &Client) -> Result<(), Error> {
 }
 
 pub async fn create_namespace(engine: &Engine) -> Result<(), Error> {
-    create_if_absent(engine, kinds::NAMESPACE, &engine.namespace, json!({})).await
+    let id = ObjectId::new(kinds::NAMESPACE, None, &engine.namespace);
+    create_if_absent(engine, Object::generated(id, json!({}))).await
 }
 
-/// Where OLM has installed this CRD already, it is used as it is.
 pub async fn create_operator_condition_crd(engine: &Engine) -> Result<(), Error> {
     let kind = kinds::OPERATOR_CONDITION;
     let group = kinds::group_of(kind.api_version);
@@ -46,23 +49,26 @@ pub async fn create_operator_condition_crd(engine: &Engine) -> Result<(), Error>
         "names": {"kind": kind.name, "plural": kind.plural},
         "versions": [version("v1"), version("v2")],
     });
-    let name = format!("{}.{group}", kind.plural);
-    create_if_absent(engine, kinds::CRD, &name, json!({"spec": spec})).await?;
-    let live: Option<Value> = engine.client.get(&ObjectPath::crd(&name)).await?;
-    poll::first_unserved(&engine.client, live.as_ref().map(Crd::read).as_slice()).await.map(drop)
+    let id = ObjectId::new(kinds::CRD, None, &kind.crd_name());
+    create_crds(engine, vec![Object::generated(id, json!({"spec": spec}))]).await
 }
 
-async fn create_if_absent(
-    engine: &Engine,
-    kind: kinds::Kind,
-    name: &str,
-    body: Value,
-) -> Result<(), Error> {
-    if engine.client.metadata(&ObjectPath::new(kind, None, name)).await?.is_some() {
+/// A CRD that OLM has installed already is used as it is.
+pub async fn create_crds(engine: &Engine, crds: Vec<Object>) -> Result<(), Error> {
+    let mut live = Vec::new();
+    for crd in crds {
+        let path = ObjectPath::crd(&crd.id().name);
+        create_if_absent(engine, crd).await?;
+        live.extend(engine.client.get::<Value>(&path).await?.as_ref().map(Crd::read));
+    }
+    poll::first_unserved(&engine.client, &live).await.map(drop)
+}
+
+pub async fn create_if_absent(engine: &Engine, mut object: Object) -> Result<(), Error> {
+    if objects::find(&engine.client, object.id()).await?.is_some() {
         return Ok(());
     }
-    let mut object = Object::generated(ObjectId::new(kind, None, name), body);
-    object.set_label("app.kubernetes.io/name", "oplift");
+    object.set_label(setup::NAME_LABEL, setup::NAME);
     let plan = Plan { steps: vec![Step::Create(object)], ..Plan::default() };
     match Executor::new(engine, "", "").run(&plan).await {
         // Another replica was first.

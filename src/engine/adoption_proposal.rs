@@ -30,7 +30,7 @@ pub async fn propose(
     engine: &Engine,
     mut subscription: Subscription,
 ) -> Result<(Subscription, Preview), Error> {
-    let catalogs = engine.catalogs.views(&engine.catalogs.list().await?);
+    let catalogs = engine.catalogs.views(&engine.catalogs.list_for(&subscription).await?);
     let (view, package) =
         resolve::find_source(&catalogs, subscription.package(), subscription.catalog())?;
     let Some(found) =

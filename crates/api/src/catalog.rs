@@ -74,6 +74,11 @@ pub struct CatalogSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pull_secret_ref: Option<SecretRef>,
 
+    /// Further Secrets like pullSecretRef, in any namespace. For one registry, the first login wins.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 100))]
+    pub pull_secrets: Vec<NamespacedSecretRef>,
+
     /// Logs in to this cloud's registries with the controller's workload identity. Other hosts still get pullSecretRef.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub provider: Option<Provider>,
@@ -138,6 +143,16 @@ pub struct Identity {
 pub struct SecretRef {
     /// The Secret's name.
     #[schemars(regex(pattern = "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"))]
+    pub name: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct NamespacedSecretRef {
+    /// The Secret's namespace.
+    #[schemars(regex(pattern = crate::DNS_LABEL))]
+    pub namespace: String,
+    /// The Secret's name.
+    #[schemars(regex(pattern = crate::DNS_SUBDOMAIN))]
     pub name: String,
 }
 

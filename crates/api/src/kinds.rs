@@ -8,6 +8,12 @@ pub struct Kind {
     pub plural: &'static str,
 }
 
+impl Kind {
+    pub fn crd_name(self) -> String {
+        format!("{}.{}", self.plural, group_of(self.api_version))
+    }
+}
+
 const fn kind(api_version: &'static str, name: &'static str, plural: &'static str) -> Kind {
     Kind { api_version, name, plural }
 }
@@ -48,6 +54,7 @@ pub const MUTATING_WEBHOOKS: Kind =
     kind(ADMISSION, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations");
 pub const NAMESPACE: Kind = kind("v1", "Namespace", "namespaces");
 pub const OCI_REPOSITORY: Kind = kind(FLUX_SOURCE, "OCIRepository", "ocirepositories");
+pub const OLM_INSTALL_PLAN: Kind = kind(OLM_V0, "InstallPlan", "installplans");
 pub const OLM_SUBSCRIPTION: Kind = kind(OLM_V0, "Subscription", "subscriptions");
 pub const OPERATOR_CONDITION: Kind =
     kind("operators.coreos.com/v2", "OperatorCondition", "operatorconditions");

@@ -3,7 +3,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use crate::{ObjectId, Release, Subscription};
+use crate::{Catalog, ObjectId, Release, Subscription};
 
 pub const FIELD_MANAGER: &str = "oplift";
 
@@ -105,6 +105,23 @@ pub const BACKUP_HOLDS: &str = "oplift.dev/backup-holds";
 /// Annotation on an object inside a backup: the uid and ownerReferences that it had, as JSON.
 pub const SAVED: &str = "oplift.dev/saved";
 
+/// Label on what oplift makes to serve OLM's API. On a Catalog it is the CatalogSource's namespace,
+/// and otherwise the package. It is also the finalizer of a ClusterServiceVersion.
+pub const OLM_API: &str = "oplift.dev/olm-api";
+/// Annotation on a Catalog: the name of the CatalogSource that it was made for.
+pub const CATALOG_SOURCE: &str = "oplift.dev/catalog-source";
+/// Annotation on such a Catalog: the only namespace that it serves.
+pub const ONLY_NAMESPACE: &str = "oplift.dev/only-namespace";
+/// Annotation that users set on OLM's Subscription: the ids of findings to accept, with commas
+/// between them. On ours, the ids that came from there.
+pub const ACCEPT: &str = "oplift.dev/accept";
+/// Annotation on a Subscription that is pinned on behalf of OLM's API: its earlier `spec.version`.
+pub const VERSION_BEFORE_PIN: &str = "oplift.dev/version-before-pin";
+/// Annotation on OLM's Subscription: its uid and generation when its operator was uninstalled.
+pub const UNINSTALLED: &str = "oplift.dev/uninstalled";
+/// Annotation on OLM's InstallPlan: the version that it installs.
+pub const VERSION: &str = "oplift.dev/version";
+
 /// Whether a label or annotation is one of oplift's.
 pub fn is_own(key: &str) -> bool {
     key.starts_with("oplift.dev/")
@@ -133,7 +150,27 @@ pub fn release(metadata: &ObjectMeta) -> Option<Release> {
     serde_json::from_str(annotation(metadata, RELEASE)?).ok()
 }
 
+impl Catalog {
+    /// Whether it was made for a CatalogSource.
+    pub fn is_for_olm_api(&self) -> bool {
+        label(&self.metadata, OLM_API).is_some()
+    }
+
+    /// Whether the Subscription may install from it. OLM's API and oplift's share no catalogs, since
+    /// a CatalogSource must not be able to offer a package to a Subscription that did not ask for it.
+    pub fn serves(&self, subscription: &Subscription) -> bool {
+        let only = annotation(&self.metadata, ONLY_NAMESPACE);
+        self.is_for_olm_api() == subscription.is_for_olm_api()
+            && only.is_none_or(|only| subscription.spec.namespaces().any(|name| name == only))
+    }
+}
+
 impl Subscription {
+    /// Whether it stands for OLM's Subscriptions to its package. A copy under another name does not.
+    pub fn is_for_olm_api(&self) -> bool {
+        label(&self.metadata, OLM_API) == Some(self.name()) && self.package() == self.name()
+    }
+
     /// Whether this Subscription has claimed its package. It writes no objects before that.
     pub fn holds_package(&self) -> bool {
         self.metadata.finalizers.iter().flatten().any(|name| name == FINALIZER)

@@ -18,6 +18,7 @@ pub mod kinds;
 pub mod labels;
 mod mirror;
 mod object_id;
+pub mod olm;
 mod requirement;
 mod subscription;
 #[cfg(test)]
@@ -26,7 +27,9 @@ pub mod text;
 mod upgrade;
 pub mod version;
 
-pub use catalog::{Catalog, CatalogSpec, CatalogStatus, Identity, Provider, SecretRef, Verify};
+pub use catalog::{
+    Catalog, CatalogSpec, CatalogStatus, Identity, NamespacedSecretRef, Provider, SecretRef, Verify,
+};
 pub use conditions::Reason;
 pub use config::{Config, ContainerConfig, ContainerSettings, Patch, PatchTarget, RawExtension};
 pub use duration::GoDuration;
@@ -40,7 +43,7 @@ pub use requirement::{Dependencies, Requirement};
 use serde_json::{Value, json};
 pub use subscription::{
     ChartRevision, ContestedField, DependenciesSpec, Detached, HookPolicy, HookProgress,
-    HookResult, IgnoreDifference, Release, Rollback, Subscription, SubscriptionSpec,
+    HookResult, IgnoreDifference, NextVersion, Release, Rollback, Subscription, SubscriptionSpec,
     SubscriptionStatus, Target, TenantStatus, Uninstall, UninstallPolicy, ValuesKind,
     ValuesReference,
 };

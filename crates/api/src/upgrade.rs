@@ -9,11 +9,12 @@ use crate::GoDuration;
 #[serde(rename_all = "camelCase")]
 pub struct Upgrade {
     /// Automatic (the default) installs every upgrade that spec.version allows. Manual upgrades
-    /// only as far as approvedVersion, or an exact version in spec.version.
+    /// only as far as approvedVersion, or an exact version in spec.version. EachVersion holds every
+    /// version, the first install and a pin included, until approvedVersion names exactly that one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approval: Option<Approval>,
 
-    /// With Manual approval, the highest version to upgrade to.
+    /// With Manual approval, the highest version to upgrade to. With EachVersion, the one to install next.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 256))]
     pub approved_version: Option<String>,
@@ -54,6 +55,7 @@ pub struct Upgrade {
 pub enum Approval {
     Automatic,
     Manual,
+    EachVersion,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -24,6 +24,7 @@ pub mod installer;
 pub mod installer_labels;
 pub mod managed_fields;
 pub mod marks;
+pub mod olm_api;
 pub mod other_writers;
 pub mod ownership;
 pub mod plan;

@@ -7,7 +7,7 @@ use testbed::{Pods, Program, cargo};
 #[derive(clap::Args)]
 pub struct Args {
     /// Which one. Without it, all are run
-    #[arg(value_parser = ["lifecycle", "data", "tenants", "dependencies", "hooks"])]
+    #[arg(value_parser = ["lifecycle", "data", "tenants", "dependencies", "hooks", "olm_api"])]
     scenario: Option<String>,
     /// Try only a few crash points and faults
     #[arg(long)]

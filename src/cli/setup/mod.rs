@@ -25,6 +25,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     Global, console,
+    controller::OlmApiArgs,
     controller_state::{self, own_version},
     follow::POLL_INTERVAL,
     preview::PreviewArgs,
@@ -54,8 +55,11 @@ pub struct Args {
     #[arg(long)]
     allow_downgrade: bool,
 
+    #[command(flatten)]
+    olm: OlmApiArgs,
+
     /// Remove oplift with its Catalogs and Subscriptions, and leave every operator running
-    #[arg(long, conflicts_with_all = ["image", "allow_downgrade"])]
+    #[arg(long, conflicts_with_all = ["image", "allow_downgrade", "olm_api"])]
     remove: bool,
 
     /// With --remove: a new file for the Catalogs and Subscriptions. The default is one in the current directory
@@ -93,6 +97,7 @@ impl Args {
             image: self.image.as_deref(),
             default_image: DEFAULT_IMAGE,
             allows_downgrade: self.allow_downgrade,
+            flags: &self.olm.to_flags(),
         };
         if self.dry_run && !self.remove && self.preview.output().format == Some(Format::Yaml) {
             return console::objects(
@@ -112,6 +117,9 @@ impl Args {
             findings,
             ..Preview::default()
         };
+        if self.olm.olm_api {
+            crate::controller::check_olm_has_stopped(&client).await?;
+        }
         for object in &objects {
             add_step(&mut preview, &client, object, &installed).await?;
         }

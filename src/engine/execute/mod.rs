@@ -104,7 +104,7 @@ impl<'a> Executor<'a> {
     }
 
     pub async fn run(&mut self, plan: &Plan) -> Result<Execution, Error> {
-        log(self.subscription, plan);
+        log_steps(self.subscription, || plan.actions());
         let mut first_change: Option<Instant> = None;
         let mut is_prepared = false;
         for step in &plan.steps {
@@ -251,7 +251,7 @@ async fn run_step(
 }
 
 /// The tests compare these lines with the API server's audit log.
-fn log(subscription: &str, plan: &Plan) {
+pub fn log_steps(subscription: &str, actions: impl Fn() -> Vec<(Action, ObjectId)>) {
     #[derive(Serialize)]
     struct LoggedStep {
         action: Action,
@@ -259,8 +259,7 @@ fn log(subscription: &str, plan: &Plan) {
         object: ObjectId,
     }
     let steps = || {
-        let steps =
-            plan.actions().into_iter().map(|(action, object)| LoggedStep { action, object });
+        let steps = actions().into_iter().map(|(action, object)| LoggedStep { action, object });
         oplift_api::json::to_value(&steps.collect::<Vec<_>>()).to_string()
     };
     tracing::debug!(target: "oplift::plan", subscription, steps = steps(), "executing a plan");

@@ -60,7 +60,7 @@ pub async fn observe(
         }
     }
 
-    let catalogs = engine.catalogs.list().await?;
+    let catalogs = engine.catalogs.list_for(subscription).await?;
     if !observed.is_suspended() {
         mirrors::follow(engine, &mut observed, &catalogs, now).await?;
         record::follow_tenants(&mut observed.status, &subscription.spec.tenants);
@@ -109,7 +109,7 @@ pub async fn choice(engine: &Engine, subscription: &Subscription) -> Result<Choi
     let status = subscription.status.clone().unwrap_or_default();
     let mut observed = Observation::new(subscription.clone(), status);
     observed.others = engine.subscriptions.other_than(subscription.name()).await?;
-    let views = engine.catalogs.views(&engine.catalogs.list().await?);
+    let views = engine.catalogs.views(&engine.catalogs.list_for(subscription).await?);
     let charts = stored_charts::list(engine, &observed, &views).await?;
     Ok(choose(engine, &observed, &views, &charts).await??)
 }
@@ -152,7 +152,7 @@ async fn observe_deletion(
             recovered_status(engine, &observed.subscription, &observed.status, now).await?;
         // An uninstall that waits keeps the operator running, which takes its bundle.
         if !engine.check_mode.is_preview()
-            && let Ok(catalogs) = engine.catalogs.list().await
+            && let Ok(catalogs) = engine.catalogs.list_for(&observed.subscription).await
         {
             let (views, named) =
                 (engine.catalogs.views(&catalogs), observed.subscription.spec.catalog.clone());

@@ -71,6 +71,11 @@ pub async fn add_to(
         let previous = foreign_install::previous_manager(client, manager, input.package, &owners);
         previous_managers.extend(previous.await?);
     }
+    // Where oplift serves OLM's API, OLM has stopped, and its Subscriptions stay in use.
+    let olm_has_stopped = subscription.is_for_olm_api();
+    for previous in previous_managers.iter_mut().filter(|_| olm_has_stopped) {
+        previous.records.retain(|id, _| !id.is(kinds::OLM_SUBSCRIPTION));
+    }
     let mut adoption =
         Adoption { previous_managers, inherited, helm_release, ..Adoption::default() };
     if adoption.has_operator() || status.is_half_adopted() {
@@ -101,6 +106,7 @@ pub async fn add_to(
         dependencies: &bundle.dependencies(),
         issues_certificates: bundle.csv.is_some(),
         csvs: &csvs,
+        olm_has_stopped,
         desired,
     })?)
 }

@@ -96,7 +96,7 @@ pub async fn render(
     names.assign(bundle, &mut objects);
     let mut catalogs = Vec::new();
     if names.others.iter().any(|it| implied::is_awaited_externally(subscription, it)) {
-        catalogs = engine.catalogs.views(&engine.catalogs.list().await?);
+        catalogs = engine.catalogs.views(&engine.catalogs.list_for(subscription).await?);
     }
     let is_deferred = |id: &ObjectId| {
         names.others.iter().any(|it| implied::is_deferred(id, subscription, it, &catalogs))

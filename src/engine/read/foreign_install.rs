@@ -7,6 +7,7 @@ use oplift_api::{
     ObjectId,
     json::{self, Edit, text},
     kinds::{self, Kind},
+    labels,
 };
 use oplift_core::{
     adopt::{
@@ -54,7 +55,8 @@ pub async fn workloads(client: &Client, package: &str) -> Result<Vec<Workload>, 
 
 /// OLM's ClusterServiceVersions without their copies, its ClusterExtensions, and their revisions.
 pub async fn olm_owners(client: &Client) -> Result<Live, Error> {
-    let mut owners = select(client, kinds::CSV, None, "!olm.copiedFrom").await?;
+    let by_olm = format!("!olm.copiedFrom,!{}", labels::OLM_API);
+    let mut owners = select(client, kinds::CSV, None, &by_olm).await?;
     for kind in [kinds::CLUSTER_EXTENSION, kinds::CLUSTER_OBJECT_SET] {
         owners.extend(select(client, kind, None, "").await?);
     }

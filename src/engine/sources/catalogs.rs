@@ -79,6 +79,16 @@ impl CatalogStore {
         Ok(catalogs)
     }
 
+    /// Those that the Subscription may install from.
+    pub async fn list_for(
+        &self,
+        subscription: &Subscription,
+    ) -> Result<Vec<Decoded<Catalog>>, client::Error> {
+        let mut catalogs = self.list().await?;
+        catalogs.retain(|catalog| catalog.object.serves(subscription));
+        Ok(catalogs)
+    }
+
     pub async fn get(&self, name: &str) -> Result<Catalog, Error> {
         let found = match oplift_kinds::get(&self.client, name).await? {
             Some(decoded) => Some(decoded.strict().map_err(FetchError::UndecodableCatalog)?),

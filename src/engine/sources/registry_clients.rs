@@ -77,25 +77,38 @@ impl RegistryClients {
         &self,
         spec: &CatalogSpec,
     ) -> Result<(Credentials, Option<ClientCertificate>), Error> {
-        match &spec.pull_secret_ref {
-            Some(secret) => self.credentials(spec, &secret.name).await,
-            None => Ok((self.default_credentials.clone(), None)),
+        let own = spec.pull_secret_ref.iter().map(|it| (&self.namespace, &it.name));
+        let mut secrets = own.chain(spec.pull_secrets.iter().map(|it| (&it.namespace, &it.name)));
+        let Some((namespace, name)) = secrets.next() else {
+            return Ok((self.default_credentials.clone(), None));
+        };
+        let (mut credentials, mut certificate) = self.credentials(spec, namespace, name).await?;
+        for (namespace, name) in secrets {
+            let (more, other_certificate) = self.credentials(spec, namespace, name).await?;
+            certificate = certificate.or(other_certificate);
+            if let (Credentials::Secret { config, .. }, Credentials::Secret { config: more, .. }) =
+                (&mut credentials, more)
+            {
+                config.add_missing(more);
+            }
         }
+        Ok((credentials, certificate))
     }
 
     async fn credentials(
         &self,
         spec: &CatalogSpec,
+        namespace: &str,
         name: &str,
     ) -> Result<(Credentials, Option<ClientCertificate>), Error> {
         let invalid = |cause: &dyn Display| {
-            let (namespace, name, cause) = (self.namespace.clone(), name.into(), cause.to_string());
+            let (namespace, name, cause) = (namespace.into(), name.into(), cause.to_string());
             match spec.helm_repository {
                 Some(_) => FetchError::InvalidLoginSecret { namespace, name, cause },
                 None => FetchError::InvalidPullSecret { namespace, name, cause },
             }
         };
-        let path = ObjectPath::new(kinds::SECRET, Some(&self.namespace), name);
+        let path = ObjectPath::new(kinds::SECRET, Some(namespace), name);
         let secret: Secret = match self.client.get(&path).await {
             // A user who may not read the Secret can still have credentials of their own.
             Err(error) if error.is_forbidden() && self.default_credentials == Credentials::User => {

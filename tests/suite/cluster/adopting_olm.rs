@@ -7,7 +7,9 @@ use insta::assert_snapshot;
 use serde_json::{Value, json};
 use testbed::{Program, process::Run as _};
 
-use crate::support::{ClusterEnv, TestEnv, assert_mentions, corpus, findings, items, yaml};
+use crate::support::{
+    ClusterEnv, TestEnv, assert_mentions, corpus, findings, items, olm_api, yaml,
+};
 
 const WATCHED: [&str; 4] =
     ["pods -n tiny", "widget w", "crd widgets.tiny.example.com", "deployment tiny -n tiny"];
@@ -215,4 +217,52 @@ fn an_adoption_from_olm_v1_can_be_cancelled_and_restarted() {
     // Both versions have one image, and OLM's record is gone.
     assert_eq!(env.oplift("adopt tiny -o json").json()["spec"]["version"], "1.0.0");
     assert_free_of_olm(&env, "clusterextension tiny", &uids);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn serving_olms_api_takes_over_its_operators_without_a_restart() {
+    if !testbed::run_long_test("moving from OLM to its API in oplift") {
+        return;
+    }
+    let Some(corpus) = corpus() else { return };
+    let mut env = env_with_olm_objects(&corpus);
+    env.stop_controller();
+    // These have no status subresource.
+    env.kubectl("delete crd subscriptions.operators.coreos.com installplans.operators.coreos.com operatorgroups.operators.coreos.com catalogsources.operators.coreos.com clusterserviceversions.operators.coreos.com");
+    for crd in oplift_api::olm::definitions() {
+        env.apply(&crd.to_string());
+    }
+    env.await_olm_api();
+    let objects = recorded(&corpus, "olm-v0.yaml");
+    restore(&env, objects.clone());
+    for object in objects
+        .iter()
+        .filter(|it| it["kind"] == "Subscription" || it["kind"] == "ClusterServiceVersion")
+    {
+        let [name, namespace] =
+            ["name", "namespace"].map(|it| object["metadata"][it].as_str().unwrap());
+        let what = format!(
+            "{}.operators.coreos.com {name} -n {namespace} --subresource=status",
+            object["kind"].as_str().unwrap()
+        );
+        env.patch(&what, &json!({"status": object["status"]}).to_string());
+    }
+    let (uids, subscription) = (env.uids(&WATCHED), env.uids(&["sub tiny -n tiny"]));
+    env.push_index("demo", &[env.dir().join("1.0.0")]);
+    env.patch(
+        "catsrc tiny -n olm",
+        "spec: {image: $R/demo-index, updateStrategy: {registryPoll: {interval: 1s}}}",
+    );
+
+    env.start_controller(olm_api::FLAGS);
+    env.await_object("csv tiny.v1.0.0 -n tiny", |it| {
+        it["metadata"]["labels"]["oplift.dev/olm-api"] == "tiny"
+            && it["status"]["phase"] == "Succeeded"
+    });
+    env.await_state("tiny", "tiny", "AtLatestKnown", "tiny.v1.0.0");
+    assert_eq!(env.uids(&WATCHED), uids);
+    env.push_index("demo", &[env.dir().join("1.1.0")]);
+    env.await_state("tiny", "tiny", "AtLatestKnown", "tiny.v1.1.0");
+    assert_eq!(env.uids(&["sub tiny -n tiny"]), subscription);
 }

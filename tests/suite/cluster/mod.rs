@@ -28,6 +28,7 @@ mod leadership;
 mod migration;
 mod monitoring;
 mod neighbours;
+mod olm_api;
 mod olm_bundles;
 mod olm_manifests;
 mod other_writers;

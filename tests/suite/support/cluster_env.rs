@@ -363,6 +363,8 @@ fn api_path(kubectl_words: &[&str]) -> Option<String> {
         "opplan" => "apis/oplift.dev/v1alpha1/installplans",
         "crd" => "apis/apiextensions.k8s.io/v1/customresourcedefinitions",
         "clusterrole" => "apis/rbac.authorization.k8s.io/v1/clusterroles",
+        "sub" => &format!("apis/operators.coreos.com/v1alpha1/{within}/subscriptions"),
+        "csv" => &format!("apis/operators.coreos.com/v1alpha1/{within}/clusterserviceversions"),
         "namespace" => "api/v1/namespaces",
         "deployment" => &format!("apis/apps/v1/{within}/deployments"),
         "configmap" | "pod" | "secret" | "service" => &format!("api/v1/{within}/{kind}s"),

@@ -6,6 +6,7 @@ mod cli_env;
 mod cli_run;
 mod cluster_env;
 pub mod mock_registry;
+pub mod olm_api;
 pub mod relay;
 pub mod sigstore;
 mod widget;

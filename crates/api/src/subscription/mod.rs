@@ -49,7 +49,7 @@ use crate::{
 // absent.
 #[x_kube(
     crates(kube_core = "::kube_core"),
-    validation = Rule::new("has(self.__namespace__) == has(oldSelf.__namespace__) && (!has(self.__namespace__) || self.__namespace__ == oldSelf.__namespace__)")
+    validation = Rule::new("has(self.tenants) != has(oldSelf.tenants) || (has(self.__namespace__) == has(oldSelf.__namespace__) && (!has(self.__namespace__) || self.__namespace__ == oldSelf.__namespace__))")
         .message("spec.namespace is immutable; to move the operator, uninstall it with the policy KeepData and install it again"),
     validation = Rule::new("has(self.releaseName) == has(oldSelf.releaseName) && (!has(self.releaseName) || self.releaseName == oldSelf.releaseName)")
         .message("spec.releaseName is immutable; to rename the release, uninstall it with the policy KeepData and install it again"),
@@ -57,8 +57,10 @@ use crate::{
         .message("spec.uploadedChart replaces spec.catalog; remove one of them"),
     validation = Rule::new("!has(self.tenants) || (!has(self.__namespace__) && !has(self.watchNamespaces))")
         .message("spec.tenants replaces spec.namespace and spec.watchNamespaces; remove those"),
-    validation = Rule::new("has(self.tenants) == has(oldSelf.tenants)")
-        .message("spec.tenants cannot be added or removed as a whole; uninstall with the policy KeepData, and install again")
+    validation = Rule::new("!has(self.tenants) || has(oldSelf.tenants) || (has(oldSelf.__namespace__) && has(oldSelf.watchNamespaces) && size(oldSelf.watchNamespaces) == 1 && oldSelf.watchNamespaces[0] == oldSelf.__namespace__ && oldSelf.__namespace__ in self.tenants)")
+        .message("spec.tenants cannot be added as a whole, unless it lists a spec.namespace that was also the only watched one; uninstall with the policy KeepData, and install again"),
+    validation = Rule::new("has(self.tenants) || !has(oldSelf.tenants) || (has(self.__namespace__) && size(oldSelf.tenants) == 1 && oldSelf.tenants[0] == self.__namespace__)")
+        .message("spec.tenants cannot be removed as a whole, unless its only tenant becomes spec.namespace; uninstall with the policy KeepData, and install again")
 )]
 #[serde(rename_all = "camelCase")]
 pub struct SubscriptionSpec {
@@ -100,6 +102,11 @@ pub struct SubscriptionSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(min = 1), inner(regex(pattern = DNS_LABEL)))]
     pub tenants: Vec<String>,
+
+    /// Whether to create the operator's namespace, or a tenant's, if it does not exist. Defaults to
+    /// true. If false, the operators that this one needs are installed in its namespace too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub create_namespace: Option<bool>,
 
     /// Customizes the operator's Deployments and other objects.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -220,6 +227,10 @@ pub struct SubscriptionStatus {
     #[schemars(with = "Option<String>", regex(pattern = VERSION_PATTERN))]
     pub available: Option<Version>,
 
+    /// The version to install next, while that has not started.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next: Option<NextVersion>,
+
     /// The earliest expiry time among the operator's serving certificates.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub certificate_expires_at: Option<Time>,
@@ -320,6 +331,15 @@ pub struct Release {
     /// Set if the release was rendered from a Helm chart.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub chart: Option<ChartRevision>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct NextVersion {
+    /// The version, as an approval or a pin names it.
+    #[schemars(with = "String", regex(pattern = VERSION_PATTERN))]
+    pub version: Version,
+    /// The bundle's name in its catalog.
+    pub bundle: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -442,6 +462,15 @@ impl SubscriptionSpec {
     /// Whether the package is in `dependencies.externalPackages`.
     pub fn waives_package(&self, package: &str) -> bool {
         self.dependencies.iter().flat_map(|it| &it.external_packages).any(|it| it == package)
+    }
+
+    pub fn creates_namespace(&self) -> bool {
+        self.create_namespace != Some(false)
+    }
+
+    /// The namespaces that it names for the operator to run in.
+    pub fn namespaces(&self) -> impl Iterator<Item = &String> {
+        self.namespace.iter().chain(&self.tenants)
     }
 
     pub fn requires_ca_bundles(&self) -> bool {

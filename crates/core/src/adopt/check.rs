@@ -35,6 +35,8 @@ pub struct CheckInput<'a> {
     pub issues_certificates: bool,
     /// Every ClusterServiceVersion that is not a copy.
     pub csvs: &'a Live,
+    /// Whether it is known that OLM installs nothing any more.
+    pub olm_has_stopped: bool,
 }
 
 pub fn check(input: &CheckInput<'_>) -> Result<Vec<Finding>, AdoptionError> {
@@ -267,7 +269,7 @@ impl CheckInput<'_> {
         let is_retired = |id: &ObjectId| {
             self.adoption.previous_managers.iter().any(|old| old.owners.contains_key(id))
         };
-        let leaves_olm = self.csvs.keys().any(is_retired);
+        let leaves_olm = !self.olm_has_stopped && self.csvs.keys().any(is_retired);
         let needs_it = |live: &ObjectMeta| {
             let stated =
                 labels::annotation(live, "operatorframework.io/properties").unwrap_or_default();

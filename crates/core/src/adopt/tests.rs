@@ -269,6 +269,7 @@ fn blockers(live: &[Object], other_csv: &str) -> Result<Vec<String>, AdoptionErr
         desired: &bundle,
         issues_certificates: true,
         csvs: &[own.clone(), csv("other", other_csv)].into(),
+        olm_has_stopped: false,
     };
     let findings = check(&input)?.into_iter();
     Ok(findings

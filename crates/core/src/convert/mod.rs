@@ -6,6 +6,7 @@ mod chart;
 mod common;
 mod fields;
 mod flux;
+pub mod served;
 mod set;
 #[cfg(test)]
 mod tests;
@@ -26,6 +27,7 @@ use serde_json::Value;
 
 pub use self::{
     chart::{ChartCatalog, ChartInstall},
+    fields::is_olm_key,
     set::{ConvertedObject, manifests},
 };
 use self::{common::all, fields::Fields};

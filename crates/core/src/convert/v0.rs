@@ -1,6 +1,6 @@
 //! Converts OLM v0's Subscription, OperatorGroup and CatalogSource.
 
-use kube_core::SelectorExt;
+use kube_core::{Selector, SelectorExt};
 use oplift_api::{
     Approval, GoDuration, SubscriptionSpec, Upgrade,
     json::{self, Edit},
@@ -21,6 +21,14 @@ use super::{
 const GLOBAL_GROUP_NAMESPACES: [&str; 2] = ["operators", "openshift-operators"];
 /// A CatalogSource anywhere else serves its own namespace only.
 const GLOBAL_CATALOG_NAMESPACES: [&str; 2] = ["olm", "openshift-marketplace"];
+
+pub const ACCOUNT: &str = "spec.serviceAccountName";
+pub const DISPLAY_FIELDS: [&str; 4] =
+    ["spec.displayName", "spec.description", "spec.publisher", "spec.icon"];
+pub const NEEDS_IMAGE: &str =
+    "oplift reads catalogs from a registry, where `oplift catalog push` puts them";
+const OTHER_SOURCES: [&str; 2] = ["spec.address", "spec.configMap"];
+const SELECTOR: &str = "spec.selector";
 
 pub fn subscription(
     fields: &mut Fields<'_>,
@@ -132,10 +140,15 @@ fn scope(fields: &mut Fields<'_>, context: &[Object]) -> Result<Vec<String>, Err
     }
 }
 
-fn targets(group: &mut Fields<'_>, context: &[Object]) -> Result<Vec<String>, Error> {
+/// What an OperatorGroup's spec says about its namespaces.
+pub enum Targets {
+    /// None for all.
+    Listed(Vec<String>),
+    Selected(Selector),
+}
+
+pub(super) fn stated_targets(group: &mut Fields<'_>) -> Result<Targets, Error> {
     const LISTED: &str = "spec.targetNamespaces";
-    const SELECTOR: &str = "spec.selector";
-    group.drop("spec.serviceAccountName", OWN_PERMISSIONS);
     group.drop_unless("spec.staticProvidedAPIs", false, "a CRD has one owner in the cluster");
     group.drop_unless(
         "spec.upgradeStrategy",
@@ -143,12 +156,23 @@ fn targets(group: &mut Fields<'_>, context: &[Object]) -> Result<Vec<String>, Er
         "a later release can always supersede a failed one",
     );
     let listed: Vec<String> = group.take(LISTED)?.unwrap_or_default();
-    let selector = match group.selector(SELECTOR)? {
-        Some(selector) if listed.is_empty() => selector,
+    match group.selector(SELECTOR)? {
+        Some(selector) if listed.is_empty() => Ok(Targets::Selected(selector)),
         _ => {
             let named = listed.into_iter().filter(|name| !name.is_empty());
-            return named.map(|name| group.label(LISTED, name)).collect();
+            named
+                .map(|name| group.label(LISTED, name))
+                .collect::<Result<_, _>>()
+                .map(Targets::Listed)
         }
+    }
+}
+
+fn targets(group: &mut Fields<'_>, context: &[Object]) -> Result<Vec<String>, Error> {
+    group.drop(ACCOUNT, OWN_PERMISSIONS);
+    let selector = match stated_targets(group)? {
+        Targets::Listed(names) => return Ok(names),
+        Targets::Selected(selector) => selector,
     };
     let recorded = json::strings(&group.object.body()["status"]["namespaces"]);
     let mut selected: Vec<String> = recorded.map(Into::into).collect();
@@ -178,21 +202,10 @@ fn targets(group: &mut Fields<'_>, context: &[Object]) -> Result<Vec<String>, Er
 }
 
 pub fn catalog(fields: &mut Fields<'_>) -> Result<Option<Value>, Error> {
-    const POLL: &str = "spec.updateStrategy.registryPoll.interval";
-    let spec = &fields.object.body()["spec"];
-    if json::text(&spec["image"]).is_empty()
-        && let Some(source) = ["address", "configMap"].iter().find(|key| !spec[**key].is_null())
-    {
-        let cause = "oplift reads catalogs from a registry, where `oplift catalog push` puts them";
-        return Ok(fields.skip_object(&format!("spec.{source}"), cause));
+    if let Some(field) = source_without_image(fields) {
+        return Ok(fields.skip_object(field, NEEDS_IMAGE));
     }
-    let poll = fields.take::<String>(POLL)?.map(|text| {
-        text.parse().unwrap_or_else(|_| {
-            fields.note(POLL, format_args!("{text:?} is not a duration; 15m is used, as in OLM"));
-            GoDuration::minutes(15)
-        })
-    });
-    let mut spec = catalog_spec(fields, "spec.image", poll)?;
+    let mut spec = image_spec(fields)?;
     let secrets: Vec<String> = fields.take("spec.secrets")?.unwrap_or_default();
     if let [first, others @ ..] = &secrets[..] {
         spec.set(&["pullSecretRef"], json!({"name": first}));
@@ -212,14 +225,37 @@ pub fn catalog(fields: &mut Fields<'_>) -> Result<Option<Value>, Error> {
             format_args!("a Catalog serves the whole cluster, not just {only}"),
         );
     }
-    fields.drop_unless("spec.sourceType", "grpc", "the image is used");
-    for field in ["spec.address", "spec.configMap"] {
-        fields.drop(field, "the image is used");
-    }
-    fields.drop("spec.grpcPodConfig.extractContent", "the image's label says where its catalog is");
-    fields.drop_unless("spec.grpcPodConfig", json!({}), "oplift runs no catalog pods");
-    for field in ["spec.displayName", "spec.description", "spec.publisher", "spec.icon"] {
+    drop_pod_settings(fields);
+    for field in DISPLAY_FIELDS {
         fields.drop(field, "it is for display only");
     }
     Ok(Some(spec))
+}
+
+/// The field by which a CatalogSource names its content, if it has no image.
+pub(super) fn source_without_image(fields: &Fields<'_>) -> Option<&'static str> {
+    let has_image = !json::text(&fields.object.body()["spec"]["image"]).is_empty();
+    OTHER_SOURCES.into_iter().find(|field| !has_image && fields.has(field))
+}
+
+pub(super) fn image_spec(fields: &mut Fields<'_>) -> Result<Value, Error> {
+    const POLL: &str = "spec.updateStrategy.registryPoll.interval";
+    let poll = fields.take::<String>(POLL)?.map(|text| {
+        text.parse().unwrap_or_else(|_| {
+            fields.note(POLL, format_args!("{text:?} is not a duration; 15m is used, as in OLM"));
+            GoDuration::minutes(15)
+        })
+    });
+    catalog_spec(fields, "spec.image", poll)
+}
+
+pub(super) fn drop_pod_settings(fields: &mut Fields<'_>) {
+    const NO_PODS: &str = "oplift runs no catalog pods";
+    fields.drop_unless("spec.sourceType", "grpc", "the image is used");
+    for field in OTHER_SOURCES {
+        fields.drop(field, "the image is used");
+    }
+    fields.drop("spec.grpcPodConfig.extractContent", "the image's label says where its catalog is");
+    fields.drop_unless("spec.grpcPodConfig", json!({}), NO_PODS);
+    fields.drop_unless("spec.runAsRoot", false, NO_PODS);
 }

@@ -3,7 +3,8 @@
 use std::{cell::LazyCell, collections::BTreeMap, sync::Arc};
 
 use oplift_api::{
-    Release, Subscription, SubscriptionStatus, conditions::StatusMessage, labels, version::Version,
+    NextVersion, Release, Subscription, SubscriptionStatus, conditions::StatusMessage, labels,
+    version::Version,
 };
 use oplift_format::catalog::{BundleEntry, Package};
 
@@ -114,11 +115,14 @@ pub fn choose(input: ChoiceInput<'_>) -> Result<Choice, Refusal> {
     let origin = installed.or(kept).map(|release| &release.version);
     if let (Next::Begin(_), Some(approved)) = (next, policy.as_approved(origin)) {
         match next_under(&approved) {
-            Ok((approved_next @ Next::Begin(_), approved_path)) => {
+            Ok((approved_next @ Next::Begin(hop), approved_path)) if policy.approves(hop) => {
                 next = approved_next;
                 path.hops = approved_path.hops;
             }
             _ => awaits_approval = true,
+        }
+        if policy.approves_each_version() {
+            path.hops.truncate(1);
         }
     }
 
@@ -165,6 +169,22 @@ fn path_back_to_pinned_build<'a>(
         return None;
     }
     path_from(Some(installed)).ok().filter(|path| path.hops.is_empty())
+}
+
+impl Choice {
+    /// The version that the next transition installs, unless that is under way already.
+    pub fn next_version(&self, status: &SubscriptionStatus) -> Option<NextVersion> {
+        let (version, bundle) = match &self.next {
+            NextTransition::To(entry) => {
+                let installed = status.installed.as_ref().map(|release| &release.version);
+                (resolve::distinct_version(entry, installed), &entry.name)
+            }
+            NextTransition::Adopt(release) => (release.version.clone(), &release.bundle),
+            NextTransition::None | NextTransition::GoBack => return None,
+        };
+        let has_started = status.current().is_some_and(|current| current.bundle == *bundle);
+        (!has_started).then(|| NextVersion { version, bundle: bundle.clone() })
+    }
 }
 
 fn deprecations(package: &Package, channel: &str, bundle: Option<&BundleEntry>) -> Vec<String> {

@@ -2,7 +2,7 @@
 
 use kube_core::ResourceExt;
 use oplift_api::{
-    DependenciesSpec, Reason, Release, Subscription, SubscriptionSpec, Upgrade,
+    Approval, DependenciesSpec, Reason, Release, Subscription, SubscriptionSpec, Upgrade,
     conditions::{self, StatusMessage},
     labels,
     text::some_of,
@@ -83,16 +83,28 @@ fn stalled(
 fn subscription_for(provider: &Provider, dependent: &Subscription) -> Subscription {
     let (catalog, channel) = provider.source.clone().unzip();
     let Upgrade { approval, window, min_interval, .. } = dependent.spec.upgrade();
+    // The dependent's approval covers the first install of what it needs.
+    let approval =
+        approval.map(|it| if it == Approval::EachVersion { Approval::Manual } else { it });
     let upgrade = Upgrade { approval, window, min_interval, ..Upgrade::default() };
     let dependencies = dependent.spec.dependencies.clone();
-    let spec = SubscriptionSpec {
+    let mut spec = SubscriptionSpec {
         catalog,
         channel,
         dependencies: dependencies.filter(|declared| *declared != DependenciesSpec::default()),
         upgrade: (upgrade != Upgrade::default()).then_some(upgrade),
         ..SubscriptionSpec::default()
     };
+    if !dependent.spec.creates_namespace() {
+        let SubscriptionSpec { watch_namespaces, tenants, .. } = &dependent.spec;
+        spec.create_namespace = Some(false);
+        spec.namespace = dependent.spec.namespaces().next().cloned();
+        spec.watch_namespaces = watch_namespaces.iter().chain(tenants.first()).cloned().collect();
+    }
     let mut subscription = Subscription::new(&provider.package, spec);
+    if dependent.is_for_olm_api() {
+        subscription.labels_mut().insert(labels::OLM_API.into(), provider.package.clone());
+    }
     subscription.labels_mut().insert(labels::INSTALLED_FOR.into(), dependent.name().into());
     subscription
         .annotations_mut()

@@ -33,6 +33,10 @@ use crate::{
 pub enum PlanError {
     #[error("waiting for {0}, which is being deleted, to be gone")]
     Terminating(Box<ObjectId>),
+    #[error(
+        "Namespace {0} does not exist, and spec.createNamespace is false; run `kubectl create namespace {0}`"
+    )]
+    NamespaceMissing(String),
     #[error(transparent)]
     Conflict(#[from] ConflictError),
 }
@@ -41,6 +45,7 @@ impl Reportable for PlanError {
     fn reason(&self) -> Reason {
         match self {
             Self::Terminating(_) => Reason::Terminating,
+            Self::NamespaceMissing(_) => Reason::NamespaceMissing,
             Self::Conflict(conflict) => conflict.reason(),
         }
     }

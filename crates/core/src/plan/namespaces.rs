@@ -29,16 +29,17 @@ pub fn in_doubt(
     live: &Live,
     input: PlanInput<'_>,
 ) -> BTreeSet<String> {
+    let own = spec.tenants.iter().chain([&input.release.namespace]);
+    let not_to_create = own.filter(|_| !spec.creates_namespace());
     // A first install is refused instead, since the name is probably mistyped.
-    if input.mode == Mode::Start && !input.is_installed {
-        return BTreeSet::new();
-    }
+    let is_first = input.mode == Mode::Start && !input.is_installed;
+    let served = spec.watch_namespaces.iter().chain(&spec.tenants).filter(|_| !is_first);
     let is_in_doubt = |name: &&String| {
         let mut inside = desired.iter().map(Object::id).filter(|id| is_in(id, name)).peekable();
         inside.peek().is_none()
             || inside.any(|id| live.get(id).is_none_or(|it| it.deletion_timestamp.is_some()))
     };
-    spec.watch_namespaces.iter().chain(&spec.tenants).filter(is_in_doubt).cloned().collect()
+    served.chain(not_to_create).filter(is_in_doubt).cloned().collect()
 }
 
 /// Removes what belongs to the `absent` namespaces from the plan's input, and returns those that
@@ -50,17 +51,21 @@ pub fn leave_out(
     desired: &mut Vec<Object>,
     observed: &mut Observed,
 ) -> Result<MissingNamespaces, PlanError> {
-    let is_shipped = |name: &str| desired.iter().any(|it| *it.id() == id_of(name));
-    absent.retain(|name, absence| *absence == Absence::Terminating || !is_shipped(name));
+    let is_created =
+        |name: &str| spec.creates_namespace() && desired.iter().any(|it| *it.id() == id_of(name));
+    absent.retain(|name, absence| *absence == Absence::Terminating || !is_created(name));
 
     // Only a tenant's workloads can be done without, and only while another tenant is left.
     let has_other_tenant = spec.tenants.iter().any(|tenant| !absent.contains_key(tenant));
     let runs_in =
         |name: &str| desired.iter().any(|it| it.class() == Class::Workload && is_in(it.id(), name));
     if !has_other_tenant {
-        let mut needed = absent.iter().filter(|(name, _)| runs_in(name));
-        if let Some((name, _)) = needed.find(|(_, absence)| **absence == Absence::Terminating) {
-            return Err(PlanError::Terminating(id_of(name).into()));
+        for (name, absence) in absent.iter().filter(|(name, _)| runs_in(name)) {
+            if *absence == Absence::Terminating {
+                return Err(PlanError::Terminating(id_of(name).into()));
+            } else if !spec.creates_namespace() {
+                return Err(PlanError::NamespaceMissing(name.clone()));
+            }
         }
         absent.retain(|name, _| !runs_in(name));
     }
@@ -89,7 +94,11 @@ pub fn findings(missing: &MissingNamespaces) -> impl Iterator<Item = Finding> {
 /// The message of the condition that reports them.
 pub fn notice(missing: &MissingNamespaces, spec: &SubscriptionSpec) -> Option<StatusMessage> {
     let first = missing.keys().next()?;
-    let advice = if !spec.tenants.is_empty() {
+    let advice = if !spec.tenants.is_empty() && !spec.creates_namespace() {
+        format!(
+            "run `kubectl create namespace {first}` once it is gone, or remove {first} from spec.tenants"
+        )
+    } else if !spec.tenants.is_empty() {
         format!(
             "oplift creates a tenant's namespace again once it is gone; to prevent that, remove {first} from spec.tenants"
         )
@@ -164,6 +173,10 @@ mod tests {
             ("tenants: [a, b]", [&instance("a")[..], &instance("b"), &[binding.into()]].concat());
         assert_eq!(planned(spec, &all, &[("b", Terminating)]), "a, in-a");
         assert_eq!(planned(spec, &all, &[("b", Gone)]), "a, in-a, b, in-b, of-b");
+        let kept_away = "{tenants: [a, b], createNamespace: false}";
+        assert_eq!(planned(kept_away, &all, &[("b", Gone)]), "a, in-a");
+        let none = planned(kept_away, &all, &[("a", Gone), ("b", Gone)]);
+        assert!(none.ends_with("run `kubectl create namespace a`"), "{none}");
         let both = [("a", Terminating), ("b", Terminating)];
         assert!(planned(spec, &all, &both).starts_with("waiting for Namespace a"));
     }

@@ -15,7 +15,7 @@ pub struct VersionPolicy {
     pub range: Option<Constraint>,
     pub jump_to: Option<Version>,
     pub chart_path: ChartPath,
-    needs_approval: bool,
+    approval: Option<Approval>,
     approved: Option<Version>,
     ceiling: Option<Version>,
     /// The version whose rebuilds need an approval of their own.
@@ -49,22 +49,35 @@ impl VersionPolicy {
                 .map_err(|error| SpecError::VersionRange { cause: format!("{error}") })?,
             jump_to: one_version("ignoreGraphTo", upgrade.ignore_graph_to)?,
             chart_path: upgrade.path.unwrap_or_default(),
-            needs_approval: upgrade.approval == Some(Approval::Manual),
+            approval: upgrade.approval,
             approved: one_version("approvedVersion", upgrade.approved_version)?,
             ceiling: None,
             guarded: None,
         })
     }
 
-    /// This policy limited to the approved version, or `None` if approval does not limit it. A
-    /// pinned version needs no approval, and neither does a first install without an approved
-    /// version.
+    /// This policy limited to the approved version, or `None` if approval does not limit it. Under
+    /// `Manual`, a pinned version needs no approval, and neither does a first install without an
+    /// approved version.
     pub fn as_approved(&self, installed: Option<&Version>) -> Option<Self> {
-        if !self.needs_approval || self.is_pin() {
-            return None;
-        }
-        let ceiling = self.approved.as_ref().max(installed)?;
-        Some(Self { guarded: installed.cloned(), ..self.up_to(Some(ceiling.clone())) })
+        let ceiling = self.approved.as_ref().max(installed);
+        let ceiling = match self.approval? {
+            Approval::Automatic => return None,
+            Approval::Manual => Some(ceiling.filter(|_| !self.is_pin())?),
+            Approval::EachVersion => ceiling,
+        };
+        Some(Self { guarded: installed.cloned(), ..self.up_to(ceiling.cloned()) })
+    }
+
+    /// Whether an approval counts only for the version that it names.
+    pub fn approves_each_version(&self) -> bool {
+        self.approval == Some(Approval::EachVersion)
+    }
+
+    /// Whether a hop that [`Self::as_approved`] leads to may start.
+    pub fn approves(&self, hop: &BundleEntry) -> bool {
+        !self.approves_each_version()
+            || self.approved.as_ref().is_some_and(|approved| build::is_named(hop, approved))
     }
 
     /// This policy limited to versions up to `ceiling`.

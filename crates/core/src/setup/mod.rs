@@ -31,6 +31,8 @@ pub struct Request<'a> {
     /// That of a release build.
     pub default_image: Option<&'a str>,
     pub allows_downgrade: bool,
+    /// For the controller. Each replaces the running one of its name.
+    pub flags: &'a [String],
 }
 
 /// What the cluster has of oplift.
@@ -155,11 +157,20 @@ impl Request<'_> {
         for container in deployment.body_mut().each(&CONTAINER) {
             container.set(&["image"], image);
             let mut running = items(&live["template"]["spec"]["containers"]).iter();
-            let Some(running) = running.find(|it| it["name"] == container["name"]) else {
-                continue;
-            };
+            let running =
+                running.find(|it| it["name"] == container["name"]).unwrap_or(&Value::Null);
             for field in ["args", "resources"].into_iter().filter(|it| !running[it].is_null()) {
                 container.set(&[field], running[field].clone());
+            }
+            for flag in self.flags {
+                let args = container.list(&["args"]);
+                match args
+                    .iter_mut()
+                    .find(|arg| text(arg).split('=').next() == flag.split('=').next())
+                {
+                    Some(arg) => *arg = flag.as_str().into(),
+                    None => args.push(flag.as_str().into()),
+                }
             }
             for variable in container.each(&["env", "*"]) {
                 let set = items(&running["env"]).iter().find(|it| it["name"] == variable["name"]);

@@ -26,6 +26,7 @@ fn plan(
         image: None,
         default_image: Some("default"),
         allows_downgrade: false,
+        flags: &[],
     };
     change(&mut request);
     let manifests = MANIFESTS.map(|it| Object::new(yaml(it)).unwrap());

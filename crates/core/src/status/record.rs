@@ -25,6 +25,7 @@ pub fn start_transition(
     status.conditions = conditions::merge(health.conditions(), &status.conditions, generation, now);
     status.observed_generation = generation;
     status.available = None;
+    status.next = None;
     status.awaited.clear();
     status.hooks.ended.clear();
     if release.chart.is_some() {

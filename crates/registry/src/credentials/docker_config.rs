@@ -81,6 +81,12 @@ impl DockerConfig {
         Self { auths, ..Self::default() }
     }
 
+    /// Adds the logins for which this one has no entry.
+    pub fn add_missing(&mut self, mut other: Self) {
+        other.auths.append(&mut self.auths);
+        self.auths = other.auths;
+    }
+
     /// The logins for a host and path, the most specific first. The kubelet tries each.
     pub(crate) fn covering(&self, repository: &str) -> Vec<Credential> {
         let fitting = |(key, entry): (&String, &AuthEntry)| {

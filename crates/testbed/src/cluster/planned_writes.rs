@@ -165,7 +165,7 @@ fn needs_no_plan(write: &AuditEntry) -> bool {
         | ("coordination.k8s.io", "leases")
         | ("authorization.k8s.io", _)
         | ("oplift.dev", "installplans") => true,
-        ("oplift.dev", _) if write.subresource == "status" => true,
+        ("oplift.dev" | "operators.coreos.com", _) if write.subresource == "status" => true,
         ("oplift.dev", "subscriptions") => patches_only_finalizers(&write.patch),
         ("", "secrets") => write.is_for_own_secret(),
         ("apiextensions.k8s.io", _) => write.name.ends_with(SCRATCH_SUFFIX),

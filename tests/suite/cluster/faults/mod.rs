@@ -3,6 +3,7 @@
 mod expectations;
 mod fault_env;
 mod injector;
+mod olm_api;
 mod preconditions;
 mod scenario;
 mod state;

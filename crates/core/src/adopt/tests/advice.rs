@@ -42,6 +42,7 @@ fn about_watched_namespaces_keeps_the_scope() {
             desired: &[wanted],
             issues_certificates: true,
             csvs: &Live::new(),
+            olm_has_stopped: false,
         };
         check(&input).unwrap().into_iter().find(|finding| finding.severity == Severity::Block)
     };

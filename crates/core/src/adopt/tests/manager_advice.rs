@@ -56,6 +56,7 @@ impl Scene {
             desired: &self.desired,
             issues_certificates: true,
             csvs: &self.csvs,
+            olm_has_stopped: false,
         };
         match check(&input) {
             Ok(findings) => {

@@ -120,7 +120,9 @@ impl Planner<'_> {
         observed.deletions = api.analyze(cluster, self.operation.outage, request);
         install::plan(desired.to_vec(), &observed, input).map_err(|error| match error {
             PlanError::Terminating(_) => Refusal::Wait,
-            PlanError::Conflict(_) => Refusal::End(Ending::Blocked),
+            PlanError::Conflict(_) | PlanError::NamespaceMissing(_) => {
+                Refusal::End(Ending::Blocked)
+            }
         })
     }
 

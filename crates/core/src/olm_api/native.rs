@@ -1,0 +1,241 @@
+//! The native Subscription that a package's subscribers ask for.
+//!
+//! Only the fields that OLM's API can state are set. The others stay as an administrator has set them.
+
+use std::collections::BTreeSet;
+
+use kube_core::ResourceExt;
+use oplift_api::{
+    Approval, Subscription, SubscriptionSpec, Uninstall, UninstallPolicy, Upgrade, labels,
+    text::some_of, version::Version,
+};
+
+use super::{
+    operator::Operator,
+    settings::{Scope, Settings},
+    subscriber::{Obstacle, Subscriber, ids_in},
+    write::Write,
+};
+use crate::render::{self, RenderInput};
+
+/// It also gives an obstacle to each subscriber whose spec the change leaves out.
+pub fn next_change(operator: &mut Operator<'_>) -> Option<Write> {
+    if let Some(conflict) = conflict(operator) {
+        operator.refuse_all(&conflict);
+        return None;
+    }
+    wait_for_uninstalls(operator);
+    let Some(native) = operator.native else {
+        let new = Subscription::new(operator.package, SubscriptionSpec::default());
+        return wanted(operator, &new, BTreeSet::new()).as_ref().map(Write::create);
+    };
+    if native.is_deleting() || operator.marks().next().is_some() {
+        return None;
+    }
+    match namespaces_to_keep(operator, native) {
+        Ok(namespaces) => Write::update(native, &wanted(operator, native, namespaces)?),
+        Err(policy) => {
+            let mut wanted = native.clone();
+            wanted.spec.uninstall = Some(Uninstall { policy: Some(policy) });
+            Some(Write::update(native, &wanted).unwrap_or_else(|| Write::delete(native)))
+        }
+    }
+}
+
+fn conflict(operator: &Operator<'_>) -> Option<String> {
+    let package = operator.package;
+    let mut others = operator.observed.subscriptions.iter().filter(|it| !it.is_for_olm_api());
+    let other = others.find(|it| it.name() == package || it.package() == package);
+    let name = other.filter(|_| operator.native.is_none())?.name();
+    Some(format!(
+        "oplift's own Subscription {name} has this package or its name, and an operator exists once in a cluster; delete this Subscription, or run `oplift uninstall {name} --policy KeepData`"
+    ))
+}
+
+fn wait_for_uninstalls(operator: &mut Operator<'_>) {
+    let is_deleting = operator.native.is_some_and(Subscription::is_deleting);
+    for at in 0..operator.subscribers.len() {
+        let namespace = operator.subscribers[at].namespace;
+        let is_leaving = operator.runs_in(namespace) && !operator.namespaces().contains(namespace);
+        if is_deleting || is_leaving || operator.is_uninstalled_from(namespace) {
+            let cause =
+                format!("waiting for the uninstall; see `oplift status {}`", operator.package);
+            operator.subscribers[at].obstacle.get_or_insert(Obstacle::Waiting(cause));
+        }
+    }
+}
+
+/// The namespaces that the operator stays in, or else the policy to delete the Subscription with.
+fn namespaces_to_keep<'a>(
+    operator: &Operator<'a>,
+    native: &Subscription,
+) -> Result<BTreeSet<&'a str>, UninstallPolicy> {
+    let (observed, all) = (operator.observed, operator.namespaces());
+    let asking = |it: &&Subscriber<'_>| matches!(it.obstacle, None | Some(Obstacle::Waiting(_)));
+    let asked: BTreeSet<&str> =
+        operator.subscribers.iter().filter(asking).map(|it| it.namespace).collect();
+    let mut kept = all.clone();
+    if operator.is_observed() && operator.status.current().is_none() {
+        let dependent = labels::label(&native.metadata, labels::INSTALLED_FOR);
+        if asked.is_empty() && observed.subscriptions.iter().any(|it| Some(it.name()) == dependent)
+        {
+            return Ok(all);
+        }
+        kept.retain(|namespace| asked.contains(namespace));
+        // Nothing was installed, so nothing is to be removed.
+        return if kept.is_empty() { Err(UninstallPolicy::Orphan) } else { Ok(kept) };
+    }
+    kept.retain(|namespace| observed.exists(namespace) && !operator.is_uninstalled_from(namespace));
+    if !kept.is_empty() {
+        Ok(kept)
+    } else if asked.is_empty() && !all.iter().any(|namespace| observed.exists(namespace)) {
+        // The operator went with its namespace, which uninstalls nothing.
+        Ok(all)
+    } else {
+        Err(UninstallPolicy::KeepData)
+    }
+}
+
+/// None if there is nothing to go by.
+fn wanted<'a>(
+    operator: &mut Operator<'a>,
+    live: &Subscription,
+    mut namespaces: BTreeSet<&'a str>,
+) -> Option<Subscription> {
+    let served = operator.subscribers_in(&namespaces);
+    // With a Subscription deleted or unusable, nobody asks for a newer version.
+    let must_hold = served.is_empty() || served.iter().any(|it| it.obstacle.is_some());
+    let settings = match agreed(&served, namespaces.len()) {
+        Some(agreed) => agreed.clone(),
+        None if operator.native.is_some() => Settings::of(&live.spec),
+        None => {
+            let first = operator.subscribers.iter().find(|it| it.obstacle.is_none())?;
+            namespaces.insert(first.namespace);
+            first.settings.clone()?
+        }
+    };
+    let before = namespaces.clone();
+    for at in 0..operator.subscribers.len() {
+        let subscriber = &operator.subscribers[at];
+        if subscriber.obstacle.is_none() {
+            match check_tenant(operator, subscriber, &settings, &before) {
+                Ok(()) => drop(namespaces.insert(subscriber.namespace)),
+                Err(obstacle) => operator.subscribers[at].obstacle = Some(obstacle),
+            }
+        }
+    }
+
+    let mut wanted = live.clone();
+    wanted.labels_mut().insert(labels::OLM_API.into(), operator.package.into());
+    wanted.spec.create_namespace = Some(false);
+    let has_lost_tenant = operator.namespaces().iter().any(|it| !namespaces.contains(it));
+    if has_lost_tenant || wanted.spec.uninstall.is_none() {
+        wanted.spec.uninstall = Some(Uninstall { policy: Some(UninstallPolicy::KeepData) });
+    }
+    // Without spec.tenants, a tenant that is still there would be pruned instead of uninstalled.
+    let has_tenants = has_lost_tenant || operator.status.tenants.len() > 1;
+    settings.apply(&mut wanted.spec, &namespaces, has_tenants && !live.spec.tenants.is_empty());
+
+    let served = operator.subscribers_in(&namespaces);
+    if served.iter().any(|it| it.installed_by_olm.is_some()) && operator.status.installed.is_none()
+    {
+        wanted.spec.adopt = Some(true);
+    }
+    if must_hold && operator.native.is_some() {
+        let is_pinned = wanted.annotations().contains_key(labels::VERSION_BEFORE_PIN);
+        if let Some(current) = operator.status.current().filter(|_| !is_pinned) {
+            pin(&mut wanted, &current.version);
+        }
+    } else if let Some(first) = served.iter().find_map(|it| it.starting_version.as_ref()) {
+        pin(&mut wanted, first);
+    } else if let Some(before) = wanted.annotations_mut().remove(labels::VERSION_BEFORE_PIN) {
+        wanted.spec.version = Some(before).filter(|range| !range.is_empty());
+    }
+    if !served.is_empty() {
+        set_approval(operator, &served, &mut wanted);
+    }
+    Some(wanted)
+}
+
+/// The settings that all usable subscribers state, if one operator can have them.
+fn agreed<'a>(served: &[&'a Subscriber<'_>], instances: usize) -> Option<&'a Settings> {
+    let mut stated = served.iter().filter(|it| it.obstacle.is_none()).flat_map(|it| &it.settings);
+    let first = stated.next()?;
+    let fits = instances == 1 || first.scope == Scope::OwnNamespace;
+    (fits && stated.all(|other| other == first)).then_some(first)
+}
+
+/// Whether a subscriber can be served by the operator that runs in `namespaces` with `settings`.
+fn check_tenant(
+    operator: &Operator<'_>,
+    subscriber: &Subscriber<'_>,
+    settings: &Settings,
+    namespaces: &BTreeSet<&str>,
+) -> Result<(), Obstacle> {
+    let (package, is_new) = (operator.package, !namespaces.contains(subscriber.namespace));
+    let others = some_of(namespaces.iter().filter(|name| **name != subscriber.namespace));
+    let difference = subscriber.settings.as_ref().and_then(|own| own.difference(settings));
+    if is_new && settings.scope != Scope::OwnNamespace {
+        return Err(Obstacle::Refused(format!(
+            "{package} runs in {others}, and does not watch only its own namespace. An operator exists once in a cluster, unless each copy does; delete this Subscription, or narrow both OperatorGroups"
+        )));
+    }
+    if let Some(field) = difference {
+        return Err(Obstacle::Refused(format!(
+            "{package} runs in {others} too, and this differs in {field}. Copies of an operator share their settings, and each watches only its own namespace; make them the same"
+        )));
+    }
+    let Some(current) = operator.status.current().filter(|_| is_new) else { return Ok(()) };
+    let Some(bundle) = operator.observed.bundles.get(&current.digest) else {
+        return Err(Obstacle::Waiting(format!("waiting for the bundle {}", current.bundle)));
+    };
+    let tenants =
+        namespaces.iter().chain([&subscriber.namespace]).map(|&name| name.into()).collect();
+    let spec = SubscriptionSpec::default();
+    let input = RenderInput::without_certificates(&spec, subscriber.namespace);
+    if let Err(cause) = render::render_for_each(bundle, input, &tenants) {
+        return Err(Obstacle::Refused(format!(
+            "{package} runs in {others}, and there can be no second copy, so delete this Subscription: {cause}"
+        )));
+    }
+    if operator.has_approved(subscriber, &current.bundle) {
+        Ok(())
+    } else {
+        Err(Obstacle::Unapproved)
+    }
+}
+
+/// What an administrator had in `spec.version` comes back when the pin ends.
+fn pin(subscription: &mut Subscription, version: &Version) {
+    let before = subscription.spec.version.replace(version.to_string()).unwrap_or_default();
+    subscription.annotations_mut().entry(labels::VERSION_BEFORE_PIN.into()).or_insert(before);
+}
+
+/// Tenants move together, so a version needs the approval of each.
+fn set_approval(operator: &Operator<'_>, served: &[&Subscriber<'_>], wanted: &mut Subscription) {
+    let mut upgrade = wanted.spec.upgrade();
+    let is_manual = served.iter().any(|it| it.is_manual());
+    upgrade.approval = is_manual.then_some(Approval::EachVersion);
+    if let Some(next) = &operator.status.next {
+        let version = next.version.to_string();
+        let approves =
+            |it: &&Subscriber<'_>| it.settings.is_some() && operator.has_approved(it, &next.bundle);
+        if is_manual && served.iter().all(approves) {
+            upgrade.approved_version = Some(version);
+        } else {
+            upgrade.approved_version.take_if(|approved| *approved == version);
+        }
+    }
+    let usable = served.iter().filter(|it| it.settings.is_some());
+    let accepted: BTreeSet<&str> = usable.flat_map(|it| it.accepted()).collect();
+    let earlier = wanted.annotations_mut().remove(labels::ACCEPT);
+    upgrade.accept.retain(|id| {
+        !accepted.contains(id.as_str()) && ids_in(earlier.as_deref()).all(|old| old != id)
+    });
+    upgrade.accept.extend(accepted.iter().map(|&id| id.to_owned()));
+    if !accepted.is_empty() {
+        wanted.annotations_mut().insert(labels::ACCEPT.into(), Vec::from_iter(accepted).join(","));
+    }
+    wanted.spec.upgrade = Some(upgrade).filter(|it| *it != Upgrade::default());
+    wanted.metadata.annotations.take_if(|all| all.is_empty());
+}
