@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use oplift_api::{ObjectId, kinds, labels};
 use oplift_core::{
     backoff::ErrorClass,
-    olm_api::{self, Observed, Options},
+    olm_api::{self, Observed, Options, Write},
     status::Requeue,
 };
 use oplift_format::object::Object;
@@ -31,6 +31,7 @@ use crate::{
 const DEBOUNCE: Duration = Duration::from_millis(50);
 /// The bundle is nearly always in the cache. A registry that hangs must not hold up other packages.
 const BUNDLE_TIMEOUT: Duration = Duration::from_secs(5);
+const PRUNED: &str = "does not keep the fields that are set on it; if oplift's CRDs are older than its controller, run `oplift setup`";
 
 struct Reconciler {
     context: Arc<Context>,
@@ -103,7 +104,13 @@ impl Reconciler {
         let (mut has_written, mut refusals) = (false, BTreeMap::new());
         for write in &writes {
             match execute::run(self.context.client(), write).await {
-                Ok(stored) => has_written |= self.cache.note_written(write.id(), stored),
+                Ok(stored) => {
+                    let has_changed = self.cache.note_written(write.id(), stored);
+                    has_written |= has_changed;
+                    if !has_changed && matches!(write, Write::Update(..)) {
+                        refusals.insert(write.id().clone(), format!("{} {PRUNED}", write.id()));
+                    }
+                }
                 Err(error) => {
                     if !error.is_conflict() {
                         tracing::warn!(%error, "a write failed, and is retried");

@@ -20,7 +20,10 @@ impl ClusterEnv {
 
     pub fn await_olm_api(&self) {
         let path = format!("/apis/{GROUP}/v1alpha1");
-        wait("OLM's API", || items(&self.cluster.get_path(&path).unwrap()["resources"]).len() == 8);
+        // Four kinds, each with its status.
+        wait("OLM's API", || {
+            self.cluster.get_path(&path).is_ok_and(|it| items(&it["resources"]).len() == 8)
+        });
     }
 
     /// Pushes a catalog image of these bundles, as `$R/<name>-index`.

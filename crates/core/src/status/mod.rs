@@ -121,8 +121,13 @@ fn update_fields(
     if !matches!(&outcome.choice, Some(Ok(choice)) if !choice.providers.is_empty()) {
         status.awaited.clear();
     }
-    let choice = outcome.choice.as_ref().and_then(|choice| choice.as_ref().ok());
-    status.next = choice.and_then(|choice| choice.next_version(status));
+    match &outcome.choice {
+        Some(Ok(choice)) => status.next = choice.next_version(status),
+        // An approval must outlast a restart of the controller, or an outage.
+        Some(Err(cause))
+            if matches!(Health::from_problem(cause.clone()), Health::Reconciling(_)) => {}
+        _ => status.next = None,
+    }
     let tenants = subscription.spec.active_tenants(status).into_iter();
     status.tenants = tenants.map(|tenant| tenant_status(tenant, outcome)).collect();
     let dependents = dependents::dependents(subscription, &outcome.others);
