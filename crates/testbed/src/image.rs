@@ -31,6 +31,7 @@ const CA_ROOTS: [&str; 3] = [
 /// A single-layer image that runs its program as a non-root user.
 pub struct Image {
     entrypoint: String,
+    architecture: &'static str,
     files: Vec<ImageFile>,
 }
 
@@ -47,7 +48,11 @@ impl Image {
         let path = format!("/{}", name.display());
         let content =
             fs::read(binary).with_context(|| format!("cannot read {}", binary.display()))?;
-        Ok(Self { entrypoint: path.clone(), files: vec![ImageFile { path, mode: 0o755, content }] })
+        Ok(Self {
+            entrypoint: path.clone(),
+            architecture: GO_ARCH,
+            files: vec![ImageFile { path, mode: 0o755, content }],
+        })
     }
 
     /// The same with the shared libraries that `binary` needs, which spares tests a second, static build.
@@ -59,6 +64,11 @@ impl Image {
             image.files.push(ImageFile { path: path.to_owned(), mode: 0o755, content });
         }
         Ok(image)
+    }
+
+    /// For a binary that is not for this machine.
+    pub fn for_architecture(self, architecture: &'static str) -> Self {
+        Self { architecture, ..self }
     }
 
     /// Adds this machine's CA roots.
@@ -92,7 +102,7 @@ impl Image {
         let archive = self.archive()?;
         let config = json!({
             "os": "linux",
-            "architecture": GO_ARCH,
+            "architecture": self.architecture,
             "config": {
                 "Entrypoint": [self.entrypoint],
                 "Env": [format!("PATH={SEARCH_PATH}")],
@@ -125,17 +135,23 @@ impl Image {
     fn archive(&self) -> Result<Vec<u8>> {
         let mut archive = tar::Builder::new(Vec::new());
         for file in &self.files {
-            let mut header = tar::Header::new_ustar();
-            header.set_size(file.content.len() as u64);
-            header.set_mode(file.mode);
-            header.set_uid(0);
-            header.set_gid(0);
-            header.set_mtime(0);
+            let mut header = tar_header(file.mode, file.content.len());
             let path = file.path.trim_start_matches('/');
             archive.append_data(&mut header, path, file.content.as_slice())?;
         }
         Ok(archive.into_inner()?)
     }
+}
+
+/// Has no owner and no time, so that the same content gives the same bytes.
+pub fn tar_header(mode: u32, size: usize) -> tar::Header {
+    let mut header = tar::Header::new_ustar();
+    header.set_size(size as u64);
+    header.set_mode(mode);
+    header.set_uid(0);
+    header.set_gid(0);
+    header.set_mtime(0);
+    header
 }
 
 /// In hexadecimal.

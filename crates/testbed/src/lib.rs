@@ -27,7 +27,7 @@ pub use cargo::workspace_root;
 pub use chart_repository::{ChartRepository, ChartRequest};
 pub use cluster::{AuditEntry, BACKUP_PREFIX, Cluster, Images, Patch, Pods};
 pub use daemon::Daemon;
-pub use programs::{HELM_VERSION, Program, cache_dir};
+pub use programs::{GO_ARCH, GO_OS, HELM_VERSION, Program, cache_dir};
 pub use registry::Registry;
 pub use signer::{Signature, Signer};
 pub use skip::{TEST_ALL, kubernetes_is_at_least, possible, run_long_test, shared};

@@ -22,9 +22,8 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::process::Run;
 use download::Download;
-pub(crate) use pins::GO_ARCH;
 pub(crate) use pins::SERVER;
-pub use pins::{HELM_VERSION, Program};
+pub use pins::{GO_ARCH, GO_OS, HELM_VERSION, Program};
 
 /// Searched after PATH, which often lacks the first two and never has the CNI plugins.
 const SYSTEM_DIRS: [&str; 5] =

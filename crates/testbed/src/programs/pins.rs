@@ -22,8 +22,10 @@ pub(crate) static SERVER: LazyLock<String> =
 
 const MAC: bool = cfg!(target_os = "macos");
 const ARM: bool = cfg!(target_arch = "aarch64");
-const GO_OS: &str = if MAC { "darwin" } else { "linux" };
-pub(crate) const GO_ARCH: &str = if ARM { "arm64" } else { "amd64" };
+/// This machine's system, by Go's name.
+pub const GO_OS: &str = if MAC { "darwin" } else { "linux" };
+/// This machine's architecture, by Go's name.
+pub const GO_ARCH: &str = if ARM { "arm64" } else { "amd64" };
 
 /// A program that the testbed can find or fetch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

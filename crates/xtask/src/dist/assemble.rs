@@ -21,27 +21,26 @@ pub(super) fn run(args: &Args) -> Result<()> {
     let first = linux
         .first()
         .context("there is no part for Linux, which the image needs; build one there")?;
-    let pinned = push_image(args, &linux)?;
 
     let mut files = BTreeMap::new();
     let mut downloads = Vec::new();
     for platform in platforms {
+        check_image(args, platform)?;
         let (name, homepage) = (platform.archive(), args.homepage.trim_end_matches('/'));
         let content = read(&args.part(platform).join(&name))?;
         let url = format!("{homepage}/releases/download/v{VERSION}/{name}");
         downloads.push(Download { platform, url, sha256: sha256(&content) });
         files.insert(name, content);
     }
-    let manifest = String::from_utf8(read(&args.part(*first).join(MANIFEST))?)?;
-    ensure!(manifest.contains(&args.tagged_image()), "the parts were built for another --image");
     files.extend([
-        (MANIFEST.into(), manifest.into()),
+        (MANIFEST.into(), read(&args.part(*first).join(MANIFEST))?),
         (format!("oplift-{VERSION}.tgz"), chart(&args.image)?),
         ("oplift.cdx.json".into(), sbom::cyclonedx()?.into()),
         ("krew.yaml".into(), installers::krew(&args.homepage, &downloads).into()),
         ("oplift.rb".into(), installers::homebrew(&args.homepage, &downloads)?.into()),
-        ("image.txt".into(), format!("{pinned}\n").into()),
     ]);
+    // Last, since a push cannot be taken back.
+    files.insert("image.txt".into(), format!("{}\n", push_image(args, &linux)?).into());
     files.insert("SHA256SUMS".into(), checksums(&files)?.into());
 
     let directory = args.out.join("release");
@@ -50,6 +49,18 @@ pub(super) fn run(args: &Args) -> Result<()> {
         fs::write(directory.join(&name), content)?;
         println!("{}", directory.join(name).display());
     }
+    Ok(())
+}
+
+/// Each part's binary has its image as a default, and has printed that in its manifest.
+fn check_image(args: &Args, platform: Platform) -> Result<()> {
+    let (part, image) = (args.part(platform), args.tagged_image());
+    let manifest = String::from_utf8(read(&part.join(MANIFEST))?)?;
+    ensure!(
+        manifest.split_whitespace().any(|word| word.trim_matches(['"', '\'']) == image),
+        "{} was built for another --image; give the same one, or build it again",
+        part.display()
+    );
     Ok(())
 }
 
@@ -130,8 +141,14 @@ mod tests {
             fs::write(part.join(platform.archive()), platform.archive())?;
             fs::write(part.join(MANIFEST), args.tagged_image())?;
             Image::from_binary(&part.join(platform.archive()))?
+                .for_architecture(platform.arch)
                 .write_layout(&part.join(IMAGE_LAYOUT))?;
         }
+        let last = args.part(PLATFORMS[3]).join(MANIFEST);
+        fs::write(&last, format!("other.{}", args.tagged_image()))?;
+        assert!(run(&args).is_err_and(|it| it.to_string().contains("another --image")));
+        assert!(registry.run_crane(&["ls", &args.image]).is_err(), "it has pushed");
+        fs::write(&last, args.tagged_image())?;
         run(&args)?;
 
         let release = out.path().join("release");
@@ -150,7 +167,9 @@ mod tests {
         }
         let index: serde_json::Value =
             serde_json::from_str(&registry.run_crane(&["manifest", text("image.txt")?.trim()])?)?;
-        assert_eq!(index["manifests"].as_array().map(Vec::len), Some(2));
+        let manifests = index["manifests"].as_array().into_iter().flatten();
+        let architectures: Vec<_> = manifests.map(|it| &it["platform"]["architecture"]).collect();
+        assert_eq!(architectures, ["amd64", "arm64"]);
         let mut helm = Command::new(Program::Helm.path()?);
         helm.env("KUBECONFIG", "/dev/null").args(["template", "--kube-version=1.34.0"]);
         assert!(

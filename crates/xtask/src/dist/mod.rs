@@ -84,10 +84,7 @@ impl Args {
 }
 
 impl Platform {
-    const HOST: Self = Self {
-        os: if cfg!(target_os = "macos") { "darwin" } else { "linux" },
-        arch: if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" },
-    };
+    const HOST: Self = Self { os: testbed::GO_OS, arch: testbed::GO_ARCH };
 
     fn archive(self) -> String {
         format!("oplift-{VERSION}-{}-{}.tar.gz", self.os, self.arch)

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
-use testbed::image::{Image, gzip};
+use testbed::image::{Image, gzip, tar_header};
 use testbed::process::Run;
 use testbed::{cargo, workspace_root};
 
@@ -46,18 +46,9 @@ fn archive(binary: &Path) -> Result<Vec<u8>> {
         let script = Command::new(binary).args(["completions", shell]).read()?;
         files.push((format!("completions/{name}"), 0o644, script.into()));
     }
-    let header = |mode, size: usize| {
-        let mut header = tar::Header::new_ustar();
-        header.set_mode(mode);
-        header.set_size(size as u64);
-        header.set_uid(0);
-        header.set_gid(0);
-        header.set_mtime(0);
-        header
-    };
     let mut archive = tar::Builder::new(Vec::new());
     for (path, mode, content) in files {
-        archive.append_data(&mut header(mode, content.len()), path, &content[..])?;
+        archive.append_data(&mut tar_header(mode, content.len()), path, &content[..])?;
     }
     gzip(&archive.into_inner()?)
 }
