@@ -9,6 +9,7 @@ use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
+use testbed::Daemon;
 
 use crate::support::{
     ClusterEnv, TestEnv, Widget, assert_mentions,
@@ -23,6 +24,8 @@ const GAR: &str = "europe-docker.pkg.dev";
 const STRANGER: &str = "registry.example";
 const ECR_API: &str = "api.ecr.eu-west-1.amazonaws.com";
 const ENTRA: &str = "login.example";
+/// The path at which the agent of EKS Pod Identity answers.
+const AGENT: &str = "/v1/credentials";
 const POD_TOKEN: &str = "pod-token";
 const LIFETIME: i64 = 4;
 
@@ -52,6 +55,10 @@ fn token_service(request: &RegistryRequest) -> Option<Response> {
                 "<AssumeRoleWithWebIdentityResponse><AssumeRoleWithWebIdentityResult><Credentials><AccessKeyId>KEY</AccessKeyId><SecretAccessKey>secret-key</SecretAccessKey><SessionToken>secret-session</SessionToken><Expiration>{}</Expiration></Credentials></AssumeRoleWithWebIdentityResult></AssumeRoleWithWebIdentityResponse>",
                 Timestamp::now() + SignedDuration::from_hours(1)
             )
+        }
+        (_, AGENT) if request.header("authorization") == POD_TOKEN => {
+            let end = Timestamp::now() + SignedDuration::from_hours(1);
+            json!({"AccessKeyId": "KEY", "SecretAccessKey": "secret-key", "Token": "secret-session", "AccountId": "123456789012", "Expiration": end}).to_string()
         }
         (ECR_API, "/")
             if request.header("x-amz-target").ends_with(".GetAuthorizationToken")
@@ -104,44 +111,88 @@ fn cloud(request: &RegistryRequest) -> Option<Response> {
     token_service(request).or_else(|| (!is_valid).then(challenge))
 }
 
+/// A controller whose every cloud is the stand-in, which has the catalog `index:1`.
+struct Clouds {
+    controller: Daemon,
+    env: ClusterEnv,
+    stand_in: MockRegistry,
+    _proxy: Relay,
+}
+
+impl Clouds {
+    /// AWS knows the pod by EKS Pod Identity, or else by IAM roles for service accounts.
+    fn start(has_pod_identity: bool) -> Self {
+        let (env, stand_in) = (ClusterEnv::without_controller(), MockRegistry::start());
+        let pinned = env.publish(&Widget::new("1.0.0"));
+        env.oplift(&format!("catalog add index {pinned} --plain-http")).ok();
+        env.oplift(&format!("catalog push index {}/index:1 --plain-http", stand_in.host)).ok();
+        stand_in.intercept(|request, _| cloud(request));
+        let certificate = ServerCertificate::from_a_ca(&[ECR, ACR, GAR, STRANGER, ECR_API, ENTRA]);
+        let proxy = Relay::start(Protocol::HttpProxy, Some(&certificate), &stand_in.host);
+
+        let (token, mut controller) =
+            (env.write("pod-token", POD_TOKEN), env.command("controller"));
+        controller.env_clear().env("KUBECONFIG", "admin.kubeconfig").env("HOME", env.dir());
+        controller
+            .env("HTTPS_PROXY", &proxy.host)
+            .env("SSL_CERT_FILE", env.write("roots.crt", &certificate.authority));
+        if has_pod_identity {
+            controller
+                .env(
+                    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
+                    format!("http://{}{AGENT}", stand_in.host),
+                )
+                .env("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", &token);
+        } else {
+            controller
+                .env("AWS_ROLE_ARN", "arn:aws:iam::123456789012:role/oplift")
+                .env("AWS_WEB_IDENTITY_TOKEN_FILE", &token);
+        }
+        controller
+            .env("AWS_ENDPOINT_URL_STS", format!("http://{}/sts", stand_in.host))
+            .env("GCE_METADATA_HOST", &stand_in.host);
+        controller
+            .env("AZURE_AUTHORITY_HOST", format!("https://{ENTRA}/"))
+            .env("AZURE_FEDERATED_TOKEN_FILE", &token);
+        controller.env("AZURE_TENANT_ID", "tenant").env("AZURE_CLIENT_ID", "client");
+        let controller = env.cluster.spawn_controller("oplift", controller).unwrap();
+        Self { controller, env, stand_in, _proxy: proxy }
+    }
+
+    fn create(&self, name: &str, provider: &str, host: &str) {
+        let spec =
+            json!({"image": format!("{host}/index:1"), "provider": provider, "pollInterval": "1s"});
+        self.env.apply(&json!({"apiVersion": "oplift.dev/v1alpha1", "kind": "Catalog", "metadata": {"name": name}, "spec": spec}).to_string());
+    }
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn eks_pod_identity_logs_in_to_ecr() {
+    if !testbed::run_long_test("EKS Pod Identity") {
+        return;
+    }
+    let clouds = Clouds::start(true);
+    clouds.create("aws", "aws", ECR);
+    clouds.env.await_reason("opcat aws", "Loaded");
+    clouds.env.write("pod-token", "revoked");
+    assert_mentions(&clouds.env.await_reason("opcat aws", "RegistryError"), &["IAM role"]);
+    assert!(
+        !format!("{} {}", clouds.controller.log(), clouds.env.find("opcat")).contains("secret-")
+    );
+}
+
 #[test]
 #[ignore = "needs a cluster"]
 fn each_clouds_token_is_renewed_and_goes_only_to_its_own_registries() {
-    let (env, stand_in) = (ClusterEnv::without_controller(), MockRegistry::start());
-    let pinned = env.publish(&Widget::new("1.0.0"));
-    env.oplift(&format!("catalog add index {pinned} --plain-http")).ok();
-    env.oplift(&format!("catalog push index {}/index:1 --plain-http", stand_in.host)).ok();
-    stand_in.intercept(|request, _| cloud(request));
-    let certificate = ServerCertificate::from_a_ca(&[ECR, ACR, GAR, STRANGER, ECR_API, ENTRA]);
-    let proxy = Relay::start(Protocol::HttpProxy, Some(&certificate), &stand_in.host);
-
-    let (token, mut controller) = (env.write("pod-token", POD_TOKEN), env.command("controller"));
-    controller.env_clear().env("KUBECONFIG", "admin.kubeconfig").env("HOME", env.dir());
-    controller
-        .env("HTTPS_PROXY", &proxy.host)
-        .env("SSL_CERT_FILE", env.write("roots.crt", &certificate.authority));
-    controller
-        .env("AWS_ROLE_ARN", "arn:aws:iam::123456789012:role/oplift")
-        .env("AWS_WEB_IDENTITY_TOKEN_FILE", &token);
-    controller
-        .env("AWS_ENDPOINT_URL_STS", format!("http://{}/sts", stand_in.host))
-        .env("GCE_METADATA_HOST", &stand_in.host);
-    controller
-        .env("AZURE_AUTHORITY_HOST", format!("https://{ENTRA}/"))
-        .env("AZURE_FEDERATED_TOKEN_FILE", &token);
-    controller.env("AZURE_TENANT_ID", "tenant").env("AZURE_CLIENT_ID", "client");
-    let controller = env.cluster.spawn_controller("oplift", controller).unwrap();
-    let create = |name: &str, provider: &str, host: &str| {
-        let spec =
-            json!({"image": format!("{host}/index:1"), "provider": provider, "pollInterval": "1s"});
-        env.apply(&json!({"apiVersion": "oplift.dev/v1alpha1", "kind": "Catalog", "metadata": {"name": name}, "spec": spec}).to_string());
-    };
+    let clouds = Clouds::start(false);
+    let Clouds { controller, env, stand_in, .. } = &clouds;
     for (provider, host, foreign) in
         [("aws", ECR, GAR), ("azure", ACR, STRANGER), ("gcp", GAR, ACR)]
     {
-        create(provider, provider, host);
+        clouds.create(provider, provider, host);
         env.await_reason(&format!("opcat {provider}"), "Loaded");
-        create(&format!("{provider}-foreign"), provider, foreign);
+        clouds.create(&format!("{provider}-foreign"), provider, foreign);
         assert_mentions(
             &env.await_reason(&format!("opcat {provider}-foreign"), "RegistryError"),
             &["without credentials"],

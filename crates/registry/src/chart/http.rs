@@ -62,7 +62,7 @@ impl<'a> Download<'a> {
     /// Returns a response that is a success or "not modified". `hint` is the advice for any other.
     pub async fn send(&self, headers: &HeaderMap, hint: &'static str) -> Result<Response, Error> {
         let mut url = self.url.clone();
-        if self.pauses.is_login_paused(url.as_str()) {
+        if self.pauses.refused_login(url.as_str()).is_some() {
             return Err(self.denied(&url));
         }
         for _ in 0..=REDIRECTS {
@@ -77,8 +77,8 @@ impl<'a> Download<'a> {
                 return Ok(response);
             }
             if is_denied(&response) {
-                if self.login.is_some() && self.repository.is_own(&url) {
-                    self.pauses.pause_login(self.url.as_str());
+                if let Some(login) = self.login.as_ref().filter(|_| self.repository.is_own(&url)) {
+                    self.pauses.pause_login(self.url.to_string(), login.source.clone());
                 }
                 return Err(self.denied(&url));
             }

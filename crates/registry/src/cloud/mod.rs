@@ -13,7 +13,10 @@ use reqsign_core::Context;
 use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
 
-use crate::{Error, credentials::Credential};
+use crate::{
+    Error,
+    credentials::{Credential, LOGIN_PAUSE},
+};
 
 /// For a token that claims to last longer.
 const LONGEST_LIFETIME: Duration = Duration::from_hours(12);
@@ -22,7 +25,13 @@ pub struct WorkloadIdentity {
     provider: Provider,
     context: Context,
     /// By registry. It is locked during a login, so that concurrent pulls share one.
-    logins: Mutex<HashMap<String, Login>>,
+    logins: Mutex<HashMap<String, Attempt>>,
+}
+
+/// A failure is kept too, so that every pull does not ask the cloud again.
+struct Attempt {
+    result: Result<Login, String>,
+    repeat_at: Instant,
 }
 
 #[derive(Clone)]
@@ -44,18 +53,18 @@ impl WorkloadIdentity {
     /// The error is a cause to show, with the way out.
     pub async fn login(&self, registry: &str) -> Result<Login, String> {
         let mut logins = self.logins.lock().await;
-        if let Some(login) = logins.get(registry).filter(|it| Instant::now() < it.renew_at) {
-            return Ok(login.clone());
+        if let Some(last) = logins.get(registry).filter(|it| Instant::now() < it.repeat_at) {
+            return last.result.clone();
         }
         let (result, advice) = match self.provider {
             Provider::Aws => (Box::pin(aws::login(&self.context, registry)).await, aws::ADVICE),
             Provider::Azure => (azure::login(&self.context, registry).await, azure::ADVICE),
             Provider::Gcp => (Box::pin(gcp::login(&self.context)).await, gcp::ADVICE),
         };
-        let login =
-            result.map_err(|cause| format!("{}; {advice}", clip(&cause.to_string(), 300)))?;
-        logins.insert(registry.into(), login.clone());
-        Ok(login)
+        let result = result.map_err(|cause| format!("{}; {advice}", clip(&cause.to_string(), 300)));
+        let repeat_at = result.as_ref().map_or(Instant::now() + LOGIN_PAUSE, |it| it.renew_at);
+        logins.insert(registry.into(), Attempt { result: result.clone(), repeat_at });
+        result
     }
 
     pub async fn forget(&self, registry: &str) {
@@ -136,5 +145,24 @@ mod tests {
             let mut all = [Provider::Aws, Provider::Azure, Provider::Gcp].into_iter();
             assert_eq!(all.find(|it| is_registry_of(*it, host)), expected, "{host}");
         }
+    }
+
+    /// Neither context can read a file or send a request.
+    #[tokio::test]
+    async fn a_failed_login_is_not_repeated_at_once() {
+        let registry = "123456789012.dkr.ecr.eu-west-1.amazonaws.com";
+        let mut identity = WorkloadIdentity {
+            provider: Provider::Aws,
+            context: Context::new(),
+            logins: Mutex::default(),
+        };
+        let first = identity.login(registry).await.err().unwrap();
+        let envs =
+            [("AWS_CONTAINER_CREDENTIALS_FULL_URI".into(), "http://127.0.0.1:1".into())].into();
+        identity.context =
+            Context::new().with_env(reqsign_core::StaticEnv { home_dir: None, envs });
+        assert_eq!(identity.login(registry).await.err().unwrap(), first);
+        identity.forget(registry).await;
+        assert_ne!(identity.login(registry).await.err().unwrap(), first);
     }
 }

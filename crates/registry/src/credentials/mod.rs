@@ -7,7 +7,7 @@ mod docker_config;
 mod key;
 mod user;
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use oplift_format::reference::Reference;
 
@@ -15,6 +15,9 @@ pub use self::{
     docker_config::{DockerConfig, InvalidDockerConfig},
     user::LookupError,
 };
+
+/// How long a login that has failed is not tried again.
+pub(super) const LOGIN_PAUSE: Duration = Duration::from_secs(15);
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub enum Credentials {

@@ -2,7 +2,7 @@
 //!
 //! This is below the controller's own backoff, since many Subscriptions and commands share a client.
 
-use std::{collections::HashMap, sync::Mutex, time::Duration};
+use std::{collections::HashMap, hash::Hash, sync::Mutex, time::Duration};
 
 use backon::{ExponentialBuilder, Retryable};
 use oplift_format::sync::lock;
@@ -10,7 +10,7 @@ use reqwest::{Response, StatusCode, Url, header::RETRY_AFTER};
 use tokio::time::Instant;
 
 use super::header;
-use crate::Error;
+use crate::{Error, credentials::LOGIN_PAUSE};
 
 const RETRIES: usize = 2;
 const FIRST_RETRY_DELAY: Duration = Duration::from_millis(500);
@@ -18,18 +18,22 @@ const FIRST_RETRY_DELAY: Duration = Duration::from_millis(500);
 const MAX_RETRY_DELAY: Duration = Duration::from_mins(1);
 const SHORTEST_PAUSE: Duration = Duration::from_secs(30);
 const LONGEST_PAUSE: Duration = Duration::from_hours(24);
-const LOGIN_PAUSE: Duration = Duration::from_secs(15);
 
-/// What is not to be tried for a while, until when, and the answer that caused it.
+/// What is not to be tried for a while.
 #[derive(Default)]
-pub struct Pauses(Mutex<HashMap<Paused, (Instant, StatusCode)>>);
+pub struct Pauses {
+    requests: Expiring<Paused, StatusCode>,
+    /// For each repository, where its refused credentials came from.
+    logins: Expiring<String, String>,
+}
+
+/// Each pause with its end and its cause.
+struct Expiring<K, Cause>(Mutex<HashMap<K, (Instant, Cause)>>);
 
 #[derive(PartialEq, Eq, Hash)]
 enum Paused {
     Server(url::Origin),
     Path(url::Origin, String),
-    /// To this repository.
-    Login(String),
 }
 
 enum AttemptError {
@@ -63,7 +67,7 @@ impl Pauses {
     ) -> Result<Response, Error> {
         let (server, path) =
             (Paused::Server(url.origin()), Paused::Path(url.origin(), url.path().into()));
-        if let Some(status) = self.cause(&server).or(self.cause(&path)) {
+        if let Some(status) = self.requests.cause(&server).or(self.requests.cause(&path)) {
             return Err(still_busy(status));
         }
         let backoff =
@@ -74,29 +78,38 @@ impl Pauses {
             Err(AttemptError::Busy { status, retry_after }) => {
                 let is_general = status == StatusCode::TOO_MANY_REQUESTS || retry_after.is_some();
                 let length = retry_after.unwrap_or_default().clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-                self.start(if is_general { server } else { path }, length, status);
+                self.requests.start(if is_general { server } else { path }, length, status);
                 Err(still_busy(status))
             }
         }
     }
 
     /// Too many failed logins can lock an account.
-    pub fn pause_login(&self, repository: &str) {
-        self.start(Paused::Login(repository.into()), LOGIN_PAUSE, StatusCode::UNAUTHORIZED);
+    pub fn pause_login(&self, repository: String, tried: String) {
+        self.logins.start(repository, LOGIN_PAUSE, tried);
     }
 
-    pub fn is_login_paused(&self, repository: &str) -> bool {
-        self.cause(&Paused::Login(repository.into())).is_some()
+    /// What was tried, if logins to this repository are paused.
+    pub fn refused_login(&self, repository: &str) -> Option<String> {
+        self.logins.cause(&repository.into())
     }
+}
 
-    fn start(&self, what: Paused, length: Duration, cause: StatusCode) {
+impl<K, Cause> Default for Expiring<K, Cause> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<K: Eq + Hash, Cause: Clone> Expiring<K, Cause> {
+    fn start(&self, what: K, length: Duration, cause: Cause) {
         lock(&self.0).insert(what, (Instant::now() + length, cause));
     }
 
-    fn cause(&self, what: &Paused) -> Option<StatusCode> {
+    fn cause(&self, what: &K) -> Option<Cause> {
         let mut pauses = lock(&self.0);
         pauses.retain(|_, (end, _)| *end > Instant::now());
-        pauses.get(what).map(|(_, cause)| *cause)
+        pauses.get(what).map(|(_, cause)| cause.clone())
     }
 }
 

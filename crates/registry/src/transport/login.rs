@@ -13,7 +13,7 @@ use crate::{
     credentials::{Credential, Lookup},
 };
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub(super) enum Authorization {
     #[default]
     Anonymous,
@@ -24,7 +24,7 @@ pub(super) enum Authorization {
     Bearer(String),
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub(super) struct Grant {
     pub authorization: Authorization,
     renew_at: Option<Instant>,
@@ -75,12 +75,13 @@ impl Transport {
         if challenge.is_none() && refusal.status() == StatusCode::NOT_FOUND {
             return Ok((refusal, Grant::default()));
         }
-        let tokens = challenge.as_deref().and_then(token_service);
-        let (Lookup { credentials, tried }, renew_at) = self.lookup(scope, tokens.as_ref()).await?;
         let repository = scope.reference.repository();
-        if self.pauses.is_login_paused(&repository) {
+        // Before the lookup, which may run a helper or ask a cloud.
+        if let Some(tried) = self.pauses.refused_login(&repository) {
             return Err(denied(scope, tried));
         }
+        let tokens = challenge.as_deref().and_then(token_service);
+        let (Lookup { credentials, tried }, renew_at) = self.lookup(scope, tokens.as_ref()).await?;
         let anonymous = credentials.is_empty().then_some(None);
         for credential in credentials.iter().map(Some).chain(anonymous) {
             let Some(mut grant) = self.grant(scope, tokens.as_ref(), credential).await? else {
@@ -93,7 +94,7 @@ impl Transport {
             }
         }
         if !credentials.is_empty() && scope.action == ScopeAction::Pull {
-            self.pauses.pause_login(&repository);
+            self.pauses.pause_login(repository, tried.clone());
         }
         if let Some(cloud) = &self.cloud {
             cloud.forget(scope.reference.registry()).await;

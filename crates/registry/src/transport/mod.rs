@@ -90,14 +90,21 @@ impl Transport {
             if is_registry { authorization.add_to(request) } else { request }
         };
         let known = lock(&self.grants).get(&key).filter(|it| it.is_current()).cloned();
-        let mut grant = known.clone().unwrap_or_default();
+        let grant = known.clone().unwrap_or_default();
         let mut response =
             self.send_with_retry(scope, url, || authorized(&grant.authorization)).await?;
+        // Another request may have logged in meanwhile, and its grant must stay.
         if login::may_help(&response, known.as_ref()) {
-            lock(&self.grants).remove(&key);
-            (response, grant) = self.log_in_and_resend(scope, url, response, &authorized).await?;
+            lock(&self.grants).retain(|other, stored| *other != key || *stored != grant);
+            let renewed;
+            (response, renewed) = self.log_in_and_resend(scope, url, response, &authorized).await?;
+            lock(&self.grants).insert(key, renewed);
+        } else if known.is_none() {
+            let mut grants = lock(&self.grants);
+            if !grants.get(&key).is_some_and(Grant::is_current) {
+                grants.insert(key, grant);
+            }
         }
-        lock(&self.grants).insert(key, grant);
         match response.status() {
             status if status.is_success() => Ok(response),
             StatusCode::NOT_FOUND => Err(Error::NotFound(scope.subject.into())),
@@ -196,4 +203,57 @@ fn denied(scope: RequestScope<'_>, tried: String) -> Error {
 fn unreachable(scope: RequestScope<'_>, cause: String, hint: &'static str) -> Error {
     let subject = scope.subject.into();
     Error::Unreachable { subject, cause, hint }
+}
+
+#[cfg(test)]
+mod tests {
+    use testbed::ChartRepository;
+
+    use super::*;
+    use crate::{Credentials, credentials::DockerConfig};
+
+    /// A server with the one document `a/b`, its repository, and a client for it.
+    fn start() -> (ChartRepository, Reference, Transport) {
+        let server = ChartRepository::start().unwrap();
+        server.put("/v2/a/b", "{}");
+        let reference = format!("{}/a", server.url().trim_start_matches("http://"));
+        let transport = Transport::new(Access { plain_http: true, ..Access::default() });
+        (server, reference.parse().unwrap(), transport.unwrap())
+    }
+
+    #[tokio::test]
+    async fn a_slow_request_does_not_put_its_grant_back_over_a_newer_one() {
+        let (_server, reference, transport) = start();
+        let (key, url) =
+            ((reference.repository(), ScopeAction::Pull), transport.url(&reference, "b").unwrap());
+        for token in ["after none", "after an older one"] {
+            let mut newer = Grant::default();
+            newer.authorization = Authorization::Bearer(token.into());
+            let sent = transport.send(RequestScope::pull(&reference, "b"), &url, |http, url| {
+                lock(&transport.grants).insert(key.clone(), newer.clone());
+                http.get(url)
+            });
+            sent.await.unwrap();
+            assert!(lock(&transport.grants)[&key] == newer, "{token}");
+        }
+    }
+
+    #[tokio::test]
+    async fn no_login_is_looked_up_during_a_pause() {
+        let (server, reference, mut transport) = start();
+        server.require_login("me", "right");
+        let url = transport.url(&reference, "b").unwrap();
+        for name in ["first", "second"] {
+            let config = DockerConfig::with_login(
+                vec![reference.registry().into()],
+                "me".into(),
+                "wrong".into(),
+            );
+            transport.access.credentials = Credentials::Secret { name: name.into(), config };
+            let sent =
+                transport.send(RequestScope::pull(&reference, "b"), &url, reqwest::Client::get);
+            let message = sent.await.unwrap_err().to_string();
+            assert!(message.contains("Secret first"), "{message}");
+        }
+    }
 }
