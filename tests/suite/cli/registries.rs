@@ -217,3 +217,15 @@ fn an_upload_that_is_accepted_and_dropped_does_not_move_the_tag() {
     env.oplift(PUSH).refused(&["did not store it whole"]);
     assert!(!registry.store().tags.contains_key("other:1.0.0"));
 }
+
+#[test]
+fn a_registry_is_reached_through_a_proxy_that_has_tls() {
+    let (registry, env) = published();
+    let certificate = ServerCertificate::from_a_ca(&["127.0.0.1", "registry.invalid"]);
+    let tunnel = Relay::start(Protocol::HttpProxy, Some(&certificate), &registry.host);
+    let proxy = Relay::start(Protocol::Direct, Some(&certificate), &tunnel.host);
+    env.write("ca.crt", &certificate.authority);
+    let mut pull = env.command("bundle pull registry.invalid/widget:1.0.0 out --ca-file ca.crt");
+    CliRun::execute(pull.env("HTTPS_PROXY", format!("https://{}", proxy.host)), "").ok();
+    assert!(tunnel.take_requests()[0].starts_with("CONNECT registry.invalid:443"));
+}

@@ -1,11 +1,15 @@
 //! Kubeconfigs that kubectl takes, each tried with both commands.
 
-use std::{fs, os::unix::fs::PermissionsExt};
+use std::{
+    fs,
+    os::unix::fs::{PermissionsExt, symlink},
+    process::Command,
+};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rcgen::{CertificateParams, DnType, Issuer, KeyPair, SigningKey};
 use serde_json::{Value, json};
-use testbed::{Program, proxy::Proxy};
+use testbed::{Program, process::Run, proxy::Proxy};
 use x509_parser::{
     asn1_rs::Any,
     prelude::{FromDer, X509Certificate},
@@ -58,7 +62,6 @@ impl Clients {
             theirs.stderr,
             ours.stderr
         );
-        println!("{}{}", theirs.stderr, ours.stderr);
         ours.code == Some(0)
     }
 
@@ -109,13 +112,35 @@ fn files_logins_and_proxies_work_as_with_kubectl() {
     http.take_requests();
     clients.write(&elsewhere(&format!("http://me:p%40ss@{}", http.host)), same);
     assert!(clients.connect(&[("NO_PROXY", "*")]));
-    assert!(
-        http.take_requests()
-            .iter()
-            .all(|it| it.contains("api.invalid:443") && it.contains("bWU6cEBzcw=="))
-    );
+    // kubectl and oplift each make one at least.
+    let assert_logins = || {
+        let requests = http.take_requests();
+        let is_right = |it: &String| it.contains("api.invalid:443") && it.contains("bWU6cEBzcw==");
+        assert!(requests.len() > 1 && requests.iter().all(is_right), "{requests:?}");
+    };
+    assert_logins();
     clients.write(&elsewhere(&format!("socks5://{}", socks.host)), same);
     assert!(clients.connect(&[]));
+
+    // The cluster's CA bundle decides about a proxy's certificate too.
+    let certificate = ServerCertificate::from_a_ca(&["127.0.0.1"]);
+    let https = Relay::start(Protocol::Direct, Some(&certificate), &http.host);
+    let mut cluster = elsewhere(&format!("https://me:p%40ss@{}", https.host));
+    clients.write(&cluster, same);
+    assert!(!clients.connect(&[]));
+    cluster["certificate-authority"] =
+        json!(env.write("both.crt", env.read("ca.crt") + &certificate.authority));
+    cluster["certificate-authority-data"] = Value::Null;
+    clients.write(&cluster, same);
+    assert!(clients.connect(&[]));
+    assert_logins();
+
+    let plugins = env.dir().join("plugins");
+    fs::create_dir(&plugins).unwrap();
+    symlink(env.bare_command().get_program(), plugins.join("kubectl-oplift")).unwrap();
+    let mut kubectl = env.cluster.command(Program::Kubectl.path().unwrap());
+    kubectl.env("PATH", plugins).args(["oplift", "status", "absent"]);
+    CliRun::execute(&mut kubectl, "").refused(&["there is no Subscription absent"]);
 }
 
 #[test]
@@ -219,6 +244,31 @@ fn a_client_certificate_of_version_1_works_from_a_file_and_from_a_plugin() {
     env.write(
         "status",
         json!({"clientCertificateData": certificate, "clientKeyData": key}).to_string(),
+    );
+    assert!(clients.connect(&[]));
+}
+
+#[test]
+#[ignore = "needs a cluster and OpenSSL"]
+fn a_p521_client_certificate_is_taken_by_the_api_server() {
+    let has_openssl = || testbed::possible(Command::new("openssl").arg("version").read().map(drop));
+    if !testbed::run_long_test("a P-521 client certificate") || !has_openssl() {
+        return;
+    }
+    let clients = Clients::start();
+    for line in [
+        "ecparam -name secp521r1 -genkey -noout -out user.key",
+        "req -x509 -key user.key -out user.crt -CA ca.crt -CAkey ca.key -subj /O=system:masters/CN=a",
+    ] {
+        Command::new("openssl")
+            .current_dir(clients.env.dir())
+            .args(line.split(' '))
+            .read()
+            .unwrap();
+    }
+    clients.write(
+        &json!({}),
+        &json!({"token": null, "client-certificate": "user.crt", "client-key": "user.key"}),
     );
     assert!(clients.connect(&[]));
 }

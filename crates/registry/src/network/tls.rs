@@ -4,7 +4,8 @@
 use std::sync::Arc;
 
 use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
+    CertificateError, ClientConfig, DigitallySignedStruct, OtherError, RootCertStore,
+    SignatureScheme,
     client::{
         WebPkiServerVerifier,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
@@ -16,6 +17,8 @@ use rustls::{
     sign::{CertifiedKey, SingleCertAndKey},
 };
 use x509_parser::prelude::{FromDer, X509Certificate};
+
+use super::p521;
 
 /// Whose certificates are trusted. The bytes are PEM.
 #[derive(Clone, Copy)]
@@ -32,12 +35,18 @@ pub enum Error {
     #[error("the CA bundle holds no PEM certificate")]
     EmptyCaBundle,
     #[error(
-        "the client certificate and its key are not a certificate and an RSA, P-256, P-384 or Ed25519 key in PEM"
+        "the client certificate and its key are not a certificate and an RSA, P-256, P-384, P-521 or Ed25519 key in PEM"
     )]
     ClientCertificate,
     #[error(transparent)]
     Rustls(#[from] rustls::Error),
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the server's certificate is marked CA:TRUE, and is not itself in the CA bundle; if you trust that certificate, add it to the bundle, or else have one issued with CA:FALSE"
+)]
+struct ServerIsCa;
 
 /// `identity` is a certificate chain and its key, in PEM.
 pub fn client_config(roots: Roots<'_>, identity: Option<&[u8]>) -> Result<ClientConfig, Error> {
@@ -49,7 +58,9 @@ pub fn client_config(roots: Roots<'_>, identity: Option<&[u8]>) -> Result<Client
     let Some(pem) = identity else { return Ok(builder.with_no_client_auth()) };
     let chain = certificates(pem).ok_or(Error::ClientCertificate)?;
     let key = PrivateKeyDer::from_pem_slice(&without_bom(pem)).ok();
-    let key = key.and_then(|it| provider.key_provider.load_private_key(it).ok());
+    let key = key.and_then(|it| {
+        p521::signing_key(&it).or_else(|| provider.key_provider.load_private_key(it).ok())
+    });
     // `with_client_auth_cert` would parse the certificate, which only the server has to do.
     let identity = CertifiedKey::new(chain, key.ok_or(Error::ClientCertificate)?);
     Ok(builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity))))
@@ -57,7 +68,9 @@ pub fn client_config(roots: Roots<'_>, identity: Option<&[u8]>) -> Result<Client
 
 #[expect(deprecated, reason = "only because it has no post-quantum key exchange")]
 fn provider() -> Arc<CryptoProvider> {
-    ring::default_provider().into()
+    let base = ring::default_provider();
+    let signature_verification_algorithms = p521::added_to(base.signature_verification_algorithms);
+    CryptoProvider { signature_verification_algorithms, ..base }.into()
 }
 
 fn without_bom(pem: &[u8]) -> Vec<u8> {
@@ -133,7 +146,16 @@ impl ServerCertVerifier for Verifier {
         if self.given.iter().any(|it| it == certificate) {
             return verify_alone(certificate, name, now);
         }
-        self.chains.verify_server_cert(certificate, intermediates, name, ocsp, now)
+        let verified = self.chains.verify_server_cert(certificate, intermediates, name, ocsp, now);
+        verified.map_err(|error| match error {
+            // webpki refuses such a certificate before it looks at the chain, and has no words for it.
+            rustls::Error::InvalidCertificate(CertificateError::Other(_))
+                if X509Certificate::from_der(certificate).is_ok_and(|(_, it)| it.is_ca()) =>
+            {
+                OtherError(Arc::new(ServerIsCa)).into()
+            }
+            other => other,
+        })
     }
 
     fn verify_tls12_signature(
@@ -232,6 +254,61 @@ mod tests {
         ];
         for faulty in faults.map(self_signed) {
             assert!(!accepts(&faulty, &faulty, "a.example"));
+        }
+    }
+
+    #[test]
+    fn a_server_that_is_marked_as_a_ca_is_trusted_as_advised() {
+        let mut params = CertificateParams::new(["a.example".into()]).unwrap();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let ca = rcgen::CertifiedIssuer::self_signed(params.clone(), KeyPair::generate().unwrap())
+            .unwrap();
+        params.distinguished_name.push(rcgen::DnType::CommonName, "server");
+        let served = params.signed_by(&KeyPair::generate().unwrap(), &ca).unwrap();
+        let verify = |bundle: String| {
+            let verifier = verifier(Roots::Only(bundle.as_bytes()), provider()).unwrap();
+            verifier.verify_server_cert(
+                served.der(),
+                &[],
+                &"a.example".try_into().unwrap(),
+                &[],
+                UnixTime::now(),
+            )
+        };
+        let message = verify(ca.pem()).unwrap_err().to_string();
+        assert!(message.contains("add it to the bundle"), "{message}");
+        verify(ca.pem() + &served.pem()).unwrap();
+    }
+
+    /// OpenSSL has made these, since rcgen has no P-521 with ring. The namesake is another key's CA.
+    #[test]
+    fn a_server_and_its_ca_may_have_p521_keys() {
+        let own = include_bytes!("testdata/p521-server.pem");
+        let key = p521::signing_key(&PrivateKeyDer::from_pem_slice(own).unwrap()).unwrap();
+        let identity =
+            Arc::new(SingleCertAndKey::from(CertifiedKey::new(certificates(own).unwrap(), key)));
+        let shake_hands = |ca: &[u8], version| {
+            let server = rustls::ServerConfig::builder_with_provider(provider())
+                .with_protocol_versions(&[version])?;
+            let server = server.with_no_client_auth().with_cert_resolver(identity.clone());
+            let client = client_config(Roots::Only(ca), None).unwrap();
+            let client =
+                rustls::ClientConnection::new(client.into(), "a.example".try_into().unwrap())?;
+            let mut ends: [rustls::Connection; 2] =
+                [client.into(), rustls::ServerConnection::new(server.into())?.into()];
+            while ends.iter().any(|it| it.is_handshaking()) {
+                let mut flight = Vec::new();
+                ends[0].write_tls(&mut flight).unwrap();
+                ends[1].read_tls(&mut &flight[..]).unwrap();
+                ends[1].process_new_packets()?;
+                ends.reverse();
+            }
+            Ok::<_, rustls::Error>(())
+        };
+        for version in rustls::ALL_VERSIONS {
+            shake_hands(include_bytes!("testdata/p521-ca.pem"), version).unwrap();
+            let refusal = shake_hands(include_bytes!("testdata/p521-namesake.pem"), version);
+            assert_eq!(refusal, Err(CertificateError::BadSignature.into()));
         }
     }
 }
