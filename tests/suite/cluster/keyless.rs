@@ -4,9 +4,9 @@ use serde_json::json;
 use testbed::{Program, Signature, process::Run};
 
 use crate::support::{
-    ClusterEnv, TestEnv, Widget, assert_mentions, condition,
+    Chart, ClusterEnv, TestEnv, Widget, assert_mentions, condition,
     mock_registry::MockRegistry,
-    sigstore::{ISSUER, Signing, Sigstore},
+    sigstore::{Forgery, ISSUER, Signing, Sigstore},
     yaml,
 };
 
@@ -22,16 +22,22 @@ fn cosign(env: &ClusterEnv, image: &str, layout: Signature) -> anyhow::Result<St
     cosign.arg(format!("--new-bundle-format={}", layout == Signature::Bundle)).arg(image).read()
 }
 
+fn good(digest: &str) -> Signing<'_> {
+    Signing { subject: SUBJECT, issuer: ISSUER, digest, is_logged: true, forgery: None }
+}
+
+/// Makes a Catalog that requires the identity.
+fn require(env: &ClusterEnv, name: &str, source: &str) {
+    let verify = json!({"identities": [{"issuer": ISSUER, "subject": PATTERN}], "trustedRoot": env.read("root.json")});
+    env.catalog(name, &format!("{source}, verify: {verify}"));
+}
+
 #[test]
 #[ignore = "needs a cluster"]
 fn what_cosign_rejects_blocks_with_no_write_and_what_it_accepts_is_installed_also_from_a_mirror() {
     let (env, registry) = (ClusterEnv::simulated(), MockRegistry::start());
     let (sigstore, other_instance) = (Sigstore::new(), Sigstore::new());
     env.write("root.json", sigstore.trusted_root());
-    let require = |name: &str, source: &str| {
-        let verify = json!({"identities": [{"issuer": ISSUER, "subject": PATTERN}], "trustedRoot": env.read("root.json")});
-        env.catalog(name, &format!("{source}, verify: {verify}"));
-    };
     for (layout, package) in [(Signature::Tag, "tagged"), (Signature::Bundle, "referred")] {
         let pinned = env.publish(&Widget::for_package(package, "1.0.0"));
         let (name, image) =
@@ -40,9 +46,8 @@ fn what_cosign_rejects_blocks_with_no_write_and_what_it_accepts_is_installed_als
         env.oplift(&format!("catalog push {package}-index {image} --plain-http")).ok();
         let (digest, other) =
             (registry.store().tags[&name].clone(), format!("sha256:{}", "0".repeat(64)));
-        let good =
-            || Signing { subject: SUBJECT, issuer: ISSUER, digest: &digest, is_logged: true };
-        require(package, &format!("image: '{image}'"));
+        let good = || good(&digest);
+        require(&env, package, &format!("image: '{image}'"));
         env.subscribe(package, &format!("catalog: {package}"));
         let offset = env.audit_offset();
         for (instance, signing, cause) in [
@@ -77,7 +82,7 @@ fn what_cosign_rejects_blocks_with_no_write_and_what_it_accepts_is_installed_als
                 "catalog mirror {image} $R/mirror --plain-http --skip-image r --skip-image d"
             ))
             .ok();
-        require("mirror", &format!("image: {}", yaml(&mirrored)["spec"]["image"]));
+        require(&env, "mirror", &format!("image: {}", yaml(&mirrored)["spec"]["image"]));
         env.await_object("opcat mirror", |it| it["status"]["digest"] == digest);
     }
 
@@ -85,4 +90,60 @@ fn what_cosign_rejects_blocks_with_no_write_and_what_it_accepts_is_installed_als
     env.await_condition("opcat tagged", "Serving", "CatalogUnavailable");
     env.patch("opcat tagged", "spec: {verify: {identities: [{issuer: a, subject: '('}]}}");
     assert_mentions(&env.await_reason("opcat tagged", "InvalidSpec"), &["identities[0].subject"]);
+}
+
+#[test]
+#[ignore = "needs a cluster and Helm"]
+fn a_chart_and_a_bundle_need_a_signature_of_their_own_that_is_not_forged() {
+    if !testbed::run_long_test("keyless charts and bundles") {
+        return;
+    }
+    let (env, registry, sigstore) =
+        (ClusterEnv::simulated(), MockRegistry::start(), Sigstore::new());
+    env.write("root.json", sigstore.trusted_root());
+    for (package, is_chart, layout) in [
+        ("chart-tagged", true, Signature::Tag),
+        ("chart-referred", true, Signature::Bundle),
+        ("bundle-tagged", false, Signature::Tag),
+        ("bundle-referred", false, Signature::Bundle),
+    ] {
+        let (widget, name) = (Widget::for_package(package, "1.0.0"), format!("{package}:1.0.0"));
+        let image = format!("{}/{name}", registry.host);
+        if is_chart {
+            env.helm(&format!("package {}", Chart::new(&widget).write(&env)));
+            let archive = std::fs::read(env.dir().join(format!("{package}-1.0.0.tgz"))).unwrap();
+            registry.store().add_chart(
+                package,
+                "1.0.0",
+                "application/vnd.cncf.helm.chart.content.v1.tar+gzip",
+                archive,
+            );
+        } else {
+            env.oplift(&format!(
+                "bundle push {} {image} --plain-http",
+                env.build(&widget).display()
+            ))
+            .ok();
+        }
+        let digest = registry.store().tags[&name].clone();
+        let (source, catalog) =
+            (format!("repositories: ['{}/{package}']", registry.host), format!("opcat {package}"));
+        env.subscribe(package, &format!("catalog: {package}"));
+        let offset = env.audit_offset();
+        let forged = [Forgery::Payload, Forgery::Certificate, Forgery::LogTime]
+            .map(|it| Signing { forgery: Some(it), ..good(&digest) });
+        let stranger = Signing { subject: "https://forge.example/other/", ..good(&digest) };
+        for (case, signing) in forged.iter().chain([&stranger]).enumerate() {
+            sigstore.sign(&mut registry.store(), &name, signing, layout);
+            assert!(cosign(&env, &image, layout).is_err(), "{package} {:?}", signing.forgery);
+            // With a new generation, the last case's answer does not count.
+            require(&env, package, &format!("{source}, priority: {case}"));
+            env.await_reason(&catalog, "Unverified");
+        }
+        env.assert_no_writes_since(offset);
+        sigstore.sign(&mut registry.store(), &name, &good(&digest), layout);
+        cosign(&env, &image, layout).unwrap();
+        require(&env, package, &source);
+        env.await_installed(package, "1.0.0");
+    }
 }

@@ -107,6 +107,24 @@ impl Store {
         descriptor
     }
 
+    /// Stores an OCI chart as `helm push` does, and returns the descriptor of its archive.
+    pub fn add_chart(
+        &mut self,
+        name: &str,
+        version: &str,
+        media_type: &str,
+        archive: Vec<u8>,
+    ) -> Value {
+        let config = json!({"name": name, "version": version}).to_string();
+        let config = self.add("application/vnd.cncf.helm.config.v1+json", config);
+        let layer = self.add(media_type, archive);
+        let kind = "application/vnd.oci.image.manifest.v1+json";
+        let manifest =
+            json!({"schemaVersion": 2, "mediaType": kind, "config": config, "layers": [layer]});
+        self.tag(&format!("{name}:{}", version.replace('+', "_")), &manifest);
+        layer
+    }
+
     /// The response of a registry that follows the distribution spec.
     pub fn answer(&mut self, request: &RegistryRequest) -> Response {
         let parts: Vec<&str> = request.uri.path().split('/').skip(2).collect();

@@ -32,6 +32,29 @@ pub struct Signing<'a> {
     /// The digest that the payload names.
     pub digest: &'a str,
     pub is_logged: bool,
+    pub forgery: Option<Forgery>,
+}
+
+/// What is changed after the signing and the logging.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Forgery {
+    /// It was signed for another digest.
+    Payload,
+    /// It is another key's, for the accepted identity. The log has the real signer's.
+    Certificate,
+    LogTime,
+}
+
+impl Signing<'_> {
+    /// What was signed, where `payload` is presented.
+    fn signed(&self, payload: &str) -> String {
+        match self.forgery {
+            Some(Forgery::Payload) => {
+                payload.replace(self.digest.trim_start_matches("sha256:"), &"0".repeat(64))
+            }
+            _ => payload.into(),
+        }
+    }
 }
 
 fn base64(bytes: impl AsRef<[u8]>) -> String {
@@ -117,12 +140,12 @@ impl Sigstore {
         let (key, certificate) = self.certify(signing);
         let claim = json!({"identity": {"docker-reference": "r.example/a"}, "image": {"docker-manifest-digest": signing.digest}, "type": "cosign container image signature"});
         let payload = json!({"critical": claim, "optional": null}).to_string();
-        let signature = base64(key.sign(payload.as_bytes()).unwrap());
-        let spec = json!({"data": {"hash": hash(&payload)}, "signature": {"content": signature, "publicKey": {"content": base64(certificate.pem())}}});
+        let signature = base64(key.sign(signing.signed(&payload).as_bytes()).unwrap());
+        let spec = json!({"data": {"hash": hash(signing.signed(&payload))}, "signature": {"content": signature, "publicKey": {"content": base64(certificate.pem())}}});
         let mut layer = store.add("application/vnd.dev.cosign.simplesigning.v1+json", payload);
-        layer["annotations"] = json!({"dev.cosignproject.cosign/signature": signature, "dev.sigstore.cosign/certificate": certificate.pem()});
+        layer["annotations"] = json!({"dev.cosignproject.cosign/signature": signature, "dev.sigstore.cosign/certificate": self.presented(certificate, signing).pem()});
         if signing.is_logged {
-            let (entry, promise) = self.log("hashedrekord", &spec);
+            let (entry, promise) = self.log("hashedrekord", &spec, signing);
             layer["annotations"]["dev.sigstore.cosign/bundle"] =
                 json!({"SignedEntryTimestamp": promise, "Payload": entry}).to_string().into();
         }
@@ -135,11 +158,11 @@ impl Sigstore {
         let statement = json!({"_type": "https://in-toto.io/Statement/v1", "subject": subject, "predicateType": PREDICATE, "predicate": {}}).to_string();
         let message =
             format!("DSSEv1 {} {STATEMENT} {} {statement}", STATEMENT.len(), statement.len());
-        let signature = base64(key.sign(message.as_bytes()).unwrap());
+        let signature = base64(key.sign(signing.signed(&message).as_bytes()).unwrap());
         let envelope = json!({"payload": base64(&statement), "payloadType": STATEMENT, "signatures": [{"sig": signature}]});
         let signatures = json!([{"signature": signature, "verifier": base64(certificate.pem())}]);
-        let spec = json!({"envelopeHash": hash(envelope.to_string()), "payloadHash": hash(statement), "signatures": signatures});
-        let (entry, promise) = self.log("dsse", &spec);
+        let spec = json!({"envelopeHash": hash(envelope.to_string()), "payloadHash": hash(signing.signed(&statement)), "signatures": signatures});
+        let (entry, promise) = self.log("dsse", &spec, signing);
 
         // The entry is the log's only leaf, and so its hash is the root.
         let body = BASE64_STANDARD.decode(entry["body"].as_str().unwrap()).unwrap();
@@ -157,22 +180,28 @@ impl Sigstore {
             "canonicalizedBody": entry["body"],
         });
         let entries = Vec::from_iter(signing.is_logged.then_some(logged));
-        let material =
-            json!({"certificate": {"rawBytes": base64(certificate.der())}, "tlogEntries": entries});
+        let material = json!({"certificate": {"rawBytes": base64(self.presented(certificate, signing).der())}, "tlogEntries": entries});
         json!({"mediaType": BUNDLE, "verificationMaterial": material, "dsseEnvelope": envelope})
     }
 
     /// Returns the entry, and the log's signature of it. Its keys are in the order of canonical JSON.
-    fn log(&self, kind: &str, spec: &Value) -> (Value, String) {
+    fn log(&self, kind: &str, spec: &Value, signing: &Signing<'_>) -> (Value, String) {
         let body = json!({"apiVersion": "0.0.1", "kind": kind, "spec": spec}).to_string();
-        let entry = json!({
+        let mut entry = json!({
             "body": base64(body),
             "integratedTime": Timestamp::now().as_second(),
             "logID": hex::encode(key_id(&self.signature_log)),
             "logIndex": 0,
         });
         let promise = base64(self.signature_log.sign(entry.to_string().as_bytes()).unwrap());
+        if signing.forgery == Some(Forgery::LogTime) {
+            entry["integratedTime"] = (Timestamp::now().as_second() - 60).into();
+        }
         (entry, promise)
+    }
+
+    fn presented(&self, own: rcgen::Certificate, signing: &Signing<'_>) -> rcgen::Certificate {
+        if signing.forgery == Some(Forgery::Certificate) { self.certify(signing).1 } else { own }
     }
 
     /// The certificate has a timestamp of the certificate log, as RFC 6962 defines it.

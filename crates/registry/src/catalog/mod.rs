@@ -124,15 +124,16 @@ fn initial_trust(signers: Option<&Signers>) -> Trust {
 /// Whether the spec still accepts every signer that may have signed the content.
 pub fn is_trusted(content: &Snapshot, spec: &CatalogSpec) -> bool {
     let used = &content.trust.keys;
-    let is_accepted =
-        |signers: Signers| !used.is_empty() && used.is_subset(&signers.fingerprints());
-    signers(spec).is_ok_and(|signers| signers.is_none_or(is_accepted))
+    spec.verify.as_ref().is_none_or(|verify| {
+        !used.is_empty() && Signers::fingerprints_of(verify).is_ok_and(|it| used.is_subset(&it))
+    })
 }
 
 #[cfg(test)]
 mod tests {
-    use oplift_api::json;
-    use serde_json::json;
+    use oplift_api::json::{self, Edit};
+    use serde_json::{Value, json};
+    use sigstore_verify::trust_root::SIGSTORE_PRODUCTION_TRUSTED_ROOT;
 
     use super::*;
 
@@ -158,5 +159,31 @@ djq0FRhwHK6VTR5cLlTzb32VgjJ2sn/rF60qe7WbQnSyq32y77namnvXOQ==
             assert!(message.contains(advice), "{message}");
         }
         assert_eq!(read(&[PUBLIC_KEY]).unwrap().unwrap().fingerprints().len(), 1);
+    }
+
+    #[test]
+    fn content_stays_trusted_while_the_root_and_the_identities_only_grow() {
+        let spec = |root: &Value, subject: &str| -> CatalogSpec {
+            let identities = json!([{"issuer": "a", "subject": subject}]);
+            json::typed(
+                json!({"verify": {"identities": identities, "trustedRoot": root.to_string()}}),
+            )
+            .unwrap()
+        };
+        let loaded_under = |root| {
+            let trust = initial_trust(signers(&spec(root, "b")).unwrap().as_ref());
+            Snapshot {
+                digest: Digest::sha256(""),
+                index: Index::default(),
+                faults: Vec::new(),
+                trust,
+            }
+        };
+        let full: Value = serde_json::from_str(SIGSTORE_PRODUCTION_TRUSTED_ROOT).unwrap();
+        let mut smaller = full.clone();
+        smaller.list(&["certificateAuthorities"]).remove(0);
+        assert!(is_trusted(&loaded_under(&smaller), &spec(&full, "b")));
+        assert!(!is_trusted(&loaded_under(&full), &spec(&smaller, "b")));
+        assert!(!is_trusted(&loaded_under(&full), &spec(&full, "other")));
     }
 }

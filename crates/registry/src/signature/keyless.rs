@@ -1,8 +1,15 @@
 //! Signatures whose certificate names the signer. Sigstore's own crate checks the certificate chain,
 //! its timestamps and the transparency log's proof, with no network.
 
+use std::collections::BTreeSet;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
-use oplift_api::{Identity, digest::Digest, json::text, text::clip};
+use oplift_api::{
+    Identity,
+    digest::Digest,
+    json::{items, text},
+    text::clip,
+};
 use regex::Regex;
 use serde_json::{Value, json};
 use sigstore_verify::{
@@ -22,7 +29,25 @@ pub(super) struct Identities {
     /// Each issuer, with the pattern for its subjects.
     accepted: Vec<(String, Regex)>,
     verifier: Verifier,
-    root: Digest,
+    pub fingerprints: BTreeSet<Digest>,
+}
+
+fn or_default(root: Option<&str>) -> &str {
+    root.unwrap_or(SIGSTORE_PRODUCTION_TRUSTED_ROOT).trim_start_matches('\u{feff}')
+}
+
+/// One for each identity, and one for each authority and log of the root. So a root that only gains
+/// entries, or is formatted anew, still covers what the old one has verified.
+pub(super) fn fingerprints(identities: &[Identity], root: Option<&str>) -> BTreeSet<Digest> {
+    if identities.is_empty() {
+        return BTreeSet::new();
+    }
+    let root: Value = serde_json::from_str(or_default(root)).unwrap_or_default();
+    let lists = root.as_object().into_iter().flatten();
+    let entries =
+        lists.flat_map(|(role, list)| items(list).iter().map(move |it| json!({role: it})));
+    let identities = identities.iter().map(|it| json!([it.issuer, it.subject]));
+    entries.chain(identities).map(|it| Digest::sha256(it.to_string())).collect()
 }
 
 impl Identities {
@@ -31,21 +56,14 @@ impl Identities {
             Ok(subject) => Ok((it.issuer.clone(), subject)),
             Err(_) => Err(InvalidSigners::Subject { index }),
         };
-        let root = root.unwrap_or(SIGSTORE_PRODUCTION_TRUSTED_ROOT).trim_start_matches('\u{feff}');
         let invalid = |cause: String| InvalidSigners::TrustedRoot(clip(&cause, 200));
-        let parsed = TrustedRoot::from_json(root).map_err(|it| invalid(it.to_string()))?;
+        let parsed =
+            TrustedRoot::from_json(or_default(root)).map_err(|it| invalid(it.to_string()))?;
         Ok(Self {
             accepted: identities.iter().enumerate().map(compile).collect::<Result<_, _>>()?,
             verifier: Verifier::new(&parsed).map_err(|it| invalid(it.to_string()))?,
-            root: Digest::sha256(root),
+            fingerprints: fingerprints(identities, root),
         })
-    }
-
-    pub fn fingerprints(&self) -> impl Iterator<Item = Digest> {
-        let fingerprint = |(issuer, subject): &(String, Regex)| {
-            Digest::sha256(json!([self.root, issuer, subject.as_str()]).to_string())
-        };
-        self.accepted.iter().map(fingerprint)
     }
 
     /// For the older layout, whose annotations hold what a Sigstore bundle does.

@@ -68,9 +68,7 @@ pub enum InvalidSigners {
 
 impl Signers {
     pub fn from_spec(verify: &Verify) -> Result<Self, InvalidSigners> {
-        let texts = verify.public_keys.iter().enumerate();
-        let named =
-            texts.map(|(at, text)| (format!("spec.verify.publicKeys[{at}]"), text.as_str()));
+        let named = named_keys(verify);
         if verify.identities.is_empty() {
             return Self::from_keys(named);
         }
@@ -87,8 +85,14 @@ impl Signers {
     }
 
     pub fn fingerprints(&self) -> BTreeSet<Digest> {
-        let identities = self.identities.iter().flat_map(|it| it.fingerprints());
+        let identities = self.identities.iter().flat_map(|it| it.fingerprints.clone());
         self.keys.fingerprints().into_iter().chain(identities).collect()
+    }
+
+    /// The same for a spec, without the cost of making a verifier.
+    pub fn fingerprints_of(verify: &Verify) -> Result<BTreeSet<Digest>, InvalidSigners> {
+        let identities = keyless::fingerprints(&verify.identities, verify.trusted_root.as_deref());
+        Ok(&Keys::parse(named_keys(verify))?.fingerprints() | &identities)
     }
 
     /// Verifies one layer of a signature manifest against an image's digest.
@@ -146,6 +150,11 @@ impl Signers {
             other => other,
         }
     }
+}
+
+fn named_keys(verify: &Verify) -> impl Iterator<Item = (String, &str)> {
+    let texts = verify.public_keys.iter().enumerate();
+    texts.map(|(at, text)| (format!("spec.verify.publicKeys[{at}]"), text.as_str()))
 }
 
 fn parse(json: &[u8]) -> Value {
