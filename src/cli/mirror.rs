@@ -12,7 +12,13 @@ use oplift_api::{
     digest::Digest,
     text::{self, count},
 };
-use oplift_format::{catalog::selection::PackageFilter, document, reference::Reference};
+use oplift_format::{
+    bundle::images,
+    catalog::selection::PackageFilter,
+    chart::{Archive, Values},
+    document,
+    reference::Reference,
+};
 use oplift_registry::{
     Access, RegistryClient, Signers,
     chart::OCI_SCHEME,
@@ -28,6 +34,7 @@ use super::{
     console::{self, Output},
     options::object_name,
 };
+use crate::engine::charts::{RenderRequest, SecondRendering};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(3);
 
@@ -53,7 +60,7 @@ pub struct Args {
     #[arg(long = "skip-image", value_name = "PREFIX")]
     skipped: Vec<String>,
 
-    /// Also copy this image, such as one that a chart runs; may be repeated
+    /// Also copy this image, such as one that only your values or resources name; may be repeated
     #[arg(long = "image", value_name = "IMAGE")]
     added: Vec<Reference>,
 
@@ -228,22 +235,18 @@ impl Args {
         client: &RegistryClient,
         source: CatalogSpec,
     ) -> Result<Vec<MirrorImage>> {
-        ensure!(
-            !self.keep_catalog && self.skipped.is_empty(),
-            "charts have no catalog image and list no images; leave out --keep-catalog and --skip-image"
-        );
+        ensure!(!self.keep_catalog, "charts have no catalog image; leave out --keep-catalog");
         let request = ChartsRequest {
             source,
             choices: self.packages.clone(),
-            related: self.added.clone(),
+            added: self.added.clone(),
+            skipped: self.skipped.clone(),
             jobs: self.jobs.into(),
         };
-        let mut discovered = mirror::discover_charts(client, &request).await?;
-        if self.added.is_empty() {
-            discovered.notes.push(
-                "the images that the charts run are not copied, since they depend on your values; find them with `helm template`, and give each with --image".into(),
-            );
-        }
+        let mut discovered = mirror::discover_charts(client, &request, default_images).await?;
+        discovered.notes.push(
+            "a chart's images are those that its pods run with its default values. Give --image for each that only your values or your cluster bring in, or that the operator starts itself".into(),
+        );
         Ok(report(discovered))
     }
 
@@ -271,6 +274,28 @@ impl Args {
             let missing = if self.dry_run { "MISSING" } else { "COPIED" };
             console::headed_table(["ROLE", "SIZE", missing, "IMAGE"], rows.iter().map(cells))
         })
+    }
+}
+
+/// The images of a first install with the chart's default values, and with no cluster.
+async fn default_images(archive: &Archive) -> Result<BTreeSet<String>, String> {
+    let request = RenderRequest {
+        archive,
+        // A chart's own name may be too long for a release.
+        release_name: "release-name",
+        namespace: "default",
+        values: &Values::default(),
+        secret_namespaces: &[],
+        revision: 1,
+        is_upgrade: false,
+        second: SecondRendering::Never,
+        emulation: None,
+    };
+    match Box::pin(request.render_for(None)).await {
+        Ok(rendered) => Ok(images::in_manifests(rendered.manifests)),
+        Err(error) => Err(format!(
+            "a chart is copied without its images, unless you name each with --image; `helm template` with your values shows them. {error}"
+        )),
     }
 }
 

@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 use testbed::{ChartRepository, Program, Registry, Signature, Signer, process::Run as _};
 
-use crate::support::{CliEnv, TestEnv, items, mock_registry::MockRegistry, yaml};
+use crate::support::{Chart, CliEnv, TestEnv, Widget, items, mock_registry::MockRegistry, yaml};
 
 fn chart(version: &str) -> Vec<u8> {
     ChartRepository::empty_chart("db", version).unwrap()
@@ -96,14 +96,7 @@ fn oci_charts_are_indexed_without_their_archives() {
     let current = "application/vnd.cncf.helm.chart.content.v1.tar+gzip";
     let versions = [("1.0.0", current), ("v2.0.0", "application/tar+gzip"), ("3.0.0+a", current)];
     let layers = versions.map(|(version, media_type)| {
-        let mut store = registry.store();
-        let config = json!({"name": "db", "version": version}).to_string();
-        let config = store.add("application/vnd.cncf.helm.config.v1+json", config);
-        let layer = store.add(media_type, chart(version));
-        let kind = "application/vnd.oci.image.manifest.v1+json";
-        let manifest =
-            json!({"schemaVersion": 2, "mediaType": kind, "config": config, "layers": [layer]});
-        store.tag(&format!("db:{}", version.replace('+', "_")), &manifest);
+        let layer = registry.store().add_chart("db", version, media_type, chart(version));
         layer["digest"].as_str().unwrap().to_owned()
     });
     let rows = env.oplift(&format!("{} -p 'db@>=2'", dry_run("oci://$R/db"))).json();
@@ -146,4 +139,44 @@ fn mirrored_charts_keep_their_signatures_and_helm_pulls_them() {
     signer.sign(&registry, &format!("{host}/charts/db:v1.0.0_a"), Signature::Tag).unwrap();
     let copy = mirror("oci://$R/charts/db --key key.pub");
     signer.verify(&registry, &format!("{copy}:v1.0.0_a"), Signature::Tag).unwrap();
+}
+
+#[test]
+#[ignore = "needs Helm"]
+fn the_images_of_a_charts_default_values_are_mirrored_and_the_rest_is_left_to_the_user() {
+    let (registry, repository) = (MockRegistry::start(), repository(&[]));
+    let env = CliEnv::with_registry(&registry.host);
+    let [operator, job, other] = ["operator", "job", "other"].map(|name| {
+        env.push(env.build(&Widget::new("1.0.0")), &format!("{name}:1"));
+        format!("{}/{name}:1", registry.host)
+    });
+    let publish = |chart: Chart| {
+        let files = oplift_format::files::read(
+            &env.dir().join(chart.write(&env)),
+            oplift_format::limits::CHART,
+            |_| true,
+        );
+        let archive = oplift_format::chart::Archive::from_files(&files.unwrap()).unwrap();
+        repository.add("widget", "1.0.0", archive.bytes().into());
+    };
+    let mirror = |more: &str| env.oplift(&format!("{} {more}", dry_run(&repository.url())));
+    let related = |more: &str| {
+        let rows = mirror(more).json();
+        let rows = items(&rows).iter().filter(|it| it["role"] == "related");
+        rows.map(|it| it["image"].as_str().unwrap().to_owned()).collect::<Vec<_>>()
+    };
+    let chart = Chart::new(&Widget::new("1.0.0").running(&operator))
+        .hook("job", "{helm.sh/hook: pre-upgrade}")
+        .file("values.yaml", &format!("job: {job}"));
+    publish(chart.clone());
+    mirror("").exits(0, &["without its images", "install Helm"]);
+    env.add_helm();
+    assert_eq!(related(""), [&*job, &operator]);
+    assert_eq!(related(&format!("--skip-image {job} --image {other}")), [&*operator, &other]);
+    registry.store().tags.remove("job:1");
+    mirror("").refused(&["job:1", "--skip-image"]);
+
+    publish(chart.file("templates/strict.yaml", r#"{{ required "give a name" .Values.name }}"#));
+    mirror("").exits(0, &["widget 1.0.0", "give a name", "name each with --image"]);
+    assert_eq!(related(&format!("--image {operator}")), [operator]);
 }

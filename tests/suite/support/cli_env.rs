@@ -94,6 +94,14 @@ impl CliEnv {
     pub fn with_registry(registry: &str) -> Self {
         Self { home: tempfile::tempdir().unwrap(), host: registry.into() }
     }
+
+    /// Puts Helm on the PATH.
+    pub fn add_helm(&self) {
+        let bin = self.dir().join("bin");
+        fs::create_dir_all(&bin).unwrap();
+        std::os::unix::fs::symlink(testbed::Program::Helm.path().unwrap(), bin.join("helm"))
+            .unwrap();
+    }
 }
 
 impl TestEnv for CliEnv {

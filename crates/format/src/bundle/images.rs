@@ -9,7 +9,7 @@ use oplift_api::{
 use serde_json::Value;
 
 use super::{Bundle, csv::Csv};
-use crate::object::Object;
+use crate::{chart::Manifest, object::Object};
 
 pub const CONTAINERS: [&str; 2] = ["containers", "initContainers"];
 const RELATED_IMAGE: &str = "RELATED_IMAGE_";
@@ -23,6 +23,12 @@ pub fn in_bundle(bundle: &Bundle) -> BTreeSet<String> {
         .map(|related| text(&related["image"]))
         .chain(deployed.chain(bundle.objects().filter_map(pod_of)).flat_map(named_in));
     images.filter(|image| !image.is_empty()).map(String::from).collect()
+}
+
+/// Every image that a rendered chart names, also in its hooks.
+pub fn in_manifests(manifests: Vec<Manifest>) -> BTreeSet<String> {
+    let objects: Vec<_> = manifests.into_iter().map(|it| Object::restorable(it.object)).collect();
+    objects.iter().filter_map(pod_of).flat_map(named_in).map(String::from).collect()
 }
 
 pub fn pod_path(id: &ObjectId) -> Option<&'static [&'static str]> {

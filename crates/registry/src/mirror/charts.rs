@@ -1,6 +1,8 @@
 //! Finds the selected charts of a repository. An OCI chart is copied as it is, with its signatures. An
 //! archive from an HTTP repository becomes the layer of a new OCI chart.
 
+use std::collections::BTreeSet;
+
 use oplift_api::{CatalogSpec, json::scalar_text, text};
 use oplift_format::{
     catalog::{
@@ -29,8 +31,10 @@ pub struct ChartsRequest {
     pub source: CatalogSpec,
     /// Empty means all.
     pub choices: Vec<PackageFilter>,
-    /// The images that the charts run. Only rendering them with the user's values would tell.
-    pub related: Vec<Reference>,
+    /// Images that no chart shows.
+    pub added: Vec<Reference>,
+    /// Prefixes of images to leave out.
+    pub skipped: Vec<String>,
     pub jobs: usize,
 }
 
@@ -40,9 +44,11 @@ enum Found {
     Packed(Box<MirrorImage>),
 }
 
+/// `images_of` finds the images that a chart runs, which takes Helm. Its error becomes a warning.
 pub async fn discover_charts(
     client: &RegistryClient,
     request: &ChartsRequest,
+    images_of: impl AsyncFn(&Archive) -> Result<BTreeSet<String>, String>,
 ) -> Result<Discovered, Error> {
     let source = &request.source;
     let (repository, signers) = (catalog::helm_repository(source)?, catalog::signers(source)?);
@@ -68,14 +74,15 @@ pub async fn discover_charts(
             ignores_digest: false,
         };
         let archive = client.chart_archive(&wanted).await?;
-        match wanted.locate()? {
+        let related = images_of(&archive).await;
+        let found = match wanted.locate()? {
             Location::Registry(image) => {
                 let name = match tags.source_of(&image) {
                     Some(tagged) => tagged.clone(),
                     None if image.digest().is_some() => image.tagged(chart::tag(&entry.version)),
                     None => image.clone(),
                 };
-                Ok(Found::InRegistry(name, image.at(&client.chart_digest(&image).await?)))
+                Found::InRegistry(name, image.at(&client.chart_digest(&image).await?))
             }
             Location::Http(repository, _) => {
                 let name = repository.image_name(&archive.metadata.name);
@@ -83,22 +90,31 @@ pub async fn discover_charts(
                 let (packed, tag) = blocking(move || pack(&archive)).await;
                 let root = client.read_manifest(&name.at(&client.pin(packed))).await?;
                 let (name, below) = (name.tagged(tag), Vec::new());
-                Ok(Found::Packed(MirrorImage { name, role: Role::Chart, root, below }.into()))
+                Found::Packed(MirrorImage { name, role: Role::Chart, root, below }.into())
             }
-        }
+        };
+        Ok((found, related))
     });
-    let mut images = Vec::new();
-    let related = request.related.iter().map(|image| (Role::Related, image.clone(), image.clone()));
-    let mut wanted = related.collect::<Vec<_>>();
-    for found in in_parallel(request.jobs, lookups).await? {
+    let mut discovered = Discovered { warnings: faults, ..Discovered::default() };
+    let (mut images, mut wanted) = (Vec::new(), Vec::new());
+    let mut related: BTreeSet<String> = request.added.iter().map(ToString::to_string).collect();
+    for (found, its_images) in in_parallel(request.jobs, lookups).await? {
+        match its_images {
+            Ok(names) => related.extend(names),
+            // A missing Helm is the same problem for every chart.
+            Err(cause) if discovered.warnings.contains(&cause) => {}
+            Err(cause) => discovered.warnings.push(cause),
+        }
         match found {
             Found::InRegistry(name, pinned) => wanted.push((Role::Chart, name, pinned)),
             Found::Packed(image) => images.push(*image),
         }
     }
+    let related = discovered.related(related, &request.skipped).into_iter();
+    wanted.extend(related.map(|image| (Role::Related, image.clone(), image)));
     images.extend(find_all(client, wanted.into_iter(), request.jobs).await?);
     images.sort_by_cached_key(|image| (image.role, image.name.to_string()));
-    Ok(Discovered { images, notes: Vec::new(), warnings: faults })
+    Ok(Discovered { images, ..discovered })
 }
 
 fn select<'a>(

@@ -1,6 +1,6 @@
 //! Finds every image that the selected packages need. Writes only to the cache.
 
-use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
+use std::collections::{BTreeMap, BTreeSet};
 
 use oplift_format::{
     bundle::{Bundle, images},
@@ -84,19 +84,27 @@ pub async fn discover(
         wanted.entry(name.to_string()).or_insert((Role::Bundle, name.clone(), pinned));
     }
     related.extend(request.added.iter().map(ToString::to_string));
-    for image in discovered.references(related) {
-        let Entry::Vacant(entry) = wanted.entry(image.to_string()) else { continue };
-        if request.skipped.iter().any(|prefix| entry.key().starts_with(prefix)) {
-            discovered.notes.push(format!("leaving out {image}"));
-        } else {
-            entry.insert((Role::Related, image.clone(), image));
-        }
+    for image in discovered.related(related, &request.skipped) {
+        wanted.entry(image.to_string()).or_insert((Role::Related, image.clone(), image));
     }
     discovered.images = find_all(client, wanted.into_values(), request.jobs).await?;
     Ok(discovered)
 }
 
 impl Discovered {
+    /// These images, without those that start with one of the `skipped` prefixes.
+    pub(super) fn related(
+        &mut self,
+        names: BTreeSet<String>,
+        skipped: &[String],
+    ) -> Vec<Reference> {
+        let mut images = self.references(names);
+        let is_skipped =
+            |image: &mut Reference| skipped.iter().any(|it| image.to_string().starts_with(it));
+        self.notes.extend(images.extract_if(.., is_skipped).map(|it| format!("leaving out {it}")));
+        images
+    }
+
     fn references(&mut self, names: BTreeSet<String>) -> Vec<Reference> {
         // One image may be written in several ways.
         let mut unique = BTreeMap::new();

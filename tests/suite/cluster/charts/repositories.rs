@@ -3,7 +3,7 @@
 use testbed::ChartRepository;
 
 use super::data;
-use crate::support::{Chart, ClusterEnv, TestEnv, Widget};
+use crate::support::{Chart, ClusterEnv, TestEnv, Widget, mock_registry::MockRegistry};
 
 /// Returns the archive's name.
 fn package(env: &ClusterEnv, package: &str, version: &str) -> String {
@@ -65,4 +65,38 @@ fn an_approval_a_rollback_and_an_uninstall_need_no_repository() {
     ));
     env.oplift("install oci://$R/charts/other --plain-http")
         .exits(0, &["other 2.0.0 is installed"]);
+}
+
+#[test]
+#[ignore = "needs a cluster and Helm"]
+fn a_mirrored_chart_runs_its_pods_and_hooks_from_the_mirror() {
+    if !testbed::run_long_test("a mirrored chart") {
+        return;
+    }
+    let (env, origin) = (ClusterEnv::simulated(), MockRegistry::start());
+    let [operator, job] = ["operator", "job"].map(|name| {
+        let (image, content) =
+            (format!("{}/{name}:1", origin.host), env.build(&Widget::new("1.0.0")));
+        env.oplift(&format!("bundle push {} {image} --plain-http", content.display())).ok();
+        image
+    });
+    let chart = Chart::new(&Widget::new("1.0.0").running(&operator))
+        .hook("job", "{helm.sh/hook: pre-install}")
+        .file("values.yaml", &format!("job: {job}"));
+    env.helm(&format!("package {}", chart.write(&env)));
+    let repository = ChartRepository::start().unwrap();
+    repository.add("widget", "1.0.0", std::fs::read(env.dir().join("widget-1.0.0.tgz")).unwrap());
+    env.apply(
+        &env.oplift(&format!("catalog mirror {} $R/copy --plain-http", repository.url())).ok(),
+    );
+    drop((origin, repository));
+
+    env.subscribe("widget", "");
+    env.await_installed("widget", "1.0.0");
+    for what in ["deployment widget", "job job"] {
+        let live = env.find(&format!("{what} -n widget-system"));
+        let image = live["spec"]["template"]["spec"]["containers"][0]["image"].as_str().unwrap();
+        assert!(image.starts_with(&format!("{}/copy/", env.host())), "{image}");
+        env.oplift(&format!("bundle validate {image} --plain-http")).ok();
+    }
 }
