@@ -106,7 +106,12 @@ pub fn take_leftover(
 /// Whether a Job or a Pod has run to its end. Any other hook has, once it exists.
 pub fn outcome(live: &Value) -> Progress {
     let id = ObjectId::from_body(live);
-    let waiting = || Progress::Waiting(format!("waiting for the hook {id} to finish"));
+    let waiting = || {
+        Progress::Waiting(format!(
+            "waiting for the hook {id} to finish (`{}` shows its log; if it never ends, delete it to run it again, or set spec.hooks to Skip)",
+            log_command(&id)
+        ))
+    };
     if id.is(kinds::POD) {
         return match text(&live["status"]["phase"]) {
             "Succeeded" => Progress::Done,
@@ -119,6 +124,11 @@ pub fn outcome(live: &Value) -> Progress {
         Some(Pending::Failed(_)) => Progress::Failed(format!("the hook {id} has failed")),
         Some(_) => waiting(),
     }
+}
+
+fn log_command(hook: &ObjectId) -> String {
+    let namespace = hook.namespace.as_deref().unwrap_or_default();
+    format!("kubectl logs -n {namespace} {}/{}", hook.kind.to_lowercase(), hook.name)
 }
 
 impl Hooks {
@@ -280,12 +290,7 @@ impl Hooks {
     /// It quotes nothing of the hook's pods, since their messages may hold values.
     fn failure(&self, run: &Run) -> String {
         let (id, event) = (run.id(), run.event);
-        let log = format!(
-            "kubectl logs -n {} {}/{}",
-            id.namespace.as_deref().unwrap_or_default(),
-            id.kind.to_lowercase(),
-            id.name
-        );
+        let log = log_command(id);
         let note = if run.hook.is_deleted_on_failure() {
             " while it runs, as the chart then deletes it"
         } else {
@@ -424,6 +429,23 @@ mod tests {
         upgrade.subscription.metadata.generation = Some(2);
         assert_eq!(upgrade.reconcile().0, ["Job"]);
 
+        upgrade.subscription.spec.hooks = Some(HookPolicy::Skip);
+        assert_eq!(upgrade.reconcile(), (vec![], None));
+    }
+
+    #[test]
+    fn a_hook_that_never_ends_is_left_as_advised() {
+        let mut upgrade = Upgrade::new();
+        upgrade.reconcile();
+        let job = upgrade.live.values().find(|it| it["kind"] == "Job").unwrap();
+        let Progress::Waiting(message) = outcome(job) else { panic!("it has ended") };
+        for advice in
+            ["`kubectl logs -n db job/a`", "delete it to run it again", "spec.hooks to Skip"]
+        {
+            assert!(message.contains(advice), "{message}");
+        }
+        upgrade.live.retain(|id, _| id.kind != "Job");
+        assert_eq!(upgrade.reconcile().0, ["Job"]);
         upgrade.subscription.spec.hooks = Some(HookPolicy::Skip);
         assert_eq!(upgrade.reconcile(), (vec![], None));
     }
