@@ -10,7 +10,7 @@ use oplift_api::{
     labels,
 };
 use oplift_core::resolve::VersionPolicy;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     Global, console,
@@ -19,6 +19,9 @@ use super::{
     prerequisites::Prerequisites,
 };
 use crate::client::{Client, json_patch, oplift_kinds, pointer};
+
+/// The controller may write the status between a read and a patch.
+const PATCH_ATTEMPTS: u32 = 10;
 
 pub struct SpecEdit {
     pub client: Client,
@@ -145,30 +148,56 @@ pub fn request_refresh(subscription: &mut Subscription) {
     subscription.annotations_mut().insert(labels::REFRESH.into(), Timestamp::now().to_string());
 }
 
-/// Gives `live` the spec and the refresh request of `wanted`. It patches only what differs, so that
-/// fields of a newer oplift are kept.
+/// Gives the Subscription the spec and the refresh request of `wanted`. `read` may be as old as a
+/// prompt, so the patch is made for what is stored now, and holds only for that.
 async fn patch_spec(
     client: &Client,
-    live: &Subscription,
+    read: &Subscription,
     wanted: &Subscription,
 ) -> Result<Subscription> {
-    let refresh = labels::annotation(&wanted.metadata, labels::REFRESH);
-    let (old, new) = (json::to_value(&live.spec), json::to_value(&wanted.spec));
+    let (name, mut attempts) = (read.name(), 1..PATCH_ATTEMPTS);
+    loop {
+        let live = options::find_subscription(client, name).await?;
+        let Some(live) = live.filter(|it| it.metadata.uid == read.metadata.uid) else {
+            bail!("Subscription {name} was deleted meanwhile");
+        };
+        let patch = spec_patch(read, &live, wanted)?;
+        match client.patch(&oplift_kinds::path::<Subscription>(name), &patch).await {
+            Err(error) if error.is_conflict() && attempts.next().is_some() => {}
+            patched => return Ok(patched?),
+        }
+    }
+}
+
+/// It has only what differs between `read` and `wanted`, so that the edits of others and the fields
+/// of a newer oplift are kept.
+fn spec_patch(
+    read: &Subscription,
+    live: &Subscription,
+    wanted: &Subscription,
+) -> Result<Patch<Value>> {
+    let [old, now, new] = [read, live, wanted].map(|it| json::to_value(&it.spec));
     let changes = difference(&old, &new);
-    let patch = if wanted.spec.values.is_some() && wanted.spec.values != live.spec.values {
-        let mut annotations = live.annotations().clone();
-        annotations.remove(labels::REFRESH);
-        annotations.extend(refresh.map(|it| (labels::REFRESH.into(), it.into())));
-        let metadata = [("uid", json!(live.metadata.uid)), ("annotations", json!(annotations))];
-        let metadata = metadata.map(|(key, value)| (pointer(["metadata", key]), value));
-        // A merge patch cannot set a null, by which values remove a default.
-        let keys = changes.as_object().into_iter().flat_map(|fields| fields.keys());
-        json_patch(keys.map(|key| (pointer(["spec", key]), new[key].clone())).chain(metadata))
-    } else {
-        let metadata = json!({"uid": live.metadata.uid, "annotations": {labels::REFRESH: refresh}});
-        Patch::Merge(json!({"metadata": metadata, "spec": changes}))
-    };
-    Ok(client.patch(&oplift_kinds::path::<Subscription>(live.name()), &patch).await?)
+    let keys = || changes.as_object().into_iter().flat_map(|fields| fields.keys());
+    if let Some(key) = keys().find(|key| now[key] != old[key] && now[key] != new[key]) {
+        bail!(
+            "someone has changed spec.{key} meanwhile, so this edit is not made; run the command again"
+        );
+    }
+    let refresh = labels::annotation(&wanted.metadata, labels::REFRESH);
+    let version = json!(live.metadata.resource_version);
+    if wanted.spec.values.is_none() || wanted.spec.values == read.spec.values {
+        let metadata =
+            json!({"resourceVersion": version, "annotations": {labels::REFRESH: refresh}});
+        return Ok(Patch::Merge(json!({"metadata": metadata, "spec": changes})));
+    }
+    // A merge patch cannot set a null, by which values remove a default.
+    let mut annotations = live.annotations().clone();
+    annotations.remove(labels::REFRESH);
+    annotations.extend(refresh.map(|it| (labels::REFRESH.into(), it.into())));
+    let metadata = [("resourceVersion", version), ("annotations", json!(annotations))];
+    let metadata = metadata.map(|(key, value)| (pointer(["metadata", key]), value));
+    Ok(json_patch(keys().map(|key| (pointer(["spec", key]), new[key].clone())).chain(metadata)))
 }
 
 /// Why a ready Subscription will not reach the version that was asked for.
@@ -182,4 +211,32 @@ fn upgrade_blocker(before: &Subscription, subscription: &Subscription) -> Option
     let chart = |it: &Subscription| it.status.as_ref()?.installed.as_ref()?.chart.clone();
     let is_applied = available.status == "Unknown" && chart(before) != chart(subscription);
     (!is_as_asked && !is_applied).then(|| failure(available))
+}
+
+#[cfg(test)]
+mod tests {
+    use oplift_format::testing::yaml;
+
+    use super::*;
+
+    fn subscription(metadata: &str, spec: &str) -> Subscription {
+        json::typed(yaml(&format!("{{metadata: {{name: a, {metadata}}}, spec: {{{spec}}}}}")))
+            .unwrap()
+    }
+
+    #[test]
+    fn an_edit_keeps_what_was_written_since_the_read_or_is_refused() {
+        let (read, wanted) =
+            (subscription("", "values: {a: 1}"), subscription("", "values: {a: 2}"));
+        let live = subscription("annotations: {team: db}", "values: {a: 1}, channel: fast");
+        let Ok(Patch::Json(patch)) = spec_patch(&read, &live, &wanted) else { panic!("no patch") };
+        let mut patched = json::to_value(&live);
+        ::json_patch::patch(&mut patched, &patch).unwrap();
+        assert_eq!(patched["metadata"]["annotations"], yaml("team: db"));
+        assert_eq!(patched["spec"], yaml("{values: {a: 2}, channel: fast}"));
+
+        let refusal = spec_patch(&read, &subscription("", "values: {a: 1, b: 1}"), &wanted);
+        assert!(refusal.unwrap_err().to_string().contains("changed spec.values meanwhile"));
+        assert!(spec_patch(&read, &wanted, &wanted).is_ok());
+    }
 }
