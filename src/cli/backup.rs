@@ -1,10 +1,11 @@
-//! Saving objects to a file before an uninstall deletes them.
+//! Saving objects to a file before they are deleted or changed.
 
 use std::{
     collections::BTreeSet,
+    fmt::Display,
     fs::File,
     io::{BufWriter, Write},
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result};
@@ -15,17 +16,44 @@ use oplift_core::backup::{self, SavedObject};
 use super::console;
 use crate::{client::Client, engine};
 
-/// Saves an operator's resources.
-pub async fn save(
+/// The change that a file is written for.
+#[derive(Clone, Copy)]
+pub enum Before {
+    Uninstall,
+    /// Of oplift itself.
+    Removal,
+    CrdUpgrade,
+}
+
+impl Before {
+    /// What follows the file's name in the message.
+    fn advice(self, file: impl Display) -> String {
+        match self {
+            Self::Uninstall => format!(
+                ", without the contents of any volume. To restore: install the operator again, then `oplift restore -f {file}`"
+            ),
+            Self::Removal => {
+                format!(". To restore: run `oplift setup`, then `kubectl apply -f {file}`")
+            }
+            Self::CrdUpgrade => format!(
+                ". To get an erased value back: apply a CRD that has its field, then `oplift restore -f {file}`"
+            ),
+        }
+    }
+}
+
+/// Whether the file of an interrupted run has each of these objects, with the spec that it has now.
+pub async fn is_written(
     client: &Client,
     ids: &BTreeSet<ObjectId>,
-    subscription: &str,
-    path: Option<PathBuf>,
-) -> Result<()> {
-    write(client, ids, subscription, path, |file| {
-        format!("To restore: install the operator again, then `oplift restore -f {file}`")
-    })
-    .await
+    path: Option<&Path>,
+) -> Result<bool> {
+    let content = path.filter(|it| it.is_file()).and_then(|it| std::fs::read(it).ok());
+    let Some(Ok(saved)) = content.as_deref().map(backup::read) else { return Ok(false) };
+    let bodies = engine::backup::existing(client, ids).await?;
+    Ok(bodies.into_iter().map(SavedObject::from_live).all(|live| {
+        saved.iter().any(|it| it.id == live.id && it.body["spec"] == live.body["spec"])
+    }))
 }
 
 /// Writes those of these objects that exist to a new file, and returns once it is on the disk.
@@ -34,7 +62,7 @@ pub async fn write(
     ids: &BTreeSet<ObjectId>,
     name: &str,
     path: Option<PathBuf>,
-    advice: impl FnOnce(&str) -> String,
+    before: Before,
 ) -> Result<()> {
     let path = path.unwrap_or_else(|| {
         format!("{name}-{}.yaml", Timestamp::now().strftime("%Y%m%dT%H%M%SZ")).into()
@@ -52,11 +80,12 @@ pub async fn write(
         file.into_inner()?.sync_all()
     };
     let file = path.display();
-    write().with_context(|| format!("nothing was changed, as the resources cannot be saved to {file}; name a new file with --backup"))?;
+    let done = if matches!(before, Before::CrdUpgrade) { "changed" } else { "deleted" };
+    write().with_context(|| format!("nothing was {done}, as the resources cannot be saved to {file}; name a new file with --backup"))?;
     console::say(format_args!(
-        "Saved {} to {file}, without the contents of any volume. {}",
+        "Saved {} to {file}{}",
         text::count(resources.len(), "resource"),
-        advice(&file.to_string())
+        before.advice(&file)
     ));
     Ok(())
 }

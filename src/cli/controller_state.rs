@@ -12,7 +12,10 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 use super::console;
-use crate::client::{Client, CollectionPath, Error};
+use crate::{
+    client::{Client, CollectionPath, Error},
+    engine::claim,
+};
 
 /// Far longer than the Lease lasts, since this machine's clock may be wrong.
 const ABANDONED_AT: Duration = Duration::from_mins(5);
@@ -34,9 +37,9 @@ pub async fn leader(client: &Client) -> Result<Option<Leader>, Error> {
     let params = ListParams::default().fields(&format!("metadata.name={}", labels::LEADER_LEASE));
     let leases: Vec<Lease> = client.list(CollectionPath::new(kinds::LEASE, None), params).await?;
     let is_held = |lease: &Lease| {
-        let spec = lease.spec.clone().unwrap_or_default();
-        let age = spec.renew_time.map(|it| backoff::elapsed(it.0, Timestamp::now()));
-        spec.holder_identity.is_some_and(|it| !it.is_empty()) && age < Some(ABANDONED_AT)
+        let renewed = lease.spec.as_ref().and_then(|it| it.renew_time.as_ref());
+        let age = renewed.map(|it| backoff::elapsed(it.0, Timestamp::now()));
+        claim::holder_name(lease).is_some() && age < Some(ABANDONED_AT)
     };
     Ok(leases.into_iter().find(is_held).map(|lease| {
         let stated = labels::annotation(&lease.metadata, labels::CONTROLLER_VERSION);

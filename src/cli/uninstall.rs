@@ -74,7 +74,7 @@ impl Args {
         }
         // Most operators have a Secret, and that alone is no reason for a file that nobody asked for.
         if to_save.iter().any(|id| self.backup.is_some() || !id.is(kinds::SECRET)) {
-            backup::save(client, &to_save, name, self.backup).await?;
+            backup::write(client, &to_save, name, self.backup, backup::Before::Uninstall).await?;
         }
         delete(client, &subscription, &deleted.spec).await?;
         if subscription
@@ -191,6 +191,13 @@ async fn delete_uploads(engine: &Engine, subscription: &Subscription) -> Result<
     let others = oplift_kinds::list_lenient::<Subscription>(&engine.client).await?;
     if stored.revisions.is_empty() && others.iter().all(|it| it.package() != subscription.package())
     {
+        let (Engine { client, namespace, .. }, name) = (engine, subscription.name());
+        if let Some(saved) = engine::backup::save_values(client, namespace, name, &stored).await? {
+            console::say(format_args!(
+                "Saved its values; `oplift backups {name} {}` prints them",
+                saved.name
+            ));
+        }
         engine.charts.delete(stored.secrets.iter().collect()).await?;
     }
     Ok(())

@@ -128,6 +128,14 @@ pub async fn list_lenient<K: OpliftKind>(client: &Client) -> Result<Vec<K>, Erro
     Ok(list(client).await?.into_iter().map(|decoded| decoded.object).collect())
 }
 
+/// The same, in a cluster that may lack oplift's CRDs.
+pub async fn list_if_installed<K: OpliftKind>(client: &Client) -> Result<Vec<K>, Error> {
+    match list_lenient(client).await {
+        Err(Error::NotInstalled) => Ok(Vec::new()),
+        listed => listed,
+    }
+}
+
 /// A Subscription's plans, from the oldest to the newest. They are only a record, so one that cannot
 /// be decoded is left out.
 pub async fn install_plans(client: &Client, subscription: &str) -> Result<Vec<InstallPlan>, Error> {

@@ -7,8 +7,10 @@ use oplift_core::ownership;
 use super::Engine;
 use crate::client::{Error, ObjectPath, oplift_kinds};
 
+pub const LEASE_PREFIX: &str = "oplift-claim-";
+
 pub fn lease_id(engine: &Engine, subscription: &Subscription) -> ObjectId {
-    let name = format!("oplift-claim-{}", subscription.package());
+    let name = format!("{LEASE_PREFIX}{}", subscription.package());
     ObjectId::new(kinds::LEASE, Some(&engine.namespace), &name)
 }
 

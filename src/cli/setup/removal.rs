@@ -20,8 +20,9 @@ use crate::{
     cli::{backup, console, controller_state},
     client::{
         Client, Error, ObjectPath, found, identity_only,
-        oplift_kinds::{self, OpliftKind},
+        oplift_kinds::{self, OpliftKind, list_if_installed},
     },
+    engine::claim,
 };
 
 const RESUMES: &str = "check the controller's log, and run the same command to go on from here";
@@ -33,8 +34,10 @@ impl Args {
         installed: &Installed,
         namespace: &str,
     ) -> Result<()> {
-        let (subscriptions, catalogs) =
-            (list::<Subscription>(client).await?, list::<Catalog>(client).await?);
+        let (subscriptions, catalogs) = (
+            list_if_installed::<Subscription>(client).await?,
+            list_if_installed::<Catalog>(client).await?,
+        );
         let saved = subscriptions.iter().map(id).chain(catalogs.iter().map(id));
         let saved: BTreeSet<ObjectId> = saved.collect();
         let deleted = deletion_order(installed);
@@ -46,11 +49,9 @@ impl Args {
         if !deleted.is_empty() && !self.yes {
             console::confirm("Remove oplift, and leave the operators running?")?;
         }
-        if !saved.is_empty() {
-            backup::write(client, &saved, setup::NAME, self.backup.clone(), |file| {
-                format!("To restore: run `oplift setup`, then `kubectl apply -f {file}`")
-            })
-            .await?;
+        if !saved.is_empty() && !backup::is_written(client, &saved, self.backup.as_deref()).await? {
+            let file = self.backup.clone();
+            backup::write(client, &saved, setup::NAME, file, backup::Before::Removal).await?;
         }
         for id in deleted {
             client.delete_latest(&path(id), None).await?;
@@ -62,7 +63,7 @@ impl Args {
             })
             .await?;
         }
-        delete_claims(client, namespace).await?;
+        delete_leases(client, namespace).await?;
         console::say(format_args!(
             "oplift is removed. The namespace {namespace} stays, with any backups, pull Secrets, charts and values in it"
         ));
@@ -72,13 +73,6 @@ impl Args {
 
 fn id<K: OpliftKind + ResourceExt>(object: &K) -> ObjectId {
     ObjectId::new(K::KIND, None, &object.name_any())
-}
-
-async fn list<K: OpliftKind>(client: &Client) -> Result<Vec<K>, Error> {
-    match oplift_kinds::list_lenient(client).await {
-        Err(Error::NotInstalled) => Ok(Vec::new()),
-        listed => listed,
-    }
 }
 
 fn deletion_order(installed: &Installed) -> Vec<&ObjectId> {
@@ -118,7 +112,9 @@ fn preview(
 
 /// Without a controller, nobody else would.
 async fn drop_finalizers(client: &Client) -> Result<(), Error> {
-    for subscription in list::<Subscription>(client).await?.iter().filter(|it| it.is_deleting()) {
+    for subscription in
+        list_if_installed::<Subscription>(client).await?.iter().filter(|it| it.is_deleting())
+    {
         let own = [labels::FINALIZER, labels::ADOPTION_FINALIZER];
         let others: Vec<_> =
             subscription.finalizers().iter().filter(|it| !own.contains(&it.as_str())).collect();
@@ -133,13 +129,15 @@ async fn drop_finalizers(client: &Client) -> Result<(), Error> {
     Ok(())
 }
 
-/// A claim that outlived its Subscription would only be in the way of a later install.
-async fn delete_claims(client: &Client, namespace: &str) -> Result<(), Error> {
+/// A claim would only be in the way of a later install, and the leader's Lease would pass for a
+/// running controller.
+async fn delete_leases(client: &Client, namespace: &str) -> Result<(), Error> {
     let leases = client.discovery().required(kinds::LEASE).await?;
     let all = client
         .list_metadata(&leases, Some(namespace), ListParams::default(), identity_only)
         .await?;
-    for id in all.keys().filter(|it| it.name.starts_with("oplift-claim-")) {
+    let is_own = |name: &str| name == labels::LEADER_LEASE || name.starts_with(claim::LEASE_PREFIX);
+    for id in all.keys().filter(|it| is_own(&it.name)) {
         client
             .delete_latest(&ObjectPath::new(kinds::LEASE, Some(namespace), &id.name), None)
             .await?;

@@ -13,9 +13,7 @@ use crate::{
     client,
     controller::context::Context,
     engine::{
-        Engine,
-        backup::Backups,
-        charts::values,
+        self, Engine, backup,
         execute::{Execution, Executor},
         plan::{self, Block, CheckedPlan},
     },
@@ -50,7 +48,7 @@ pub async fn remove_tenant(
         outcome.note_api_error(block.api_error);
         return pending(block.cause, true);
     }
-    match execute(context, &observed.subscription, &checked.plan).await? {
+    match execute(context, observed, &checked.plan).await? {
         Execution::WaitingForOperator(what) => pending(Reason::Finalizing.with_message(what), true),
         Execution::Waiting(what) | Execution::Failed(what) => {
             let message = format!("removing the tenant {tenant}: {what}");
@@ -90,7 +88,7 @@ pub async fn uninstall(
         status_writer::store(context, observed).await.map_err(Failure::Fatal)?;
     }
     let subscription = &observed.subscription;
-    let execution = match execute(context, subscription, &plan).await {
+    let execution = match execute(context, observed, &plan).await {
         Err(error) if !removed.resources.is_empty() => {
             return Ok(UninstallProgress::FailedWithResources(error.into()));
         }
@@ -132,31 +130,32 @@ pub async fn uninstall(
     Ok(UninstallProgress::Done)
 }
 
-/// The values that the command line has stored are saved first, since they may be nowhere else.
 async fn delete_stored_charts(
     context: &Context,
     subscription: &Subscription,
 ) -> Result<(), client::Error> {
     let Engine { client, namespace, charts, .. } = &context.engine;
-    let own = subscription.spec.values_from.iter().filter(|it| values::is_own(it));
-    let backups =
-        Backups { client, namespace, subscription: subscription.name(), before: "uninstall" };
-    let saved = backups.save(&own.map(|it| it.object(namespace)).collect()).await?;
+    let stored = charts.list(subscription).await?;
+    let saved = backup::save_values(client, namespace, subscription.name(), &stored).await?;
     backups::report(context, subscription, saved).await;
-    charts.delete(charts.list(subscription).await?.secrets.iter().collect()).await
+    charts.delete(stored.secrets.iter().collect()).await
 }
 
 /// Reports what stays when the plan is done, and also when it has detached something: later plans no
 /// longer reach that.
 async fn execute(
     context: &Context,
-    subscription: &Subscription,
+    observed: &Observation,
     plan: &Plan,
-) -> Result<Execution, client::Error> {
+) -> Result<Execution, engine::Error> {
+    let subscription = &observed.subscription;
     let mut executor = Executor::for_uninstall(&context.engine, subscription.name());
     let execution = executor.run(plan).await;
     backups::report(context, subscription, executor.take_backups()).await;
-    let execution = execution?;
+    let execution = match execution {
+        Err(error) => return Err(without_values(&context.engine, observed, error).await),
+        Ok(execution) => execution,
+    };
     if execution == Execution::Done
         || plan.actions().iter().any(|(action, _)| *action == Action::Keep)
     {
@@ -171,6 +170,22 @@ async fn execute(
         }
     }
     Ok(execution)
+}
+
+/// The API server quotes what it refuses, such as a delete hook. The chart is read only now, since
+/// an uninstall must not depend on it.
+async fn without_values(
+    engine: &Engine,
+    observed: &Observation,
+    error: client::Error,
+) -> engine::Error {
+    let Some(release) = observed.status.current().filter(|it| it.chart.is_some()) else {
+        return error.into();
+    };
+    match engine.bundle(release).await {
+        Ok(bundle) => engine::Error::Api(error).redacted(&bundle.redactor()),
+        Err(_) => error.without_values().into(),
+    }
 }
 
 fn describe_result(intent: &Intent) -> &'static str {

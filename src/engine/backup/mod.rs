@@ -18,6 +18,7 @@ use oplift_format::object::Object;
 use serde_json::{Value, json};
 
 pub use self::read::{as_stored, existing, present_kind};
+use super::charts::{self, values};
 use crate::client::{ApplyMode, Client, CollectionPath, Error, MetadataOnly, ObjectPath, Pages};
 
 const KEY: &str = "resources.yaml";
@@ -89,6 +90,17 @@ impl Backups<'_> {
         }
         Ok(Some(Saved { name: draft.name, count: draft.count }))
     }
+}
+
+/// Saves the values that the command line has stored for a chart, since they may be nowhere else.
+pub async fn save_values(
+    client: &Client,
+    namespace: &str,
+    subscription: &str,
+    stored: &charts::Stored,
+) -> Result<Option<Saved>, Error> {
+    let backups = Backups { client, namespace, subscription, before: "uninstall" };
+    backups.save(&values::own_secrets(stored, namespace)).await
 }
 
 /// A Subscription's backups, from the oldest to the newest.

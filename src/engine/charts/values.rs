@@ -1,6 +1,6 @@
 //! Reads a Subscription's values, and makes the Secrets in which the command line keeps them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use oplift_api::{
@@ -13,7 +13,7 @@ use oplift_format::{
 };
 use serde_json::{Value, json};
 
-use super::{ChartStore, error::ChartError};
+use super::{ChartStore, Stored, error::ChartError};
 use crate::{
     client::Client,
     engine::{error::Error, read::objects},
@@ -95,6 +95,13 @@ pub fn to_secret(values: &Values, package: &str, namespace: &str) -> Object {
 pub fn is_own(reference: &ValuesReference) -> bool {
     *reference == ValuesReference::to_secret(&reference.name)
         && reference.name.starts_with(SECRET_PREFIX)
+}
+
+/// The Secrets from [`to_secret`] among those that are stored.
+pub fn own_secrets(stored: &Stored, namespace: &str) -> BTreeSet<ObjectId> {
+    let names = stored.secrets.iter().filter_map(|it| it.name.as_deref());
+    let own = names.filter(|name| name.starts_with(SECRET_PREFIX));
+    own.map(|name| ObjectId::new(kinds::SECRET, Some(namespace), name)).collect()
 }
 
 fn add(

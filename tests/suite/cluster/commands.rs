@@ -83,7 +83,7 @@ fn uninstall_asks_and_saves_what_kubectl_then_restores() {
         .refused(&["Delete 1 custom resource", "nothing was changed"]);
     env.write("taken.yaml", "precious");
     env.oplift("uninstall widget --policy DeleteAll --yes --backup taken.yaml")
-        .refused(&["nothing was changed"]);
+        .refused(&["nothing was deleted"]);
     assert_eq!(env.read("taken.yaml"), "precious");
     env.assert_no_writes_since(offset);
     assert_eq!(env.await_installed("widget", "1.0.0")["metadata"]["generation"], 1);

@@ -47,6 +47,13 @@ fn it_takes_over_from_kustomize_keeps_settings_and_does_not_downgrade_unasked() 
     assert_eq!((&after["image"], &after["env"]), (&json!("r.example/oplift:1"), &before["env"]));
     assert_eq!(env.find(CONTROLLER)["spec"]["replicas"], 2);
 
+    env.patch(CONTROLLER, "spec: {template: {spec: {securityContext: null}}}");
+    env.oplift(SETUP).exits(0, &["update"]);
+    assert_eq!(
+        env.find(CONTROLLER)["spec"]["template"]["spec"]["securityContext"]["runAsNonRoot"],
+        true
+    );
+
     env.kubectl(&format!("annotate {CONTROLLER} --overwrite oplift.dev/controller-version=99.0.0"));
     env.oplift("setup --image r.example/oplift:0").refused(&["99.0.0", "--allow-downgrade"]);
     assert_eq!(container(&env), after);
@@ -79,6 +86,8 @@ fn operators_outlive_a_removal_with_or_without_a_controller_and_are_managed_agai
             items(&env.find("crd")["items"]).iter().all(|it| it["spec"]["group"] != "oplift.dev")
         );
         assert!([CONTROLLER, "clusterrolebinding oplift"].iter().all(|it| env.find(it).is_null()));
+        // A controller beside the cluster outlives the removal, and takes its Lease again.
+        assert!(has_controller || env.find("lease oplift-leader -n oplift-system").is_null());
         env.oplift("setup --remove --yes").ok();
         assert_eq!(running(&env), before);
 
@@ -108,4 +117,26 @@ fn a_missing_controller_and_one_of_another_version_are_named() {
         json!({"holderIdentity": "old", "renewTime": format!("{:.6}", jiff::Timestamp::now())});
     env.apply(&json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec}).to_string());
     env.oplift("status").exits(0, &["the controller is 0.0.1", "`oplift setup` upgrades it"]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn an_interrupted_removal_goes_on_with_the_file_that_it_wrote() {
+    if !testbed::run_long_test("an interrupted removal") {
+        return;
+    }
+    let env = ClusterEnv::without_controller();
+    env.catalog("main", "repositories: [$R/widget]");
+    env.subscribe("widget", "");
+    env.patch("opsub widget", "metadata: {finalizers: [example.com/held]}");
+    let remove = "setup --remove --yes --backup saved.yaml";
+    env.oplift(&format!("{remove} --timeout 1s")).refused(&["run the same command"]);
+    let saved = env.read("saved.yaml");
+    env.patch("opsub widget", "metadata: {finalizers: null}");
+
+    env.patch("opcat main", "spec: {priority: 7}");
+    env.oplift(remove).refused(&["nothing was deleted", "name a new file"]);
+    env.patch("opcat main", "spec: {priority: null}");
+    env.oplift(remove).exits(0, &["oplift is removed"]);
+    assert_eq!(env.read("saved.yaml"), saved);
 }

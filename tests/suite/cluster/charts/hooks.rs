@@ -1,6 +1,6 @@
 //! Hooks that fail, that are interrupted, and that must not run.
 
-use super::jobs_run;
+use super::{jobs_run, public_record};
 use crate::support::{Chart, ClusterEnv, TestEnv, Widget, assert_mentions, wait};
 
 fn chart(version: &str) -> Chart {
@@ -71,4 +71,35 @@ fn each_hook_runs_once_and_a_failed_one_can_be_retried_or_skipped() {
     assert_eq!(jobs_run(&env, offset), [""; 0]);
     assert_eq!(env.kubectl("get jobs -n widget-system -o name"), "");
     assert_mentions(&env.kubectl("get crd -o name"), &["widgets.widget.example"]);
+}
+
+#[test]
+#[ignore = "needs a cluster and Helm"]
+fn an_endless_hook_is_left_as_advised_and_a_refused_delete_hook_shows_no_value() {
+    if !testbed::run_long_test("endless and refused hooks") {
+        return;
+    }
+    let (env, value) = (ClusterEnv::simulated(), "correct-horse");
+    // The API server quotes the policy that it refuses.
+    let refused = "{apiVersion: v1, kind: Pod, metadata: {name: wipe, annotations: {helm.sh/hook: pre-delete}},
+        spec: {restartPolicy: {{ .Values.secret }}, containers: [{name: a, image: a}]}}";
+    let chart = Chart::new(&Widget::new("1.0.0"))
+        .hook("wait", "{helm.sh/hook: pre-install}")
+        .file("templates/wipe.yaml", &format!("---\n{refused}"))
+        .write(&env);
+    let start = env.audit_offset();
+    env.oplift(&format!("install {chart} --set wait=never-ready,secret={value} --no-wait")).ok();
+    env.patch("opsub widget", "spec: {upgrade: {timeout: 5s}}");
+    let advice =
+        ["`kubectl logs -n widget-system job/wait`", "delete it to run", "spec.hooks to Skip"];
+    env.await_object("opsub widget", |it| it["status"].to_string().contains(advice[0]));
+    env.await_not_ready("widget", "TimedOut", &advice);
+    env.kubectl("delete job wait -n widget-system");
+    wait("the second run", || jobs_run(&env, start).len() == 2);
+    env.patch("opsub widget", "spec: {hooks: Skip, upgrade: null}");
+    env.await_installed("widget", "1.0.0");
+
+    env.oplift("uninstall widget --yes --hooks Run --no-wait").ok();
+    env.await_object("opsub widget", |it| it["status"].to_string().contains("spec.restartPolicy"));
+    assert!(!public_record(&env).contains(value));
 }

@@ -1,5 +1,10 @@
 //! Values from other objects, random values, and when a chart is rendered again.
 
+use std::{fs::File, io::Write, process::Command, thread};
+
+use serde_json::json;
+use testbed::process::Run;
+
 use super::{data, public_record};
 use crate::support::{Chart, ClusterEnv, TestEnv, Widget, assert_mentions, condition, wait};
 
@@ -134,4 +139,43 @@ fn a_random_value_is_no_drift_and_is_replaced_only_if_that_is_accepted() {
     env.oplift(&format!("{upgrade} --accept {}", plan["findings"][0]["id"].as_str().unwrap())).ok();
     assert_ne!(data(&env, "secret login"), password);
     assert_mentions(&env.backups("widget"), &[password["password"].as_str().unwrap()]);
+}
+
+#[test]
+#[ignore = "needs a cluster and Helm"]
+fn an_edit_keeps_what_others_wrote_meanwhile_and_values_that_never_ran_are_saved() {
+    if !testbed::run_long_test("values without a controller") {
+        return;
+    }
+    let env = ClusterEnv::without_controller();
+    env.kubectl("create namespace oplift-system");
+    let chart = Chart::new(&Widget::new("1.0.0")).write(&env);
+    env.oplift(&format!("install {chart} --set a=first --no-wait")).ok();
+
+    // The command reads the Subscription, and then waits for its values in this pipe.
+    let pipe = env.dir().join("pipe");
+    Command::new("mkfifo").arg(&pipe).read().unwrap();
+    let upgrade_during = |patch: &str| {
+        thread::scope(|scope| {
+            let run = scope
+                .spawn(|| env.oplift("upgrade widget --inline-values --values pipe --no-wait"));
+            let mut values = File::create(&pipe).unwrap();
+            env.patch("opsub widget", patch);
+            values.write_all(b"b: second").unwrap();
+            drop(values);
+            run.join().unwrap()
+        })
+    };
+    upgrade_during("spec: {values: {c: theirs}}")
+        .refused(&["spec.values", "run the command again"]);
+    upgrade_during("metadata: {annotations: {team: db}}").ok();
+    let live = env.find("opsub widget");
+    assert_eq!(live["metadata"]["annotations"]["team"], "db");
+    assert_eq!(live["spec"]["values"], json!({"a": "first", "b": "second", "c": "theirs"}));
+
+    let secrets = "secrets -n oplift-system -l oplift.dev/chart-of";
+    let stored = env.kubectl(&format!("get {secrets} -o jsonpath={{..values\\.yaml}}"));
+    env.oplift("uninstall widget --yes --no-wait").exits(0, &["Saved its values"]);
+    assert_eq!(env.kubectl(&format!("get {secrets} -o name")), "");
+    assert!(!stored.is_empty() && env.backups("widget").contains(&stored), "{stored}");
 }
