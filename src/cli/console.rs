@@ -3,7 +3,7 @@
 use super::value_parsers;
 use std::{
     fmt::Display,
-    io::{self, ErrorKind, Read, Write},
+    io::{self, ErrorKind, IsTerminal, Read, Write},
     path::Path,
 };
 
@@ -98,6 +98,11 @@ pub fn confirm(question: &str) -> Result<()> {
     }
     ensure!(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()), "nothing was changed");
     Ok(())
+}
+
+/// For a change that a script may make unasked.
+pub fn confirm_on_terminal(question: &str) -> Result<()> {
+    if io::stdin().is_terminal() { confirm(question) } else { Ok(()) }
 }
 
 /// Reads a file, or standard input for `-`.

@@ -30,8 +30,22 @@ fn as_text<S: serde::Serializer>(
 }
 
 impl<T> Answer<T> {
-    /// A word for a table, if there is no value.
-    pub fn failure(&self) -> Option<&'static str> {
+    /// Puts the context before each row of so many cells. Without rows there is one that says why,
+    /// which is `if_empty` unless the cluster has failed.
+    pub fn rows(
+        &self,
+        mut rows: Vec<Vec<String>>,
+        cells: usize,
+        if_empty: &str,
+    ) -> Vec<Vec<String>> {
+        if rows.is_empty() {
+            rows.push(vec!["-".into(); cells - 1]);
+            rows[0].push(self.failure().unwrap_or(if_empty).into());
+        }
+        rows.into_iter().map(|row| [vec![self.context.clone()], row].concat()).collect()
+    }
+
+    fn failure(&self) -> Option<&'static str> {
         self.error
             .as_ref()
             .map(|it| if exit::is_unreachable(it) { "Unreachable" } else { "Failed" })

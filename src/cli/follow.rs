@@ -1,6 +1,6 @@
 //! The options of the commands that change a Subscription, and following the controller's progress.
 
-use std::{io::IsTerminal, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
@@ -61,11 +61,7 @@ impl ChangeArgs {
     /// Prompts only on a terminal, since these changes can be undone.
     pub async fn confirm(&self, client: &Client, question: &str) -> Result<()> {
         self.ensure_controller(client).await?;
-        if self.yes || !std::io::stdin().is_terminal() {
-            Ok(())
-        } else {
-            console::confirm(question)
-        }
+        if self.yes { Ok(()) } else { console::confirm_on_terminal(question) }
     }
 
     /// A change that is not followed may wait for a controller that is yet to be installed.

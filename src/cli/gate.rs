@@ -37,8 +37,8 @@ impl GateArgs {
     }
 }
 
-/// Fails if the gate does not let these findings pass.
-pub fn ensure_passed(gate: &Gate, findings: &[Finding]) -> Result<()> {
+/// Fails if the gate does not let these findings pass. A survey is about no one change.
+pub fn ensure_passed(gate: &Gate, findings: &[Finding], is_survey: bool) -> Result<()> {
     let unused: Vec<_> =
         gate.accepted.iter().filter(|id| findings.iter().all(|it| it.id != **id)).collect();
     if !unused.is_empty() && gate.failure(findings).is_some() {
@@ -49,6 +49,9 @@ pub fn ensure_passed(gate: &Gate, findings: &[Finding]) -> Result<()> {
     }
     match gate.failure(findings) {
         None => Ok(()),
+        Some(Severity::Block) if is_survey => {
+            bail!("the survey is complete, and has findings that block an upgrade")
+        }
         Some(Severity::Block) => bail!("the change is blocked"),
         Some(Severity::Unchecked) => bail!("not everything was checked, which --fail-on rules out"),
         Some(Severity::Warn) => bail!("there are warnings, which --fail-on rules out"),

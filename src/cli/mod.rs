@@ -56,7 +56,7 @@ use self::options::Global;
 #[derive(Parser)]
 #[command(name = "oplift", version, disable_help_subcommand = true)]
 #[command(
-    after_help = "Exit codes: 0 done; 1 invalid, blocked or refused; 2 usage; 3 cluster or registry unreachable.\nOPLIFT_LOG=oplift=debug shows more of what happens."
+    after_help = "Exit codes: 0 done; 1 invalid, blocked or refused; 2 usage; 3 cluster or registry unreachable; 130 or 143 stopped by SIGINT or SIGTERM.\nOPLIFT_LOG=oplift=debug shows more of what happens."
 )]
 struct Cli {
     #[command(subcommand)]
@@ -143,6 +143,12 @@ fn parse_and_run() -> ExitCode {
         && !matches!(cli.command, Command::Check(_) | Command::Plan(_) | Command::Status(_))
     {
         let message = "only `status`, `plan` and `check` take several contexts; give one --context";
+        Cli::command().error(ErrorKind::ArgumentConflict, message).exit();
+    }
+    if cli.global.names_a_context()
+        && matches!(&cli.command, Command::Check(args) if args.needs_no_cluster())
+    {
+        let message = "--from compares two releases without a cluster; leave out --context and --all-contexts";
         Cli::command().error(ErrorKind::ArgumentConflict, message).exit();
     }
     let log = match &cli.command {

@@ -139,6 +139,10 @@ impl Global {
         Self { helm, ..self.clone() }
     }
 
+    pub fn names_a_context(&self) -> bool {
+        self.all_contexts || !self.context.is_empty()
+    }
+
     pub fn has_several_contexts(&self) -> bool {
         self.all_contexts || self.context.len() > 1
     }

@@ -128,8 +128,9 @@ impl Reporter {
             };
             self.layout(&head, &by_context(&answers, head.len()), &verdict)
         })?;
+        let is_survey = reports().any(|it| it.operators.is_some());
         contexts::ensure_answered(answers)?;
-        gate::ensure_passed(&self.gate, &all.findings)
+        gate::ensure_passed(&self.gate, &all.findings, is_survey)
     }
 
     pub fn print(&self, report: Report) -> Result<()> {
@@ -140,7 +141,7 @@ impl Reporter {
             None if self.style.is_markdown() => preview.to_markdown(name),
             None => preview.to_text(name),
         })?;
-        gate::ensure_passed(&self.gate, &preview.findings)
+        gate::ensure_passed(&self.gate, &preview.findings, operators.is_some())
     }
 
     fn judged(&self, mut report: Report) -> Report {
@@ -190,14 +191,10 @@ impl Reporter {
 fn by_context(answers: &[Answer<Report>], columns: usize) -> Overview {
     let mut all = Overview::default();
     for answer in answers {
-        let Overview { mut rows, sections } =
+        let Overview { rows, sections } =
             answer.value.as_ref().map(Report::overview).unwrap_or_default();
-        if rows.is_empty() {
-            rows.push(vec!["-".into(); columns - 2]);
-            rows[0].push(answer.failure().unwrap_or("No operators").into());
-        }
         let context = &answer.context;
-        all.rows.extend(rows.into_iter().map(|row| [vec![context.clone()], row].concat()));
+        all.rows.extend(answer.rows(rows, columns - 1, "No operators"));
         all.sections
             .extend(sections.into_iter().map(|(title, it)| (format!("{title} in {context}"), it)));
     }

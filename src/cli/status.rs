@@ -67,18 +67,9 @@ impl Args {
                     .collect::<Vec<_>>(),
             ];
             for answer in &answers {
-                let mut rows: Vec<_> =
-                    answer.value.iter().flat_map(|it| &it.subscriptions).map(row).collect();
-                if rows.is_empty() {
-                    rows.push(
-                        ["-", "-", "-", "-", "-", answer.failure().unwrap_or("-")]
-                            .map(String::from),
-                    );
-                }
-                table.extend(
-                    rows.into_iter()
-                        .map(|row| [answer.context.clone()].into_iter().chain(row).collect()),
-                );
+                let listed = answer.value.iter().flat_map(|it| &it.subscriptions);
+                let rows = listed.map(|it| row(it).into()).collect();
+                table.extend(answer.rows(rows, HEAD.len(), "-"));
             }
             console::table(table)
         })?;

@@ -1,15 +1,15 @@
 //! `oplift upgrade-crds`.
 
-use std::{
-    collections::BTreeSet,
-    io::{self, IsTerminal},
-    path::PathBuf,
-};
+use std::{collections::BTreeSet, path::PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use clap::ArgGroup;
 use oplift_api::{ObjectId, text};
-use oplift_core::{checks::gate::Liftable, external::Upgrade, preview::Preview};
+use oplift_core::{
+    checks::gate::Liftable,
+    external::{Tool, Upgrade},
+    preview::Preview,
+};
 use tokio::time::Instant;
 
 use super::{
@@ -92,8 +92,8 @@ impl Args {
         if helm.is_dry_run() {
             return Ok(());
         }
-        if has_steps && !self.yes && io::stdin().is_terminal() {
-            console::confirm("Apply these CRDs?")?;
+        if has_steps && !self.yes {
+            console::confirm_on_terminal("Apply these CRDs?")?;
         }
 
         let mut at_risk = BTreeSet::<ObjectId>::new();
@@ -101,7 +101,8 @@ impl Args {
             at_risk.extend(checked.at_risk(&run.client).await?);
         }
         if let Some((first, _)) = all.last().filter(|_| !at_risk.is_empty()) {
-            backup::save(&run.client, &at_risk, &first.name, self.backup).await?;
+            let before = backup::Before::CrdUpgrade;
+            backup::write(&run.client, &at_risk, &first.name, self.backup, before).await?;
         }
         let deadline = Instant::now() + helm.timeout.duration();
         for (upgrade, checked) in all {
@@ -133,6 +134,11 @@ impl Run<'_> {
         );
         let (name, tool, has_steps) =
             (upgrade.name.clone(), upgrade.tool(), !checked.preview.steps.is_empty());
+        // Plain manifests have no name, and kubectl has no upgrade.
+        let (crds, next) = match tool {
+            Tool::Kubectl => ("CRDs".into(), "apply the manifests with kubectl".into()),
+            _ => (format!("CRDs of {name}"), format!("upgrade with {tool}")),
+        };
         loop {
             let (execution, backups) = checked.run(&engine, &mut upgrade).await;
             for saved in backups {
@@ -147,7 +153,7 @@ impl Run<'_> {
                 Ok(Execution::Done | Execution::Abandoned) => break,
                 Ok(Execution::WaitingForOperator(what)) => {
                     console::warn(format_args!(
-                        "the CRDs of {name} are applied, but their storage can move only once the new operator runs ({what}). Upgrade with {tool}, and then run this command again"
+                        "the {crds} are applied, but their storage can move only once the new operator runs ({what}). Now {next}, and then run this command again"
                     ));
                     return Ok(());
                 }
@@ -160,16 +166,15 @@ impl Run<'_> {
             }
             console::say(waiting);
             checked = self.check(&mut upgrade).await?;
-            if let Err(error) = gate::ensure_passed(&self.reporter.gate, &checked.preview.findings)
+            if let Err(error) =
+                gate::ensure_passed(&self.reporter.gate, &checked.preview.findings, false)
             {
                 checked.preview.findings_to_text().for_each(console::say);
                 return Err(error.context(RESUMES));
             }
         }
         if has_steps {
-            console::say(format_args!(
-                "The CRDs of {name} are up to date. Now upgrade with {tool}"
-            ));
+            console::say(format_args!("The {crds} are up to date. Now {next}"));
         }
         Ok(())
     }

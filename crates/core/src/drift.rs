@@ -140,7 +140,7 @@ pub fn sets_nothing(key: &str, value: &Value) -> bool {
     value.is_null() || (is_empty(value) && key != "emptyDir")
 }
 
-fn owns_field(owned: &Map<String, Value>, key: &str, value: &Value) -> bool {
+pub(crate) fn owns_field(owned: &Map<String, Value>, key: &str, value: &Value) -> bool {
     sets_nothing(key, value)
         || owned.get(&format!("f:{key}")).is_some_and(|owned| owns(owned, value))
 }

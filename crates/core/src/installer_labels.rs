@@ -1,6 +1,7 @@
 //! Labels, annotations and fields that installers add for their own use. None is a user's setting.
 
 use oplift_api::json::{Edit, text};
+use oplift_format::object::LAST_APPLIED;
 use serde_json::Value;
 
 use crate::certificate::{INHERITED, RESTART_ANNOTATION};
@@ -18,7 +19,7 @@ const KEY_PREFIXES: [&str; 15] = [
     "checksum/",
     "helm.sh/",
     "helm.toolkit.fluxcd.io/",
-    "kubectl.kubernetes.io/last-applied-configuration",
+    LAST_APPLIED,
     "kubectl.kubernetes.io/restartedAt",
     "kustomize.toolkit.fluxcd.io/",
     "meta.helm.sh/",

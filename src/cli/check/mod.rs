@@ -69,6 +69,10 @@ pub struct Args {
 }
 
 impl Args {
+    pub fn needs_no_cluster(&self) -> bool {
+        self.from.is_some()
+    }
+
     pub async fn run(self, global: &Global) -> Result<()> {
         let global = &global.with_helm_settings(self.subject.helm.cluster());
         let reporter =

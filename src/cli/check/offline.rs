@@ -3,14 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use oplift_api::{SubscriptionSpec, version::Version};
-use oplift_core::{
-    external::{
-        Rules, Tool, Upgrade,
-        chart::{ChartRelease, History, Install},
-        offline,
-    },
-    render::{self, RenderInput},
+use oplift_api::version::Version;
+use oplift_core::external::{
+    Rules, Tool, Upgrade,
+    chart::{ChartRelease, History, Install},
+    offline,
 };
 use oplift_format::bundle;
 
@@ -71,13 +68,6 @@ impl Comparison<'_> {
             ));
         }
         let (bundle, _) = source.bundle(self.global).await.context(flag.to_owned())?;
-        let (spec, namespace) = (
-            SubscriptionSpec::default(),
-            namespace.map_or_else(|| bundle.default_namespace(), Into::into),
-        );
-        let objects =
-            render::render(&bundle, RenderInput::without_certificates(&spec, &namespace))?;
-        let upgrade = Upgrade::new(bundle.package(), &namespace, Rules::of(Tool::Olm), objects);
-        Ok(Upgrade { to: Some(bundle.version), ..upgrade })
+        Ok(Upgrade::of_bundle(bundle.package(), namespace, &bundle)?)
     }
 }

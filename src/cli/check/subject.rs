@@ -22,7 +22,7 @@ pub struct SubjectArgs {
     /// Its new chart, as `helm upgrade` takes it
     chart: Option<String>,
 
-    /// Manifests to be applied; a HelmRelease or an Application stands for its chart; repeat it for several
+    /// The new version's manifests; a HelmRelease or an Application stands for its chart; repeat it for several
     #[arg(long, value_name = "FILE|DIR|-", conflicts_with = "release")]
     manifests: Vec<PathBuf>,
 

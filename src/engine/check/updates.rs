@@ -1,9 +1,7 @@
 //! Tries the ways past an update that the server refuses or ignores: a patch first, or a recreate.
 
-use std::collections::BTreeSet;
-
 use kube::core::params::Patch;
-use oplift_api::{Check, Class, Finding, kinds, text::some_of};
+use oplift_api::{Check, Class, Finding, kinds};
 use oplift_core::plan::{
     in_place,
     install::{self, Observed},
@@ -96,9 +94,8 @@ pub async fn recreate(
         let message = format!("the API server refuses the change: {refusal}; {advice}");
         return Ok(Some(Check::DryRun.block(id, message)));
     }
-    // The refusal can quote a whole pod template, with the user's values. A rule at the root of a
-    // schema names no field.
-    let fields = some_of(BTreeSet::from_iter(fields)).replace("<nil>", "a field");
+    // The refusal can quote a whole pod template, with the user's values.
+    let fields = in_place::field_names(fields);
     let cause = format!("deleted and created again, as {fields} cannot be changed in place");
     if let Some(Exceeded { quota, .. }) =
         exceeded.filter(|it| !it.is_freed_by(&live, object.body()))

@@ -139,17 +139,16 @@ async fn replaced_secrets(
     let hooks = upgrade.hooks.iter().filter(|it| !it.is_deleted_on_success()).map(|it| &it.0);
     let exists =
         |it: &&Object| it.id().is(kinds::SECRET) && state.observed.live.contains_key(it.id());
-    let mut findings = Vec::new();
-    for mut secret in
-        upgrade.objects.iter().chain(hooks).filter(exists).cloned().collect::<Vec<_>>()
-    {
+    let compare = async |secret: &Object| {
         let live = objects::body(client, secret.id()).await?.unwrap_or_default();
+        let mut secret = secret.clone();
         render::encode_string_data(secret.body_mut());
         let advice = |_: &ObjectId, _: &[&str]| upgrade.secret_advice().into();
-        findings.extend(replaced_secret(&secret, &live, &upgrade.generated, None, advice));
-        findings.extend(upgrade.reverted_secret(&secret, &live));
-    }
-    Ok(findings)
+        let replaced = replaced_secret(&secret, &live, &upgrade.generated, None, advice);
+        Ok(replaced.into_iter().chain(upgrade.reverted_secret(&secret, &live)))
+    };
+    let secrets = upgrade.objects.iter().chain(hooks).filter(exists);
+    Ok(concurrently(secrets.map(compare)).await?.into_iter().flatten().collect())
 }
 
 /// A new right is a warning, since the upgrade neither fails for it nor loses anything.

@@ -1,9 +1,6 @@
 //! `oplift check --from --to`, which needs no cluster.
 
-use std::fs;
-
 use serde_json::Value;
-use testbed::Program;
 
 use crate::support::{Chart, CliEnv, TestEnv, Widget, example, findings};
 
@@ -45,6 +42,8 @@ fn manifests_are_compared_and_what_needs_a_server_is_unchecked() {
         "check widget",
         "check --all --manifests old.yaml",
         "check --kubernetes 34",
+        "check --from old.yaml --to new.yaml --context a",
+        "--all-contexts check --from old.yaml --to new.yaml",
     ] {
         env.oplift(usage).exits(2, &[]);
     }
@@ -65,8 +64,7 @@ fn charts_are_compared_by_helms_rules() {
     let old = Chart::new(&Widget::new("1.0.0")).templated().write(&env);
     let moved = Chart::new(&Widget::new("2.0.0")).write(&env);
     env.oplift(&format!("check --from {old} --to {moved}")).refused(&["install Helm"]);
-    fs::create_dir(env.dir().join("bin")).unwrap();
-    std::os::unix::fs::symlink(Program::Helm.path().unwrap(), env.dir().join("bin/helm")).unwrap();
+    env.add_helm();
     assert_eq!(compare(&env, &format!("--from {old} --to {moved}"), 1)[0], "block deleted-crd");
 
     let mut reselected = Widget::new("3.0.0").with(

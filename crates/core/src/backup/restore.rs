@@ -6,6 +6,7 @@ use oplift_api::{
     json::{self, Edit},
     kinds, labels, text,
 };
+use oplift_format::object::LAST_APPLIED;
 use serde_json::{Value, json};
 
 use super::{
@@ -13,9 +14,6 @@ use super::{
     merge::{Rules, merge},
     volumes,
 };
-
-const LAST_APPLIED: [&str; 3] =
-    ["metadata", "annotations", "kubectl.kubernetes.io/last-applied-configuration"];
 
 /// One saved object, and how it is to be put back.
 #[derive(Debug, Clone, Copy)]
@@ -178,8 +176,8 @@ impl Restoring<'_> {
     fn wanted_of(self, live: &Value) -> Value {
         let mut body = self.wanted();
         body.unset(&["status"]);
-        if !self.overwrite && !live["metadata"]["annotations"][LAST_APPLIED[2]].is_null() {
-            body.unset(&LAST_APPLIED);
+        if !self.overwrite && !live["metadata"]["annotations"][LAST_APPLIED].is_null() {
+            body.unset(&["metadata", "annotations", LAST_APPLIED]);
         }
         if let Some(Value::Object(metadata)) = body.get_mut("metadata") {
             for entries in metadata.values_mut().filter_map(Value::as_object_mut) {

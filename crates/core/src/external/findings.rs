@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use oplift_api::{Check, Finding, Gvk, ObjectId, Severity, kinds, text::some_of};
+use oplift_api::{Check, Finding, Gvk, ObjectId, Severity, kinds};
 use oplift_format::{
     chart::hook::Hook,
     object::{Crd, Object},
@@ -13,7 +13,10 @@ use super::{
     upgrade::Upgrade,
 };
 
-use crate::{plan::install::may_hold_data, removed_apis};
+use crate::{
+    plan::{in_place, install::may_hold_data},
+    removed_apis,
+};
 
 /// The API server's limit for all annotations of an object.
 const ANNOTATION_BYTES: usize = 256 << 10;
@@ -34,8 +37,15 @@ impl Upgrade {
     }
 
     pub fn immutable(&self, id: &ObjectId, fields: &[&str]) -> Finding {
-        // A rule at the root of a schema names no field.
-        let fields = some_of(BTreeSet::from_iter(fields)).replace("<nil>", "a field");
+        let is_variable = |field: &&str| field.contains(".env[") && field.ends_with("].valueFrom");
+        let (is_clash, fields) = (fields.iter().all(is_variable), in_place::field_names(fields));
+        if is_clash {
+            let message = format!(
+                "a variable would have both a value and a valueFrom ({fields}), as the live object keeps the one that the new version does not set, so {} fails halfway; first remove that variable with `kubectl set env`, or set it in the same way as the live object does",
+                self.tool()
+            );
+            return Check::ImmutableField.block(id, message);
+        }
         let advice = if id.is(kinds::STATEFUL_SET) {
             "first delete it with kubectl's --cascade=orphan, which leaves its pods and claims"
         } else if may_hold_data(id) {

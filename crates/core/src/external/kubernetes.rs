@@ -31,6 +31,11 @@ impl Requirements {
         Self { range: range.filter(|it| !it.trim().is_empty()).map(Into::into), ..self }
     }
 
+    /// An unknown version is taken to fit.
+    pub fn allow(&self, kubernetes: Option<&Version>) -> bool {
+        kubernetes.is_none_or(|it| self.obstacles(it).is_empty())
+    }
+
     pub fn with_csv(mut self, csv: &Csv) -> Self {
         self.minimum = version::parse_tolerant(&csv.spec.min_kube_version).ok();
         self.maximum = csv.annotations.get(MAXIMUM).and_then(|it| version::parse_tolerant(it).ok());

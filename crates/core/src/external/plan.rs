@@ -16,7 +16,7 @@ use super::{
     crds, findings,
     rules::CrdPolicy,
     upgrade::{Before, ClusterState, Upgrade},
-    write::is_unedited,
+    write::{is_unedited, lacks_no_field},
 };
 use crate::{
     deletion::Losses,
@@ -135,7 +135,9 @@ impl Upgrade {
         let crd = state.observed.crds.get(object.id());
         self.before.manifest(object.id()) == Some(object)
             && crd.is_none_or(|live| crds::has_same_spec(live, object.body()))
-            && state.observed.live.get(object.id()).is_some_and(is_unedited)
+            && state.observed.live.get(object.id()).is_some_and(|live| {
+                is_unedited(live) && (crd.is_some() || lacks_no_field(object, live))
+            })
     }
 
     fn hook_steps(&self, state: &ClusterState, event: fn(Operation) -> Event) -> Vec<Step> {

@@ -35,7 +35,7 @@ pub enum Method {
     /// Server-side or client-side, as it was the last time.
     AsBefore,
     ServerSide,
-    /// A patch of what differs from the last manifest.
+    /// A patch that the tool computes from the last manifest, the new one and the live object.
     ClientSide,
     Replace,
     /// By oplift, under the tool's name.

@@ -20,7 +20,9 @@ use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 use super::rules::Tool;
-use crate::{adopt::gitops::Deployer, managed_fields, preview::Preview};
+use crate::{
+    adopt::gitops::Deployer, managed_fields, preview::Preview, removed_apis::NEWEST_KNOWN_MINOR,
+};
 
 /// The most versions of one operator that are fetched to find those that fit a Kubernetes.
 const MOST_CANDIDATES: usize = 16;
@@ -199,6 +201,25 @@ pub fn candidates(mut newer: Vec<&BundleEntry>) -> Vec<&BundleEntry> {
         newer.drain(MOST_CANDIDATES / 2..newer.len() - MOST_CANDIDATES / 2);
     }
     newer
+}
+
+/// What limits a survey for the Kubernetes `target`, in a cluster that runs `current`.
+pub fn about_target(current: Option<&Version>, target: &Version) -> Vec<Finding> {
+    let subject = format!("Kubernetes {target}");
+    let unknown = (target.minor > NEWEST_KNOWN_MINOR).then(|| {
+        let message = format!(
+            "oplift knows the APIs that were removed up to 1.{NEWEST_KNOWN_MINOR}; read the release notes for the rest"
+        );
+        Check::Kubernetes.unchecked(&subject, message)
+    });
+    let older = current.filter(|it| it.minor > target.minor).map(|Version { minor, .. }| {
+        let message = format!(
+            "the cluster already runs 1.{minor}, and APIs that were added since are not looked for; for its next upgrade, give --kubernetes 1.{}",
+            minor.saturating_add(1)
+        );
+        Check::Kubernetes.warn(&subject, message).with_detail("older")
+    });
+    unknown.into_iter().chain(older).collect()
 }
 
 pub fn stale_storage(live: &Value) -> Option<Finding> {

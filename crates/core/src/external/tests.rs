@@ -135,3 +135,30 @@ fn a_release_is_an_operator_if_it_defines_or_reports_on_a_custom_kind() {
         assert_eq!(survey::operated_groups(&role(rule)).len(), count, "{rule}");
     }
 }
+
+#[test]
+fn a_kubernetes_that_is_older_than_the_clusters_is_pointed_out() {
+    let about = |target| survey::about_target(Some(&v("1.33.4")), &v(target));
+    assert!(about("1.32.0")[0].message.ends_with("give --kubernetes 1.34"));
+    assert!(about("1.33.0").is_empty() && about("1.34.0").is_empty());
+}
+
+#[test]
+fn an_object_that_has_lost_a_field_is_written_although_its_manifest_is_the_same() {
+    let map = object(
+        "{apiVersion: v1, kind: ConfigMap, metadata: {name: a, namespace: ns}, data: {a: a, b: b}}",
+    );
+    let before = Before::Manifests(vec![map.clone()]);
+    let same = Upgrade { before, objects: vec![map.clone()], ..upgrade(Tool::Helm) };
+    let writes = |owned: &str| {
+        let entry =
+            json!({"manager": "helm", "operation": "Apply", "fieldsV1": {"f:data": yaml(owned)}});
+        let mut state = ClusterState::default();
+        state
+            .observed
+            .live
+            .insert(map.id().clone(), metadata(&json!({"metadata": {"managedFields": [entry]}})));
+        same.plan(&state).writes().count()
+    };
+    assert_eq!([writes("{'f:a': {}, 'f:b': {}}"), writes("{'f:a': {}}")], [0, 1]);
+}

@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use oplift_api::{Finding, Gvk, ObjectId, Severity, kinds, version::Version};
+use oplift_api::{Finding, Gvk, ObjectId, Severity, SubscriptionSpec, kinds, version::Version};
 use oplift_format::{
+    bundle::Bundle,
     chart::{Redactor, SecretKey, hook::Hook},
     object::{Crd, Object},
 };
@@ -59,6 +60,20 @@ pub struct ClusterState {
 }
 
 impl Upgrade {
+    /// A bundle as OLM installs it, with no settings. Without a namespace, it goes to its own.
+    pub fn of_bundle(
+        name: &str,
+        namespace: Option<&str>,
+        bundle: &Bundle,
+    ) -> Result<Self, render::Error> {
+        let namespace = namespace.map_or_else(|| bundle.default_namespace(), Into::into);
+        let spec = SubscriptionSpec::default();
+        let objects =
+            render::render(bundle, render::RenderInput::without_certificates(&spec, &namespace))?;
+        let upgrade = Self::new(name, &namespace, Rules::of(Tool::Olm), objects);
+        Ok(Self { to: Some(bundle.version.clone()), ..upgrade })
+    }
+
     /// Plain manifests. Of two objects with one name, the last counts.
     pub fn new(name: &str, namespace: &str, rules: Rules, objects: Vec<Object>) -> Self {
         let by_id: BTreeMap<_, _> = objects.into_iter().map(|it| (it.id().clone(), it)).collect();

@@ -8,13 +8,11 @@ use oplift_api::{
     labels::annotation,
     text::some_of,
 };
-use oplift_format::object::Object;
+use oplift_format::object::{LAST_APPLIED, Object};
 use serde_json::Value;
 
 use super::{rules::Method, upgrade::Upgrade};
-use crate::{adopt::gitops::TRACKING_ID, managed_fields, render};
-
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+use crate::{adopt::gitops::TRACKING_ID, drift, managed_fields, render};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Write {
@@ -91,6 +89,25 @@ pub(super) fn is_unedited(live: &ObjectMeta) -> bool {
         let manager = entry.manager.as_deref().unwrap_or_default();
         entry.subresource.as_deref() == Some("status")
             || (managed_fields::is_installer(manager) && !manager.starts_with("kubectl"))
+    })
+}
+
+/// Whether each field of the manifest still has a manager. A removal leaves no other trace.
+pub(super) fn lacks_no_field(manifest: &Object, live: &ObjectMeta) -> bool {
+    let mut body = manifest.body().clone();
+    // No field manager of the object itself owns these.
+    for path in [
+        &["apiVersion"][..],
+        &["kind"],
+        &["status"],
+        &["metadata", "name"],
+        &["metadata", "namespace"],
+    ] {
+        body.unset(path);
+    }
+    body.as_object().into_iter().flatten().all(|(key, value)| {
+        let mut sets = managed_fields::writers(live).filter_map(|(_, set)| set.as_object());
+        sets.any(|owned| drift::owns_field(owned, key, value))
     })
 }
 

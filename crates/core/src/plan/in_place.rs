@@ -1,12 +1,13 @@
 //! Reads the server's refusal of an update, to tell an immutable field from a change that can be made
 //! in place.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use oplift_api::{
     json::{Edit, items, text},
     kinds,
+    text::some_of,
 };
 use oplift_format::object::Object;
 use serde_json::{Value, json};
@@ -24,6 +25,11 @@ pub fn refused_fields(status: &Value) -> Option<Vec<&str>> {
         && subject.ends_with(&format!(" {}", details["name"]))
         && subject.matches(' ').count() == 1;
     (is_validation && !fields.is_empty() && !fields.contains(&"")).then_some(fields)
+}
+
+/// Refused fields, for a message. A rule at the root of a schema names no field.
+pub fn field_names(fields: &[&str]) -> String {
+    some_of(BTreeSet::from_iter(fields)).replace("<nil>", "a field")
 }
 
 /// Whether the server may accept this update and keep an old value. [`ignored_field`] tells from its

@@ -166,14 +166,18 @@ fn summary(preview: &Preview) -> String {
 }
 
 fn tally(preview: &Preview, unblocked: &str) -> String {
-    let count =
-        |severity| preview.findings.iter().filter(|finding| finding.severity == severity).count();
+    let open = || preview.findings.iter().filter(|finding| !finding.accepted);
+    let count = |severity| open().filter(|finding| finding.severity == severity).count();
+    let accepted = match preview.findings.len() - open().count() {
+        0 => String::new(),
+        accepted => format!(", {accepted} accepted"),
+    };
     let outcome = match count(Severity::Block) {
         0 => unblocked.into(),
         blocks => format!("Blocked by {}", text::count(blocks, "finding")),
     };
     format!(
-        "{outcome}; {}, {} unchecked.",
+        "{outcome}; {}, {} unchecked{accepted}.",
         text::count(count(Severity::Warn), "warning"),
         count(Severity::Unchecked)
     )

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use insta::assert_snapshot;
-use oplift_api::{Class, ObjectId, Severity, UninstallPolicy, json, kinds, labels};
+use oplift_api::{Check, Class, ObjectId, Severity, UninstallPolicy, json, kinds, labels};
 use oplift_format::{
     object::{Crd, Live, Object},
     testing::{objects, release, v},
@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use super::{Hop, Preview};
 use crate::{
     checks,
+    checks::gate::{Gate, Liftable},
     deletion::{Analysis, ListableKind, Request, Search},
     diff, drift,
     plan::{
@@ -302,4 +303,13 @@ fn abandoned_adoption() {
     let mut preview = Preview::default();
     preview.add_plan(&plan::adoption::abandon("db", &applied(&objects(csv)), &inventory));
     assert_snapshot!(preview.to_text("db"));
+}
+
+#[test]
+fn an_accepted_block_is_not_counted_as_a_warning() {
+    let mut findings = vec![Check::ErasedField.block(&"a", ""), Check::Rights.warn(&"a", "")];
+    let gate = Gate { fail_on: Severity::Warn, accepted: vec![findings[0].id.clone()] };
+    gate.accept(&mut findings, Liftable::Any);
+    let tally = Preview { findings, ..Preview::default() }.tally();
+    assert_eq!(tally, "Nothing blocks; 1 warning, 0 unchecked, 1 accepted.");
 }

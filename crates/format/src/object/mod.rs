@@ -20,6 +20,9 @@ pub use self::crd::Crd;
 /// The metadata of objects that exist in the cluster.
 pub type Live = BTreeMap<ObjectId, ObjectMeta>;
 
+/// The annotation in which a client-side `kubectl apply` keeps its manifest.
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
 /// The metadata that belongs to one stored object, and cannot be given to another.
 pub const SERVER_FIELDS: [&str; 9] = [
     "creationTimestamp",
@@ -146,8 +149,7 @@ impl Object {
         for field in SERVER_FIELDS {
             self.body.unset(&["metadata", field]);
         }
-        let last_applied = "kubectl.kubernetes.io/last-applied-configuration";
-        self.body.unset(&["metadata", "annotations", last_applied]);
+        self.body.unset(&["metadata", "annotations", LAST_APPLIED]);
     }
 }
 

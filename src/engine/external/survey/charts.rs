@@ -1,7 +1,7 @@
 //! Finds the operators that Helm, Flux and Argo CD have installed from charts.
 
 use futures::future::join_all;
-use oplift_api::{CatalogSpec, Check, json::text, kinds, text::some_of};
+use oplift_api::{CatalogSpec, Check, Finding, json::text, kinds, text::some_of};
 use oplift_core::{
     adopt::helm,
     external::{
@@ -42,12 +42,14 @@ struct RecordedChart {
     app_version: Option<String>,
 }
 
-/// The Helm releases that are operators. `gitops` tells which of them are Flux's.
+/// The Helm releases that are operators. `gitops` tells which of them are Flux's. `findings` gets why
+/// a repository cannot be read, once for all of them.
 pub async fn releases(
     client: &Client,
     gitops: &[Object],
     repositories: &[HelmRepository],
     user: &UserAccess,
+    findings: &mut Vec<Finding>,
 ) -> Result<Vec<Installed>, client::Error> {
     let declarations = gitops.iter().filter(|it| it.id().is(kinds::HELM_RELEASE));
     let mut declared: Vec<DeclaredChart> =
@@ -79,9 +81,16 @@ pub async fn releases(
     charts.dedup();
     let wanted = repositories.iter().filter(|_| !charts.is_empty());
     let opened = join_all(wanted.map(|it| open(it, &charts))).await;
+    let mut lacks_a_source = false;
     for (mut installed, chart) in by_hand {
-        find_source(&mut installed, &chart, repositories, &opened);
+        find_source(&mut installed, &chart, &opened);
+        lacks_a_source |= installed.source.is_none();
         all.push(installed);
+    }
+    for (known, opened) in repositories.iter().zip(&opened).filter(|_| lacks_a_source) {
+        let subject = format!("Helm repository {}", known.name);
+        let message = |error| format!("it cannot be read: {error}");
+        findings.extend(opened.as_ref().err().map(|it| Check::Chart.warn(&subject, message(it))));
     }
     Ok(all)
 }
@@ -173,7 +182,6 @@ async fn open(known: &HelmRepository, charts: &[String]) -> Result<(Repository, 
 fn find_source(
     installed: &mut Installed,
     chart: &RecordedChart,
-    repositories: &[HelmRepository],
     opened: &[Result<(Repository, Index), Error>],
 ) {
     let has_it = |index: &Index| {
@@ -189,16 +197,12 @@ fn find_source(
     let mut found: Vec<_> = opened.iter().flatten().filter(|(_, index)| has_it(index)).collect();
     found.sort_by_key(|(repository, _)| repository.address());
     found.dedup_by_key(|(repository, _)| repository.address());
-    let failed = repositories
-        .iter()
-        .zip(opened)
-        .filter_map(|(known, it)| Some((&known.name, it.as_ref().err()?)));
-    let cause = match (&found[..], failed.into_iter().next()) {
-        ([(repository, index)], _) => {
+    let cause = match &found[..] {
+        [(repository, index)] => {
             return installed.set_source(repository.clone(), index, &chart.name, None);
         }
-        ([], None) => return,
-        ([], Some((name, error))) => format!("the repository {name} cannot be read: {error}"),
+        [] if opened.iter().all(Result::is_ok) => return,
+        [] => "not every repository can be read".into(),
         _ => format!(
             "several repositories have this chart: {}",
             some_of(found.iter().map(|(it, _)| it.address()))

@@ -1,12 +1,11 @@
 //! Checks whether an operator stands in the way of a version of Kubernetes, and which of its versions would not.
 
-use oplift_api::{Check, json::text, version::Version};
+use oplift_api::{Check, version::Version};
 use oplift_core::external::{
     chart::{ChartRelease, History, Install},
     kubernetes::Requirements,
     survey,
 };
-use oplift_core::resolve::Platform;
 use oplift_format::{catalog::BundleEntry, object::Object};
 
 use super::installed::{Installed, Source};
@@ -15,9 +14,11 @@ use crate::{
     engine::{Error, external::chart},
 };
 
+/// `current` is the cluster's own version.
 pub async fn check(
     client: &Client,
     installed: &mut Installed,
+    current: Option<&Version>,
     kubernetes: &Version,
 ) -> Result<(), Error> {
     installed.operator.available = installed.newer().last().map(|it| it.version.clone());
@@ -38,7 +39,7 @@ pub async fn check(
     };
     let mut search = Ok(());
     if let (false, Some(source)) = (obstacles.is_empty(), &installed.source) {
-        match compatible(client, installed, source, kubernetes).await {
+        match compatible(client, installed, source, current, kubernetes).await {
             Ok(versions) => installed.operator.compatible = Some(versions),
             Err(error) => search = Err(error),
         }
@@ -51,6 +52,7 @@ async fn compatible(
     client: &Client,
     installed: &Installed,
     source: &Source,
+    current: Option<&Version>,
     kubernetes: &Version,
 ) -> Result<Vec<Version>, Error> {
     let chart = match installed.release.clone() {
@@ -62,33 +64,23 @@ async fn compatible(
     };
     let mut versions = Vec::new();
     for entry in survey::candidates(installed.newer()) {
-        if !fits_today(client, source, entry).await? {
+        let declared = declared(source, entry).await?;
+        if !declared.allow(current) {
             continue;
         }
         let fits = match &chart {
             Some((history, release)) => {
                 chart_fits(client, release, history, source, entry, kubernetes).await?
             }
-            None => declared(source, entry).await?.obstacles(kubernetes).is_empty(),
+            None => declared.allow(Some(kubernetes)),
         };
         versions.extend(fits.then(|| entry.version.clone()));
     }
     Ok(versions)
 }
 
-/// Whether a version's declared limits allow the cluster as it is.
-pub async fn fits_today(
-    client: &Client,
-    source: &Source,
-    entry: &BundleEntry,
-) -> Result<bool, Error> {
-    let current = Platform::parse_version(text(&client.get_path("/version").await?["gitVersion"]));
-    let declared = declared(source, entry).await?;
-    Ok(current.is_none_or(|it| declared.obstacles(&it).is_empty()))
-}
-
 /// What a version's package says without being rendered.
-async fn declared(source: &Source, entry: &BundleEntry) -> Result<Requirements, Error> {
+pub async fn declared(source: &Source, entry: &BundleEntry) -> Result<Requirements, Error> {
     if entry.chart.is_some() {
         let archive = source.repository.archive(entry).await?;
         return Ok(Requirements::default().with_range(archive.kube_version.as_deref()));

@@ -11,10 +11,10 @@ mod upgrades;
 use std::collections::BTreeSet;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use oplift_api::{Check, Finding, version::Version};
+use oplift_api::{Check, Finding, json::text, version::Version};
 use oplift_core::{
     external::survey::{self, Operator},
-    removed_apis::NEWEST_KNOWN_MINOR,
+    resolve::Platform,
 };
 
 pub use self::charts::HelmRepository;
@@ -59,7 +59,8 @@ pub async fn run(
         subscriptions::find(engine, user).await,
         &mut findings,
     )?;
-    let releases = Box::pin(charts::releases(client, &gitops, repositories, user)).await;
+    let releases =
+        Box::pin(charts::releases(client, &gitops, repositories, user, &mut findings)).await;
     all.extend(if_allowed("Helm's releases", releases, &mut findings)?);
     all.extend(if_allowed(
         "Argo CD's roles",
@@ -70,6 +71,8 @@ pub async fn run(
     let claimed: BTreeSet<String> = all.iter().flat_map(|it| it.groups.clone()).collect();
     all.extend(survey::unclaimed(&crds, &claimed).into_iter().map(Installed::new));
 
+    let current = Platform::parse_version(text(&client.get_path("/version").await?["gitVersion"]));
+    let current = current.as_ref();
     match question {
         Question::Upgrades(_) => {
             findings.extend(crds.iter().filter_map(survey::stale_storage));
@@ -77,21 +80,15 @@ pub async fn run(
                 if_allowed("Webhooks", health::webhooks(client, &crds).await, &mut findings)?;
             findings.extend(webhooks);
         }
-        Question::Kubernetes(version) if version.minor > NEWEST_KNOWN_MINOR => {
-            let message = format!(
-                "oplift knows the APIs that were removed up to 1.{NEWEST_KNOWN_MINOR}; read the release notes for the rest"
-            );
-            findings.push(Check::Kubernetes.unchecked(&format!("Kubernetes {version}"), message));
-        }
-        Question::Kubernetes(_) => {}
+        Question::Kubernetes(version) => findings.extend(survey::about_target(current, version)),
     }
     let ask = async |mut installed: Installed| {
         let asked = match question {
             Question::Upgrades(options) => {
-                Box::pin(upgrades::check(engine, &mut installed, options)).await
+                Box::pin(upgrades::check(engine, &mut installed, current, options)).await
             }
             Question::Kubernetes(version) => {
-                Box::pin(kubernetes::check(client, &mut installed, version)).await
+                Box::pin(kubernetes::check(client, &mut installed, current, version)).await
             }
         };
         installed.tolerate(asked)?;

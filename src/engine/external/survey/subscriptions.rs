@@ -19,10 +19,7 @@ use crate::{
 };
 
 pub async fn find(engine: &Engine, user: &UserAccess) -> Result<Vec<Installed>, client::Error> {
-    let subscriptions: Vec<Subscription> = match oplift_kinds::list_lenient(&engine.client).await {
-        Err(client::Error::NotInstalled) => Vec::new(),
-        listed => listed?,
-    };
+    let subscriptions: Vec<Subscription> = oplift_kinds::list_if_installed(&engine.client).await?;
     let mut all = Vec::new();
     for subscription in subscriptions {
         let status = subscription.status.clone().unwrap_or_default();

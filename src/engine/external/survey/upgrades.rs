@@ -1,10 +1,9 @@
 //! Checks the upgrade of an operator to the newest version that fits the cluster.
 
-use oplift_api::{Check, Class, Reason, SubscriptionSpec};
+use oplift_api::{Check, Class, Reason, version::Version};
 use oplift_core::{
-    external::{Rules, Tool, Upgrade, offline, survey},
+    external::{Upgrade, offline, survey},
     preview::Preview,
-    render::{self, RenderInput},
 };
 use oplift_format::catalog::BundleEntry;
 
@@ -15,9 +14,11 @@ use crate::engine::{
     preview,
 };
 
+/// `kubernetes` is the cluster's own version.
 pub async fn check(
     engine: &Engine,
     installed: &mut Installed,
+    kubernetes: Option<&Version>,
     options: CheckOptions,
 ) -> Result<(), Error> {
     let newest = installed.newer().pop().cloned();
@@ -35,7 +36,7 @@ pub async fn check(
     let client = &engine.client;
     // If no version fits the cluster, the check of the newest says why.
     for entry in survey::candidates(installed.newer()).into_iter().rev() {
-        if super::kubernetes::fits_today(client, source, entry).await? {
+        if super::kubernetes::declared(source, entry).await?.allow(kubernetes) {
             newest = entry.clone();
             break;
         }
@@ -70,13 +71,7 @@ async fn bundle_upgrade(
     entry: &BundleEntry,
 ) -> Result<Upgrade, Error> {
     let (operator, bundle) = (&installed.operator, source.repository.bundle(entry).await?);
-    let namespace = operator.namespace.clone().unwrap_or_else(|| bundle.default_namespace());
-    let spec = SubscriptionSpec::default();
-    let objects = render::render(&bundle, RenderInput::without_certificates(&spec, &namespace));
-    let objects = objects.map_err(|error| Reason::InvalidContent.with_message(error))?;
-    Ok(Upgrade {
-        from: operator.version.clone(),
-        to: Some(entry.version.clone()),
-        ..Upgrade::new(&operator.name, &namespace, Rules::of(Tool::Olm), objects)
-    })
+    let upgrade = Upgrade::of_bundle(&operator.name, operator.namespace.as_deref(), &bundle);
+    let upgrade = upgrade.map_err(|error| Reason::InvalidContent.with_message(error))?;
+    Ok(Upgrade { from: operator.version.clone(), to: Some(entry.version.clone()), ..upgrade })
 }

@@ -13,6 +13,7 @@ mod findings;
 mod health;
 mod namespaces;
 mod notices;
+mod outside;
 mod owner_references;
 mod owners;
 mod releases;

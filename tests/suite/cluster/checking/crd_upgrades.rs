@@ -129,7 +129,10 @@ fn stale_storage_is_migrated_unless_that_erases_a_value_or_needs_the_new_operato
     let upgrade =
         |crd: &Value| env.oplift_with_input("upgrade-crds --manifests -", &crd.to_string());
     upgrade(&crd(NARROW)).refused(&["spec.colour would be erased"]);
-    upgrade(&crd(FIELDS)).ok();
+    upgrade(&crd(FIELDS)).exits(
+        0,
+        &["apply a CRD that has its field", "The CRDs are up to date. Now apply the manifests"],
+    );
     assert_eq!(stored_versions(&env, "widget"), json!(["v2"]));
 
     let mut converted = Widget::new("1.0.0")

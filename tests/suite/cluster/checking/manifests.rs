@@ -120,3 +120,28 @@ fn a_helm_release_or_an_application_stands_for_its_chart_under_its_own_rules() {
     env.kubectl(advice.trim_start_matches("kubectl "));
     assert_eq!(checks(&check(&app.to_string()), "block"), [""; 0]);
 }
+
+#[test]
+#[ignore = "needs a cluster and Helm"]
+fn what_was_changed_or_removed_by_hand_is_seen() {
+    if !testbed::run_long_test("checks after edits by hand") {
+        return;
+    }
+    let (env, mut widget) = (ClusterEnv::without_oplift(), Widget::new("1.0.0"));
+    let map = "{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {a: a, b: b}}";
+    install(&env, "widget", &Chart::new(&widget.clone().with(map)), "");
+    let arguments = "widget ./widget-1.0.0 -n widget-system";
+    assert_eq!(report(&env, &format!("check {arguments}"))["steps"], json!([]));
+    env.patch("configmap settings -n widget-system", "data: {b: null}");
+    env.oplift(&format!("check {arguments} --diff")).exits(0, &["data.b"]);
+
+    env.kubectl("set env deployment/widget -n widget-system NODE=one");
+    widget.deployment["spec"]["template"]["spec"]["containers"][0]["env"] =
+        yaml("[{name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}]");
+    Chart::new(&widget).write(&env);
+    env.oplift(&format!("check {arguments}"))
+        .refused(&["both a value and a valueFrom", "remove that variable with `kubectl set env`"]);
+    env.kubectl("set env deployment/widget -n widget-system NODE-");
+    env.oplift(&format!("check {arguments}")).ok();
+    env.helm(&format!("upgrade {arguments}"));
+}

@@ -4,7 +4,7 @@ mod contexts;
 mod corpus;
 mod crd_upgrades;
 mod hazards;
-mod manifests;
+pub mod manifests;
 mod pipelines;
 mod safety;
 mod survey;

@@ -161,10 +161,17 @@ fn operators_that_stand_in_the_way_of_a_kubernetes_are_named_with_the_versions_t
     // 2.0.0 cannot be installed before the cluster's upgrade.
     assert_eq!(survey["operators"][1]["compatible"], json!(["1.3.0"]));
     assert_eq!(report(&env, "check --all")["operators"][1]["available"], "1.3.0");
-    env.oplift("check --kubernetes 1.36")
-        .refused(&["declares kubeVersion <1.36.0-0", "one of: 1.3.0"]);
+    env.oplift("check --kubernetes 1.36").refused(&[
+        "declares kubeVersion <1.36.0-0",
+        "one of: 1.3.0",
+        "the survey is complete",
+    ]);
     env.oplift("check limited main/limited --version 1.1 -n limited-system")
         .exits(0, &["1.0.0 → 1.1.0"]);
     env.oplift("check limited limited --repo http://127.0.0.1:1 -n limited-system")
         .exits(3, &["cannot fetch"]);
+
+    repository.put("/index.yaml", "<!DOCTYPE html>");
+    let said = env.oplift("check --kubernetes 1.20").exits(0, &["the cluster already runs"]);
+    assert_eq!(said.matches("it is a web page").count(), 1, "{said}");
 }
