@@ -146,6 +146,26 @@ spec:
                 required:
                 - name
                 type: object
+              pullSecrets:
+                description: >-
+                  Further Secrets like pullSecretRef, in any namespace. For one registry, the
+                  first login wins.
+                items:
+                  properties:
+                    name:
+                      description: The Secret's name.
+                      pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                      type: string
+                    namespace:
+                      description: The Secret's namespace.
+                      pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
+                      type: string
+                  required:
+                  - name
+                  - namespace
+                  type: object
+                maxItems: 100
+                type: array
               repositories:
                 description: >-
                   Repositories whose semver tags are bundles or Helm charts, with or without

@@ -151,6 +151,26 @@ spec:
                 required:
                 - name
                 type: object
+              pullSecrets:
+                description: >-
+                  Further Secrets like pullSecretRef, in any namespace. For one registry, the
+                  first login wins.
+                items:
+                  properties:
+                    name:
+                      description: The Secret's name.
+                      pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                      type: string
+                    namespace:
+                      description: The Secret's namespace.
+                      pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
+                      type: string
+                  required:
+                  - name
+                  - namespace
+                  type: object
+                maxItems: 100
+                type: array
               repositories:
                 description: >-
                   Repositories whose semver tags are bundles or Helm charts, with or without
@@ -548,6 +568,13 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                     type: array
                 type: object
+              createNamespace:
+                description: >-
+                  Whether to create the operator's namespace, or a tenant's, if it does not
+                  exist. Defaults to true. If false, the operators that this one needs are installed in
+                  its namespace too.
+                nullable: true
+                type: boolean
               dependencies:
                 description: How to satisfy the bundle's dependencies on other operators.
                 nullable: true
@@ -728,14 +755,19 @@ spec:
                     description: >-
                       Automatic (the default) installs every upgrade that spec.version allows. Manual
                       upgrades only as far as approvedVersion, or an exact version in spec.version.
+                      EachVersion holds every version, the first install and a pin included, until
+                      approvedVersion names exactly that one.
                     enum:
                     - Automatic
                     - Manual
+                    - EachVersion
                     - null
                     nullable: true
                     type: string
                   approvedVersion:
-                    description: With Manual approval, the highest version to upgrade to.
+                    description: >-
+                      With Manual approval, the highest version to upgrade to. With EachVersion, the
+                      one to install next.
                     maxLength: 256
                     nullable: true
                     type: string
@@ -877,8 +909,9 @@ spec:
                 spec.namespace is immutable; to move the operator, uninstall it with the policy
                 KeepData and install it again
               rule: >-
-                has(self.__namespace__) == has(oldSelf.__namespace__) &&
-                (!has(self.__namespace__) || self.__namespace__ == oldSelf.__namespace__)
+                has(self.tenants) != has(oldSelf.tenants) || (has(self.__namespace__) ==
+                has(oldSelf.__namespace__) && (!has(self.__namespace__) || self.__namespace__ ==
+                oldSelf.__namespace__))
             - message: >-
                 spec.releaseName is immutable; to rename the release, uninstall it with the
                 policy KeepData and install it again
@@ -890,9 +923,16 @@ spec:
             - message: spec.tenants replaces spec.namespace and spec.watchNamespaces; remove those
               rule: "!has(self.tenants) || (!has(self.__namespace__) && !has(self.watchNamespaces))"
             - message: >-
-                spec.tenants cannot be added or removed as a whole; uninstall with the policy
-                KeepData, and install again
-              rule: has(self.tenants) == has(oldSelf.tenants)
+                spec.tenants cannot be added as a whole, unless it lists a spec.namespace that
+                was also the only watched one; uninstall with the policy KeepData, and install
+                again
+              rule: "!has(self.tenants) || has(oldSelf.tenants) || (has(oldSelf.__namespace__) && has(oldSelf.watchNamespaces) && size(oldSelf.watchNamespaces) == 1 && oldSelf.watchNamespaces[0] == oldSelf.__namespace__ && oldSelf.__namespace__ in self.tenants)"
+            - message: >-
+                spec.tenants cannot be removed as a whole, unless its only tenant becomes
+                spec.namespace; uninstall with the policy KeepData, and install again
+              rule: >-
+                has(self.tenants) || !has(oldSelf.tenants) || (has(self.__namespace__) &&
+                size(oldSelf.tenants) == 1 && oldSelf.tenants[0] == self.__namespace__)
           status:
             description: The installed version, and the progress of any install, upgrade or uninstall.
             nullable: true
@@ -1290,6 +1330,22 @@ spec:
                 items:
                   type: string
                 type: array
+              next:
+                description: The version to install next, while that has not started.
+                nullable: true
+                properties:
+                  bundle:
+                    description: The bundle's name in its catalog.
+                    type: string
+                  version:
+                    description: The version, as an approval or a pin names it.
+                    pattern: >-
+                      ^(0|[1-9][0-9]{0,18})(\.(0|[1-9][0-9]{0,18})){2}(-(0|[1-9][0-9]*|[0-9]*[a-zA-Z-][0-9a-zA-Z-]*)(\.(0|[1-9][0-9]*|[0-9]*[a-zA-Z-][0-9a-zA-Z-]*))*)?(\+[0-9a-zA-Z-]+(\.[0-9a-zA-Z-]+)*)?$
+                    type: string
+                required:
+                - bundle
+                - version
+                type: object
               observedGeneration:
                 description: The generation of the spec that this status describes.
                 format: int64

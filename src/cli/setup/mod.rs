@@ -2,10 +2,7 @@
 
 mod removal;
 
-use std::{
-    io::{self, IsTerminal},
-    path::PathBuf,
-};
+use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use oplift_api::{self as api, Check, GoDuration, ObjectId, kinds};
@@ -128,8 +125,8 @@ impl Args {
         }
         let preview = self.preview.trimmed(preview);
         console::say(preview.to_text(setup::NAME));
-        if !preview.steps.is_empty() && !self.yes && io::stdin().is_terminal() {
-            console::confirm("Apply this?")?;
+        if !preview.steps.is_empty() && !self.yes {
+            console::confirm_on_terminal("Apply this?")?;
         }
         for object in
             objects.iter().filter(|it| preview.steps.iter().any(|step| step.object == *it.id()))

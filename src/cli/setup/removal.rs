@@ -6,7 +6,10 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use kube::{ResourceExt, core::params::ListParams};
+use kube::{
+    ResourceExt,
+    core::params::{ListParams, PropagationPolicy},
+};
 use oplift_api::{self as api, Catalog, Check, Class, ObjectId, Subscription, kinds, labels};
 use oplift_core::{
     plan::Action,
@@ -22,7 +25,7 @@ use crate::{
         Client, Error, ObjectPath, found, identity_only,
         oplift_kinds::{self, OpliftKind, list_if_installed},
     },
-    engine::claim,
+    engine::{claim, read::objects},
 };
 
 const RESUMES: &str = "check the controller's log, and run the same command to go on from here";
@@ -64,6 +67,7 @@ impl Args {
             .await?;
         }
         delete_leases(client, namespace).await?;
+        delete_own_csvs(client).await?;
         console::say(format_args!(
             "oplift is removed. The namespace {namespace} stays, with any backups, pull Secrets, charts and values in it"
         ));
@@ -141,6 +145,20 @@ async fn delete_leases(client: &Client, namespace: &str) -> Result<(), Error> {
         client
             .delete_latest(&ObjectPath::new(kinds::LEASE, Some(namespace), &id.name), None)
             .await?;
+    }
+    Ok(())
+}
+
+/// Nothing keeps them true any more, and their finalizers would keep their namespaces from being deleted.
+async fn delete_own_csvs(client: &Client) -> Result<(), Error> {
+    for (id, live) in objects::select(client, kinds::CSV, None, labels::OLM_API).await? {
+        let path = ObjectPath::new(kinds::CSV, id.namespace.as_deref(), &id.name);
+        let others: Vec<_> =
+            live.finalizers.iter().flatten().filter(|it| *it != labels::OLM_API).collect();
+        found(client.merge(&path, json!({"metadata": {"finalizers": others}})).await)?;
+        if let Some(live) = client.metadata(&path).await? {
+            client.delete_with(&path, &live, PropagationPolicy::Orphan).await?;
+        }
     }
     Ok(())
 }

@@ -70,7 +70,7 @@ pub async fn find_for_manifest(
 }
 
 /// Metadata by label selector; none if the kind is not served.
-pub(super) async fn select(
+pub async fn select(
     client: &Client,
     kind: Kind,
     namespace: Option<&str>,

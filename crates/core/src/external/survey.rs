@@ -22,6 +22,7 @@ use serde_json::Value;
 use super::rules::Tool;
 use crate::{
     adopt::gitops::Deployer, managed_fields, preview::Preview, removed_apis::NEWEST_KNOWN_MINOR,
+    setup,
 };
 
 /// The most versions of one operator that are fetched to find those that fit a Kubernetes.
@@ -146,8 +147,9 @@ pub fn operated_groups<'a>(objects: impl IntoIterator<Item = &'a Object>) -> BTr
 
 /// An operator for each API group that no known one accounts for. Only its CRDs tell of it.
 pub fn unclaimed(crds: &[Value], claimed: &BTreeSet<String>) -> Vec<Operator> {
+    let is_others = |crd: &&Value| crd["metadata"]["labels"][setup::NAME_LABEL] != setup::NAME;
     let by_group: BTreeMap<&str, &Value> =
-        crds.iter().map(|it| (text(&it["spec"]["group"]), it)).collect();
+        crds.iter().filter(is_others).map(|it| (text(&it["spec"]["group"]), it)).collect();
     let is_unclaimed =
         |group: &str| !claimed.contains(group) && !format!(".{group}").ends_with(".oplift.dev");
     let operator = |(group, crd): (&str, &Value)| {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use oplift_api::{ObjectId, kinds};
+use oplift_api::{ObjectId, kinds, labels};
 use oplift_core::external::olm::{self, OlmInstall};
 use oplift_format::{catalog::Index, object::Object};
 
@@ -26,6 +26,11 @@ pub async fn find(client: &Client, user: &UserAccess) -> Result<Vec<Installed>, 
     ] {
         live.extend(foreign_install::in_any_version(client, kind).await?);
     }
+    // Where oplift serves OLM's API, its own Subscription stands for the operator.
+    let served = objects::select(client, kinds::CSV, None, labels::OLM_API).await?;
+    let served: Vec<&str> =
+        served.values().filter_map(|it| labels::label(it, labels::OLM_API)).collect();
+    live.retain(|it| !served.iter().any(|package| it.body()["spec"]["name"] == *package));
     let csvs =
         foreign_install::olm_owners(client).await?.into_keys().filter(|id| id.is(kinds::CSV));
     live.extend(

@@ -46,11 +46,11 @@ fn an_approval_counts_for_one_version_and_overrides_no_block() {
     assert_mentions(&env.backups("widget"), &["colour: red"]);
 
     env.catalog_source("demo", &[env.build(&Widget::new("1.3.0").never_ready())]);
-    env.patch("opsub widget", "spec: {upgrade: {timeout: 20s}}");
     env.patch(sub, "spec: {installPlanApproval: Automatic}");
+    env.await_message(sub, "InstallPlanPending", "ImagePullBackOff");
+    env.patch("opsub widget", "spec: {upgrade: {timeout: 1s}}");
     assert_eq!(state("UpgradeFailed", "widget.v1.3.0"), "Degraded");
     env.await_object("csv widget.v1.3.0 -n operators", |it| it["status"]["phase"] == "Failed");
-    env.patch("opsub widget", "spec: {upgrade: {timeout: null}}");
     env.catalog_source("demo", &[env.build(&Widget::new("1.3.1"))]);
     assert_eq!(state("AtLatestKnown", "widget.v1.3.1"), "Healthy");
     env.await_object("csv -n operators", |it| it["items"].as_array().unwrap().len() == 1);

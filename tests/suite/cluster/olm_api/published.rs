@@ -12,9 +12,9 @@ fn cert_manager_and_strimzi_are_installed_upgraded_and_uninstalled() {
     }
     let Some(corpus) = corpus() else { return };
     let env = ClusterEnv::with_olm_api();
-    for (package, name, [from, to]) in [
-        ("cert-manager", "cert-manager", ["1.15.2", "1.16.5"]),
-        ("strimzi-kafka-operator", "strimzi-cluster-operator", ["1.1.0", "1.2.0"]),
+    for (package, name, channel, [from, to]) in [
+        ("cert-manager", "cert-manager", "stable", ["1.15.2", "1.16.5"]),
+        ("strimzi-kafka-operator", "strimzi-cluster-operator", "strimzi-1.x", ["1.1.0", "1.2.0"]),
     ] {
         let mut bundles = children(&corpus.join("bundles").join(package));
         bundles.retain(|it| it.ends_with(from) || it.ends_with(to));
@@ -22,7 +22,7 @@ fn cert_manager_and_strimzi_are_installed_upgraded_and_uninstalled() {
         env.olm_subscribe(
             "operators",
             package,
-            &format!("channel: stable, startingCSV: {name}.v{from}"),
+            &format!("channel: {channel}, startingCSV: {name}.v{from}"),
         );
         let csv = format!("{name}.v{to}");
         env.await_state("operators", package, "AtLatestKnown", &csv);

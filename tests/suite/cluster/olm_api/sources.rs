@@ -97,6 +97,6 @@ fn a_dependency_is_installed_beside_its_dependent_once_that_is_approved() {
             && it["status"]["message"].as_str().unwrap().contains("app")
     });
     env.kubectl("delete sub/app sub/db csv/app.v1.0.0 -n operators");
-    env.await_object("csv -n operators", |it| it["items"] == json!([]));
+    env.await_object("csv -n operators", serde_json::Value::is_null);
     assert_eq!(env.kubectl("get opsub,deployments -n operators -o name"), "");
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{ClusterEnv, olm_api::gadgets};
+use crate::support::{ClusterEnv, TestEnv, items, olm_api::gadgets};
 
 #[test]
 #[ignore = "needs a cluster"]
@@ -67,5 +67,10 @@ fn namespaces_join_and_leave_without_restarting_the_others() {
     });
     assert_eq!(env.find("og group -n b")["status"]["namespaces"], json!(["a", "b"]));
     env.await_installed("gadget", "1.1.0");
+    let surveyed = env.oplift("check --all --plain-http -o json").json();
+    assert_eq!(items(&surveyed["operators"]).len(), 1, "{surveyed:#}");
+
+    env.oplift("setup --remove --yes").ok();
+    env.await_object("csv -n b", Value::is_null);
     assert_eq!(env.uids(&["deployment gadget -n b", "gadget g -n a"]), kept);
 }
