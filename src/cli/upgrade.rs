@@ -230,7 +230,7 @@ impl Approve {
     pub async fn run(self, global: &Global) -> Result<()> {
         let (mut edit, name) = (SpecEdit::load(global, &self.name).await?, &self.name);
         ensure!(
-            !edit.wanted.is_for_olm_api(),
+            !edit.wanted.is_approved_through_olm_api(),
             "{name} is managed through OLM's API; set spec.approved in its InstallPlan, which `kubectl get installplans.operators.coreos.com -A` lists"
         );
         let spec = &mut edit.wanted.spec;

@@ -3,7 +3,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use crate::{Catalog, ObjectId, Release, Subscription};
+use crate::{Approval, Catalog, ObjectId, Release, Subscription};
 
 pub const FIELD_MANAGER: &str = "oplift";
 
@@ -169,6 +169,11 @@ impl Subscription {
     /// Whether it stands for OLM's Subscriptions to its package. A copy under another name does not.
     pub fn is_for_olm_api(&self) -> bool {
         label(&self.metadata, OLM_API) == Some(self.name()) && self.package() == self.name()
+    }
+
+    /// Whether OLM's InstallPlans decide on `spec.upgrade.approvedVersion`.
+    pub fn is_approved_through_olm_api(&self) -> bool {
+        self.is_for_olm_api() && self.spec.upgrade().approval == Some(Approval::EachVersion)
     }
 
     /// Whether this Subscription has claimed its package. It writes no objects before that.

@@ -119,7 +119,7 @@ fn blocker(
     let Observation { subscription, status, .. } = observed;
     if choice.awaits_approval {
         let last = choice.destination.as_ref().unwrap_or(&release.version);
-        return Ok(Some(gate::awaiting_approval(subscription.name(), last).into()));
+        return Ok(Some(gate::awaiting_approval(subscription, last).into()));
     }
     if !observed.is_upgrade_to(release) {
         return Ok(None);

@@ -12,7 +12,7 @@ use oplift_format::object::Object;
 use serde_json::json;
 
 use super::{
-    observed::{namespace_of, olm_api_label},
+    observed::namespace_of,
     operator::Operator,
     progress::{self, VersionProgress},
     subscriber::Subscriber,
@@ -48,9 +48,10 @@ pub fn writes(
         writes.extend(follow_spec(live, subscriber, version).or_else(status));
     }
 
+    // Those that OLM has left are among them.
     let is_own = |plan: &&Object| {
         let mut owners = items(&plan.body()["metadata"]["ownerReferences"]).iter();
-        olm_api_label(plan).is_some() && owners.any(|owner| owner["uid"] == subscriber.uid())
+        owners.any(|owner| owner["uid"] == subscriber.uid())
     };
     // While no version is known, the one that was approved may still come next.
     let earlier = plans.into_iter().filter(is_own).filter(|_| !progress.is_empty());
@@ -99,6 +100,7 @@ fn new_plan(
 }
 
 /// Until it starts, a plan has its Subscription's kind of approval. An approval of other names is void.
+/// Once it has started it is approved, even if that was done on the native Subscription.
 fn follow_spec(
     live: &Object,
     subscriber: &Subscriber<'_>,
@@ -110,7 +112,9 @@ fn follow_spec(
     ];
     let differs = stated.iter().any(|(field, value)| live.body()["spec"][field] != *value);
     Write::edit(live, |plan| {
-        if differs && !version.has_started {
+        if version.has_started {
+            plan.body_mut().set(&["spec", "approved"], true);
+        } else if differs {
             for (field, value) in stated {
                 plan.body_mut().set(&["spec", field], value);
             }
@@ -132,7 +136,10 @@ fn close(
         let status = progress::record(operator, version).and_then(|record| record.status.as_ref());
         status.is_some_and(|status| status.phase == Phase::Complete)
     };
-    let bundle = plan.body()["spec"]["clusterServiceVersionNames"][0].as_str();
+    let took_part =
+        operator.runs_in(subscriber.namespace) && plan.body()["spec"]["approved"] == true;
+    let bundle =
+        plan.body()["spec"]["clusterServiceVersionNames"][0].as_str().filter(|_| took_part);
     let Some((version, bundle)) = version.filter(has_completed).zip(bundle) else {
         return Some(Write::delete(plan));
     };

@@ -103,8 +103,6 @@ fn wanted<'a>(
     mut namespaces: BTreeSet<&'a str>,
 ) -> Option<Subscription> {
     let served = operator.subscribers_in(&namespaces);
-    // With a Subscription deleted or unusable, nobody asks for a newer version.
-    let must_hold = served.is_empty() || served.iter().any(|it| it.obstacle.is_some());
     let settings = match agreed(&served, namespaces.len()) {
         Some(agreed) => agreed.clone(),
         None if operator.native.is_some() => Settings::of(&live.spec),
@@ -141,20 +139,32 @@ fn wanted<'a>(
     {
         wanted.spec.adopt = Some(true);
     }
-    if must_hold && operator.native.is_some() {
-        let is_pinned = wanted.annotations().contains_key(labels::VERSION_BEFORE_PIN);
-        if let Some(current) = operator.status.current().filter(|_| !is_pinned) {
-            pin(&mut wanted, &current.version);
-        }
-    } else if let Some(first) = served.iter().find_map(|it| it.starting_version.as_ref()) {
+    if served.is_empty() {
+        hold_unsubscribed(operator, &mut wanted);
+        return Some(wanted);
+    }
+    if let Some(first) = served.iter().find_map(|it| it.starting_version.as_ref()) {
         pin(&mut wanted, first);
-    } else if let Some(before) = wanted.annotations_mut().remove(labels::VERSION_BEFORE_PIN) {
+    } else if served.iter().all(|it| it.settings.is_some())
+        && let Some(before) = wanted.annotations_mut().remove(labels::VERSION_BEFORE_PIN)
+    {
         wanted.spec.version = Some(before).filter(|range| !range.is_empty());
     }
-    if !served.is_empty() {
-        set_approval(operator, &served, &mut wanted);
-    }
+    set_approval(operator, &served, &mut wanted);
     Some(wanted)
+}
+
+/// Pins it once. With no InstallPlan to approve, an administrator moves it by changing that pin.
+fn hold_unsubscribed(operator: &Operator<'_>, wanted: &mut Subscription) {
+    let Some(current) = operator.status.current() else { return };
+    if !wanted.annotations().contains_key(labels::VERSION_BEFORE_PIN) {
+        pin(wanted, &current.version);
+    }
+    if let Some(Upgrade { approval: Some(it @ Approval::EachVersion), .. }) =
+        &mut wanted.spec.upgrade
+    {
+        *it = Approval::Manual;
+    }
 }
 
 /// The settings that all usable subscribers state, if one operator can have them.
@@ -211,16 +221,14 @@ fn pin(subscription: &mut Subscription, version: &Version) {
     subscription.annotations_mut().entry(labels::VERSION_BEFORE_PIN.into()).or_insert(before);
 }
 
-/// Tenants move together, so a version needs the approval of each.
+/// Tenants move together, so a version needs the approval of each. One that cannot be read gives none.
 fn set_approval(operator: &Operator<'_>, served: &[&Subscriber<'_>], wanted: &mut Subscription) {
     let mut upgrade = wanted.spec.upgrade();
-    let is_manual = served.iter().any(|it| it.is_manual());
+    let is_manual = served.iter().any(|it| it.is_manual() || it.settings.is_none());
     upgrade.approval = is_manual.then_some(Approval::EachVersion);
     if let Some(next) = &operator.status.next {
         let version = next.version.to_string();
-        let approves =
-            |it: &&Subscriber<'_>| it.settings.is_some() && operator.has_approved(it, &next.bundle);
-        if is_manual && served.iter().all(approves) {
+        if is_manual && served.iter().all(|it| operator.has_approved(it, &next.bundle)) {
             upgrade.approved_version = Some(version);
         } else {
             upgrade.approved_version.take_if(|approved| *approved == version);
@@ -237,5 +245,4 @@ fn set_approval(operator: &Operator<'_>, served: &[&Subscriber<'_>], wanted: &mu
         wanted.annotations_mut().insert(labels::ACCEPT.into(), Vec::from_iter(accepted).join(","));
     }
     wanted.spec.upgrade = Some(upgrade).filter(|it| *it != Upgrade::default());
-    wanted.metadata.annotations.take_if(|all| all.is_empty());
 }

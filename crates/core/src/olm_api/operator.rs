@@ -55,7 +55,7 @@ impl<'a> Operator<'a> {
         });
         let mut subscribers: Vec<Subscriber<'_>> = Vec::new();
         for object in objects {
-            let mut subscriber = Subscriber::read(observed, object, status.installed.is_some());
+            let mut subscriber = Subscriber::read(observed, object, status.installed.as_ref());
             if let Some(first) = subscribers.iter().find(|it| it.namespace == subscriber.namespace)
             {
                 subscriber.obstacle = Some(Obstacle::Duplicate(first.object.id().name.clone()));
@@ -182,12 +182,13 @@ impl<'a> Operator<'a> {
     pub fn has_approved(&self, subscriber: &Subscriber<'_>, bundle: &str) -> bool {
         let plan = self.plan(subscriber, bundle).filter(|plan| !is_deleting(plan));
         let spec = plan.and_then(|plan| json::typed_copy(&plan.body()["spec"]).ok());
-        !subscriber.is_manual()
+        let is_approved = !subscriber.is_manual()
             || spec.is_some_and(|spec: InstallPlanSpec| {
                 spec.approved
                     && spec.approval == PlanApproval::Manual
                     && spec.cluster_service_version_names == [bundle]
-            })
+            });
+        is_approved && subscriber.settings.is_some()
     }
 }
 

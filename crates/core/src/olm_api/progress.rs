@@ -6,6 +6,7 @@ use oplift_api::{
     conditions::{READY, UPGRADE_AVAILABLE},
     labels,
     olm::PlanPhase,
+    text::some_of,
     version::Version,
 };
 
@@ -73,7 +74,7 @@ pub fn of<'a>(operator: &'a Operator<'_>, subscriber: &Subscriber<'_>) -> Vec<Ve
         if has_run { started(release, PlanPhase::Complete, None) } else { under_way(release) }
     });
     let target = status.target.as_ref().map(|target| under_way(&target.release));
-    let next = status.next.as_ref().map(|next| {
+    let next = status.next.as_ref().filter(|_| subscriber.settings.is_some()).map(|next| {
         let waiting = unapproved(operator, subscriber, &next.bundle, &next.version);
         if !operator.has_approved(subscriber, &next.bundle) {
             return waiting;
@@ -86,7 +87,7 @@ pub fn of<'a>(operator: &'a Operator<'_>, subscriber: &Subscriber<'_>) -> Vec<Ve
                 .is_some_and(|it| Reason::DELAYS.iter().any(|delay| delay.is_reason_of(it))),
             message: cause.map(|cause| {
                 if Reason::AwaitingApproval.is_reason_of(cause) {
-                    "waiting until it is approved in every namespace that subscribes to it".into()
+                    awaited_tenants(operator, &next.bundle)
                 } else {
                     operator.quote(cause)
                 }
@@ -98,6 +99,19 @@ pub fn of<'a>(operator: &'a Operator<'_>, subscriber: &Subscriber<'_>) -> Vec<Ve
     // Going back, the installed release is also the target.
     all.dedup_by_key(|progress| progress.bundle);
     all
+}
+
+fn awaited_tenants(operator: &Operator<'_>, bundle: &str) -> String {
+    let tenants = operator.subscribers_in(&operator.namespaces());
+    let awaited = tenants.into_iter().filter(|it| !operator.has_approved(it, bundle));
+    let awaited: Vec<_> = awaited.map(|it| it.object.id()).collect();
+    if awaited.is_empty() {
+        return "it is about to start".into();
+    }
+    format!(
+        "all namespaces move together, and {} has not approved {bundle}, or cannot be used; see its conditions",
+        some_of(awaited)
+    )
 }
 
 pub fn ends_by_itself(cause: &Condition) -> bool {

@@ -1,8 +1,8 @@
-//! As under OLM, an operator that was installed as a dependency has a Subscription beside its dependent's.
+//! As under OLM, an operator that another needs gets a Subscription beside its dependent's.
 
 use std::collections::BTreeSet;
 
-use oplift_api::{Approval, ObjectId, Subscription, kinds, labels, olm::PlanApproval};
+use oplift_api::{Approval, Config, ObjectId, Subscription, kinds, labels, olm::PlanApproval};
 use oplift_format::object::Object;
 use serde_json::json;
 
@@ -21,23 +21,26 @@ pub fn writes(operator: &Operator<'_>) -> Vec<Write> {
             && it.object.annotation(GENERATED_BY).is_some()
     });
     let mut writes: Vec<Write> = replaced.map(|it| Write::delete(it.object)).collect();
-    let is_provider = |native: &&Subscription| {
-        labels::label(&native.metadata, labels::INSTALLED_FOR).is_some() && !native.is_deleting()
-    };
     // Its first install is covered by its dependent's approval, so it must have started.
-    let Some(native) =
-        operator.native.filter(is_provider).filter(|_| operator.status.current().is_some())
-    else {
-        return writes;
-    };
+    let has_started = |it: &&Subscription| !it.is_deleting() && operator.status.current().is_some();
+    let Some(native) = operator.native.filter(has_started) else { return writes };
     let observed = operator.observed;
-    let has_tenants = Settings::of(&native.spec).scope == Scope::OwnNamespace;
+    let is_wanted_in = |namespace: &str| match Settings::of(&native.spec).scope {
+        _ if operator.runs_in(namespace) => {
+            labels::label(&native.metadata, labels::INSTALLED_FOR).is_some()
+        }
+        Scope::OwnNamespace => true,
+        // That Subscription will say why there can be no second copy.
+        Scope::Namespaces(watched) => {
+            !watched.is_empty() && watched.iter().all(|it| it != namespace)
+        }
+    };
     let mut subscribed: BTreeSet<&str> =
         operator.subscribers.iter().map(|it| it.namespace).collect();
     for dependent in observed.olm_subscriptions() {
         let namespace = namespace_of(dependent);
         if operator.status.needed_by.iter().any(|name| name == package_of(dependent))
-            && (has_tenants || operator.runs_in(namespace))
+            && is_wanted_in(namespace)
             && access::refusal(observed, namespace).is_none()
             && subscribed.insert(namespace)
         {
@@ -59,6 +62,7 @@ fn subscription(
     let spec = json!({
         "name": package,
         "channel": channel,
+        "config": Some(Settings::of(&native.spec).config).filter(|it| *it != Config::default()),
         "source": source,
         "sourceNamespace": source_namespace,
         "installPlanApproval": if is_automatic { PlanApproval::Automatic } else { PlanApproval::Manual },

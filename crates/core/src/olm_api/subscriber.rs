@@ -1,6 +1,7 @@
 //! One of OLM's Subscriptions, read together with its OperatorGroup and its CatalogSource.
 
 use oplift_api::{
+    Release,
     json::text,
     kinds, labels,
     text::{closest, some_of},
@@ -53,7 +54,7 @@ pub fn package_of(subscription: &Object) -> &str {
 }
 
 impl<'a> Subscriber<'a> {
-    pub fn read(observed: &'a Observed, object: &'a Object, is_installed: bool) -> Self {
+    pub fn read(observed: &'a Observed, object: &'a Object, installed: Option<&Release>) -> Self {
         let mut subscriber = Self {
             object,
             namespace: namespace_of(object),
@@ -63,11 +64,15 @@ impl<'a> Subscriber<'a> {
             notes: Vec::new(),
             obstacle: None,
         };
-        subscriber.obstacle = subscriber.resolve(observed, is_installed).err();
+        subscriber.obstacle = subscriber.resolve(observed, installed).err();
         subscriber
     }
 
-    fn resolve(&mut self, observed: &Observed, is_installed: bool) -> Result<(), Obstacle> {
+    fn resolve(
+        &mut self,
+        observed: &Observed,
+        installed: Option<&Release>,
+    ) -> Result<(), Obstacle> {
         if self.object.annotation(labels::UNINSTALLED) == Some(&self.uninstall_mark()) {
             return Err(Obstacle::Uninstalled);
         }
@@ -88,15 +93,16 @@ impl<'a> Subscriber<'a> {
         if let Some((package, channel)) = package.zip(spec.channel.as_ref()) {
             check_channel(package, channel)?;
         }
-        let is_first = !is_installed && self.installed_by_olm.is_none();
-        if is_first && view.is_none() {
+        // An installed operator is not moved to a source that lacks it.
+        let is_new_source = installed.is_none_or(|release| release.catalog != catalog);
+        if is_new_source && view.is_none() {
             return Err(Obstacle::Waiting(format!("waiting for {} to load", source.id())));
         }
+        let is_first = installed.is_none() && self.installed_by_olm.is_none();
         if let Some((package, start)) = package.zip(spec.starting_csv).filter(|_| is_first) {
             self.starting_version = Some(version_of(package, &start)?);
         }
-        // Without this, a package that appears later would be installed at its newest version.
-        if is_first && package.is_none() {
+        if is_new_source && package.is_none() {
             return Err(Obstacle::Refused(format!(
                 "{} has no package {}; correct spec.name or spec.source",
                 source.id(),

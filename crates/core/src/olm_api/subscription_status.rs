@@ -10,10 +10,10 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{Condition, Time},
 };
 use oplift_api::{
-    Reason,
+    ObjectId, Reason,
     conditions::{DEPRECATED, UPGRADE_AVAILABLE},
     json::text,
-    labels,
+    kinds, labels,
     olm::{CatalogHealth, OldPlanReference, PlanPhase, SubscriptionState, SubscriptionStatus},
 };
 use oplift_format::object::Object;
@@ -41,7 +41,8 @@ pub fn write(
     let current = progress.last();
     let plan = current.and_then(|it| operator.plan(subscriber, it.bundle));
     let is_planned = plan.is_some_and(|plan| plan.body()["status"].is_object());
-    if current.is_some() && subscriber.settings.is_some() && !is_planned {
+    let refusal = current.and_then(|it| refusal(operator, subscriber, it.bundle));
+    if current.is_some() && subscriber.settings.is_some() && !is_planned && refusal.is_none() {
         return None;
     }
     // Clearing `currentCSV` would lose the mark that is still to be written.
@@ -51,7 +52,13 @@ pub fn write(
     let installed = progress.iter().find(|it| it.phase == PlanPhase::Complete).map(|it| it.bundle);
     let installed = installed.or(subscriber.installed_by_olm.map(|csv| csv.id().name.as_str()));
     let (catalog_health, of_catalog) = catalog_health(operator, subscriber, now);
-    let (state, mut conditions) = state(operator, subscriber, progress, now);
+    let (state, mut conditions) = match refusal {
+        Some(cause) => (
+            SubscriptionState::UpgradeFailed,
+            vec![condition(PLAN_FAILED, "InstallComponentFailed", cause, now)],
+        ),
+        None => state(operator, subscriber, progress, now),
+    };
     conditions.insert(0, of_catalog);
     conditions.extend(notices(operator, subscriber, current, now));
     let status = SubscriptionStatus {
@@ -71,6 +78,18 @@ pub fn write(
         last_updated: Time(now),
     };
     Write::status(subscriber.object, &status)
+}
+
+/// Why the API server does not take a version's InstallPlan or its ClusterServiceVersion.
+fn refusal<'a>(
+    operator: &Operator<'a>,
+    subscriber: &Subscriber<'_>,
+    bundle: &str,
+) -> Option<&'a String> {
+    let plan = operator.plan_name(subscriber, bundle);
+    let ids = [(kinds::OLM_INSTALL_PLAN, plan.as_str()), (kinds::CSV, bundle)];
+    let ids = ids.map(|(kind, name)| ObjectId::new(kind, Some(subscriber.namespace), name));
+    ids.iter().find_map(|id| operator.observed.refusals.get(id))
 }
 
 fn state(

@@ -11,7 +11,7 @@ use oplift_api::{
 use oplift_format::{
     catalog::{Index, Snapshot},
     object::Object,
-    testing::{package, release, yaml},
+    testing::{self, package, yaml},
 };
 use serde_json::{Value, json};
 
@@ -52,10 +52,7 @@ impl State {
 
     fn installed() -> Self {
         let mut state = Self::new("");
-        state
-            .0
-            .bundles
-            .insert(release("1.0.0").digest, oplift_format::testing::example("1.0.0").into());
+        state.0.bundles.insert(release("1.0.0").digest, testing::example("1.0.0").into());
         state.report(&json!({"installed": release("1.0.0")}));
         state
     }
@@ -128,6 +125,10 @@ impl State {
     }
 }
 
+fn release(version: &str) -> Release {
+    Release { catalog: "olm.olm.demo".into(), ..testing::release(version) }
+}
+
 fn next(version: &str) -> Value {
     json!({"next": {"version": version, "bundle": version}})
 }
@@ -198,10 +199,10 @@ fn a_pin_gives_back_what_an_administrator_had_set() {
         "home/s",
         "metadata: {annotations: {oplift.dev/accept: 'a, b'}}",
     );
-    state.set(kinds::OPERATOR_GROUP, "home/g", "spec: {serviceAccountName: limited}");
+    let subscription = state.0.objects.remove_entry(&State::id(kinds::OLM_SUBSCRIPTION, "home/s"));
     state.settle();
     assert_eq!(state.native()["version"], "1.0.0");
-    state.set(kinds::OPERATOR_GROUP, "home/g", "spec: null");
+    state.0.objects.extend(subscription);
     state.settle();
     assert_eq!(state.native()["upgrade"]["accept"], json!(["own", "a", "b"]));
     state.set(kinds::OLM_SUBSCRIPTION, "home/s", "metadata: {annotations: null}");
@@ -270,4 +271,89 @@ fn a_role_opens_the_api_if_it_is_aggregated_and_allows_a_write() {
     assert!(!opens("aggregate-to-edit", &rule(olm, "subscriptions", "list")));
     assert!(!opens("aggregate-to-edit", &rule("postgresql.cnpg.io", "subscriptions", "create")));
     assert!(!opens("other", &rule(olm, "subscriptions", "create")));
+}
+
+#[test]
+fn ending_a_pin_removes_no_other_annotation() {
+    let mut state = State::new("startingCSV: 1.0.0");
+    state.0.subscriptions[0].status = json::typed(json!({"installed": release("1.0.0")})).unwrap();
+    let due = writes(&state.0, Timestamp::UNIX_EPOCH);
+    let [Write::Update(_, patch)] = &due[..] else { panic!("{due:?}") };
+    assert_eq!(patch["metadata"]["annotations"], json!({"oplift.dev/version-before-pin": null}));
+}
+
+#[test]
+fn a_csv_that_the_server_refuses_shows_on_the_subscription() {
+    let mut state = State::installed();
+    state.0.refusals.insert(State::id(kinds::CSV, "home/1.0.0"), "company policy".into());
+    state.settle();
+    let status = &state.get(kinds::OLM_SUBSCRIPTION, "home/s")["status"];
+    assert_eq!(status["state"], "UpgradeFailed");
+    assert_eq!(status["conditions"][1]["message"], "company policy");
+}
+
+#[test]
+fn an_unusable_subscription_holds_the_version_and_changes_no_setting() {
+    for (kind, path, patch) in [
+        (
+            kinds::OPERATOR_GROUP,
+            "home/g",
+            "spec: {serviceAccountName: limited, targetNamespaces: [a]}",
+        ),
+        (kinds::OLM_SUBSCRIPTION, "home/s", "spec: {channel: stabel}"),
+        (kinds::OLM_SUBSCRIPTION, "home/s", "spec: {source: unloaded}"),
+    ] {
+        let mut state = State::installed();
+        state.set(kinds::CATALOG_SOURCE, "olm/unloaded", "spec: {image: registry.example/none}");
+        state.report(&next("1.1.0"));
+        let (mut expected, plan) = (state.native().clone(), state.plan());
+        expected.set(&["upgrade", "approval"], "EachVersion");
+        state.set(kind, path, patch);
+        state.settle();
+        assert_eq!(*state.native(), expected, "{patch}");
+        assert!(state.get(kinds::OLM_INSTALL_PLAN, &plan).is_object(), "{patch}");
+    }
+}
+
+#[test]
+fn a_plan_that_never_ran_here_is_deleted_and_one_that_ran_is_approved() {
+    let mut state = State::new("installPlanApproval: Manual");
+    let owner = "metadata: {ownerReferences: [{uid: Subscription home/s}]}";
+    state.set(kinds::OLM_INSTALL_PLAN, "home/by-olm", owner);
+    state.report(&next("1.0.0"));
+    assert_eq!(state.get(kinds::OLM_INSTALL_PLAN, "home/by-olm"), &Value::Null);
+    state.report(&json!({"next": null, "installed": release("1.0.0")}));
+    assert_eq!(state.get(kinds::OLM_INSTALL_PLAN, &state.plan())["spec"]["approved"], true);
+
+    let mut state = State::new("installPlanApproval: Manual");
+    state.report(&next("1.0.0"));
+    let record = json!({"metadata": {}, "status": {"phase": "Complete"},
+        "spec": {"subscription": "p", "to": "1.0.0", "digest": release("1.0.0").digest}});
+    state.0.install_plans.push(json::typed(record).unwrap());
+    let unapproved = state.plan();
+    state.report(&next("1.1.0"));
+    assert_eq!(state.get(kinds::OLM_INSTALL_PLAN, &unapproved), &Value::Null);
+}
+
+#[test]
+fn a_dependent_that_its_provider_does_not_watch_gets_a_subscription_to_it() {
+    for (group, is_needed) in [
+        ("{}", false),
+        ("spec: {targetNamespaces: [home]}", true),
+        ("spec: {targetNamespaces: [home, b]}", false),
+    ] {
+        let mut state = State::installed();
+        state.set(kinds::OPERATOR_GROUP, "home/g", group);
+        state.set(kinds::OLM_SUBSCRIPTION, "home/s", "spec: {config: {nodeSelector: {a: b}}}");
+        state.settle();
+        state.set(kinds::NAMESPACE, "b", "{}");
+        state.set(kinds::OLM_SUBSCRIPTION, "b/app", "spec: {name: app}");
+        state.report(&json!({"neededBy": ["app"]}));
+        let generated = state.get(kinds::OLM_SUBSCRIPTION, "b/p-demo-olm");
+        assert_eq!(
+            generated["spec"]["config"] == yaml("nodeSelector: {a: b}"),
+            is_needed,
+            "{group}"
+        );
+    }
 }

@@ -52,8 +52,15 @@ impl Write {
 
     /// None if the two are equal.
     pub(super) fn update<T: Serialize>(live: &T, wanted: &T) -> Option<Self> {
-        let live = json::to_value(live);
-        let mut patch = json::difference(&live, &json::to_value(wanted));
+        let [live, wanted] = [live, wanted].map(|object| {
+            let mut body = json::to_value(object);
+            // A null would remove those of others too, which are not kept in memory.
+            if body["metadata"]["annotations"].is_null() {
+                body.set(&["metadata", "annotations"], json!({}));
+            }
+            body
+        });
+        let mut patch = json::difference(&live, &wanted);
         if json::is_empty(&patch) {
             return None;
         }

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use jiff::{SignedDuration, Timestamp, Zoned, civil, tz::TimeZone};
 use oplift_api::{
-    Reason, Upgrade, Window,
+    Reason, Subscription, Upgrade, Window,
     conditions::StatusMessage,
     json::{items, text},
     version::Version,
@@ -47,7 +47,13 @@ pub fn operator_blocker(object: &Value) -> Option<StatusMessage> {
     })
 }
 
-pub fn awaiting_approval(subscription: &str, version: &Version) -> StatusMessage {
+pub fn awaiting_approval(subscription: &Subscription, version: &Version) -> StatusMessage {
+    if subscription.is_approved_through_olm_api() {
+        return Reason::AwaitingApproval.with_message(format!(
+            "{version} waits for OLM's Subscriptions to this package; their conditions name the InstallPlan to approve, or what to correct"
+        ));
+    }
+    let subscription = subscription.name();
     Reason::AwaitingApproval.with_message(format!(
         "{version} waits for approval; see `oplift plan {subscription}`, then set spec.upgrade.approvedVersion to {version} or run `oplift approve {subscription}`"
     ))

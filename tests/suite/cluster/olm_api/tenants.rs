@@ -42,7 +42,11 @@ fn namespaces_join_and_leave_without_restarting_the_others() {
     assert_eq!(env.uids(&["pods -n a"]), pods);
 
     env.catalog_source("demo", &gadgets[1..2]);
-    env.await_message("sub gadget -n a", "InstallPlanPending", "approved in every namespace");
+    env.await_message(
+        "sub gadget -n a",
+        "InstallPlanPending",
+        "Subscription b/gadget has not approved",
+    );
     env.approve("b", "gadget", "gadget.v1.1.0");
     for name in ["a", "b"] {
         env.await_state(name, "gadget", "AtLatestKnown", "gadget.v1.1.0");
