@@ -102,6 +102,9 @@ fn a_helm_release_is_adopted_with_its_pods_and_then_upgraded_and_removed() {
 #[test]
 #[ignore = "needs a cluster"]
 fn cloudnative_pg_is_adopted_from_kubectl_and_upgraded() {
+    if !testbed::run_long_test("adopting CloudNativePG") {
+        return;
+    }
     let Some(corpus) = corpus() else { return };
     let env = ClusterEnv::simulated();
     let release =

@@ -196,6 +196,9 @@ fn an_adoption_from_olm_v0_resumes_after_a_crash() {
 #[test]
 #[ignore = "needs a cluster"]
 fn an_adoption_from_olm_v1_can_be_cancelled_and_restarted() {
+    if !testbed::run_long_test("cancelling an adoption from OLM v1") {
+        return;
+    }
     let Some(corpus) = corpus() else { return };
     let env = env_with_olm_objects(&corpus);
     restore(&env, recorded(&corpus, "olm-v1.yaml"));

@@ -41,6 +41,9 @@ fn assert_claims_hold(env: &ClusterEnv, audit: &Value) {
 #[test]
 #[ignore = "needs a cluster"]
 fn cloudnative_pg_is_an_administrator_until_it_is_narrowed() {
+    if !testbed::run_long_test("auditing CloudNativePG") {
+        return;
+    }
     let Some(corpus) = corpus() else { return };
     let env = ClusterEnv::simulated();
     let build = format!(

@@ -126,6 +126,9 @@ fn a_cycle_is_installed_and_removed() {
 #[test]
 #[ignore = "needs a cluster"]
 fn the_corpus_dependencies_are_met_by_operators_and_not_by_leftover_crds() {
+    if !testbed::run_long_test("the corpus's dependencies") {
+        return;
+    }
     let Some(corpus) = corpus() else { return };
     let env = ClusterEnv::simulated();
     let bundles = [

@@ -189,6 +189,9 @@ fn a_placeholder_ca_bundle_is_dropped_and_an_injected_one_is_left_alone() {
 #[test]
 #[ignore = "needs a cluster"]
 fn operators_in_the_package_manifest_layout_install() {
+    if !testbed::run_long_test("installing package manifests") {
+        return;
+    }
     let Some(corpus) = corpus() else { return };
     let env = ClusterEnv::simulated();
     let packages =

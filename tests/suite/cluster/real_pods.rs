@@ -141,6 +141,9 @@ fn install_upgrade_and_uninstall_the_chart(env: &ClusterEnv) {
 #[test]
 #[ignore = "needs a cluster"]
 fn webhooks_and_an_aggregated_api_answer_throughout_a_certificate_rotation() {
+    if !testbed::run_long_test("a certificate rotation with real pods") {
+        return;
+    }
     let Some(env) = env_with_catalog(&["1.2.0"]) else { return };
     let argument = json!([{"op": "add", "path": "/spec/template/spec/containers/0/args/-", "value": "--certificate-lifetime=2m"}]);
     env.kubectl(&format!(

@@ -150,6 +150,9 @@ series! {
 #[test]
 #[ignore = "needs a cluster"]
 fn strimzi_1_0_blocks_for_a_kafka_that_uses_a_removed_field_and_migrates_one_that_does_not() {
+    if !run_long_test("Strimzi's migration") {
+        return;
+    }
     if !kubernetes_is_at_least(30) {
         return;
     }
