@@ -52,6 +52,11 @@ impl Shell {
         Self { address, network_of: Some(pid), ..self }
     }
 
+    /// The same, with another home.
+    pub fn in_dir(self, dir: &Path) -> Self {
+        Self { dir: dir.to_owned(), ..self }
+    }
+
     /// Where servers listen so that every client, pods included, can reach them.
     pub fn address(&self) -> Ipv4Addr {
         self.address

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, path::Path, process::Command};
 
 use serde_json::Value;
-use testbed::{Cluster, Pods, Program, process::Run, workspace_root};
+use testbed::{Cluster, Program, process::Run, workspace_root};
 
 use crate::support::{CliEnv, ClusterEnv, TestEnv, assert_mentions, yaml};
 
@@ -56,7 +56,7 @@ fn the_chart_holds_what_the_kustomize_base_does() {
 #[test]
 #[ignore = "needs a cluster"]
 fn helm_upgrades_the_crds_and_never_deletes_them() {
-    let cluster = Cluster::start(Pods::Simulated).unwrap();
+    let cluster = Cluster::start_or_reuse().unwrap();
     let helm = |line: &str, chart: Option<&Path>| {
         let mut helm = cluster.command(Program::Helm.path().unwrap());
         helm.args(line.split_whitespace()).args(chart).read().unwrap();

@@ -31,7 +31,7 @@ impl ClusterEnv {
 
     /// Not even oplift's CRDs are installed.
     pub fn without_oplift() -> Self {
-        Self { controller: None, cluster: Cluster::start(Pods::Simulated).unwrap() }
+        Self { controller: None, cluster: Cluster::start_or_reuse().unwrap() }
     }
 
     /// Pods are real, and the controller is one of them, from `deploy/`.

@@ -83,6 +83,8 @@ pub(super) fn policy() -> Value {
         "omitStages": ["RequestReceived"],
         "rules": [
             {"level": "None", "users": ["system:apiserver"]},
+            // The end of a watch would be a second line, and may come when the log has been emptied.
+            {"level": "Metadata", "verbs": ["watch"], "omitStages": ["ResponseComplete"]},
             // A delete asks for a dry run in its body.
             {"level": "Request", "verbs": ["delete", "deletecollection"]},
             // Only the body tells a patch of finalizers from a patch of the spec.
@@ -102,7 +104,7 @@ pub(super) fn read(path: &Path) -> Result<Vec<AuditEntry>> {
 }
 
 fn parse(log: &str) -> Result<Vec<AuditEntry>> {
-    // Lines are written as requests end, a watch has two, and the last may be half written.
+    // Lines are written as requests end, a long one has two, and the last may be half written.
     let mut by_receipt = BTreeMap::new();
     for line in log.split_inclusive('\n').filter(|l| l.ends_with('\n')) {
         let event: Value = serde_json::from_str(line).context("malformed audit event")?;

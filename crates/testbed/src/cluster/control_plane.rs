@@ -1,11 +1,13 @@
 //! etcd, the API server and the built-in controllers.
 
+use std::fs;
+use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
 
-use super::{ApiClient, Pods, audit, credentials};
+use super::{ApiClient, Pods, audit, credentials, simulator};
 use crate::port::Port;
 use crate::programs::GO_ARCH;
 use crate::scratch::Scratch;
@@ -18,55 +20,92 @@ pub(super) const PROGRAMS: [Program; 3] =
 const SERVICE_RANGE: &str = "10.79.0.0/16";
 const KUBERNETES_SERVICE: &str = "10.79.0.1";
 
+/// What its clients need. The rest of its directory is its own.
+const CLIENT_FILES: [&str; 5] =
+    ["ca.crt", "ca.key", "admin.kubeconfig", "control-plane.kubeconfig", "node.kubeconfig"];
+
 #[derive(Debug)]
 pub(super) struct ControlPlane {
     pub client: ApiClient,
     _proxy: Daemon,
-    _controllers: Daemon,
+    controllers: Mutex<Option<Daemon>>,
     api_server: Mutex<Option<Daemon>>,
     _etcd: Daemon,
     ports: [Port; 3],
+    scratch: Arc<Scratch>,
+    shell: Shell,
+    pods: Pods,
 }
 
 impl ControlPlane {
-    pub fn start(scratch: &Arc<Scratch>, shell: &Shell, pods: Pods) -> Result<Self> {
+    /// It runs in the network of `shell`, and in a directory of its own.
+    pub fn start(shell: &Shell, pods: Pods) -> Result<Self> {
+        let scratch = Scratch::new()?;
+        let shell = shell.clone().in_dir(scratch.path());
         let [api, storage, peers] = [Port::reserve()?, Port::reserve()?, Port::reserve()?];
         let address = shell.address().to_string();
         let server = format!("https://{address}:{api}");
-        credentials::write_users(scratch, &server)?;
-        credentials::write_keys(scratch, vec![address, KUBERNETES_SERVICE.to_owned()])?;
+        credentials::write_users(&scratch, &server)?;
+        credentials::write_keys(&scratch, vec![address, KUBERNETES_SERVICE.to_owned()])?;
         scratch.write("audit-policy.json", audit::policy().to_string())?;
 
-        let etcd = Daemon::spawn(scratch, "etcd", etcd(shell, &storage, &peers)?)?;
-        let proxy = Daemon::spawn(scratch, "kubectl-proxy", ApiClient::proxy(shell)?)?;
-        let client = ApiClient::new(scratch);
+        let etcd = Daemon::spawn(&scratch, "etcd", etcd(&shell, &storage, &peers)?)?;
+        let proxy = Daemon::spawn(&scratch, "kubectl-proxy", ApiClient::proxy(&shell)?)?;
+        let client = ApiClient::new(&scratch);
         let api_server =
-            start_api_server(scratch, api_server(shell, &api, &storage, pods)?, &client)?;
-        let mut controllers =
-            Daemon::spawn(scratch, "kube-controller-manager", controllers(shell)?)?;
-        controllers
-            .await_ready(|| client.probe("/api/v1/namespaces/default/serviceaccounts/default"))?;
-        Ok(Self {
+            start_api_server(&scratch, api_server(&shell, &api, &storage, pods)?, &client)?;
+        if pods == Pods::Simulated {
+            simulator::start(&scratch, &client)?;
+        }
+        let control_plane = Self {
             client,
             _proxy: proxy,
-            _controllers: controllers,
+            controllers: Mutex::default(),
             api_server: Mutex::new(Some(api_server)),
             _etcd: etcd,
             ports: [api, storage, peers],
-        })
+            scratch,
+            shell,
+            pods,
+        };
+        control_plane.start_controllers()?;
+        Ok(control_plane)
     }
 
-    pub fn restart_api_server(
-        &self,
-        scratch: &Arc<Scratch>,
-        shell: &Shell,
-        pods: Pods,
-    ) -> Result<()> {
+    pub fn copy_client_files(&self, to: &Scratch) -> Result<()> {
+        let copy = |name| to.write(name, fs::read(self.scratch.path().join(name))?).map(drop);
+        CLIENT_FILES.into_iter().try_for_each(copy)
+    }
+
+    pub fn audit_log(&self) -> PathBuf {
+        self.scratch.path().join(audit::LOG)
+    }
+
+    pub fn etcd_port(&self) -> &Port {
+        &self.ports[1]
+    }
+
+    /// They count as started once they have made the default ServiceAccount.
+    pub fn start_controllers(&self) -> Result<()> {
+        let command = controllers(&self.shell)?;
+        let mut daemon = Daemon::spawn(&self.scratch, "kube-controller-manager", command)?;
+        daemon.await_ready(|| {
+            self.client.probe("/api/v1/namespaces/default/serviceaccounts/default")
+        })?;
+        *self.controllers.lock().unwrap_or_else(PoisonError::into_inner) = Some(daemon);
+        Ok(())
+    }
+
+    pub fn stop_controllers(&self) {
+        *self.controllers.lock().unwrap_or_else(PoisonError::into_inner) = None;
+    }
+
+    pub fn restart_api_server(&self) -> Result<()> {
         let [api, storage, _] = &self.ports;
+        let command = api_server(&self.shell, api, storage, self.pods)?;
         let mut running = self.api_server.lock().unwrap_or_else(PoisonError::into_inner);
         *running = None;
-        *running =
-            Some(start_api_server(scratch, api_server(shell, api, storage, pods)?, &self.client)?);
+        *running = Some(start_api_server(&self.scratch, command, &self.client)?);
         Ok(())
     }
 }

@@ -5,9 +5,11 @@ mod audit;
 mod control_plane;
 mod credentials;
 mod deploy;
+mod etcd;
 mod injector;
 mod node;
 mod planned_writes;
+mod reuse;
 mod sandbox;
 mod simulator;
 mod snapshot;
@@ -77,7 +79,7 @@ pub struct Cluster {
     // Fields drop in order: clients go before what they use.
     controller_logs: Mutex<ControllerLogs>,
     _node: Option<RealNode>,
-    control_plane: ControlPlane,
+    control_plane: Arc<ControlPlane>,
     registry: Registry,
     _sandbox: Option<Sandbox>,
     scratch: Arc<Scratch>,
@@ -88,6 +90,19 @@ pub struct Cluster {
 impl Cluster {
     /// Starts a cluster and waits until it can take pods.
     pub fn start(pods: Pods) -> Result<Self> {
+        Self::start_with(pods, |_, shell| ControlPlane::start(shell, pods).map(Arc::new))
+    }
+
+    /// An empty cluster with simulated pods. Its API server may have served an earlier cluster from
+    /// this function, which saves most of the time to start, and it runs until this process ends.
+    pub fn start_or_reuse() -> Result<Self> {
+        Self::start_with(Pods::Simulated, reuse::control_plane)
+    }
+
+    fn start_with(
+        pods: Pods,
+        control_plane: impl FnOnce(&Arc<Scratch>, &Shell) -> Result<Arc<ControlPlane>>,
+    ) -> Result<Self> {
         pods.prepare()?;
         let scratch = Scratch::new()?;
         let (sandbox, shell) = match pods {
@@ -99,12 +114,10 @@ impl Cluster {
             Pods::Simulated => (None, Shell::new(scratch.path())?),
         };
         let registry = Registry::start_in(&scratch, &shell)?;
-        let control_plane = ControlPlane::start(&scratch, &shell, pods)?;
+        let control_plane = control_plane(&scratch, &shell)?;
+        control_plane.copy_client_files(&scratch)?;
         let node =
             sandbox.as_ref().map(|it| RealNode::start(&scratch, it, &registry)).transpose()?;
-        if pods == Pods::Simulated {
-            simulator::start(&scratch, &control_plane.client)?;
-        }
         Ok(Self {
             controller_logs: Mutex::default(),
             _node: node,
@@ -134,7 +147,7 @@ impl Cluster {
         Ok(registry)
     }
 
-    /// Where its logs and configuration lie. The directory is removed with the cluster.
+    /// Where the kubeconfig and the logs of its clients are. The directory is removed with the cluster.
     pub fn dir(&self) -> &Path {
         self.scratch.path()
     }
@@ -153,7 +166,7 @@ impl Cluster {
 
     /// Kills the API server, and waits until another is ready on the same port and storage.
     pub fn restart_api_server(&self) -> Result<()> {
-        self.control_plane.restart_api_server(&self.scratch, &self.shell, self.pods)
+        self.control_plane.restart_api_server()
     }
 
     /// Runs kubectl and returns its standard output. An error carries its standard error.
@@ -192,6 +205,6 @@ impl Cluster {
 
     /// Every request that the API server has answered, in the order it received them.
     pub fn audit(&self) -> Result<Vec<AuditEntry>> {
-        audit::read(&self.dir().join(audit::LOG))
+        audit::read(&self.control_plane.audit_log())
     }
 }

@@ -2,6 +2,7 @@
 
 mod cleanup;
 mod registry;
+mod reuse;
 mod simulated;
 
 use std::time::Duration;

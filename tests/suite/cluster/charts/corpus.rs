@@ -7,7 +7,7 @@ use std::{
 };
 
 use serde_json::Value;
-use testbed::{Cluster, Pods, Program, process::Run, run_long_test};
+use testbed::{Cluster, Program, process::Run, run_long_test};
 
 use super::comparison::{Objects, differences, names, objects, random_fields};
 use crate::support::{ClusterEnv, TestEnv, corpus, for_each_chart_series, items};
@@ -124,7 +124,7 @@ fn compare_with_helm(charts: &[&str], namespace: &str, versions: &[&str]) {
     let Some(directory) = corpus().filter(|_| is_chosen).map(|it| it.join("charts")) else {
         return;
     };
-    let (env, twin) = (ClusterEnv::simulated(), Cluster::start(Pods::Simulated).unwrap());
+    let (env, twin) = (ClusterEnv::simulated(), Cluster::start_or_reuse().unwrap());
     let before = [&env.cluster, &twin].map(objects);
     let (random, skipped) = Default::default();
     let mut series = Series { env, twin, directory, namespace, before, random, skipped };
