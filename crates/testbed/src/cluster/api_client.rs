@@ -3,6 +3,7 @@
 //! They go through `kubectl proxy` on a Unix socket, which also reaches into a cluster's own network
 //! namespace. In HTTP/1.0, a body is simply the rest of the stream.
 
+use std::fmt::Display;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
@@ -61,15 +62,28 @@ impl ApiClient {
         self.read(path)?.decode(path)
     }
 
+    /// A list whose items have only their metadata; null if it is not found.
+    pub fn list_metadata(&self, path: &str) -> Result<Value> {
+        let accept = "Accept: application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
+        self.send(&format!("GET {path}"), accept, "")?.decode(path)
+    }
+
     /// Null if the object is not found.
-    pub fn patch(&self, path: &str, manager: &str, kind: Patch, patch: &Value) -> Result<Value> {
+    pub fn patch(
+        &self,
+        path: &str,
+        manager: &str,
+        kind: Patch,
+        patch: &dyn Display,
+    ) -> Result<Value> {
         let format = match kind {
             Patch::Json => "json-patch+json",
             Patch::Merge => "merge-patch+json",
             Patch::Apply => "apply-patch+yaml",
         };
         let target = format!("PATCH {path}?fieldManager={manager}");
-        self.send(&target, format, &patch.to_string())?.decode(path)
+        self.send(&target, &format!("Content-Type: application/{format}"), &patch.to_string())?
+            .decode(path)
     }
 
     /// The events until the server ends the watch. `path` has the query.
@@ -80,13 +94,13 @@ impl ApiClient {
     }
 
     fn read(&self, path: &str) -> Result<Response> {
-        self.send(&format!("GET {path}"), "json", "")
+        self.send(&format!("GET {path}"), "Accept: */*", "")
     }
 
-    fn send(&self, target: &str, format: &str, body: &str) -> Result<Response> {
+    fn send(&self, target: &str, header: &str, body: &str) -> Result<Response> {
         let mut stream = UnixStream::connect(&self.socket).context("cannot reach kubectl proxy")?;
         let headers = format!(
-            "Host: localhost\r\nUser-Agent: testbed\r\nContent-Type: application/{format}\r\nContent-Length: {}",
+            "Host: localhost\r\nUser-Agent: testbed\r\n{header}\r\nContent-Length: {}",
             body.len()
         );
         stream.write_all(format!("{target} HTTP/1.0\r\n{headers}\r\n\r\n{body}").as_bytes())?;
@@ -111,4 +125,12 @@ impl Response {
             _ => bail!("{path}: {}", body["message"].as_str().unwrap_or_default()),
         }
     }
+}
+
+pub(super) fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+pub(super) fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
 }

@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::Cluster;
+use super::api_client::{Patch, items};
 use super::planned_writes::LOG_FILTER;
 use crate::image::Image;
 use crate::process::Run;
@@ -16,6 +17,8 @@ use crate::{Program, cargo, eventually, workspace_root};
 
 /// The charts and bundles in `catalog/` name this repository, under the node's alias for the registry.
 const OPERATOR_REPOSITORY: &str = "oplift/cache-operator";
+
+const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 
 /// What [`Cluster::push_images`] built.
 #[derive(Clone, Debug)]
@@ -83,25 +86,18 @@ impl Cluster {
 
     /// Applies `crds/` alone, for a controller that runs beside the cluster.
     pub fn apply_oplift_crds(&self) -> Result<()> {
-        let crds = workspace_root().join("crds");
-        self.kubectl(&[
-            "apply",
-            "--server-side",
-            "--validate=false",
-            "-k",
-            &crds.to_string_lossy(),
-        ])?;
+        for name in oplift_crds()? {
+            let manifest = fs::read_to_string(workspace_root().join(format!("crds/{name}.yaml")))?;
+            let path = format!("{CRDS}/{name}");
+            self.control_plane.client.patch(&path, "kubectl", Patch::Apply, &manifest)?;
+        }
         self.await_oplift_crds()
     }
 
-    /// Each file in `crds/` is named after its CRD.
     fn await_oplift_crds(&self) -> Result<()> {
-        for file in fs::read_dir(workspace_root().join("crds"))? {
-            let file = file?.file_name().to_string_lossy().into_owned();
-            if let Some(name) = file.strip_suffix(".yaml").filter(|name| name.contains('.')) {
-                let is_served = || Ok(self.serves_crd(name)?.then_some(()));
-                eventually(&format!("{name} to be served"), Duration::from_mins(1), is_served)?;
-            }
+        for name in oplift_crds()? {
+            let is_served = || Ok(self.serves_crd(&name)?.then_some(()));
+            eventually(&format!("{name} to be served"), Duration::from_mins(1), is_served)?;
         }
         // kubectl looks again for a kind that its cache lacks, but not for a category.
         let _ = fs::remove_dir_all(self.dir().join(".kube/cache/discovery"));
@@ -111,8 +107,7 @@ impl Cluster {
     /// Whether a CRD is established, and each of its served versions is in discovery.
     fn serves_crd(&self, name: &str) -> Result<bool> {
         let client = &self.control_plane.client;
-        let crd = client
-            .get(&format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{name}"))?;
+        let crd = client.get(&format!("{CRDS}/{name}"))?;
         let is_established = |it: &Value| it["type"] == "Established" && it["status"] == "True";
         if !items(&crd["status"]["conditions"]).any(is_established) {
             return Ok(false);
@@ -129,6 +124,12 @@ impl Cluster {
     }
 }
 
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
+/// Each file in `crds/` is named after its CRD.
+fn oplift_crds() -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    for file in fs::read_dir(workspace_root().join("crds"))? {
+        let file = file?.file_name().to_string_lossy().into_owned();
+        names.extend(file.strip_suffix(".yaml").filter(|it| it.contains('.')).map(String::from));
+    }
+    Ok(names)
 }

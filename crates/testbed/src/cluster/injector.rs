@@ -28,7 +28,7 @@ pub(super) fn inject(client: &ApiClient, authority: &[u8], collection: &str, obj
     let version = &object["metadata"]["resourceVersion"];
     patch.push(json!({"op": "add", "path": "/metadata/resourceVersion", "value": version}));
     let patched =
-        client.patch(&format!("{collection}/{name}"), "injector", Patch::Json, &patch.into());
+        client.patch(&format!("{collection}/{name}"), "injector", Patch::Json, &Value::from(patch));
     // If the object has changed, the watch brings it again.
     if let Err(error) = patched {
         eprintln!("no CA was injected into this version of {name}: {error:#}");
