@@ -100,10 +100,16 @@ impl Discovery<'_> {
     }
 
     pub async fn required(self, kind: Kind) -> Result<ServedKind, Error> {
-        self.kind(kind.api_version, kind.name).await?.ok_or_else(|| Error::NotServed {
-            api_version: kind.api_version.into(),
-            kind: kind.name.into(),
-        })
+        self.served(kind.api_version, kind.name).await
+    }
+
+    pub async fn required_for(self, id: &ObjectId) -> Result<ServedKind, Error> {
+        self.served(&id.api_version, &id.kind).await
+    }
+
+    async fn served(self, api_version: &str, kind: &str) -> Result<ServedKind, Error> {
+        let not_served = || Error::NotServed { api_version: api_version.into(), kind: kind.into() };
+        self.kind(api_version, kind).await?.ok_or_else(not_served)
     }
 
     /// The resources of an API version, read afresh.

@@ -179,11 +179,6 @@ pub async fn merge_status(
     found(client.patch_status::<MetadataOnly>(&path, &Patch::Merge(patch)).await).map(drop)
 }
 
-pub async fn is_subscription_crd_being_deleted(client: &Client) -> Result<bool, Error> {
-    let path = ObjectPath::crd(&api::SUBSCRIPTION.crd_name());
-    Ok(client.metadata(&path).await?.is_none_or(|crd| crd.deletion_timestamp.is_some()))
-}
-
 #[cfg(test)]
 mod tests {
     use oplift_format::testing::yaml;

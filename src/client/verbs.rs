@@ -14,6 +14,7 @@ use kube::core::params::{
 };
 use oplift_api::{
     json::{self, Edit},
+    kinds::Kind,
     labels::FIELD_MANAGER,
     text,
 };
@@ -177,6 +178,12 @@ impl Client {
     pub async fn metadata(&self, path: &ObjectPath) -> Result<Option<ObjectMeta>, Error> {
         let call = read(path).answered_with(ReplyDetail::Metadata);
         Ok(found(self.send::<MetadataOnly>(call).await)?.map(|object| object.metadata))
+    }
+
+    /// Also true if it is gone.
+    pub async fn is_crd_being_deleted(&self, kind: Kind) -> Result<bool, Error> {
+        let crd = self.metadata(&ObjectPath::crd(&kind.crd_name())).await?;
+        Ok(crd.is_none_or(|crd| crd.deletion_timestamp.is_some()))
     }
 
     pub async fn create<T: DeserializeOwned>(

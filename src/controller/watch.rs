@@ -3,6 +3,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    fmt::Debug,
     pin::pin,
     sync::Mutex,
     time::Duration,
@@ -13,7 +14,7 @@ use futures::{
     channel::mpsc::{self, UnboundedReceiver, UnboundedSender},
 };
 use kube::{
-    Api,
+    Api, Resource,
     api::{ApiResource, DynamicObject, PartialObjectMeta},
     runtime::{
         WatchStreamExt,
@@ -23,6 +24,7 @@ use kube::{
 use oplift_api::{json, kinds, labels};
 use oplift_core::seen::SeenVersion;
 use oplift_format::{object::Crd, sync::lock};
+use serde::de::DeserializeOwned;
 use tokio::task::AbortHandle;
 
 use crate::{
@@ -169,6 +171,18 @@ pub fn metadata_events(
     kind: &ServedKind,
     config: watcher::Config,
 ) -> impl Stream<Item = Event<PartialObjectMeta<DynamicObject>>> + use<> {
+    events(client, kind, config)
+}
+
+/// A failure is logged, and the watch goes on after a backoff.
+pub fn events<K>(
+    client: &Client,
+    kind: &ServedKind,
+    config: watcher::Config,
+) -> impl Stream<Item = Event<K>> + use<K>
+where
+    K: Resource<DynamicType = ApiResource> + Clone + Debug + DeserializeOwned + Send + 'static,
+{
     let api = Api::all_with(client.for_watches(), &kind.resource);
     let kind = kind.resource.kind.clone();
     watcher(api, config).default_backoff().filter_map(move |event| {

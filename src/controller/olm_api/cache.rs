@@ -5,12 +5,8 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use futures::{Stream, StreamExt, stream};
 use kube::{
-    Api,
     api::DynamicObject,
-    runtime::{
-        WatchStreamExt,
-        watcher::{Config, Event, watcher},
-    },
+    runtime::watcher::{Config, Event},
 };
 use oplift_api::{
     self as api, ObjectId,
@@ -24,10 +20,16 @@ use oplift_core::{
 use oplift_format::object::Object;
 use serde_json::Value;
 
-use crate::client::{
-    Client, Deep, ServedKind,
-    oplift_kinds::{Decoded, OpliftKind},
+use crate::{
+    client::{
+        Client, ServedKind,
+        oplift_kinds::{Decoded, OpliftKind},
+    },
+    controller::watch,
 };
+
+/// A ClusterServiceVersion or an InstallPlan of OLM's can take a megabyte.
+const LARGE_OBJECTS_PER_PAGE: u32 = 20;
 
 type Objects = BTreeMap<ObjectId, Arc<Object>>;
 
@@ -62,14 +64,10 @@ impl Cache {
             .chain([(kinds::CSV, Config::default().labels("!olm.copiedFrom"))])
             .chain(access::OLM_DEPLOYMENTS.map(|name| (kinds::DEPLOYMENT, named(name))));
         let watch = |(at, (kind, config)): (usize, (Kind, Config))| {
-            let resource = ServedKind::new(kind.api_version, kind.name, kind.plural).resource;
-            let api = Api::all_with(client.for_watches(), &resource);
-            // A ClusterServiceVersion or an InstallPlan of OLM's can take a megabyte.
-            let events = watcher(api, config.page_size(20)).default_backoff().filter_map(move |event| {
-                let log = |error: &_| tracing::warn!(%error, kind = kind.name, "a watch failed, and is retried");
-                let event = event.inspect_err(log).ok().map(Deep::unwrap_event);
-                std::future::ready(event.map(|event| WatchEvent(at, event)))
-            });
+            let served = ServedKind::new(kind.api_version, kind.name, kind.plural);
+            let is_large = [kinds::CSV, kinds::OLM_INSTALL_PLAN].contains(&kind);
+            let config = if is_large { config.page_size(LARGE_OBJECTS_PER_PAGE) } else { config };
+            let events = watch::events(client, &served, config).map(move |it| WatchEvent(at, it));
             (Watched { kind, objects: None, listed: Objects::new() }, events.boxed())
         };
         let (watched, events): (_, Vec<_>) = watches.enumerate().map(watch).unzip();

@@ -10,10 +10,7 @@ use crate::client::{Client, Error};
 /// Returns the object as it is stored now, unless it was deleted.
 pub async fn run(client: &Client, write: &Write) -> Result<Option<Value>, Error> {
     let id = write.id();
-    let kind = client.discovery().kind_of(id).await?.ok_or_else(|| Error::NotServed {
-        api_version: id.api_version.clone(),
-        kind: id.kind.clone(),
-    })?;
+    let kind = client.discovery().required_for(id).await?;
     let path = kind.path_to(id);
     let merge = |patch: &Value| Patch::Merge(patch.clone());
     match write {

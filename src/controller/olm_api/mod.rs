@@ -9,7 +9,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::{FutureExt, StreamExt};
 use jiff::Timestamp;
-use oplift_api::{ObjectId, kinds, labels};
+use oplift_api::{self as api, ObjectId, kinds};
 use oplift_core::{
     backoff::ErrorClass,
     olm_api::{self, Observed, Options, Write},
@@ -23,7 +23,7 @@ use self::cache::Cache;
 pub use self::start::{check_olm_has_stopped, prepare};
 use super::context::Context;
 use crate::{
-    client::{Error, ObjectPath, oplift_kinds, request_count},
+    client::{Error, ObjectPath, request_count},
     engine,
 };
 
@@ -65,9 +65,9 @@ pub async fn run(context: Arc<Context>, options: Options) {
         let (result, requests) = request_count::counted(Box::pin(reconcile)).await;
         let now = Timestamp::now();
         (requeue, delay) = match result {
-            Progress::Settled => (Requeue::default(), None),
-            Progress::Changed => (requeue, Some(Duration::ZERO)),
-            Progress::Failed(class) => {
+            RoundEnd::Settled => (Requeue::default(), None),
+            RoundEnd::Changed => (requeue, Some(Duration::ZERO)),
+            RoundEnd::Failed(class) => {
                 let requeue = Requeue::after_error(class, &requeue, now);
                 let delay = requeue.delay(requests, now);
                 (requeue, delay)
@@ -76,7 +76,8 @@ pub async fn run(context: Arc<Context>, options: Options) {
     }
 }
 
-enum Progress {
+/// How one reconcile of all objects has ended.
+enum RoundEnd {
     Settled,
     /// The next reconcile has more to go by.
     Changed,
@@ -84,12 +85,12 @@ enum Progress {
 }
 
 impl Reconciler {
-    async fn reconcile(&mut self) -> Progress {
+    async fn reconcile(&mut self) -> RoundEnd {
         let (observed, mut failure) = match self.observe().await {
             Ok(observed) => observed,
             Err(error) => {
                 tracing::warn!(%error, "cannot reconcile");
-                return Progress::Failed(error.class());
+                return RoundEnd::Failed(error.class());
             }
         };
         if let Some(olm) = olm_api::access::running_olm(observed.objects.values().map(Arc::as_ref))
@@ -125,9 +126,9 @@ impl Reconciler {
         let has_news = has_written || refusals.keys().ne(self.refusals.keys());
         self.refusals = refusals;
         match failure {
-            _ if has_news => Progress::Changed,
-            Some(class) => Progress::Failed(class),
-            None => Progress::Settled,
+            _ if has_news => RoundEnd::Changed,
+            Some(class) => RoundEnd::Failed(class),
+            None => RoundEnd::Settled,
         }
     }
 
@@ -160,19 +161,11 @@ impl Reconciler {
 async fn read_causes_of_deletions(context: &Context, observed: &mut Observed) -> Result<(), Error> {
     let client = context.client();
     if observed.subscriptions.iter().any(|it| it.is_for_olm_api() && it.is_deleting()) {
-        observed.is_own_crd_being_deleted =
-            oplift_kinds::is_subscription_crd_being_deleted(client).await?;
+        observed.is_own_crd_being_deleted = client.is_crd_being_deleted(api::SUBSCRIPTION).await?;
     }
-    let deleted = observed.objects.values().filter(|it| {
-        let metadata = &it.body()["metadata"];
-        it.id().is(kinds::CSV)
-            && metadata["labels"][labels::OLM_API].is_string()
-            && metadata["deletionTimestamp"].is_string()
-    });
-    let namespaces: Vec<String> = deleted.filter_map(|csv| csv.id().namespace.clone()).collect();
+    let namespaces = observed.namespaces_of_deleted_csvs();
     if !namespaces.is_empty() {
-        let crd = client.metadata(&ObjectPath::crd(&kinds::CSV.crd_name())).await?;
-        observed.is_csv_crd_being_deleted = crd.is_none_or(|it| it.deletion_timestamp.is_some());
+        observed.is_csv_crd_being_deleted = client.is_crd_being_deleted(kinds::CSV).await?;
     }
     for name in namespaces {
         let id = ObjectId::new(kinds::NAMESPACE, None, &name);

@@ -17,7 +17,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use oplift_api::{Finding, ObjectId};
+use oplift_api::{self as api, Finding, ObjectId};
 use oplift_core::{
     plan::{Action, Plan, Progress, Step},
     seen::SeenVersions,
@@ -31,7 +31,7 @@ use super::{
     backup::{Backups, Saved},
     read::readiness,
 };
-use crate::client::{ApplyMode, Client, Error, oplift_kinds};
+use crate::client::{ApplyMode, Client, Error};
 
 /// After the run has changed the cluster for this long, a deletion is analyzed again before it is made.
 const ANALYSIS_LIFETIME: Duration = Duration::from_secs(1);
@@ -110,7 +110,7 @@ impl<'a> Executor<'a> {
         for step in &plan.steps {
             if self.is_uninstall
                 && step.is_destructive()
-                && oplift_kinds::is_subscription_crd_being_deleted(self.client).await?
+                && self.client.is_crd_being_deleted(api::SUBSCRIPTION).await?
             {
                 return Ok(Execution::Abandoned);
             }

@@ -23,10 +23,7 @@ pub async fn apply(
     seen: &mut SeenVersions,
 ) -> Result<(), Error> {
     let id = object.id();
-    let path = client.discovery().path_to(id).await?.ok_or_else(|| Error::NotServed {
-        api_version: id.api_version.clone(),
-        kind: id.kind.clone(),
-    })?;
+    let path = client.discovery().required_for(id).await?.path_to(id);
     seen.note(id, &client.apply(&path, object.body(), mode).await?);
     Ok(())
 }

@@ -14,8 +14,8 @@ mod stored_charts;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use oplift_api::{
-    Catalog, Release, Subscription, SubscriptionStatus, UninstallPolicy, conditions::StatusMessage,
-    kinds,
+    self as api, Catalog, Release, Subscription, SubscriptionStatus, UninstallPolicy,
+    conditions::StatusMessage, kinds,
 };
 use oplift_core::{
     decide::{self, Choice, ChoiceInput, NextTransition, Observation, Refusal},
@@ -25,10 +25,7 @@ use oplift_core::{
 };
 
 use super::{Engine, charts::Stored, error::Error, plan::owned, read::objects};
-use crate::client::{
-    self,
-    oplift_kinds::{self, Decoded},
-};
+use crate::client::{self, oplift_kinds::Decoded};
 
 /// `stored` is the Subscription's status as the API server has it.
 ///
@@ -142,7 +139,7 @@ async fn observe_deletion(
         return Ok(());
     }
     observed.is_own_crd_being_deleted =
-        match oplift_kinds::is_subscription_crd_being_deleted(&engine.client).await {
+        match engine.client.is_crd_being_deleted(api::SUBSCRIPTION).await {
             // The user has just read a Subscription, and need not be allowed to read its CRD.
             Err(error) if error.is_forbidden() && engine.check_mode.is_preview() => false,
             answer => answer?,

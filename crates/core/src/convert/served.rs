@@ -74,10 +74,6 @@ pub fn catalog(source: &Object) -> Result<Converted<CatalogSpec>, Error> {
             return Err(fields.error(field, cause));
         }
         let mut spec = v0::image_spec(fields)?;
-        if spec["pollInterval"].is_null() {
-            // Its only note is that a tag is polled all the same, which ignores no field.
-            fields.notes.clear();
-        }
         json::drop_nulls(&mut spec);
         let spec: CatalogSpec = json::typed(spec).map_err(|cause| fields.error("spec", cause))?;
         let namespace = source.id().namespace.clone().unwrap_or_default();

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::{
     Error,
-    common::{OWN_PERMISSIONS, all, catalog_spec},
+    common::{OWN_PERMISSIONS, all, catalog_spec, note_added_polling},
     fields::{self, Fields},
 };
 
@@ -206,6 +206,7 @@ pub fn catalog(fields: &mut Fields<'_>) -> Result<Option<Value>, Error> {
         return Ok(fields.skip_object(field, NEEDS_IMAGE));
     }
     let mut spec = image_spec(fields)?;
+    note_added_polling(fields, "spec.image", &spec);
     let secrets: Vec<String> = fields.take("spec.secrets")?.unwrap_or_default();
     if let [first, others @ ..] = &secrets[..] {
         spec.set(&["pullSecretRef"], json!({"name": first}));

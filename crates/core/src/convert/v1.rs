@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::{
     Error,
-    common::{OWN_PERMISSIONS, all, catalog_spec},
+    common::{OWN_PERMISSIONS, all, catalog_spec, note_added_polling},
     fields::{self, Fields},
 };
 
@@ -113,5 +113,8 @@ pub fn catalog(fields: &mut Fields<'_>) -> Result<Option<Value>, Error> {
     }
     fields.drop_unless("spec.source.type", "Image", "the image is used");
     let poll = minutes(fields, "spec.source.image.pollIntervalMinutes")?;
-    catalog_spec(fields, "spec.source.image.ref", poll).map(Some)
+    let image_field = "spec.source.image.ref";
+    let spec = catalog_spec(fields, image_field, poll)?;
+    note_added_polling(fields, image_field, &spec);
+    Ok(Some(spec))
 }

@@ -16,7 +16,7 @@ use oplift_format::object::Object;
 use super::{
     csv_manifest,
     observed::{Observed, is_deleting, namespace_of, olm_api_label},
-    operator::{Health, Operator, has_finalizer},
+    operator::{NamespaceHealth, Operator, has_finalizer},
     write::Write,
 };
 
@@ -147,23 +147,27 @@ fn phase(operator: &Operator<'_>, csv: &Object) -> Option<(CsvPhase, &'static st
     let is_new_tenant =
         !operator.status.tenants.is_empty() && !operator.has_ready_tenant(namespace);
     Some(match operator.health_in(namespace) {
-        Health::Ready if is_under_way || is_new_tenant => return None,
-        Health::Ready => (CsvPhase::Succeeded, "InstallSucceeded", "the operator is ready".into()),
-        Health::Stalled(cause) if is_under_way => {
+        NamespaceHealth::Ready if is_under_way || is_new_tenant => return None,
+        NamespaceHealth::Ready => {
+            (CsvPhase::Succeeded, "InstallSucceeded", "the operator is ready".into())
+        }
+        NamespaceHealth::Stalled(cause) if is_under_way => {
             (CsvPhase::Failed, "InstallCheckFailed", operator.quote(cause))
         }
         // These are about the next version, and hide how this one is doing.
-        Health::Stalled(cause) if has_reason(cause, &ABOUT_RESOLUTION) => {
+        NamespaceHealth::Stalled(cause) if has_reason(cause, &ABOUT_RESOLUTION) => {
             (CsvPhase::Unknown, "RequirementsUnknown", operator.quote(cause))
         }
-        Health::Stalled(cause) => (CsvPhase::Failed, "ComponentUnhealthy", operator.quote(cause)),
-        Health::Reconciling(cause)
+        NamespaceHealth::Stalled(cause) => {
+            (CsvPhase::Failed, "ComponentUnhealthy", operator.quote(cause))
+        }
+        NamespaceHealth::Reconciling(cause)
             if is_under_way
                 || csv.body()["status"].is_null()
                 || has_reason(cause, &[Reason::Unavailable]) =>
         {
             (CsvPhase::Installing, "InstallWaiting", operator.quote(cause))
         }
-        Health::Reconciling(_) => return None,
+        NamespaceHealth::Reconciling(_) => return None,
     })
 }

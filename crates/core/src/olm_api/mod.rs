@@ -22,6 +22,7 @@ mod providers;
 mod settings;
 mod subscriber;
 mod subscription_status;
+mod tenants;
 #[cfg(test)]
 mod tests;
 mod write;

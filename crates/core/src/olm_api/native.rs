@@ -7,16 +7,15 @@ use std::collections::BTreeSet;
 use kube_core::ResourceExt;
 use oplift_api::{
     Approval, Subscription, SubscriptionSpec, Uninstall, UninstallPolicy, Upgrade, labels,
-    text::some_of, version::Version,
+    version::Version,
 };
 
 use super::{
     operator::Operator,
-    settings::{Scope, Settings},
     subscriber::{Obstacle, Subscriber, ids_in},
+    tenants::{self, Tenants},
     write::Write,
 };
-use crate::render::{self, RenderInput};
 
 /// It also gives an obstacle to each subscriber whose spec the change leaves out.
 pub fn next_change(operator: &mut Operator<'_>) -> Option<Write> {
@@ -27,13 +26,17 @@ pub fn next_change(operator: &mut Operator<'_>) -> Option<Write> {
     wait_for_uninstalls(operator);
     let Some(native) = operator.native else {
         let new = Subscription::new(operator.package, SubscriptionSpec::default());
-        return wanted(operator, &new, BTreeSet::new()).as_ref().map(Write::create);
+        let tenants = tenants::admit(operator, BTreeSet::new())?;
+        return Some(Write::create(&wanted(operator, &new, tenants)));
     };
     if native.is_deleting() || operator.marks().next().is_some() {
         return None;
     }
     match namespaces_to_keep(operator, native) {
-        Ok(namespaces) => Write::update(native, &wanted(operator, native, namespaces)?),
+        Ok(kept) => {
+            let tenants = tenants::admit(operator, kept)?;
+            Write::update(native, &wanted(operator, native, tenants))
+        }
         Err(policy) => {
             let mut wanted = native.clone();
             wanted.spec.uninstall = Some(Uninstall { policy: Some(policy) });
@@ -96,33 +99,8 @@ fn namespaces_to_keep<'a>(
     }
 }
 
-/// None if there is nothing to go by.
-fn wanted<'a>(
-    operator: &mut Operator<'a>,
-    live: &Subscription,
-    mut namespaces: BTreeSet<&'a str>,
-) -> Option<Subscription> {
-    let served = operator.subscribers_in(&namespaces);
-    let settings = match agreed(&served, namespaces.len()) {
-        Some(agreed) => agreed.clone(),
-        None if operator.native.is_some() => Settings::of(&live.spec),
-        None => {
-            let first = operator.subscribers.iter().find(|it| it.obstacle.is_none())?;
-            namespaces.insert(first.namespace);
-            first.settings.clone()?
-        }
-    };
-    let before = namespaces.clone();
-    for at in 0..operator.subscribers.len() {
-        let subscriber = &operator.subscribers[at];
-        if subscriber.obstacle.is_none() {
-            match check_tenant(operator, subscriber, &settings, &before) {
-                Ok(()) => drop(namespaces.insert(subscriber.namespace)),
-                Err(obstacle) => operator.subscribers[at].obstacle = Some(obstacle),
-            }
-        }
-    }
-
+fn wanted(operator: &Operator<'_>, live: &Subscription, tenants: Tenants<'_>) -> Subscription {
+    let Tenants { namespaces, settings } = tenants;
     let mut wanted = live.clone();
     wanted.labels_mut().insert(labels::OLM_API.into(), operator.package.into());
     wanted.spec.create_namespace = Some(false);
@@ -141,7 +119,7 @@ fn wanted<'a>(
     }
     if served.is_empty() {
         hold_unsubscribed(operator, &mut wanted);
-        return Some(wanted);
+        return wanted;
     }
     if let Some(first) = served.iter().find_map(|it| it.starting_version.as_ref()) {
         pin(&mut wanted, first);
@@ -151,7 +129,7 @@ fn wanted<'a>(
         wanted.spec.version = Some(before).filter(|range| !range.is_empty());
     }
     set_approval(operator, &served, &mut wanted);
-    Some(wanted)
+    wanted
 }
 
 /// Pins it once. With no InstallPlan to approve, an administrator moves it by changing that pin.
@@ -164,54 +142,6 @@ fn hold_unsubscribed(operator: &Operator<'_>, wanted: &mut Subscription) {
         &mut wanted.spec.upgrade
     {
         *it = Approval::Manual;
-    }
-}
-
-/// The settings that all usable subscribers state, if one operator can have them.
-fn agreed<'a>(served: &[&'a Subscriber<'_>], instances: usize) -> Option<&'a Settings> {
-    let mut stated = served.iter().filter(|it| it.obstacle.is_none()).flat_map(|it| &it.settings);
-    let first = stated.next()?;
-    let fits = instances == 1 || first.scope == Scope::OwnNamespace;
-    (fits && stated.all(|other| other == first)).then_some(first)
-}
-
-/// Whether a subscriber can be served by the operator that runs in `namespaces` with `settings`.
-fn check_tenant(
-    operator: &Operator<'_>,
-    subscriber: &Subscriber<'_>,
-    settings: &Settings,
-    namespaces: &BTreeSet<&str>,
-) -> Result<(), Obstacle> {
-    let (package, is_new) = (operator.package, !namespaces.contains(subscriber.namespace));
-    let others = some_of(namespaces.iter().filter(|name| **name != subscriber.namespace));
-    let difference = subscriber.settings.as_ref().and_then(|own| own.difference(settings));
-    if is_new && settings.scope != Scope::OwnNamespace {
-        return Err(Obstacle::Refused(format!(
-            "{package} runs in {others}, and does not watch only its own namespace. An operator exists once in a cluster, unless each copy does; delete this Subscription, or narrow both OperatorGroups"
-        )));
-    }
-    if let Some(field) = difference {
-        return Err(Obstacle::Refused(format!(
-            "{package} runs in {others} too, and this differs in {field}. Copies of an operator share their settings, and each watches only its own namespace; make them the same"
-        )));
-    }
-    let Some(current) = operator.status.current().filter(|_| is_new) else { return Ok(()) };
-    let Some(bundle) = operator.observed.bundles.get(&current.digest) else {
-        return Err(Obstacle::Waiting(format!("waiting for the bundle {}", current.bundle)));
-    };
-    let tenants =
-        namespaces.iter().chain([&subscriber.namespace]).map(|&name| name.into()).collect();
-    let spec = SubscriptionSpec::default();
-    let input = RenderInput::without_certificates(&spec, subscriber.namespace);
-    if let Err(cause) = render::render_for_each(bundle, input, &tenants) {
-        return Err(Obstacle::Refused(format!(
-            "{package} runs in {others}, and there can be no second copy, so delete this Subscription: {cause}"
-        )));
-    }
-    if operator.has_approved(subscriber, &current.bundle) {
-        Ok(())
-    } else {
-        Err(Obstacle::Unapproved)
     }
 }
 

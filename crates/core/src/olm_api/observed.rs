@@ -72,6 +72,12 @@ impl Observed {
         self.all(kinds::CSV).filter_map(|csv| Some((olm_api_label(csv)?, csv)))
     }
 
+    /// Only oplift's own ClusterServiceVersions count.
+    pub fn namespaces_of_deleted_csvs(&self) -> BTreeSet<String> {
+        let deleted = self.own_csvs().filter(|(_, csv)| is_deleting(csv));
+        deleted.map(|(_, csv)| namespace_of(csv).into()).collect()
+    }
+
     pub(super) fn exists(&self, namespace: &str) -> bool {
         self.get(kinds::NAMESPACE, None, namespace).is_some()
     }

@@ -36,7 +36,7 @@ pub struct Operator<'a> {
 
 /// How the operator is doing in one namespace, with the native condition that says why.
 #[derive(Clone, Copy)]
-pub enum Health<'a> {
+pub enum NamespaceHealth<'a> {
     Ready,
     Reconciling(&'a Condition),
     Stalled(&'a Condition),
@@ -124,15 +124,19 @@ impl<'a> Operator<'a> {
 
     /// Keeps a Subscription from installing again what a user has just uninstalled. One that has no
     /// `currentCSV` is newer than the uninstall, and only waits for it.
-    pub fn marks(&self) -> impl Iterator<Item = Write> {
-        let affected = self.subscribers.iter().filter(|it| {
-            it.reported("currentCSV").is_some() && self.is_uninstalled_from(it.namespace)
-        });
-        affected.filter_map(|it| {
-            Write::edit(it.object, |object| {
-                object.set_annotation(labels::UNINSTALLED, &it.uninstall_mark());
-            })
+    pub fn mark(&self, subscriber: &Subscriber<'_>) -> Option<Write> {
+        if subscriber.reported("currentCSV").is_none()
+            || !self.is_uninstalled_from(subscriber.namespace)
+        {
+            return None;
+        }
+        Write::edit(subscriber.object, |object| {
+            object.set_annotation(labels::UNINSTALLED, &subscriber.uninstall_mark());
         })
+    }
+
+    pub fn marks(&self) -> impl Iterator<Item = Write> {
+        self.subscribers.iter().filter_map(|subscriber| self.mark(subscriber))
     }
 
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
@@ -140,18 +144,17 @@ impl<'a> Operator<'a> {
     }
 
     /// One tenant's broken pods say nothing about another's.
-    pub fn health_in(&self, namespace: &str) -> Health<'_> {
+    pub fn health_in(&self, namespace: &str) -> NamespaceHealth<'_> {
         let Some(ready) = self.condition(READY).filter(|ready| ready.status != "True") else {
-            return Health::Ready;
+            return NamespaceHealth::Ready;
         };
-        let is_about_pods =
-            [Reason::Unavailable, Reason::RolloutFailed].iter().any(|it| it.is_reason_of(ready));
-        if is_about_pods && self.status.target.is_none() && self.has_ready_tenant(namespace) {
-            Health::Ready
+        if is_about_pods(ready) && self.status.target.is_none() && self.has_ready_tenant(namespace)
+        {
+            NamespaceHealth::Ready
         } else if conditions::is_true(&self.status.conditions, STALLED) {
-            Health::Stalled(ready)
+            NamespaceHealth::Stalled(ready)
         } else {
-            Health::Reconciling(ready)
+            NamespaceHealth::Reconciling(ready)
         }
     }
 
@@ -190,6 +193,10 @@ impl<'a> Operator<'a> {
             });
         is_approved && subscriber.settings.is_some()
     }
+}
+
+pub fn is_about_pods(cause: &Condition) -> bool {
+    [Reason::Unavailable, Reason::RolloutFailed].iter().any(|reason| reason.is_reason_of(cause))
 }
 
 pub fn has_finalizer(csv: &Object) -> bool {

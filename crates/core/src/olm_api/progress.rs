@@ -11,7 +11,7 @@ use oplift_api::{
 };
 
 use super::{
-    operator::{Health, Operator},
+    operator::{NamespaceHealth, Operator},
     subscriber::{Obstacle, Subscriber},
 };
 
@@ -51,9 +51,9 @@ pub fn of<'a>(operator: &'a Operator<'_>, subscriber: &Subscriber<'_>) -> Vec<Ve
         message: cause.map(|cause| operator.quote(cause)),
     };
     let under_way = |release| match operator.health_in(namespace) {
-        Health::Stalled(cause) => started(release, PlanPhase::Failed, Some(cause)),
-        Health::Reconciling(cause) => started(release, PlanPhase::Installing, Some(cause)),
-        Health::Ready => started(release, PlanPhase::Installing, None),
+        NamespaceHealth::Stalled(cause) => started(release, PlanPhase::Failed, Some(cause)),
+        NamespaceHealth::Reconciling(cause) => started(release, PlanPhase::Installing, Some(cause)),
+        NamespaceHealth::Ready => started(release, PlanPhase::Installing, None),
     };
     match &subscriber.obstacle {
         Some(Obstacle::Unapproved) => {

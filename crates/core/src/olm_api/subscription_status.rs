@@ -10,7 +10,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{Condition, Time},
 };
 use oplift_api::{
-    ObjectId, Reason,
+    ObjectId,
     conditions::{DEPRECATED, UPGRADE_AVAILABLE},
     json::text,
     kinds, labels,
@@ -21,7 +21,7 @@ use oplift_format::object::Object;
 use super::{
     catalogs::{self, SourceState},
     install_plans,
-    operator::{Health, Operator},
+    operator::{NamespaceHealth, Operator, is_about_pods},
     progress::{self, VersionProgress},
     subscriber::{Obstacle, Subscriber},
     write::{self, Write, condition},
@@ -46,7 +46,7 @@ pub fn write(
         return None;
     }
     // Clearing `currentCSV` would lose the mark that is still to be written.
-    if operator.marks().any(|mark| mark.id() == subscriber.object.id()) {
+    if operator.mark(subscriber).is_some() {
         return None;
     }
     let installed = progress.iter().find(|it| it.phase == PlanPhase::Complete).map(|it| it.bundle);
@@ -129,13 +129,12 @@ fn state(
         progress.iter().rfind(|it| it.phase == PlanPhase::Failed).map(|it| failed(&message(it)));
     let health = match subscriber.obstacle {
         None => operator.health_in(subscriber.namespace),
-        Some(_) => Health::Ready,
-    };
-    let is_about_pods = |cause| {
-        [Reason::Unavailable, Reason::RolloutFailed].iter().any(|reason| reason.is_reason_of(cause))
+        Some(_) => NamespaceHealth::Ready,
     };
     let down = match health {
-        Health::Stalled(cause) if is_about_pods(cause) => Some(failed(&operator.quote(cause))),
+        NamespaceHealth::Stalled(cause) if is_about_pods(cause) => {
+            Some(failed(&operator.quote(cause)))
+        }
         _ => None,
     };
     if let Some(last) = progress.last().filter(|last| last.phase != PlanPhase::Complete) {
@@ -150,15 +149,17 @@ fn state(
     let unknown = operator.condition(UPGRADE_AVAILABLE).filter(|it| it.status == "Unknown");
     match (health, unknown) {
         _ if down.is_some() => (AtLatestKnown, Vec::from_iter(down)),
-        (Health::Stalled(cause), _) => (UpgradeFailed, vec![unresolved(&operator.quote(cause))]),
+        (NamespaceHealth::Stalled(cause), _) => {
+            (UpgradeFailed, vec![unresolved(&operator.quote(cause))])
+        }
         (_, Some(cause)) if !progress::ends_by_itself(cause) => {
             (UpgradeFailed, vec![unresolved(&operator.quote(cause))])
         }
-        (Health::Reconciling(cause), _) => {
+        (NamespaceHealth::Reconciling(cause), _) => {
             let state = if is_about_pods(cause) { AtLatestKnown } else { UpgradePending };
             (state, vec![pending("Installing", &operator.quote(cause))])
         }
-        (Health::Ready, _) => (AtLatestKnown, Vec::new()),
+        (NamespaceHealth::Ready, _) => (AtLatestKnown, Vec::new()),
     }
 }
 
