@@ -13,6 +13,8 @@ use oplift_core::{backoff::Backoff, resolve::gate::Blocker};
 pub struct PreflightKey {
     uid: Option<String>,
     generation: Option<i64>,
+    /// An edit is applied to the installed release after the next one was checked, and changes that plan.
+    applied_generation: Option<i64>,
     refresh: Option<String>,
     release: Digest,
     revision: Option<ChartRevision>,
@@ -24,6 +26,7 @@ impl PreflightKey {
         Self {
             uid: subscription.metadata.uid.clone(),
             generation: subscription.metadata.generation,
+            applied_generation: subscription.status.as_ref().and_then(|it| it.applied_generation),
             refresh: labels::annotation(&subscription.metadata, labels::REFRESH).map(Into::into),
             release: release.digest.clone(),
             revision: release.chart.clone(),
@@ -95,5 +98,10 @@ mod tests {
         subscription.metadata.generation = Some(2);
         let edited = PreflightKey::new(&subscription, &release("2.0.0"), None);
         assert!(cache.get(&edited, at(101)).is_none());
+
+        cache.insert(edited, Reason::Blocked.with_message("no").into(), Duration::ZERO, at(101));
+        subscription.status.get_or_insert_default().applied_generation = Some(2);
+        let applied = PreflightKey::new(&subscription, &release("2.0.0"), None);
+        assert!(cache.get(&applied, at(102)).is_none());
     }
 }
