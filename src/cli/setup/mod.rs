@@ -131,7 +131,8 @@ impl Args {
         for object in
             objects.iter().filter(|it| preview.steps.iter().any(|step| step.object == *it.id()))
         {
-            client.apply(&path(object.id()), object.body(), ApplyMode::Update).await?;
+            let path = path(&client, object.id()).await?;
+            client.apply(&path, object.body(), ApplyMode::Update).await?;
         }
         self.await_rollout(&client, namespace).await?;
         console::say(format_args!("oplift runs in the namespace {namespace}"));
@@ -139,7 +140,10 @@ impl Args {
     }
 
     async fn await_rollout(&self, client: &Client, namespace: &str) -> Result<()> {
-        let crds = api::definitions().map(|crd| Crd::read(&crd));
+        // The controller creates OLM's once it leads.
+        let of_olm = self.olm.olm_api.then(api::olm::definitions).into_iter().flatten();
+        let crds: Vec<_> =
+            api::definitions().into_iter().chain(of_olm).map(|it| Crd::read(&it)).collect();
         let deployment = [ObjectId::new(kinds::DEPLOYMENT, Some(namespace), setup::NAME)];
         let advice = format!(
             "`kubectl logs -n {namespace} deployment/oplift` may show why, and `oplift setup --image REF` tries another image"
@@ -147,7 +151,7 @@ impl Args {
         self.wait(&advice, async || match readiness::check(client, &deployment).await? {
             Progress::Done => Ok(poll::first_unserved(client, &crds)
                 .await?
-                .map(|_| "waiting for the CRDs".into())),
+                .map(|crd| format!("waiting for the CRD {}", crd.name))),
             Progress::Waiting(what) => Ok(Some(what)),
             Progress::Failed(what) => bail!("{what}; {advice}"),
         })
@@ -184,16 +188,16 @@ fn manifests() -> Result<Vec<Object>> {
     Ok(bodies.into_iter().map(Object::new).collect::<Result<_, _>>()?)
 }
 
-fn path(id: &ObjectId) -> ObjectPath {
-    let plural = format!("{}s", id.kind.to_lowercase());
-    crate::client::ServedKind::new(&id.api_version, &id.kind, &plural).path_to(id)
+async fn path(client: &Client, id: &ObjectId) -> Result<ObjectPath, Error> {
+    Ok(client.discovery().required_for(id).await?.path_to(id))
 }
 
 async fn installed(client: &Client, manifests: &[Object]) -> Result<Installed, Error> {
     let leader_version = controller_state::leader(client).await?.and_then(|it| it.version);
     let mut installed = Installed { leader_version, ..Installed::default() };
     for id in manifests.iter().map(Object::id) {
-        installed.objects.extend(client.get(&path(id)).await?.map(|live| (id.clone(), live)));
+        let live = client.get(&path(client, id).await?).await?;
+        installed.objects.extend(live.map(|live| (id.clone(), live)));
     }
     Ok(installed)
 }
@@ -211,7 +215,8 @@ async fn add_step(
             "it is being deleted; run `oplift setup --remove` to finish that, and then this again";
         preview.findings.push(Check::Conflict.block(id, message));
     }
-    let reply = client.dry_run().apply(&path(id), object.body(), ReplyDetail::Whole).await?;
+    let path = path(client, id).await?;
+    let reply = client.dry_run().apply(&path, object.body(), ReplyDetail::Whole).await?;
     let (action, changes) = match (reply.refusal, live) {
         // Its namespace does not exist yet.
         (Some(refusal), None) if refusal.is_not_found() => (Action::Create, Vec::new()),

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use kube::{
     ResourceExt,
-    core::params::{ListParams, PropagationPolicy},
+    core::params::{ListParams, Patch, PropagationPolicy},
 };
 use oplift_api::{self as api, Catalog, Check, Class, ObjectId, Subscription, kinds, labels};
 use oplift_core::{
@@ -22,7 +22,7 @@ use super::{Args, path};
 use crate::{
     cli::{backup, console, controller_state},
     client::{
-        Client, Error, ObjectPath, found, identity_only,
+        Client, Error, MetadataOnly, ObjectPath, found, identity_only,
         oplift_kinds::{self, OpliftKind, list_if_installed},
     },
     engine::{claim, read::objects},
@@ -57,12 +57,13 @@ impl Args {
             backup::write(client, &saved, setup::NAME, file, backup::Before::Removal).await?;
         }
         for id in deleted {
-            client.delete_latest(&path(id), None).await?;
+            let path = path(client, id).await?;
+            client.delete_latest(&path, None).await?;
             self.wait(RESUMES, async || {
                 if id.class() == Class::Crd && controller_state::leader(client).await?.is_none() {
                     drop_finalizers(client).await?;
                 }
-                Ok(client.metadata(&path(id)).await?.map(|_| format!("waiting until {id} is gone")))
+                Ok(client.metadata(&path).await?.map(|_| format!("waiting until {id} is gone")))
             })
             .await?;
         }
@@ -150,12 +151,20 @@ async fn delete_leases(client: &Client, namespace: &str) -> Result<(), Error> {
 }
 
 /// Nothing keeps them true any more, and their finalizers would keep their namespaces from being deleted.
-async fn delete_own_csvs(client: &Client) -> Result<(), Error> {
+async fn delete_own_csvs(client: &Client) -> Result<()> {
     for (id, live) in objects::select(client, kinds::CSV, None, labels::OLM_API).await? {
         let path = ObjectPath::new(kinds::CSV, id.namespace.as_deref(), &id.name);
-        let others: Vec<_> =
-            live.finalizers.iter().flatten().filter(|it| *it != labels::OLM_API).collect();
-        found(client.merge(&path, json!({"metadata": {"finalizers": others}})).await)?;
+        let mut finalizers = live.finalizers.iter().flatten();
+        if let Some(at) = finalizers.position(|it| it == labels::OLM_API) {
+            let entry = format!("/metadata/finalizers/{at}");
+            // The test keeps it from removing another's, if the list has changed meanwhile.
+            let removal = json!([
+                {"op": "test", "path": entry, "value": labels::OLM_API},
+                {"op": "remove", "path": entry},
+            ]);
+            let removal = Patch::Json(serde_json::from_value(removal)?);
+            found(client.patch::<MetadataOnly>(&path, &removal).await)?;
+        }
         if let Some(live) = client.metadata(&path).await? {
             client.delete_with(&path, &live, PropagationPolicy::Orphan).await?;
         }

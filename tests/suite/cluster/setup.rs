@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{ClusterEnv, TestEnv, Widget, items};
+use crate::support::{ClusterEnv, TestEnv, Widget, items, olm_api};
 
 const SETUP: &str = "setup --image r.example/oplift:1";
 const CONTROLLER: &str = "deployment oplift -n oplift-system";
@@ -139,4 +139,28 @@ fn an_interrupted_removal_goes_on_with_the_file_that_it_wrote() {
     env.patch("opcat main", "spec: {priority: null}");
     env.oplift(remove).exits(0, &["oplift is removed"]);
     assert_eq!(env.read("saved.yaml"), saved);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn it_waits_for_olms_api_and_a_removal_takes_only_its_own_finalizer() {
+    let mut env = ClusterEnv::without_oplift();
+    let line = format!("{SETUP} {}", olm_api::FLAGS);
+    env.oplift(SETUP).ok();
+    env.oplift(&format!("{line} --timeout 1s")).refused(&["still waiting"]);
+    assert!(items(&container(&env)["args"]).contains(&json!("--olm-api")));
+    env.start_controller(olm_api::FLAGS);
+    env.oplift(&line).ok();
+
+    env.catalog_source("demo", &olm_api::gadgets()[..1]);
+    env.olm_subscribe("operators", "gadget", "");
+    env.await_state("operators", "gadget", "AtLatestKnown", "gadget.v1.0.0");
+    let csv = "csv gadget.v1.0.0 -n operators";
+    env.patch(csv, "metadata: {finalizers: [example.com/held, oplift.dev/olm-api]}");
+    env.stop_controller();
+    env.oplift("setup --remove --yes").ok();
+    let left = &env.find(csv)["metadata"];
+    assert!(left["deletionTimestamp"].is_string());
+    assert!(items(&left["finalizers"]).contains(&json!("example.com/held")));
+    assert!(!items(&left["finalizers"]).contains(&json!("oplift.dev/olm-api")));
 }

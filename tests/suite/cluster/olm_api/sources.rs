@@ -3,7 +3,8 @@
 use serde_json::json;
 
 use crate::support::{
-    ClusterEnv, TestEnv, Widget,
+    CliEnv, ClusterEnv, TestEnv, Widget,
+    mock_registry::{MockRegistry, reply},
     olm_api::{argo_health, gadgets, manifest},
 };
 
@@ -99,4 +100,31 @@ fn a_dependency_is_installed_beside_its_dependent_once_that_is_approved() {
     env.kubectl("delete sub/app sub/db csv/app.v1.0.0 -n operators");
     env.await_object("csv -n operators", serde_json::Value::is_null);
     assert_eq!(env.kubectl("get opsub,deployments -n operators -o name"), "");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn the_secrets_of_a_catalog_source_log_in_for_its_catalog_and_its_bundles() {
+    let (env, registry) = (ClusterEnv::with_olm_api(), MockRegistry::start());
+    let publisher = CliEnv::with_registry(&registry.host);
+    let bundle = publisher.push(&gadgets()[0], "gadget:1.0.0");
+    publisher.oplift(&format!("catalog add index {bundle} --plain-http")).ok();
+    publisher.oplift("catalog push index $R/index --plain-http").ok();
+    registry.intercept(|request, _| {
+        // robot:hunter2
+        let is_known = request.header("authorization") == "Basic cm9ib3Q6aHVudGVyMg==";
+        (!is_known).then(|| reply(401, &[("www-authenticate", "Basic realm=\"r\"")], ""))
+    });
+
+    let source = format!("sourceType: grpc, image: '{}/index'", registry.host);
+    env.apply(&manifest("CatalogSource", "olm", "demo", &source));
+    env.olm_subscribe("operators", "gadget", "");
+    env.await_message("sub gadget -n operators", "CatalogSourcesUnhealthy", "denied");
+    env.kubectl(&format!(
+        "create secret docker-registry login -n olm --docker-server={} --docker-username=robot --docker-password=hunter2",
+        registry.host
+    ));
+    env.patch("catsrc demo -n olm", "spec: {secrets: [login]}");
+    env.await_state("operators", "gadget", "AtLatestKnown", "gadget.v1.0.0");
+    assert!(!env.controller_log().contains("hunter2"));
 }
