@@ -71,7 +71,7 @@ impl Chart {
 
     /// Each run has a new cluster, since the tools leave different things behind.
     fn time(&self, binary: &Path, installer: Installer) -> Result<[Duration; 2]> {
-        let env = BenchEnv::start(binary)?;
+        let env = BenchEnv::start(binary, &[])?;
         await_log(&env.controller, "leading")?;
         let [mut install, mut upgrade] = match installer {
             Installer::Helm => self.helm_commands(&env)?,

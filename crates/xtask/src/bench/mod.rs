@@ -10,6 +10,7 @@ mod handover;
 mod install;
 mod large;
 mod measure;
+mod olm_footprint;
 mod operators;
 mod plan;
 mod resolve;
@@ -26,7 +27,7 @@ use testbed::{Cluster, Daemon, Pods, cargo};
 #[derive(clap::Args)]
 pub struct Args {
     /// Which one. Without it, all are run
-    #[arg(value_parser = ["plan", "check", "resolve", "handover", "install", "footprint", "chart-footprint", "charts", "catalog", "chart-index", "deletion", "validate"])]
+    #[arg(value_parser = ["plan", "check", "resolve", "handover", "install", "footprint", "olm-footprint", "chart-footprint", "charts", "catalog", "chart-index", "deletion", "validate"])]
     name: Option<String>,
     /// The Cargo profile to build oplift with. Published images use `dist`
     #[arg(long, default_value = "release")]
@@ -74,7 +75,10 @@ pub fn run(Args { name, profile, binary, chart, runs }: &Args) -> Result<()> {
         validate::run(&binary)?;
     }
     for (_, benchmark) in benchmarks.into_iter().filter(|(known, _)| is_chosen(known)) {
-        benchmark(&BenchEnv::start(&binary)?)?;
+        benchmark(&BenchEnv::start(&binary, &[])?)?;
+    }
+    if is_chosen("olm-footprint") {
+        olm_footprint::run(&BenchEnv::start(&binary, &olm_footprint::FLAGS)?)?;
     }
     if is_chosen("charts") {
         charts::run(&binary, chart.as_deref(), *runs)?;
@@ -83,11 +87,11 @@ pub fn run(Args { name, profile, binary, chart, runs }: &Args) -> Result<()> {
 }
 
 impl BenchEnv {
-    fn start(binary: &Path) -> Result<Self> {
+    fn start(binary: &Path, flags: &[&str]) -> Result<Self> {
         let cluster = Cluster::start(Pods::Simulated)?;
         cluster.apply_oplift_crds()?;
         let mut controller = cluster.command(binary);
-        controller.arg("controller");
+        controller.arg("controller").args(flags);
         Ok(Self {
             controller: cluster.spawn("oplift", controller)?,
             cluster,

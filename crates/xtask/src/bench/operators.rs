@@ -155,6 +155,6 @@ pub(super) fn add_namespaces(env: &BenchEnv, numbers: Range<usize>) -> Result<()
 }
 
 /// Indented, so that Helm meets no `}}`.
-fn stream(objects: impl IntoIterator<Item = Value>) -> String {
+pub(super) fn stream(objects: impl IntoIterator<Item = Value>) -> String {
     objects.into_iter().flat_map(|object| ["---\n".to_owned(), format!("{object:#}\n")]).collect()
 }
