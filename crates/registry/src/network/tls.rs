@@ -16,7 +16,10 @@ use rustls::{
     server::ParsedCertificate,
     sign::{CertifiedKey, SingleCertAndKey},
 };
-use x509_parser::prelude::{FromDer, X509Certificate};
+use x509_parser::{
+    oid_registry::{OID_PKCS1_SHA1WITHRSA, OID_SHA1_WITH_RSA},
+    prelude::{ASN1Time, FromDer, X509Certificate},
+};
 
 use super::p521;
 
@@ -44,7 +47,7 @@ pub enum Error {
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "the server's certificate is marked CA:TRUE, and is not itself in the CA bundle; if you trust that certificate, add it to the bundle, or else have one issued with CA:FALSE"
+    "the server's certificate is marked CA:TRUE, and neither it nor its issuer is in the CA bundle; if you trust one of them, add it to the bundle, or else have one issued with CA:FALSE"
 )]
 struct ServerIsCa;
 
@@ -104,7 +107,8 @@ fn verifier(
     Ok(Arc::new(Verifier { given, chains }))
 }
 
-/// A certificate that the user has given is a chain by itself.
+/// A certificate that the user has given is a chain by itself. All other chains are webpki's to judge,
+/// except for [`has_issued_ca`].
 #[derive(Debug)]
 struct Verifier {
     given: Vec<CertificateDer<'static>>,
@@ -134,6 +138,36 @@ fn verify_alone(
     Ok(ServerCertVerified::assertion())
 }
 
+/// Whether `certificate` is marked CA:TRUE, and `issuer` has signed it with nothing to restrict it.
+/// Go takes such a certificate from a server, and webpki does not.
+fn has_issued_ca(
+    issuer: &CertificateDer<'_>,
+    certificate: &CertificateDer<'_>,
+    now: UnixTime,
+) -> bool {
+    let (Ok((_, issuer)), Ok((_, certificate)), Ok(now)) = (
+        X509Certificate::from_der(issuer),
+        X509Certificate::from_der(certificate),
+        ASN1Time::from_timestamp(now.as_secs().cast_signed()),
+    ) else {
+        return false;
+    };
+    let may_issue = issuer.is_ca()
+        && issuer.validity().is_valid_at(now)
+        && issuer.key_usage().is_ok_and(|usage| usage.is_none_or(|it| it.value.key_cert_sign()))
+        && issuer
+            .extended_key_usage()
+            .is_ok_and(|usage| usage.is_none_or(|it| it.value.server_auth))
+        && issuer.name_constraints().is_ok_and(|constraints| constraints.is_none());
+    let is_sha1 = [OID_PKCS1_SHA1WITHRSA, OID_SHA1_WITH_RSA]
+        .contains(&certificate.signature_algorithm.algorithm);
+    certificate.is_ca()
+        && may_issue
+        && !is_sha1
+        && certificate.issuer() == issuer.subject()
+        && certificate.verify_signature(Some(issuer.public_key())).is_ok()
+}
+
 impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
         &self,
@@ -143,7 +177,7 @@ impl ServerCertVerifier for Verifier {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        if self.given.iter().any(|it| it == certificate) {
+        if self.given.iter().any(|it| it == certificate || has_issued_ca(it, certificate, now)) {
             return verify_alone(certificate, name, now);
         }
         let verified = self.chains.verify_server_cert(certificate, intermediates, name, ocsp, now);
@@ -222,7 +256,8 @@ impl ServerCertVerifier for Unverified {
 #[cfg(test)]
 mod tests {
     use rcgen::{
-        BasicConstraints, CertificateParams, ExtendedKeyUsagePurpose, IsCa, KeyPair, date_time_ymd,
+        BasicConstraints, CertificateParams, CertifiedIssuer, ExtendedKeyUsagePurpose,
+        GeneralSubtree, IsCa, KeyPair, KeyUsagePurpose, NameConstraints, date_time_ymd,
     };
 
     use super::*;
@@ -258,26 +293,42 @@ mod tests {
     }
 
     #[test]
-    fn a_server_that_is_marked_as_a_ca_is_trusted_as_advised() {
-        let mut params = CertificateParams::new(["a.example".into()]).unwrap();
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        let ca = rcgen::CertifiedIssuer::self_signed(params.clone(), KeyPair::generate().unwrap())
-            .unwrap();
-        params.distinguished_name.push(rcgen::DnType::CommonName, "server");
-        let served = params.signed_by(&KeyPair::generate().unwrap(), &ca).unwrap();
-        let verify = |bundle: String| {
-            let verifier = verifier(Roots::Only(bundle.as_bytes()), provider()).unwrap();
-            verifier.verify_server_cert(
-                served.der(),
-                &[],
-                &"a.example".try_into().unwrap(),
-                &[],
-                UnixTime::now(),
-            )
+    fn a_server_that_is_marked_as_a_ca_needs_its_name_and_an_unrestricted_issuer() {
+        let issue = |change: fn(&mut CertificateParams)| {
+            let mut params = CertificateParams::new(["a.example".into()]).unwrap();
+            params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+            let mut of_issuer = params.clone();
+            change(&mut of_issuer);
+            let issuer =
+                CertifiedIssuer::self_signed(of_issuer, KeyPair::generate().unwrap()).unwrap();
+            params.distinguished_name.push(rcgen::DnType::CommonName, "server");
+            let served = params.signed_by(&KeyPair::generate().unwrap(), &issuer).unwrap();
+            (issuer, served)
         };
-        let message = verify(ca.pem()).unwrap_err().to_string();
+        let ((issuer, served), (namesake, _)) = (issue(|_| {}), issue(|_| {}));
+        assert!(accepts(issuer.as_ref(), &served, "a.example"));
+        assert!(!accepts(issuer.as_ref(), &served, "b.example"));
+        let faults: [fn(&mut CertificateParams); 5] = [
+            |it| it.not_after = date_time_ymd(2001, 1, 1),
+            |it| it.is_ca = IsCa::ExplicitNoCa,
+            |it| it.key_usages = vec![KeyUsagePurpose::DigitalSignature],
+            |it| it.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth],
+            |it| {
+                let permitted_subtrees = vec![GeneralSubtree::DnsName("b.example".into())];
+                it.name_constraints =
+                    Some(NameConstraints { permitted_subtrees, excluded_subtrees: vec![] });
+            },
+        ];
+        for (issuer, served) in faults.map(issue) {
+            assert!(!accepts(issuer.as_ref(), &served, "a.example"));
+        }
+
+        let verifier = verifier(Roots::Only(namesake.pem().as_bytes()), provider()).unwrap();
+        let name = "a.example".try_into().unwrap();
+        let refusal = verifier.verify_server_cert(served.der(), &[], &name, &[], UnixTime::now());
+        let message = refusal.unwrap_err().to_string();
         assert!(message.contains("add it to the bundle"), "{message}");
-        verify(ca.pem() + &served.pem()).unwrap();
+        assert!(accepts(&served, &served, "a.example"));
     }
 
     /// OpenSSL has made these, since rcgen has no P-521 with ring. The namesake is another key's CA.
