@@ -8,7 +8,10 @@ use jiff::{SignedDuration, Timestamp};
 use oplift_registry::network::tls::{self, Roots};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::kubeconfig::{Settings, User, unreadable};
+use super::{
+    kubeconfig::{Settings, User, unreadable},
+    oidc,
+};
 use crate::client::Error;
 
 /// The kubelet replaces a pod's token and CA bundle while it runs.
@@ -45,6 +48,11 @@ impl Credentials {
         };
         let mut authorization = stored_login(user)?;
         let mut expires = Some(Timestamp::now() + FILE_LIFETIME);
+        if authorization.is_none() && user.has_oidc() {
+            let token;
+            (token, expires) = oidc::id_token(&user.entry).await?;
+            authorization = Some(format!("Bearer {token}"));
+        }
         if let Some(plugin) = &user.exec
             && authorization.is_none()
             && certificates.client.is_empty()
@@ -63,6 +71,11 @@ impl Credentials {
 }
 
 impl Certificates {
+    /// An empty `authority` stands for the system's.
+    pub fn trusting(authority: Vec<u8>) -> Self {
+        Self { authority, is_verified: true, client: Vec::new(), key: Vec::new() }
+    }
+
     pub fn roots(&self) -> Roots<'_> {
         match &self.authority[..] {
             _ if !self.is_verified => Roots::Anyone,
@@ -78,7 +91,7 @@ impl Certificates {
 }
 
 /// Data in base64 counts before a file.
-fn content(data: &str, path: &str) -> Result<Vec<u8>, Error> {
+pub(super) fn content(data: &str, path: &str) -> Result<Vec<u8>, Error> {
     if data.is_empty() && !path.is_empty() {
         return fs::read(path).map_err(|cause| unreadable(Path::new(path), &cause));
     }

@@ -75,6 +75,21 @@ pub(super) struct User {
     pub as_uid: String,
     pub as_groups: Vec<String>,
     pub as_user_extra: BTreeMap<String, Vec<String>>,
+    #[serde(skip)]
+    pub entry: UserEntry,
+}
+
+/// Where a user is defined.
+#[derive(Clone, Default)]
+pub(super) struct UserEntry {
+    pub file: PathBuf,
+    pub name: String,
+}
+
+impl User {
+    pub fn has_oidc(&self) -> bool {
+        self.auth_provider.as_ref().is_some_and(|provider| provider.name == "oidc")
+    }
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -208,6 +223,9 @@ impl Kubeconfig {
             json::drop_nulls(&mut document.value);
             let mut next: Self = json::typed(document.value).map_err(|_| invalid())?;
             next.resolve_paths(path.parent().unwrap_or(path));
+            for Named { name, value: user } in &mut next.users {
+                user.entry = UserEntry { file: path.into(), name: name.clone() };
+            }
             if self.current_context.is_empty() {
                 self.current_context = next.current_context;
             }

@@ -7,6 +7,7 @@ mod credentials;
 mod dial;
 mod exec;
 mod kubeconfig;
+mod oidc;
 
 use std::sync::Arc;
 
@@ -42,9 +43,10 @@ pub async fn connect(
     let settings = choice.settings()?;
     let (server, base) =
         server(&settings).ok_or(Error::Config("its server is not a URL".into()))?;
-    // kube knows the `auth-provider`s that kubectl had before login plugins.
+    // kube knows the other `auth-provider`s that kubectl had before login plugins.
     let mut legacy = kube::Config::new(base.clone());
-    legacy.auth_info.auth_provider.clone_from(&settings.user.auth_provider);
+    legacy.auth_info.auth_provider =
+        settings.user.auth_provider.clone().filter(|_| !settings.user.has_oidc());
     let auth_provider = legacy.auth_layer().map_err(|it| Error::Config(text::root_cause(&it)))?;
 
     let credentials = Credentials::load(&settings).await?;

@@ -6,7 +6,7 @@ use std::{
     process::Command,
 };
 
-use base64::prelude::{BASE64_STANDARD, Engine};
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use rcgen::{CertificateParams, DnType, Issuer, KeyPair, SigningKey};
 use serde_json::{Value, json};
 use testbed::{Program, process::Run, proxy::Proxy};
@@ -17,6 +17,7 @@ use x509_parser::{
 
 use crate::support::{
     CliRun, ClusterEnv, TestEnv,
+    mock_registry::{MockRegistry, reply},
     relay::{Protocol, Relay, ServerCertificate},
     wait,
 };
@@ -141,6 +142,43 @@ fn files_logins_and_proxies_work_as_with_kubectl() {
     let mut kubectl = env.cluster.command(Program::Kubectl.path().unwrap());
     kubectl.env("PATH", plugins).args(["oplift", "status", "absent"]);
     CliRun::execute(&mut kubectl, "").refused(&["there is no Subscription absent"]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn an_expired_oidc_token_is_renewed_once_and_saved_for_kubectl() {
+    let (clients, issuer) = (Clients::start(), MockRegistry::start());
+    let env = &clients.env;
+    // A ServiceAccount's token is a JWT that the API server takes.
+    env.kubectl("create clusterrolebinding oidc --clusterrole=cluster-admin --serviceaccount=default:default");
+    let token = env.kubectl("create token default").trim().to_owned();
+    let url = format!("http://{}", issuer.host);
+    let discovery = json!({"token_endpoint": format!("{url}/token")}).to_string();
+    let mut is_spent = false;
+    issuer.intercept(move |request, _| {
+        let form = String::from_utf8_lossy(&request.body);
+        if request.uri.path() == "/.well-known/openid-configuration" {
+            return Some(reply(200, &[], discovery.clone()));
+        }
+        if is_spent || !form.contains("refresh_token=first") || !form.contains("client_id=cli") {
+            return Some(reply(400, &[], ""));
+        }
+        is_spent = true;
+        Some(reply(200, &[], json!({"id_token": token, "refresh_token": "second"}).to_string()))
+    });
+    let expired = format!("e30.{}.x", BASE64_URL_SAFE_NO_PAD.encode(r#"{"exp":1}"#));
+    let config = json!({"idp-issuer-url": url, "client-id": "cli", "id-token": expired, "refresh-token": "first"});
+    let user = json!({"token": null, "auth-provider": {"name": "oidc", "config": config}});
+    clients.write(&json!({}), &user);
+    env.oplift("status --kubeconfig tried").ok();
+    assert!(env.read("tried").contains("refresh-token: second"));
+    assert!(clients.connect(&[]));
+
+    clients.write(&json!({}), &user);
+    let before = env.read("tried");
+    env.oplift("status --kubeconfig tried").exits(3, &["oidc token cannot be renewed", "400"]);
+    assert_eq!(env.read("tried"), before);
+    assert!(!clients.connect(&[]));
 }
 
 #[test]
