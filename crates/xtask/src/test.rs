@@ -28,7 +28,9 @@ pub fn run(Args { all, args }: &Args) -> Result<()> {
     if *all {
         test.env(testbed::TEST_ALL, "1");
     }
-    test.env("RUST_TEST_THREADS", std::env::var("RUST_TEST_THREADS").unwrap_or(threads))
+    // With every core busy, a Go program's idle threads only spin.
+    test.env("GOMAXPROCS", "1")
+        .env("RUST_TEST_THREADS", std::env::var("RUST_TEST_THREADS").unwrap_or(threads))
         .args(["test", "--workspace", "--locked", "--no-fail-fast", "--", "--include-ignored"])
         .args(args)
         .run()?;

@@ -69,6 +69,9 @@ fn follow(series: &Path, from: &str, to: &str) -> Vec<String> {
 #[test]
 #[ignore = "needs a cluster"]
 fn cert_manager_follows_edges_by_version() {
+    if !run_long_test("cert-manager's upgrades by version") {
+        return;
+    }
     let Some(corpus) = corpus() else { return };
     assert_eq!(
         follow(&corpus.join("bundles/cert-manager"), "1.15.0", "1.16.5"),

@@ -235,6 +235,11 @@ fn service_at(widget: Widget, port: u16) -> Chart {
     )
 }
 
+fn sample(hazards: Vec<Hazard>) -> Vec<Hazard> {
+    let step = if testbed::run_long_test("two in three of the hazards") { 1 } else { 3 };
+    hazards.into_iter().step_by(step).collect()
+}
+
 /// A client-side release of Helm 4 is applied and recorded as one of Helm 3 is.
 fn compare_all(hazards: Vec<Hazard>, method: &str) {
     let env = ClusterEnv::without_oplift();
@@ -270,13 +275,13 @@ fn compare_all(hazards: Vec<Hazard>, method: &str) {
 #[test]
 #[ignore = "needs a cluster and Helm"]
 fn every_harm_to_stored_resources_is_predicted_and_every_block_is_real() {
-    compare_all(crd_hazards(), "");
+    compare_all(sample(crd_hazards()), "");
 }
 
 #[test]
 #[ignore = "needs a cluster and Helm"]
 fn every_failure_over_other_objects_is_predicted_and_every_block_is_real() {
-    compare_all(object_hazards(true), "");
+    compare_all(sample(object_hazards(true)), "");
 }
 
 #[test]
