@@ -412,9 +412,10 @@ spec:
                   policy:
                     description: >-
                       DeleteIfUnused (the default) waits until users have deleted their custom
-                      resources, then removes everything. DeleteAll also deletes those custom resources.
-                      KeepData removes the operator but keeps its CRDs and custom resources. Orphan leaves
-                      everything running. The policy can be changed while a deletion is waiting.
+                      resources, then removes the operator with its CRDs. DeleteAll also deletes those custom
+                      resources. KeepData removes the operator but keeps its CRDs and custom
+                      resources. Orphan leaves everything running. The policy can be changed while a deletion is
+                      waiting.
                     enum:
                     - DeleteIfUnused
                     - DeleteAll
@@ -459,8 +460,8 @@ spec:
                   ignoreGraphTo:
                     description: >-
                       Allows an upgrade or downgrade directly to this version, even if the channel
-                      has no upgrade edge to it. All other checks still run, and CRDs are never
-                      downgraded.
+                      has no upgrade edge to it. All other checks still run. A CRD goes back only if that
+                      harms no stored resource.
                     maxLength: 256
                     nullable: true
                     type: string

@@ -38,3 +38,6 @@ tolerations: []
 affinity: {}
 priorityClassName: ""
 podAnnotations: {}
+# A cloud's workload identity asks for these two.
+podLabels: {}
+serviceAccountAnnotations: {}

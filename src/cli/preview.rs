@@ -10,11 +10,11 @@ use crate::engine::{self, CheckMode, Engine};
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct PreviewArgs {
-    /// In a dry run, show each field that changes. A Secret's values are masked
+    /// In a dry run or a check, show each field that changes. A Secret's values are masked
     #[arg(long)]
     pub diff: bool,
 
-    /// In a dry run, make no scratch CRD: erased fields are still found, and validity is unchecked
+    /// In a dry run or a check, make no scratch CRD: erased fields are still found, and validity is unchecked
     #[arg(long)]
     read_only: bool,
 

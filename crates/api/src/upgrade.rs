@@ -35,7 +35,7 @@ pub struct Upgrade {
     pub min_interval: Option<GoDuration>,
 
     /// Allows an upgrade or downgrade directly to this version, even if the channel has no upgrade
-    /// edge to it. All other checks still run, and CRDs are never downgraded.
+    /// edge to it. All other checks still run. A CRD goes back only if that harms no stored resource.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 256))]
     pub ignore_graph_to: Option<String>,

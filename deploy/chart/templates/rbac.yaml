@@ -5,6 +5,9 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels:
     app.kubernetes.io/name: oplift
+  {{- with .Values.serviceAccountAnnotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
 ---
 # This amounts to cluster-admin; docs/guides/security.md says why.
 apiVersion: rbac.authorization.k8s.io/v1

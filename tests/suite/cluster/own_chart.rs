@@ -46,6 +46,13 @@ fn the_chart_holds_what_the_kustomize_base_does() {
     }
 
     assert_mentions(&template("").unwrap(), &[concat!("oplift:", env!("CARGO_PKG_VERSION"), "\"")]);
+    let identity = template("--set=podLabels.a=b,serviceAccountAnnotations.c=d").unwrap();
+    let identity = objects(&identity);
+    assert_eq!(
+        identity[r#""Deployment" "oplift""#]["spec"]["template"]["metadata"]["labels"]["a"],
+        "b"
+    );
+    assert_eq!(identity[r#""ServiceAccount" "oplift""#]["metadata"]["annotations"]["c"], "d");
     for (values, phrase) in
         [("--set=image.repository=", "set image.repository"), ("--set=replica=2", "replica")]
     {

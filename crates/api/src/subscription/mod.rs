@@ -184,9 +184,9 @@ pub struct SubscriptionSpec {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Uninstall {
     /// DeleteIfUnused (the default) waits until users have deleted their custom resources, then
-    /// removes everything. DeleteAll also deletes those custom resources. KeepData removes the
-    /// operator but keeps its CRDs and custom resources. Orphan leaves everything running. The
-    /// policy can be changed while a deletion is waiting.
+    /// removes the operator with its CRDs. DeleteAll also deletes those custom resources. KeepData
+    /// removes the operator but keeps its CRDs and custom resources. Orphan leaves everything
+    /// running. The policy can be changed while a deletion is waiting.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub policy: Option<UninstallPolicy>,
 }
