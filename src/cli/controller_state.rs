@@ -19,6 +19,8 @@ use crate::{
 
 /// Far longer than the Lease lasts, since this machine's clock may be wrong.
 const ABANDONED_AT: Duration = Duration::from_mins(5);
+/// A leader renews its Lease more often than this.
+const RENEWAL: Duration = Duration::from_secs(5);
 /// For a controller that has just been started beside the cluster.
 const STARTUP: Duration = Duration::from_secs(3);
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -32,25 +34,40 @@ pub struct Leader {
     pub version: Option<Version>,
 }
 
-/// In any namespace.
+/// In any namespace. A controller that is killed, or loses its role first, cannot give up its Lease.
 pub async fn leader(client: &Client) -> Result<Option<Leader>, Error> {
+    let Some(lease) = held_lease(client).await? else { return Ok(None) };
+    let seconds = lease.spec.as_ref().and_then(|it| it.lease_duration_seconds).unwrap_or_default();
+    if age(&lease) > Some(Duration::from_secs(seconds.unsigned_abs().into())) {
+        // Only a renewal tells a wrong clock from a controller that is gone.
+        sleep(RENEWAL).await;
+        if held_lease(client).await?.is_none_or(|later| later.spec == lease.spec) {
+            return Ok(None);
+        }
+    }
+    let stated = labels::annotation(&lease.metadata, labels::CONTROLLER_VERSION);
+    Ok(Some(Leader { version: stated.and_then(|it| it.parse().ok()) }))
+}
+
+async fn held_lease(client: &Client) -> Result<Option<Lease>, Error> {
     let params = ListParams::default().fields(&format!("metadata.name={}", labels::LEADER_LEASE));
     let leases: Vec<Lease> = client.list(CollectionPath::new(kinds::LEASE, None), params).await?;
-    let is_held = |lease: &Lease| {
-        let renewed = lease.spec.as_ref().and_then(|it| it.renew_time.as_ref());
-        let age = renewed.map(|it| backoff::elapsed(it.0, Timestamp::now()));
-        claim::holder_name(lease).is_some() && age < Some(ABANDONED_AT)
-    };
-    Ok(leases.into_iter().find(is_held).map(|lease| {
-        let stated = labels::annotation(&lease.metadata, labels::CONTROLLER_VERSION);
-        Leader { version: stated.and_then(|it| it.parse().ok()) }
-    }))
+    let is_held =
+        |lease: &Lease| claim::holder_name(lease).is_some() && age(lease) < Some(ABANDONED_AT);
+    Ok(leases.into_iter().find(is_held))
+}
+
+fn age(lease: &Lease) -> Option<Duration> {
+    let renewed = lease.spec.as_ref()?.renew_time.as_ref()?;
+    Some(backoff::elapsed(renewed.0, Timestamp::now()))
 }
 
 /// Fails if nothing would act on a change. A user who may not see the controller is not held up.
 pub async fn ensure_present(client: &Client) -> Result<()> {
     if is_missing(client).await.unwrap_or(false) {
-        bail!("oplift's controller does not run in this cluster; install it with `oplift setup`");
+        bail!(
+            "oplift's controller does not run in this cluster; install it with `oplift setup`, or scale its Deployment up"
+        );
     }
     Ok(())
 }

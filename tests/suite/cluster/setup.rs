@@ -113,9 +113,16 @@ fn a_missing_controller_and_one_of_another_version_are_named() {
     env.oplift("status").exits(0, &["oplift setup"]);
 
     let metadata = json!({"name": "oplift-leader", "namespace": "default", "annotations": {"oplift.dev/controller-version": "0.0.1"}});
-    let spec =
-        json!({"holderIdentity": "old", "renewTime": format!("{:.6}", jiff::Timestamp::now())});
-    env.apply(&json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec}).to_string());
+    let hold = |seconds: u32| {
+        let renewed =
+            format!("{:.6}", jiff::Timestamp::now() - jiff::SignedDuration::from_secs(30));
+        let spec =
+            json!({"holderIdentity": "old", "renewTime": renewed, "leaseDurationSeconds": seconds});
+        env.apply(&json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec}).to_string());
+    };
+    hold(15);
+    env.oplift("install widget").refused(&["does not run", "oplift setup"]);
+    hold(300);
     env.oplift("status").exits(0, &["the controller is 0.0.1", "`oplift setup` upgrades it"]);
 }
 
