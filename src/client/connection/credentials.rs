@@ -46,6 +46,11 @@ impl Credentials {
             client: content(&user.client_certificate_data, &user.client_certificate)?,
             key: content(&user.client_key_data, &user.client_key)?,
         };
+        if user.as_name.is_empty() && !user.as_groups.is_empty() {
+            return Err(Error::Config(
+                "a group is impersonated without a user, so give --as too".into(),
+            ));
+        }
         let mut authorization = stored_login(user)?;
         let mut expires = Some(Timestamp::now() + FILE_LIFETIME);
         if authorization.is_none() && user.has_oidc() {

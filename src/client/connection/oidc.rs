@@ -18,7 +18,7 @@ use oplift_format::document;
 use serde::Deserialize;
 use serde_json::Value;
 use tempfile::NamedTempFile;
-use tokio::{sync::Mutex, time::timeout};
+use tokio::{task::spawn_blocking, time::timeout};
 use tower::BoxError;
 use url::form_urlencoded::{Serializer, byte_serialize};
 
@@ -32,9 +32,6 @@ use crate::client::Error;
 /// So that a token does not expire on its way.
 const MARGIN_SECONDS: i64 = 10;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
-
-/// Several contexts are read at once, and may share a file or a refresh token.
-static KUBECONFIG_LOCK: Mutex<()> = Mutex::const_new(());
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
@@ -50,9 +47,11 @@ struct Config {
 
 /// An ID token, and when to ask for it again. The file is read anew, since kubectl renews it too.
 pub(super) async fn id_token(user: &UserEntry) -> Result<(String, Option<Timestamp>), Error> {
-    let _lock = KUBECONFIG_LOCK.lock().await;
     let token = Box::pin(current_token(user)).await.map_err(|cause| {
-        Error::Config(format!("its oidc token cannot be renewed: {}", root_cause(&*cause)))
+        Error::Config(format!(
+            "its oidc token cannot be renewed, so log in again: {}",
+            root_cause(&*cause)
+        ))
     })?;
     let expires = expiry(&token);
     Ok((token, expires))
@@ -60,9 +59,11 @@ pub(super) async fn id_token(user: &UserEntry) -> Result<(String, Option<Timesta
 
 async fn current_token(user: &UserEntry) -> Result<String, BoxError> {
     let path = user.file.canonicalize()?;
+    let _lock = lock_directory_of(&path).await;
+    let original = fs::read(&path)?;
     // A parser's message could quote a token.
     let changed = || format!("{} has changed", path.display());
-    let mut documents = document::read(&fs::read(&path)?).map_err(|_| changed())?;
+    let mut documents = document::read(&original).map_err(|_| changed())?;
     let mut entries = documents.iter_mut().flat_map(|it| it.value.each(&["users", "*"]));
     let entry = entries.find(|it| it["name"] == user.name);
     let stored = entry.and_then(|it| it.pointer_mut("/user/auth-provider/config"));
@@ -84,10 +85,22 @@ async fn current_token(user: &UserEntry) -> Result<String, BoxError> {
     if let Some(next) = answer["refresh_token"].as_str().filter(|it| !it.is_empty()) {
         stored.set(&["refresh-token"], next);
     }
-    let saved: Vec<_> = documents.iter().map(|it| document::to_yaml(&it.value)).collect();
-    replacement.write_all(saved.join("---\n").as_bytes())?;
+    let saved = match &documents[..] {
+        [only] if serde_json::from_slice::<Value>(&original).is_ok() => {
+            format!("{:#}\n", only.value)
+        }
+        all => document::to_yaml_stream(all.iter().map(|it| &it.value)),
+    };
+    replacement.write_all(saved.as_bytes())?;
     replacement.persist(&path)?;
     Ok(token.into())
+}
+
+/// Keeps other commands, and the other contexts of this one, from spending the same refresh token. The
+/// file itself is replaced, and so cannot hold a lock. Not every file system has locks.
+async fn lock_directory_of(path: &Path) -> Option<fs::File> {
+    let directory = fs::File::open(path.parent()?).ok()?;
+    spawn_blocking(|| directory.lock().ok().map(|()| directory)).await.ok()?
 }
 
 fn replacement_for(path: &Path) -> std::io::Result<NamedTempFile> {
@@ -139,10 +152,14 @@ impl Config {
             dial::http_client(&Cluster::default(), &url, &Certificates::trusting(authority))?;
         let exchange = async {
             let response = kube::Client::new(http, "").send(request.map(Body::from)).await?;
-            if !response.status().is_success() {
-                return Err(format!("{url} answers {}", response.status()).into());
+            let (status, body) = (response.status(), response.into_body().collect_bytes().await?);
+            let answer = serde_json::from_slice::<Value>(&body);
+            if status.is_success() {
+                return Ok(answer?);
             }
-            Ok(serde_json::from_slice(&response.into_body().collect_bytes().await?)?)
+            // Its description could quote the token.
+            let code = answer.ok().and_then(|it| Some(format!(" ({:?})", it["error"].as_str()?)));
+            Err(format!("{url} answers {status}{}", code.unwrap_or_default()).into())
         };
         timeout(REQUEST_TIMEOUT, exchange).await?
     }

@@ -101,6 +101,10 @@ fn files_logins_and_proxies_work_as_with_kubectl() {
     clients.write(same, &json!({"as": "a", "as-groups": ["b", "system:masters"], "as-user-extra": {"acme.example/team": ["b"]}}));
     assert!(clients.connect(&[]));
 
+    clients.write(same, &json!({"as-groups": ["system:masters"]}));
+    assert!(!clients.connect(&[]));
+    env.oplift("status --as-group b").exits(3, &["give --as too"]);
+
     // Only the proxies know this name.
     let elsewhere = |proxy: &str| json!({"server": "https://api.invalid", "tls-server-name": "127.0.0.1", "proxy-url": proxy});
     let [http, socks] =
@@ -161,7 +165,7 @@ fn an_expired_oidc_token_is_renewed_once_and_saved_for_kubectl() {
             return Some(reply(200, &[], discovery.clone()));
         }
         if is_spent || !form.contains("refresh_token=first") || !form.contains("client_id=cli") {
-            return Some(reply(400, &[], ""));
+            return Some(reply(400, &[], r#"{"error": "invalid_grant"}"#));
         }
         is_spent = true;
         Some(reply(200, &[], json!({"id_token": token, "refresh_token": "second"}).to_string()))
@@ -170,13 +174,18 @@ fn an_expired_oidc_token_is_renewed_once_and_saved_for_kubectl() {
     let config = json!({"idp-issuer-url": url, "client-id": "cli", "id-token": expired, "refresh-token": "first"});
     let user = json!({"token": null, "auth-provider": {"name": "oidc", "config": config}});
     clients.write(&json!({}), &user);
-    env.oplift("status --kubeconfig tried").ok();
-    assert!(env.read("tried").contains("refresh-token: second"));
+    std::thread::scope(|scope| {
+        for _ in 0..3 {
+            scope.spawn(|| env.oplift("status --kubeconfig tried").ok());
+        }
+    });
+    let saved: Value = serde_json::from_str(&env.read("tried")).unwrap();
+    assert_eq!(saved["users"][0]["user"]["auth-provider"]["config"]["refresh-token"], "second");
     assert!(clients.connect(&[]));
 
     clients.write(&json!({}), &user);
     let before = env.read("tried");
-    env.oplift("status --kubeconfig tried").exits(3, &["oidc token cannot be renewed", "400"]);
+    env.oplift("status --kubeconfig tried").exits(3, &["log in again", "invalid_grant"]);
     assert_eq!(env.read("tried"), before);
     assert!(!clients.connect(&[]));
 }
