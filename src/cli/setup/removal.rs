@@ -44,12 +44,14 @@ impl Args {
         let saved = subscriptions.iter().map(id).chain(catalogs.iter().map(id));
         let saved: BTreeSet<ObjectId> = saved.collect();
         let deleted = deletion_order(installed);
-        let preview = preview(&saved, &deleted, &subscriptions, installed, namespace);
+        let csvs = objects::select(client, kinds::CSV, None, labels::OLM_API).await?;
+        let all_deleted: Vec<_> = deleted.iter().copied().chain(csvs.keys()).collect();
+        let preview = preview(&saved, &all_deleted, &subscriptions, installed, namespace);
         if self.dry_run || preview.is_blocked() {
             return self.preview.print(setup::NAME, preview);
         }
         console::say(preview.to_text(setup::NAME));
-        if !deleted.is_empty() && !self.yes {
+        if !all_deleted.is_empty() && !self.yes {
             console::confirm("Remove oplift, and leave the operators running?")?;
         }
         if !saved.is_empty() && !backup::is_written(client, &saved, self.backup.as_deref()).await? {
@@ -69,9 +71,13 @@ impl Args {
         }
         delete_leases(client, namespace).await?;
         delete_own_csvs(client).await?;
-        console::say(format_args!(
-            "oplift is removed. The namespace {namespace} stays, with any backups, pull Secrets, charts and values in it"
-        ));
+        if installed.objects.is_empty() {
+            console::say("oplift is not installed");
+        } else {
+            console::say(format_args!(
+                "oplift is removed. The namespace {namespace} stays, with any backups, pull Secrets, charts and values in it"
+            ));
+        }
         self.preview.output().print(&preview, String::new)
     }
 }

@@ -165,7 +165,7 @@ fn it_waits_for_olms_api_and_a_removal_takes_only_its_own_finalizer() {
     let csv = "csv gadget.v1.0.0 -n operators";
     env.patch(csv, "metadata: {finalizers: [example.com/held, oplift.dev/olm-api]}");
     env.stop_controller();
-    env.oplift("setup --remove --yes").ok();
+    env.oplift("setup --remove --yes").exits(0, &["ClusterServiceVersion operators/gadget.v1.0.0"]);
     let left = &env.find(csv)["metadata"];
     assert!(left["deletionTimestamp"].is_string());
     assert!(items(&left["finalizers"]).contains(&json!("example.com/held")));
