@@ -54,8 +54,8 @@ pub struct InstallPlanSpec {
 pub struct InstallPlanStatus {
     /// Pending: checks passed, and the plan is waiting for approval or for its scheduled time.
     /// Blocked: a check failed and nothing was changed. Running: the steps are being applied.
-    /// Failed: the operator did not become healthy before the timeout; the controller keeps waiting
-    /// for it. Complete: the version is installed. Superseded: the plan was abandoned.
+    /// Failed: the operator did not become healthy before the timeout, or its rollout failed; the
+    /// controller keeps waiting for it. Complete: the version is installed. Superseded: the plan was abandoned.
     pub phase: Phase,
 
     /// The first 200 steps, in order.

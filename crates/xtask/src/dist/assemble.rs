@@ -44,6 +44,10 @@ pub(super) fn run(args: &Args) -> Result<()> {
     files.insert("SHA256SUMS".into(), checksums(&files)?.into());
 
     let directory = args.out.join("release");
+    // A file of an earlier version would be published with this one.
+    if directory.exists() {
+        fs::remove_dir_all(&directory)?;
+    }
     fs::create_dir_all(&directory)?;
     for (name, content) in files {
         fs::write(directory.join(&name), content)?;
