@@ -1650,7 +1650,7 @@ spec:
                   type: object
                 type: array
               phase:
-                description: "Pending: checks passed, and the plan is waiting for approval or for its scheduled time. Blocked: a check failed and nothing was changed. Running: the steps are being applied. Failed: the operator did not become healthy before the timeout; the controller keeps waiting for it. Complete: the version is installed. Superseded: the plan was abandoned."
+                description: "Pending: checks passed, and the plan is waiting for approval or for its scheduled time. Blocked: a check failed and nothing was changed. Running: the steps are being applied. Failed: the operator did not become healthy before the timeout, or its rollout failed; the controller keeps waiting for it. Complete: the version is installed. Superseded: the plan was abandoned."
                 enum:
                 - Pending
                 - Blocked
