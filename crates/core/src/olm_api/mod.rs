@@ -49,6 +49,10 @@ pub fn writes(observed: &Observed, now: Timestamp) -> Vec<Write> {
     writes.extend(groups::writes(observed, now));
     writes.extend(csvs::refuse_unasked(observed, now));
     for mut operator in operators(observed) {
+        // What was last written holds, or each restart would take a waiting plan out of the status.
+        if operator.subscribers.iter().any(|it| it.awaits_reload) {
+            continue;
+        }
         let change = native::next_change(&mut operator);
         let refusal = change.as_ref().and_then(|change| observed.refusals.get(change.id()));
         if let Some(refusal) = refusal {

@@ -32,6 +32,8 @@ pub struct Subscriber<'a> {
     pub installed_by_olm: Option<&'a Object>,
     pub notes: Vec<Note>,
     pub obstacle: Option<Obstacle>,
+    /// Its catalog was loaded before the controller started, and is not in memory yet.
+    pub awaits_reload: bool,
 }
 
 /// Why a subscriber's spec is not in effect.
@@ -63,6 +65,7 @@ impl<'a> Subscriber<'a> {
             installed_by_olm: installed_by_olm(observed, object),
             notes: Vec::new(),
             obstacle: None,
+            awaits_reload: false,
         };
         subscriber.obstacle = subscriber.resolve(observed, installed).err();
         subscriber
@@ -83,7 +86,8 @@ impl<'a> Subscriber<'a> {
             .map_err(|error| Obstacle::Refused(error.0.message))?;
         self.notes = notes;
         let source = self.source(observed).map_err(Obstacle::Refused)?;
-        if let SourceState::Unusable(cause) = catalogs::state(observed, source) {
+        let state = catalogs::state(observed, source);
+        if let SourceState::Unusable(cause) = state {
             return Err(Obstacle::Refused(format!("{}: {cause}", source.id())));
         }
         let watched = groups::watched_from(observed, self.namespace).map_err(Obstacle::Refused)?;
@@ -96,6 +100,7 @@ impl<'a> Subscriber<'a> {
         // An installed operator is not moved to a source that lacks it.
         let is_new_source = installed.is_none_or(|release| release.catalog != catalog);
         if is_new_source && view.is_none() {
+            self.awaits_reload = matches!(state, SourceState::Ready);
             return Err(Obstacle::Waiting(format!("waiting for {} to load", source.id())));
         }
         let is_first = installed.is_none() && self.installed_by_olm.is_none();

@@ -175,6 +175,16 @@ fn a_plan_that_nobody_approved_waits_once_approval_is_manual() {
 }
 
 #[test]
+fn a_restart_changes_nothing_while_the_catalog_is_read_again() {
+    let mut state = State::new("installPlanApproval: Manual");
+    let ready = "{type: Ready, status: 'True', reason: Loaded, message: '', observedGeneration: 1, lastTransitionTime: '2027-01-01T00:00:00Z'}";
+    state.set(api::CATALOG, "olm.olm.demo", &format!("status: {{conditions: [{ready}]}}"));
+    state.report(&next("1.0.0"));
+    state.0.content.clear();
+    assert_eq!(writes(&state.0, Timestamp::UNIX_EPOCH), []);
+}
+
+#[test]
 fn a_mistyped_approval_installs_nothing() {
     assert_eq!(State::new("installPlanApproval: manual").native(), &Value::Null);
 }
