@@ -21,7 +21,8 @@ pub(super) fn run(env: &BenchEnv) -> Result<()> {
     env.cluster.kubectl(&["delete", "opcat/main"])?;
     add_namespaces(env, 0..NAMESPACES)?;
     let image = format!("{}/index", env.cluster.registry().host());
-    let source = object("v1alpha1", "CatalogSource", "olm", &json!({"image": image}));
+    let source =
+        object("v1alpha1", "CatalogSource", "olm", &json!({"sourceType": "grpc", "image": image}));
     let subscriptions = operators.iter().map(Operator::name).flat_map(|name| {
         let spec = json!({"name": name, "source": "olm", "sourceNamespace": "olm"});
         [
