@@ -1,15 +1,13 @@
 //! Reads what a kubeconfig's context refers to: its files, and the answer of its login plugin.
 
-use std::{fs, path::Path};
-
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::{HeaderMap, HeaderName, HeaderValue, header::AUTHORIZATION};
 use jiff::{SignedDuration, Timestamp};
-use oplift_registry::network::tls::{self, Roots};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::{
-    kubeconfig::{Settings, User, unreadable},
+    certificates::{Certificates, content},
+    kubeconfig::{Settings, User},
     oidc,
 };
 use crate::client::Error;
@@ -24,15 +22,6 @@ pub(super) struct Credentials {
     /// The login and the impersonation.
     pub headers: HeaderMap,
     pub expires: Option<Timestamp>,
-}
-
-/// All are PEM, and empty if there is none.
-#[derive(PartialEq, Eq)]
-pub(super) struct Certificates {
-    authority: Vec<u8>,
-    is_verified: bool,
-    client: Vec<u8>,
-    key: Vec<u8>,
 }
 
 impl Credentials {
@@ -73,35 +62,6 @@ impl Credentials {
         })?;
         Ok(Self { certificates, headers, expires })
     }
-}
-
-impl Certificates {
-    /// An empty `authority` stands for the system's.
-    pub fn trusting(authority: Vec<u8>) -> Self {
-        Self { authority, is_verified: true, client: Vec::new(), key: Vec::new() }
-    }
-
-    pub fn roots(&self) -> Roots<'_> {
-        match &self.authority[..] {
-            _ if !self.is_verified => Roots::Anyone,
-            [] => Roots::System,
-            pem => Roots::Only(pem),
-        }
-    }
-
-    pub fn tls(&self) -> Result<rustls::ClientConfig, tls::Error> {
-        let identity = [&self.client[..], &self.key].join(&b'\n');
-        tls::client_config(self.roots(), Some(&identity[..]).filter(|_| !self.client.is_empty()))
-    }
-}
-
-/// Data in base64 counts before a file.
-pub(super) fn content(data: &str, path: &str) -> Result<Vec<u8>, Error> {
-    if data.is_empty() && !path.is_empty() {
-        return fs::read(path).map_err(|cause| unreadable(Path::new(path), &cause));
-    }
-    let decoded = BASE64_STANDARD.decode(data.replace(['\r', '\n'], ""));
-    decoded.map_err(|_| Error::Config("a certificate or key in it is not base64".into()))
 }
 
 fn stored_login(user: &User) -> Result<Option<String>, Error> {

@@ -26,7 +26,7 @@ use tokio::net::TcpStream;
 use tower::{BoxError, ServiceExt, service_fn, util::BoxCloneSyncService};
 use url::Url;
 
-use super::{credentials::Certificates, kubeconfig::Cluster};
+use super::{certificates::Certificates, kubeconfig::Cluster};
 use crate::client::Error;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);

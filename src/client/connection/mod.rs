@@ -3,6 +3,7 @@
 //! kube's own connection refuses self-signed servers and old client certificates, has other rules
 //! for proxies, runs a login plugin three times, and never renews a plugin's certificate.
 
+mod certificates;
 mod credentials;
 mod dial;
 mod exec;

@@ -23,7 +23,7 @@ use tower::BoxError;
 use url::form_urlencoded::{Serializer, byte_serialize};
 
 use super::{
-    credentials::{Certificates, content},
+    certificates::{Certificates, content},
     dial,
     kubeconfig::{Cluster, UserEntry},
 };
