@@ -44,7 +44,7 @@ impl Credentials {
         let mut expires = Some(Timestamp::now() + FILE_LIFETIME);
         if authorization.is_none() && user.has_oidc() {
             let token;
-            (token, expires) = oidc::id_token(&user.entry).await?;
+            (token, expires) = oidc::id_token(user).await?;
             authorization = Some(format!("Bearer {token}"));
         }
         if let Some(plugin) = &user.exec

@@ -25,7 +25,7 @@ use url::form_urlencoded::{Serializer, byte_serialize};
 use super::{
     certificates::{Certificates, content},
     dial,
-    kubeconfig::{Cluster, UserEntry},
+    kubeconfig::{Cluster, User, UserEntry},
 };
 use crate::client::Error;
 
@@ -45,9 +45,14 @@ struct Config {
     refresh_token: String,
 }
 
-/// An ID token, and when to ask for it again. The file is read anew, since kubectl renews it too.
-pub(super) async fn id_token(user: &UserEntry) -> Result<(String, Option<Timestamp>), Error> {
-    let token = Box::pin(current_token(user)).await.map_err(|cause| {
+/// An ID token, and when to ask for it again. Once the known one has expired, the file is read anew,
+/// since kubectl renews it too. Until then it is not, since it may be a pipe.
+pub(super) async fn id_token(user: &User) -> Result<(String, Option<Timestamp>), Error> {
+    let known = user.auth_provider.as_ref().and_then(|it| it.config.get("id-token"));
+    if let Some(token) = known.filter(|it| is_valid(it)) {
+        return Ok((token.clone(), expiry(token)));
+    }
+    let token = Box::pin(current_token(&user.entry)).await.map_err(|cause| {
         Error::Config(format!(
             "its oidc token cannot be renewed, so log in again: {}",
             root_cause(&*cause)
@@ -70,7 +75,7 @@ async fn current_token(user: &UserEntry) -> Result<String, BoxError> {
     let stored = stored.ok_or("it has no config")?;
     json::drop_nulls(stored);
     let config: Config = json::typed_copy(stored).map_err(|_| changed())?;
-    if expiry(&config.id_token).is_some_and(|time| time > Timestamp::now()) {
+    if is_valid(&config.id_token) {
         return Ok(config.id_token);
     }
     if config.refresh_token.is_empty() {
@@ -108,6 +113,10 @@ fn replacement_for(path: &Path) -> std::io::Result<NamedTempFile> {
     let replacement = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
     replacement.as_file().set_permissions(writable.metadata()?.permissions())?;
     Ok(replacement)
+}
+
+fn is_valid(token: &str) -> bool {
+    expiry(token).is_some_and(|time| time > Timestamp::now())
 }
 
 fn expiry(token: &str) -> Option<Timestamp> {

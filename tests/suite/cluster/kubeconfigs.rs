@@ -181,6 +181,7 @@ fn an_expired_oidc_token_is_renewed_once_and_saved_for_kubectl() {
     });
     let saved: Value = serde_json::from_str(&env.read("tried")).unwrap();
     assert_eq!(saved["users"][0]["user"]["auth-provider"]["config"]["refresh-token"], "second");
+    env.oplift_with_input("status --kubeconfig /dev/stdin", &env.read("tried")).ok();
     assert!(clients.connect(&[]));
 
     clients.write(&json!({}), &user);
