@@ -9,7 +9,7 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::Program;
@@ -35,7 +35,7 @@ pub(super) struct ApiClient {
 }
 
 struct Response {
-    is_success: bool,
+    code: u16,
     body: BufReader<UnixStream>,
 }
 
@@ -53,7 +53,7 @@ impl ApiClient {
 
     /// Succeeds if the server answers with a success.
     pub fn probe(&self, path: &str) -> Result<()> {
-        ensure!(self.read(path)?.is_success, "{path} is answered with an error");
+        ensure!(self.read(path)?.is_success(), "{path} is answered with an error");
         Ok(())
     }
 
@@ -107,23 +107,26 @@ impl ApiClient {
         let mut body = BufReader::new(stream);
         let lines = body.by_ref().lines().map_while(Result::ok);
         let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
-        Ok(Response {
-            is_success: head.first().is_some_and(|it| it.starts_with("HTTP/1.0 2")),
-            body,
-        })
+        let code = head.first().and_then(|it| it.split(' ').nth(1)?.parse().ok());
+        Ok(Response { code: code.context("kubectl proxy gave no answer")?, body })
     }
 }
 
 impl Response {
-    fn decode(self, path: &str) -> Result<Value> {
-        let answer = std::io::read_to_string(self.body)?;
+    fn is_success(&self) -> bool {
+        (200..300).contains(&self.code)
+    }
+
+    fn decode(mut self, path: &str) -> Result<Value> {
+        // For a group whose last CRD has just been deleted, this answer is not JSON.
+        if self.code == 404 {
+            return Ok(Value::Null);
+        }
+        let answer = std::io::read_to_string(&mut self.body)?;
         let body: Value =
             serde_json::from_str(&answer).with_context(|| format!("{path}: {answer}"))?;
-        match body["reason"].as_str() {
-            _ if self.is_success => Ok(body),
-            Some("NotFound") => Ok(Value::Null),
-            _ => bail!("{path}: {}", body["message"].as_str().unwrap_or_default()),
-        }
+        ensure!(self.is_success(), "{path}: {}", text(&body["message"]));
+        Ok(body)
     }
 }
 

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::BACKUP_PREFIX;
+use super::api_client::text;
 
 const OWN_SECRETS: [&str; 3] = [BACKUP_PREFIX, "oplift-chart-", "oplift-values-"];
 
@@ -108,7 +109,8 @@ fn parse(log: &str) -> Result<Vec<AuditEntry>> {
     let mut by_receipt = BTreeMap::new();
     for line in log.split_inclusive('\n').filter(|l| l.ends_with('\n')) {
         let event: Value = serde_json::from_str(line).context("malformed audit event")?;
-        let receipt = ["requestReceivedTimestamp", "auditID"].map(|key| text(&event[key]));
+        let receipt =
+            ["requestReceivedTimestamp", "auditID"].map(|key| text(&event[key]).to_owned());
         by_receipt.insert(receipt, entry(&event));
     }
     Ok(by_receipt.into_values().collect())
@@ -118,25 +120,21 @@ fn entry(event: &Value) -> AuditEntry {
     let object = &event["objectRef"];
     let code = event["responseStatus"]["code"].as_u64();
     AuditEntry {
-        received_at: text(&event["requestReceivedTimestamp"]),
-        verb: text(&event["verb"]),
-        user: text(&event["user"]["username"]),
-        user_agent: text(&event["userAgent"]),
-        group: text(&object["apiGroup"]),
-        resource: text(&object["resource"]),
-        subresource: text(&object["subresource"]),
-        namespace: text(&object["namespace"]),
-        name: text(&object["name"]),
-        uid: text(&object["uid"]),
+        received_at: text(&event["requestReceivedTimestamp"]).into(),
+        verb: text(&event["verb"]).into(),
+        user: text(&event["user"]["username"]).into(),
+        user_agent: text(&event["userAgent"]).into(),
+        group: text(&object["apiGroup"]).into(),
+        resource: text(&object["resource"]).into(),
+        subresource: text(&object["subresource"]).into(),
+        namespace: text(&object["namespace"]).into(),
+        name: text(&object["name"]).into(),
+        uid: text(&object["uid"]).into(),
         dry_run: text(&event["requestURI"]).contains("dryRun=All")
             || event["requestObject"]["dryRun"][0] == "All",
         patch: if event["verb"] == "patch" { event["requestObject"].clone() } else { Value::Null },
         code: code.and_then(|code| code.try_into().ok()).unwrap_or(0),
     }
-}
-
-fn text(value: &Value) -> String {
-    value.as_str().unwrap_or_default().to_owned()
 }
 
 #[cfg(test)]
