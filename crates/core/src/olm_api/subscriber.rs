@@ -93,6 +93,7 @@ impl<'a> Subscriber<'a> {
         let watched = groups::watched_from(observed, self.namespace).map_err(Obstacle::Refused)?;
         let catalog = catalogs::name_for(&spec.source_namespace, &spec.source);
         let view = observed.content.iter().find(|it| it.catalog == catalog && it.content.is_some());
+        self.awaits_reload = view.is_none() && matches!(state, SourceState::Ready);
         let package = view.and_then(|view| view.package(package_of(self.object)));
         if let Some((package, channel)) = package.zip(spec.channel.as_ref()) {
             check_channel(package, channel)?;
@@ -100,7 +101,6 @@ impl<'a> Subscriber<'a> {
         // An installed operator is not moved to a source that lacks it.
         let is_new_source = installed.is_none_or(|release| release.catalog != catalog);
         if is_new_source && view.is_none() {
-            self.awaits_reload = matches!(state, SourceState::Ready);
             return Err(Obstacle::Waiting(format!("waiting for {} to load", source.id())));
         }
         let is_first = installed.is_none() && self.installed_by_olm.is_none();

@@ -176,12 +176,17 @@ fn a_plan_that_nobody_approved_waits_once_approval_is_manual() {
 
 #[test]
 fn a_restart_changes_nothing_while_the_catalog_is_read_again() {
-    let mut state = State::new("installPlanApproval: Manual");
+    let mut waiting = State::new("installPlanApproval: Manual");
+    waiting.report(&next("1.0.0"));
+    let mut refused = State::installed();
+    refused.set(kinds::OLM_SUBSCRIPTION, "home/s", "spec: {channel: unknown}");
     let ready = "{type: Ready, status: 'True', reason: Loaded, message: '', observedGeneration: 1, lastTransitionTime: '2027-01-01T00:00:00Z'}";
-    state.set(api::CATALOG, "olm.olm.demo", &format!("status: {{conditions: [{ready}]}}"));
-    state.report(&next("1.0.0"));
-    state.0.content.clear();
-    assert_eq!(writes(&state.0, Timestamp::UNIX_EPOCH), []);
+    for mut state in [waiting, refused] {
+        state.set(api::CATALOG, "olm.olm.demo", &format!("status: {{conditions: [{ready}]}}"));
+        state.settle();
+        state.0.content.clear();
+        assert_eq!(writes(&state.0, Timestamp::UNIX_EPOCH), []);
+    }
 }
 
 #[test]
