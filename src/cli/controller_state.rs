@@ -31,7 +31,7 @@ pub fn own_version() -> Version {
 
 pub struct Leader {
     /// `None` for the first release, which did not state it.
-    pub version: Option<Version>,
+    version: Option<Version>,
 }
 
 /// In any namespace. A controller that is killed, or loses its role first, cannot give up its Lease.
@@ -45,8 +45,16 @@ pub async fn leader(client: &Client) -> Result<Option<Leader>, Error> {
             return Ok(None);
         }
     }
-    let stated = labels::annotation(&lease.metadata, labels::CONTROLLER_VERSION);
-    Ok(Some(Leader { version: stated.and_then(|it| it.parse().ok()) }))
+    Ok(Some(Leader { version: stated_version(&lease) }))
+}
+
+/// That of the leader, also if it has stopped in the last few minutes.
+pub async fn last_version(client: &Client) -> Result<Option<Version>, Error> {
+    Ok(held_lease(client).await?.as_ref().and_then(stated_version))
+}
+
+fn stated_version(lease: &Lease) -> Option<Version> {
+    labels::annotation(&lease.metadata, labels::CONTROLLER_VERSION)?.parse().ok()
 }
 
 async fn held_lease(client: &Client) -> Result<Option<Lease>, Error> {

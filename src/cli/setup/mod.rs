@@ -193,7 +193,7 @@ async fn path(client: &Client, id: &ObjectId) -> Result<ObjectPath, Error> {
 }
 
 async fn installed(client: &Client, manifests: &[Object]) -> Result<Installed, Error> {
-    let leader_version = controller_state::leader(client).await?.and_then(|it| it.version);
+    let leader_version = controller_state::last_version(client).await?;
     let mut installed = Installed { leader_version, ..Installed::default() };
     for id in manifests.iter().map(Object::id) {
         let live = client.get(&path(client, id).await?).await?;

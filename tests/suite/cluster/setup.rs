@@ -40,12 +40,14 @@ fn it_takes_over_from_kustomize_keeps_settings_and_does_not_downgrade_unasked() 
     let env = ClusterEnv::without_oplift();
     env.kubectl(&format!("apply --server-side -k {}/deploy", testbed::workspace_root().display()));
     env.kubectl(&format!("set env {CONTROLLER} HTTPS_PROXY=proxy OPLIFT_CACHE_SIZE=2Gi"));
-    env.kubectl(&format!("scale {CONTROLLER} --replicas 2"));
+    env.patch(CONTROLLER, "spec: {replicas: 2, template: {metadata: {labels: {team: a}}}}");
     let before = container(&env);
     env.oplift(SETUP).ok();
     let after = container(&env);
     assert_eq!((&after["image"], &after["env"]), (&json!("r.example/oplift:1"), &before["env"]));
-    assert_eq!(env.find(CONTROLLER)["spec"]["replicas"], 2);
+    let spec = &env.find(CONTROLLER)["spec"];
+    assert_eq!(spec["replicas"], 2);
+    assert_eq!(spec["template"]["metadata"]["labels"]["team"], "a");
 
     env.patch(CONTROLLER, "spec: {template: {spec: {securityContext: null}}}");
     env.oplift(SETUP).exits(0, &["update"]);
@@ -112,17 +114,18 @@ fn a_missing_controller_and_one_of_another_version_are_named() {
     assert!(env.find("opsub widget").is_null());
     env.oplift("status").exits(0, &["oplift setup"]);
 
-    let metadata = json!({"name": "oplift-leader", "namespace": "default", "annotations": {"oplift.dev/controller-version": "0.0.1"}});
-    let hold = |seconds: u32| {
+    let hold = |version: &str, seconds: u32| {
+        let metadata = json!({"name": "oplift-leader", "namespace": "default", "annotations": {"oplift.dev/controller-version": version}});
         let renewed =
             format!("{:.6}", jiff::Timestamp::now() - jiff::SignedDuration::from_secs(30));
         let spec =
             json!({"holderIdentity": "old", "renewTime": renewed, "leaseDurationSeconds": seconds});
         env.apply(&json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec}).to_string());
     };
-    hold(15);
+    hold("99.0.0", 15);
     env.oplift("install widget").refused(&["does not run", "oplift setup"]);
-    hold(300);
+    env.oplift(SETUP).refused(&["99.0.0", "--allow-downgrade"]);
+    hold("0.0.1", 300);
     env.oplift("status").exits(0, &["the controller is 0.0.1", "`oplift setup` upgrades it"]);
 }
 
@@ -153,9 +156,11 @@ fn an_interrupted_removal_goes_on_with_the_file_that_it_wrote() {
 fn it_waits_for_olms_api_and_a_removal_takes_only_its_own_finalizer() {
     let mut env = ClusterEnv::without_oplift();
     let line = format!("{SETUP} {}", olm_api::FLAGS);
-    env.oplift(SETUP).ok();
     env.oplift(&format!("{line} --timeout 1s")).refused(&["still waiting"]);
     assert!(items(&container(&env)["args"]).contains(&json!("--olm-api")));
+    env.kubectl(&format!("rollout status {CONTROLLER}"));
+    env.oplift(&format!("{line} --timeout 1s"))
+        .refused(&["still waiting for the CRD", olm_api::GROUP]);
     env.start_controller(olm_api::FLAGS);
     env.oplift(&line).ok();
 

@@ -73,9 +73,10 @@ pub fn in_namespace(mut objects: Vec<Object>, namespace: &str) -> Vec<Object> {
 
 impl Installed {
     pub fn version(&self) -> Option<Version> {
-        let deployment = self.find(kinds::DEPLOYMENT)?;
-        let stated = text(&deployment["metadata"]["annotations"][labels::CONTROLLER_VERSION]);
-        stated.parse().ok().max(self.leader_version.clone())
+        let stated = self.find(kinds::DEPLOYMENT).and_then(|deployment| {
+            text(&deployment["metadata"]["annotations"][labels::CONTROLLER_VERSION]).parse().ok()
+        });
+        stated.max(self.leader_version.clone())
     }
 
     /// Blocks if this is not for the command to change.
