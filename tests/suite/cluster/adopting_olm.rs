@@ -14,6 +14,8 @@ use crate::support::{
 const WATCHED: [&str; 4] =
     ["pods -n tiny", "widget w", "crd widgets.tiny.example.com", "deployment tiny -n tiny"];
 
+const OLM_ITSELF: &str = include_str!("../../olm-client/olm-itself.yaml");
+
 fn recorded(corpus: &Path, name: &str) -> Vec<Value> {
     serde_saphyr::from_multiple(&std::fs::read_to_string(corpus.join("live").join(name)).unwrap())
         .unwrap()
@@ -222,6 +224,14 @@ fn an_adoption_from_olm_v1_can_be_cancelled_and_restarted() {
     assert_free_of_olm(&env, "clusterextension tiny", &uids);
 }
 
+/// Runs the commands of a step of "Moving from a running OLM".
+fn follow_the_guide(env: &ClusterEnv, step: u8) {
+    let guide = include_str!("../../../docs/guides/olm-api.md");
+    let (_, text) = guide.split_once(&format!("\n{step}. ")).unwrap();
+    let commands = text.split("```").nth(1).unwrap().strip_prefix("sh").unwrap();
+    env.cluster.command("sh").args(["-ec", commands]).read().unwrap();
+}
+
 #[test]
 #[ignore = "needs a cluster"]
 fn serving_olms_api_takes_over_its_operators_without_a_restart() {
@@ -258,12 +268,19 @@ fn serving_olms_api_takes_over_its_operators_without_a_restart() {
         "spec: {image: $R/demo-index, updateStrategy: {registryPoll: {interval: 1s}}}",
     );
 
+    env.apply(OLM_ITSELF);
+    follow_the_guide(&env, 2);
     env.start_controller(olm_api::FLAGS);
     env.await_object("csv tiny.v1.0.0 -n tiny", |it| {
         it["metadata"]["labels"]["oplift.dev/olm-api"] == "tiny"
             && it["status"]["phase"] == "Succeeded"
     });
     env.await_state("tiny", "tiny", "AtLatestKnown", "tiny.v1.0.0");
+    follow_the_guide(&env, 4);
+    let kinds =
+        "apiservices,clusterroles,clusterrolebindings,rolebindings,deployments,pods,services,csv";
+    assert_eq!(env.kubectl(&format!("get {kinds} -A -l part-of=olm -o name")), "");
+    assert!(env.find("csv tiny.v1.0.0 -n default").is_null());
     assert_eq!(env.uids(&WATCHED), uids);
     env.push_index("demo", &[env.dir().join("1.1.0")]);
     env.await_state("tiny", "tiny", "AtLatestKnown", "tiny.v1.1.0");
