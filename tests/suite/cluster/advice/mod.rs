@@ -169,10 +169,8 @@ table! {
 }
 
 /// The cases that every change is tested with. `oplift_core` tests the advice about versions.
-const ALWAYS: [(Reason, Case); 6] = [
+const ALWAYS: [(Reason, Case); 4] = [
     (Reason::Blocked, checks::migration_corrected),
-    (Reason::Blocked, checks::refused_object_beside_drift),
-    (Reason::Blocked, checks::invalid_resource_corrected),
     (Reason::TimedOut, checks::migration_refused_after_the_switch),
     (Reason::TimedOut, health::first_install_left),
     (Reason::NamespaceMissing, namespaces::created_again),

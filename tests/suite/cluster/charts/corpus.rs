@@ -12,8 +12,8 @@ use testbed::{Cluster, Program, process::Run, run_long_test};
 use super::comparison::{Objects, differences, names, objects, random_fields};
 use crate::support::{ClusterEnv, TestEnv, corpus, for_each_chart_series, items};
 
-/// The series that runs without `--all`.
-const SAMPLE: &str = "cloudnative-pg";
+/// The series that runs without `--all`. It is small, yet has CRDs and a stored resource.
+const SAMPLE: &str = "velero";
 
 /// Helm fails on these until its user has applied their `crds/`, which oplift does by itself.
 const NEEDS_CRDS_FIRST: [(&str, &str); 1] = [("postgres-operator", "2.0.1")];

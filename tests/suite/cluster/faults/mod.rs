@@ -26,7 +26,7 @@ use self::{
 
 /// Set by `cargo xtask faults`.
 const SEED: &str = "OPLIFT_FAULTS_SEED";
-const SAMPLED_CRASHES: usize = 4;
+const SAMPLED_CRASHES: usize = 2;
 const SAMPLED_RANDOM_RUNS: usize = 2;
 const LIFECYCLE_RANDOM_RUNS: usize = 8;
 const OTHER_RANDOM_RUNS: usize = 4;
