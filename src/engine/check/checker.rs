@@ -3,6 +3,7 @@
 use oplift_api::ObjectId;
 use oplift_core::external::Upgrade;
 
+use super::scratch::SpareScratchCrds;
 use crate::{
     client::Client,
     engine::{CheckMode, Engine},
@@ -18,6 +19,8 @@ pub struct Checker<'a> {
     pub finds_changes: bool,
     /// Set if another tool than oplift makes the change.
     pub external: Option<&'a Upgrade>,
+    /// Whoever sets this deletes what is left in it.
+    pub spare: Option<&'a SpareScratchCrds>,
 }
 
 impl<'a> Checker<'a> {
@@ -28,6 +31,7 @@ impl<'a> Checker<'a> {
             fallback_namespace: &engine.namespace,
             finds_changes: engine.check_mode.is_preview(),
             external: None,
+            spare: None,
         }
     }
 

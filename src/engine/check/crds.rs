@@ -63,8 +63,7 @@ pub async fn schemas(checker: Checker<'_>, checks: &[SchemaCheck]) -> Result<Vec
         // A user who may not delete scratch CRDs has not created any.
         let _ = scratch::delete_abandoned(client).await;
     }
-    scratch::concurrently(checks.iter().map(|check| stored_resources::check(client, check, mode)))
-        .await
+    scratch::concurrently(checks.iter().map(|check| stored_resources::check(checker, check))).await
 }
 
 /// How an older release's CRD can follow the live one with no harm to any resource, if it can.
@@ -95,7 +94,7 @@ async fn is_harmless(engine: &Engine, live: &Value, older: &Object) -> Result<bo
     let (checks, _) = resources::schema_checks(live, older.body());
     let mut findings = apis::changes(&Crd::read(live), &Crd::read(older.body()));
     for check in &checks {
-        findings.extend(stored_resources::check(&engine.client, check, engine.check_mode).await?);
+        findings.extend(stored_resources::check(Checker::new(engine), check).await?);
     }
     Ok(findings.iter().all(|it| it.severity != Severity::Block && !it.is(Check::StoredResources)))
 }

@@ -55,18 +55,18 @@ impl ScratchCrd {
         for renamed in ["apiVersion", "kind"] {
             schema.unset(&["properties", renamed]);
         }
-        // With names of its own, it is never what a user's `kubectl get` finds.
         let body = json!({
             "metadata": {"name": format!("oplifttrials.{group}"), "labels": {labels::SCRATCH: "true"}},
             "spec": {
                 "group": group,
                 "scope": "Cluster",
-                "names": {"kind": "OpliftTrial", "plural": "oplifttrials"},
+                "names": names(),
                 "versions": [{"name": VERSION, "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}}],
             },
         });
         let scratch = Self { crd: Crd::read(&body), created: Instant::now() };
         create_own(client, &scratch.crd.name, body).await.map_err(|it| scratch.without_name(it))?;
+        scratch.establish(client).await;
         while poll::first_unserved(client, std::slice::from_ref(&scratch.crd)).await?.is_some() {
             if scratch.is_due_for_renewal() {
                 let name = scratch.crd.name.clone();
@@ -74,7 +74,6 @@ impl ScratchCrd {
                 return Err(Error::SlowToServe(name));
             }
         }
-        scratch.backdate(client).await;
         Ok(scratch)
     }
 
@@ -126,16 +125,46 @@ impl ScratchCrd {
     }
 
     /// The server delays each create by two seconds while a CRD is newly established, so that its
-    /// peers can catch up. A scratch CRD stores nothing and does not need that. A failure only costs time.
-    async fn backdate(&self, client: &Client) {
+    /// peers can catch up. A scratch CRD stores nothing and does not need that, so it gets an old
+    /// date before the server sets today's. A failure only costs time.
+    async fn establish(&self, client: &Client) {
+        // With the server's own words, it has nothing to correct.
+        let conditions = [
+            ("NamesAccepted", "NoConflicts", "no conflicts found"),
+            ("Established", "InitialNamesAccepted", "the initial names have been accepted"),
+        ]
+        .map(|(kind, reason, message)| {
+            json!({"type": kind, "status": "True", "reason": reason, "message": message, "lastTransitionTime": Timestamp::UNIX_EPOCH})
+        });
+        let patch = json!({"status": {"acceptedNames": names(), "conditions": conditions}});
         let path = ObjectPath::crd(&self.crd.name);
-        if let Ok(Some(mut live)) = client.get::<Value>(&path).await {
-            for time in live.each(&["status", "conditions", "*", "lastTransitionTime"]) {
-                *time = json!(Timestamp::UNIX_EPOCH);
-            }
-            let patch = json!({"status": {"conditions": live["status"]["conditions"]}});
-            let _ = client.patch_status::<IgnoredAny>(&path, &Patch::Merge(patch)).await;
-        }
+        let _ = client.patch_status::<IgnoredAny>(&path, &Patch::Merge(patch)).await;
+    }
+}
+
+/// With names of its own, a scratch CRD is never what a user's `kubectl get` finds.
+fn names() -> Value {
+    json!({"kind": "OpliftTrial", "listKind": "OpliftTrialList", "singular": "oplifttrial", "plural": "oplifttrials"})
+}
+
+/// Scratch CRDs that one check of a plan leaves for the next, by the digest of their schema. A large
+/// one takes the server most of a second to make.
+#[derive(Default)]
+pub struct SpareScratchCrds(Mutex<Vec<(Digest, ScratchCrd)>>);
+
+impl SpareScratchCrds {
+    pub(super) fn put(&self, schema: &Value, scratch: ScratchCrd) {
+        lock(&self.0).push((Digest::sha256(schema.to_string()), scratch));
+    }
+
+    pub(super) fn take(&self, schema: &Value) -> Option<ScratchCrd> {
+        let (wanted, mut all) = (Digest::sha256(schema.to_string()), lock(&self.0));
+        all.extract_if(.., |(digest, _)| *digest == wanted).next().map(|(_, scratch)| scratch)
+    }
+
+    pub async fn delete(self, client: &Client) {
+        let all = std::mem::take(&mut *lock(&self.0));
+        futures::future::join_all(all.into_iter().map(|(_, it)| it.delete(client))).await;
     }
 }
 

@@ -21,9 +21,9 @@ pub async fn validate(
         body
     };
     let bodies: Vec<Value> = resources.iter().map(without_status).collect();
-    let mut validator = Validator::new(checker.client, schema, checker.mode);
+    let mut validator = Validator::new(checker, schema);
     let results = validator.validate(bodies.iter().collect()).await;
-    validator.close().await;
+    validator.pass_on().await;
     let results = match results {
         // The dry run of the CRD itself reports a schema that the server refuses.
         Err(error) if !error.is_inconclusive() && !validator.has_failed => {

@@ -5,19 +5,16 @@ use oplift_api::{Finding, ObjectId};
 use oplift_core::checks::resources::{SchemaCheck, Summary, ValidationResult};
 use serde_json::Value;
 
-use super::{progress, validator::Validator};
+use super::{checker::Checker, progress, validator::Validator};
 use crate::{
     client::{Client, Error, Pages, ServedKind},
-    engine::{CheckMode, read},
+    engine::read,
 };
 
-pub async fn check(
-    client: &Client,
-    check: &SchemaCheck,
-    mode: CheckMode,
-) -> Result<Vec<Finding>, Error> {
-    let mut new = Validator::new(client, &check.new_schema, mode);
-    let mut old = Validator::new(client, &check.old_schema, mode);
+pub async fn check(checker: Checker<'_>, check: &SchemaCheck) -> Result<Vec<Finding>, Error> {
+    let Checker { client, mode, .. } = checker;
+    let mut new = Validator::new(checker, &check.new_schema);
+    let mut old = Validator::new(checker, &check.old_schema);
     let summary =
         summarize(client, check, check.is_for_storage.then_some((&mut new, &mut old))).await;
     new.close().await;

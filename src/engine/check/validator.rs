@@ -6,7 +6,10 @@ use oplift_api::digest::Digest;
 use oplift_core::checks::resources::{ValidationResult, batch};
 use serde_json::Value;
 
-use super::scratch::ScratchCrd;
+use super::{
+    checker::Checker,
+    scratch::{ScratchCrd, SpareScratchCrds},
+};
 use crate::{
     client::{Client, Error},
     engine::{CheckMode, read::concurrently},
@@ -21,6 +24,7 @@ pub struct Validator<'a> {
     client: &'a Client,
     schema: &'a Value,
     mode: CheckMode,
+    spare: Option<&'a SpareScratchCrds>,
     scratch: Option<ScratchCrd>,
     batches: Batches,
     /// By the fingerprint of the content.
@@ -40,11 +44,22 @@ enum Batches {
 }
 
 impl<'a> Validator<'a> {
-    pub fn new(client: &'a Client, schema: &'a Value, mode: CheckMode) -> Self {
+    pub fn new(Checker { client, mode, spare, .. }: Checker<'a>, schema: &'a Value) -> Self {
         let unavailable = (mode == CheckMode::ReadOnly)
             .then(|| "that takes a scratch CRD, which --read-only rules out".into());
         let (batches, known) = (Batches::Unused, BTreeMap::new());
-        Self { client, schema, mode, scratch: None, batches, known, unavailable, has_failed: false }
+        let scratch = spare.and_then(|spare| spare.take(schema));
+        Self {
+            client,
+            schema,
+            mode,
+            spare,
+            scratch,
+            batches,
+            known,
+            unavailable,
+            has_failed: false,
+        }
     }
 
     /// One result for each resource, in order.
@@ -121,6 +136,16 @@ impl<'a> Validator<'a> {
     pub async fn close(&mut self) {
         self.close_scratch().await;
         self.close_batches().await;
+    }
+
+    /// Leaves the scratch CRD for a later check against the same schema, if there can be one.
+    pub async fn pass_on(&mut self) {
+        if let Some(spare) = self.spare
+            && let Some(scratch) = self.scratch.take()
+        {
+            spare.put(self.schema, scratch);
+        }
+        self.close().await;
     }
 
     async fn close_batches(&mut self) {

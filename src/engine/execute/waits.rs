@@ -1,8 +1,8 @@
 //! The steps that wait. Each waits for a moment at most, and then says what is missing.
 
-use std::{collections::BTreeSet, pin::pin, time::Duration};
+use std::{collections::BTreeSet, time::Duration};
 
-use futures::StreamExt;
+use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::{
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinitionCondition,
@@ -19,6 +19,7 @@ use oplift_core::{
 use oplift_format::object::Crd;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
+use tokio::time::timeout;
 
 use crate::{
     client::{self, Client, Error, ObjectPath, Pages, ServedKind, found},
@@ -30,6 +31,9 @@ use crate::{
 
 /// One of several API servers waits five seconds for the others.
 const LONGEST_ESTABLISHING: Duration = Duration::from_secs(10);
+/// A new watch is silent until the server's cache has caught up with etcd. With an old etcd, that takes
+/// a change to some object of the kind.
+const FIRST_EVENT_TIMEOUT: Duration = Duration::from_millis(250);
 const LONGEST_TERMINATING: Duration = Duration::from_secs(30);
 
 pub async fn served(client: &Client, crds: &[Crd]) -> Result<Progress, Error> {
@@ -84,7 +88,7 @@ pub async fn rolled_out(
         }
         Some(())
     };
-    match tokio::time::timeout(POLL_TIMEOUT, watch_all).await {
+    match timeout(POLL_TIMEOUT, watch_all).await {
         Ok(Some(())) => Ok(Progress::Done),
         Ok(None) | Err(_) => readiness::check(client, ids).await,
     }
@@ -93,7 +97,11 @@ pub async fn rolled_out(
 /// `None` if it fails, or if the watch ends first for whatever reason. A plain read then tells more.
 async fn watch_rollout(client: &Client, id: &ObjectId) -> Option<ObjectMeta> {
     let path = client.discovery().path_to(id).await.ok()??;
-    let mut events = pin!(client.watch_once(&path).await.ok()?);
+    let start = async {
+        let (first, rest) = Box::pin(client.watch_once(&path).await.ok()?).into_future().await;
+        Some(stream::iter(first).chain(rest))
+    };
+    let mut events = timeout(FIRST_EVENT_TIMEOUT, start).await.ok()??;
     while let WatchEvent::Added(body) | WatchEvent::Modified(body) = events.next().await?.ok()? {
         match Rollout::from_body(&body).pending {
             None => return Some(json::metadata(&body)),
@@ -106,19 +114,12 @@ async fn watch_rollout(client: &Client, id: &ObjectId) -> Option<ObjectMeta> {
 
 /// A failure is left to the next plan, which records it.
 pub async fn hook(client: &Client, id: &ObjectId) -> Result<Progress, Error> {
-    let poller = Poller::start();
-    loop {
-        match objects::body(client, id).await?.as_ref().map(hooks::outcome) {
-            Some(Progress::Done) => return Ok(Progress::Done),
-            Some(Progress::Waiting(_)) if poller.again().await => {}
-            Some(Progress::Waiting(what) | Progress::Failed(what)) => {
-                return Ok(Progress::Waiting(what));
-            }
-            None => {
-                return Ok(Progress::Waiting(format!("the hook {id} was deleted, and runs again")));
-            }
-        }
-    }
+    let _ = timeout(POLL_TIMEOUT, watch_rollout(client, id)).await;
+    Ok(match objects::body(client, id).await?.as_ref().map(hooks::outcome) {
+        Some(Progress::Done) => Progress::Done,
+        Some(Progress::Waiting(what) | Progress::Failed(what)) => Progress::Waiting(what),
+        None => Progress::Waiting(format!("the hook {id} was deleted, and runs again")),
+    })
 }
 
 /// A read of one resource shows whether the conversion webhook works.

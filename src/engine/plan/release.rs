@@ -46,7 +46,7 @@ use super::{
 };
 use crate::engine::{
     Engine,
-    check::{self, Checker},
+    check::{self, Checker, scratch::SpareScratchCrds},
     error::Error,
     read::{objects, rbac},
 };
@@ -73,11 +73,19 @@ struct Visible {
 impl ReleaseRequest<'_> {
     pub async fn plan(self, engine: &Engine) -> Result<CheckedPlan, Error> {
         let bundle = engine.bundle(self.release).await?;
-        let planned = Box::pin(self.plan_bundle(engine, &bundle)).await;
+        let spare = SpareScratchCrds::default();
+        let checker = Checker { spare: Some(&spare), ..Checker::new(engine) };
+        let planned = Box::pin(self.plan_bundle(engine, checker, &bundle)).await;
+        spare.delete(&engine.client).await;
         planned.map_err(|error| error.redacted(&bundle.redactor()))
     }
 
-    async fn plan_bundle(self, engine: &Engine, bundle: &Bundle) -> Result<CheckedPlan, Error> {
+    async fn plan_bundle(
+        self,
+        engine: &Engine,
+        checker: Checker<'_>,
+        bundle: &Bundle,
+    ) -> Result<CheckedPlan, Error> {
         let Self { subscription, status, release, mode, .. } = self;
         let (client, package) = (&engine.client, subscription.package());
         let runs_all_checks = self.runs_all_checks(engine);
@@ -126,10 +134,10 @@ impl ReleaseRequest<'_> {
             newer_crds::add_to(engine, &mut observed, &objects, release).await?;
         }
 
-        let mut dry_run = self.try_writes(engine, &objects, &mut observed, input).await?;
+        let mut dry_run = self.try_writes(engine, checker, &objects, &mut observed, input).await?;
         let mut plan = install::plan(objects.clone(), &observed, input)?;
         desired::check_patches(subscription, &objects, &plan)?;
-        findings.extend(self.check_plan(engine, &plan, &observed, &others).await?);
+        findings.extend(self.check_plan(engine, checker, &plan, &observed, &others).await?);
         findings.extend(self.check_dependents(&objects, &observed, &others));
         let redactor = bundle.redactor();
         for finding in &mut dry_run.findings {
@@ -208,16 +216,17 @@ impl ReleaseRequest<'_> {
     async fn check_plan(
         &self,
         engine: &Engine,
+        checker: Checker<'_>,
         plan: &Plan,
         observed: &Observed,
         others: &[Arc<Subscription>],
     ) -> Result<Vec<Finding>, Error> {
         let mut findings = Vec::new();
         if plan.writes_crd_now() || engine.check_mode.is_preview() {
-            findings.extend(check::crds(Checker::new(engine), plan, &observed.crds).await?);
+            findings.extend(check::crds(checker, plan, &observed.crds).await?);
         }
         if self.runs_all_checks(engine) {
-            findings.extend(check::migration::check(Checker::new(engine), plan, observed).await?);
+            findings.extend(check::migration::check(checker, plan, observed).await?);
             let conflict =
                 ownership::subscription_conflict(self.subscription, &plan.inventory, others);
             conflict.map_or(Ok(()), Err)?;
@@ -229,6 +238,7 @@ impl ReleaseRequest<'_> {
     async fn try_writes(
         &self,
         engine: &Engine,
+        checker: Checker<'_>,
         objects: &[Object],
         observed: &mut Observed,
         input: PlanInput<'_>,
@@ -242,8 +252,7 @@ impl ReleaseRequest<'_> {
             writes.steps.splice(..0, new.map(|hook| Step::Create(hook.0.clone())));
         }
         let mut dry_run =
-            check::dry_run(Checker::new(engine), &writes, observed, self.runs_all_checks(engine))
-                .await?;
+            check::dry_run(checker, &writes, observed, self.runs_all_checks(engine)).await?;
         observed.conflicts = mem::take(&mut dry_run.conflicts);
         observed.immutable = &dry_run.immutable | &tasks::to_run_again(objects, observed, mode);
         rollouts::add_obstacles(&engine.client, observed, objects, mode, now).await?;
