@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, sync::Mutex, time::Duration};
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use kube::core::params::{ListParams, Patch};
+use kube::core::params::{ListParams, Patch, VersionMatch};
 use oplift_api::{
     Finding,
     digest::Digest,
@@ -204,7 +204,11 @@ pub fn concurrently<F: Future<Output = Result<Vec<Finding>, Error>>>(
 /// Deletes the scratch CRDs of checks that were killed, and counts those that may be in use.
 pub async fn delete_abandoned(client: &Client) -> Result<usize, Error> {
     let crds = client.discovery().required(kinds::CRD).await?;
-    let params = ListParams::default().labels(&format!("{}=true", labels::SCRATCH));
+    // Any version will do. For the latest, the server may decode every CRD in the cluster.
+    let params = ListParams::default()
+        .labels(&format!("{}=true", labels::SCRATCH))
+        .at("1")
+        .matching(VersionMatch::NotOlderThan);
     let mut live = client.list_metadata(&crds, None, params, identity_only).await?;
     live.retain(|id, _| id.name.ends_with(SCRATCH_GROUP_SUFFIX));
     let (abandoned, recent): (Vec<_>, Vec<_>) = live.iter().partition(|(_, it)| is_abandoned(it));
