@@ -1,9 +1,11 @@
 //! Leader election: only one controller writes at a time, however the previous leader ended.
 
+use std::{thread::sleep, time::Duration};
+
 use serde_json::{Value, json};
 use testbed::{AuditEntry, Daemon};
 
-use crate::support::{ClusterEnv, TestEnv, Widget, assert_mentions, wait, yaml};
+use crate::support::{ClusterEnv, TestEnv, Widget, assert_mentions, condition, wait, yaml};
 
 /// Starts a controller with its own ServiceAccount. A separate binding grants access to Leases.
 fn replica(env: &ClusterEnv, name: &str) -> Daemon {
@@ -25,6 +27,16 @@ fn replica(env: &ClusterEnv, name: &str) -> Daemon {
 
 fn await_log(replica: &Daemon, phrase: &str) {
     wait(phrase, || replica.log().contains(phrase));
+}
+
+/// Nothing can hold back a write that has passed the fence when the process is frozen. The Lease's own
+/// writes carry a resource version, and so are refused later.
+fn await_no_write_in_flight(env: &ClusterEnv) {
+    wait("the leader to be idle", || {
+        let offset = env.audit_offset();
+        sleep(Duration::from_secs(1));
+        !env.requests_since(offset).iter().any(|it| it.is_oplift_request() && it.verb != "watch")
+    });
 }
 
 #[test]
@@ -57,7 +69,10 @@ fn leaders_never_overlap_when_disconnected_frozen_or_stopped() {
     // A frozen leader looks dead to the third replica, but later resumes with work queued.
     let third = replica(&env, "third");
     env.patch("opsub widget", "spec: {version: 1.1.0}");
-    env.await_reason("opsub widget", "Upgrading");
+    env.await_object("opsub widget", |it| {
+        condition(it, "Ready").to_string().contains("ImagePullBackOff")
+    });
+    await_no_write_in_flight(&env);
     second.signal("STOP").unwrap();
     env.patch(
         "opsub widget",
@@ -86,6 +101,6 @@ fn leaders_never_overlap_when_disconnected_frozen_or_stopped() {
     let writes: Vec<_> = env.requests_since(0).into_iter().filter(is_write).collect();
     let terms = writes.chunk_by(|a, b| a.user == b.user);
     let leaders = terms.map(|term| term[0].user.rsplit(':').next().unwrap());
-    assert_eq!(leaders.collect::<Vec<_>>(), ["first", "second", "third", "fourth"]);
+    assert_eq!(leaders.collect::<Vec<_>>(), ["first", "second", "third", "fourth"], "{writes:#?}");
     assert_eq!(writes.last().unwrap().name, "oplift-leader");
 }
