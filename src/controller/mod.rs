@@ -85,6 +85,7 @@ async fn run_controllers(
         () = catalog::run(context.clone()) => {}
         () = subscription::run(context.clone(), triggers) => {}
         () = context.watches.watch_crds() => {}
+        () = context.watches.watch_aggregated_apis() => {}
     }
     bail!("a watch has ended")
 }

@@ -21,7 +21,11 @@ use kube::{
         watcher::{self, Event, watcher},
     },
 };
-use oplift_api::{json, kinds, labels};
+use oplift_api::{
+    json,
+    kinds::{self, Kind},
+    labels,
+};
 use oplift_core::seen::SeenVersion;
 use oplift_format::{object::Crd, sync::lock};
 use serde::de::DeserializeOwned;
@@ -36,6 +40,8 @@ use crate::{
 };
 
 const SCRATCH_CLEANUP_INTERVAL: Duration = Duration::from_secs(10);
+/// The API server puts this on the APIServices of built-in and custom kinds.
+const LOCAL_API_LABEL: &str = "kube-aggregator.kubernetes.io/automanaged";
 
 /// A request to reconcile Subscriptions.
 pub enum Trigger {
@@ -153,15 +159,33 @@ impl Watches {
                 }
                 Event::Apply(crd) | Event::Delete(crd) => {
                     let name = crd.metadata.name.unwrap_or_default();
-                    let group = Crd::group_in(&name);
-                    self.client.discovery().forget_group(group);
-                    self.trigger_waiting();
-                    for (name, _) in lock(&self.groups).iter().filter(|it| it.1.contains(group)) {
-                        self.trigger(Trigger::One(name.clone()));
-                    }
+                    self.note_changed_group(Crd::group_in(&name));
                 }
                 _ => {}
             }
+        }
+    }
+
+    /// An aggregated API that comes back, or goes, may be what a plan waits for.
+    pub async fn watch_aggregated_apis(&self) {
+        let Kind { api_version, name, plural } = kinds::API_SERVICE;
+        let aggregated = watcher::Config::default().labels(&format!("!{LOCAL_API_LABEL}"));
+        let kind = ServedKind::new(api_version, name, plural);
+        let mut events = pin!(metadata_events(&self.client, &kind, aggregated));
+        while let Some(event) = events.next().await {
+            if let Event::Apply(api) | Event::Delete(api) = event
+                && let Some((_, group)) = api.metadata.name.unwrap_or_default().split_once('.')
+            {
+                self.note_changed_group(group);
+            }
+        }
+    }
+
+    fn note_changed_group(&self, group: &str) {
+        self.client.discovery().forget_group(group);
+        self.trigger_waiting();
+        for (name, _) in lock(&self.groups).iter().filter(|it| it.1.contains(group)) {
+            self.trigger(Trigger::One(name.clone()));
         }
     }
 }

@@ -139,6 +139,7 @@ impl Reconciler<'_> {
     async fn finish(mut self, previous: &Requeue) -> Result<Reconciled, client::Error> {
         let (context, name) = (self.context, self.name().to_owned());
         self.outcome.missing_namespaces.clone_from(&self.releases.missing_namespaces);
+        self.outcome.has_postponed_deletions = self.releases.has_postponed_deletions;
         namespace_watch::set(context, &name, self.outcome.missing_namespaces.clone());
         context.watches.set_groups(&name, self.observed.queried_groups.clone());
         let Observation { subscription, status, .. } = &self.observed;

@@ -33,6 +33,8 @@ pub struct ReleaseRunner<'a> {
     pub applied: Option<AppliedRelease>,
     /// What the last plan that ran has left out.
     pub missing_namespaces: MissingNamespaces,
+    /// Whether that plan has left a deletion for when every kind can be listed.
+    pub has_postponed_deletions: bool,
 }
 
 /// A release that is in place, so that another plan for it would be empty.
@@ -49,7 +51,12 @@ pub struct Started {
 
 impl<'a> ReleaseRunner<'a> {
     pub fn new(context: &'a Context) -> Self {
-        Self { context, applied: None, missing_namespaces: MissingNamespaces::new() }
+        Self {
+            context,
+            applied: None,
+            missing_namespaces: MissingNamespaces::new(),
+            has_postponed_deletions: false,
+        }
     }
 
     /// Checks a transition and, unless it is blocked or deferred, makes its release the target.
@@ -249,6 +256,8 @@ impl<'a> ReleaseRunner<'a> {
         self.applied = None;
         let CheckedPlan { plan, release: details, .. } = checked;
         self.missing_namespaces.clone_from(&checked.missing_namespaces);
+        let unlisted = plan.findings.iter().find(|it| it.is(Check::Unlisted) && !it.accepted);
+        self.has_postponed_deletions = unlisted.is_some();
         let version = release.version.to_string();
         let mut executor =
             Executor::new(&self.context.engine, observed.subscription.name(), &version);
@@ -266,8 +275,7 @@ impl<'a> ReleaseRunner<'a> {
         }
         if progress == Progress::Done {
             observed.status.detached.clear();
-            for unlisted in plan.findings.iter().filter(|it| it.is(Check::Unlisted) && !it.accepted)
-            {
+            if let Some(unlisted) = unlisted {
                 let event = Event::Warning(Reason::Kept.with_message(unlisted));
                 self.context.events.record(&observed.subscription, event).await;
             }

@@ -204,9 +204,11 @@ fn requeue(
     }
     let waiting =
         report.condition_to_retry().and_then(|kind| conditions::find(&status.conditions, kind));
+    let waiting = waiting.map(|condition| Retry::Waiting(condition.last_transition_time.0));
+    let postponed = Retry::PostponedDeletion(previous.deletion_postponed_since().unwrap_or(now));
     let blockers = outcome.blocker.iter().chain(&outcome.mirror_blocker);
     Requeue {
-        retry: waiting.map(|condition| Retry::Waiting(condition.last_transition_time.0)),
+        retry: waiting.or(outcome.has_postponed_deletions.then_some(postponed)),
         deadline: blockers.filter_map(|blocker| blocker.until).min(),
         ..Requeue::default()
     }

@@ -33,6 +33,8 @@ pub struct Outcome {
     pub repeated_repairs: BTreeMap<ObjectId, String>,
     /// When a postponed repair is due, or the report of a repeated one ends.
     pub repair_deadline: Option<Timestamp>,
+    /// Whether the last plan has left a deletion for when every kind can be listed.
+    pub has_postponed_deletions: bool,
     /// The watched and tenant namespaces that the last plan left out.
     pub missing_namespaces: MissingNamespaces,
     /// The workloads of each tenant that has any.

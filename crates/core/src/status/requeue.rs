@@ -27,6 +27,8 @@ pub enum Retry {
     Stalled(StatusMessage, Timestamp),
     Uninstalling(Timestamp),
     Waiting(Timestamp),
+    /// A deletion has been waiting since then for a kind that cannot be listed.
+    PostponedDeletion(Timestamp),
 }
 
 impl Requeue {
@@ -50,6 +52,13 @@ impl Requeue {
         }
     }
 
+    pub(super) fn deletion_postponed_since(&self) -> Option<Timestamp> {
+        match self.retry {
+            Some(Retry::PostponedDeletion(since)) => Some(since),
+            _ => None,
+        }
+    }
+
     /// The delay after a reconcile that made this many requests; `None` if nothing is waited for.
     pub fn delay(&self, requests: u32, now: Timestamp) -> Option<Duration> {
         let retry = self.retry.as_ref().map(|retry| {
@@ -62,6 +71,7 @@ impl Requeue {
                 Retry::Stalled(_, since) => (Backoff::stalled(requests), since),
                 Retry::Uninstalling(since) => (Backoff::UNINSTALLING, since),
                 Retry::Waiting(since) => (Backoff::WAITING, since),
+                Retry::PostponedDeletion(since) => (Backoff::RECHECK, since),
             };
             backoff.delay_since(*since, now)
         });

@@ -340,3 +340,15 @@ fn a_pin_on_a_build_that_is_blocked_is_not_ready() {
     let mut machine = Machine::ready("version: 1.0.0+2");
     assert_eq!(machine.reconcile(&blocked, 1), "Stalled Blocked, UpgradeAvailable Blocked");
 }
+
+#[test]
+fn a_postponed_deletion_is_tried_again_while_the_operator_stays_ready() {
+    let mut machine = Machine::ready("");
+    let postponed = Outcome { has_postponed_deletions: true, ..outcome(applied()) };
+    for (second, delay) in [(100, 5), (160, 30), (3000, 300)] {
+        assert_eq!(machine.reconcile(&postponed, second), "Ready Installed");
+        assert_eq!(machine.delay(1, second), Some(delay));
+    }
+    machine.reconcile(&outcome(applied()), 3001);
+    assert_eq!(machine.delay(1, 3001), None);
+}
