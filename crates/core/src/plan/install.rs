@@ -68,6 +68,7 @@ pub fn plan(
     planner.prune(|class| class != Class::Webhooks);
 
     planner.add_post_hooks();
+    prune::attach_after_deletions(&mut planner.plan.steps);
 
     // They stay in the inventory for as long as they exist.
     planner.plan.inventory.extend(former.ids());

@@ -1,6 +1,6 @@
 //! The deletions in the plan for a release: prunes, recreates, stuck pods, and those of an adoption.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, mem};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use oplift_api::{Check, Class, Detached, Finding, ObjectId, Severity, kinds};
@@ -127,6 +127,20 @@ pub(super) fn detached(observed: &Observed, input: PlanInput<'_>) -> BTreeSet<De
         }
     }
     detached
+}
+
+/// Moves to the end each step that would link an object to an owner which a later step deletes.
+/// The garbage collector would take the object along.
+pub(super) fn attach_after_deletions(steps: &mut Vec<Step>) {
+    let mut early = Vec::new();
+    for step in mem::take(steps) {
+        for owner in step.deletion().into_iter().flat_map(Deletion::targets).map(Target::id) {
+            let is_early = |it: &mut Step| matches!(it, Step::Attach(link) if link.owner == *owner);
+            early.extend(steps.extract_if(.., is_early));
+        }
+        steps.push(step);
+    }
+    steps.append(&mut early);
 }
 
 /// The object that takes the place of a lost owner, once `target` is back.
