@@ -3,7 +3,6 @@
 use oplift_api::ObjectId;
 use oplift_core::external::Upgrade;
 
-use super::scratch::SpareScratchCrds;
 use crate::{
     client::Client,
     engine::{CheckMode, Engine},
@@ -19,8 +18,6 @@ pub struct Checker<'a> {
     pub finds_changes: bool,
     /// Set if another tool than oplift makes the change.
     pub external: Option<&'a Upgrade>,
-    /// Whoever sets this deletes what is left in it.
-    pub spare: Option<&'a SpareScratchCrds>,
 }
 
 impl<'a> Checker<'a> {
@@ -31,13 +28,12 @@ impl<'a> Checker<'a> {
             fallback_namespace: &engine.namespace,
             finds_changes: engine.check_mode.is_preview(),
             external: None,
-            spare: None,
         }
     }
 
     /// The way out for an object that is refused.
     pub(super) fn correction(self, id: &ObjectId) -> &'static str {
-        let own = "choose a fixed version, or correct it with spec.config";
+        let own = "choose a fixed version, or correct it with spec.config or a chart's values";
         self.external.map_or(own, |upgrade| upgrade.correction(id))
     }
 }

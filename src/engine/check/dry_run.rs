@@ -75,7 +75,7 @@ pub async fn dry_run(
     let is_operator_up = written.iter().all(|object| context.own_crd(object.id()).is_some())
         && observed.rollouts.values().all(|rollout| rollout.pending.is_none());
     let (mut to_try, mut own_updates) = (Vec::new(), Vec::new());
-    let mut by_new_schema: Vec<(Value, Vec<&Object>)> = Vec::new();
+    let mut by_version: BTreeMap<_, (&Crd, Vec<&Object>)> = BTreeMap::new();
     for object in written.iter().copied() {
         let Some(crd) = context.own_crd(object.id()) else {
             to_try.push(object);
@@ -87,13 +87,16 @@ pub async fn dry_run(
             }
             continue;
         }
-        match context.new_schema(crd, object.id(), &written) {
-            None => to_try.push(object),
-            Some(schema) => match by_new_schema.iter_mut().find(|(known, _)| *known == schema) {
-                Some((_, resources)) => resources.push(object),
-                None => by_new_schema.push((schema, vec![object])),
-            },
-        }
+        let version = (&object.id().api_version, &object.id().kind);
+        by_version.entry(version).or_insert((crd, Vec::new())).1.push(object);
+    }
+    let mut by_new_schema: Vec<(Value, Vec<&Object>)> = Vec::new();
+    for (crd, mut resources) in by_version.into_values() {
+        let new_crd = written.iter().find(|object| *object.id() == crd.id());
+        let live_crd = observed.crds.get(&crd.id());
+        by_new_schema
+            .extend(new_crd.and_then(|new| shipped::take_affected(&mut resources, live_crd, new)));
+        to_try.append(&mut resources);
     }
 
     let mut all = DryRunResult::default();
@@ -110,9 +113,13 @@ pub async fn dry_run(
         .iter()
         .map(|(schema, resources)| super::shipped::validate(checker, schema, resources));
     all.findings.extend(super::scratch::concurrently(validations).await?);
-    for resource in
-        by_new_schema.into_iter().flat_map(|(_, resources)| resources).collect::<Vec<_>>()
-    {
+    let untried: Vec<&Object> = by_new_schema.into_iter().flat_map(|(_, it)| it).collect();
+    all.findings.extend(context.missing_namespaces(&untried).await?);
+    let updates = untried.iter().filter(|it| observed.live.contains_key(it.id()));
+    for refused in try_all(updates.copied().collect()).await? {
+        all.findings.extend(refused.immutable.iter().map(shipped::may_be_recreated));
+    }
+    for resource in untried {
         if let Some(changes) = context.changes_without_dry_run(resource).await? {
             all.changes.insert(resource.id().clone(), changes);
         }
@@ -146,13 +153,22 @@ impl<'a> DryRunContext<'a> {
         self.own_crds.iter().copied().find(|crd| crd.defines(id))
     }
 
-    /// The schema that the plan gives to a resource's version, unless that is the live one.
-    fn new_schema(&self, crd: &Crd, resource: &ObjectId, written: &[&Object]) -> Option<Value> {
-        let new_crd = written.iter().find(|object| *object.id() == crd.id())?;
-        let new = shipped::schema_for(new_crd.body(), resource)?;
-        let live_crd = self.observed.crds.get(new_crd.id());
-        let old = live_crd.and_then(|live| shipped::schema_for(live, resource));
-        (old.as_ref() != Some(&new)).then_some(new)
+    /// For resources that cannot be tried where they belong.
+    async fn missing_namespaces(&self, resources: &[&Object]) -> Result<Vec<Finding>, Error> {
+        let names: BTreeSet<&str> =
+            resources.iter().filter_map(|it| it.id().namespace.as_deref()).collect();
+        let mut findings = Vec::new();
+        for name in &names - &self.new_namespaces {
+            match self.client.metadata(&ObjectPath::new(kinds::NAMESPACE, None, name)).await {
+                Ok(None) => {}
+                Err(error) if !error.is_forbidden() => return Err(error),
+                _ => continue,
+            }
+            let message = format!("the namespace {name} does not exist; create that first");
+            let within = resources.iter().filter(|it| it.id().namespace.as_deref() == Some(name));
+            findings.extend(within.map(|it| Check::DryRun.block(it.id(), message.clone())));
+        }
+        Ok(findings)
     }
 
     fn shows_changes(&self, id: &ObjectId) -> bool {

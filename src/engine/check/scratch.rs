@@ -35,6 +35,7 @@ use crate::{
 const RENEW_AT: Duration = Duration::from_secs(20);
 const ABANDONED_AT: Duration = Duration::from_mins(1);
 const VERSION: &str = "v1";
+const PLURAL: &str = "oplifttrials";
 /// The server has to compile and publish each.
 const MOST_AT_ONCE: usize = 4;
 
@@ -42,6 +43,13 @@ const MOST_AT_ONCE: usize = 4;
 static OWN: Mutex<BTreeMap<String, Client>> = Mutex::new(BTreeMap::new());
 /// Held for reading while one is being created, and for writing once the process is ending.
 static CREATING: RwLock<()> = RwLock::const_new(());
+
+/// How much of a resource's metadata is validated. That of a stored one is known to be valid.
+#[derive(Clone, Copy)]
+pub enum Metadata {
+    OnlyName,
+    Whole,
+}
 
 pub struct ScratchCrd {
     crd: Crd,
@@ -56,7 +64,7 @@ impl ScratchCrd {
             schema.unset(&["properties", renamed]);
         }
         let body = json!({
-            "metadata": {"name": format!("oplifttrials.{group}"), "labels": {labels::SCRATCH: "true"}},
+            "metadata": {"name": format!("{PLURAL}.{group}"), "labels": {labels::SCRATCH: "true"}},
             "spec": {
                 "group": group,
                 "scope": "Cluster",
@@ -93,10 +101,19 @@ impl ScratchCrd {
         &self,
         client: &Client,
         resource: &Value,
+        metadata: Metadata,
     ) -> Result<ValidationResult, Error> {
         let kind = ServedKind::from_crd(&self.crd, VERSION);
         let mut body = resource.clone();
-        body.set(&["metadata"], json!({"name": resource["metadata"]["name"]}));
+        match metadata {
+            Metadata::OnlyName => {
+                body.set(&["metadata"], json!({"name": resource["metadata"]["name"]}));
+            }
+            Metadata::Whole => {
+                body.unset(&["metadata", "namespace"]);
+                body.unset(&["metadata", "resourceVersion"]);
+            }
+        }
         body.set(&["apiVersion"], kind.resource.api_version.as_str());
         body.set(&["kind"], kind.resource.kind.as_str());
         let (collection, poller) = (kind.collection(None), Poller::start());
@@ -144,28 +161,7 @@ impl ScratchCrd {
 
 /// With names of its own, a scratch CRD is never what a user's `kubectl get` finds.
 fn names() -> Value {
-    json!({"kind": "OpliftTrial", "listKind": "OpliftTrialList", "singular": "oplifttrial", "plural": "oplifttrials"})
-}
-
-/// Scratch CRDs that one check of a plan leaves for the next, by the digest of their schema. A large
-/// one takes the server most of a second to make.
-#[derive(Default)]
-pub struct SpareScratchCrds(Mutex<Vec<(Digest, ScratchCrd)>>);
-
-impl SpareScratchCrds {
-    pub(super) fn put(&self, schema: &Value, scratch: ScratchCrd) {
-        lock(&self.0).push((Digest::sha256(schema.to_string()), scratch));
-    }
-
-    pub(super) fn take(&self, schema: &Value) -> Option<ScratchCrd> {
-        let (wanted, mut all) = (Digest::sha256(schema.to_string()), lock(&self.0));
-        all.extract_if(.., |(digest, _)| *digest == wanted).next().map(|(_, scratch)| scratch)
-    }
-
-    pub async fn delete(self, client: &Client) {
-        let all = std::mem::take(&mut *lock(&self.0));
-        futures::future::join_all(all.into_iter().map(|(_, it)| it.delete(client))).await;
-    }
+    json!({"kind": "OpliftTrial", "listKind": "OpliftTrialList", "singular": "oplifttrial", "plural": PLURAL})
 }
 
 /// The request is a task of its own, so that it has ended before [`delete_own`] goes on, even if the

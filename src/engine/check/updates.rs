@@ -59,7 +59,7 @@ pub async fn ignored(
 ) -> Result<Finding, Error> {
     Ok(recreate(client, object, kind, &[field], "").await?.unwrap_or_else(|| {
         let message = format!(
-            "{field} cannot be changed in place, and the API server refuses it as a new object; choose a fixed version, or correct it with spec.config"
+            "{field} cannot be changed in place, and the API server refuses it as a new object; choose a fixed version, or correct it with spec.config or a chart's values"
         );
         Check::DryRun.block(object.id(), message)
     }))

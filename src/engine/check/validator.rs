@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use oplift_api::digest::Digest;
-use oplift_core::checks::resources::{ValidationResult, batch};
+use oplift_core::checks::resources::{ValidationResult, batch, used_part};
 use serde_json::Value;
 
 use super::{
     checker::Checker,
-    scratch::{ScratchCrd, SpareScratchCrds},
+    scratch::{Metadata, ScratchCrd},
 };
 use crate::{
     client::{Client, Error},
@@ -24,8 +24,9 @@ pub struct Validator<'a> {
     client: &'a Client,
     schema: &'a Value,
     mode: CheckMode,
-    spare: Option<&'a SpareScratchCrds>,
     scratch: Option<ScratchCrd>,
+    /// The part of the schema that the scratch CRD has, if it does not have all.
+    part: Option<Value>,
     batches: Batches,
     /// By the fingerprint of the content.
     known: BTreeMap<Digest, ValidationResult>,
@@ -44,17 +45,16 @@ enum Batches {
 }
 
 impl<'a> Validator<'a> {
-    pub fn new(Checker { client, mode, spare, .. }: Checker<'a>, schema: &'a Value) -> Self {
+    pub fn new(Checker { client, mode, .. }: Checker<'a>, schema: &'a Value) -> Self {
         let unavailable = (mode == CheckMode::ReadOnly)
             .then(|| "that takes a scratch CRD, which --read-only rules out".into());
         let (batches, known) = (Batches::Unused, BTreeMap::new());
-        let scratch = spare.and_then(|spare| spare.take(schema));
         Self {
             client,
             schema,
             mode,
-            spare,
-            scratch,
+            scratch: None,
+            part: None,
             batches,
             known,
             unavailable,
@@ -78,7 +78,8 @@ impl<'a> Validator<'a> {
 
         let valid = self.valid_batches(new.iter().map(|(key, it)| (*key, *it)).collect()).await?;
         new.retain(|fingerprint, _| !valid.contains(fingerprint));
-        let results = self.validate_each(new.values().copied().collect()).await?;
+        let results =
+            self.validate_each(new.values().copied().collect(), Metadata::OnlyName).await?;
         self.known.extend(valid.into_iter().map(|it| (it.clone(), ValidationResult::default())));
         self.known.extend(new.into_keys().cloned().zip(results));
         Ok(fingerprints.iter().map(|it| self.known.get(it).cloned().unwrap_or_default()).collect())
@@ -104,7 +105,7 @@ impl<'a> Validator<'a> {
         let try_batch = |(fingerprints, bodies): (Vec<&'r Digest>, Vec<&Value>)| {
             let body = batch::of(&bodies);
             async move {
-                let result = scratch.validate(client, &body).await;
+                let result = scratch.validate(client, &body, Metadata::OnlyName).await;
                 let is_valid = result.is_ok_and(|it| it.violations.is_empty());
                 Ok(if is_valid { fingerprints } else { Vec::new() })
             }
@@ -114,38 +115,31 @@ impl<'a> Validator<'a> {
         Ok(concurrently(batches).await?.into_iter().flatten().collect())
     }
 
-    async fn validate_each(
+    /// With one request for each resource.
+    pub async fn validate_each(
         &mut self,
         resources: Vec<&Value>,
+        metadata: Metadata,
     ) -> Result<Vec<ValidationResult>, Error> {
         if !resources.is_empty() {
-            self.ensure_scratch().await?;
+            self.ensure_scratch(&resources).await?;
         }
         let unchecked =
             |cause| ValidationResult { unchecked: cause, ..ValidationResult::default() };
         let Some(scratch) = &self.scratch else {
             return Ok(vec![unchecked(self.unavailable.clone()); resources.len()]);
         };
-        let validate = async |resource| match scratch.validate(self.client, resource).await {
-            Err(error) => Ok(unchecked(Some(self.tolerate("the dry run", error)?))),
-            result => result,
-        };
+        let validate =
+            async |resource| match scratch.validate(self.client, resource, metadata).await {
+                Err(error) => Ok(unchecked(Some(self.tolerate("the dry run", error)?))),
+                result => result,
+            };
         concurrently(resources.into_iter().map(validate)).await
     }
 
     pub async fn close(&mut self) {
         self.close_scratch().await;
         self.close_batches().await;
-    }
-
-    /// Leaves the scratch CRD for a later check against the same schema, if there can be one.
-    pub async fn pass_on(&mut self) {
-        if let Some(spare) = self.spare
-            && let Some(scratch) = self.scratch.take()
-        {
-            spare.put(self.schema, scratch);
-        }
-        self.close().await;
     }
 
     async fn close_batches(&mut self) {
@@ -160,13 +154,18 @@ impl<'a> Validator<'a> {
         }
     }
 
-    async fn ensure_scratch(&mut self) -> Result<(), Error> {
-        let is_usable = self.scratch.as_ref().is_some_and(|scratch| !scratch.is_due_for_renewal());
+    /// The first scratch CRD has only what the first resources use. If later ones need more, the next
+    /// has the whole schema, so that no third is needed.
+    async fn ensure_scratch(&mut self, resources: &[&Value]) -> Result<(), Error> {
+        let needed = || used_part(self.schema, resources);
+        let is_usable = self.scratch.as_ref().is_some_and(|scratch| !scratch.is_due_for_renewal())
+            && self.part.as_ref().is_none_or(|part| used_part(part, resources) == needed());
         if is_usable || self.unavailable.is_some() {
             return Ok(());
         }
+        self.part = self.scratch.is_none().then(needed);
         self.close_scratch().await;
-        match ScratchCrd::create(self.client, self.schema).await {
+        match ScratchCrd::create(self.client, self.part.as_ref().unwrap_or(self.schema)).await {
             Ok(scratch) => self.scratch = Some(scratch),
             Err(error) => {
                 self.has_failed = self.mode == CheckMode::Enforce && error.is_server_error();

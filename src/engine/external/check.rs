@@ -42,7 +42,6 @@ impl CheckOptions {
             fallback_namespace: FALLBACK_NAMESPACE,
             finds_changes: self.diff || !matches!(upgrade.before, Before::Manifests(_)),
             external: Some(upgrade),
-            spare: None,
         }
     }
 }

@@ -25,7 +25,7 @@ use oplift_core::{
         repairs::Drift,
         tasks,
     },
-    render::Names,
+    render::{self, Names},
     rollout,
     seen::SeenVersions,
 };
@@ -46,7 +46,7 @@ use super::{
 };
 use crate::engine::{
     Engine,
-    check::{self, Checker, scratch::SpareScratchCrds},
+    check::{self, Checker},
     error::Error,
     read::{objects, rbac},
 };
@@ -73,19 +73,11 @@ struct Visible {
 impl ReleaseRequest<'_> {
     pub async fn plan(self, engine: &Engine) -> Result<CheckedPlan, Error> {
         let bundle = engine.bundle(self.release).await?;
-        let spare = SpareScratchCrds::default();
-        let checker = Checker { spare: Some(&spare), ..Checker::new(engine) };
-        let planned = Box::pin(self.plan_bundle(engine, checker, &bundle)).await;
-        spare.delete(&engine.client).await;
+        let planned = Box::pin(self.plan_bundle(engine, &bundle)).await;
         planned.map_err(|error| error.redacted(&bundle.redactor()))
     }
 
-    async fn plan_bundle(
-        self,
-        engine: &Engine,
-        checker: Checker<'_>,
-        bundle: &Bundle,
-    ) -> Result<CheckedPlan, Error> {
+    async fn plan_bundle(self, engine: &Engine, bundle: &Bundle) -> Result<CheckedPlan, Error> {
         let Self { subscription, status, release, mode, .. } = self;
         let (client, package) = (&engine.client, subscription.package());
         let runs_all_checks = self.runs_all_checks(engine);
@@ -134,10 +126,10 @@ impl ReleaseRequest<'_> {
             newer_crds::add_to(engine, &mut observed, &objects, release).await?;
         }
 
-        let mut dry_run = self.try_writes(engine, checker, &objects, &mut observed, input).await?;
+        let mut dry_run = self.try_writes(engine, &objects, &mut observed, input).await?;
         let mut plan = install::plan(objects.clone(), &observed, input)?;
         desired::check_patches(subscription, &objects, &plan)?;
-        findings.extend(self.check_plan(engine, checker, &plan, &observed, &others).await?);
+        findings.extend(self.check_plan(engine, &plan, &observed, &others).await?);
         findings.extend(self.check_dependents(&objects, &observed, &others));
         let redactor = bundle.redactor();
         for finding in &mut dry_run.findings {
@@ -147,7 +139,7 @@ impl ReleaseRequest<'_> {
         findings.append(&mut plan.findings);
         findings.extend(desired::omissions(bundle, &skipped));
         findings.extend(desired::ignored_settings(subscription, &objects));
-        findings.extend(ignored::unused(&objects, &subscription.spec.ignore_differences));
+        findings.extend(self.unused_ignore_rules(bundle, &objects));
         plan.findings =
             checks::finalize(findings, &release.version, &subscription.spec.upgrade().accept);
 
@@ -216,12 +208,11 @@ impl ReleaseRequest<'_> {
     async fn check_plan(
         &self,
         engine: &Engine,
-        checker: Checker<'_>,
         plan: &Plan,
         observed: &Observed,
         others: &[Arc<Subscription>],
     ) -> Result<Vec<Finding>, Error> {
-        let mut findings = Vec::new();
+        let (checker, mut findings) = (Checker::new(engine), Vec::new());
         if plan.writes_crd_now() || engine.check_mode.is_preview() {
             findings.extend(check::crds(checker, plan, &observed.crds).await?);
         }
@@ -238,7 +229,6 @@ impl ReleaseRequest<'_> {
     async fn try_writes(
         &self,
         engine: &Engine,
-        checker: Checker<'_>,
         objects: &[Object],
         observed: &mut Observed,
         input: PlanInput<'_>,
@@ -252,7 +242,8 @@ impl ReleaseRequest<'_> {
             writes.steps.splice(..0, new.map(|hook| Step::Create(hook.0.clone())));
         }
         let mut dry_run =
-            check::dry_run(checker, &writes, observed, self.runs_all_checks(engine)).await?;
+            check::dry_run(Checker::new(engine), &writes, observed, self.runs_all_checks(engine))
+                .await?;
         observed.conflicts = mem::take(&mut dry_run.conflicts);
         observed.immutable = &dry_run.immutable | &tasks::to_run_again(objects, observed, mode);
         rollouts::add_obstacles(&engine.client, observed, objects, mode, now).await?;
@@ -367,6 +358,13 @@ impl ReleaseRequest<'_> {
         let findings = hidden.map(unchecked).collect();
         let inventory = status.inventory.iter().filter(|id| is_visible(id)).cloned().collect();
         Ok(Visible { desired, inventory, findings })
+    }
+
+    fn unused_ignore_rules(&self, bundle: &Bundle, objects: &[Object]) -> Vec<Finding> {
+        let hooks = [Operation::Install, Operation::Upgrade]
+            .map(|operation| render::hooks(bundle, operation, &self.release.namespace));
+        let all: Vec<&Object> = objects.iter().chain(hooks.iter().flatten()).collect();
+        ignored::unused(&all, &self.subscription.spec.ignore_differences)
     }
 
     fn check_dependents(

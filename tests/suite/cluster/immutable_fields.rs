@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::json;
 
-use crate::support::{ClusterEnv, TestEnv, Widget, yaml};
+use crate::support::{ClusterEnv, TestEnv, Widget, findings, yaml};
 
 /// Each object's `apiVersion kind name`, its fields, and the values of `$V` in the two releases.
 const OBJECTS: [(&str, &str, [&str; 2]); 16] = [
@@ -41,11 +41,12 @@ const OBJECTS: [(&str, &str, [&str; 2]); 16] = [
     ("widget.example/v1 Widget a", "spec: {colour: $V}", ["red", "blue"]),
 ];
 
+const IMMUTABLE_TEXT: &str = "type: string, x-kubernetes-validations: [{rule: self == oldSelf}]";
+
 fn with_each_kind(index: usize) -> Widget {
     // The schema changes too, so no dry run before the upgrade can show the resource's refusal.
-    let colour = "{type: string, x-kubernetes-validations: [{rule: self == oldSelf}]}";
     let mut widget = Widget::new(&format!("1.{index}.0"))
-        .fields(&format!("{{colour: {colour}, new{index}: {{type: string}}}}"));
+        .fields(&format!("{{colour: {{maxLength: 1{index}, {IMMUTABLE_TEXT}}}}}"));
     for (object, fields, values) in OBJECTS {
         let words: Vec<&str> = object.split(' ').collect();
         let fields = fields.replace("$V", values[index]);
@@ -82,6 +83,39 @@ fn whatever_holds_no_data_is_recreated() {
         assert_ne!(before, after, "{object}");
     }
     assert!(env.backups("widget").contains("frozen"));
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_recreated_resource_is_foreseen_and_keeps_the_claim_that_it_owns() {
+    let release = |version, colour, fields: &str| {
+        Widget::new(version).fields(&format!("{{{fields}}}")).with(&format!(
+            "{{apiVersion: widget.example/v1, kind: Widget, metadata: {{name: a}}, spec: {{colour: {colour}}}}}"
+        ))
+    };
+    let env = ClusterEnv::with_catalog(&[
+        release("1.0.0", "red", &format!("colour: {{{IMMUTABLE_TEXT}}}")),
+        release("1.1.0", "blue", &format!("colour: {{{IMMUTABLE_TEXT}}}, new: {{type: string}}")),
+        release("1.2.0", "grey", &format!("colour: {{maxLength: 9, {IMMUTABLE_TEXT}}}")),
+    ]);
+    env.oplift("install widget --version 1.0.0").ok();
+    let (resource, claim) = ("widget a -n widget-system", "pvc data -n widget-system");
+    env.apply(&format!(
+        "{{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {{name: data, namespace: widget-system, ownerReferences: [{}]}},
+          spec: {{accessModes: [ReadWriteOnce], resources: {{requests: {{storage: 1Gi}}}}}}}}",
+        env.owner(resource)
+    ));
+    for (version, severity) in [("1.1.0", "warn"), ("1.2.0", "unchecked")] {
+        let before = env.uids(&[resource]);
+        let plan = env.oplift(&format!("plan widget --to {version} -o json")).json();
+        let expected = format!("{severity} recreate Widget widget-system/a");
+        assert!(findings(&plan).contains(&expected), "{:?}", findings(&plan));
+        env.oplift(&format!("upgrade widget --to {version}")).ok();
+        assert_ne!(env.uids(&[resource]), before);
+        let metadata = &env.find(claim)["metadata"];
+        assert_eq!(metadata["ownerReferences"], json!([yaml(&env.owner(resource))]));
+        assert!(metadata["deletionTimestamp"].is_null());
+    }
 }
 
 /// A new key pair's request, as the field `spec.request` has it.

@@ -6,6 +6,8 @@ use serde_json::{Value, json};
 
 use crate::support::{ClusterEnv, TestEnv, Widget, assert_mentions, findings, items, wait};
 
+/// How many resources oplift reads at a time.
+const PAGE_SIZE: usize = 200;
 const WITHOUT_COLOUR: &str = "{size: {type: integer}}";
 
 /// Widget 1.0.0, pinned, with these resources. The catalog also has 1.1.0.
@@ -84,6 +86,17 @@ fn a_blocked_upgrade_continues_once_the_resource_is_fixed() {
         findings(&env.find("opplan widget-2")["status"]),
         ["warn removed-field CustomResourceDefinition widgets.widget.example"]
     );
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_field_that_only_a_later_page_of_resources_has_is_validated() {
+    let fields = "{size: {type: integer}, colour: {type: string, enum: [blue]}}";
+    let new = Widget::new("1.1.0").fields(fields);
+    let env = before_upgrade(Widget::new("1.0.0"), new, &[("red", "{colour: red}")]);
+    let first_page = (0..PAGE_SIZE).map(|it| Widget::resource(&format!("a{it}"), "{size: 1}"));
+    env.apply(&first_page.collect::<Vec<_>>().join("\n---\n"));
+    assert_eq!(findings(&plan(&env, "", 1)), ["block invalid-resource Widget default/red"]);
 }
 
 #[test]

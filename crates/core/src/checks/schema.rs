@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use oplift_format::object::schema::KEEP_UNKNOWN;
 use serde_json::{Map, Value};
 
-const EMBEDDED: &str = "x-kubernetes-embedded-resource";
+pub(super) const EMBEDDED: &str = "x-kubernetes-embedded-resource";
 const ENVELOPE: [&str; 3] = ["apiVersion", "kind", "metadata"];
 
 /// The fields of a resource that the schema would erase, as the server names them: `spec.a[0].b`.

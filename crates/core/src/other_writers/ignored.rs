@@ -45,7 +45,7 @@ pub fn annotate(
 }
 
 /// A rule that matches nothing may have a typo. It is no error, since another release may match it.
-pub fn unused(objects: &[Object], rules: &[IgnoreDifference]) -> Vec<Finding> {
+pub fn unused(objects: &[&Object], rules: &[IgnoreDifference]) -> Vec<Finding> {
     let is_unused = |(_, rule): &(usize, &IgnoreDifference)| {
         let matching = objects.iter().filter(|object| rule.matches(object.id()));
         let is_set =

@@ -1,17 +1,18 @@
 //! The custom resources that a release ships for its own CRDs.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use oplift_api::{ObjectId, json};
+use oplift_api::{Check, Finding, ObjectId, json};
 use oplift_format::object::{Crd, Object, schema};
 use serde_json::Value;
 
 use crate::{
+    checks::resources::used_part,
     diff::{self, FieldChange},
     drift, managed_fields,
 };
 
 /// The schema that a CRD has for a resource; `None` if it does not serve the resource's version.
-pub fn schema_for(crd: &Value, resource: &ObjectId) -> Option<Value> {
+fn schema_for(crd: &Value, resource: &ObjectId) -> Option<Value> {
     let (_, version) = resource.api_version.split_once('/')?;
     let entry = Crd::version_entry(crd, version);
     if entry["served"] != true {
@@ -20,6 +21,30 @@ pub fn schema_for(crd: &Value, resource: &ObjectId) -> Option<Value> {
     let mut schema = entry["schema"]["openAPIV3Schema"].clone();
     schema::drop_descriptions(&mut schema);
     Some(schema)
+}
+
+/// Takes out the resources that the new CRD judges differently from the live one, so that a dry run
+/// says nothing about them. All are of one version, whose new schema is returned with them.
+pub fn take_affected<'a>(
+    resources: &mut Vec<&'a Object>,
+    live_crd: Option<&Value>,
+    new_crd: &Object,
+) -> Option<(Value, Vec<&'a Object>)> {
+    let id = resources.first()?.id();
+    let new = schema_for(new_crd.body(), id)?;
+    let old = live_crd.and_then(|live| schema_for(live, id));
+    let is_affected = |resource: &mut &Object| {
+        let used = |schema| used_part(schema, &[resource.body()]);
+        old.as_ref().is_none_or(|old| used(old) != used(&new))
+    };
+    let affected: Vec<&Object> = resources.extract_if(.., is_affected).collect();
+    (!affected.is_empty()).then_some((new, affected))
+}
+
+/// For such a resource, if the live CRD refuses its update. The new one may allow it.
+pub fn may_be_recreated(resource: &ObjectId) -> Finding {
+    let message = "it changes a field that the installed CRD does not let change. If the new CRD does not either, it is deleted and created again, or the upgrade stops there if it may hold data";
+    Check::Recreate.unchecked(resource, message)
 }
 
 /// What applying `desired` changes, for when no dry run can tell because the CRD changes first.

@@ -6,6 +6,7 @@ mod rule;
 mod summary;
 #[cfg(test)]
 mod tests;
+mod used_schema;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,7 +14,10 @@ use oplift_api::{Check, Finding, ObjectId, json, labels};
 use oplift_format::object::{self, Crd};
 use serde_json::Value;
 
-pub use self::summary::{Summary, ValidationResult};
+pub use self::{
+    summary::{Summary, ValidationResult},
+    used_schema::used_part,
+};
 use super::schema;
 use crate::{
     conversion::{self, StoragePath},
@@ -67,8 +71,9 @@ pub fn schema_checks(live: &Value, new: &Value) -> (Vec<SchemaCheck>, Option<Fin
         (false, true) => Pruning::Starts,
         (true, true) => Pruning::On,
     };
+    let (old_schemas, new_schemas) = (Schemas::of(live), Schemas::of(new));
     let has_changed = |version: &str| {
-        pruning == Pruning::Starts || version_schema(live, version) != version_schema(new, version)
+        pruning == Pruning::Starts || old_schemas.get(version) != new_schemas.get(version)
     };
     let Some(StoragePath { interim_storage, destination, dropped, .. }) =
         StoragePath::between(&old, &next)
@@ -120,18 +125,18 @@ pub fn schema_checks(live: &Value, new: &Value) -> (Vec<SchemaCheck>, Option<Fin
             unchecked = Some(Check::Conversion.unchecked(&old.id(), message));
         }
     }
-    let storage = version_schema(live, old.storage.as_deref().unwrap_or_default());
+    let storage = old_schemas.get(old.storage.as_deref().unwrap_or_default());
     let is_rewrite_lossless = old.storage.as_deref() == old.readable_version()
         && (old.converts_by_webhook
-            || old.stored.iter().all(|it| !schema::narrows(&version_schema(live, it), &storage)));
+            || old.stored.iter().all(|it| !schema::narrows(old_schemas.get(it), storage)));
     let metadata = json::metadata(live);
     let direction = match [&metadata, &json::metadata(new)].map(labels::release) {
         [Some(from), Some(to)] if to.version < from.version => Direction::Back,
         _ => Direction::Forward,
     };
     let check = |(read_as, validated_as): (&str, &str), is_essential| SchemaCheck {
-        old_schema: version_schema(live, read_as),
-        new_schema: version_schema(new, validated_as),
+        old_schema: old_schemas.get(read_as).clone(),
+        new_schema: new_schemas.get(validated_as).clone(),
         crd: old.clone(),
         read_as: read_as.into(),
         validated_as: validated_as.into(),
@@ -155,7 +160,7 @@ pub fn schema_checks(live: &Value, new: &Value) -> (Vec<SchemaCheck>, Option<Fin
         let is_lossy_today = was_served && !old.converts_by_webhook && pruning == Pruning::On;
         checks.extend(view.map(|view| SchemaCheck {
             is_for_storage: false,
-            served_schema: is_lossy_today.then(|| version_schema(live, version)),
+            served_schema: is_lossy_today.then(|| old_schemas.get(version).clone()),
             ..check((view, version), !old.converts_by_webhook)
         }));
     }
@@ -163,10 +168,22 @@ pub fn schema_checks(live: &Value, new: &Value) -> (Vec<SchemaCheck>, Option<Fin
     (checks, unchecked)
 }
 
-fn version_schema(crd: &Value, version: &str) -> Value {
-    let mut schema = Crd::version_entry(crd, version)["schema"]["openAPIV3Schema"].clone();
-    object::schema::drop_descriptions(&mut schema);
-    schema
+/// The schema of each version of a CRD, without descriptions.
+struct Schemas<'a>(BTreeMap<&'a str, Value>);
+
+impl<'a> Schemas<'a> {
+    fn of(crd: &'a Value) -> Self {
+        let schema = |version: &'a Value| {
+            let mut schema = version["schema"]["openAPIV3Schema"].clone();
+            object::schema::drop_descriptions(&mut schema);
+            (json::text(&version["name"]), schema)
+        };
+        Self(json::items(&crd["spec"]["versions"]).iter().map(schema).collect())
+    }
+
+    fn get(&self, version: &str) -> &Value {
+        self.0.get(version).unwrap_or(&Value::Null)
+    }
 }
 
 impl SchemaCheck {

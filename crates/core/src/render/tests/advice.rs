@@ -76,9 +76,9 @@ fn about_ignored_fields() {
     assert!(message.contains("\"/spec/versions/0\"") && message.ends_with("remove that pointer"));
     ignored::annotate(&mut objects, &rules("/spec/names")).unwrap();
 
-    let warnings = ignored::unused(&objects, &rules("/spec/nmaes"));
+    let warnings = ignored::unused(&Vec::from_iter(&objects), &rules("/spec/nmaes"));
     assert!(warnings[0].message.ends_with("correct it or remove it"));
-    assert_eq!(ignored::unused(&objects, &rules("/spec/names")), []);
+    assert_eq!(ignored::unused(&Vec::from_iter(&objects), &rules("/spec/names")), []);
 }
 
 #[test]
