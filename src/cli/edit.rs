@@ -120,15 +120,16 @@ pub async fn revert(
     if *written == before.spec {
         return Ok(());
     }
-    if release(after) != release(before) || after.spec != *written {
+    let is_untouched =
+        |live: &Subscription| release(live) == release(before) && live.spec == *written;
+    if patch_spec(client, after, before, is_untouched).await?.is_some() {
+        console::say("Nothing was changed, and the Subscription is as it was");
+    } else {
         console::say(format_args!(
             "The edit stays, because the operator or its spec has changed since; `oplift status {}` shows its state",
             before.name()
         ));
-        return Ok(());
     }
-    patch_spec(client, after, before).await?;
-    console::say("Nothing was changed, and the Subscription is as it was");
     Ok(())
 }
 
@@ -140,7 +141,7 @@ pub async fn set_spec(
 ) -> Result<Subscription> {
     let mut wanted = Subscription::new(live.name(), spec.clone());
     request_refresh(&mut wanted);
-    patch_spec(client, live, &wanted).await
+    Ok(patch_spec(client, live, &wanted, |_| true).await?.unwrap_or(wanted))
 }
 
 /// Asks for a poll of the catalogs, so that the answer rests on what the registries hold now.
@@ -149,22 +150,27 @@ pub fn request_refresh(subscription: &mut Subscription) {
 }
 
 /// Gives the Subscription the spec and the refresh request of `wanted`. `read` may be as old as a
-/// prompt, so the patch is made for what is stored now, and holds only for that.
+/// prompt, so the patch is made for what is stored now, and holds only for that. `None` if that
+/// does not meet the precondition.
 async fn patch_spec(
     client: &Client,
     read: &Subscription,
     wanted: &Subscription,
-) -> Result<Subscription> {
+    precondition: impl Fn(&Subscription) -> bool,
+) -> Result<Option<Subscription>> {
     let (name, mut attempts) = (read.name(), 1..PATCH_ATTEMPTS);
     loop {
         let live = options::find_subscription(client, name).await?;
         let Some(live) = live.filter(|it| it.metadata.uid == read.metadata.uid) else {
             bail!("Subscription {name} was deleted meanwhile");
         };
+        if !precondition(&live) {
+            return Ok(None);
+        }
         let patch = spec_patch(read, &live, wanted)?;
         match client.patch(&oplift_kinds::path::<Subscription>(name), &patch).await {
             Err(error) if error.is_conflict() && attempts.next().is_some() => {}
-            patched => return Ok(patched?),
+            patched => return Ok(Some(patched?)),
         }
     }
 }

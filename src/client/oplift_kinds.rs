@@ -168,6 +168,30 @@ pub async fn set_status(
     client.patch_status(&path, &Patch::Json(patch)).await
 }
 
+/// The same, but it fails with a conflict if the spec was edited or the object deleted since `read`.
+pub async fn set_status_unless_edited(
+    client: &Client,
+    kind: Kind,
+    read: &ObjectMeta,
+    status: &impl Serialize,
+) -> Result<Value, Error> {
+    let path = ObjectPath::new(kind, None, read.name.as_deref().unwrap_or_default());
+    let set = async |live: &ObjectMeta| {
+        let version = (pointer(["metadata", "resourceVersion"]), json!(live.resource_version));
+        let fields = [version, (pointer(["status"]), json::to_value(status))];
+        client.patch_status(&path, &super::json_patch(fields)).await
+    };
+    match set(read).await {
+        Err(error) if error.is_conflict() => match client.metadata(&path).await? {
+            Some(live) if (&live.uid, live.generation) == (&read.uid, read.generation) => {
+                set(&live).await
+            }
+            _ => Err(error),
+        },
+        stored => stored,
+    }
+}
+
 /// Sets these fields of the status, and leaves the others as they are.
 pub async fn merge_status(
     client: &Client,

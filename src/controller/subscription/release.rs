@@ -197,7 +197,13 @@ impl<'a> ReleaseRunner<'a> {
         status.detached.clone_from(&plan.detached);
         status.set_dependencies(details.dependencies.clone());
         record::relinquish(status, &details.relinquished);
-        status_writer::store(context, observed).await.map_err(Failure::Fatal)?;
+        if let Err(error) = status_writer::store_start(context, observed).await {
+            // Nothing else would end the record, if the edit has withdrawn the transition.
+            if error.is_conflict() {
+                install_plans::set_phase(context.client(), &record, Phase::Superseded).await?;
+            }
+            return Err(Failure::Fatal(error));
+        }
         drop(guard);
         context.events.record(&observed.subscription, Event::Normal(message)).await;
         Ok(Started { checked, record })

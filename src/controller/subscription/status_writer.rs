@@ -7,7 +7,7 @@ use oplift_api::{
     conditions::{self, Health, READY, Reportable, STALLED},
 };
 use oplift_core::{decide::Observation, dependency::needs};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     client::{
@@ -19,23 +19,36 @@ use crate::{
 
 /// Makes `observed.status` the stored status, unless it is that already.
 pub async fn store(context: &Context, observed: &mut Observation) -> Result<(), Error> {
-    let Observation { subscription, status, .. } = observed;
-    let before = subscription.status.clone().unwrap_or_default();
-    if before == *status {
+    let Observation { subscription, status, .. } = &*observed;
+    if subscription.status.clone().unwrap_or_default() == *status {
         return Ok(());
     }
     let body =
         oplift_kinds::set_status(context.client(), SUBSCRIPTION, &subscription.metadata, status);
-    let stored = Decoded::<Subscription>::new(&body.await?).object;
+    note_stored(context, &body.await?, observed);
+    Ok(())
+}
+
+/// Stores the start of a transition. It fails with a conflict if the spec that asked for it was
+/// edited during the checks.
+pub async fn store_start(context: &Context, observed: &mut Observation) -> Result<(), Error> {
+    let (client, read) = (context.client(), &observed.subscription.metadata);
+    let body = oplift_kinds::set_status_unless_edited(client, SUBSCRIPTION, read, &observed.status);
+    note_stored(context, &body.await?, observed);
+    Ok(())
+}
+
+fn note_stored(context: &Context, body: &Value, observed: &mut Observation) {
+    let Observation { subscription, status, .. } = observed;
+    let stored = Decoded::<Subscription>::new(body).object;
     // After an edit that this reconcile has not read, its resource version must stay the older one.
     if without_versions(&stored.metadata) == without_versions(&subscription.metadata) {
         subscription.metadata = stored.metadata.clone();
     }
-    subscription.status = Some(status.clone());
+    let before = subscription.status.replace(status.clone()).unwrap_or_default();
     context.engine.subscriptions.note_written(stored);
     context.metrics.note_subscription(subscription);
     trigger_others(context, &subscription.spec, &before, status);
-    Ok(())
 }
 
 /// Sets only the conditions, since the rest of the status may be what cannot be decoded.

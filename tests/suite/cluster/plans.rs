@@ -1,9 +1,12 @@
 //! What `oplift plan` shows, apart from the checks of stored resources.
 
+use std::sync::Mutex;
+
 use insta::assert_snapshot;
 use serde_json::{Value, json};
+use testbed::{Program, process::Run, proxy::Proxy};
 
-use crate::support::{ClusterEnv, TestEnv, Widget, assert_mentions, findings, items, yaml};
+use crate::support::{Chart, ClusterEnv, TestEnv, Widget, assert_mentions, findings, items, yaml};
 
 fn steps(plan: &Value) -> Vec<String> {
     let changing = items(&plan["steps"])
@@ -158,4 +161,55 @@ fn a_shipped_resource_is_checked_and_diffed_even_if_its_schema_changes() {
     assert_snapshot!("shipped_resource", env.oplift("plan widget --to 1.3.0 --diff").refused(&[]));
     env.oplift("upgrade widget --to 1.2.0").ok();
     assert_eq!(env.find("widget own -n widget-system")["spec"]["bucket"], "backups");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn an_upgrade_that_is_withdrawn_during_its_checks_does_not_start() {
+    let env = ClusterEnv::without_controller();
+    let mut kubectl = env.cluster.command(Program::Kubectl.path().unwrap());
+    kubectl.args(["patch", "opsub/widget", "--type=merge", r#"-p={"spec":{"version":"1.0.0"}}"#]);
+    let withdrawal = Mutex::new(Some(kubectl));
+    let _proxy = Proxy::for_api_server(&env.cluster, "proxied", move |request| {
+        // The InstallPlan is made once the checks have passed.
+        if request.is_write() && String::from_utf8_lossy(&request.body).contains("widget-2") {
+            withdrawal.lock().unwrap().take()?.read().unwrap();
+        }
+        None
+    });
+    let _controller = env.spawn_controller("oplift", "--kubeconfig proxied");
+    for version in ["1.0.0", "1.1.0"] {
+        env.publish(&Widget::new(version));
+    }
+    env.create_catalog(&["widget"]);
+    env.oplift("install widget --version 1.0.0").ok();
+
+    let offset = env.audit_offset();
+    env.patch("opsub widget", "spec: {version: 1.1.0}");
+    env.await_object("opsub widget", |it| it["status"]["observedGeneration"] == 3);
+    assert_eq!(env.history("widget"), ["1.0.0 Complete", "1.1.0 Superseded"]);
+    env.await_installed("widget", "1.0.0");
+    env.assert_no_writes_since(offset);
+}
+
+#[test]
+#[ignore = "needs a cluster and Helm"]
+fn the_metadata_of_a_shipped_resource_is_checked_before_its_crd_exists() {
+    let metadata =
+        ["name: a, labels: {a: b c}", "name: b, lables: {a: b}", "name: c, namespace: absent"];
+    let widget = metadata.iter().fold(Widget::new("1.0.0"), |widget, metadata| {
+        widget.with(&format!(
+            "{{apiVersion: widget.example/v1, kind: Widget, metadata: {{{metadata}}}}}"
+        ))
+    });
+    let env = ClusterEnv::simulated();
+    let chart = Chart::new(&widget).write(&env);
+    env.oplift(&format!("install {chart} --dry-run")).exits(
+        1,
+        &[
+            "metadata.labels is invalid",
+            "metadata.lables is not",
+            "namespace absent does not exist",
+        ],
+    );
 }
