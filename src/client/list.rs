@@ -138,7 +138,8 @@ impl Client {
         Ok(versions.map(|version| version.group_version).collect())
     }
 
-    /// One watch request for one object, which starts with its present state.
+    /// One watch request for one object, which starts with the state in the server's cache. A watch
+    /// from the latest state can be silent until the cache has caught up with etcd.
     pub async fn watch_once(
         &self,
         path: &ObjectPath,
@@ -146,7 +147,7 @@ impl Client {
         let params = WatchParams::default()
             .fields(&format!("metadata.name={}", path.name))
             .disable_bookmarks();
-        let request = path.request.watch(&params, "").map_err(kube::Error::BuildRequest)?;
+        let request = path.request.watch(&params, "0").map_err(kube::Error::BuildRequest)?;
         Ok(self.watches.request_events(request).await?.map(|it| it.map(Deep::unwrap_watch_event)))
     }
 }

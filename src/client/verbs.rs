@@ -122,7 +122,10 @@ impl Call {
     }
 
     fn apply(path: &ObjectPath, object: &Value, params: &PatchParams) -> Self {
-        let request = path.request.patch(&path.name, params, &Patch::Apply(()));
+        // The server refuses an unknown field in any case. Validation would only look for duplicate
+        // keys, and parses the whole object again for that.
+        let params = params.clone().validation_ignore();
+        let request = path.request.patch(&path.name, &params, &Patch::Apply(()));
         // The server parses this one kind of request as YAML.
         let request = request.map(|request| request.map(|_| document::to_flow_yaml(object).into()));
         Self { action: format!("apply {}", path.description), request, accept: JSON }

@@ -1,6 +1,6 @@
 //! The object versions that a plan has read or written, so that their watch events can be skipped.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use oplift_api::{Class, ObjectId, digest::Digest, kinds};
@@ -17,9 +17,12 @@ pub struct SeenVersion {
     drift_hash: Digest,
 }
 
-/// By uid.
 #[derive(Debug, Clone, Default)]
-pub struct SeenVersions(HashMap<String, (SeenVersion, Interest)>);
+pub struct SeenVersions {
+    by_uid: HashMap<String, (SeenVersion, Interest)>,
+    /// The resource version of the last object under each name.
+    latest: BTreeMap<ObjectId, Option<u128>>,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Interest {
@@ -59,28 +62,34 @@ impl SeenVersions {
             || matches!(id.class(), Class::Workload | Class::Task | Class::ApiService);
         let interest = if has_relevant_status { Interest::AnyChange } else { Interest::Drift };
         let version = SeenVersion::from_metadata(live);
-        self.0.insert(version.uid.clone(), (version, interest));
+        self.latest.insert(id.clone(), version.version);
+        self.by_uid.insert(version.uid.clone(), (version, interest));
     }
 
     /// For an object with fields that others own. A change to one of those leaves no trace in the
     /// drift hash.
     pub fn note_shared(&mut self, live: &ObjectMeta) {
         let version = SeenVersion::from_metadata(live);
-        self.0.insert(version.uid.clone(), (version, Interest::AnyChange));
+        self.by_uid.insert(version.uid.clone(), (version, Interest::AnyChange));
     }
 
     /// For an object of which only the status was read. An edit that came with it stays unseen.
     pub fn note_status(&mut self, live: &ObjectMeta) {
         let later = SeenVersion::from_metadata(live);
-        if let Some((known, _)) = self.0.get_mut(&later.uid)
+        if let Some((known, _)) = self.by_uid.get_mut(&later.uid)
             && known.drift_hash == later.drift_hash
         {
             known.version = later.version;
         }
     }
 
+    /// True for what a cache may still have: an earlier version, or an object that was replaced.
+    pub fn is_outdated(&self, id: &ObjectId, live: &ObjectMeta) -> bool {
+        self.latest.get(id).is_some_and(|latest| resource_version(live) < *latest)
+    }
+
     pub fn covers(&self, seen: &SeenVersion) -> bool {
-        self.0.get(&seen.uid).is_some_and(|(known, interest)| {
+        self.by_uid.get(&seen.uid).is_some_and(|(known, interest)| {
             seen.version.is_some_and(|version| Some(version) <= known.version)
                 || (*interest == Interest::Drift && seen.drift_hash == known.drift_hash)
         })
@@ -129,6 +138,18 @@ mod tests {
             uid: Some("b".into()),
             ..live(9, "")
         })));
+    }
+
+    #[test]
+    fn an_earlier_version_or_a_replaced_object_is_outdated() {
+        let id = ObjectId::new(kinds::DEPLOYMENT, None, "a");
+        let mut seen = noted(kinds::DEPLOYMENT, &live(10, ""));
+        assert_eq!(
+            [9, 10, 11].map(|it| seen.is_outdated(&id, &live(it, ""))),
+            [true, false, false]
+        );
+        seen.note(&id, &ObjectMeta { uid: Some("b".into()), ..live(12, "") });
+        assert!(seen.is_outdated(&id, &live(11, "")));
     }
 
     #[test]

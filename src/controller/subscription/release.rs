@@ -288,11 +288,14 @@ impl<'a> ReleaseRunner<'a> {
         }
         // A plan that changes, prunes, adopts or skips anything is followed by another plan.
         if progress == Progress::Done
-            && plan.only_creates()
+            && plan.is_final()
             && details.adoption.is_empty()
             && details.skipped.is_empty()
         {
             note_certificates(observed, checked);
+            for id in plan.hook_cleanups() {
+                observed.status.inventory.remove(id);
+            }
             self.applied = Some(AppliedRelease { release: release.clone(), seen });
         }
         Ok(progress)

@@ -29,7 +29,8 @@ const STDERR_LIMIT: u64 = 1 << 20;
 
 /// Helm shares the controller's container, whose memory limit in `deploy/` allows for this many.
 /// With fewer, templates that never end would more easily keep others waiting.
-static RUNNING: Semaphore = Semaphore::const_new(4);
+const MOST_AT_ONCE: usize = 4;
+static RUNNING: Semaphore = Semaphore::const_new(MOST_AT_ONCE);
 
 #[derive(Clone, Copy)]
 pub struct Template<'a> {
@@ -113,6 +114,11 @@ pub fn program() -> PathBuf {
     let named = PathBuf::from(std::env::var_os("HELM_BIN").unwrap_or("helm".into()));
     // Helm is run in another directory.
     std::path::absolute(&named).ok().filter(|_| named.components().count() > 1).unwrap_or(named)
+}
+
+/// Whether this process runs no Helm at the moment.
+pub(super) fn is_idle() -> bool {
+    RUNNING.available_permits() == MOST_AT_ONCE
 }
 
 pub async fn is_version_3() -> Result<bool, ChartError> {

@@ -20,7 +20,7 @@ use serde_json::Value;
 
 use super::{
     error::ChartError,
-    helm::{Target, Template},
+    helm::{self, Target, Template},
     proxy::Proxy,
 };
 use crate::{
@@ -85,7 +85,11 @@ impl RenderRequest<'_> {
         let run = |crds: &[Crd]| self.run_helm(client, &prepared.archive, crds.to_vec());
 
         let mut crds = prepared.untemplated_crds.clone();
-        let (mut manifests, denied) = run(&crds).await?;
+        // A template that never ends must not keep other charts waiting by running twice.
+        let is_concurrent = self.second == SecondRendering::Always && helm::is_idle();
+        let second =
+            async { OptionFuture::from(is_concurrent.then(|| run(&crds))).await.transpose() };
+        let ((mut manifests, denied), mut second) = futures::try_join!(run(&crds), second)?;
         // Only now is it known which subcharts are enabled.
         let rendered: BTreeSet<ObjectId> = manifests
             .iter()
@@ -93,12 +97,13 @@ impl RenderRequest<'_> {
             .map(|it| ObjectId::from_body(&it.object))
             .collect();
         if crds.extract_if(.., |crd| !rendered.contains(&crd.id())).count() > 0 {
-            manifests = run(&crds).await?.0;
+            (manifests, second) = (run(&crds).await?.0, None);
         }
-        let second = match self.second {
-            SecondRendering::IfItHasSecrets if !random::has_secrets(&manifests) => None,
-            SecondRendering::Never => None,
-            _ => Some(run(&crds).await?.0),
+        let second = match (second, self.second) {
+            (Some((second, _)), _) => Some(second),
+            (None, SecondRendering::IfItHasSecrets) if !random::has_secrets(&manifests) => None,
+            (None, SecondRendering::Never) => None,
+            (None, _) => Some(run(&crds).await?.0),
         };
 
         let own: Vec<Crd> =

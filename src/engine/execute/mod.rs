@@ -17,19 +17,20 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures::future::join_all;
 use oplift_api::{self as api, Finding, ObjectId};
 use oplift_core::{
     plan::{Action, Plan, Progress, Step},
     seen::SeenVersions,
 };
-use oplift_format::chart::Redactor;
+use oplift_format::{chart::Redactor, object::Object};
 use serde::Serialize;
 
 use self::saver::Saver;
 use super::{
     Engine,
     backup::{Backups, Saved},
-    read::readiness,
+    read::{PARALLEL_REQUESTS, readiness},
 };
 use crate::client::{ApplyMode, Client, Error};
 
@@ -107,7 +108,12 @@ impl<'a> Executor<'a> {
         log_steps(self.subscription, || plan.actions());
         let mut first_change: Option<Instant> = None;
         let mut is_prepared = false;
-        for step in &plan.steps {
+        for steps in plan.step_groups() {
+            let [step] = steps else {
+                self.apply_concurrently(steps).await?;
+                first_change.get_or_insert_with(Instant::now);
+                continue;
+            };
             if self.is_uninstall
                 && step.is_destructive()
                 && self.client.is_crd_being_deleted(api::SUBSCRIPTION).await?
@@ -158,6 +164,24 @@ impl<'a> Executor<'a> {
         Ok(Execution::Done)
     }
 
+    /// No request is cancelled when another fails, so that none takes effect after the run has ended.
+    async fn apply_concurrently(&mut self, steps: &[Step]) -> Result<(), Error> {
+        for steps in steps.chunks(PARALLEL_REQUESTS) {
+            let objects: Vec<&Object> = steps.iter().filter_map(Step::written).collect();
+            let requests = (steps.iter().zip(&objects))
+                .map(|(step, object)| write::apply(self.client, object, apply_mode(step)));
+            let results = join_all(requests.collect::<Vec<_>>()).await;
+            for (object, result) in objects.iter().zip(&results) {
+                if let Ok(applied) = result {
+                    self.seen.note(object.id(), applied);
+                    self.written.insert(object.id().clone());
+                }
+            }
+            results.into_iter().try_for_each(|result| result.map(drop))?;
+        }
+        Ok(())
+    }
+
     async fn run_guarded(&mut self, plan: &Plan, step: &Step) -> Result<Progress, Error> {
         let Self { client, saver, seen, findings, .. } = self;
         let run = Box::pin(run_step(client, saver, seen, findings, plan, step));
@@ -180,11 +204,9 @@ async fn run_step(
 ) -> Result<Progress, Error> {
     let done = |()| Progress::Done;
     match step {
-        Step::Create(object) => {
-            write::apply(client, object, ApplyMode::Create, seen).await.map(done)
-        }
-        Step::Update(object) => {
-            write::apply(client, object, ApplyMode::Update, seen).await.map(done)
+        Step::Create(object) | Step::Update(object) | Step::RunHook { object, .. } => {
+            seen.note(object.id(), &write::apply(client, object, apply_mode(step)).await?);
+            Ok(Progress::Done)
         }
         Step::Recreate(object, old) => write::recreate(client, object, old, seen).await,
         Step::RetainClaims(id) => write::retain_claims(client, id).await,
@@ -222,11 +244,7 @@ async fn run_step(
             adoption::release_olm_owners(client, owners).await.map(done)
         }
 
-        Step::RunHook { object, exists } => {
-            let mode = if *exists { ApplyMode::Update } else { ApplyMode::Create };
-            write::apply(client, object, mode, seen).await.map(done)
-        }
-        Step::AwaitHook(id) => waits::hook(client, id).await,
+        Step::AwaitHook(id) => waits::hook(client, id, seen).await,
         Step::PrepareDeletion(_) => Ok(Progress::Done),
         Step::Fail(cause) => Ok(Progress::Failed(cause.clone())),
 
@@ -247,6 +265,13 @@ async fn run_step(
             waits::namespaces_gone(client, namespaces, findings).await
         }
         Step::AwaitNoCallers(matcher) => waits::no_callers(client, matcher).await,
+    }
+}
+
+fn apply_mode(step: &Step) -> ApplyMode {
+    match step {
+        Step::Create(_) | Step::RunHook { exists: false, .. } => ApplyMode::Create,
+        _ => ApplyMode::Update,
     }
 }
 

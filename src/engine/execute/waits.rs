@@ -1,8 +1,8 @@
 //! The steps that wait. Each waits for a moment at most, and then says what is missing.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, pin::pin, time::Duration};
 
-use futures::{StreamExt, stream};
+use futures::StreamExt;
 use jiff::Timestamp;
 use k8s_openapi::{
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinitionCondition,
@@ -31,9 +31,6 @@ use crate::{
 
 /// One of several API servers waits five seconds for the others.
 const LONGEST_ESTABLISHING: Duration = Duration::from_secs(10);
-/// A new watch is silent until the server's cache has caught up with etcd. With an old etcd, that takes
-/// a change to some object of the kind.
-const FIRST_EVENT_TIMEOUT: Duration = Duration::from_millis(250);
 const LONGEST_TERMINATING: Duration = Duration::from_secs(30);
 
 pub async fn served(client: &Client, crds: &[Crd]) -> Result<Progress, Error> {
@@ -84,7 +81,8 @@ pub async fn rolled_out(
 ) -> Result<Progress, Error> {
     let watch_all = async {
         for id in ids {
-            seen.note_status(&watch_rollout(client, id).await?);
+            let rolled_out = watch_rollout(client, id, seen).await?;
+            seen.note_status(&rolled_out);
         }
         Some(())
     };
@@ -95,26 +93,29 @@ pub async fn rolled_out(
 }
 
 /// `None` if it fails, or if the watch ends first for whatever reason. A plain read then tells more.
-async fn watch_rollout(client: &Client, id: &ObjectId) -> Option<ObjectMeta> {
+async fn watch_rollout(client: &Client, id: &ObjectId, seen: &SeenVersions) -> Option<ObjectMeta> {
     let path = client.discovery().path_to(id).await.ok()??;
-    let start = async {
-        let (first, rest) = Box::pin(client.watch_once(&path).await.ok()?).into_future().await;
-        Some(stream::iter(first).chain(rest))
-    };
-    let mut events = timeout(FIRST_EVENT_TIMEOUT, start).await.ok()??;
-    while let WatchEvent::Added(body) | WatchEvent::Modified(body) = events.next().await?.ok()? {
+    let mut events = pin!(client.watch_once(&path).await.ok()?);
+    loop {
+        let (WatchEvent::Added(body) | WatchEvent::Modified(body)) = events.next().await?.ok()?
+        else {
+            return None;
+        };
+        let metadata = json::metadata(&body);
+        if seen.is_outdated(id, &metadata) {
+            continue;
+        }
         match Rollout::from_body(&body).pending {
-            None => return Some(json::metadata(&body)),
+            None => return Some(metadata),
             Some(Pending::Waiting(_)) => {}
-            Some(Pending::Failed(_) | Pending::ScaledToZero) => break,
+            Some(Pending::Failed(_) | Pending::ScaledToZero) => return None,
         }
     }
-    None
 }
 
 /// A failure is left to the next plan, which records it.
-pub async fn hook(client: &Client, id: &ObjectId) -> Result<Progress, Error> {
-    let _ = timeout(POLL_TIMEOUT, watch_rollout(client, id)).await;
+pub async fn hook(client: &Client, id: &ObjectId, seen: &SeenVersions) -> Result<Progress, Error> {
+    let _ = timeout(POLL_TIMEOUT, watch_rollout(client, id, seen)).await;
     Ok(match objects::body(client, id).await?.as_ref().map(hooks::outcome) {
         Some(Progress::Done) => Progress::Done,
         Some(Progress::Waiting(what) | Progress::Failed(what)) => Progress::Waiting(what),

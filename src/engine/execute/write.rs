@@ -16,16 +16,10 @@ use serde_json::{Value, json};
 use super::{delete, waits};
 use crate::client::{self, ApplyMode, Client, CollectionPath, Error, MetadataOnly, ObjectPath};
 
-pub async fn apply(
-    client: &Client,
-    object: &Object,
-    mode: ApplyMode,
-    seen: &mut SeenVersions,
-) -> Result<(), Error> {
+pub async fn apply(client: &Client, object: &Object, mode: ApplyMode) -> Result<ObjectMeta, Error> {
     let id = object.id();
     let path = client.discovery().required_for(id).await?.path_to(id);
-    seen.note(id, &client.apply(&path, object.body(), mode).await?);
-    Ok(())
+    client.apply(&path, object.body(), mode).await
 }
 
 pub async fn recreate(
@@ -40,7 +34,7 @@ pub async fn recreate(
         progress = waits::gone(client, &deleted).await?;
     }
     if progress == Progress::Done {
-        apply(client, object, ApplyMode::Create, seen).await?;
+        seen.note(object.id(), &apply(client, object, ApplyMode::Create).await?);
     }
     Ok(progress)
 }

@@ -134,6 +134,8 @@ impl<'a> ChartInput<'a> {
             // With no object of the operator, there is no Secret whose value could be replaced.
             second: if status.inventory.is_empty() && !self.is_upgrade {
                 SecondRendering::Never
+            } else if status.inventory.iter().any(|id| id.is(kinds::SECRET)) {
+                SecondRendering::Always
             } else {
                 SecondRendering::IfItHasSecrets
             },

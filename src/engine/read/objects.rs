@@ -110,13 +110,22 @@ pub async fn metadata(
         kind.is_built_in() && count > MOST_READ_BY_NAME
     };
     let listed: Vec<ServedKind> = served.iter().filter(is_worth_a_list).cloned().collect();
-    let mut live = with_package_label(client, package, &listed).await?;
+    let (of_listed_kinds, others): (Vec<_>, Vec<_>) =
+        ids.iter().partition(|id| listed.iter().any(|kind| is_kind_of(kind, id)));
+    let by_name =
+        |ids: Vec<_>| concurrently(ids.into_iter().map(|id| metadata_by_name(client, id, &served)));
+    let (mut live, others) =
+        futures::try_join!(with_package_label(client, package, &listed), by_name(others))?;
     live.retain(|id, _| ids.contains(id));
 
-    let missing = ids.iter().filter(|id| !live.contains_key(id));
-    let by_name = concurrently(missing.map(|id| metadata_by_name(client, id, &served))).await?;
-    live.extend(by_name.into_iter().flatten());
+    let unlabelled = of_listed_kinds.into_iter().filter(|id| !live.contains_key(id));
+    let unlabelled = by_name(unlabelled.collect()).await?;
+    live.extend(others.into_iter().chain(unlabelled).flatten());
     Ok(live)
+}
+
+fn is_kind_of(kind: &ServedKind, id: &ObjectId) -> bool {
+    kind.resource.api_version == id.api_version && kind.resource.kind == id.kind
 }
 
 async fn metadata_by_name(
@@ -124,10 +133,7 @@ async fn metadata_by_name(
     id: &ObjectId,
     served: &HashSet<ServedKind>,
 ) -> Result<Option<(ObjectId, ObjectMeta)>, Error> {
-    let is_its_kind = |kind: &&ServedKind| {
-        kind.resource.api_version == id.api_version && kind.resource.kind == id.kind
-    };
-    let Some(kind) = served.iter().find(is_its_kind) else {
+    let Some(kind) = served.iter().find(|kind| is_kind_of(kind, id)) else {
         return Ok(None);
     };
     match client.metadata(&kind.path_to(id)).await {

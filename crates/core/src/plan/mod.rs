@@ -38,7 +38,7 @@ use oplift_format::{chart::Redactor, object::Object};
 pub use self::step::{Action, ObjectUid, Step};
 use crate::{
     checks::resources::SchemaCheck,
-    deletion::{Deletion, SideEffects},
+    deletion::{Deletion, Purpose, SideEffects, Target},
 };
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -103,12 +103,35 @@ impl Plan {
         finals.into_values().collect()
     }
 
-    /// Whether it does nothing but create objects, and wait.
-    pub fn only_creates(&self) -> bool {
+    /// The steps in order. Those of one group apply plain objects of one kind, and may run at the
+    /// same time.
+    pub fn step_groups(&self) -> Vec<&[Step]> {
+        fn plain_kind(step: &Step) -> Option<(&str, &str)> {
+            let (Step::Create(object) | Step::Update(object)) = step else { return None };
+            (object.class() == Class::Other).then(|| (object.id().group(), &*object.id().kind))
+        }
+        let is_alike = |first: &Step, next: &Step| {
+            plain_kind(first).is_some() && plain_kind(first) == plain_kind(next)
+        };
+        self.steps.chunk_by(is_alike).collect()
+    }
+
+    /// The objects of hooks that it deletes because they have served their purpose.
+    pub fn hook_cleanups(&self) -> impl Iterator<Item = &ObjectId> {
+        let targets = self.steps.iter().filter_map(Step::deletion).flat_map(Deletion::targets);
+        targets.filter(|it| it.purpose() == Purpose::Cleanup).map(Target::id)
+    }
+
+    /// Whether it does nothing but create objects, clean up after hooks, and wait. Another plan
+    /// would then be empty.
+    pub fn is_final(&self) -> bool {
         let mut created = BTreeSet::new();
         self.steps.iter().all(|step| match step {
             Step::Create(object) => created.insert(object.id()),
             Step::Update(staged) => created.contains(staged.id()),
+            Step::Delete(deletion) => {
+                deletion.targets().iter().all(|it| it.purpose() == Purpose::Cleanup)
+            }
             other => matches!(
                 other,
                 Step::AwaitServed(_) | Step::AwaitReady(_) | Step::AwaitCaBundles(_)

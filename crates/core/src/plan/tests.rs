@@ -1,6 +1,6 @@
 use crate::{drift, recovery};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use oplift_api::{SubscriptionStatus, json};
+use oplift_api::{SubscriptionStatus, json, kinds};
 use oplift_format::object::Live;
 use oplift_format::testing::{objects, release, yaml};
 
@@ -34,6 +34,21 @@ fn live(objects: &[Object]) -> Live {
             (object.id().clone(), json::typed(object.body()["metadata"].clone()).unwrap())
         })
         .collect()
+}
+
+#[test]
+fn only_plain_objects_of_one_kind_are_applied_together() {
+    let object =
+        |kind: kinds::Kind, name| Object::generated(ObjectId::new(kind, None, name), yaml("{}"));
+    let sizes = |steps: Vec<Step>| -> Vec<usize> {
+        Plan { steps, ..Plan::default() }.step_groups().iter().map(|it| it.len()).collect()
+    };
+    let [secrets, accounts, deployments, crds] =
+        [kinds::SECRET, kinds::SERVICE_ACCOUNT, kinds::DEPLOYMENT, kinds::CRD]
+            .map(|kind| ["a", "b"].map(|name| object(kind, name)));
+    let all = [secrets, accounts, deployments, crds].concat();
+    assert_eq!(sizes(all.iter().cloned().map(Step::Update).collect()), [2, 2, 1, 1, 1, 1]);
+    assert_eq!(sizes(all.into_iter().map(Step::Create).collect()), [2, 2, 1, 1, 1, 1]);
 }
 
 /// The webhook entries that have rules, at each write of the configuration.
