@@ -56,6 +56,11 @@ impl Prerequisites {
     /// After a command has failed, deletes the Secrets that neither a Subscription nor a revision has
     /// come to need. A Catalog stays, since the way out may be to edit it.
     pub async fn withdraw(&self, global: &Global, wanted: &Subscription) {
+        for name in self.catalogs.iter().map(ResourceExt::name_any) {
+            console::say(format_args!(
+                "note: Catalog {name} stays, if it was created; `kubectl delete opcat {name}` removes it"
+            ));
+        }
         if (self.archive.is_some() || self.values.is_some())
             && let Err(error) = self.delete_unused(global, wanted).await
         {

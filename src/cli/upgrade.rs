@@ -7,12 +7,16 @@ use oplift_core::resolve::VersionPolicy;
 use super::{
     Global,
     chart::{self, ChartArg, RepositoryArgs, ValuesArgs},
+    console,
     edit::SpecEdit,
     follow::ChangeArgs,
     later_hops,
     options::{object_name, parse_version, poll_catalogs},
 };
-use crate::{client::oplift_kinds, engine::observe};
+use crate::{
+    client::oplift_kinds,
+    engine::{charts::values, observe},
+};
 
 #[derive(clap::Args)]
 pub struct UpgradeArgs {
@@ -137,7 +141,11 @@ impl UpgradeArgs {
     /// Applies the options for charts. True if they settle the version, so that a pin must not move.
     async fn edit_chart(&self, global: &Global, edit: &mut SpecEdit) -> Result<bool> {
         let SpecEdit { before, wanted, prerequisites, .. } = edit;
-        wanted.spec.rollback = None;
+        if wanted.spec.rollback.take().is_some()
+            && !wanted.spec.values_from.iter().all(values::is_own)
+        {
+            console::warn("this ends the rollback, so what spec.valuesFrom holds now applies");
+        }
         if self.catalog.is_some() {
             wanted.spec.uploaded_chart = None;
         }
@@ -279,7 +287,13 @@ impl Rollback {
         ensure!(*version <= installed, "{version} is later than {installed}; use `oplift upgrade`");
         accept(&mut edit.wanted.spec, self.accept);
         // Pin it, or the channel would upgrade it again.
-        edit.wanted.spec.version = Some(version.to_string());
+        let range = edit.wanted.spec.version.replace(version.to_string());
+        if !VersionPolicy::from_spec(&edit.before.spec).is_ok_and(|it| it.is_pin()) {
+            let range = range.as_deref().unwrap_or("*");
+            console::say(format_args!(
+                "note: this pins {name} to {version}; `oplift upgrade {name} --to '{range}'` follows newer versions again"
+            ));
+        }
         if *version != installed {
             edit.wanted.spec.upgrade.get_or_insert_default().ignore_graph_to =
                 Some(version.to_string());

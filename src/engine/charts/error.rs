@@ -15,7 +15,9 @@ pub enum ChartError {
     Setup(#[from] io::Error),
     #[error("the chart {chart}: {cause}")]
     InvalidArchive { chart: String, cause: ArchiveError },
-    #[error("Helm cannot render {chart}: {cause}; correct the values, or choose another version")]
+    #[error(
+        "Helm cannot render {chart}: {cause}; correct the chart or its values, or choose another version"
+    )]
     Failed { chart: String, cause: String },
     #[error(
         "rendering {chart} takes more than {limit}, so Helm was stopped; look for a loop in its templates, or choose another version"

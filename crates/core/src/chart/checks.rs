@@ -59,7 +59,7 @@ pub fn replaced_secret(
 pub fn ignore_keys(secret: &ObjectId, keys: &[&str]) -> String {
     let pointers: Vec<String> = keys.iter().map(|key| format!("/data/{key}")).collect();
     format!(
-        "To keep the present content, add {{kind: Secret, name: {}, jsonPointers: [{}]}} to spec.ignoreDifferences",
+        "To keep the present content, which later values then do not change either, add {{kind: Secret, name: {}, jsonPointers: [{}]}} to spec.ignoreDifferences",
         secret.name,
         pointers.join(", ")
     )
