@@ -1,7 +1,10 @@
 //! Hooks that fail, that are interrupted, and that must not run.
 
 use super::{jobs_run, public_record};
-use crate::support::{Chart, ClusterEnv, TestEnv, Widget, assert_mentions, wait};
+use crate::{
+    cluster::faults::BROKEN_API,
+    support::{Chart, ClusterEnv, TestEnv, Widget, assert_mentions, wait},
+};
 
 fn chart(version: &str) -> Chart {
     Chart::new(&Widget::new(version))
@@ -102,4 +105,18 @@ fn an_endless_hook_is_left_as_advised_and_a_refused_delete_hook_shows_no_value()
     env.oplift("uninstall widget --yes --hooks Run --no-wait").ok();
     env.await_object("opsub widget", |it| it["status"].to_string().contains("spec.restartPolicy"));
     assert!(!public_record(&env).contains(value));
+}
+
+#[test]
+#[ignore = "needs a cluster and Helm"]
+fn a_hook_is_cleaned_up_once_every_kind_can_be_listed() {
+    let env = ClusterEnv::simulated();
+    env.apply(BROKEN_API);
+    let chart = Chart::new(&Widget::new("1.0.0"))
+        .hook("after", "{helm.sh/hook: post-install, helm.sh/hook-delete-policy: hook-succeeded}");
+    env.oplift(&format!("install {}", chart.write(&env))).exits(0, &["broken.example/v1"]);
+    let job = "job after -n widget-system";
+    assert!(env.find(job).is_object());
+    env.kubectl("delete apiservice v1.broken.example");
+    env.await_object(job, serde_json::Value::is_null);
 }

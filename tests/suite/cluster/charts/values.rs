@@ -72,6 +72,7 @@ fn a_change_of_referenced_values_is_checked_recorded_and_can_be_rolled_back() {
     env.await_not_ready("widget", "InvalidSpec", &["not valid YAML"]);
     env.oplift("rollback widget").ok();
     await_revision(&env, 2);
+    env.oplift("upgrade widget --set c=1 --dry-run").refused(&["this ends the rollback"]);
     set_values(&env, "a: third-value");
     await_revision(&env, 5);
 

@@ -1,5 +1,7 @@
 //! The server-side dry run of a plan's writes.
 
+mod own_resources;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use http::StatusCode;
@@ -46,6 +48,15 @@ impl DryRunResult {
         }
         self.findings.push(finding);
     }
+
+    fn extend(&mut self, others: impl IntoIterator<Item = Self>) {
+        for other in others {
+            self.findings.extend(other.findings);
+            self.immutable.extend(other.immutable);
+            self.conflicts.extend(other.conflicts);
+            self.changes.extend(other.changes);
+        }
+    }
 }
 
 struct DryRunContext<'a> {
@@ -72,57 +83,15 @@ pub async fn dry_run(
 ) -> Result<DryRunResult, Error> {
     let context = DryRunContext::new(checker, plan, observed);
     let written = plan.final_forms();
-    let is_operator_up = written.iter().all(|object| context.own_crd(object.id()).is_some())
-        && observed.rollouts.values().all(|rollout| rollout.pending.is_none());
-    let (mut to_try, mut own_updates) = (Vec::new(), Vec::new());
-    let mut by_version: BTreeMap<_, (&Crd, Vec<&Object>)> = BTreeMap::new();
-    for object in written.iter().copied() {
-        let Some(crd) = context.own_crd(object.id()) else {
-            to_try.push(object);
-            continue;
-        };
-        if !with_own_resources {
-            if is_operator_up && observed.live.contains_key(object.id()) {
-                own_updates.push(object);
-            }
-            continue;
-        }
-        let version = (&object.id().api_version, &object.id().kind);
-        by_version.entry(version).or_insert((crd, Vec::new())).1.push(object);
-    }
-    let mut by_new_schema: Vec<(Value, Vec<&Object>)> = Vec::new();
-    for (crd, mut resources) in by_version.into_values() {
-        let new_crd = written.iter().find(|object| *object.id() == crd.id());
-        let live_crd = observed.crds.get(&crd.id());
-        by_new_schema
-            .extend(new_crd.and_then(|new| shipped::take_affected(&mut resources, live_crd, new)));
-        to_try.append(&mut resources);
-    }
-
+    let (own, others): (Vec<&Object>, Vec<&Object>) =
+        written.iter().partition(|object| context.own_crd(object.id()).is_some());
     let mut all = DryRunResult::default();
-    let try_all =
-        |objects: Vec<_>| concurrently(objects.into_iter().map(|it| context.try_object(it)));
-    let immutable = try_all(own_updates).await?.into_iter().filter(|it| !it.immutable.is_empty());
-    for one in try_all(to_try).await?.into_iter().chain(immutable) {
-        all.findings.extend(one.findings);
-        all.immutable.extend(one.immutable);
-        all.conflicts.extend(one.conflicts);
-        all.changes.extend(one.changes);
-    }
-    let validations = by_new_schema
-        .iter()
-        .map(|(schema, resources)| super::shipped::validate(checker, schema, resources));
-    all.findings.extend(super::scratch::concurrently(validations).await?);
-    let untried: Vec<&Object> = by_new_schema.into_iter().flat_map(|(_, it)| it).collect();
-    all.findings.extend(context.missing_namespaces(&untried).await?);
-    let updates = untried.iter().filter(|it| observed.live.contains_key(it.id()));
-    for refused in try_all(updates.copied().collect()).await? {
-        all.findings.extend(refused.immutable.iter().map(shipped::may_be_recreated));
-    }
-    for resource in untried {
-        if let Some(changes) = context.changes_without_dry_run(resource).await? {
-            all.changes.insert(resource.id().clone(), changes);
-        }
+    all.extend(context.try_objects(&others).await?);
+    if with_own_resources {
+        all.extend(context.check_own_resources(own, &others).await?);
+    } else if others.is_empty() && observed.rollouts.values().all(|it| it.pending.is_none()) {
+        let updates = context.try_updates(&own).await?;
+        all.extend(updates.into_iter().filter(|it| !it.immutable.is_empty()));
     }
     Ok(all)
 }
@@ -153,26 +122,18 @@ impl<'a> DryRunContext<'a> {
         self.own_crds.iter().copied().find(|crd| crd.defines(id))
     }
 
-    /// For resources that cannot be tried where they belong.
-    async fn missing_namespaces(&self, resources: &[&Object]) -> Result<Vec<Finding>, Error> {
-        let names: BTreeSet<&str> =
-            resources.iter().filter_map(|it| it.id().namespace.as_deref()).collect();
-        let mut findings = Vec::new();
-        for name in &names - &self.new_namespaces {
-            match self.client.metadata(&ObjectPath::new(kinds::NAMESPACE, None, name)).await {
-                Ok(None) => {}
-                Err(error) if !error.is_forbidden() => return Err(error),
-                _ => continue,
-            }
-            let message = format!("the namespace {name} does not exist; create that first");
-            let within = resources.iter().filter(|it| it.id().namespace.as_deref() == Some(name));
-            findings.extend(within.map(|it| Check::DryRun.block(it.id(), message.clone())));
-        }
-        Ok(findings)
-    }
-
     fn shows_changes(&self, id: &ObjectId) -> bool {
         self.checker.finds_changes && self.observed.live.contains_key(id)
+    }
+
+    async fn try_objects(&self, objects: &[&Object]) -> Result<Vec<DryRunResult>, Error> {
+        concurrently(objects.iter().map(|it| self.try_object(it))).await
+    }
+
+    /// Tries those that exist.
+    async fn try_updates(&self, objects: &[&Object]) -> Result<Vec<DryRunResult>, Error> {
+        let existing = objects.iter().filter(|it| self.observed.live.contains_key(it.id()));
+        self.try_objects(&existing.copied().collect::<Vec<_>>()).await
     }
 
     async fn try_object(&self, object: &Object) -> Result<DryRunResult, Error> {
