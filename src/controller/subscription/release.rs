@@ -183,6 +183,10 @@ impl<'a> ReleaseRunner<'a> {
         let guard = claim::take(context, &mut observed.subscription, &plan.inventory).await;
         let guard = guard.map_err(Failure::after_checked_claim)?;
         context.engine.charts.store(&observed.subscription, &observed.status, release).await?;
+        // The new record supersedes that of a transition under way, which a withdrawn edit must not.
+        if observed.status.target.is_some() {
+            status_writer::store_unless_edited(context, observed).await.map_err(Failure::Fatal)?;
+        }
         let record =
             install_plans::record(context.client(), observed, release, plan, Phase::Running)
                 .await?;
@@ -197,7 +201,7 @@ impl<'a> ReleaseRunner<'a> {
         status.detached.clone_from(&plan.detached);
         status.set_dependencies(details.dependencies.clone());
         record::relinquish(status, &details.relinquished);
-        if let Err(error) = status_writer::store_start(context, observed).await {
+        if let Err(error) = status_writer::store_unless_edited(context, observed).await {
             // Nothing else would end the record, if the edit has withdrawn the transition.
             if error.is_conflict() {
                 install_plans::set_phase(context.client(), &record, Phase::Superseded).await?;

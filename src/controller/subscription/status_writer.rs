@@ -29,9 +29,12 @@ pub async fn store(context: &Context, observed: &mut Observation) -> Result<(), 
     Ok(())
 }
 
-/// Stores the start of a transition. It fails with a conflict if the spec that asked for it was
-/// edited during the checks.
-pub async fn store_start(context: &Context, observed: &mut Observation) -> Result<(), Error> {
+/// For the start of a transition. It fails with a conflict if the spec that asked for it was edited
+/// during the checks.
+pub async fn store_unless_edited(
+    context: &Context,
+    observed: &mut Observation,
+) -> Result<(), Error> {
     let (client, read) = (context.client(), &observed.subscription.metadata);
     let body = oplift_kinds::set_status_unless_edited(client, SUBSCRIPTION, read, &observed.status);
     note_stored(context, &body.await?, observed);

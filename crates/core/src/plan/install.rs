@@ -68,7 +68,7 @@ pub fn plan(
     planner.prune(|class| class != Class::Webhooks);
 
     planner.add_post_hooks();
-    prune::attach_after_deletions(&mut planner.plan.steps);
+    prune::attach_after_owners(&mut planner.plan.steps);
 
     // They stay in the inventory for as long as they exist.
     planner.plan.inventory.extend(former.ids());
@@ -338,7 +338,11 @@ impl Planner<'_> {
             live.deletion_timestamp.is_some() && self.plan.inventory.contains(id)
         });
         let terminating: Vec<ObjectUid> = terminating.map(ObjectUid::from_live).collect();
+        let is_owner = |it: &ObjectUid| self.plan.detached.iter().any(|link| link.owner == it.id);
+        // A plan that ends would drop the ownerReferences that are yet to be put back.
+        let recheck = terminating.iter().any(is_owner).then_some(Step::Recheck);
         self.plan.push_for(Step::AwaitGone, terminating);
+        self.plan.steps.extend(recheck);
     }
 
     fn prune(&mut self, is_chosen: fn(Class) -> bool) {

@@ -129,12 +129,13 @@ pub(super) fn detached(observed: &Observed, input: PlanInput<'_>) -> BTreeSet<De
     detached
 }
 
-/// Moves to the end each step that would link an object to an owner which a later step deletes.
-/// The garbage collector would take the object along.
-pub(super) fn attach_after_deletions(steps: &mut Vec<Step>) {
+/// Moves to the end each step that would link an object to an owner which a later step deletes or
+/// creates. The garbage collector would take the object along, or there would be no owner yet.
+pub(super) fn attach_after_owners(steps: &mut Vec<Step>) {
     let mut early = Vec::new();
     for step in mem::take(steps) {
-        for owner in step.deletion().into_iter().flat_map(Deletion::targets).map(Target::id) {
+        let deleted = step.deletion().into_iter().flat_map(Deletion::targets).map(Target::id);
+        for owner in deleted.chain(step.written().map(Object::id)) {
             let is_early = |it: &mut Step| matches!(it, Step::Attach(link) if link.owner == *owner);
             early.extend(steps.extract_if(.., is_early));
         }

@@ -51,6 +51,35 @@ fn only_plain_objects_of_one_kind_are_applied_together() {
     assert_eq!(sizes(all.into_iter().map(Step::Create).collect()), [2, 2, 1, 1, 1, 1]);
 }
 
+#[test]
+fn an_owner_reference_is_put_back_only_once_its_owner_exists_again() {
+    let resource = "{apiVersion: g.example/v1, kind: K, metadata: {name: a, namespace: home}}";
+    let desired = [labelled("1.0.0"), objects(resource)].concat();
+    let owner = desired.last().unwrap().id();
+    let link = Detached {
+        object: ObjectId::new(kinds::SECRET, Some("home"), "data"),
+        owner: owner.clone(),
+        controller: None,
+        block_owner_deletion: None,
+    };
+    let input = PlanInput {
+        package: "p",
+        release: &release("1.0.0"),
+        mode: Mode::Resume,
+        is_installed: true,
+        awaits_ca_bundles: false,
+        inventory: &[owner.clone()].into(),
+        detached: &[link.clone()].into(),
+    };
+    let last_step = |live| {
+        let observed = Observed { live, ..Observed::default() };
+        install::plan(desired.clone(), &observed, input).unwrap().steps.pop()
+    };
+    assert_eq!(last_step(Live::new()), Some(Step::Attach(link)));
+    let terminating = json::typed(yaml("{uid: a, deletionTimestamp: '2020-01-01T00:00:00Z'}"));
+    assert_eq!(last_step([(owner.clone(), terminating.unwrap())].into()), Some(Step::Recheck));
+}
+
 /// The webhook entries that have rules, at each write of the configuration.
 fn active_entries(observed: &Observed) -> Vec<Vec<String>> {
     let input = PlanInput {

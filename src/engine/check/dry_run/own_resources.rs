@@ -67,9 +67,12 @@ impl DryRunContext<'_> {
                 Err(error) if !error.is_forbidden() => return Err(error),
                 _ => continue,
             }
+            // It can be accepted, since a hook or the operator may create the namespace in time.
             let message = format!("the namespace {name} does not exist; create that first");
             let within = resources.iter().filter(|it| it.id().namespace.as_deref() == Some(name));
-            findings.extend(within.map(|it| Check::DryRun.block(it.id(), message.clone())));
+            findings.extend(within.map(|it| {
+                Check::InvalidResource.block(it.id(), message.clone()).with_detail(name)
+            }));
         }
         Ok(findings)
     }
