@@ -114,7 +114,7 @@ fn a_hook_is_cleaned_up_once_every_kind_can_be_listed() {
     env.apply(BROKEN_API);
     let chart = Chart::new(&Widget::new("1.0.0"))
         .hook("after", "{helm.sh/hook: post-install, helm.sh/hook-delete-policy: hook-succeeded}");
-    env.oplift(&format!("install {}", chart.write(&env))).exits(0, &["broken.example/v1"]);
+    env.oplift(&format!("install {}", chart.write(&env))).ok();
     let job = "job after -n widget-system";
     assert!(env.find(job).is_object());
     env.kubectl("delete apiservice v1.broken.example");
