@@ -29,8 +29,13 @@ struct KeyValue {
 
 impl Content {
     pub fn read(etcd: &Port) -> Result<Self> {
+        Self::range(etcd, false)
+    }
+
+    fn range(etcd: &Port, keys_only: bool) -> Result<Self> {
         let [key, end] = OBJECTS.map(|key| BASE64_STANDARD.encode(key));
-        let mut range = call(etcd, "range", &json!({"key": key, "range_end": end}))?;
+        let mut range =
+            call(etcd, "range", &json!({"key": key, "range_end": end, "keys_only": keys_only}))?;
         let pairs: Vec<KeyValue> = serde_json::from_value(range["kvs"].take())?;
         Ok(Self(pairs.into_iter().map(|it| (it.key, it.value)).collect()))
     }
@@ -42,18 +47,25 @@ impl Content {
 
     /// Makes etcd hold exactly this, and returns how many keys differed.
     pub fn restore(&self, etcd: &Port) -> Result<usize> {
-        let (Self(saved), Self(current)) = (self, Self::read(etcd)?);
+        // The gateway returns at most 4 MiB, so what was added goes before any value is read.
+        let (Self(saved), Self(current)) = (self, Self::range(etcd, true)?);
         let added = current.keys().filter(|key| !saved.contains_key(*key));
+        let deleted = commit(etcd, added.map(|key| json!({"request_delete_range": {"key": key}})))?;
+
+        let Self(current) = Self::read(etcd)?;
         let changed = saved.iter().filter(|(key, value)| current.get(*key) != Some(value));
-        let operations: Vec<Value> = added
-            .map(|key| json!({"request_delete_range": {"key": key}}))
-            .chain(changed.map(|(key, value)| json!({"request_put": {"key": key, "value": value}})))
-            .collect();
-        for operations in operations.chunks(OPERATIONS_PER_TRANSACTION) {
-            call(etcd, "txn", &json!({"success": operations}))?;
-        }
-        Ok(operations.len())
+        let puts = changed.map(|(key, value)| json!({"request_put": {"key": key, "value": value}}));
+        Ok(deleted + commit(etcd, puts)?)
     }
+}
+
+/// Returns the number of operations.
+fn commit(etcd: &Port, operations: impl Iterator<Item = Value>) -> Result<usize> {
+    let operations: Vec<Value> = operations.collect();
+    for operations in operations.chunks(OPERATIONS_PER_TRANSACTION) {
+        call(etcd, "txn", &json!({"success": operations}))?;
+    }
+    Ok(operations.len())
 }
 
 /// In HTTP/1.0, a body is simply the rest of the stream.

@@ -18,6 +18,13 @@ fn the_next_cluster_has_the_same_server_and_nothing_else_of_the_last() -> Result
     first.apply(LEFT_BEHIND)?;
     first.kubectl(&["-n", "shop", "create", "deployment", "web", "--image=web"])?;
     first.kubectl(&["label", "namespace", "default", "used=yes"])?;
+    // Together, they are more than etcd returns in one answer.
+    for number in 0..5 {
+        let (name, filler) = (format!("shop-{number}"), "a".repeat(900_000));
+        first.apply(&format!(
+            "---\n{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}}}, data: {{a: {filler}}}}}"
+        ))?;
+    }
     drop(first);
 
     let second = Cluster::start_or_reuse()?;
