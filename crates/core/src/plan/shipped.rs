@@ -23,25 +23,28 @@ fn schema_for(crd: &Value, resource: &ObjectId) -> Option<Value> {
     Some(schema)
 }
 
-/// Takes out the resources that the new CRD judges differently from the live one, so that a dry run
-/// says nothing about them. All are of one version, whose new schema is returned with them.
-pub fn take_affected<'a>(
-    resources: &mut Vec<&'a Object>,
-    live_crd: Option<&Value>,
-    new_crd: &Object,
-) -> Option<(Value, Vec<&'a Object>)> {
-    let id = resources.first()?.id();
-    let new = schema_for(new_crd.body(), id)?;
-    let old = live_crd.and_then(|live| schema_for(live, id));
-    let is_affected = |resource: &mut &Object| {
-        let used = |schema| used_part(schema, &[resource.body()]);
-        old.as_ref().is_none_or(|old| used(old) != used(&new))
-    };
-    let affected: Vec<&Object> = resources.extract_if(.., is_affected).collect();
-    (!affected.is_empty()).then_some((new, affected))
+/// A plan's change to the schema of one version of a CRD.
+pub struct SchemaChange {
+    old: Option<Value>,
+    pub new: Value,
 }
 
-/// For such a resource, if the live CRD refuses its update. The new one may allow it.
+impl SchemaChange {
+    /// `None` if the resource's version keeps its schema.
+    pub fn find(resource: &ObjectId, live_crd: Option<&Value>, new_crd: &Object) -> Option<Self> {
+        let new = schema_for(new_crd.body(), resource)?;
+        let old = live_crd.and_then(|live| schema_for(live, resource));
+        (old.as_ref() != Some(&new)).then_some(Self { old, new })
+    }
+
+    /// Whether the new schema may judge the resource differently, so that a dry run proves nothing.
+    pub fn affects(&self, resource: &Object) -> bool {
+        let used = |schema| used_part(schema, &[resource.body()]);
+        self.old.as_ref().is_none_or(|old| used(old) != used(&self.new))
+    }
+}
+
+/// For an affected resource, if the live CRD refuses its update. The new one may allow it.
 pub fn may_be_recreated(resource: &ObjectId) -> Finding {
     let message = "it changes a field that the installed CRD does not let change. If the new CRD does not either, it is deleted and created again, or the upgrade stops there if it may hold data";
     Check::Recreate.unchecked(resource, message)

@@ -3,8 +3,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use oplift_api::{Check, Finding, kinds};
-use oplift_core::plan::shipped::{may_be_recreated, take_affected};
+use oplift_api::{Check, Finding, ObjectId, kinds};
+use oplift_core::plan::shipped::{SchemaChange, may_be_recreated};
 use oplift_format::object::Object;
 
 use super::{DryRunContext, DryRunResult};
@@ -25,22 +25,33 @@ impl DryRunContext<'_> {
             let id = resource.id();
             by_version.entry((&id.api_version, &id.kind)).or_default().push(resource);
         }
-        let by_new_schema = by_version.values_mut().filter_map(|resources| {
-            let crd = self.own_crd(resources.first()?.id())?.id();
-            let new = others.iter().find(|it| *it.id() == crd)?;
-            take_affected(resources, self.observed.crds.get(&crd), new)
-        });
-        let by_new_schema: Vec<_> = by_new_schema.collect();
-        let unaffected: Vec<&Object> = by_version.into_values().flatten().collect();
-        let mut results = self.try_objects(&unaffected).await?;
-
+        let (mut affected, mut unaffected, mut changed) = (Vec::new(), Vec::new(), Vec::new());
+        for resources in by_version.values() {
+            let change = resources.first().and_then(|it| self.schema_change(it.id(), others));
+            for &resource in resources {
+                let is_affected = change.as_ref().is_some_and(|it| it.affects(resource));
+                if is_affected { &mut affected } else { &mut unaffected }.push(resource);
+            }
+            changed.extend(change.map(|it| (it.new, resources)));
+        }
         let validations =
-            by_new_schema.iter().map(|(schema, it)| shipped::validate(self.checker, schema, it));
+            changed.iter().map(|(schema, it)| shipped::validate(self.checker, schema, it));
         let findings = scratch::concurrently(validations).await?;
-        let affected: Vec<&Object> = by_new_schema.into_iter().flat_map(|(_, it)| it).collect();
+
+        // A dry run would report these again, in a finding that cannot be accepted.
+        let invalid = findings.iter().filter(|it| it.is(Check::InvalidResource));
+        let invalid: BTreeSet<&String> = invalid.map(|it| &it.object).collect();
+        affected.extend(unaffected.extract_if(.., |it| invalid.contains(&it.id().to_string())));
+        let mut results = self.try_objects(&unaffected).await?;
         results.push(DryRunResult { findings, ..DryRunResult::default() });
         results.push(self.check_apart_from_schema(&affected).await?);
         Ok(results)
+    }
+
+    fn schema_change(&self, resource: &ObjectId, written: &[&Object]) -> Option<SchemaChange> {
+        let crd = self.own_crd(resource)?.id();
+        let new = written.iter().find(|it| *it.id() == crd)?;
+        SchemaChange::find(resource, self.observed.crds.get(&crd), new)
     }
 
     /// What a scratch CRD cannot show.
