@@ -54,7 +54,9 @@ fn leaders_never_overlap_when_disconnected_frozen_or_stopped() {
     env.create_catalog(&["widget"]);
     env.oplift("install widget --version 1.0.0").ok();
     let second = replica(&env, "second");
-    let make_work = || env.kubectl("delete service widget -n widget-system --ignore-not-found");
+    // kubectl can wait forever for an object that is made again at once.
+    let make_work =
+        || env.kubectl("delete service widget -n widget-system --ignore-not-found --wait=false");
 
     // The first loses access to its Lease but can still write, and has drift to repair.
     env.kubectl("delete clusterrolebinding first-cluster-admin");
