@@ -58,7 +58,7 @@ fn passing_server_errors_do_not_flip_ready() {
 
     let offset = env.audit_offset();
     is_failing.store(true, Ordering::SeqCst);
-    env.kubectl("delete service widget -n widget-system");
+    env.delete("service widget -n widget-system");
     // Each reconcile sends its read three times.
     wait("four failed reconciles", || failures.load(Ordering::SeqCst) >= 12);
     is_failing.store(false, Ordering::SeqCst);

@@ -110,7 +110,7 @@ fn priority_decides_a_tie_is_an_error_and_an_operator_keeps_its_source() {
     env.patch("opcat first", "spec: {priority: 1}");
     env.await_installed("widget", "1.0.0");
 
-    env.kubectl("delete opcat first");
+    env.delete("opcat first");
     env.await_condition("opsub widget", "UpgradeAvailable", "CatalogUnavailable");
     env.await_installed("widget", "1.0.0");
     env.oplift("upgrade widget --catalog second").ok();

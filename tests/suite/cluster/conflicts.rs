@@ -55,7 +55,7 @@ fn a_crd_has_one_package() {
     let offset = env.audit_offset();
     env.subscribe("rival", "");
     env.await_not_ready("rival", "Conflict", &["widgets.widget.example", "Subscription widget"]);
-    env.kubectl("delete opsub rival");
+    env.delete("opsub rival");
     env.assert_no_writes_since(offset);
 }
 
@@ -90,7 +90,7 @@ fn a_copy_that_helm_or_kubectl_installed_is_left_alone() {
         "Conflict",
         &["widgets.applied.example", "installed by kubectl"],
     );
-    env.kubectl("delete opsub charted");
+    env.delete("opsub charted");
     env.assert_no_writes_since(offset);
 
     let path = env.write("applied.yaml", format!("---\n{}", by_kubectl.manifests()));

@@ -44,7 +44,7 @@ fn providers_come_first_stay_in_range_and_go_last() {
     env.apply(&Widget::for_package("disk", "1.0.0").crd.to_string());
     env.oplift("install db").refused(&["Subscription disk is stalled", "Nothing was installed"]);
     assert_eq!(env.kubectl("get opsub -o name"), "");
-    env.kubectl("delete crd widgets.disk.example");
+    env.delete("crd widgets.disk.example");
 
     let before = env.objects();
     let offset = env.audit_offset();
@@ -97,7 +97,7 @@ fn missing_providers_can_be_only_reported_and_an_unneeded_one_stays() {
         "Blocked",
         &["needs db 1.0.0", "Subscription db is stalled", "spec.suspend"],
     );
-    env.kubectl("delete opsub db");
+    env.delete("opsub db");
     env.await_installed("app", "1.0.0");
     assert!(env.find("opsub disk").is_null());
 
@@ -119,7 +119,7 @@ fn a_cycle_is_installed_and_removed() {
     let before = env.objects();
     env.oplift("install hen").ok();
     env.await_installed("egg", "1.0.0");
-    env.kubectl("delete opsub hen egg --timeout=2m");
+    env.kubectl("delete opsub hen egg");
     env.await_only(&before);
 }
 

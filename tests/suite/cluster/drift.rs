@@ -11,7 +11,7 @@ fn deleted_and_edited_objects_are_repaired() {
     let env = ClusterEnv::with_catalog(&[Widget::new("1.0.0")]);
     env.oplift("install widget").ok();
     let before = env.find("deployment widget -n widget-system");
-    env.kubectl("delete deployment widget -n widget-system");
+    env.delete("deployment widget -n widget-system");
     env.await_object("deployment widget -n widget-system", |now| {
         now.is_object() && now["metadata"]["uid"] != before["metadata"]["uid"]
     });
@@ -71,7 +71,7 @@ fn repair_needs_no_registry() {
     env.oplift("install widget").ok();
     env.cluster.registry().stop().unwrap();
     env.stop_controller();
-    env.kubectl("delete clusterrole widget");
+    env.delete("clusterrole widget");
     env.start_controller("");
     env.await_object("clusterrole widget", Value::is_object);
 

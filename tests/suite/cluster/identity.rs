@@ -27,7 +27,7 @@ fn deleting_a_copy_of_a_subscription_or_of_its_objects_spares_both() {
     let offset = env.audit_offset();
     copy(&env, "opsub widget", "twin");
     env.await_reason("opsub twin", "Conflict");
-    env.kubectl("delete opsub twin");
+    env.delete("opsub twin");
     env.assert_no_writes_since(offset);
 
     env.oplift("uninstall widget --policy Orphan --yes").ok();

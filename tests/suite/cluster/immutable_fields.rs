@@ -44,7 +44,7 @@ const OBJECTS: [(&str, &str, [&str; 2]); 16] = [
 const IMMUTABLE_TEXT: &str = "type: string, x-kubernetes-validations: [{rule: self == oldSelf}]";
 
 fn with_each_kind(index: usize) -> Widget {
-    // The schema changes too, so no dry run before the upgrade can show the resource's refusal.
+    // The schema changes too, so the plan cannot be sure that the resource is refused.
     let mut widget = Widget::new(&format!("1.{index}.0"))
         .fields(&format!("{{colour: {{maxLength: 1{index}, {IMMUTABLE_TEXT}}}}}"));
     for (object, fields, values) in OBJECTS {

@@ -193,7 +193,7 @@ fn own_writes_trigger_no_reconcile_but_an_edit_does() {
     assert_eq!(reconciles_since(offset), 0);
 
     let offset = env.audit_offset();
-    env.kubectl("delete clusterrole widget");
+    env.delete("clusterrole widget");
     env.await_object("clusterrole widget", serde_json::Value::is_object);
     assert_eq!(reconciles_since(offset), 1, "the repair's own write triggers no reconcile");
 }

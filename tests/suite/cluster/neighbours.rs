@@ -160,7 +160,7 @@ fn operators_that_ship_each_others_kinds_can_be_installed_and_deleted_together()
     env.await_object("widgets.consumer.example back -n widget-system", Value::is_object);
     env.patch("opsub widget", "spec: {dependencies: null}");
     env.await_installed("widget", "1.0.0");
-    env.kubectl("delete opsub --all --timeout=2m");
+    env.kubectl("delete opsub --all");
     env.await_only(&before);
 }
 

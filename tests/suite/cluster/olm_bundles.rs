@@ -113,7 +113,7 @@ fn a_monitoring_object_is_skipped_until_its_api_appears() {
     env.apply(&crd("monitoring.coreos.com", "ServiceMonitor", "v1"));
     env.await_object("opsub widget", |subscription| condition(subscription, "Skipped").is_null());
     assert!(env.find("servicemonitor widget -n widget-system").is_object());
-    env.kubectl("delete crd servicemonitors.monitoring.coreos.com");
+    env.delete("crd servicemonitors.monitoring.coreos.com");
     env.await_condition("opsub widget", "Skipped", "ApiMissing");
     env.await_installed("widget", "1.0.0");
 }

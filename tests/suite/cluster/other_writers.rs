@@ -48,7 +48,7 @@ fn others_fields_survive_restarts_and_upgrades() {
     // The Deployment comes back from a backup, without its managedFields.
     env.stop_controller();
     let saved = env.find(DEPLOYMENT);
-    env.kubectl(&format!("delete {DEPLOYMENT}"));
+    env.delete(DEPLOYMENT);
     std::fs::write(env.dir().join("saved.json"), saved.to_string()).unwrap();
     env.kubectl(&format!("create --field-manager=backup -f {}/saved.json", env.dir().display()));
     env.start_controller("");

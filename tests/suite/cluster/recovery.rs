@@ -13,7 +13,7 @@ const DEPLOYMENT: &str = "deployment widget -n widget-system";
 /// A repair needs the bundle, so it shows that the cache has recovered.
 fn assert_repairs_and_nothing_else(env: &ClusterEnv, offset: usize) {
     env.oplift("upgrade widget").ok();
-    env.kubectl("delete clusterrole widget");
+    env.delete("clusterrole widget");
     env.await_object("clusterrole widget", Value::is_object);
     let writes = env.writes_since(offset);
     assert!(!writes.is_empty());

@@ -136,7 +136,7 @@ fn a_change_of_mirror_waits_for_the_window(env: &ClusterEnv) {
     let message = env.await_condition("opsub widget", "MirrorsPending", "OutsideWindow");
     assert_mentions(&message, &["Catalog main restarts the operator", &format!("at {later}")]);
     assert_mentions(&env.oplift("plan widget").ok(), &["restarts the operator"]);
-    env.kubectl("delete deployment widget -n widget-system");
+    env.delete("deployment widget -n widget-system");
     wait("the repair", || container() == before);
     env.await_installed("widget", "1.4.0");
 

@@ -30,7 +30,7 @@ fn by_default_it_waits_while_in_use_and_keeps_the_operator_running() {
         &["Widget default/mine", "oplift uninstall widget --policy DeleteAll"],
     );
     env.assert_no_writes_since(offset);
-    env.kubectl(&format!("delete {DEPLOYMENT}"));
+    env.delete(DEPLOYMENT);
     env.await_object(DEPLOYMENT, Value::is_object);
 
     env.kubectl("delete widget mine");
@@ -86,7 +86,7 @@ fn a_stuck_finalizer_is_named_and_never_stripped() {
 fn kept_data_is_picked_up_by_a_reinstall() {
     let (env, before) = in_use("uninstall: {policy: KeepData}");
     let resource = env.find("widget mine");
-    env.kubectl("delete opsub widget");
+    env.delete("opsub widget");
     assert!(
         env.find(DEPLOYMENT).is_null()
             && env.find("validatingwebhookconfiguration widget").is_null()
@@ -105,7 +105,7 @@ fn an_orphaned_operator_keeps_running_and_is_adopted_at_its_version() {
     let (env, before) = in_use("uninstall: {policy: Orphan}");
     let offset = env.audit_offset();
     let uid = env.find(DEPLOYMENT)["metadata"]["uid"].clone();
-    env.kubectl("delete opsub widget");
+    env.delete("opsub widget");
     env.assert_no_writes_since(offset);
 
     env.publish(&Widget::new("1.1.0"));
@@ -124,7 +124,7 @@ fn an_orphaned_operator_keeps_running_and_is_adopted_at_its_version() {
 fn deleting_oplifts_own_crd_uninstalls_nothing() {
     let (env, _) = in_use("uninstall: {policy: DeleteAll}");
     let offset = env.audit_offset();
-    env.kubectl("delete crd catalogs.oplift.dev installplans.oplift.dev subscriptions.oplift.dev --timeout=2m");
+    env.kubectl("delete crd catalogs.oplift.dev installplans.oplift.dev subscriptions.oplift.dev");
     env.assert_no_writes_since(offset);
     assert!(env.find(DEPLOYMENT).is_object() && env.find("widget mine").is_object());
 }
@@ -203,6 +203,6 @@ fn aggregated_roles_do_not_come_back() {
     env.subscribe("widget", "");
     env.await_installed("widget", "1.0.0");
     env.await_object("clusterrole part-8", |role| role["rules"].is_array());
-    env.kubectl("delete opsub widget");
+    env.delete("opsub widget");
     env.await_only(&before);
 }

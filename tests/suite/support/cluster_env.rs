@@ -75,7 +75,7 @@ impl ClusterEnv {
     /// Sends SIGKILL, and deletes the Lease so that the next controller need not wait for it.
     pub fn kill_controller(&mut self) {
         self.controller = None;
-        self.kubectl("delete lease oplift-leader -n oplift-system");
+        self.delete("lease oplift-leader -n oplift-system");
     }
 
     pub fn controller_log(&self) -> String {
@@ -91,7 +91,13 @@ impl ClusterEnv {
     }
 
     pub fn try_kubectl(&self, line: &str) -> anyhow::Result<String> {
-        self.cluster.kubectl(&line.split_whitespace().collect::<Vec<_>>())
+        let mut words: Vec<&str> = line.split_whitespace().collect();
+        // By default it waits for a week.
+        let timeout = format!("--timeout={}s", WAIT_TIMEOUT.as_secs());
+        if line.starts_with("delete ") {
+            words.insert(1, &timeout);
+        }
+        self.cluster.kubectl(&words)
     }
 
     #[track_caller]
@@ -162,6 +168,15 @@ impl ClusterEnv {
         }
         let patch = format!("--patch={patch}");
         self.cluster.kubectl(&[&["patch", "--type=merge", &patch], &words[..]].concat()).map(drop)
+    }
+
+    /// Deletes an object of a common kind, and waits until it is gone or another has its name.
+    /// `kubectl delete` can miss that it was replaced, and then waits for the replacement to go.
+    #[track_caller]
+    pub fn delete(&self, what: &str) {
+        let path = api_path(&what.split_whitespace().collect::<Vec<_>>()).unwrap();
+        let uid = self.cluster.delete_path(&path).unwrap();
+        self.await_object(what, |object| object["metadata"]["uid"] != uid);
     }
 
     /// Makes the Catalog `main`, of these repositories.
@@ -367,6 +382,8 @@ fn api_path(kubectl_words: &[&str]) -> Option<String> {
         "csv" => &format!("apis/operators.coreos.com/v1alpha1/{within}/clusterserviceversions"),
         "namespace" => "api/v1/namespaces",
         "deployment" => &format!("apis/apps/v1/{within}/deployments"),
+        "job" => &format!("apis/batch/v1/{within}/jobs"),
+        "lease" => &format!("apis/coordination.k8s.io/v1/{within}/leases"),
         "configmap" | "pod" | "secret" | "service" => &format!("api/v1/{within}/{kind}s"),
         _ => return None,
     };

@@ -86,6 +86,13 @@ impl ApiClient {
             .decode(path)
     }
 
+    /// Its dependents go in the background, as with kubectl. Null if the object is not found.
+    pub fn delete(&self, path: &str) -> Result<Value> {
+        let options = r#"{"propagationPolicy": "Background"}"#;
+        self.send(&format!("DELETE {path}"), "Content-Type: application/json", options)?
+            .decode(path)
+    }
+
     /// The events until the server ends the watch. `path` has the query.
     pub fn watch(&self, path: &str) -> Result<impl Iterator<Item = Value> + use<>> {
         // A line is cut short when the API server is killed.

@@ -203,6 +203,14 @@ impl Cluster {
         Ok(())
     }
 
+    /// Asks for the deletion of the object at a path of the API, and returns its uid.
+    pub fn delete_path(&self, path: &str) -> Result<String> {
+        let answer = self.control_plane.client.delete(path)?;
+        // The answer is the object, or a Status that names it.
+        let uid = answer["metadata"]["uid"].as_str().or(answer["details"]["uid"].as_str());
+        uid.map(String::from).with_context(|| format!("{path} is not found"))
+    }
+
     /// Every request that the API server has answered, in the order it received them.
     pub fn audit(&self) -> Result<Vec<AuditEntry>> {
         audit::read(&self.control_plane.audit_log())

@@ -153,7 +153,9 @@ pub fn refused_object_beside_drift(t: &Trial<'_>) {
         "request.namespace != '$N-system' || has(object.metadata.labels) && 'team' in object.metadata.labels",
         "create service clusterip probe --tcp=1 -n $N-system --dry-run=server",
     );
-    t.run("kubectl delete service/$N deployment/$N -n $N-system");
+    for kind in ["service", "deployment"] {
+        t.delete(&t.fill(&format!("{kind} $N -n $N-system")));
+    }
     t.told("correct it with spec.config");
     t.ends_with("deployment $N -n $N-system");
     t.edit(

@@ -56,7 +56,7 @@ pub fn immutable_value_kept(t: &Trial<'_>) {
 
 pub fn immutable_object_deleted(t: &Trial<'_>) {
     filled_secret_blocks(t, "delete it yourself");
-    t.run(&format!("kubectl delete {SECRET}"));
+    t.delete(&t.fill(SECRET));
     t.ends_at("$NEW");
 }
 

@@ -12,7 +12,7 @@ fn while_terminating(t: &Trial<'_>, deployment: &str) -> String {
     t.create("{apiVersion: v1, kind: ConfigMap, metadata: {name: held, namespace: $N-b, finalizers: [example.com/held]}}");
     t.run("kubectl delete namespace $N-b --wait=false");
     let message = t.told("Namespace $N-b");
-    t.run(&format!("kubectl delete {deployment}"));
+    t.delete(&t.fill(deployment));
     t.ends_with(deployment);
     t.edit("version: $NEW");
     t.ends_at("$NEW");

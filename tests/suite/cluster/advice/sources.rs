@@ -40,7 +40,7 @@ pub fn follows_its_catalog_to_another_registry(env: &mut ClusterEnv) {
     env.patch("opsub widget", "spec: {version: 1.1.0}");
     env.await_object("opsub widget", |it| it["status"]["target"].is_object());
     env.stop_controller();
-    env.kubectl("delete opcat first");
+    env.delete("opcat first");
     env.catalog("second", "repositories: [$R/final]");
     env.patch("opsub widget", "spec: {catalog: second}");
     env.start_controller("--cache-dir empty");

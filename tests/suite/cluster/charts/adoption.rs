@@ -151,7 +151,7 @@ fn a_subscription_from_git_adopts_only_a_deployed_release_with_its_values() {
         "Conflict",
         &["spec.releaseName: w and spec.namespace: widget-system"],
     );
-    env.kubectl("delete opsub widget");
+    env.delete("opsub widget");
     env.subscribe("widget", "adopt: true, releaseName: w, version: 1.1.0");
     env.await_not_ready(
         "widget",
@@ -194,8 +194,8 @@ fn a_subscription_from_git_adopts_only_a_deployed_release_with_its_values() {
     assert_eq!(jobs_run(&env, offset), ["before", "first"]);
     assert_eq!(data(&env, "configmap seen")["upgrade"], "false");
     env.oplift("uninstall widget --yes").ok();
-    env.kubectl("delete namespace widget-system");
-    env.kubectl("delete opcat charts");
+    env.delete("namespace widget-system");
+    env.delete("opcat charts");
     env.kubectl("delete secrets -n oplift-system -l oplift.dev/backup-of");
     env.await_only(&objects);
 }
@@ -238,11 +238,11 @@ fn what_flux_or_argo_cd_manages_is_adopted_once_the_steps_are_taken() {
         .config_map("deleted", &[("a", "1")]);
     let first = edited.write(&env);
     helm(&env, &format!("install w {first} --create-namespace --set password={PASSWORD}"));
-    env.kubectl("delete configmap deleted -n widget-system");
+    env.delete("configmap deleted -n widget-system");
     let mut record = env.find("secret sh.helm.release.v1.w.v1 -n widget-system");
     record["metadata"] = json!({"name": "sh.helm.release.v1.w.v1", "namespace": "default", "labels": record["metadata"]["labels"]});
     env.apply(&record.to_string());
-    env.kubectl("delete secret sh.helm.release.v1.w.v1 -n widget-system");
+    env.delete("secret sh.helm.release.v1.w.v1 -n widget-system");
     env.kubectl(&format!("label {DEPLOYMENT} --field-manager=helm-controller helm.toolkit.fluxcd.io/name=app helm.toolkit.fluxcd.io/namespace=default"));
     let before = running(&env);
     env.oplift(&adopt).refused(&["Flux", "--accept"]);

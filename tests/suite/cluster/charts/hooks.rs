@@ -97,7 +97,7 @@ fn an_endless_hook_is_left_as_advised_and_a_refused_delete_hook_shows_no_value()
         ["`kubectl logs -n widget-system job/wait`", "delete it to run", "spec.hooks to Skip"];
     env.await_object("opsub widget", |it| it["status"].to_string().contains(advice[0]));
     env.await_not_ready("widget", "TimedOut", &advice);
-    env.kubectl("delete job wait -n widget-system");
+    env.delete("job wait -n widget-system");
     wait("the second run", || jobs_run(&env, start).len() == 2);
     env.patch("opsub widget", "spec: {hooks: Skip, upgrade: null}");
     env.await_installed("widget", "1.0.0");

@@ -114,7 +114,7 @@ fn a_random_value_is_no_drift_and_is_replaced_only_if_that_is_accepted() {
     let password = data(&env, "secret login");
 
     env.kill_controller();
-    env.kubectl("delete secret login -n widget-system");
+    env.delete("secret login -n widget-system");
     env.start_controller("");
     wait("the repair", || data(&env, "secret login") == password);
     let offset = env.audit_offset();
@@ -127,7 +127,7 @@ fn a_random_value_is_no_drift_and_is_replaced_only_if_that_is_accepted() {
     env.patch("opsub widget", &format!("spec: {{ignoreDifferences: [{rule}]}}"));
     env.oplift(&upgrade).ok();
     assert_eq!(data(&env, "secret login"), password);
-    env.kubectl("delete secret login -n widget-system");
+    env.delete("secret login -n widget-system");
     wait("the repair", || data(&env, "secret login") == password);
 
     let upgrade = format!("upgrade widget --chart {}", write(&env, "1.2.0"));

@@ -81,7 +81,7 @@ fn a_namespaces_administrator_installs_and_uninstalls_nothing() {
     env.await_object("csv gadget.v1.0.0 -n team", |it| {
         it["metadata"]["deletionTimestamp"].is_null() && it["status"]["phase"] == "Succeeded"
     });
-    env.kubectl("delete clusterrole aggregate-olm-edit");
+    env.delete("clusterrole aggregate-olm-edit");
     env.await_state("team", "gadget", "AtLatestKnown", "gadget.v1.0.0");
     assert_eq!(env.uids(&["deployment gadget -n team"]), running);
 }

@@ -32,7 +32,7 @@ fn only_the_current_csv_uninstalls_and_the_data_stays() {
     );
     let (data, running) = (env.uids(&DATA), env.uids(&["deployment gadget -n a"]));
 
-    env.kubectl("delete sub gadget -n a");
+    env.delete("sub gadget -n a");
     env.await_object("opsub gadget", |it| it["spec"]["version"] == "1.0.0");
     env.catalog_source("demo", &gadgets[1..2]);
     env.await_condition("opsub gadget", "UpgradeAvailable", "OutOfRange");
@@ -41,9 +41,9 @@ fn only_the_current_csv_uninstalls_and_the_data_stays() {
     assert_eq!(env.uids(&["deployment gadget -n a"]), running);
 
     // The Subscription that stays does not undo the uninstall.
-    let by_csv = || env.kubectl("delete csv gadget.v1.1.0 -n a");
-    let by_command = || env.oplift("uninstall gadget --yes").ok();
-    for uninstall in [&by_csv as &dyn Fn() -> String, &by_command] {
+    let by_csv = || env.delete("csv gadget.v1.1.0 -n a");
+    let by_command = || drop(env.oplift("uninstall gadget --yes").ok());
+    for uninstall in [&by_csv as &dyn Fn(), &by_command] {
         uninstall();
         let advice = env.await_message("sub gadget -n a", "ResolutionFailed", "was uninstalled");
         env.await_object("csv gadget.v1.1.0 -n a", Value::is_null);
@@ -53,7 +53,7 @@ fn only_the_current_csv_uninstalls_and_the_data_stays() {
     }
 
     let native = env.uids(&["opsub gadget"]);
-    env.kubectl("delete namespace a");
+    env.delete("namespace a");
     env.await_reason("opsub gadget", "NamespaceMissing");
     assert!(env.find("namespace a").is_null());
     assert_eq!(env.uids(&["opsub gadget"]), native);

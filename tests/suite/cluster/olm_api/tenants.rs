@@ -26,7 +26,7 @@ fn namespaces_join_and_leave_without_restarting_the_others() {
         "ResolutionFailed",
         "the namespaces that it watches",
     );
-    env.kubectl("delete sub gadget -n operators");
+    env.delete("sub gadget -n operators");
     env.olm_subscribe(
         "b",
         "gadget",
