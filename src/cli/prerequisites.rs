@@ -9,7 +9,7 @@ use serde::de::IgnoredAny;
 use super::{Global, console};
 use crate::{
     client::{CollectionPath, oplift_kinds},
-    engine::Engine,
+    engine::{Engine, charts::ChartStore},
 };
 
 #[derive(Default)]
@@ -54,23 +54,38 @@ impl Prerequisites {
     }
 
     /// After a command has failed, deletes the Secrets that neither a Subscription nor a revision has
-    /// come to need. A Catalog stays, since the way out may be to edit it.
+    /// come to need. An unused Catalog is only named, since the way out may be to edit it.
     pub async fn withdraw(&self, global: &Global, wanted: &Subscription) {
-        for name in self.catalogs.iter().map(ResourceExt::name_any) {
-            console::say(format_args!(
-                "note: Catalog {name} stays, if it was created; `kubectl delete opcat {name}` removes it"
-            ));
-        }
-        if (self.archive.is_some() || self.values.is_some())
-            && let Err(error) = self.delete_unused(global, wanted).await
+        if !self.is_empty()
+            && let Err(error) = self.try_withdraw(global, wanted).await
         {
             console::warn(format_args!("what was created for this change stays: {error:#}"));
         }
     }
 
-    async fn delete_unused(&self, global: &Global, wanted: &Subscription) -> Result<()> {
+    async fn try_withdraw(&self, global: &Global, wanted: &Subscription) -> Result<()> {
         let Engine { client, charts, .. } = global.engine().await?;
         let live = oplift_kinds::list_lenient::<Subscription>(&client).await?;
+        for name in self.catalogs.iter().map(ResourceExt::name_any) {
+            let is_used = live.iter().any(|it| may_use(it, &name, wanted));
+            if !is_used && client.metadata(&oplift_kinds::path::<Catalog>(&name)).await?.is_some() {
+                console::say(format_args!(
+                    "note: Catalog {name} stays; `kubectl delete opcat {name}` removes it"
+                ));
+            }
+        }
+        if self.archive.is_some() || self.values.is_some() {
+            self.delete_unused_secrets(&charts, &live, wanted).await?;
+        }
+        Ok(())
+    }
+
+    async fn delete_unused_secrets(
+        &self,
+        charts: &ChartStore,
+        live: &[Subscription],
+        wanted: &Subscription,
+    ) -> Result<()> {
         let stored = charts.list(wanted).await?;
         let is_digest_used = |digest| {
             live.iter().any(|it| it.spec.uploaded_chart.as_ref() == Some(digest))
@@ -93,4 +108,10 @@ impl Prerequisites {
     fn is_empty(&self) -> bool {
         self.catalogs.is_empty() && self.archive.is_none() && self.values.is_none()
     }
+}
+
+/// For a Catalog that was created for `wanted`, which need not name it.
+fn may_use(live: &Subscription, catalog: &str, wanted: &Subscription) -> bool {
+    live.catalog() == Some(catalog)
+        || (live.name() == wanted.name() && live.spec.catalog == wanted.spec.catalog)
 }

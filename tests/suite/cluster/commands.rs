@@ -40,6 +40,27 @@ fn install_and_upgrade_show_progress_and_revert_a_rejected_change() {
 
 #[test]
 #[ignore = "needs a cluster"]
+fn a_failed_install_offers_to_delete_its_catalog_only_if_nothing_needs_it() {
+    let env = ClusterEnv::simulated();
+    env.publish(&Widget::new("1.0.0").never_ready());
+    let install = |catalog: &str, spec: &str, timeout: &str| {
+        let manifests = format!(
+            "---\n{{apiVersion: oplift.dev/v1alpha1, kind: Catalog, metadata: {{name: {catalog}}}, spec: {{plainHTTP: true, repositories: [{}/widget]}}}}\n---\n{}",
+            env.host(),
+            ClusterEnv::subscription("widget", spec)
+        );
+        env.oplift_with_input(&format!("install -f - --timeout {timeout}"), &manifests)
+    };
+    install("unused", "version: 3.0.0", "3m").refused(&["`kubectl delete opcat unused`"]);
+    env.delete("opcat unused");
+
+    let timed_out = install("needed", "", "1s");
+    assert!(!timed_out.stderr.contains("delete opcat"), "{timed_out:?}");
+    timed_out.refused(&["Created Catalog needed", "stopped following"]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
 fn dry_runs_write_nothing() {
     let env = ClusterEnv::with_catalog(&[
         Widget::new("1.0.0"),
