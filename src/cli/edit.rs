@@ -115,14 +115,13 @@ pub async fn revert(
     written: &SubscriptionSpec,
     after: &Subscription,
 ) -> Result<()> {
-    let release =
-        |it: &Subscription| it.status.as_ref().and_then(|status| status.current().cloned());
     if *written == before.spec {
         return Ok(());
     }
-    let is_untouched =
-        |live: &Subscription| release(live) == release(before) && live.spec == *written;
-    if patch_spec(client, after, before, is_untouched).await?.is_some() {
+    let stored =
+        patch_spec(client, after, before, |live| has_spec_and_same_release(live, written, before))
+            .await?;
+    if has_spec_and_same_release(&stored, &before.spec, before) {
         console::say("Nothing was changed, and the Subscription is as it was");
     } else {
         console::say(format_args!(
@@ -133,6 +132,17 @@ pub async fn revert(
     Ok(())
 }
 
+/// Whether `live` has this spec, and has started no transition since `before`.
+fn has_spec_and_same_release(
+    live: &Subscription,
+    spec: &SubscriptionSpec,
+    before: &Subscription,
+) -> bool {
+    let [now, then] =
+        [live, before].map(|it| it.status.as_ref().and_then(|status| status.current()));
+    live.spec == *spec && now == then
+}
+
 /// Also asks for a poll of the catalogs.
 pub async fn set_spec(
     client: &Client,
@@ -141,7 +151,7 @@ pub async fn set_spec(
 ) -> Result<Subscription> {
     let mut wanted = Subscription::new(live.name(), spec.clone());
     request_refresh(&mut wanted);
-    Ok(patch_spec(client, live, &wanted, |_| true).await?.unwrap_or(wanted))
+    patch_spec(client, live, &wanted, |_| true).await
 }
 
 /// Asks for a poll of the catalogs, so that the answer rests on what the registries hold now.
@@ -150,14 +160,14 @@ pub fn request_refresh(subscription: &mut Subscription) {
 }
 
 /// Gives the Subscription the spec and the refresh request of `wanted`. `read` may be as old as a
-/// prompt, so the patch is made for what is stored now, and holds only for that. `None` if that
-/// does not meet the precondition.
+/// prompt, so the patch is made for what is stored now, and holds only for that. If that does
+/// not meet the precondition, it is returned as it is.
 async fn patch_spec(
     client: &Client,
     read: &Subscription,
     wanted: &Subscription,
     precondition: impl Fn(&Subscription) -> bool,
-) -> Result<Option<Subscription>> {
+) -> Result<Subscription> {
     let (name, mut attempts) = (read.name(), 1..PATCH_ATTEMPTS);
     loop {
         let live = options::find_subscription(client, name).await?;
@@ -165,12 +175,12 @@ async fn patch_spec(
             bail!("Subscription {name} was deleted meanwhile");
         };
         if !precondition(&live) {
-            return Ok(None);
+            return Ok(live);
         }
         let patch = spec_patch(read, &live, wanted)?;
         match client.patch(&oplift_kinds::path::<Subscription>(name), &patch).await {
             Err(error) if error.is_conflict() && attempts.next().is_some() => {}
-            patched => return Ok(Some(patched?)),
+            patched => return Ok(patched?),
         }
     }
 }
@@ -221,6 +231,7 @@ fn upgrade_blocker(before: &Subscription, subscription: &Subscription) -> Option
 
 #[cfg(test)]
 mod tests {
+    use oplift_api::digest::Digest;
     use oplift_format::testing::yaml;
 
     use super::*;
@@ -228,6 +239,22 @@ mod tests {
     fn subscription(metadata: &str, spec: &str) -> Subscription {
         json::typed(yaml(&format!("{{metadata: {{name: a, {metadata}}}, spec: {{{spec}}}}}")))
             .unwrap()
+    }
+
+    #[test]
+    fn a_revert_needs_the_written_spec_and_no_new_transition() {
+        let (before, written) = (subscription("", ""), subscription("", "version: 2.0.0"));
+        let may_revert = |live| has_spec_and_same_release(live, &written.spec, &before);
+        assert!(may_revert(&written));
+        let edited = subscription("", "version: 3.0.0");
+        assert!(!may_revert(&edited));
+        let status = yaml(&format!(
+            "target: {{version: 2.0.0, bundle: a, repository: a, digest: '{}', catalog: a, namespace: a, startedAt: '2026-01-01T00:00:00Z'}}",
+            Digest::sha256("")
+        ));
+        let started =
+            Subscription { status: Some(json::typed(status).unwrap()), ..written.clone() };
+        assert!(!may_revert(&started));
     }
 
     #[test]

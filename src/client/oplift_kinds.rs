@@ -177,8 +177,7 @@ pub async fn set_status_unless_edited(
 ) -> Result<Value, Error> {
     let path = ObjectPath::new(kind, None, read.name.as_deref().unwrap_or_default());
     let set = async |live: &ObjectMeta| {
-        let version = (pointer(["metadata", "resourceVersion"]), json!(live.resource_version));
-        let fields = [version, (pointer(["status"]), json::to_value(status))];
+        let fields = [super::unchanged_since(live), (pointer(["status"]), json::to_value(status))];
         client.patch_status(&path, &super::json_patch(fields)).await
     };
     match set(read).await {

@@ -99,9 +99,8 @@ pub fn replace_spec(object: &Value) -> Patch<Value> {
 
 /// The field that makes a JSON patch fail with a conflict if the object has changed since it was
 /// read. A failed `test` operation would be answered with 422, like a policy's refusal.
-pub fn unchanged_since(live: &Value) -> (PointerBuf, Value) {
-    let version = live["metadata"]["resourceVersion"].clone();
-    (pointer(["metadata", "resourceVersion"]), version)
+pub fn unchanged_since(live: &ObjectMeta) -> (PointerBuf, Value) {
+    (pointer(["metadata", "resourceVersion"]), live.resource_version.clone().into())
 }
 
 impl Call {

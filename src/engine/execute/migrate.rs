@@ -9,7 +9,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use http::StatusCode;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::core::params::{ListParams, Patch};
-use oplift_api::{json::Edit, text::some_of};
+use oplift_api::{
+    json::{self, Edit},
+    text::some_of,
+};
 use oplift_core::plan::{Progress, crds::Migration, lifted_schema};
 use oplift_format::object::Crd;
 use serde::de::IgnoredAny;
@@ -109,7 +112,7 @@ async fn edit_versions(
         return Ok(Some(live));
     }
     let versions = (client::pointer(["spec", "versions"]), edited["spec"]["versions"].take());
-    let patch = client::json_patch([client::unchanged_since(&live), versions]);
+    let patch = client::json_patch([client::unchanged_since(&json::metadata(&live)), versions]);
     client.patch(&path, &patch).await.map(Some)
 }
 
@@ -192,7 +195,7 @@ async fn trim_stored_versions(client: &Client, migration: &Migration) -> Result<
         return Err(Error::Changed { object: migration.crd.id().to_string() });
     }
     let stored = (client::pointer(["status", "storedVersions"]), json!([migration.to]));
-    let patch = client::json_patch([client::unchanged_since(&live), stored]);
+    let patch = client::json_patch([client::unchanged_since(&json::metadata(&live)), stored]);
     client.patch_status::<IgnoredAny>(&path, &patch).await.map(drop)
 }
 

@@ -68,8 +68,8 @@ async fn touch_unestablished_crd(
     }
     let time =
         client::pointer(["status", "conditions", &accepted.to_string(), "lastTransitionTime"]);
-    let patch =
-        client::json_patch([client::unchanged_since(live), (time, json::to_value(&Time(now)))]);
+    let unchanged = client::unchanged_since(&json::metadata(live));
+    let patch = client::json_patch([unchanged, (time, json::to_value(&Time(now)))]);
     client.patch_status::<IgnoredAny>(path, &patch).await.map(drop)
 }
 

@@ -361,10 +361,14 @@ impl ReleaseRequest<'_> {
     }
 
     fn unused_ignore_rules(&self, bundle: &Bundle, objects: &[Object]) -> Vec<Finding> {
+        let rules = &self.subscription.spec.ignore_differences;
+        if rules.is_empty() {
+            return Vec::new();
+        }
         let hooks = [Operation::Install, Operation::Upgrade]
             .map(|operation| render::hooks(bundle, operation, &self.release.namespace));
         let all: Vec<&Object> = objects.iter().chain(hooks.iter().flatten()).collect();
-        ignored::unused(&all, &self.subscription.spec.ignore_differences)
+        ignored::unused(&all, rules)
     }
 
     fn check_dependents(

@@ -39,6 +39,13 @@ pub fn drop_unknown_keywords(schema: &mut Value) {
     }
 }
 
+/// The schema in an entry of a CRD's `spec.versions`, without descriptions.
+pub fn of_version(entry: &Value) -> Value {
+    let mut schema = entry["schema"]["openAPIV3Schema"].clone();
+    drop_descriptions(&mut schema);
+    schema
+}
+
 /// Removes descriptions, which are most of a schema's size and do not affect validation.
 pub fn drop_descriptions(schema: &mut Value) {
     schema.unset(&["description"]);

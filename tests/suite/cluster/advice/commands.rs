@@ -47,10 +47,11 @@ pub fn rollback_version_named(t: &Trial<'_>) {
     t.offer_both();
     t.run("oplift install $N");
     t.said("rollback $N", 1, "name one with --to");
-    t.run("oplift rollback $N --to $OLD");
+    let note = t.said("rollback $N --to $OLD", 0, "follows newer versions again");
     t.ends_at("$OLD");
     t.said("rollback $N --to $NEW", 1, "use `oplift upgrade`");
-    t.run("oplift upgrade $N --to $NEW");
+    // The shell would remove the quotes.
+    t.follow_command(&note.replace('\'', ""), "oplift upgrade", "");
     t.ends_at("$NEW");
 }
 

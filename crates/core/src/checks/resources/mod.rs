@@ -173,11 +173,8 @@ struct Schemas<'a>(BTreeMap<&'a str, Value>);
 
 impl<'a> Schemas<'a> {
     fn of(crd: &'a Value) -> Self {
-        let schema = |version: &'a Value| {
-            let mut schema = version["schema"]["openAPIV3Schema"].clone();
-            object::schema::drop_descriptions(&mut schema);
-            (json::text(&version["name"]), schema)
-        };
+        let schema =
+            |entry: &'a Value| (json::text(&entry["name"]), object::schema::of_version(entry));
         Self(json::items(&crd["spec"]["versions"]).iter().map(schema).collect())
     }
 
