@@ -21,7 +21,7 @@ use super::{
     Global,
     console::{self, Output},
     options::{self, dns_label, object_name},
-    source::Source,
+    source::SourceArg,
 };
 use crate::engine::{Engine, observe::recovered_status, read};
 
@@ -29,7 +29,7 @@ use crate::engine::{Engine, observe::recovered_status, read};
 pub struct Args {
     /// A Subscription, or a bundle's directory or image
     #[arg(value_name = "NAME|DIR|REF")]
-    subject: Source,
+    subject: SourceArg,
     /// For a bundle: where the operator would run
     #[arg(short, long, value_name = "NS", value_parser = dns_label)]
     namespace: Option<String>,

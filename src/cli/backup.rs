@@ -18,14 +18,14 @@ use crate::{client::Client, engine};
 
 /// The change that a file is written for.
 #[derive(Clone, Copy)]
-pub enum Before {
+pub enum BackupCause {
     Uninstall,
     /// Of oplift itself.
     Removal,
     CrdUpgrade,
 }
 
-impl Before {
+impl BackupCause {
     /// What follows the file's name in the message.
     fn advice(self, file: impl Display) -> String {
         match self {
@@ -62,7 +62,7 @@ pub async fn write(
     ids: &BTreeSet<ObjectId>,
     name: &str,
     path: Option<PathBuf>,
-    before: Before,
+    before: BackupCause,
 ) -> Result<()> {
     let path = path.unwrap_or_else(|| {
         format!("{name}-{}.yaml", Timestamp::now().strftime("%Y%m%dT%H%M%SZ")).into()
@@ -80,7 +80,7 @@ pub async fn write(
         file.into_inner()?.sync_all()
     };
     let file = path.display();
-    let done = if matches!(before, Before::CrdUpgrade) { "changed" } else { "deleted" };
+    let done = if matches!(before, BackupCause::CrdUpgrade) { "changed" } else { "deleted" };
     write().with_context(|| format!("nothing was {done}, as the resources cannot be saved to {file}; name a new file with --backup"))?;
     console::say(format_args!(
         "Saved {} to {file}{}",

@@ -27,7 +27,7 @@ pub struct SearchArgs {
 }
 
 #[derive(clap::Args)]
-pub struct Info {
+pub struct InfoArgs {
     /// The package's name
     package: String,
     /// The Catalog to look in. The default is the one that an install would use
@@ -93,7 +93,7 @@ impl<'a> PackageSummary<'a> {
                 .collect(),
             deprecation: package.deprecation.as_deref().or_else(|| {
                 // In Helm, the newest version decides whether a chart is deprecated.
-                head.filter(|_| package.is_chart())?.deprecation.as_deref()
+                if package.is_chart() { head?.deprecation.as_deref() } else { None }
             }),
             channels: channels.collect(),
         }
@@ -158,7 +158,7 @@ impl SearchArgs {
     }
 }
 
-impl Info {
+impl InfoArgs {
     pub async fn run(self, global: &Global) -> Result<()> {
         let catalogs = load_catalogs(global, self.catalog.as_deref()).await?;
         let (view, package) =

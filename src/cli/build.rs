@@ -11,9 +11,9 @@ use oplift_api::{
 use oplift_format::{
     bundle::{
         self, Bundle, BundleManifest, Edges,
-        build::{self, Recipe},
-        helm::{self, Rendering},
-        package_manifest::{self, Wanted},
+        build::{self, BuildOptions},
+        helm::{self, RenderOptions},
+        package_manifest::{self, WantedVersion},
     },
     document::AliasBudget,
     files::{self, Files},
@@ -97,7 +97,7 @@ pub struct Args {
 
 /// What has been read from the sources so far.
 struct BuildInputs {
-    recipe: Recipe,
+    recipe: BuildOptions,
     manifests: Vec<BundleManifest>,
     /// A converted bundle's dependencies and properties.
     metadata: Files,
@@ -119,7 +119,7 @@ impl Args {
             range.parse::<CatalogRange>().context("--skip-range")?;
         }
         let mut inputs = BuildInputs {
-            recipe: Recipe {
+            recipe: BuildOptions {
                 package: self.package.clone().unwrap_or_default(),
                 version: self.version.clone(),
                 channels: self.channel.clone(),
@@ -171,7 +171,7 @@ impl Args {
         if helm::is_chart(source) {
             let package =
                 self.package.as_deref().context("a Helm chart names no package; give --package")?;
-            let rendering = Rendering {
+            let rendering = RenderOptions {
                 namespace: inputs
                     .recipe
                     .namespace
@@ -191,7 +191,7 @@ impl Args {
         } else if let Some((root, version_directory)) = package_root(source) {
             let wanted = version_directory
                 .as_deref()
-                .map_or(Wanted::Version(self.version.as_ref()), Wanted::Directory);
+                .map_or(WantedVersion::Version(self.version.as_ref()), WantedVersion::Directory);
             let selection = package_manifest::select(&read_tree(&root)?, wanted).context(name)?;
             inputs.apply_defaults(selection.package, selection.channels, selection.default_channel);
             inputs.manifests.extend(selection.manifests);

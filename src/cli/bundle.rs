@@ -15,14 +15,14 @@ use oplift_format::{
     files,
     reference::Reference,
 };
-use oplift_registry::{Content, Packed};
+use oplift_registry::{ImageContent, Packed};
 use serde_json::json;
 
 use super::{
     Global, build,
     console::{self, Output},
     options::dns_label,
-    source::Source,
+    source::SourceArg,
     value_parsers,
 };
 
@@ -33,7 +33,7 @@ pub enum Command {
     /// Check a bundle and report all errors and warnings
     Validate {
         /// A directory or an image
-        bundle: Source,
+        bundle: SourceArg,
         #[command(flatten)]
         output: Output,
     },
@@ -42,7 +42,7 @@ pub enum Command {
     Push {
         /// The bundle's directory
         #[arg(value_name = "DIR")]
-        bundle: Source,
+        bundle: SourceArg,
         /// The image to publish it as
         #[arg(value_name = "REF")]
         image: String,
@@ -63,7 +63,7 @@ pub enum Command {
     /// Print the objects that an install would apply, in order and with certificates left blank
     Manifests {
         /// A directory or an image
-        bundle: Source,
+        bundle: SourceArg,
         /// The namespace to install the operator in
         #[arg(short, long, value_name = "NS", value_parser = dns_label)]
         namespace: Option<String>,
@@ -81,7 +81,7 @@ impl Command {
         match self {
             Self::Build(args) => args.run(),
             Self::Validate { bundle, output } => {
-                let (_, files) = bundle.load(global, Some(Content::Bundle)).await?;
+                let (_, files) = bundle.load(global, Some(ImageContent::Bundle)).await?;
                 let diagnostics = Bundle::parse(&files)
                     .map_or_else(Diagnostics::from, |bundle| bundle::validate(&bundle));
                 output.print(&diagnostics.as_data(), String::new)?;
@@ -111,7 +111,7 @@ impl Command {
                 let client = global.registry()?;
                 let reference: Reference = image.parse()?;
                 let image = client.image(&reference).await?;
-                let files = client.files(&image, Content::Bundle).await?;
+                let files = client.files(&image, ImageContent::Bundle).await?;
                 let bundle = Bundle::parse(&files).with_context(|| reference.to_string())?;
                 files::write_new(&directory, &files)?;
                 console::say(format_args!(

@@ -11,7 +11,7 @@ use oplift_format::{
     files::{self, Files},
     reference::Reference,
 };
-use oplift_registry::{Content, Packed};
+use oplift_registry::{ImageContent, Packed};
 
 use super::{
     Global,
@@ -85,7 +85,7 @@ async fn add(global: &Global, directory: &Path, images: &[String]) -> Result<()>
     for image in images {
         let reference: Reference = image.parse()?;
         let image = client.image(&reference).await?;
-        let bundle = Bundle::parse(&client.files(&image, Content::Bundle).await?)
+        let bundle = Bundle::parse(&client.files(&image, ImageContent::Bundle).await?)
             .with_context(|| reference.to_string())?;
         entries.push(add::entry(&bundle, &reference.at(&image.digest).to_string()));
     }

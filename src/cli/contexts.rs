@@ -78,5 +78,8 @@ pub async fn ask_each<T>(
 /// Fails unless every cluster has answered. One that is unreachable decides the exit code.
 pub fn ensure_answered<T>(answers: Vec<Answer<T>>) -> Result<()> {
     let errors = answers.into_iter().filter_map(|it| Some(it.error?.context(it.context)));
-    errors.min_by_key(|error| !exit::is_unreachable(error)).map_or(Ok(()), Err)
+    match errors.min_by_key(|error| !exit::is_unreachable(error)) {
+        Some(error) => Err(error),
+        None => Ok(()),
+    }
 }

@@ -15,7 +15,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-pub struct History {
+pub struct HistoryArgs {
     /// The Subscription
     #[arg(value_parser = object_name)]
     name: String,
@@ -24,7 +24,7 @@ pub struct History {
 }
 
 #[derive(clap::Args)]
-pub struct Backups {
+pub struct BackupsArgs {
     /// The Subscription, which need not exist any more
     #[arg(value_parser = object_name)]
     name: String,
@@ -34,7 +34,7 @@ pub struct Backups {
     output: Output,
 }
 
-impl History {
+impl HistoryArgs {
     pub async fn run(self, global: &Global) -> Result<()> {
         let client = global.client().await?;
         options::subscription(&client, &self.name).await?;
@@ -69,7 +69,7 @@ fn row(plan: &InstallPlan) -> [String; 6] {
     ]
 }
 
-impl Backups {
+impl BackupsArgs {
     pub async fn run(self, global: &Global) -> Result<()> {
         let (client, namespace) = (global.client().await?, &global.controller_namespace);
         if let Some(wanted) = &self.backup {

@@ -15,7 +15,7 @@ use serde_json::json;
 
 use super::{
     Global,
-    chart::{self, ChartArg, Located, RepositoryArgs, ValuesArgs},
+    chart::{self, ChartArg, LocatedChart, RepositoryArgs, ValuesArgs},
     console, edit,
     follow::{ChangeArgs, FollowResult},
     manifests::{InstallRequest, Manifests},
@@ -189,7 +189,7 @@ impl Args {
         prerequisites: &mut Prerequisites,
     ) -> Result<Subscription> {
         let mut spec = self.spec();
-        let Located { name: package, package: versions } =
+        let LocatedChart { name: package, package: versions } =
             package.locate(global, &self.repository, &mut spec, prerequisites).await?;
         let name = self.name.as_deref().unwrap_or(&package);
         spec.package = (package != name).then(|| package.clone());

@@ -41,7 +41,7 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(3);
 #[derive(clap::Args)]
 pub struct Args {
     /// A catalog image, the URL of a chart repository, a chart written as oci://REPOSITORY, or a directory or archive that this command wrote
-    source: super::source::Source,
+    source: super::source::SourceArg,
 
     /// A registry with an optional path, a directory written as ./DIR, or an archive written as
     /// FILE.tar

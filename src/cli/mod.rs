@@ -82,9 +82,9 @@ enum Command {
     /// Upgrade an operator, and follow its progress
     Upgrade(upgrade::UpgradeArgs),
     /// Approve an upgrade that waits for it, and follow it
-    Approve(upgrade::Approve),
+    Approve(upgrade::ApproveArgs),
     /// Go back to the previous version, and pin it
-    Rollback(upgrade::Rollback),
+    Rollback(upgrade::RollbackArgs),
     /// Show what an install, an upgrade or an edit would do, as checked by the API server
     Plan(plan::Args),
     /// Remove an operator in order: resources, webhooks, workloads, CRDs
@@ -92,9 +92,9 @@ enum Command {
     /// Show what is installed, and what is available
     Status(status::Args),
     /// Show a Subscription's recent installs and upgrades
-    History(history::History),
+    History(history::HistoryArgs),
     /// List or print the objects that were saved before they were changed or deleted
-    Backups(history::Backups),
+    Backups(history::BackupsArgs),
     /// Put saved objects back, with their status and their owners
     Restore(restore::Args),
     /// Show what an operator can do, before or after it is installed
@@ -104,7 +104,7 @@ enum Command {
     /// Find packages in the cluster's catalogs
     Search(browse::SearchArgs),
     /// Show a package's channels and versions
-    Info(browse::Info),
+    Info(browse::InfoArgs),
     /// Build, check, publish and fetch bundles
     #[command(subcommand)]
     Bundle(bundle::Command),

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use oplift_api::{Subscription, text};
-use oplift_core::checks::gate::Liftable;
+use oplift_core::checks::gate::AcceptableBlocks;
 
 use super::{
     Global, console,
@@ -13,7 +13,7 @@ use super::{
     options::{self, object_name},
     prerequisites::Prerequisites,
     preview::PreviewArgs,
-    report::{Report, Reporter},
+    report::{CheckReport, Reporter},
 };
 use crate::client::Client;
 
@@ -48,7 +48,7 @@ impl Args {
         let reporter = Reporter {
             style: self.preview,
             gate: self.gate.read()?,
-            liftable: Liftable::Acceptable,
+            liftable: AcceptableBlocks::Acceptable,
         };
         reporter
             .run(global, async |it: &Global| {
@@ -62,7 +62,7 @@ impl Args {
         global: &Global,
         manifests: &Manifests,
         accepted: &[String],
-    ) -> Result<Report> {
+    ) -> Result<CheckReport> {
         let client = global.client().await?;
         let (name, catalog) = (self.name.as_deref(), self.catalog.as_deref());
         let (mut subscription, new_catalogs) = if self.filename.is_empty() {
@@ -78,7 +78,7 @@ impl Args {
         }
         let prerequisites = Prerequisites { catalogs: new_catalogs, ..Prerequisites::default() };
         let preview = self.preview.preview(global, &subscription, &prerequisites).await?;
-        Ok(Report::new(subscription.name(), preview))
+        Ok(CheckReport::new(subscription.name(), preview))
     }
 }
 

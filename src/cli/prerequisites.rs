@@ -66,6 +66,9 @@ impl Prerequisites {
     async fn try_withdraw(&self, global: &Global, wanted: &Subscription) -> Result<()> {
         let Engine { client, charts, .. } = global.engine().await?;
         let live = oplift_kinds::list_lenient::<Subscription>(&client).await?;
+        if self.archive.is_some() || self.values.is_some() {
+            self.delete_unused_secrets(&charts, &live, wanted).await?;
+        }
         for name in self.catalogs.iter().map(ResourceExt::name_any) {
             let is_used = live.iter().any(|it| may_use(it, &name, wanted));
             if !is_used && client.metadata(&oplift_kinds::path::<Catalog>(&name)).await?.is_some() {
@@ -73,9 +76,6 @@ impl Prerequisites {
                     "note: Catalog {name} stays; `kubectl delete opcat {name}` removes it"
                 ));
             }
-        }
-        if self.archive.is_some() || self.values.is_some() {
-            self.delete_unused_secrets(&charts, &live, wanted).await?;
         }
         Ok(())
     }

@@ -80,13 +80,10 @@ fn argument_help(argument: &Arg) -> String {
     if takes_a_value(argument) && !choices.is_empty() {
         sentences.push(format!("One of {}", choices.join(", ")));
     }
-    sentences.extend(
-        argument
-            .get_default_values()
-            .iter()
-            .filter(|_| takes_a_value(argument))
-            .map(|value| format!("Default: `{}`", value.display())),
-    );
+    if takes_a_value(argument) {
+        let defaults = argument.get_default_values().iter();
+        sentences.extend(defaults.map(|value| format!("Default: `{}`", value.display())));
+    }
     sentences.extend(argument.get_env().map(|name| format!("Environment: `{}`", name.display())));
     sentences.join(". ") + "."
 }

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use oplift_api::{Finding, text::some_of};
 use oplift_core::{
-    checks::gate::{Gate, Liftable},
-    external::survey::Operator,
+    checks::gate::{AcceptableBlocks, Gate},
+    external::survey::OperatorSummary,
     preview::{Preview, markdown_escaped},
 };
 use serde::Serialize;
@@ -18,7 +18,7 @@ use super::{
 };
 
 #[derive(Serialize)]
-pub struct Report {
+pub struct CheckReport {
     /// What the title calls the change.
     #[serde(skip)]
     pub name: String,
@@ -26,14 +26,14 @@ pub struct Report {
     #[serde(flatten)]
     pub preview: Preview,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub operators: Option<Vec<Operator>>,
+    pub operators: Option<Vec<OperatorSummary>>,
 }
 
 /// How reports are judged and shown.
 pub struct Reporter {
     pub style: PreviewArgs,
     pub gate: Gate,
-    pub liftable: Liftable,
+    pub liftable: AcceptableBlocks,
 }
 
 /// A table, and the findings behind its rows under their headings.
@@ -43,13 +43,13 @@ struct Overview {
     sections: Vec<(String, Preview)>,
 }
 
-impl Report {
+impl CheckReport {
     pub fn new(name: &str, preview: Preview) -> Self {
         Self { name: name.into(), preview, operators: None }
     }
 
     /// `findings` are those about no one operator.
-    pub fn survey(operators: Vec<Operator>, mut findings: Vec<Finding>) -> Self {
+    pub fn survey(operators: Vec<OperatorSummary>, mut findings: Vec<Finding>) -> Self {
         findings.extend(operators.iter().flat_map(|it| it.preview.findings.clone()));
         let preview = Preview { findings, ..Preview::default() };
         Self { name: "the cluster".into(), preview, operators: Some(operators) }
@@ -85,8 +85,8 @@ impl Report {
     }
 }
 
-fn row(operator: &Operator) -> Vec<String> {
-    let Operator { manager, version, source, available, compatible, preview, .. } = operator;
+fn row(operator: &OperatorSummary) -> Vec<String> {
+    let OperatorSummary { manager, version, source, available, compatible, preview, .. } = operator;
     let unknown = || "unknown".to_owned();
     let newer = match (compatible.as_deref(), available) {
         (Some(versions @ [_, ..]), _) => some_of(versions),
@@ -104,20 +104,20 @@ impl Reporter {
     pub async fn run(
         &self,
         global: &Global,
-        make: impl AsyncFn(&Global) -> Result<Report>,
+        make: impl AsyncFn(&Global) -> Result<CheckReport>,
     ) -> Result<()> {
         if !global.has_several_contexts() {
             return self.print(make(global).await?);
         }
         let answers =
-            contexts::ask_each(global, async |it: &Global| Ok(self.judged(make(it).await?)))
-                .await?;
+            contexts::ask_each(global, async |it: &Global| Ok(self.gated(make(it).await?))).await?;
         let reports = || answers.iter().filter_map(|it| it.value.as_ref());
         let findings = reports().flat_map(|it| it.preview.findings.clone()).collect();
         let all = Preview { findings, ..Preview::default() };
         self.style.output().print(&answers, || {
             let head =
-                [&["CONTEXT"][..], reports().next().map_or(&["RESULT"][..], Report::head)].concat();
+                [&["CONTEXT"][..], reports().next().map_or(&["RESULT"][..], CheckReport::head)]
+                    .concat();
             let verdict = match answers.iter().filter(|it| it.value.is_none()).count() {
                 0 => all.tally(),
                 missing => format!(
@@ -133,9 +133,9 @@ impl Reporter {
         gate::ensure_passed(&self.gate, &all.findings, is_survey)
     }
 
-    pub fn print(&self, report: Report) -> Result<()> {
-        let report = self.judged(report);
-        let Report { name, preview, operators } = &report;
+    pub fn print(&self, report: CheckReport) -> Result<()> {
+        let report = self.gated(report);
+        let CheckReport { name, preview, operators } = &report;
         self.style.output().print(&report, || match operators {
             Some(_) => self.layout(report.head(), &report.overview(), &preview.tally()),
             None if self.style.is_markdown() => preview.to_markdown(name),
@@ -144,7 +144,7 @@ impl Reporter {
         gate::ensure_passed(&self.gate, &preview.findings, operators.is_some())
     }
 
-    fn judged(&self, mut report: Report) -> Report {
+    fn gated(&self, mut report: CheckReport) -> CheckReport {
         let of_operators = report.operators.iter_mut().flatten().map(|it| &mut it.preview);
         for preview in of_operators.chain([&mut report.preview]) {
             self.gate.accept(&mut preview.findings, self.liftable);
@@ -188,11 +188,11 @@ impl Reporter {
 }
 
 /// One overview of all clusters, whose rows have this many cells.
-fn by_context(answers: &[Answer<Report>], columns: usize) -> Overview {
+fn by_context(answers: &[Answer<CheckReport>], columns: usize) -> Overview {
     let mut all = Overview::default();
     for answer in answers {
         let Overview { rows, sections } =
-            answer.value.as_ref().map(Report::overview).unwrap_or_default();
+            answer.value.as_ref().map(CheckReport::overview).unwrap_or_default();
         let context = &answer.context;
         all.rows.extend(answer.rows(rows, columns - 1, "No operators"));
         all.sections

@@ -13,12 +13,12 @@ use oplift_format::{
     limits,
     reference::Reference,
 };
-use oplift_registry::{Content, Layers};
+use oplift_registry::{ImageContent, Layers};
 
 use super::{Global, console};
 
 #[derive(Debug, Clone)]
-pub struct Source(String);
+pub struct SourceArg(String);
 
 /// A catalog whose files are read on demand.
 pub enum CatalogFiles {
@@ -40,7 +40,7 @@ impl Tree for CatalogFiles {
     }
 }
 
-impl Source {
+impl SourceArg {
     /// The image reference, or `None` for a path. An image must have a registry, a tag or a digest,
     /// so that a mistyped directory is not looked up on Docker Hub.
     pub fn image(&self) -> Result<Option<Reference>> {
@@ -63,8 +63,8 @@ impl Source {
     pub async fn load(
         &self,
         global: &Global,
-        expected: Option<Content>,
-    ) -> Result<(Content, Files)> {
+        expected: Option<ImageContent>,
+    ) -> Result<(ImageContent, Files)> {
         if let Some(reference) = self.image()? {
             let client = global.registry()?;
             let image = client.image(&reference).await?;
@@ -73,13 +73,13 @@ impl Source {
         }
         let path = Path::new(&self.0);
         let content = expected.unwrap_or(if bundle::is_directory(path) {
-            Content::Bundle
+            ImageContent::Bundle
         } else {
-            Content::Catalog
+            ImageContent::Catalog
         });
         let files = match content {
-            Content::Bundle => bundle::read_directory(path)?,
-            Content::Catalog => match catalog_paths(path)? {
+            ImageContent::Bundle => bundle::read_directory(path)?,
+            ImageContent::Catalog => match catalog_paths(path)? {
                 Some(paths) => files::read_all(paths)?,
                 None => read_pipe(path)?,
             },
@@ -88,7 +88,7 @@ impl Source {
     }
 
     pub async fn bundle(&self, global: &Global) -> Result<(Bundle, Files)> {
-        let (_, files) = self.load(global, Some(Content::Bundle)).await?;
+        let (_, files) = self.load(global, Some(ImageContent::Bundle)).await?;
         Ok((self.parse_bundle(&files)?, files))
     }
 
@@ -97,14 +97,14 @@ impl Source {
     }
 
     pub async fn catalog(&self, global: &Global) -> Result<Files> {
-        Ok(self.load(global, Some(Content::Catalog)).await?.1)
+        Ok(self.load(global, Some(ImageContent::Catalog)).await?.1)
     }
 
     pub async fn tree(&self, global: &Global) -> Result<CatalogFiles> {
         if let Some(reference) = self.image()? {
             let client = global.registry()?;
             let image = client.image(&reference).await?;
-            return Ok(CatalogFiles::Image(client.layers(&image, Content::Catalog).await?));
+            return Ok(CatalogFiles::Image(client.layers(&image, ImageContent::Catalog).await?));
         }
         let path = Path::new(&self.0);
         Ok(match catalog_paths(path)? {
@@ -147,7 +147,7 @@ fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().display().to_string()
 }
 
-impl FromStr for Source {
+impl FromStr for SourceArg {
     type Err = Infallible;
 
     fn from_str(text: &str) -> Result<Self, Infallible> {
@@ -155,7 +155,7 @@ impl FromStr for Source {
     }
 }
 
-impl fmt::Display for Source {
+impl fmt::Display for SourceArg {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
     }

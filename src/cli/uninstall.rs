@@ -74,7 +74,8 @@ impl Args {
         }
         // Most operators have a Secret, and that alone is no reason for a file that nobody asked for.
         if to_save.iter().any(|id| self.backup.is_some() || !id.is(kinds::SECRET)) {
-            backup::write(client, &to_save, name, self.backup, backup::Before::Uninstall).await?;
+            backup::write(client, &to_save, name, self.backup, backup::BackupCause::Uninstall)
+                .await?;
         }
         delete(client, &subscription, &deleted.spec).await?;
         if subscription

@@ -63,7 +63,7 @@ pub struct UpgradeArgs {
 }
 
 #[derive(clap::Args)]
-pub struct Approve {
+pub struct ApproveArgs {
     /// The Subscription
     #[arg(value_parser = object_name)]
     name: String,
@@ -77,7 +77,7 @@ pub struct Approve {
 }
 
 #[derive(clap::Args)]
-pub struct Rollback {
+pub struct RollbackArgs {
     /// The Subscription
     #[arg(value_parser = object_name)]
     name: String,
@@ -234,7 +234,7 @@ async fn newest(global: &Global, edit: &SpecEdit, ignore_range: bool) -> Result<
     Ok(Box::pin(observe::choice(&engine, &unrestricted)).await?.destination)
 }
 
-impl Approve {
+impl ApproveArgs {
     pub async fn run(self, global: &Global) -> Result<()> {
         let (mut edit, name) = (SpecEdit::load(global, &self.name).await?, &self.name);
         ensure!(
@@ -260,13 +260,14 @@ impl Approve {
     }
 }
 
-impl Rollback {
+impl RollbackArgs {
     pub async fn run(self, global: &Global) -> Result<()> {
         let (mut edit, name) = (SpecEdit::load(global, &self.name).await?, &self.name);
         let status = edit.wanted.status.clone().unwrap_or_default();
         let installed = status.installed.with_context(|| format!("no version of {name} was ever installed; choose another with `oplift upgrade {name} --to VERSION`"))?.version;
         let plans = oplift_kinds::install_plans(&edit.client, name).await?;
-        let wanted = chart::rollback::Wanted { version: self.to.as_ref(), revision: self.revision };
+        let wanted =
+            chart::rollback::WantedRevision { version: self.to.as_ref(), revision: self.revision };
         let stored =
             chart::rollback::edit(&global.engine().await?, &mut edit.wanted, &plans, wanted)
                 .await?;

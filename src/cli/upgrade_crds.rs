@@ -6,8 +6,9 @@ use anyhow::{Result, bail, ensure};
 use clap::ArgGroup;
 use oplift_api::{ObjectId, text};
 use oplift_core::{
-    checks::gate::Liftable,
-    external::{Tool, Upgrade},
+    backoff::Backoff,
+    checks::gate::AcceptableBlocks,
+    external::{ExternalUpgrade, Tool},
     preview::Preview,
 };
 use tokio::time::Instant;
@@ -18,7 +19,7 @@ use super::{
     console,
     gate::{self, GateArgs},
     preview::PreviewArgs,
-    report::{Report, Reporter},
+    report::{CheckReport, Reporter},
 };
 use crate::{
     client::Client,
@@ -53,7 +54,7 @@ pub struct Args {
 }
 
 /// What the steps of one run share.
-struct Run<'a> {
+struct CrdUpgrader<'a> {
     global: &'a Global,
     client: Client,
     reporter: Reporter,
@@ -64,13 +65,13 @@ impl Args {
     pub async fn run(self, global: &Global) -> Result<()> {
         let helm = &self.subject.helm;
         let global = &global.with_helm_settings(helm.cluster());
-        let run = Run {
+        let run = CrdUpgrader {
             global,
             client: global.client().await?,
             reporter: Reporter {
                 style: self.preview,
                 gate: self.gate.read()?,
-                liftable: Liftable::Acceptable,
+                liftable: AcceptableBlocks::Acceptable,
             },
             options: CheckOptions { mode: self.preview.check_mode(), diff: self.preview.diff },
         };
@@ -88,7 +89,8 @@ impl Args {
         let preview =
             Preview::joined(all.iter().map(|(_, checked)| checked.preview.clone()).collect());
         let has_steps = !preview.steps.is_empty();
-        run.reporter.print(Report::new(&format!("the CRDs of {}", subject.name()), preview))?;
+        run.reporter
+            .print(CheckReport::new(&format!("the CRDs of {}", subject.name()), preview))?;
         if helm.is_dry_run() {
             return Ok(());
         }
@@ -100,8 +102,10 @@ impl Args {
         for (_, checked) in &all {
             at_risk.extend(checked.at_risk(&run.client).await?);
         }
-        if let Some((first, _)) = all.last().filter(|_| !at_risk.is_empty()) {
-            let before = backup::Before::CrdUpgrade;
+        if !at_risk.is_empty()
+            && let Some((first, _)) = all.last()
+        {
+            let before = backup::BackupCause::CrdUpgrade;
             backup::write(&run.client, &at_risk, &first.name, self.backup, before).await?;
         }
         let deadline = Instant::now() + helm.timeout.duration();
@@ -112,8 +116,8 @@ impl Args {
     }
 }
 
-impl Run<'_> {
-    async fn check(&self, upgrade: &mut Upgrade) -> Result<CheckedCrds> {
+impl CrdUpgrader<'_> {
+    async fn check(&self, upgrade: &mut ExternalUpgrade) -> Result<CheckedCrds> {
         let mut checked = Box::pin(CheckedCrds::new(&self.client, upgrade, self.options)).await?;
         self.reporter.gate.accept(&mut checked.preview.findings, self.reporter.liftable);
         Ok(checked)
@@ -121,7 +125,7 @@ impl Run<'_> {
 
     async fn apply(
         &self,
-        mut upgrade: Upgrade,
+        mut upgrade: ExternalUpgrade,
         mut checked: CheckedCrds,
         deadline: Instant,
     ) -> Result<()> {
@@ -139,6 +143,7 @@ impl Run<'_> {
             Tool::Kubectl => ("CRDs".into(), "apply the manifests with kubectl".into()),
             _ => (format!("CRDs of {name}"), format!("upgrade with {tool}")),
         };
+        let started = Instant::now();
         loop {
             let (execution, backups) = checked.run(&engine, &mut upgrade).await;
             for saved in backups {
@@ -165,6 +170,8 @@ impl Run<'_> {
                 bail!("{RESUMES}: {waiting}");
             }
             console::say(waiting);
+            let next = Instant::now() + Backoff::WAITING.delay(started.elapsed());
+            tokio::time::sleep_until(next.min(deadline)).await;
             checked = self.check(&mut upgrade).await?;
             if let Err(error) =
                 gate::ensure_passed(&self.reporter.gate, &checked.preview.findings, false)

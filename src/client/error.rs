@@ -67,7 +67,7 @@ impl Error {
 
     /// Whether the same request may well succeed next time, so that no fallback should be taken. The
     /// server also answers with 500 for a webhook that is down, which only its message shows.
-    pub fn is_passing(&self) -> bool {
+    pub fn may_succeed_on_retry(&self) -> bool {
         let is_about_webhook =
             matches!(self, Self::Response { message, .. } if message.contains("webhook"));
         self.is_inconclusive() || (self.is_server_error() && !is_about_webhook)

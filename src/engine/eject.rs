@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use oplift_api::{Check, Finding, ObjectId, Release, SUBSCRIPTION, Subscription, kinds};
 use oplift_core::{
     chart::eject::{self, EjectError},
-    marks::Mark,
+    owner_label::OwnerLabel,
     plan::Action,
     preview::{Preview, PreviewStep},
 };
@@ -19,7 +19,7 @@ use serde::de::IgnoredAny;
 
 use super::{
     Engine,
-    charts::{ChartError, Stored, values},
+    charts::{ChartError, StoredCharts, values},
     error::Error,
     poll::Poller,
     read::{concurrently, helm_releases, objects},
@@ -31,8 +31,8 @@ pub struct Ejection {
     pub release: Release,
     /// `None` if an earlier attempt has written it.
     record: Option<Object>,
-    /// The objects that still have oplift's marks.
-    marked: Vec<ObjectId>,
+    /// The objects that still have oplift's labels.
+    labelled: Vec<ObjectId>,
     stored: Vec<ObjectMeta>,
     findings: Vec<Finding>,
 }
@@ -43,7 +43,7 @@ impl Ejection {
         let release = eject::release(subscription)?.clone();
         let inventory = subscription.status.clone().unwrap_or_default().inventory;
         let mut live = objects::metadata(client, package, &inventory).await?;
-        live.retain(|id, live| Mark::read(id, live).package() == Some(package));
+        live.retain(|id, live| OwnerLabel::read(id, live).package() == Some(package));
         let mut stored = engine.charts.list(subscription).await?;
         let mut findings = eject::warnings(subscription, &release);
 
@@ -58,7 +58,7 @@ impl Ejection {
             return Err(EjectError::ReleaseExists { namespace, release: name.into() }.into());
         };
         let stored = std::mem::take(&mut stored.secrets);
-        Ok(Self { release, record, marked: live.into_keys().collect(), stored, findings })
+        Ok(Self { release, record, labelled: live.into_keys().collect(), stored, findings })
     }
 
     pub fn preview(&self, subscription: &Subscription) -> Preview {
@@ -70,7 +70,7 @@ impl Ejection {
             )
         };
         let actions = (self.record.iter().map(|it| (Action::Create, it.id().clone())))
-            .chain(self.marked.iter().map(|id| (Action::Relabel, id.clone())))
+            .chain(self.labelled.iter().map(|id| (Action::Relabel, id.clone())))
             .chain(self.stored.iter().map(|it| (Action::Delete, secret(it))))
             .chain([(Action::Delete, ObjectId::new(SUBSCRIPTION, None, subscription.name()))]);
         let step =
@@ -91,7 +91,7 @@ impl Ejection {
             let created = client.create::<IgnoredAny>(&secrets, record).await;
             created.map_err(client::Error::without_values)?;
         }
-        concurrently(self.marked.iter().map(|id| give_to_helm(client, id))).await?;
+        concurrently(self.labelled.iter().map(|id| give_to_helm(client, id))).await?;
         engine.charts.delete(self.stored.iter().collect()).await
     }
 }
@@ -100,7 +100,7 @@ async fn new_record(
     engine: &Engine,
     subscription: &Subscription,
     release: &Release,
-    stored: &Stored,
+    stored: &StoredCharts,
     findings: &mut Vec<Finding>,
 ) -> Result<Object, Error> {
     let lost = || ChartError::NoArchive(subscription.name().into());

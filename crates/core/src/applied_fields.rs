@@ -15,7 +15,7 @@ use serde_json::Value;
 const LONGEST_RECORD: usize = 32 * 1024;
 
 pub fn record(object: &mut Object) {
-    let record = of(object).to_string();
+    let record = in_object(object).to_string();
     if record.len() <= LONGEST_RECORD {
         object.set_annotation(labels::APPLIED_FIELDS, &record);
     }
@@ -27,7 +27,7 @@ pub fn read(live: &ObjectMeta) -> Option<Value> {
 
 /// The object with a placeholder for each value. A list item is recognized by its values, so lists
 /// are kept whole.
-pub fn of(object: &Object) -> Value {
+pub fn in_object(object: &Object) -> Value {
     // These are long, and what others add to them is not kept.
     let protected_lists: &[&str] = match object.class() {
         Class::Crd => &["versions"],

@@ -4,7 +4,7 @@ use oplift_api::{ObjectId, json, labels};
 use oplift_format::object::Crd;
 use serde_json::Value;
 
-use crate::{managed_fields, marks::Mark};
+use crate::{managed_fields, owner_label::OwnerLabel};
 
 /// The versions that resources pass through.
 pub struct StoragePath {
@@ -70,7 +70,7 @@ pub fn prunes(live: &Value) -> bool {
 /// Such a field goes when a release omits it. An adoption makes the installers' fields oplift's.
 fn is_set_by_a_release(live: &Value, path: &[&str]) -> bool {
     let metadata = json::metadata(live);
-    let is_adopted = Mark::read(&ObjectId::from_body(live), &metadata) == Mark::Absent;
+    let is_adopted = OwnerLabel::read(&ObjectId::from_body(live), &metadata) == OwnerLabel::Absent;
     managed_fields::writers(&metadata).any(|(manager, fields)| {
         (manager == labels::FIELD_MANAGER || (is_adopted && managed_fields::is_installer(manager)))
             && !path.iter().fold(fields, |fields, key| &fields[key]).is_null()

@@ -23,35 +23,35 @@ pub struct FieldChange {
 
 /// The path of a field, shown as `spec.containers[manager].image`.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Path(Vec<Part>);
+pub struct Path(Vec<PathSegment>);
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Part {
+pub enum PathSegment {
     Key(String),
     /// The item of a list that has this name.
     Item(String),
 }
 
 impl Path {
-    pub fn parts(&self) -> &[Part] {
+    pub fn parts(&self) -> &[PathSegment] {
         &self.0
     }
 
     pub fn starts_with(&self, keys: &[&str]) -> bool {
-        self.0.iter().take(keys.len()).map(Part::name).eq(keys.iter().copied())
+        self.0.iter().take(keys.len()).map(PathSegment::name).eq(keys.iter().copied())
     }
 
     pub fn ends_with(&self, key: &str) -> bool {
-        self.0.last().and_then(Part::key) == Some(key)
+        self.0.last().and_then(PathSegment::key) == Some(key)
     }
 }
 
 impl fmt::Display for Path {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.iter().enumerate().try_for_each(|(depth, part)| match part {
-            Part::Key(key) if depth == 0 => f.write_str(key),
-            Part::Key(key) => write!(f, ".{key}"),
-            Part::Item(name) => write!(f, "[{name}]"),
+            PathSegment::Key(key) if depth == 0 => f.write_str(key),
+            PathSegment::Key(key) => write!(f, ".{key}"),
+            PathSegment::Item(name) => write!(f, "[{name}]"),
         })
     }
 }
@@ -62,7 +62,7 @@ impl Serialize for Path {
     }
 }
 
-impl Part {
+impl PathSegment {
     pub fn name(&self) -> &str {
         let (Self::Key(name) | Self::Item(name)) = self;
         name
@@ -145,12 +145,14 @@ fn compare(old: &Value, new: &Value, path: &mut Path, changes: &mut Vec<FieldCha
 }
 
 /// A mapping's fields, or the items of a list in which each has a name of its own.
-fn parts(value: &Value) -> Option<BTreeSet<Part>> {
+fn parts(value: &Value) -> Option<BTreeSet<PathSegment>> {
     match value {
-        Value::Object(fields) => Some(fields.keys().cloned().map(Part::Key).collect()),
+        Value::Object(fields) => Some(fields.keys().cloned().map(PathSegment::Key).collect()),
         Value::Array(items) => {
-            let named: Option<BTreeSet<_>> =
-                items.iter().map(|item| Some(Part::Item(item["name"].as_str()?.into()))).collect();
+            let named: Option<BTreeSet<_>> = items
+                .iter()
+                .map(|item| Some(PathSegment::Item(item["name"].as_str()?.into())))
+                .collect();
             named.filter(|named| named.len() == items.len())
         }
         _ => None,

@@ -14,7 +14,7 @@ use oplift_format::object::{Crd, Object};
 
 use crate::{
     installer::Manager,
-    marks::Mark,
+    owner_label::OwnerLabel,
     ownership::{is_relinquished, is_shared, offers},
     plan::install::Observed,
 };
@@ -32,10 +32,10 @@ impl Handover<'_> {
     pub fn has_passed(self, id: &ObjectId) -> bool {
         is_relinquished(self.status, id)
             && self.others.iter().any(|other| {
-                let status = other.status.as_ref().filter(|_| other.holds_package());
-                status.is_some_and(|status| {
-                    status.inventory.contains(id) && !is_relinquished(status, id)
-                })
+                other.holds_package()
+                    && other.status.as_ref().is_some_and(|status| {
+                        status.inventory.contains(id) && !is_relinquished(status, id)
+                    })
             })
     }
 
@@ -43,7 +43,7 @@ impl Handover<'_> {
     /// that pass to it. Returns a warning for each CRD that it takes.
     ///
     /// If it `adopts`, whatever a package without a Subscription has left passes too.
-    pub fn settle_ownership(
+    pub fn resolve_ownership(
         self,
         desired: &[Object],
         observed: &mut Observed,
@@ -87,12 +87,12 @@ impl Handover<'_> {
         dropped.chain(passed).filter(is_unwanted).cloned().collect()
     }
 
-    /// The package that has marked an object, if it no longer holds on to it.
+    /// The package that has labelled an object, if it no longer holds on to it.
     fn former_owner(self, id: &ObjectId, live: &ObjectMeta) -> Option<String> {
-        let package = Mark::read(id, live).package().filter(|it| *it != self.package)?;
+        let package = OwnerLabel::read(id, live).package().filter(|it| *it != self.package)?;
         let subscriptions = self.others.iter().filter(|other| other.package() == package);
         let is_free = subscriptions.max_by_key(|it| it.holds_package()).is_none_or(|owner| {
-            // An empty inventory is about to be rebuilt from the marks.
+            // An empty inventory is about to be rebuilt from the labels.
             let inventory = owner.status.as_ref().map(|status| &status.inventory);
             offers(owner, id) || inventory.is_some_and(|it| !it.is_empty() && !it.contains(id))
         });
@@ -150,7 +150,7 @@ mod tests {
     fn kinds_taken(mut observed: Observed, owner: Option<Subscription>) -> Vec<String> {
         let others = &Vec::from_iter(owner.map(Arc::new));
         let handover = Handover { package: "new", status: &SubscriptionStatus::default(), others };
-        handover.settle_ownership(&objects(SHIPPED), &mut observed, false);
+        handover.resolve_ownership(&objects(SHIPPED), &mut observed, false);
         assert!(observed.owned.iter().all(|id| labels::release(&observed.live[id]).is_none()));
         observed.owned.into_iter().map(|id| id.kind).collect()
     }
@@ -177,7 +177,7 @@ mod tests {
     fn an_adoption_takes_the_rest_only_from_a_package_without_a_subscription() {
         let taken = |others: &[Arc<Subscription>]| {
             let (status, mut observed) = (&SubscriptionStatus::default(), marked_by_old());
-            Handover { package: "new", status, others }.settle_ownership(
+            Handover { package: "new", status, others }.resolve_ownership(
                 &objects(SHIPPED),
                 &mut observed,
                 true,
@@ -198,7 +198,7 @@ mod tests {
         let (status, others) = (old.status.as_ref().unwrap(), &[Arc::new(new.clone())]);
         let handover = Handover { package: "old", status, others };
         let mut observed = Observed { owned: all_ids(), ..marked_by_old() };
-        handover.settle_ownership(&[], &mut observed, false);
+        handover.resolve_ownership(&[], &mut observed, false);
         assert_eq!(observed.owned.iter().map(|id| &id.kind).collect::<Vec<_>>(), ["ClusterRole"]);
         assert_eq!(handover.relinquished(&[], &BTreeSet::new()), [crd()].into());
 

@@ -56,8 +56,10 @@ impl Manager {
             Some(Self::OlmV0 { namespace, csv })
         };
         let helm = || {
-            let release =
-                annotation(metadata, HELM_RELEASE).filter(|_| !is_set_by_oplift(metadata))?.into();
+            let release = annotation(metadata, HELM_RELEASE)?.into();
+            if is_set_by_oplift(metadata) {
+                return None;
+            }
             let namespace = annotation(metadata, "meta.helm.sh/release-namespace");
             Some(Self::Helm { namespace: namespace.unwrap_or_default().into(), release })
         };

@@ -51,7 +51,7 @@ pub fn writers(live: &ObjectMeta) -> impl Iterator<Item = (&str, &Value)> {
 }
 
 /// The sets of fields that anyone but oplift owns, through any subresource too.
-pub fn of_others(live: &ObjectMeta) -> impl Iterator<Item = &Value> {
+pub fn owned_by_others(live: &ObjectMeta) -> impl Iterator<Item = &Value> {
     let entries = live.managed_fields.iter().flatten();
     let theirs = entries.filter(|entry| entry.manager.as_deref() != Some(labels::FIELD_MANAGER));
     theirs.filter_map(|entry| Some(&entry.fields_v1.as_ref()?.0))
@@ -68,16 +68,16 @@ pub fn without_own_updates(live: &ObjectMeta) -> Vec<&ManagedFieldsEntry> {
 
 /// How an object passes from its previous managers to oplift.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Transfer {
+pub struct FieldTransfer {
     /// The field managers whose fields become oplift's.
     pub managers: BTreeSet<String>,
     /// A chart's objects keep Helm's labels and annotations.
     pub is_of_chart: bool,
     /// A merge patch for the metadata of an object that no later step applies.
-    pub marks: Option<Value>,
+    pub patch: Option<Value>,
 }
 
-impl Transfer {
+impl FieldTransfer {
     /// It takes the fields of the known installers, and of the manager that owns most of the wanted
     /// ones, which is assumed to have created the object. Other managers keep theirs, such as an
     /// injected `caBundle`. So does kubectl on a chart's object, since Helm leaves its additions too.
@@ -90,7 +90,7 @@ impl Transfer {
         let known = writers(live).map(|(manager, _)| manager).filter(|manager| {
             if is_of_chart { INSTALLERS.contains(manager) } else { is_installer(manager) }
         });
-        Self { managers: known.chain(creator).map(Into::into).collect(), is_of_chart, marks: None }
+        Self { managers: known.chain(creator).map(Into::into).collect(), is_of_chart, patch: None }
     }
 
     /// The merge patch that gives the managers' fields to oplift and removes their labels and
@@ -103,8 +103,8 @@ impl Transfer {
         } else {
             installer_labels::strip_metadata(&mut after);
         }
-        if let Some(marks) = &self.marks {
-            json_patch::merge(&mut after, marks);
+        if let Some(patch) = &self.patch {
+            json_patch::merge(&mut after, patch);
         }
         let owners = live.owner_references.iter().flatten();
         let owners: Vec<_> = owners.filter(|owner| !is_retired_owner(&owner.api_version)).collect();

@@ -12,7 +12,7 @@ use oplift_api::{
 };
 use oplift_format::object::Crd;
 
-use crate::{installer::Manager, marks::Mark};
+use crate::{installer::Manager, owner_label::OwnerLabel};
 
 /// Something that a Subscription needs belongs to another Subscription or installer.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -53,7 +53,7 @@ fn more_objects(count: usize) -> String {
 
 fn conflict_advice(object: &ObjectId, is_held_by_oplift: bool) -> String {
     if is_held_by_oplift {
-        // A mark stays when its Subscription is deleted with the policy `Orphan`.
+        // A label stays when its Subscription is deleted with the policy `Orphan`.
         format!(
             "{}. If that Subscription is gone, set spec.adopt to true",
             uninstall_advice(object)
@@ -75,7 +75,7 @@ fn uninstall_advice(object: &ObjectId) -> String {
 
 /// The owner that an object's labels or annotations name, if any.
 pub fn declared_holder(id: &ObjectId, metadata: &ObjectMeta) -> Option<String> {
-    let oplift = Mark::read(id, metadata).package().map(|package| {
+    let oplift = OwnerLabel::read(id, metadata).package().map(|package| {
         format!(
             "Subscription {} (package {package})",
             label(metadata, labels::SUBSCRIPTION).unwrap_or(package)
@@ -115,7 +115,7 @@ pub fn conflict(mut taken: Vec<(&ObjectId, &ObjectMeta)>) -> Option<ConflictErro
         object: Box::new((*first).clone()),
         more: taken.len() - 1,
         holders,
-        is_held_by_oplift: Mark::read(first, metadata) != Mark::Absent,
+        is_held_by_oplift: OwnerLabel::read(first, metadata) != OwnerLabel::Absent,
     })
 }
 

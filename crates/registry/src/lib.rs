@@ -41,9 +41,9 @@ pub use self::{
     error::{Error, RepositoryProblem, SetupError},
     manifest::{Descriptor, ImageManifest},
     pack::{CATALOG_ROOT_LABEL, Packed, tar_header},
-    pull::{Content, Layers},
+    pull::{ImageContent, Layers},
     signature::Signers,
-    transfer::{Extent, SharedCounter},
+    transfer::{FileRange, SharedCounter},
 };
 
 /// Connection settings and credentials for registries.

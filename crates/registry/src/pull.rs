@@ -36,7 +36,7 @@ pub struct PulledImage {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Content {
+pub enum ImageContent {
     Bundle,
     Catalog,
 }
@@ -44,7 +44,7 @@ pub enum Content {
 /// An image's layers on disk, each checked against its digest.
 pub struct Layers {
     reference: Reference,
-    content: Content,
+    content: ImageContent,
     root: String,
     limit: limits::Size,
     downloads: Vec<File>,
@@ -57,7 +57,7 @@ impl Layers {
         &self,
         read_file: impl FnMut(&str, &mut dyn Read) -> io::Result<T>,
     ) -> Result<BTreeMap<String, T>, Error> {
-        let wanted = |top: &str| self.content == Content::Catalog || bundle::is_content(top);
+        let wanted = |top: &str| self.content == ImageContent::Catalog || bundle::is_content(top);
         let unpack = || {
             self.downloads.iter().try_for_each(|mut layer| layer.rewind())?;
             layers::unpack(&self.downloads, &self.root, wanted, self.limit, read_file)
@@ -67,8 +67,12 @@ impl Layers {
 }
 
 impl PulledImage {
-    pub fn content(&self) -> Content {
-        if self.labels[CATALOG_ROOT_LABEL].is_string() { Content::Catalog } else { Content::Bundle }
+    pub fn content(&self) -> ImageContent {
+        if self.labels[CATALOG_ROOT_LABEL].is_string() {
+            ImageContent::Catalog
+        } else {
+            ImageContent::Bundle
+        }
     }
 }
 
@@ -119,24 +123,28 @@ impl RegistryClient {
     }
 
     pub async fn bundle(&self, reference: &Reference) -> Result<Files, Error> {
-        self.files(&self.image(reference).await?, Content::Bundle).await
+        self.files(&self.image(reference).await?, ImageContent::Bundle).await
     }
 
     /// The files of a bundle or a catalog, with paths from its root.
-    pub async fn files(&self, image: &PulledImage, content: Content) -> Result<Files, Error> {
+    pub async fn files(&self, image: &PulledImage, content: ImageContent) -> Result<Files, Error> {
         let layers = self.layers(image, content).await?;
         blocking(move || layers.unpack(layers::whole)).await
     }
 
-    pub async fn layers(&self, image: &PulledImage, content: Content) -> Result<Layers, Error> {
+    pub async fn layers(
+        &self,
+        image: &PulledImage,
+        content: ImageContent,
+    ) -> Result<Layers, Error> {
         let reference = &image.reference;
         let (limit, root) = match (content, image.labels[CATALOG_ROOT_LABEL].as_str()) {
-            (Content::Bundle, None) => (limits::BUNDLE, ""),
-            (Content::Catalog, Some(root)) => (limits::CATALOG, root),
-            (Content::Bundle, Some(_)) => {
+            (ImageContent::Bundle, None) => (limits::BUNDLE, ""),
+            (ImageContent::Catalog, Some(root)) => (limits::CATALOG, root),
+            (ImageContent::Bundle, Some(_)) => {
                 return Err(Error::unusable(reference, "it is a catalog, not a bundle"));
             }
-            (Content::Catalog, None) => {
+            (ImageContent::Catalog, None) => {
                 let cause = format!(
                     "it is not a file-based catalog, as it lacks the label {CATALOG_ROOT_LABEL}; bundles go in spec.repositories, or into a catalog with `oplift catalog add`"
                 );
@@ -155,7 +163,7 @@ impl RegistryClient {
         let mut downloads = Vec::new();
         for layer in &image.layers {
             // Catalogs are large and change often; their index is cached instead.
-            let keep = content == Content::Bundle;
+            let keep = content == ImageContent::Bundle;
             let digest = parse_digest(reference, layer)?;
             downloads.push(self.blob(reference, &digest, layer.size, keep).await?);
         }

@@ -9,7 +9,7 @@ use reqwest::{
 };
 
 use crate::{
-    Descriptor, Error, Extent, ImageManifest, Packed, RegistryClient, SharedCounter,
+    Descriptor, Error, FileRange, ImageManifest, Packed, RegistryClient, SharedCounter,
     pull::declared_digest,
     transport::{RequestScope, header},
 };
@@ -58,7 +58,7 @@ impl RegistryClient {
         &self,
         reference: &Reference,
         blob: &Descriptor,
-        content: &Extent,
+        content: &FileRange,
         traffic: &SharedCounter,
     ) -> Result<(), Error> {
         self.push_blob(reference, &blob.digest, content.size, || content.body(traffic)).await

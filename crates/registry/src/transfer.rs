@@ -26,7 +26,7 @@ const UPLOAD_BUFFER_BYTES: usize = 1 << 18;
 
 /// The location of a blob on disk: a whole file, or a range of an archive.
 #[derive(Debug, Clone)]
-pub struct Extent {
+pub struct FileRange {
     pub path: PathBuf,
     pub offset: u64,
     pub size: u64,
@@ -46,7 +46,7 @@ impl SharedCounter {
     }
 }
 
-impl Extent {
+impl FileRange {
     pub fn from_file(path: PathBuf) -> Option<Self> {
         Some(Self { size: fs::metadata(&path).ok()?.len(), offset: 0, path })
     }
@@ -83,7 +83,7 @@ impl RegistryClient {
         blob: &Descriptor,
         path: &Path,
         traffic: &SharedCounter,
-    ) -> Result<Extent, Error> {
+    ) -> Result<FileRange, Error> {
         let write_error = |cause| Error::Disk(failed_to("write", path)(cause));
         let open = File::options().create(true).append(true).open(path);
         let mut file = open.map_err(write_error)?;
@@ -93,7 +93,7 @@ impl RegistryClient {
             file.set_len(0).and_then(|()| io::copy(&mut cached, &mut file)).map_err(write_error)?;
         }
         let extent = || {
-            Extent::from_file(path.into())
+            FileRange::from_file(path.into())
                 .ok_or_else(|| write_error(io::ErrorKind::NotFound.into()))
         };
         let mut may_start_over = extent()?.size > 0;

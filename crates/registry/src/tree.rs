@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use oplift_format::catalog::tree::{FileIds, FileSink, Rules, Tree, is_ignore_file};
+use oplift_format::catalog::tree::{FileIds, FileSink, IgnoreRules, Tree, is_ignore_file};
 
 use crate::{Error, Layers};
 
@@ -36,7 +36,7 @@ impl Tree for Layers {
             })?;
         }
         let texts = ignore_files().map(|(path, (number, _))| (path.clone(), texts[number].clone()));
-        let rules = Rules::among(&texts.collect());
+        let rules = IgnoreRules::among(&texts.collect());
         let content = files.into_iter().filter(|(path, _)| rules.includes(path));
         Ok(content.map(|(path, (_, id))| (path, id)).collect())
     }

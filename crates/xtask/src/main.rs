@@ -35,7 +35,7 @@ enum Task {
     Dist(dist::Args),
     /// Write the CRDs, also those of the chart, and the field and command references from the code
     Generate(generate::Args),
-    /// Check that the logic crates depend on no I/O crate, and that modules form no cycle
+    /// Check that the logic crates depend on no I/O crate, modules form no cycle, and type names are unique
     Layers,
 }
 

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use oplift_api::{Subscription, SubscriptionStatus};
 use oplift_core::{
-    adopt::helm::Sought,
+    adopt::helm::ReleaseQuery,
     resolve::{self, CatalogView},
 };
 use oplift_format::{catalog::Package, chart::Values};
@@ -48,7 +48,7 @@ pub struct AdoptionArgs {
 }
 
 /// What runs, as far as that is known.
-struct Running {
+struct RunningChart {
     chart: Option<String>,
     release_name: Option<String>,
     namespace: Option<String>,
@@ -127,9 +127,9 @@ impl AdoptionArgs {
         engine: &Engine,
         draft: &Subscription,
         chart: Option<String>,
-    ) -> Result<Running> {
+    ) -> Result<RunningChart> {
         let (client, spec) = (&engine.client, &draft.spec);
-        let sought = Sought {
+        let sought = ReleaseQuery {
             name: draft.name(),
             chart: chart.as_deref(),
             release_name: self.release_name.as_deref().or(spec.release_name.as_deref()),
@@ -139,7 +139,7 @@ impl AdoptionArgs {
             release.check_deployed()?;
             let read = helm_releases::read(client, &release.newest).await?;
             let (_, record) = read.ok_or_else(|| release.unreadable())?;
-            return Ok(Running {
+            return Ok(RunningChart {
                 chart: release.chart.clone(),
                 values: Some(record.values()),
                 release_name: Some(record.name),
@@ -154,7 +154,7 @@ impl AdoptionArgs {
                 .await?;
         if let Some(stored) = status.current().and_then(|it| it.chart.as_ref()) {
             let rendering = engine.charts.rendering(&stored.rendering).await?;
-            return Ok(Running {
+            return Ok(RunningChart {
                 chart,
                 release_name: Some(rendering.release_name),
                 namespace: Some(rendering.namespace),
@@ -169,7 +169,7 @@ impl AdoptionArgs {
         });
         let (release_name, namespace) =
             labelled.map(|it| (it.release_name, it.id.namespace)).unwrap_or_default();
-        Ok(Running {
+        Ok(RunningChart {
             release_name: sought.release_name.map(Into::into).or(release_name),
             namespace: sought.namespace.map(Into::into).or(namespace),
             chart,
@@ -188,7 +188,7 @@ impl AdoptionArgs {
 }
 
 /// None of these fields can change in a Subscription that exists.
-fn name_release(draft: &mut Subscription, chart: &str, running: &Running) -> Result<()> {
+fn name_release(draft: &mut Subscription, chart: &str, running: &RunningChart) -> Result<()> {
     let name = draft.name().to_owned();
     if draft.metadata.uid.is_some() {
         ensure!(

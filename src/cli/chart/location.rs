@@ -40,7 +40,7 @@ pub struct RepositoryArgs {
 }
 
 /// A chart that was found.
-pub struct Located {
+pub struct LocatedChart {
     pub name: String,
     /// Its versions, if its repository was read.
     pub package: Option<Package>,
@@ -75,9 +75,11 @@ impl ChartArg {
         repository: &RepositoryArgs,
         spec: &mut SubscriptionSpec,
         prerequisites: &mut Prerequisites,
-    ) -> Result<Located> {
+    ) -> Result<LocatedChart> {
         let source = match (self, &repository.repo) {
-            (Self::Name(name), None) => return Ok(Located { name: name.clone(), package: None }),
+            (Self::Name(name), None) => {
+                return Ok(LocatedChart { name: name.clone(), package: None });
+            }
             (Self::Name(name), Some(url)) => {
                 let authority = url.split('/').nth(2).unwrap_or_default();
                 ensure!(
@@ -108,7 +110,7 @@ impl ChartArg {
                 (spec.catalog, spec.uploaded_chart) = (None, Some(archive.digest.clone()));
                 spec.version.get_or_insert_with(|| archive.metadata.version.to_string());
                 prerequisites.archive = Some(archive);
-                return Ok(Located { name, package: None });
+                return Ok(LocatedChart { name, package: None });
             }
         };
         let access = global.access()?;
@@ -120,7 +122,7 @@ impl ChartArg {
         };
         let (catalog, package) = load(global, source, prerequisites).await?;
         (spec.catalog, spec.uploaded_chart) = (Some(catalog), None);
-        Ok(Located { name: package.name.clone(), package: Some(package) })
+        Ok(LocatedChart { name: package.name.clone(), package: Some(package) })
     }
 }
 

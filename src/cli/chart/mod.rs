@@ -14,7 +14,7 @@ use oplift_format::catalog::Package;
 
 pub use self::{
     adoption::AdoptionArgs,
-    location::{ChartArg, Located, RepositoryArgs, read as read_local},
+    location::{ChartArg, LocatedChart, RepositoryArgs, read as read_local},
     value_flags::ValueFlags,
     values::{ValuesArgs, reset as reset_values},
 };

@@ -10,7 +10,7 @@ use crate::engine::{Engine, charts::values};
 
 /// Which revision the user asks for. With neither field, it is the last one that worked.
 #[derive(Clone, Copy)]
-pub struct Wanted<'a> {
+pub struct WantedRevision<'a> {
     pub version: Option<&'a Version>,
     pub revision: Option<u32>,
 }
@@ -21,7 +21,7 @@ pub async fn edit(
     engine: &Engine,
     subscription: &mut Subscription,
     plans: &[InstallPlan],
-    wanted: Wanted<'_>,
+    wanted: WantedRevision<'_>,
 ) -> Result<Option<Version>> {
     let status = subscription.status.clone().unwrap_or_default();
     let (Some(from), Some(installed)) =
@@ -45,10 +45,10 @@ pub async fn edit(
         .any(|reason| ready.is_some_and(|ready| reason.is_reason_of(ready)));
     let mut earlier = stored.iter().filter(|it| it.number() < from);
     let found = match wanted {
-        Wanted { revision: Some(number), .. } => {
+        WantedRevision { revision: Some(number), .. } => {
             stored.iter().find(|it| it.number() == number && number <= from)
         }
-        Wanted { version: Some(version), .. } => {
+        WantedRevision { version: Some(version), .. } => {
             let Some(found) =
                 earlier.rfind(|it| it.release.version == *version && was_installed(it))
             else {

@@ -7,7 +7,7 @@ use clap::{Arg, ArgAction, builder::BoolishValueParser};
 use oplift_api::GoDuration;
 use oplift_core::external::{
     CrdPolicy, Method, Tool,
-    chart::{ChartRelease, Install, ValueReuse},
+    chart::{ChartRelease, InstallOptions, ValueReuse},
 };
 use oplift_format::chart::Values;
 
@@ -43,7 +43,7 @@ pub struct HelmFlags {
     /// Use only the given values, even if there are none
     #[arg(long)]
     reset_values: bool,
-    /// If there is no such release, judge its install
+    /// If there is no such release, check its install
     #[arg(short, long)]
     install: bool,
     /// With --install: the namespace is created
@@ -225,7 +225,7 @@ impl HelmFlags {
             "auto" if !is_helm_3 => Method::AsBefore,
             _ => Method::ClientSide,
         };
-        release.install = self.install.then_some(Install {
+        release.install = self.install.then_some(InstallOptions {
             untemplated_crds: match release.rules.method {
                 _ if self.skip_crds => CrdPolicy::Skip,
                 // A server-side apply does not notice that a CRD exists.

@@ -11,7 +11,8 @@ use anyhow::Result;
 use clap::ArgGroup;
 use oplift_api::version::Version;
 use oplift_core::{
-    checks::gate::Liftable, external::survey::Operator, preview::Preview, resolve::Platform,
+    checks::gate::AcceptableBlocks, external::survey::OperatorSummary, preview::Preview,
+    resolve::Platform,
 };
 
 pub use self::subject::SubjectArgs;
@@ -19,14 +20,14 @@ use super::{
     Global, console,
     gate::GateArgs,
     preview::PreviewArgs,
-    report::{Report, Reporter},
-    source::Source,
+    report::{CheckReport, Reporter},
+    source::SourceArg,
 };
 use crate::engine::{
     CheckMode,
     external::{
         self, CheckOptions,
-        survey::{self, Question},
+        survey::{self, SurveyScope},
     },
 };
 
@@ -48,11 +49,11 @@ pub struct Args {
 
     /// Compare two releases without a cluster: the older chart, bundle or manifests
     #[arg(long, value_name = "OLD", requires = "to", conflicts_with_all = ["release", "manifests"])]
-    from: Option<Source>,
+    from: Option<SourceArg>,
 
     /// The newer one
     #[arg(long, value_name = "NEW", requires = "from")]
-    to: Option<Source>,
+    to: Option<SourceArg>,
 
     /// With --from: custom resources that stand for the stored ones; repeat it for several
     #[arg(long, value_name = "FILE|DIR|-", requires = "from")]
@@ -75,11 +76,14 @@ impl Args {
 
     pub async fn run(self, global: &Global) -> Result<()> {
         let global = &global.with_helm_settings(self.subject.helm.cluster());
-        let reporter =
-            Reporter { style: self.preview, gate: self.gate.read()?, liftable: Liftable::Any };
+        let reporter = Reporter {
+            style: self.preview,
+            gate: self.gate.read()?,
+            liftable: AcceptableBlocks::Any,
+        };
         let options = CheckOptions { mode: self.preview.check_mode(), diff: self.preview.diff };
         if let (Some(from), Some(to)) = (&self.from, &self.to) {
-            let comparison = offline::Comparison {
+            let comparison = offline::OfflineCheck {
                 global,
                 helm: &self.subject.helm,
                 kubernetes: self.kubernetes.as_ref(),
@@ -87,8 +91,10 @@ impl Args {
             return reporter.print(Box::pin(comparison.run(from, to, &self.resources)).await?);
         }
         if self.all || self.kubernetes.is_some() {
-            let question =
-                self.kubernetes.as_ref().map_or(Question::Upgrades(options), Question::Kubernetes);
+            let scope = self
+                .kubernetes
+                .as_ref()
+                .map_or(SurveyScope::Upgrades(options), SurveyScope::Kubernetes);
             if self.subject.helm.namespace.is_some() {
                 console::say("A survey covers every namespace, whatever --namespace says.");
             }
@@ -100,11 +106,10 @@ impl Args {
             });
             let survey = async |global: &Global| {
                 let (engine, user) = (self.preview.engine(global).await?, global.user_access()?);
-                let on_checked = |it: &Operator| console::say(format_args!("Checked {it}"));
+                let on_checked = |it: &OperatorSummary| console::say(format_args!("Checked {it}"));
                 let survey =
-                    Box::pin(survey::run(&engine, &user, &repositories, question, on_checked))
-                        .await?;
-                Ok(Report::survey(survey.operators, survey.findings))
+                    Box::pin(survey::run(&engine, &user, &repositories, scope, on_checked)).await?;
+                Ok(CheckReport::survey(survey.operators, survey.findings))
             };
             return reporter.run(global, survey).await;
         }
@@ -115,7 +120,7 @@ impl Args {
             for upgrade in Box::pin(subject.upgrades(global, &client)).await? {
                 previews.push(Box::pin(external::check(&client, upgrade, options)).await?);
             }
-            Ok(Report::new(subject.name(), Preview::joined(previews)))
+            Ok(CheckReport::new(subject.name(), Preview::joined(previews)))
         };
         reporter.run(global, check).await
     }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use oplift_core::external::{Upgrade, chart::ChartRelease};
+use oplift_core::external::{ExternalUpgrade, chart::ChartRelease};
 use oplift_format::{chart::Archive, object::Object};
 
 use super::{helm_flags::HelmFlags, user_helm};
@@ -64,7 +64,7 @@ impl Subject {
         }
     }
 
-    pub async fn upgrades(&self, global: &Global, client: &Client) -> Result<Vec<Upgrade>> {
+    pub async fn upgrades(&self, global: &Global, client: &Client) -> Result<Vec<ExternalUpgrade>> {
         let namespace = self.namespace.as_deref().unwrap_or(client.default_namespace());
         Ok(match &self.input {
             Input::Chart(chart) => {

@@ -13,25 +13,25 @@ use serde_json::{Map, Value, json};
 use crate::cli::{
     Global,
     console::{self, Output},
-    source::Source,
+    source::SourceArg,
 };
 
 #[derive(clap::Args)]
 pub struct Validate {
     /// A catalog, as a directory or an image
     #[arg(value_name = "DIR|REF")]
-    catalog: Source,
+    catalog: SourceArg,
     #[command(flatten)]
     output: Output,
 }
 
 #[derive(clap::Args)]
-pub struct List {
+pub struct ListArgs {
     /// What to list
     what: ListKind,
     /// A catalog, as a directory or an image
     #[arg(value_name = "DIR|REF")]
-    catalog: Source,
+    catalog: SourceArg,
     /// Only this package
     package: Option<String>,
     #[command(flatten)]
@@ -49,7 +49,7 @@ enum ListKind {
 pub struct GraphArgs {
     /// A catalog, as a directory or an image
     #[arg(value_name = "DIR|REF")]
-    catalog: Source,
+    catalog: SourceArg,
     /// Only this package
     #[arg(short, long, value_name = "NAME")]
     package_name: Option<String>,
@@ -78,7 +78,7 @@ impl Validate {
     }
 }
 
-impl List {
+impl ListArgs {
     pub async fn run(self, global: &Global) -> Result<()> {
         let index = self.catalog.index(global).await?;
         check_package(&index, self.package.as_deref())?;

@@ -33,7 +33,7 @@ pub enum Alpha {
     /// Turn a basic or semver template into a catalog
     RenderTemplate(render::RenderTemplate),
     /// List a catalog's packages, channels or bundles
-    List(inspect::List),
+    List(inspect::ListArgs),
     /// Draw a catalog's upgrade graphs
     #[command(alias = "render-graph")]
     Graph(inspect::GraphArgs),

@@ -14,15 +14,15 @@ use oplift_format::{
         entry::{self, MetadataLevel},
         output::{self, Format},
         read,
-        template::{self, Rendered, Template},
+        template::{self, CatalogTemplate, RenderedBundles},
     },
     document,
     files::{self, Files},
     reference::Reference,
 };
-use oplift_registry::Content;
+use oplift_registry::ImageContent;
 
-use crate::cli::{Global, console, source::Source, value_parsers};
+use crate::cli::{Global, console, source::SourceArg, value_parsers};
 
 const PARALLEL_PULLS: usize = 8;
 
@@ -30,7 +30,7 @@ const PARALLEL_PULLS: usize = 8;
 pub struct Render {
     /// Bundles or catalogs, as directories or images
     #[arg(required = true, value_name = "DIR|REF")]
-    sources: Vec<Source>,
+    sources: Vec<SourceArg>,
     /// The output format
     #[arg(short, long, value_name = "FORMAT", default_value = "json", value_parser = value_parsers::format())]
     output: Format,
@@ -57,7 +57,7 @@ pub struct RenderTemplate {
 pub struct Migrate {
     /// A catalog, as a directory or an image
     #[arg(value_name = "DIR|REF")]
-    catalog: Source,
+    catalog: SourceArg,
     /// A new or empty directory
     #[arg(value_name = "OUT")]
     directory: PathBuf,
@@ -115,8 +115,8 @@ impl Render {
         let mut blobs = Vec::new();
         for source in &self.sources {
             match source.load(global, None).await? {
-                (Content::Catalog, files) => blobs.extend(read_blobs(source, &files)?),
-                (Content::Bundle, files) => {
+                (ImageContent::Catalog, files) => blobs.extend(read_blobs(source, &files)?),
+                (ImageContent::Bundle, files) => {
                     let bundle = source.parse_bundle(&files)?;
                     bundle.ignored.iter().for_each(console::warn);
                     properties::check(&bundle).with_context(|| source.to_string())?;
@@ -146,7 +146,7 @@ impl RenderTemplate {
                 .with_context(|| image.to_owned())?;
             anyhow::Ok((image.to_owned(), entry::entry(&bundle, image, MetadataLevel::Objects)))
         };
-        let rendered: Rendered = stream::iter(template.images())
+        let rendered: RenderedBundles = stream::iter(template.images())
             .map(render)
             .buffered(PARALLEL_PULLS)
             .try_collect()
@@ -163,7 +163,7 @@ impl RenderTemplate {
         })
     }
 
-    fn template(&self) -> Result<Template> {
+    fn template(&self) -> Result<CatalogTemplate> {
         let find_schema = |word: &str| {
             [template::BASIC, template::SEMVER]
                 .into_iter()
@@ -185,7 +185,7 @@ impl RenderTemplate {
         ensure!(documents.len() == 1, "{name}: a template is exactly one document");
         let document = documents.remove(0);
         let template =
-            Template::parse(document.value).map_err(|cause| anyhow!("{name}: {cause}"))?;
+            CatalogTemplate::parse(document.value).map_err(|cause| anyhow!("{name}: {cause}"))?;
         let actual = template.schema();
         ensure!(
             expected.is_none_or(|schema| schema == actual),
@@ -220,7 +220,7 @@ impl Migrate {
     }
 }
 
-fn read_blobs(source: &Source, files: &Files) -> Result<Vec<Blob>> {
+fn read_blobs(source: &SourceArg, files: &Files) -> Result<Vec<Blob>> {
     let located = read::all(files).with_context(|| source.to_string())?;
     Ok(located.into_iter().map(|located| located.blob).collect())
 }

@@ -10,7 +10,7 @@ use oplift_core::{
     diff,
     plan::{Action, Progress},
     preview::{Preview, PreviewStep},
-    setup::{self, Installed, Request, Setup},
+    setup::{self, InstalledOplift, Setup, SetupRequest},
 };
 use oplift_format::{
     catalog::output::Format,
@@ -88,7 +88,7 @@ impl Args {
     pub async fn run(self, global: &Global) -> Result<()> {
         let (namespace, version) = (&global.controller_namespace, &own_version());
         let manifests = setup::in_namespace(manifests()?, namespace);
-        let request = Request {
+        let request = SetupRequest {
             namespace,
             version,
             image: self.image.as_deref(),
@@ -99,7 +99,7 @@ impl Args {
         if self.dry_run && !self.remove && self.preview.output().format == Some(Format::Yaml) {
             return console::objects(
                 Format::Yaml,
-                &request.plan(manifests, &Installed::default())?.objects,
+                &request.plan(manifests, &InstalledOplift::default())?.objects,
             );
         }
         let client = global.client().await?.applying_as(FIELD_MANAGER);
@@ -192,9 +192,9 @@ async fn path(client: &Client, id: &ObjectId) -> Result<ObjectPath, Error> {
     Ok(client.discovery().required_for(id).await?.path_to(id))
 }
 
-async fn installed(client: &Client, manifests: &[Object]) -> Result<Installed, Error> {
+async fn installed(client: &Client, manifests: &[Object]) -> Result<InstalledOplift, Error> {
     let leader_version = controller_state::last_version(client).await?;
-    let mut installed = Installed { leader_version, ..Installed::default() };
+    let mut installed = InstalledOplift { leader_version, ..InstalledOplift::default() };
     for id in manifests.iter().map(Object::id) {
         let live = client.get(&path(client, id).await?).await?;
         installed.objects.extend(live.map(|live| (id.clone(), live)));
@@ -207,7 +207,7 @@ async fn add_step(
     preview: &mut Preview,
     client: &Client,
     object: &Object,
-    installed: &Installed,
+    installed: &InstalledOplift,
 ) -> Result<()> {
     let (id, live) = (object.id(), installed.objects.get(object.id()));
     if live.is_some_and(|it| it["metadata"]["deletionTimestamp"].is_string()) {

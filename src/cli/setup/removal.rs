@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use json_patch::{PatchOperation, RemoveOperation, TestOperation};
 use kube::{
     ResourceExt,
     core::params::{ListParams, Patch, PropagationPolicy},
@@ -14,7 +15,7 @@ use oplift_api::{self as api, Catalog, Check, Class, ObjectId, Subscription, kin
 use oplift_core::{
     plan::Action,
     preview::{Preview, PreviewStep},
-    setup::{self, Installed},
+    setup::{self, InstalledOplift},
 };
 use serde_json::json;
 
@@ -24,6 +25,7 @@ use crate::{
     client::{
         Client, Error, MetadataOnly, ObjectPath, found, identity_only,
         oplift_kinds::{self, OpliftKind, list_if_installed},
+        pointer,
     },
     engine::{claim, read::objects},
 };
@@ -34,7 +36,7 @@ impl Args {
     pub(super) async fn remove(
         &self,
         client: &Client,
-        installed: &Installed,
+        installed: &InstalledOplift,
         namespace: &str,
     ) -> Result<()> {
         let (subscriptions, catalogs) = (
@@ -56,7 +58,7 @@ impl Args {
         }
         if !saved.is_empty() && !backup::is_written(client, &saved, self.backup.as_deref()).await? {
             let file = self.backup.clone();
-            backup::write(client, &saved, setup::NAME, file, backup::Before::Removal).await?;
+            backup::write(client, &saved, setup::NAME, file, backup::BackupCause::Removal).await?;
         }
         for id in deleted {
             let path = path(client, id).await?;
@@ -86,7 +88,7 @@ fn id<K: OpliftKind + ResourceExt>(object: &K) -> ObjectId {
     ObjectId::new(K::KIND, None, &object.name_any())
 }
 
-fn deletion_order(installed: &Installed) -> Vec<&ObjectId> {
+fn deletion_order(installed: &InstalledOplift) -> Vec<&ObjectId> {
     let mut ids: Vec<_> =
         installed.objects.keys().filter(|it| it.class() != Class::Namespace).collect();
     let is_subscriptions = |id: &ObjectId| id.name.starts_with(api::SUBSCRIPTION.plural);
@@ -100,7 +102,7 @@ fn preview(
     saved: &BTreeSet<ObjectId>,
     deleted: &[&ObjectId],
     subscriptions: &[Subscription],
-    installed: &Installed,
+    installed: &InstalledOplift,
     namespace: &str,
 ) -> Preview {
     let step = |action, id: &ObjectId| PreviewStep {
@@ -162,13 +164,13 @@ async fn delete_own_csvs(client: &Client) -> Result<()> {
         let path = ObjectPath::new(kinds::CSV, id.namespace.as_deref(), &id.name);
         let mut finalizers = live.finalizers.iter().flatten();
         if let Some(at) = finalizers.position(|it| it == labels::OLM_API) {
-            let entry = format!("/metadata/finalizers/{at}");
+            let entry = pointer(["metadata", "finalizers", &at.to_string()]);
             // The test keeps it from removing another's, if the list has changed meanwhile.
-            let removal = json!([
-                {"op": "test", "path": entry, "value": labels::OLM_API},
-                {"op": "remove", "path": entry},
-            ]);
-            let removal = Patch::Json(serde_json::from_value(removal)?);
+            let test = TestOperation { path: entry.clone(), value: labels::OLM_API.into() };
+            let removal = Patch::Json(json_patch::Patch(vec![
+                PatchOperation::Test(test),
+                PatchOperation::Remove(RemoveOperation { path: entry }),
+            ]));
             found(client.patch::<MetadataOnly>(&path, &removal).await)?;
         }
         if let Some(live) = client.metadata(&path).await? {

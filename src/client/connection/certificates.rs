@@ -33,7 +33,7 @@ impl Certificates {
 
     pub fn tls(&self) -> Result<rustls::ClientConfig, tls::Error> {
         let identity = [&self.client[..], &self.key].join(&b'\n');
-        tls::client_config(self.roots(), Some(&identity[..]).filter(|_| !self.client.is_empty()))
+        tls::client_config(self.roots(), (!self.client.is_empty()).then_some(&identity[..]))
     }
 }
 

@@ -7,7 +7,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::{
     certificates::{Certificates, content},
-    kubeconfig::{Settings, User},
+    kubeconfig::{ResolvedContext, User},
     oidc,
 };
 use crate::client::Error;
@@ -17,15 +17,17 @@ const FILE_LIFETIME: SignedDuration = SignedDuration::from_mins(1);
 /// So that a token does not expire on its way.
 const MARGIN: SignedDuration = SignedDuration::from_secs(2);
 
-pub(super) struct Credentials {
+pub(super) struct ClientCredentials {
     pub certificates: Certificates,
     /// The login and the impersonation.
     pub headers: HeaderMap,
     pub expires: Option<Timestamp>,
 }
 
-impl Credentials {
-    pub async fn load(Settings { cluster, user, .. }: &Settings) -> Result<Self, Error> {
+impl ClientCredentials {
+    pub async fn load(
+        ResolvedContext { cluster, user, .. }: &ResolvedContext,
+    ) -> Result<Self, Error> {
         let mut certificates = Certificates {
             authority: content(
                 &cluster.certificate_authority_data,

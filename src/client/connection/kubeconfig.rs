@@ -38,7 +38,7 @@ pub struct Overrides {
 
 /// The chosen context, with its parts.
 #[derive(Default)]
-pub(super) struct Settings {
+pub(super) struct ResolvedContext {
     pub cluster: Cluster,
     pub user: User,
     pub namespace: String,
@@ -113,7 +113,7 @@ pub(super) struct Variable {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Context {
+struct KubeContext {
     cluster: String,
     user: String,
     namespace: String,
@@ -125,7 +125,7 @@ struct Kubeconfig {
     current_context: String,
     clusters: Vec<Named<Cluster>>,
     users: Vec<Named<User>>,
-    contexts: Vec<Named<Context>>,
+    contexts: Vec<Named<KubeContext>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -141,7 +141,7 @@ impl KubeconfigChoice {
         Ok(self.read()?.contexts.into_iter().map(|context| context.name).collect())
     }
 
-    pub(super) fn settings(&self) -> Result<Settings, Error> {
+    pub(super) fn settings(&self) -> Result<ResolvedContext, Error> {
         // A pod's own identity is used only if the user named no kubeconfig.
         let is_named = self.path.is_some() || self.context.is_some() || !listed_files().is_empty();
         let mut settings = match self.read().and_then(|it| it.select(self.context.as_deref())) {
@@ -193,12 +193,12 @@ pub(super) fn unreadable(path: &Path, cause: &io::Error) -> Error {
     Error::Config(format!("cannot read {}: {cause}", path.display()))
 }
 
-fn in_cluster() -> Option<Settings> {
+fn in_cluster() -> Option<ResolvedContext> {
     let (host, port) =
         (env::var("KUBERNETES_SERVICE_HOST").ok()?, env::var("KUBERNETES_SERVICE_PORT").ok()?);
     let host = if host.contains(':') { format!("[{host}]") } else { host };
     let file = |name| format!("{SERVICE_ACCOUNT}/{name}");
-    Some(Settings {
+    Some(ResolvedContext {
         cluster: Cluster {
             server: format!("https://{host}:{port}"),
             certificate_authority: file("ca.crt"),
@@ -254,7 +254,7 @@ impl Kubeconfig {
         }
     }
 
-    fn select(self, context: Option<&str>) -> Result<Settings, Error> {
+    fn select(self, context: Option<&str>) -> Result<ResolvedContext, Error> {
         fn find<T>(all: Vec<Named<T>>, name: &str) -> Option<T> {
             all.into_iter().find(|it| it.name == name).map(|it| it.value)
         }
@@ -263,9 +263,9 @@ impl Kubeconfig {
             return Err(Error::Config("it has no current context".into()));
         }
         let lacks = |kind, name| Error::Config(format!("it has no {kind} {name}"));
-        let Context { cluster, user, namespace } =
+        let KubeContext { cluster, user, namespace } =
             find(self.contexts, name).ok_or_else(|| lacks("context", name))?;
-        Ok(Settings {
+        Ok(ResolvedContext {
             cluster: find(self.clusters, &cluster).ok_or_else(|| lacks("cluster", &cluster))?,
             user: find(self.users, &user).unwrap_or_default(),
             namespace,
@@ -274,7 +274,7 @@ impl Kubeconfig {
 }
 
 impl Overrides {
-    fn apply_to(&self, Settings { cluster, user, .. }: &mut Settings) {
+    fn apply_to(&self, ResolvedContext { cluster, user, .. }: &mut ResolvedContext) {
         for (field, value) in [
             (&mut cluster.server, &self.server),
             (&mut cluster.tls_server_name, &self.tls_server_name),
@@ -323,7 +323,7 @@ mod tests {
         ] {
             merged.add(content.as_bytes(), path.as_ref()).unwrap();
         }
-        let Settings { cluster, user, .. } = merged.select(None).unwrap();
+        let ResolvedContext { cluster, user, .. } = merged.select(None).unwrap();
         assert_eq!(
             [cluster.certificate_authority, user.token, user.token_file, user.client_key],
             ["/ca", "", "/a/t", ""]

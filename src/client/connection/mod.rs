@@ -21,18 +21,18 @@ use tower::{BoxError, ServiceBuilder, service_fn};
 use url::Url;
 
 pub use self::kubeconfig::{KubeconfigChoice, Overrides};
-use self::{credentials::Credentials, dial::HttpClient, kubeconfig::Settings};
+use self::{credentials::ClientCredentials, dial::HttpClient, kubeconfig::ResolvedContext};
 use super::Error;
 
 struct Connection {
-    settings: Settings,
+    settings: ResolvedContext,
     server: Url,
     /// It is locked during a renewal, so that concurrent requests share one.
-    login: Mutex<Login>,
+    login: Mutex<AuthenticatedClient>,
 }
 
-struct Login {
-    credentials: Credentials,
+struct AuthenticatedClient {
+    credentials: ClientCredentials,
     http: HttpClient,
 }
 
@@ -46,16 +46,20 @@ pub async fn connect(
         server(&settings).ok_or(Error::Config("its server is not a URL".into()))?;
     // kube knows the other `auth-provider`s that kubectl had before login plugins.
     let mut legacy = kube::Config::new(base.clone());
-    legacy.auth_info.auth_provider =
-        settings.user.auth_provider.clone().filter(|_| !settings.user.has_oidc());
+    if !settings.user.has_oidc() {
+        legacy.auth_info.auth_provider.clone_from(&settings.user.auth_provider);
+    }
     let auth_provider = legacy.auth_layer().map_err(|it| Error::Config(text::root_cause(&it)))?;
 
-    let credentials = Credentials::load(&settings).await?;
+    let credentials = ClientCredentials::load(&settings).await?;
     let http = dial::http_client(&settings.cluster, &server, &credentials.certificates)?;
     let address = server.authority().to_owned();
     let namespace = Some(settings.namespace.clone()).filter(|it| !it.is_empty());
-    let connection =
-        Arc::new(Connection { settings, server, login: Login { credentials, http }.into() });
+    let connection = Arc::new(Connection {
+        settings,
+        server,
+        login: AuthenticatedClient { credentials, http }.into(),
+    });
     let send = move |mut request: Request<Body>| {
         let connection = connection.clone();
         async move {
@@ -78,7 +82,7 @@ impl Connection {
     async fn authorize(&self, request: &mut Request<Body>) -> Result<HttpClient, Error> {
         let mut login = self.login.lock().await;
         if login.credentials.expires.is_some_and(|time| time <= Timestamp::now()) {
-            let renewed = Credentials::load(&self.settings).await?;
+            let renewed = ClientCredentials::load(&self.settings).await?;
             // An open connection would go on presenting the old certificate.
             if renewed.certificates != login.credentials.certificates {
                 let cluster = &self.settings.cluster;
@@ -92,7 +96,7 @@ impl Connection {
 }
 
 /// An address without a scheme has TLS if anything about TLS is set.
-fn server(Settings { cluster, user, .. }: &Settings) -> Option<(Url, Uri)> {
+fn server(ResolvedContext { cluster, user, .. }: &ResolvedContext) -> Option<(Url, Uri)> {
     let for_tls = [
         &cluster.certificate_authority,
         &cluster.certificate_authority_data,

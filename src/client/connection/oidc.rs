@@ -35,7 +35,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
-struct Config {
+struct OidcConfig {
     idp_issuer_url: String,
     idp_certificate_authority: String,
     idp_certificate_authority_data: String,
@@ -74,7 +74,7 @@ async fn current_token(user: &UserEntry) -> Result<String, BoxError> {
     let stored = entry.and_then(|it| it.pointer_mut("/user/auth-provider/config"));
     let stored = stored.ok_or("it has no config")?;
     json::drop_nulls(stored);
-    let config: Config = json::typed_copy(stored).map_err(|_| changed())?;
+    let config: OidcConfig = json::typed_copy(stored).map_err(|_| changed())?;
     if is_valid(&config.id_token) {
         return Ok(config.id_token);
     }
@@ -125,7 +125,7 @@ fn expiry(token: &str) -> Option<Timestamp> {
     Timestamp::from_second(claims["exp"].as_i64()?.checked_sub(MARGIN_SECONDS)?).ok()
 }
 
-impl Config {
+impl OidcConfig {
     async fn refresh(&self) -> Result<Value, BoxError> {
         let issuer = self.idp_issuer_url.trim_end_matches('/');
         let discovery = Request::get(format!("{issuer}/.well-known/openid-configuration"));

@@ -14,7 +14,7 @@ use oplift_api::{
     kinds::{self, Kind},
 };
 use oplift_core::{
-    olm_api::{self, Observed, access},
+    olm_api::{self, WatchedObjects, access},
     seen::resource_version,
 };
 use oplift_format::object::Object;
@@ -33,7 +33,7 @@ const LARGE_OBJECTS_PER_PAGE: u32 = 20;
 
 type Objects = BTreeMap<ObjectId, Arc<Object>>;
 
-pub struct Cache(Vec<Watched>);
+pub struct WatchCache(Vec<Watched>);
 
 struct Watched {
     kind: Kind,
@@ -46,7 +46,7 @@ struct Watched {
 /// An event of the watch at this position.
 pub struct WatchEvent(usize, Event<DynamicObject>);
 
-impl Cache {
+impl WatchCache {
     pub fn watch(client: &Client) -> (Self, impl Stream<Item = WatchEvent> + Unpin + use<>) {
         let whole = [
             api::CATALOG,
@@ -112,13 +112,13 @@ impl Cache {
     }
 
     /// Without the Catalogs, and without what no watch shows.
-    pub fn observed(&self) -> Observed {
+    pub fn observed(&self) -> WatchedObjects {
         let all = self.0.iter().flat_map(|watched| watched.objects.iter().flatten());
-        Observed {
+        WatchedObjects {
             objects: all.map(|(id, object)| (id.clone(), object.clone())).collect(),
             subscriptions: self.decoded().into_iter().map(|it| it.object).collect(),
             install_plans: self.bodies(api::INSTALL_PLAN).flat_map(json::typed_copy).collect(),
-            ..Observed::default()
+            ..WatchedObjects::default()
         }
     }
 

@@ -12,14 +12,14 @@ use jiff::Timestamp;
 use oplift_api::{self as api, ObjectId, kinds};
 use oplift_core::{
     backoff::ErrorClass,
-    olm_api::{self, Observed, Options, Write},
+    olm_api::{self, Options, WatchedObjects, Write},
     status::Requeue,
 };
 use oplift_format::object::Object;
 use tokio::time::{sleep, timeout};
 use tracing::Instrument;
 
-use self::cache::Cache;
+use self::cache::WatchCache;
 pub use self::start::{check_olm_has_stopped, prepare};
 use super::context::Context;
 use crate::{
@@ -33,16 +33,16 @@ const DEBOUNCE: Duration = Duration::from_millis(50);
 const BUNDLE_TIMEOUT: Duration = Duration::from_secs(5);
 const PRUNED: &str = "does not keep the fields that are set on it; if oplift's CRDs are older than its controller, run `oplift setup`";
 
-struct Reconciler {
+struct OlmReconciler {
     context: Arc<Context>,
     options: Options,
-    cache: Cache,
+    cache: WatchCache,
     refusals: BTreeMap<ObjectId, String>,
 }
 
 pub async fn run(context: Arc<Context>, options: Options) {
-    let (cache, mut events) = Cache::watch(context.client());
-    let mut reconciler = Reconciler { context, options, cache, refusals: BTreeMap::new() };
+    let (cache, mut events) = WatchCache::watch(context.client());
+    let mut reconciler = OlmReconciler { context, options, cache, refusals: BTreeMap::new() };
     let (mut requeue, mut delay) = (Requeue::default(), None);
     loop {
         let is_due = tokio::select! {
@@ -84,7 +84,7 @@ enum RoundEnd {
     Failed(ErrorClass),
 }
 
-impl Reconciler {
+impl OlmReconciler {
     async fn reconcile(&mut self) -> RoundEnd {
         let (observed, mut failure) = match self.observe().await {
             Ok(observed) => observed,
@@ -123,17 +123,17 @@ impl Reconciler {
                 }
             }
         }
-        let has_news = has_written || refusals.keys().ne(self.refusals.keys());
+        let has_changed = has_written || refusals.keys().ne(self.refusals.keys());
         self.refusals = refusals;
         match failure {
-            _ if has_news => RoundEnd::Changed,
+            _ if has_changed => RoundEnd::Changed,
             Some(class) => RoundEnd::Failed(class),
             None => RoundEnd::Settled,
         }
     }
 
     /// Also returns the class of a failure to read a bundle, which only delays what needs that bundle.
-    async fn observe(&mut self) -> Result<(Observed, Option<ErrorClass>), Error> {
+    async fn observe(&mut self) -> Result<(WatchedObjects, Option<ErrorClass>), Error> {
         let (context, engine) = (&self.context, &self.context.engine);
         let mut observed = self.cache.observed();
         let catalogs = self.cache.decoded();
@@ -158,7 +158,10 @@ impl Reconciler {
 
 /// Watches of different kinds are not in step, so the deletion of a namespace or a CRD may be seen
 /// after those that it has caused.
-async fn read_causes_of_deletions(context: &Context, observed: &mut Observed) -> Result<(), Error> {
+async fn read_causes_of_deletions(
+    context: &Context,
+    observed: &mut WatchedObjects,
+) -> Result<(), Error> {
     let client = context.client();
     if observed.subscriptions.iter().any(|it| it.is_for_olm_api() && it.is_deleting()) {
         observed.is_own_crd_being_deleted = client.is_crd_being_deleted(api::SUBSCRIPTION).await?;

@@ -28,7 +28,7 @@ impl EventFilter {
         self.is_forced = true;
     }
 
-    pub fn settle_until(&mut self, known: SeenVersions, due: Instant) {
+    pub fn ignore_until(&mut self, known: SeenVersions, due: Instant) {
         self.settled = Some((known, due));
     }
 
@@ -63,7 +63,7 @@ mod tests {
             let mut filter = EventFilter::default();
             during_reconcile(&mut filter);
             let live = [(ObjectId::new(api::SUBSCRIPTION, None, "db"), known.metadata.clone())];
-            filter.settle_until(SeenVersions::from_live(&live.into()), start + minute);
+            filter.ignore_until(SeenVersions::from_live(&live.into()), start + minute);
             [filter.skip_for(&seen, now), filter.skip_for(&known, start)]
         };
         assert_eq!(skips(&|_| {}, at("a", "9"), start), [Some(minute); 2]);

@@ -245,7 +245,7 @@ impl Reconciler<'_> {
     }
 
     async fn readiness(&self) -> Result<Progress, client::Error> {
-        readiness::of_inventory(self.context.client(), &self.observed).await
+        readiness::inventory_progress(self.context.client(), &self.observed).await
     }
 
     async fn workloads(&self) -> Result<Progress, client::Error> {

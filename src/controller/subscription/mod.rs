@@ -136,7 +136,7 @@ async fn reconcile_if_needed(context: &Arc<Context>, seen: &Subscription) -> Act
             state.blocker_watch = JoinSet::new();
         }
         if let Some(known) = known_versions {
-            state.event_filter.settle_until(known, Instant::now() + delay);
+            state.event_filter.ignore_until(known, Instant::now() + delay);
         }
     });
     Action::requeue(delay)

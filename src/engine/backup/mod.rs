@@ -12,7 +12,7 @@ use kube::core::params::ListParams;
 use oplift_api::{ObjectId, kinds, labels};
 use oplift_core::backup::{
     SavedObject,
-    parts::{self, Draft, StatusChange, Stored},
+    parts::{self, StatusChange, StoredBackup, UnsavedBackup},
 };
 use oplift_format::object::Object;
 use serde_json::{Value, json};
@@ -60,7 +60,8 @@ impl Backups<'_> {
         let secrets = secrets(client, namespace, subscription).await?;
         let objects = bodies.into_iter().map(SavedObject::from_live).collect();
         let earlier = parts::stored(&secrets);
-        let Some(draft) = Draft::new(subscription, before, objects, &earlier, status) else {
+        let Some(draft) = UnsavedBackup::new(subscription, before, objects, &earlier, status)
+        else {
             return Ok(None);
         };
         let path = |name: &str| ObjectPath::new(kinds::SECRET, Some(namespace), name);
@@ -97,7 +98,7 @@ pub async fn save_values(
     client: &Client,
     namespace: &str,
     subscription: &str,
-    stored: &charts::Stored,
+    stored: &charts::StoredCharts,
 ) -> Result<Option<Saved>, Error> {
     let backups = Backups { client, namespace, subscription, before: "uninstall" };
     backups.save(&values::own_secrets(stored, namespace)).await
@@ -108,12 +109,16 @@ pub async fn list(
     client: &Client,
     namespace: &str,
     subscription: &str,
-) -> Result<Vec<Stored>, Error> {
+) -> Result<Vec<StoredBackup>, Error> {
     Ok(parts::stored(&secrets(client, namespace, subscription).await?))
 }
 
 /// The bytes of a backup. It is an error if a part is missing.
-pub async fn content(client: &Client, namespace: &str, backup: &Stored) -> Result<Vec<u8>, Error> {
+pub async fn content(
+    client: &Client,
+    namespace: &str,
+    backup: &StoredBackup,
+) -> Result<Vec<u8>, Error> {
     let mut content = Vec::new();
     for number in 0..backup.parts {
         let name = parts::part_name(&backup.name, number);

@@ -11,10 +11,10 @@ use crate::engine::error::Error;
 
 /// By the Subscription's name, and by a digest of all that was given to Helm.
 #[derive(Default)]
-pub struct Failures(Mutex<BTreeMap<(String, Digest), Failure>>);
+pub struct Failures(Mutex<BTreeMap<(String, Digest), RenderFailure>>);
 
 #[derive(Clone)]
-struct Failure {
+struct RenderFailure {
     cause: StatusMessage,
     since: Timestamp,
     until: Timestamp,
@@ -43,7 +43,7 @@ impl Failures {
             let until = now.checked_add(delay).unwrap_or(now);
             let mut failures = lock(&self.0);
             failures.retain(|(name, _), it| name != subscription || now < it.until);
-            failures.insert(key, Failure { cause: cause.clone(), since, until });
+            failures.insert(key, RenderFailure { cause: cause.clone(), since, until });
         }
         result
     }

@@ -33,7 +33,7 @@ const MOST_AT_ONCE: usize = 4;
 static RUNNING: Semaphore = Semaphore::const_new(MOST_AT_ONCE);
 
 #[derive(Clone, Copy)]
-pub struct Template<'a> {
+pub struct HelmTemplate<'a> {
     /// The chart's name and version, for messages.
     pub chart: &'a str,
     pub archive: &'a [u8],
@@ -46,22 +46,24 @@ pub struct Template<'a> {
 
 /// The cluster that Helm renders for.
 #[derive(Clone, Copy)]
-pub enum Target<'a> {
+pub enum RenderCluster<'a> {
     /// The URL of a proxy.
     Server(&'a str),
     /// None, with this version of Kubernetes or else Helm's own.
     Offline(Option<&'a Version>),
 }
 
-impl Template<'_> {
+impl HelmTemplate<'_> {
     /// The rendered files. An error may quote values.
     ///
     /// With `--output-dir`, Helm does not look the rendered objects up in the cluster. So it renders
     /// kinds that are not served yet, and objects that exist already.
-    pub async fn run(self, target: Target<'_>) -> Result<Files, ChartError> {
+    pub async fn run(self, target: RenderCluster<'_>) -> Result<Files, ChartError> {
         let (server, target_flag) = match target {
-            Target::Server(url) => (Some(url), Some("--dry-run=server".into())),
-            Target::Offline(version) => (None, version.map(|it| format!("--kube-version={it}"))),
+            RenderCluster::Server(url) => (Some(url), Some("--dry-run=server".into())),
+            RenderCluster::Offline(version) => {
+                (None, version.map(|it| format!("--kube-version={it}")))
+            }
         };
         // Without this flag, Helm 3 has `lookup` but not the cluster's capabilities. Helm 4 refuses it.
         let validates = server.is_some() && is_version_3().await?;
@@ -113,7 +115,11 @@ pub async fn package(directory: &Path) -> Result<Vec<u8>, ChartError> {
 pub fn program() -> PathBuf {
     let named = PathBuf::from(std::env::var_os("HELM_BIN").unwrap_or("helm".into()));
     // Helm is run in another directory.
-    std::path::absolute(&named).ok().filter(|_| named.components().count() > 1).unwrap_or(named)
+    if named.components().count() > 1 {
+        std::path::absolute(&named).unwrap_or(named)
+    } else {
+        named
+    }
 }
 
 /// Whether this process runs no Helm at the moment.

@@ -31,12 +31,12 @@ use oplift_registry::blocking;
 pub use self::{
     error::ChartError,
     helm::package,
-    render::{RenderRequest, Rendered, SecondRendering, is_served},
-    secrets::Stored,
+    render::{RenderRequest, RenderedChart, SecondRendering, is_served},
+    secrets::StoredCharts,
 };
 use self::{
     failures::Failures,
-    secrets::{ChartSecrets, Content},
+    secrets::{ChartSecrets, SecretContent},
 };
 use super::error::Error;
 use crate::client::{self, Client};
@@ -50,7 +50,7 @@ pub struct ChartStore {
     client: Client,
     namespace: String,
     /// By the Subscription's name.
-    drafts: Mutex<BTreeMap<String, VecDeque<Arc<Draft>>>>,
+    drafts: Mutex<BTreeMap<String, VecDeque<Arc<UnstoredRendering>>>>,
     bundles: Mutex<BTreeMap<Digest, Weak<Bundle>>>,
     pub failures: Failures,
     /// What a dry run treats as stored.
@@ -59,7 +59,7 @@ pub struct ChartStore {
 }
 
 /// A rendering that is not stored yet.
-pub struct Draft {
+pub struct UnstoredRendering {
     pub revision: Revision,
     pub bytes: Vec<u8>,
     pub archive: Archive,
@@ -82,7 +82,7 @@ impl ChartStore {
         (self.hypothetical_archive, self.hypothetical_values) = (archive, values);
     }
 
-    pub fn add_draft(&self, subscription: &str, draft: Draft) {
+    pub fn add_draft(&self, subscription: &str, draft: UnstoredRendering) {
         let mut drafts = lock(&self.drafts);
         let own = drafts.entry(subscription.into()).or_default();
         own.truncate(DRAFTS_KEPT - 1);
@@ -95,7 +95,7 @@ impl ChartStore {
     }
 
     /// With the Subscription's drafts.
-    pub async fn list(&self, subscription: &Subscription) -> Result<Stored, client::Error> {
+    pub async fn list(&self, subscription: &Subscription) -> Result<StoredCharts, client::Error> {
         let mut stored = self.secrets().list(subscription.package()).await?;
         let drafts = lock(&self.drafts);
         stored.revisions.extend(
@@ -110,7 +110,7 @@ impl ChartStore {
     /// An archive that is in the cluster or in memory.
     pub async fn archive(
         &self,
-        stored: &Stored,
+        stored: &StoredCharts,
         digest: &Digest,
     ) -> Result<Option<Archive>, Error> {
         let drafted =
@@ -155,7 +155,7 @@ impl ChartStore {
     }
 
     pub async fn upload(&self, archive: &Archive) -> Result<(), client::Error> {
-        let content = Content::Archive(archive.metadata.clone());
+        let content = SecretContent::Archive(archive.metadata.clone());
         self.secrets().write(&archive.metadata.name, content, archive.bytes()).await
     }
 
@@ -173,7 +173,7 @@ impl ChartStore {
             self.upload(&draft.archive).await?;
         }
         secrets
-            .write(package, Content::Rendering(draft.revision.clone().into()), &draft.bytes)
+            .write(package, SecretContent::Rendering(draft.revision.clone().into()), &draft.bytes)
             .await?;
         self.forget(subscription.name());
         stored.revisions.push(draft.revision.clone());
@@ -184,7 +184,10 @@ impl ChartStore {
         self.secrets().delete(secrets).await
     }
 
-    fn find_draft(&self, is_sought: impl Fn(&Draft) -> bool) -> Option<Arc<Draft>> {
+    fn find_draft(
+        &self,
+        is_sought: impl Fn(&UnstoredRendering) -> bool,
+    ) -> Option<Arc<UnstoredRendering>> {
         lock(&self.drafts).values().flatten().find(|it| is_sought(it)).cloned()
     }
 
@@ -197,7 +200,7 @@ impl ChartStore {
 fn outdated<'a>(
     subscription: &Subscription,
     status: &SubscriptionStatus,
-    stored: &'a Stored,
+    stored: &'a StoredCharts,
 ) -> Vec<&'a ObjectMeta> {
     let needed_by = |revisions: Vec<&Revision>| -> BTreeSet<String> {
         let digests =

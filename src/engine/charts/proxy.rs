@@ -82,7 +82,10 @@ impl Proxy {
 
     /// Helm goes on without an API that it could not discover, and would render for another cluster.
     pub fn check(&self) -> Result<(), Error> {
-        lock(&self.shared.outage).take().map_or(Ok(()), Err)
+        match lock(&self.shared.outage).take() {
+            Some(outage) => Err(outage),
+            None => Ok(()),
+        }
     }
 }
 
@@ -97,7 +100,7 @@ async fn answer(State(shared): State<Arc<Shared>>, uri: Uri) -> (StatusCode, Jso
                 let is_left_out = matches!(read, Read::Resources(_))
                     && error.code() == Some(StatusCode::SERVICE_UNAVAILABLE);
                 let answer = (error.code().unwrap_or(StatusCode::BAD_GATEWAY), error.to_string());
-                if error.is_passing() && !is_left_out {
+                if error.may_succeed_on_retry() && !is_left_out {
                     *lock(&shared.outage) = Some(error);
                 }
                 answer

@@ -20,7 +20,7 @@ use serde_json::Value;
 
 use super::{
     error::ChartError,
-    helm::{self, Target, Template},
+    helm::{self, HelmTemplate, RenderCluster},
     proxy::Proxy,
 };
 use crate::{
@@ -53,7 +53,7 @@ pub enum SecondRendering {
     Always,
 }
 
-pub struct Rendered {
+pub struct RenderedChart {
     pub manifests: Vec<Manifest>,
     pub second: Option<Vec<Manifest>>,
     pub apis: BTreeMap<String, bool>,
@@ -72,12 +72,12 @@ struct Prepared {
 }
 
 impl RenderRequest<'_> {
-    pub async fn render(self, client: &Client) -> Result<Rendered, Error> {
+    pub async fn render(self, client: &Client) -> Result<RenderedChart, Error> {
         self.render_for(Some(client)).await
     }
 
     /// Without a client, `lookup` finds nothing and Helm assumes the APIs.
-    pub async fn render_for(self, client: Option<&Client>) -> Result<Rendered, Error> {
+    pub async fn render_for(self, client: Option<&Client>) -> Result<RenderedChart, Error> {
         let (archive, chart) = (self.archive.clone(), self.chart());
         let emulated = self.emulation.cloned().map(|it| (it, self.revision));
         let prepared = blocking(move || Prepared::new(&archive, emulated)).await;
@@ -117,7 +117,7 @@ impl RenderRequest<'_> {
                 apis.insert(api.clone(), is_served(client, api).await?);
             }
         }
-        Ok(Rendered { warnings: prepared.warnings(&own), manifests, second, apis, denied })
+        Ok(RenderedChart { warnings: prepared.warnings(&own), manifests, second, apis, denied })
     }
 
     /// Also returns the lookups that were denied.
@@ -132,12 +132,19 @@ impl RenderRequest<'_> {
         let proxy = client.map(|client| Proxy::start(client, crds, readable, emulation.cloned()));
         let proxy = OptionFuture::from(proxy).await.transpose().map_err(ChartError::Setup)?;
         let target = match &proxy {
-            Some(proxy) => Target::Server(&proxy.url),
-            None => Target::Offline(emulation.and_then(|it| it.kubernetes.as_ref())),
+            Some(proxy) => RenderCluster::Server(&proxy.url),
+            None => RenderCluster::Offline(emulation.and_then(|it| it.kubernetes.as_ref())),
         };
         let (chart, skips_schema) = (&self.chart(), emulation.is_some_and(|it| it.skips_schema));
-        let template =
-            Template { chart, archive, release_name, namespace, values, is_upgrade, skips_schema };
+        let template = HelmTemplate {
+            chart,
+            archive,
+            release_name,
+            namespace,
+            values,
+            is_upgrade,
+            skips_schema,
+        };
         let files = template.run(target).await;
         proxy.iter().try_for_each(Proxy::check)?;
         let failed = |cause: &str| {

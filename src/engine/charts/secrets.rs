@@ -36,26 +36,26 @@ struct Header {
     digest: Digest,
     parts: usize,
     #[serde(flatten)]
-    content: Content,
+    content: SecretContent,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Content {
+pub enum SecretContent {
     Archive(ChartMetadata),
     Rendering(Box<Revision>),
 }
 
 /// All that is stored for one package.
 #[derive(Default)]
-pub struct Stored {
+pub struct StoredCharts {
     pub archives: Vec<(Digest, ChartMetadata)>,
     pub revisions: Vec<Revision>,
     /// The Secrets, with those that the command line made for values.
     pub secrets: Vec<ObjectMeta>,
 }
 
-impl Stored {
+impl StoredCharts {
     pub fn archive(&self, digest: &Digest) -> Option<&ChartMetadata> {
         self.archives.iter().find(|(stored, _)| stored == digest).map(|(_, metadata)| metadata)
     }
@@ -68,11 +68,11 @@ impl Stored {
 
 impl ChartSecrets<'_> {
     /// What lacks a part is left out, as if it had never been stored.
-    pub async fn list(self, package: &str) -> Result<Stored, client::Error> {
+    pub async fn list(self, package: &str) -> Result<StoredCharts, client::Error> {
         let params = ListParams::default().labels(&format!("{}={package}", labels::CHART_OF));
         let path = CollectionPath::new(kinds::SECRET, Some(self.namespace));
         let (mut pages, mut stored) =
-            (Pages::metadata(self.client, path, params), Stored::default());
+            (Pages::metadata(self.client, path, params), StoredCharts::default());
         while let Some(page) = pages.next::<MetadataOnly>().await? {
             stored.secrets.extend(page.into_iter().map(|secret| secret.metadata));
         }
@@ -81,8 +81,8 @@ impl ChartSecrets<'_> {
         for Header { digest, parts, content } in stored.secrets.iter().filter_map(header) {
             match content {
                 _ if !(0..parts).all(|part| names.contains(&part_name(&name(&digest), part))) => {}
-                Content::Archive(metadata) => stored.archives.push((digest, metadata)),
-                Content::Rendering(revision) => stored.revisions.push(*revision),
+                SecretContent::Archive(metadata) => stored.archives.push((digest, metadata)),
+                SecretContent::Rendering(revision) => stored.revisions.push(*revision),
             }
         }
         Ok(stored)
@@ -111,7 +111,7 @@ impl ChartSecrets<'_> {
     pub async fn write(
         self,
         package: &str,
-        content: Content,
+        content: SecretContent,
         bytes: &[u8],
     ) -> Result<(), client::Error> {
         let parts = bytes.chunks(PART_BYTES);

@@ -13,7 +13,7 @@ use oplift_format::{
 };
 use serde_json::{Value, json};
 
-use super::{ChartStore, Stored, error::ChartError};
+use super::{ChartStore, StoredCharts, error::ChartError};
 use crate::{
     client::Client,
     engine::{error::Error, read::objects},
@@ -98,7 +98,7 @@ pub fn is_own(reference: &ValuesReference) -> bool {
 }
 
 /// The Secrets from [`to_secret`] among those that are stored.
-pub fn own_secrets(stored: &Stored, namespace: &str) -> BTreeSet<ObjectId> {
+pub fn own_secrets(stored: &StoredCharts, namespace: &str) -> BTreeSet<ObjectId> {
     let names = stored.secrets.iter().filter_map(|it| it.name.as_deref());
     let own = names.filter(|name| name.starts_with(SECRET_PREFIX));
     own.map(|name| ObjectId::new(kinds::SECRET, Some(namespace), name)).collect()
@@ -116,7 +116,7 @@ fn add(
     let in_key = |cause: &dyn std::fmt::Display| format!("its key {key:?}: {cause}");
     let Some(path) = &reference.target_path else {
         let mut file = Values::parse(content).map_err(|cause| in_key(&cause))?;
-        let integers = contents.get(INTEGERS_KEY).filter(|_| is_own(reference));
+        let integers = if is_own(reference) { contents.get(INTEGERS_KEY) } else { None };
         file.integers = integers.and_then(|it| serde_json::from_slice(it).ok()).unwrap_or_default();
         values.merge(file);
         return Ok(());

@@ -1,7 +1,7 @@
 //! Who asks for a check, and who would make the change.
 
 use oplift_api::ObjectId;
-use oplift_core::external::Upgrade;
+use oplift_core::external::ExternalUpgrade;
 
 use crate::{
     client::Client,
@@ -17,7 +17,7 @@ pub struct Checker<'a> {
     /// Whether the dry run also finds the fields that change.
     pub finds_changes: bool,
     /// Set if another tool than oplift makes the change.
-    pub external: Option<&'a Upgrade>,
+    pub external: Option<&'a ExternalUpgrade>,
 }
 
 impl<'a> Checker<'a> {

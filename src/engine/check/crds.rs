@@ -11,8 +11,8 @@ use oplift_core::{
     plan::{
         Plan,
         crds::{self, CrdChange},
-        denials::Denial,
-        newer_crd::{self, WayBack},
+        denials::AdmissionDenial,
+        newer_crd::{self, CrdRollback},
     },
 };
 use oplift_format::object::{Crd, Object};
@@ -67,27 +67,27 @@ pub async fn schemas(checker: Checker<'_>, checks: &[SchemaCheck]) -> Result<Vec
 }
 
 /// How an older release's CRD can follow the live one with no harm to any resource, if it can.
-pub async fn way_back(
+pub async fn crd_rollback(
     engine: &Engine,
     live: &Value,
     older: &Object,
-) -> Result<Option<WayBack>, Error> {
+) -> Result<Option<CrdRollback>, Error> {
     let (now, then) = (Crd::read(live), Crd::read(older.body()));
     if now.stored.iter().all(|version| then.versions.contains(version)) {
         let restores =
             is_harmless(engine, live, older).await? && is_admitted(engine, live, older).await?;
-        return Ok(restores.then_some(WayBack::Restore));
+        return Ok(restores.then_some(CrdRollback::Restore));
     }
     let resources = match read::resources::custom(&engine.client, &now).await {
-        Err(error) if !error.is_passing() => return Ok(None),
+        Err(error) if !error.may_succeed_on_retry() => return Ok(None),
         resources => resources?,
     };
     if resources.is_empty() {
-        return Ok((now.namespaced == then.namespaced).then_some(WayBack::Restore));
+        return Ok((now.namespaced == then.namespaced).then_some(CrdRollback::Restore));
     }
     let reverts =
         newer_crd::can_revert_storage(live, &then) && is_harmless(engine, live, older).await?;
-    Ok(reverts.then_some(WayBack::RevertStorage))
+    Ok(reverts.then_some(CrdRollback::RevertStorage))
 }
 
 async fn is_harmless(engine: &Engine, live: &Value, older: &Object) -> Result<bool, Error> {
@@ -105,7 +105,7 @@ async fn is_admitted(engine: &Engine, live: &Value, older: &Object) -> Result<bo
     let CrdChange { early, late, .. } = crds::change(live, older);
     for migration in early.into_iter().chain(late) {
         let denials = migration::denials(&engine.client, &Crd::read(live), &migration).await?;
-        if denials.keys().any(|it| !matches!(it, Denial::WebhookDown(_))) {
+        if denials.keys().any(|it| !matches!(it, AdmissionDenial::WebhookDown(_))) {
             return Ok(false);
         }
     }

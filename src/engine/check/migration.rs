@@ -8,7 +8,7 @@ use oplift_api::{Check, Finding};
 use oplift_core::plan::{
     Plan, Step,
     crds::Migration,
-    denials::{self, Denial, Denials},
+    denials::{self, AdmissionDenial, Denials},
     install::Observed,
 };
 use oplift_format::object::Crd;
@@ -64,7 +64,7 @@ pub async fn denials(client: &Client, live: &Crd, migration: &Migration) -> Resu
     let try_rewrite = async |resource: ObjectMeta| {
         let id = kind.id_of(&resource);
         match client.dry_run().patch(&kind.path_to(&id), &Patch::Merge(json!({}))).await?.refusal {
-            Some(error) if error.is_passing() => Err(error.without_values()),
+            Some(error) if error.may_succeed_on_retry() => Err(error.without_values()),
             refusal => Ok(refusal.and_then(|it| denial(&it)).map(|denial| (denial, id))),
         }
     };
@@ -72,7 +72,7 @@ pub async fn denials(client: &Client, live: &Crd, migration: &Migration) -> Resu
     loop {
         let page = match pages.next::<MetadataOnly>().await {
             Ok(Some(page)) => page,
-            Err(error) if error.is_passing() => return Err(error),
+            Err(error) if error.may_succeed_on_retry() => return Err(error),
             Ok(None) | Err(_) => return Ok(denials),
         };
         let due = page
@@ -85,9 +85,9 @@ pub async fn denials(client: &Client, live: &Crd, migration: &Migration) -> Resu
     }
 }
 
-pub fn denial(error: &Error) -> Option<Denial> {
+pub fn denial(error: &Error) -> Option<AdmissionDenial> {
     match error {
-        Error::Response { message, .. } => Denial::from_message(message),
+        Error::Response { message, .. } => AdmissionDenial::from_message(message),
         _ => None,
     }
 }

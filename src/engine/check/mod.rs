@@ -14,7 +14,7 @@ mod validator;
 
 pub use self::{
     checker::Checker,
-    crds::{crds, schemas, way_back},
+    crds::{crd_rollback, crds, schemas},
     dry_run::{DryRunResult, dry_run},
     permissions::permissions,
 };

@@ -46,7 +46,7 @@ static CREATING: RwLock<()> = RwLock::const_new(());
 
 /// How much of a resource's metadata is validated. That of a stored one is known to be valid.
 #[derive(Clone, Copy)]
-pub enum Metadata {
+pub enum ValidatedMetadata {
     OnlyName,
     Whole,
 }
@@ -101,15 +101,15 @@ impl ScratchCrd {
         &self,
         client: &Client,
         resource: &Value,
-        metadata: Metadata,
+        metadata: ValidatedMetadata,
     ) -> Result<ValidationResult, Error> {
         let kind = ServedKind::from_crd(&self.crd, VERSION);
         let mut body = resource.clone();
         match metadata {
-            Metadata::OnlyName => {
+            ValidatedMetadata::OnlyName => {
                 body.set(&["metadata"], json!({"name": resource["metadata"]["name"]}));
             }
-            Metadata::Whole => {
+            ValidatedMetadata::Whole => {
                 body.unset(&["metadata", "namespace"]);
                 body.unset(&["metadata", "resourceVersion"]);
             }

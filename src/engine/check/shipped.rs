@@ -6,7 +6,7 @@ use oplift_core::checks::{resources::ValidationResult, schema};
 use oplift_format::object::Object;
 use serde_json::Value;
 
-use super::{checker::Checker, scratch::Metadata, validator::Validator};
+use super::{checker::Checker, scratch::ValidatedMetadata, validator::Validator};
 use crate::client::Error;
 
 /// All of `resources` have this schema.
@@ -22,7 +22,7 @@ pub async fn validate(
     };
     let bodies: Vec<Value> = resources.iter().map(without_status).collect();
     let mut validator = Validator::new(checker, schema);
-    let results = validator.validate_each(bodies.iter().collect(), Metadata::Whole).await;
+    let results = validator.validate_each(bodies.iter().collect(), ValidatedMetadata::Whole).await;
     validator.close().await;
     let results = match results {
         // The dry run of the CRD itself reports a schema that the server refuses.

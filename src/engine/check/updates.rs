@@ -5,7 +5,7 @@ use oplift_api::{Check, Class, Finding, kinds};
 use oplift_core::plan::{
     in_place,
     install::{self, Observed},
-    quota::Exceeded,
+    quota::ExceededQuota,
 };
 use oplift_format::object::Object;
 use serde_json::Value;
@@ -23,14 +23,17 @@ pub async fn clearing_patch(
     let is_live = kinds::is_built_in(object.id().group())
         && object.class() != Class::Crd
         && observed.live.contains_key(object.id());
-    let Some(refused) = in_place::refused_fields(status).filter(|_| is_live) else {
+    if !is_live {
+        return Ok(None);
+    }
+    let Some(refused) = in_place::refused_fields(status) else {
         return Ok(None);
     };
     let Some(patch) = in_place::clearing_patch(object.body(), &refused) else {
         return Ok(None);
     };
     let live: Value = client.get(path).await?.unwrap_or_default();
-    if observed.reviews.contains_key(object.id()) {
+    if observed.field_decisions.contains_key(object.id()) {
         let narrow = in_place::keeping_additions(&patch, &live, &refused);
         if in_place::clears_a_field(&narrow, &live, &refused)
             && client.dry_run().patch(path, &Patch::Merge(narrow.clone())).await?.refusal.is_none()
@@ -84,7 +87,9 @@ pub async fn recreate(
     let reply = client.dry_run().create(&collection, &replacement, ReplyDetail::Metadata).await?;
     let exceeded = match &reply.refusal {
         Some(error) if error.is_conflict() => None,
-        Some(Error::Response { message, .. }) if let Some(it) = Exceeded::from_message(message) => {
+        Some(Error::Response { message, .. })
+            if let Some(it) = ExceededQuota::from_message(message) =>
+        {
             Some(it)
         }
         _ => return Ok(None),
@@ -97,7 +102,7 @@ pub async fn recreate(
     // The refusal can quote a whole pod template, with the user's values.
     let fields = in_place::field_names(fields);
     let cause = format!("deleted and created again, as {fields} cannot be changed in place");
-    if let Some(Exceeded { quota, .. }) =
+    if let Some(ExceededQuota { quota, .. }) =
         exceeded.filter(|it| !it.is_freed_by(&live, object.body()))
     {
         let message = format!(

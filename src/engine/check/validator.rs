@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{
     checker::Checker,
-    scratch::{Metadata, ScratchCrd},
+    scratch::{ScratchCrd, ValidatedMetadata},
 };
 use crate::{
     client::{Client, Error},
@@ -78,8 +78,9 @@ impl<'a> Validator<'a> {
 
         let valid = self.valid_batches(new.iter().map(|(key, it)| (*key, *it)).collect()).await?;
         new.retain(|fingerprint, _| !valid.contains(fingerprint));
-        let results =
-            self.validate_each(new.values().copied().collect(), Metadata::OnlyName).await?;
+        let results = self
+            .validate_each(new.values().copied().collect(), ValidatedMetadata::OnlyName)
+            .await?;
         self.known.extend(valid.into_iter().map(|it| (it.clone(), ValidationResult::default())));
         self.known.extend(new.into_keys().cloned().zip(results));
         Ok(fingerprints.iter().map(|it| self.known.get(it).cloned().unwrap_or_default()).collect())
@@ -103,9 +104,9 @@ impl<'a> Validator<'a> {
         let Batches::Through(scratch) = &self.batches else { return Ok(BTreeSet::new()) };
         let client = self.client;
         let try_batch = |(fingerprints, bodies): (Vec<&'r Digest>, Vec<&Value>)| {
-            let body = batch::of(&bodies);
+            let body = batch::combine(&bodies);
             async move {
-                let result = scratch.validate(client, &body, Metadata::OnlyName).await;
+                let result = scratch.validate(client, &body, ValidatedMetadata::OnlyName).await;
                 let is_valid = result.is_ok_and(|it| it.violations.is_empty());
                 Ok(if is_valid { fingerprints } else { Vec::new() })
             }
@@ -119,7 +120,7 @@ impl<'a> Validator<'a> {
     pub async fn validate_each(
         &mut self,
         resources: Vec<&Value>,
-        metadata: Metadata,
+        metadata: ValidatedMetadata,
     ) -> Result<Vec<ValidationResult>, Error> {
         if !resources.is_empty() {
             self.ensure_scratch(&resources).await?;

@@ -12,9 +12,9 @@ use kube::core::params::{ListParams, Patch, PropagationPolicy};
 use oplift_api::{ObjectId, kinds, labels};
 use oplift_core::{
     backoff,
-    deletion::{Deletion, Target},
-    managed_fields::{self, Transfer},
-    marks::Mark,
+    deletion::{Deletion, DeletionTarget},
+    managed_fields::{self, FieldTransfer},
+    owner_label::OwnerLabel,
     plan::Progress,
     rollout::Rollout,
 };
@@ -62,7 +62,10 @@ pub async fn orphan_olm_owners(
     await_olm_finalizers(client, owners).await
 }
 
-pub async fn take_over(client: &Client, transfers: &[(ObjectId, Transfer)]) -> Result<(), Error> {
+pub async fn take_over(
+    client: &Client,
+    transfers: &[(ObjectId, FieldTransfer)],
+) -> Result<(), Error> {
     let transfers = transfers.iter().map(|(id, transfer)| transfer_fields(client, id, transfer));
     concurrently(transfers).await.map(drop)
 }
@@ -88,7 +91,7 @@ pub async fn release_olm_owners(client: &Client, owners: &Deletion) -> Result<()
 /// OLM removes its finalizer only after its last write, which could have put an ownerReference back.
 async fn await_olm_finalizers(client: &Client, owners: &Deletion) -> Result<Progress, Error> {
     let poller = Poller::start();
-    for id in owners.targets().iter().map(Target::id) {
+    for id in owners.targets().iter().map(DeletionTarget::id) {
         while let Some((_, live)) = objects::find(client, id).await? {
             let Some(finalizer) = finalizers(&live).find(|name| is_olm_finalizer(name)) else {
                 break;
@@ -120,11 +123,15 @@ async fn is_olm_running(client: &Client, owner: &ObjectId) -> Result<bool, Error
     Ok(deployments.iter().any(|deployment| Rollout::from_body(deployment).serving))
 }
 
-async fn transfer_fields(client: &Client, id: &ObjectId, transfer: &Transfer) -> Result<(), Error> {
+async fn transfer_fields(
+    client: &Client,
+    id: &ObjectId,
+    transfer: &FieldTransfer,
+) -> Result<(), Error> {
     let Some((path, mut live)) = objects::find(client, id).await? else {
         return Ok(());
     };
-    if Mark::read(id, &live) != Mark::Absent {
+    if OwnerLabel::read(id, &live) != OwnerLabel::Absent {
         return Ok(());
     }
     let mut transfer = transfer.clone();
@@ -150,7 +157,10 @@ async fn remove_finalizers(client: &Client, owner: &ObjectId) -> Result<(), Erro
 }
 
 /// An orphaning delete takes nothing with it, so any version of the analyzed object may be deleted.
-async fn find(client: &Client, target: &Target) -> Result<Option<(ObjectPath, ObjectMeta)>, Error> {
+async fn find(
+    client: &Client,
+    target: &DeletionTarget,
+) -> Result<Option<(ObjectPath, ObjectMeta)>, Error> {
     let found = objects::find(client, target.id()).await?;
     Ok(found.filter(|(_, live)| live.uid.as_deref() == Some(target.uid())))
 }

@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::core::params::Patch;
 use oplift_api::{kinds, text::some_of};
 use oplift_core::{
-    deletion::{Deletion, SideEffects, Target},
+    deletion::{Deletion, DeletionTarget, SideEffects},
     plan::{Progress, callers::PartialCaller},
 };
 use oplift_format::object::Crd;
@@ -62,7 +62,11 @@ pub async fn webhooks(client: &Client, caller: &PartialCaller) -> Result<(), Err
     client.merge(&path, caller.patch.clone()).await
 }
 
-async fn one(client: &Client, target: &Target, read: &ObjectMeta) -> Result<Progress, Error> {
+async fn one(
+    client: &Client,
+    target: &DeletionTarget,
+    read: &ObjectMeta,
+) -> Result<Progress, Error> {
     let id = target.id();
     let Some(path) = client.discovery().path_to(id).await? else {
         return Ok(Progress::Done);
@@ -83,7 +87,7 @@ async fn one(client: &Client, target: &Target, read: &ObjectMeta) -> Result<Prog
 
 /// Kubernetes applies an aggregated role's rules when a role that feeds it is deleted. If both are
 /// deleted at once, that apply can bring the role back, without our labels. Returns the preconditions.
-async fn end_aggregation(client: &Client, target: &Target) -> Result<ObjectMeta, Error> {
+async fn end_aggregation(client: &Client, target: &DeletionTarget) -> Result<ObjectMeta, Error> {
     let read = target.preconditions();
     if !target.id().is(kinds::CLUSTER_ROLE) {
         return Ok(read);

@@ -218,7 +218,7 @@ async fn run_step(
         Step::ClaimFields(id, metadata) => {
             write::claim_fields(client, id, metadata).await.map(done)
         }
-        Step::Mark(object) => write::mark(client, object).await.map(done),
+        Step::Relabel(object) => write::relabel(client, object).await.map(done),
         Step::Save(id) => saver.save(&[id.clone()].into()).await.map(done),
         Step::Attach(detached) => owners::attach(client, detached).await.map(done),
         Step::RemoveOwnerRefs { object, owners } => {

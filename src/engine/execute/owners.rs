@@ -31,7 +31,7 @@ pub async fn attach(client: &Client, detached: &Detached) -> Result<(), Error> {
                 kind: owner.kind.clone(),
                 name: owner.name.clone(),
                 uid,
-                controller: controller.filter(|_| !has_controller),
+                controller: if has_controller { None } else { *controller },
                 block_owner_deletion: *block_owner_deletion,
             });
         }

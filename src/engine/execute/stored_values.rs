@@ -41,19 +41,20 @@ pub async fn guard(
     let mut watches = Vec::new();
     for check in checks {
         let mut pages = all_resources(client, check);
-        let harmed = match found(matching(&mut pages, |it| is_harmed(check, it)).await) {
-            Ok(Some(harmed)) => harmed,
-            Err(error) if error.is_passing() || must_be_readable(plan, check) => {
+        let affected = match found(matching(&mut pages, |it| is_affected(check, it)).await) {
+            Ok(Some(affected)) => affected,
+            Err(error) if error.may_succeed_on_retry() || must_be_readable(plan, check) => {
                 return Err(error);
             }
             // An earlier step has stopped serving the version, or the plan says that it is unchecked.
             Ok(None) | Err(_) => continue,
         };
-        if let Some(id) = harmed.iter().map(ObjectId::from_body).find(|id| !accepted.contains(id)) {
+        if let Some(id) = affected.iter().map(ObjectId::from_body).find(|id| !accepted.contains(id))
+        {
             return Ok(Progress::Waiting(format!("{id} has changed, and is checked again")));
         }
-        saver.save_bodies(harmed).await?;
-        watches.push(Box::pin(harmed_writes(pages.watch().await?, check)));
+        saver.save_bodies(affected).await?;
+        watches.push(Box::pin(affected_writes(pages.watch().await?, check)));
     }
 
     let before = generations(client, checks).await?;
@@ -85,7 +86,7 @@ pub async fn store_defaults(
         let Some(kind) = &kind else { return Ok(Some(resource)) };
         let path = kind.path_to(&ObjectId::from_body(&resource));
         match found(client.merge(&path, json!({})).await) {
-            Err(error) if !error.is_passing() => Ok(Some(resource)),
+            Err(error) if !error.may_succeed_on_retry() => Ok(Some(resource)),
             stored => stored.map(|_| None),
         }
     };
@@ -93,7 +94,7 @@ pub async fn store_defaults(
     loop {
         let page = match pages.next::<Value>().await {
             Ok(Some(page)) => page,
-            Err(error) if error.is_passing() => return Err(error),
+            Err(error) if error.may_succeed_on_retry() => return Err(error),
             // The checks have reported resources that cannot be read.
             Ok(None) | Err(_) => return saver.save_bodies(refused).await,
         };
@@ -118,7 +119,7 @@ async fn matching(
     Ok(wanted)
 }
 
-fn is_harmed(check: &SchemaCheck, resource: &Value) -> bool {
+fn is_affected(check: &SchemaCheck, resource: &Value) -> bool {
     !check.erased(resource, BTreeSet::new()).is_empty()
 }
 
@@ -127,14 +128,14 @@ fn must_be_readable(plan: &Plan, check: &SchemaCheck) -> bool {
         && !plan.findings.iter().any(|it| it.accepted && it.is(Check::StoredResources))
 }
 
-fn harmed_writes(
+fn affected_writes(
     events: impl Stream<Item = kube::Result<WatchEvent<Value>>>,
     check: &SchemaCheck,
 ) -> impl Stream<Item = Value> {
     events.filter_map(|event| {
         std::future::ready(match event {
             Ok(WatchEvent::Added(resource) | WatchEvent::Modified(resource)) => {
-                is_harmed(check, &resource).then_some(resource)
+                is_affected(check, &resource).then_some(resource)
             }
             _ => None,
         })

@@ -59,13 +59,13 @@ pub async fn replace_spec(client: &Client, crd: &Object) -> Result<(), Error> {
     client.patch::<IgnoredAny>(&ObjectPath::crd(&crd.id().name), &patch).await.map(drop)
 }
 
-pub async fn mark(client: &Client, ObjectUid { id, uid }: &ObjectUid) -> Result<(), Error> {
+pub async fn relabel(client: &Client, ObjectUid { id, uid }: &ObjectUid) -> Result<(), Error> {
     let Some(path) = client.discovery().path_to(id).await? else { return Ok(()) };
     let annotations = json!({labels::OBJECT: labels::object_name(id)});
     match client.merge(&path, json!({"metadata": {"uid": uid, "annotations": annotations}})).await {
-        // The older mark still works, and the operator's own webhook must not hold up its repair.
+        // The older label still works, and the operator's own webhook must not hold up its repair.
         Err(error) if !error.is_inconclusive() => Ok(()),
-        marked => marked,
+        labelled => labelled,
     }
 }
 

@@ -2,8 +2,8 @@
 
 use oplift_api::{Check, text::some_of, version::Version};
 use oplift_core::external::{
-    Upgrade,
-    chart::{ChartRelease, History, RenderingInput},
+    ExternalUpgrade,
+    chart::{ChartRelease, HelmHistory, RenderingInput},
 };
 use oplift_format::chart::Archive;
 
@@ -20,13 +20,16 @@ pub async fn upgrade(
     client: &Client,
     release: &ChartRelease,
     archive: &Archive,
-) -> Result<Upgrade, Error> {
+) -> Result<ExternalUpgrade, Error> {
     render(Some(client), release, &history(client, release).await?, archive, None).await
 }
 
-pub async fn history(client: &Client, release: &ChartRelease) -> Result<History, client::Error> {
+pub async fn history(
+    client: &Client,
+    release: &ChartRelease,
+) -> Result<HelmHistory, client::Error> {
     if !release.rules.tool.runs_helm() {
-        return Ok(History::Absent);
+        return Ok(HelmHistory::Absent);
     }
     let read = async {
         let (namespace, name) = (&release.storage_namespace, &release.name);
@@ -34,7 +37,7 @@ pub async fn history(client: &Client, release: &ChartRelease) -> Result<History,
         helm_releases::history(client, &records).await
     };
     match read.await {
-        Err(error) if error.is_forbidden() => Ok(History::Unreadable(
+        Err(error) if error.is_forbidden() => Ok(HelmHistory::Unreadable(
             "you are not allowed to read the Secrets of its namespace".into(),
         )),
         history => history,
@@ -46,10 +49,10 @@ pub async fn history(client: &Client, release: &ChartRelease) -> Result<History,
 pub async fn render(
     client: Option<&Client>,
     release: &ChartRelease,
-    history: &History,
+    history: &HelmHistory,
     archive: &Archive,
     kubernetes: Option<&Version>,
-) -> Result<Upgrade, Error> {
+) -> Result<ExternalUpgrade, Error> {
     let mut upgrade = release.upgrade(history, &archive.metadata.version);
     if upgrade.is_refused() {
         return Ok(upgrade);

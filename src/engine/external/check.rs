@@ -6,7 +6,7 @@ use oplift_api::{Check, Finding, ObjectId, Severity, kinds};
 use oplift_core::{
     chart::checks::replaced_secret,
     checks::rbac::OperatorIdentity,
-    external::{self, Before, ClusterState, Upgrade},
+    external::{self, ClusterState, ExternalUpgrade, PreviousObjects},
     plan::{Plan, Step},
     preview::Preview,
     render,
@@ -35,12 +35,16 @@ pub struct CheckOptions {
 
 impl CheckOptions {
     /// Without the last manifests, only a diff tells which objects change at all.
-    pub(super) fn checker<'a>(self, client: &'a Client, upgrade: &'a Upgrade) -> Checker<'a> {
+    pub(super) fn checker<'a>(
+        self,
+        client: &'a Client,
+        upgrade: &'a ExternalUpgrade,
+    ) -> Checker<'a> {
         Checker {
             client,
             mode: self.mode,
             fallback_namespace: FALLBACK_NAMESPACE,
-            finds_changes: self.diff || !matches!(upgrade.before, Before::Manifests(_)),
+            finds_changes: self.diff || !matches!(upgrade.before, PreviousObjects::Manifests(_)),
             external: Some(upgrade),
         }
     }
@@ -48,7 +52,7 @@ impl CheckOptions {
 
 pub async fn check(
     client: &Client,
-    mut upgrade: Upgrade,
+    mut upgrade: ExternalUpgrade,
     options: CheckOptions,
 ) -> Result<Preview, engine::Error> {
     if upgrade.is_refused() {
@@ -64,26 +68,26 @@ pub async fn check(
 async fn check_in(
     state: &ClusterState,
     checker: Checker<'_>,
-    upgrade: &Upgrade,
+    upgrade: &ExternalUpgrade,
 ) -> Result<Preview, Error> {
     let client = checker.client;
     let mut plan = upgrade.plan(state);
     let mut findings = std::mem::take(&mut plan.findings);
-    let tried = Upgrade::for_dry_run(&plan, state);
+    let tried = ExternalUpgrade::for_dry_run(&plan, state);
     let hook_checks = external::schema_checks_for_hook(upgrade, state);
-    let (dry_run, resources, by_hook, losses, secrets, rights) = futures::try_join!(
+    let (dry_run, resources, by_hook, losses, secrets, rbac) = futures::try_join!(
         try_writes(checker, upgrade, &tried, state),
         check::crds(checker, &tried, &state.observed.crds),
         check::schemas(checker, &hook_checks),
         dependents::losses(client, upgrade.deletion_request(state)),
         replaced_secrets(client, upgrade, state),
-        rights(client, upgrade, state),
+        check_rbac(client, upgrade, state),
     )?;
     findings
         .extend(resources.into_iter().filter_map(|it| upgrade.without_own_resources(it, state)));
     findings.extend(by_hook.into_iter().filter_map(external::if_hook_applies));
     findings.extend(upgrade.deletion_findings(&losses, state));
-    findings.extend([dry_run.findings, secrets, rights].concat());
+    findings.extend([dry_run.findings, secrets, rbac].concat());
     let steps = upgrade.steps(&plan, &losses, dry_run.changes);
     let mut preview = Preview { steps, ..upgrade.report(findings) };
     preview.redact(&upgrade.redactor);
@@ -93,7 +97,7 @@ async fn check_in(
 /// What the server is not asked about is still compared in the fields that commonly cannot change.
 pub(super) async fn try_writes(
     checker: Checker<'_>,
-    upgrade: &Upgrade,
+    upgrade: &ExternalUpgrade,
     plan: &Plan,
     state: &ClusterState,
 ) -> Result<DryRunResult, Error> {
@@ -132,7 +136,7 @@ pub(super) async fn try_writes(
 
 async fn replaced_secrets(
     client: &Client,
-    upgrade: &Upgrade,
+    upgrade: &ExternalUpgrade,
     state: &ClusterState,
 ) -> Result<Vec<Finding>, Error> {
     // Nothing can rely on a Secret that the chart deletes after use.
@@ -152,14 +156,14 @@ async fn replaced_secrets(
 }
 
 /// A new right is a warning, since the upgrade neither fails for it nor loses anything.
-async fn rights(
+async fn check_rbac(
     client: &Client,
-    upgrade: &Upgrade,
+    upgrade: &ExternalUpgrade,
     state: &ClusterState,
 ) -> Result<Vec<Finding>, Error> {
     let compare = async {
         let live;
-        let before = if let Before::Manifests(recorded) = &upgrade.before {
+        let before = if let PreviousObjects::Manifests(recorded) = &upgrade.before {
             recorded
         } else {
             let ids = state.observed.live.keys().filter(|id| is_rbac(id)).cloned().collect();
@@ -171,8 +175,8 @@ async fn rights(
             OperatorIdentity::new(&upgrade.name, [upgrade.namespace.as_str()], &crds, false);
         check::permissions(client, before, &upgrade.objects, &operator).await
     };
-    let is_known =
-        matches!(upgrade.before, Before::Manifests(_)) || !state.unreadable.iter().any(is_rbac);
+    let is_known = matches!(upgrade.before, PreviousObjects::Manifests(_))
+        || !state.unreadable.iter().any(is_rbac);
     match compare.await {
         Ok(findings) if is_known => Ok(findings),
         Err(error) if !error.is_forbidden() => Err(error),

@@ -1,12 +1,12 @@
 //! Checks and applies only the CRDs of an upgrade, with the executor of any plan.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
 
 use oplift_api::{Finding, ObjectId, json};
 use oplift_core::{
     deletion::Losses,
     external::{
-        Upgrade,
+        ExternalUpgrade,
         crd_upgrade::{CrdUpgrade, accept_own_values, release_fields},
     },
     plan::{Plan, Step},
@@ -29,8 +29,6 @@ use crate::{
     },
 };
 
-const PAUSE: Duration = Duration::from_secs(1);
-
 /// What is left to do now, as checked by the API server.
 pub struct CheckedCrds {
     plan: Plan,
@@ -41,14 +39,14 @@ impl CheckedCrds {
     /// `upgrade` has nothing but CRDs.
     pub async fn new(
         client: &Client,
-        upgrade: &mut Upgrade,
+        upgrade: &mut ExternalUpgrade,
         options: CheckOptions,
     ) -> Result<Self, Error> {
         let client = &client.applying_as(upgrade.tool().field_manager());
         let state = state::read(client, upgrade).await?;
         let CrdUpgrade { mut plan, migration_checks } = upgrade.crd_upgrade(&state);
         let checker = options.checker(client, upgrade);
-        let tried = Upgrade::for_dry_run(&plan, &state);
+        let tried = ExternalUpgrade::for_dry_run(&plan, &state);
         let (dry_run, changed, migrated) = futures::try_join!(
             try_writes(checker, upgrade, &tried, &state),
             check::crds(checker, &tried, &state.observed.crds),
@@ -86,11 +84,11 @@ impl CheckedCrds {
         Ok(ids)
     }
 
-    /// Runs until a step has to wait. A resource that is harmed meanwhile is saved in the engine's namespace.
+    /// Runs until a step has to wait. A resource that is affected meanwhile is saved in the engine's namespace.
     pub async fn run(
         self,
         engine: &Engine,
-        upgrade: &mut Upgrade,
+        upgrade: &mut ExternalUpgrade,
     ) -> (Result<Execution, Error>, Vec<Saved>) {
         let (name, before) = (
             upgrade.name.clone(),
@@ -101,7 +99,6 @@ impl CheckedCrds {
         let run = async {
             let execution = executor.run(&Plan { findings, ..self.plan }).await?;
             if matches!(execution, Execution::Waiting(_)) {
-                tokio::time::sleep(PAUSE).await;
                 return Ok(execution);
             }
             let live = state::read(&engine.client, upgrade).await?.observed.live;

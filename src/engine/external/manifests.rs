@@ -4,7 +4,7 @@ use oplift_api::{self as api, Check, Reason, kinds};
 use oplift_core::{
     convert::FLUX_SOURCE_KINDS,
     external::{
-        Rules, Tool, Upgrade,
+        ExternalUpgrade, Tool, ToolRules,
         gitops::{self, DeclaredChart},
         survey,
     },
@@ -33,7 +33,7 @@ pub async fn upgrades(
     objects: &[Object],
     namespace: &str,
     user: &UserAccess,
-) -> Result<Vec<Upgrade>, Error> {
+) -> Result<Vec<ExternalUpgrade>, Error> {
     let (mut given, mut findings) = (objects.to_vec(), Vec::new());
     for encrypted in given.extract_if(.., |it| it.body()["sops"].is_object()) {
         findings.push(Check::DryRun.unchecked(encrypted.id(), "it is encrypted"));
@@ -44,7 +44,8 @@ pub async fn upgrades(
     }
     let is_for_chart = |it: &Object| gitops::is_declaration(it.id()) || gitops::is_source(it.id());
     let plain = given.iter().filter(|it| !is_for_chart(it)).cloned().collect();
-    let mut upgrades = vec![Upgrade::new(NAME, namespace, Rules::of(Tool::Kubectl), plain)];
+    let mut upgrades =
+        vec![ExternalUpgrade::new(NAME, namespace, ToolRules::for_tool(Tool::Kubectl), plain)];
 
     given.retain(|it| {
         is_for_chart(it) || it.id().is(kinds::SECRET) || it.id().is(kinds::CONFIG_MAP)
@@ -120,7 +121,7 @@ async fn declared_upgrade(
     mut declared: DeclaredChart,
     given: &[Object],
     user: &UserAccess,
-) -> Result<Upgrade, Error> {
+) -> Result<ExternalUpgrade, Error> {
     let invalid = |message: String| Reason::InvalidSpec.with_message(message);
     let repository = resolve(client, &mut declared, given, user).await?.ok_or_else(|| {
         invalid(

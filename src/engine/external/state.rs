@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use oplift_api::{Class, Gvk, ObjectId, json};
 use oplift_core::{
-    external::{ClusterState, Upgrade},
+    external::{ClusterState, ExternalUpgrade},
     plan::lifted_schema,
 };
 
@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// Also gives the upgrade's objects the scopes that their kinds have here.
-pub async fn read(client: &Client, upgrade: &mut Upgrade) -> Result<ClusterState, Error> {
+pub async fn read(client: &Client, upgrade: &mut ExternalUpgrade) -> Result<ClusterState, Error> {
     let mut state = ClusterState::default();
     for api in upgrade.ids().iter().map(Gvk::from_id).collect::<BTreeSet<_>>() {
         if let Some(kind) = client.discovery().kind(&api.api_version(), &api.kind).await? {

@@ -25,14 +25,14 @@ use oplift_format::{
 };
 
 use super::{
-    chart::{ChartInput, Source},
+    chart::{ChartInput, ChartOrigin},
     pin,
 };
 use crate::{
     client::Client,
     engine::{
         Engine,
-        charts::{RenderRequest, Rendered, SecondRendering},
+        charts::{RenderRequest, RenderedChart, SecondRendering},
         error::Error,
         read::{foreign_install, helm_releases, objects},
     },
@@ -55,7 +55,7 @@ pub async fn release(
     let version = record.version().ok_or_else(|| running.unreadable())?;
     let entry = helm::entry_for(&version, catalog, package)?;
     let digest = entry.chart.as_ref().and_then(|chart| chart.digest.as_ref());
-    let source = Source { catalog, digest, entry: Some(entry) };
+    let source = ChartOrigin { catalog, digest, entry: Some(entry) };
 
     let stored = engine.charts.list(subscription).await?;
     let mut input = ChartInput::read(engine, subscription, status, &stored).await?;
@@ -98,7 +98,7 @@ async fn draft(
     engine: &Engine,
     subscription: &Subscription,
     input: &ChartInput<'_>,
-    source: Source<'_>,
+    source: ChartOrigin<'_>,
     (running, record): (&HelmRelease, &Record),
     number: u32,
 ) -> Result<Revision, Error> {
@@ -114,7 +114,7 @@ async fn draft(
         second: SecondRendering::Always,
         emulation: None,
     };
-    let Rendered { manifests: first, second, apis, mut warnings, .. } =
+    let RenderedChart { manifests: first, second, apis, mut warnings, .. } =
         Box::pin(request.render(&engine.client)).await?;
     let second = second.unwrap_or_default();
     let recorded = record.manifests(number).map_err(|_| running.unreadable())?;

@@ -8,7 +8,7 @@ use oplift_api::{
 };
 use oplift_core::chart::{
     random,
-    revision::{self, Revision, Selection},
+    revision::{self, Revision, RevisionChoice},
 };
 use oplift_format::{
     bundle::system_namespace,
@@ -19,7 +19,10 @@ use oplift_registry::blocking;
 
 use crate::engine::{
     Engine,
-    charts::{ChartError, Draft, RenderRequest, Rendered, SecondRendering, Stored, values},
+    charts::{
+        ChartError, RenderRequest, RenderedChart, SecondRendering, StoredCharts, UnstoredRendering,
+        values,
+    },
     error::Error,
     read::objects,
 };
@@ -29,7 +32,7 @@ pub struct ChartInput<'a> {
     engine: &'a Engine,
     subscription: &'a Subscription,
     status: &'a SubscriptionStatus,
-    stored: &'a Stored,
+    stored: &'a StoredCharts,
     pub values: Values,
     pub is_upgrade: bool,
     /// The uid of the Helm record that a draft is taken from, if it is not rendered.
@@ -40,7 +43,7 @@ pub struct ChartInput<'a> {
 
 /// Where a chart comes from. The Catalog's name is empty for an uploaded one.
 #[derive(Clone, Copy)]
-pub struct Source<'a> {
+pub struct ChartOrigin<'a> {
     pub catalog: &'a str,
     /// The digest of its archive, if that is known.
     pub digest: Option<&'a Digest>,
@@ -53,7 +56,7 @@ impl<'a> ChartInput<'a> {
         engine: &'a Engine,
         subscription: &'a Subscription,
         status: &'a SubscriptionStatus,
-        stored: &'a Stored,
+        stored: &'a StoredCharts,
     ) -> Result<Self, Error> {
         let values = match rolled_back_values(engine, subscription, stored).await? {
             Some(values) => values,
@@ -88,18 +91,18 @@ impl<'a> ChartInput<'a> {
             self.status.installed.as_ref().is_some_and(|it| entry.version <= it.version);
         let digest =
             if is_way_back && !catalog.is_empty() { stored.or(listed) } else { listed.or(stored) };
-        self.release(Source { catalog, digest, entry: Some(entry) }).await
+        self.release(ChartOrigin { catalog, digest, entry: Some(entry) }).await
     }
 
-    pub async fn release(&self, source: Source<'_>) -> Result<Release, Error> {
+    pub async fn release(&self, source: ChartOrigin<'_>) -> Result<Release, Error> {
         let Self { subscription, status, stored, .. } = self;
-        let selection = source.digest.map_or(Selection::Render, |chart| {
+        let selection = source.digest.map_or(RevisionChoice::Render, |chart| {
             revision::select(subscription, status, &stored.revisions, chart, &self.digest)
         });
         let previous = match selection {
-            Selection::Stored(revision) => return self.located(revision, source).await,
-            Selection::Refresh(revision) => Some(revision),
-            Selection::Render => None,
+            RevisionChoice::Stored(revision) => return self.located(revision, source).await,
+            RevisionChoice::Refresh(revision) => Some(revision),
+            RevisionChoice::Render => None,
         };
         let refresh = labels::annotation(&subscription.metadata, labels::REFRESH);
         let attempt =
@@ -114,7 +117,7 @@ impl<'a> ChartInput<'a> {
     /// Returns `previous` if rendering again changes nothing.
     async fn draft(
         &self,
-        source: Source<'_>,
+        source: ChartOrigin<'_>,
         previous: Option<&Revision>,
     ) -> Result<Revision, Error> {
         let Self { engine, subscription, status, stored, .. } = *self;
@@ -145,7 +148,7 @@ impl<'a> ChartInput<'a> {
         {
             return Ok(previous.clone());
         }
-        let Rendered { mut manifests, second, apis, warnings, .. } =
+        let RenderedChart { mut manifests, second, apis, warnings, .. } =
             request.render(&engine.client).await?;
         let spec = &subscription.spec;
         let generated = second
@@ -185,7 +188,8 @@ impl<'a> ChartInput<'a> {
             second: SecondRendering::Always,
             ..request
         };
-        let Rendered { manifests, second, apis, .. } = request.render(&self.engine.client).await?;
+        let RenderedChart { manifests, second, apis, .. } =
+            request.render(&self.engine.client).await?;
         let (Some(stored), Some(second)) = (previous.rendering(), second) else { return Ok(false) };
         let old = self.engine.charts.rendering(stored).await?.manifests;
         Ok(previous.apis == apis && random::is_same_apart_from_chance(&old, &manifests, &second))
@@ -196,7 +200,7 @@ impl<'a> ChartInput<'a> {
         archive: Archive,
         rendering: Rendering,
         apis: BTreeMap<String, bool>,
-        source: Source<'_>,
+        source: ChartOrigin<'_>,
     ) -> Result<Revision, Error> {
         let Self { engine, subscription, status, stored, .. } = *self;
         let (chart, namespace) = (&archive.metadata, rendering.namespace.clone());
@@ -227,29 +231,34 @@ impl<'a> ChartInput<'a> {
             helm_record: self.helm_record.clone(),
             ignored_secrets: revision::ignored_secrets(&subscription.spec),
         };
-        engine
-            .charts
-            .add_draft(subscription.name(), Draft { revision: revision.clone(), bytes, archive });
+        engine.charts.add_draft(
+            subscription.name(),
+            UnstoredRendering { revision: revision.clone(), bytes, archive },
+        );
         Ok(revision)
     }
 
-    pub async fn archive(&self, source: Source<'_>) -> Result<Archive, Error> {
+    pub async fn archive(&self, source: ChartOrigin<'_>) -> Result<Archive, Error> {
         let (charts, catalogs) = (&self.engine.charts, &self.engine.catalogs);
         if let Some(digest) = source.digest
             && let Some(archive) = charts.archive(self.stored, digest).await?
         {
             return Ok(archive);
         }
-        match source.entry.filter(|_| !source.catalog.is_empty()) {
-            Some(entry) => {
+        match source.entry {
+            Some(entry) if !source.catalog.is_empty() => {
                 catalogs.chart_archive(&catalogs.get(source.catalog).await?, entry).await
             }
-            None => Err(ChartError::NoArchive(self.subscription.name().into()).into()),
+            _ => Err(ChartError::NoArchive(self.subscription.name().into()).into()),
         }
     }
 
     /// The status has the last word on a release that is in use, and the Catalog on any other.
-    pub async fn located(&self, revision: &Revision, source: Source<'_>) -> Result<Release, Error> {
+    pub async fn located(
+        &self,
+        revision: &Revision,
+        source: ChartOrigin<'_>,
+    ) -> Result<Release, Error> {
         let mut in_use = self.status.current().into_iter().chain(&self.status.installed);
         if let Some(release) = in_use.find(|release| revision.is(release)) {
             return Ok(release.clone());
@@ -269,7 +278,7 @@ impl<'a> ChartInput<'a> {
 async fn rolled_back_values(
     engine: &Engine,
     subscription: &Subscription,
-    stored: &Stored,
+    stored: &StoredCharts,
 ) -> Result<Option<Values>, Error> {
     let Some(Rollback { to, sources: Some(sources), .. }) = &subscription.spec.rollback else {
         return Ok(None);

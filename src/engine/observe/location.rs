@@ -43,5 +43,5 @@ pub fn listed_image(
 ) -> Option<Reference> {
     let package = views.iter().find(|view| view.catalog == catalog)?.package(package)?;
     let entry = package.bundles.get(&release.bundle).filter(|it| it.version == release.version)?;
-    entry.image.parse().ok().filter(|_| entry.chart.is_none())
+    if entry.chart.is_none() { entry.image.parse().ok() } else { None }
 }

@@ -24,7 +24,7 @@ use oplift_core::{
     status::record,
 };
 
-use super::{Engine, charts::Stored, error::Error, plan::owned, read::objects};
+use super::{Engine, charts::StoredCharts, error::Error, plan::owned, read::objects};
 use crate::client::{self, oplift_kinds::Decoded};
 
 /// `stored` is the Subscription's status as the API server has it.
@@ -180,7 +180,7 @@ async fn changed_content(
     views: &[CatalogView],
 ) -> Option<StatusMessage> {
     let Observation { subscription, status, .. } = observed;
-    let installed = status.installed.as_ref().filter(|_| status.target.is_none())?;
+    let (Some(installed), None) = (&status.installed, &status.target) else { return None };
     let name = subscription.catalog().unwrap_or(&installed.catalog);
     if installed.chart.is_some() {
         let package =
@@ -199,7 +199,7 @@ async fn choose(
     engine: &Engine,
     observed: &Observation,
     catalogs: &[CatalogView],
-    charts: &Stored,
+    charts: &StoredCharts,
 ) -> Result<Result<Choice, Refusal>, Error> {
     let Observation { subscription, status, others, .. } = observed;
     let policy = VersionPolicy::from_spec(&subscription.spec)?;

@@ -15,14 +15,14 @@ use oplift_core::{
 use oplift_format::catalog::{BundleEntry, Package};
 
 use super::{
-    chart::{ChartInput, Source},
+    chart::{ChartInput, ChartOrigin},
     keep_error,
 };
 use crate::{
     client,
     engine::{
         Engine,
-        charts::{self, ChartError, Stored},
+        charts::{self, ChartError, StoredCharts},
         error::Error,
     },
 };
@@ -32,7 +32,7 @@ pub async fn list(
     engine: &Engine,
     observed: &Observation,
     catalogs: &[CatalogView],
-) -> Result<Stored, client::Error> {
+) -> Result<StoredCharts, client::Error> {
     let Observation { subscription, status, .. } = observed;
     let is_chart = subscription.spec.uploaded_chart.is_some()
         || status.current().is_some_and(|release| release.chart.is_some())
@@ -42,7 +42,7 @@ pub async fn list(
             named_catalog(subscription, status),
         )
         .is_ok_and(|(_, package)| package.is_chart());
-    if is_chart { engine.charts.list(subscription).await } else { Ok(Stored::default()) }
+    if is_chart { engine.charts.list(subscription).await } else { Ok(StoredCharts::default()) }
 }
 
 fn named_catalog<'a>(
@@ -61,7 +61,7 @@ pub fn find_source<'a>(
     observed: &Observation,
     policy: &VersionPolicy,
     catalogs: &'a [CatalogView],
-    stored: &Stored,
+    stored: &StoredCharts,
 ) -> Result<(String, Cow<'a, Package>), Error> {
     let Observation { subscription, status, .. } = observed;
     let name = subscription.package();
@@ -125,7 +125,7 @@ pub async fn next_revision(
     engine: &Engine,
     observed: &mut Observation,
     catalogs: &[CatalogView],
-    stored: &Stored,
+    stored: &StoredCharts,
 ) -> Result<Option<NextRevision>, client::Error> {
     let Observation { subscription, status, .. } = &*observed;
     let Some(current) = status.current().filter(|it| it.chart.is_some()).cloned() else {
@@ -143,7 +143,7 @@ pub async fn next_revision(
         .filter(|it| it.version == current.version)
         .unwrap_or(&current);
     let view = catalogs.iter().find(|view| view.catalog == origin.catalog);
-    let source = Source {
+    let source = ChartOrigin {
         catalog: if uploaded.is_some() { "" } else { &origin.catalog },
         digest: uploaded.or(Some(&origin.digest)),
         entry: view
@@ -175,9 +175,10 @@ pub async fn next_revision(
 pub async fn changed_apis(
     engine: &Engine,
     observed: &mut Observation,
-    stored: &Stored,
+    stored: &StoredCharts,
 ) -> Result<Option<StatusMessage>, client::Error> {
-    let installed = observed.status.installed.as_ref().filter(|_| observed.status.target.is_none());
+    let installed =
+        if observed.status.target.is_none() { observed.status.installed.as_ref() } else { None };
     let mut changed = Vec::new();
     for (api, was_served) in
         installed.and_then(|it| find(stored, it)).into_iter().flat_map(|it| &it.apis)
@@ -190,6 +191,6 @@ pub async fn changed_apis(
     Ok(capabilities::changed(observed.subscription.name(), &changed))
 }
 
-fn find<'a>(stored: &'a Stored, release: &Release) -> Option<&'a Revision> {
+fn find<'a>(stored: &'a StoredCharts, release: &Release) -> Option<&'a Revision> {
     stored.revisions.iter().find(|it| it.is(release))
 }

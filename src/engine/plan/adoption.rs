@@ -8,8 +8,8 @@ use oplift_core::{
     adopt::{self, Adoption, CheckInput, gitops::Deployer},
     drift,
     installer::{self, Manager},
-    managed_fields::Transfer,
-    marks::Mark,
+    managed_fields::FieldTransfer,
+    owner_label::OwnerLabel,
     ownership,
     plan::{
         self, Plan, hooks,
@@ -73,8 +73,10 @@ pub async fn add_to(
     }
     // Where oplift serves OLM's API, OLM has stopped, and its Subscriptions stay in use.
     let olm_has_stopped = subscription.is_for_olm_api();
-    for previous in previous_managers.iter_mut().filter(|_| olm_has_stopped) {
-        previous.records.retain(|id, _| !id.is(kinds::OLM_SUBSCRIPTION));
+    if olm_has_stopped {
+        for previous in &mut previous_managers {
+            previous.records.retain(|id, _| !id.is(kinds::OLM_SUBSCRIPTION));
+        }
     }
     let mut adoption =
         Adoption { previous_managers, inherited, helm_release, ..Adoption::default() };
@@ -96,7 +98,8 @@ pub async fn add_to(
     if input.mode != Mode::Start {
         return Ok(Vec::new());
     }
-    let deployers = adoption.metadata().filter_map(|(_, live)| Deployer::of(live)).collect();
+    let deployers =
+        adoption.metadata().filter_map(|(_, live)| Deployer::from_metadata(live)).collect();
     adoption.deployers = foreign_install::deployers(client, deployers).await?;
     let csvs: Live = owners.into_iter().filter(|(id, _)| id.is(kinds::CSV)).collect();
     Ok(adopt::check(&CheckInput {
@@ -128,7 +131,7 @@ async fn hook_leftovers(
     subscription: &Subscription,
     bundle: &Bundle,
     input: PlanInput<'_>,
-) -> Result<BTreeMap<ObjectId, Transfer>, Error> {
+) -> Result<BTreeMap<ObjectId, FieldTransfer>, Error> {
     let operations = [Operation::Install, Operation::Upgrade, Operation::Rollback].into_iter();
     let all = operations.flat_map(|it| render::hooks(bundle, it, &input.release.namespace));
     let ids: BTreeSet<ObjectId> = all.map(|hook| hook.id().clone()).collect();
@@ -159,7 +162,7 @@ async fn superseded(
 }
 
 fn is_oplifts(id: &ObjectId, live: &ObjectMeta) -> bool {
-    Mark::read(id, live) != Mark::Absent
+    OwnerLabel::read(id, live) != OwnerLabel::Absent
 }
 
 fn is_retired_for(live: &ObjectMeta, package: &str) -> bool {

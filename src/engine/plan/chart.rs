@@ -26,14 +26,14 @@ use crate::{
 };
 
 #[derive(Clone, Copy)]
-pub struct ChartRelease<'a> {
+pub struct ChartPlanInput<'a> {
     pub subscription: &'a Subscription,
     pub status: &'a SubscriptionStatus,
     pub release: &'a Release,
     pub bundle: &'a Bundle,
 }
 
-impl ChartRelease<'_> {
+impl ChartPlanInput<'_> {
     /// `starts` is true for the first plan of a transition.
     pub async fn hooks(
         self,
@@ -69,11 +69,12 @@ impl ChartRelease<'_> {
     pub fn warnings(self) -> Vec<Finding> {
         let Self { subscription, status, release, bundle } = self;
         let warn = |message: &String| Check::Chart.warn(&bundle.name, message).with_detail(message);
-        let skipped = status
-            .installed
-            .as_ref()
-            .filter(|_| subscription.spec.upgrade().path != Some(ChartPath::EachMinor))
-            .and_then(|from| checks::skipped_minor(from, release));
+        let skipped = match &status.installed {
+            Some(from) if subscription.spec.upgrade().path != Some(ChartPath::EachMinor) => {
+                checks::skipped_minor(from, release)
+            }
+            _ => None,
+        };
         bundle.chart.iter().flat_map(|chart| &chart.warnings).map(warn).chain(skipped).collect()
     }
 
@@ -90,7 +91,8 @@ impl ChartRelease<'_> {
         let (mut generated, installed) = (keys(self.bundle), self.status.installed.as_ref());
         let from = installed.and_then(Release::revision);
         // A first install is rendered only once, so a later revision knows better what is random.
-        if let Some(later) = installed.filter(|_| self.release.revision() < from)
+        if self.release.revision() < from
+            && let Some(later) = installed
             && let Ok(later) = engine.bundle(later).await
         {
             generated.extend(keys(&later));
@@ -105,8 +107,9 @@ impl ChartRelease<'_> {
         let mut findings = Vec::new();
         for secret in written {
             let Some(live) = objects::body(&engine.client, secret.id()).await? else { continue };
-            let review = observed.reviews.get(secret.id());
-            let secret = review.iter().fold(secret.clone(), |secret, review| review.merge(secret));
+            let decisions = observed.field_decisions.get(secret.id());
+            let secret =
+                decisions.iter().fold(secret.clone(), |secret, decisions| decisions.merge(secret));
             findings.extend(checks::replaced_secret(
                 &secret,
                 &live,

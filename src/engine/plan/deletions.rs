@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 
 use oplift_api::{Finding, ObjectId, Severity, Subscription, version::Version};
-use oplift_core::deletion::{Analysis, Request, Target};
+use oplift_core::deletion::{Analysis, DeletionRequest, DeletionTarget};
 
 use crate::{
     client::Error,
     engine::{
         Engine,
         read::{
-            dependents::{self, Searched},
+            dependents::{self, SearchResult},
             rbac,
         },
     },
@@ -22,10 +22,10 @@ pub async fn analyze(
     engine: &Engine,
     subscription: &Subscription,
     version: &Version,
-    request: Request,
+    request: DeletionRequest,
     expendable: &BTreeSet<ObjectId>,
 ) -> Result<(Analysis, Option<Finding>), Error> {
-    let Searched { mut analysis, has_only_leftovers } =
+    let SearchResult { mut analysis, has_only_leftovers } =
         dependents::analyze(&engine.client, request, expendable).await?;
     let Some(mut finding) = analysis.unlisted_finding() else {
         return Ok((analysis, None));
@@ -35,7 +35,7 @@ pub async fn analyze(
     {
         finding.severity = Severity::Unchecked;
         finding.message = "you cannot list this, so the plan may not name all that a deletion takes with it; the controller looks before it deletes".into();
-    } else if has_only_leftovers && analysis.going().any(Target::is_urgent) {
+    } else if has_only_leftovers && analysis.going().any(DeletionTarget::is_urgent) {
         finding.severity = Severity::Unchecked;
         finding.message = "its Service no longer exists, so oplift takes it for a leftover that stores nothing; delete its APIService".into();
     } else if !finding.clone().for_version(version, &subscription.spec.upgrade().accept).accepted {

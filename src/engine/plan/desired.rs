@@ -150,9 +150,9 @@ pub fn check_patches(
     objects: &[Object],
     plan: &Plan,
 ) -> Result<(), Error> {
-    let Some(config) = subscription.spec.config.as_ref().filter(|_| !subscription.is_deleting())
-    else {
-        return Ok(());
+    let config = match &subscription.spec.config {
+        Some(config) if !subscription.is_deleting() => config,
+        _ => return Ok(()),
     };
     render::check_patches_applied(config, objects, &plan.inventory)
         .map_err(|error| Reason::InvalidSpec.with_message(error).into())

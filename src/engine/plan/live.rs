@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use oplift_api::{Class, ObjectId, json, kinds};
 use oplift_core::{
     drift,
-    other_writers::{self, History, Review, restored},
+    other_writers::{self, FieldDecisions, History, restored},
     plan::{install::Observed, lifted_schema, webhooks},
     rollout::Rollout,
 };
@@ -51,7 +51,9 @@ pub async fn read(
         let live = observed.live.get(object.id())?;
         let applied = drift::with_applied_hash(object.clone(), Some(live));
         let is_shared = inventory.contains(object.id())
-            && history.is_some_and(|it| other_writers::needs_review(&applied, live, it.contested));
+            && history.is_some_and(|it| {
+                other_writers::needs_field_decisions(&applied, live, it.contested)
+            });
         let is_needed =
             is_shared || applied.class() == Class::Crd || applied.id().is(kinds::SECRET);
         // Webhooks that are current may still be written, in their interim form.
@@ -64,7 +66,7 @@ pub async fn read(
     bodies.extend(by_id(objects::bodies(client, &unread.cloned().collect()).await?));
     for (applied, is_shared) in changed {
         if let Some(body) = bodies.remove(applied.id()) {
-            compare(&mut observed, applied, body, history.filter(|_| is_shared));
+            compare(&mut observed, applied, body, if is_shared { history } else { None });
         }
     }
     Ok(observed)
@@ -83,11 +85,11 @@ fn compare(
     history: Option<History<'_>>,
 ) {
     let id = applied.id().clone();
-    let review = history.map(|history| Review::new(&applied, live.clone(), history));
+    let decisions = history.map(|history| FieldDecisions::new(&applied, live.clone(), history));
     if id.is(kinds::SECRET) {
         let metadata = json::metadata(&live);
         let claimed = restored::with_dropped_fields_claimed(&applied, &metadata);
-        let written = review.iter().fold(applied, |object, review| review.merge(object));
+        let written = decisions.iter().fold(applied, |object, decisions| decisions.merge(object));
         if drift::replaces_a_value(&written, &live, &claimed.unwrap_or(metadata)) {
             observed.replaced_secrets.insert(id.clone());
         }
@@ -97,5 +99,5 @@ fn compare(
         }
         observed.crds.insert(id.clone(), live);
     }
-    observed.reviews.extend(review.map(|review| (id, review)));
+    observed.field_decisions.extend(decisions.map(|decisions| (id, decisions)));
 }

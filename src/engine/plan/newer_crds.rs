@@ -18,15 +18,18 @@ pub async fn add_to(
         let id = older.id();
         let written_by = observed.live.get(id).and_then(labels::release);
         let is_newer = written_by.is_some_and(|it| it.version > release.version);
-        let Some(live) = observed.crds.get(id).filter(|_| is_newer) else { continue };
-        if let Some(way) = check::way_back(engine, live, older).await? {
-            observed.restorable_crds.insert(id.clone(), way);
+        if !is_newer {
+            continue;
+        }
+        let Some(live) = observed.crds.get(id) else { continue };
+        if let Some(rollback) = check::crd_rollback(engine, live, older).await? {
+            observed.restorable_crds.insert(id.clone(), rollback);
         }
         let crd = Crd::read(live);
         if crd.converts_by_webhook
             && let Err(error) = resources::custom(&engine.client, &crd).await
         {
-            if error.is_passing() {
+            if error.may_succeed_on_retry() {
                 return Err(error.into());
             }
             observed.dead_conversions.extend(error.is_server_error().then(|| id.clone()));

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use oplift_api::{ObjectId, Release, Subscription, labels};
 use oplift_core::{
-    marks::{self, Mark},
+    owner_label::{self, OwnerLabel},
     render::Names,
 };
 use oplift_format::object::{Live, Object};
@@ -13,8 +13,8 @@ use oplift_format::object::{Live, Object};
 use super::desired;
 use crate::engine::{Engine, error::Error};
 
-/// `desired` is what the release at hand renders. For any other object whose mark does not name it,
-/// the release that the mark names is rendered too. That happens once, since the plan marks it anew.
+/// `desired` is what the release at hand renders. For any other object whose label does not name it,
+/// the release that the label names is rendered too. That happens once, since the plan labels it anew.
 pub async fn among(
     engine: &Engine,
     subscription: &Subscription,
@@ -23,9 +23,9 @@ pub async fn among(
 ) -> Result<BTreeSet<ObjectId>, Error> {
     let package = subscription.package();
     let is_desired = |id: &ObjectId| desired.iter().any(|object| object.id() == id);
-    let unproven = live
-        .iter()
-        .filter(|(id, live)| Mark::read(id, live) == Mark::Unproven(package) && !is_desired(id));
+    let unproven = live.iter().filter(|(id, live)| {
+        OwnerLabel::read(id, live) == OwnerLabel::Unproven(package) && !is_desired(id)
+    });
     let mut rendered = BTreeMap::new();
     for (_, metadata) in unproven {
         let source = source_of(metadata);
@@ -38,11 +38,11 @@ pub async fn among(
             rendered.insert(source, ids);
         }
     }
-    Ok(marks::owned(live, package, |id, live| {
+    Ok(owner_label::owned(live, package, |id, live| {
         is_desired(id)
             || match rendered.get(&source_of(live)) {
                 Some(Some(ids)) => ids.contains(id),
-                Some(None) => marks::was_applied_here(id, live),
+                Some(None) => owner_label::was_applied_here(id, live),
                 None => false,
             }
     }))
@@ -62,7 +62,7 @@ async fn render(
     let bundle = engine.bundle(release).await?;
     let tenants = live.values().filter_map(|live| labels::label(live, labels::TENANT));
     let tenants = tenants.map(Into::into).chain(subscription.spec.tenants.clone()).collect();
-    // The oplift that wrote such marks gave every object its usual name.
+    // The oplift that wrote such labels gave every object its usual name.
     let (certificates, names) = (BTreeMap::new(), Names::USUAL);
     let desired =
         desired::render(engine, subscription, &bundle, release, &tenants, &certificates, names)

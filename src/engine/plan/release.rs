@@ -37,7 +37,7 @@ use oplift_format::{
 
 use super::{
     Block, CheckedPlan, ReleaseDetails, adoption,
-    chart::ChartRelease,
+    chart::ChartPlanInput,
     deletions,
     desired::{self, Desired},
     live,
@@ -92,7 +92,7 @@ impl ReleaseRequest<'_> {
         self.leave_to_others(&mut desired, &observed, handover);
         let Desired { mut objects, skipped } = desired;
         let adopts = subscription.spec.is_adopting(status);
-        findings.extend(handover.settle_ownership(&objects, &mut observed, adopts));
+        findings.extend(handover.resolve_ownership(&objects, &mut observed, adopts));
         let input = self.input(&inventory);
 
         let missing_namespaces =
@@ -150,7 +150,10 @@ impl ReleaseRequest<'_> {
         changes.extend(adoption.inherited.iter().map(|(id, old)| (id.clone(), old.differences())));
         let (dependencies, mut seen) =
             (bundle.dependencies(), SeenVersions::from_live(&observed.live));
-        observed.reviews.values().for_each(|review| seen.note_shared(review.metadata()));
+        observed
+            .field_decisions
+            .values()
+            .for_each(|decisions| seen.note_shared(decisions.metadata()));
         let relinquished = handover.relinquished(&objects, &plan.inventory);
         Ok(CheckedPlan {
             block: block(&plan, release),
@@ -189,13 +192,15 @@ impl ReleaseRequest<'_> {
             return Ok(Vec::new());
         }
         let (chart, starts) =
-            (ChartRelease { subscription, status, release, bundle }, mode == Mode::Start);
+            (ChartPlanInput { subscription, status, release, bundle }, mode == Mode::Start);
         let adopts = observed.adoption.as_ref().is_some_and(Adoption::has_operator);
         let operation = match self.earlier {
             Some(_) => Some(Operation::Upgrade),
             None => hooks::operation(status, release, adopts),
         };
-        if let Some(operation) = operation.filter(|_| mode.is_transition()) {
+        if mode.is_transition()
+            && let Some(operation) = operation
+        {
             observed.hooks = chart.hooks(&engine.client, operation, starts).await?;
         }
         if !starts {
@@ -218,9 +223,11 @@ impl ReleaseRequest<'_> {
         }
         if self.runs_all_checks(engine) {
             findings.extend(check::migration::check(checker, plan, observed).await?);
-            let conflict =
-                ownership::subscription_conflict(self.subscription, &plan.inventory, others);
-            conflict.map_or(Ok(()), Err)?;
+            if let Some(conflict) =
+                ownership::subscription_conflict(self.subscription, &plan.inventory, others)
+            {
+                return Err(conflict.into());
+            }
         }
         Ok(findings)
     }
@@ -246,7 +253,7 @@ impl ReleaseRequest<'_> {
                 .await?;
         observed.conflicts = mem::take(&mut dry_run.conflicts);
         observed.immutable = &dry_run.immutable | &tasks::to_run_again(objects, observed, mode);
-        rollouts::add_obstacles(&engine.client, observed, objects, mode, now).await?;
+        rollouts::add_blockers(&engine.client, observed, objects, mode, now).await?;
 
         let request = install::deletion_request(objects, observed, input);
         let is_first = !input.is_installed && observed.adoption.is_none();
@@ -294,8 +301,11 @@ impl ReleaseRequest<'_> {
         let follows_hook = self.mode == Mode::Resume
             && has_jobs
             && subscription.spec.hooks != Some(HookPolicy::Skip);
-        let history = Some(History { contested: &status.contested, follows_hook })
-            .filter(|_| !subscription.spec.is_adopting(status));
+        let history = if subscription.spec.is_adopting(status) {
+            None
+        } else {
+            Some(History { contested: &status.contested, follows_hook })
+        };
         let mut foreign = BTreeSet::new();
         loop {
             let names = Names { package, own: &status.inventory, others, foreign: &foreign };

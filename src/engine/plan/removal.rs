@@ -12,10 +12,10 @@ use oplift_core::{
     chart::checks as chart_checks,
     checks,
     decide::Observation,
-    deletion::{self, Analysis, Target},
+    deletion::{self, Analysis, DeletionTarget},
     dependency::dependents,
     handover::Handover,
-    marks::Mark,
+    owner_label::OwnerLabel,
     ownership,
     plan::{
         callers,
@@ -27,7 +27,7 @@ use oplift_format::{
     object::{Crd, Live},
 };
 
-use super::{Block, CheckedPlan, chart::ChartRelease, deletions, owned};
+use super::{Block, CheckedPlan, chart::ChartPlanInput, deletions, owned};
 use crate::{
     client::{self, Client},
     engine::{
@@ -101,7 +101,7 @@ async fn plan(
     if policy == UninstallPolicy::KeepData
         && observed.status.current().is_some_and(|it| it.chart.is_some())
     {
-        let secrets = analysis.going().map(Target::id).filter(|id| id.is(kinds::SECRET));
+        let secrets = analysis.going().map(DeletionTarget::id).filter(|id| id.is(kinds::SECRET));
         plan.findings.extend(secrets.map(chart_checks::deleted_secret));
     }
 
@@ -146,7 +146,7 @@ async fn add_hooks(
         Err(Error::Rejected(_)) => return Ok(warn("the stored chart is lost")),
         bundle => bundle?,
     };
-    let chart = ChartRelease { subscription, status, release, bundle: &bundle };
+    let chart = ChartPlanInput { subscription, status, release, bundle: &bundle };
     let hooks = chart.hooks(&engine.client, Operation::Delete, false).await?;
     if hooks.unfinished().next().is_some() && state.resources.values().any(deletion::is_kept) {
         return Ok(warn(
@@ -205,10 +205,10 @@ async fn inherited_namespace(
     let id = name.map(|name| ObjectId::new(kinds::NAMESPACE, None, name));
     let Some(id) = id.filter(|id| !owned.contains_key(id)) else { return Ok(Live::new()) };
     let live = objects::find(client, &id).await?.map(|(_, live)| live);
-    let live = live.filter(|live| match Mark::read(&id, live) {
-        Mark::Proven(_) => true,
-        Mark::Unproven(_) => labels::release(live).is_some_and(|it| it.namespace == id.name),
-        Mark::Absent => false,
+    let live = live.filter(|live| match OwnerLabel::read(&id, live) {
+        OwnerLabel::Proven(_) => true,
+        OwnerLabel::Unproven(_) => labels::release(live).is_some_and(|it| it.namespace == id.name),
+        OwnerLabel::Absent => false,
     });
     Ok(live.map(|live| (id, live)).into_iter().collect())
 }

@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// For after the dry run, which tells what is recreated.
-pub async fn add_obstacles(
+pub async fn add_blockers(
     client: &Client,
     observed: &mut Observed,
     desired: &[Object],

@@ -13,7 +13,9 @@ use oplift_api::{
     json::{items, text},
     kinds,
 };
-use oplift_core::deletion::{Analysis, List, ListableKind, Losses, Request, Search};
+use oplift_core::deletion::{
+    Analysis, DeletionRequest, DependentSearch, ListRequest, ListableKind, Losses,
+};
 use oplift_format::sync::lock;
 use serde_json::Value;
 use tokio::time::timeout;
@@ -30,10 +32,10 @@ struct Lister<'a> {
     client: &'a Client,
     kinds: Vec<ServedKind>,
     other_versions: Vec<ServedKind>,
-    search: Mutex<Search>,
+    search: Mutex<DependentSearch>,
 }
 
-pub struct Searched {
+pub struct SearchResult {
     pub analysis: Analysis,
     /// Whether all that was not listed are APIs whose Service no longer exists.
     pub has_only_leftovers: bool,
@@ -52,25 +54,25 @@ enum Backend {
 /// serves need not answer.
 pub async fn analyze(
     client: &Client,
-    request: Request,
+    request: DeletionRequest,
     expendable: &BTreeSet<ObjectId>,
-) -> Result<Searched, Error> {
+) -> Result<SearchResult, Error> {
     let (search, has_only_leftovers) = search(client, request, expendable).await?;
-    Ok(Searched { analysis: search.finish(), has_only_leftovers })
+    Ok(SearchResult { analysis: search.finish(), has_only_leftovers })
 }
 
 /// For deletions that another tool makes.
-pub async fn losses(client: &Client, request: Request) -> Result<Losses, Error> {
+pub async fn losses(client: &Client, request: DeletionRequest) -> Result<Losses, Error> {
     Ok(search(client, request, &BTreeSet::new()).await?.0.losses())
 }
 
 /// Also returns whether all that was not listed are leftovers.
 async fn search(
     client: &Client,
-    request: Request,
+    request: DeletionRequest,
     expendable: &BTreeSet<ObjectId>,
-) -> Result<(Search, bool), Error> {
-    let mut search = Search::new(request);
+) -> Result<(DependentSearch, bool), Error> {
+    let mut search = DependentSearch::new(request);
     if !search.is_needed() {
         return Ok((search, false));
     }
@@ -116,7 +118,7 @@ impl Lister<'_> {
     }
 
     /// A custom kind may be readable only in the version that needs no conversion.
-    async fn list(&self, list: &List) -> Result<(), Error> {
+    async fn list(&self, list: &ListRequest) -> Result<(), Error> {
         let preferred = &self.kinds[list.kind];
         if preferred.is_built_in() {
             return self.note_refusal(&name(preferred), self.list_as(preferred, list).await);
@@ -136,7 +138,7 @@ impl Lister<'_> {
         Ok(())
     }
 
-    async fn list_as(&self, kind: &ServedKind, list: &List) -> Result<(), Error> {
+    async fn list_as(&self, kind: &ServedKind, list: &ListRequest) -> Result<(), Error> {
         let collection = kind.collection(list.namespace.as_deref());
         let mut pages = Pages::metadata(self.client, collection, ListParams::default());
         loop {
@@ -196,7 +198,7 @@ impl Lister<'_> {
         let id = ObjectId {
             api_version: kind.resource.api_version.clone(),
             kind: owner.kind.clone(),
-            namespace: namespace.filter(|_| kind.namespaced).map(Into::into),
+            namespace: if kind.namespaced { namespace.map(Into::into) } else { None },
             name: owner.name.clone(),
         };
         match self.client.metadata(&kind.path_to(&id)).await {

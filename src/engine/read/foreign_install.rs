@@ -17,7 +17,7 @@ use oplift_core::{
         helm,
     },
     installer::{self, Manager, PreviousManager},
-    marks::Mark,
+    owner_label::OwnerLabel,
 };
 use oplift_format::object::{Live, Object};
 use serde_json::Value;
@@ -31,7 +31,7 @@ use crate::client::{Client, CollectionPath, Error, Pages, ReplyDetail, ServedKin
 /// Every workload in the cluster, but those that oplift has installed for another package.
 pub async fn workloads(client: &Client, package: &str) -> Result<Vec<Workload>, Error> {
     let extensions = list_if_served(client, kinds::CLUSTER_EXTENSION, None).await?;
-    let is_anothers = |it: &Object| matches!(Mark::read(it.id(), &json::metadata(it.body())), Mark::Proven(other) if other != package);
+    let is_anothers = |it: &Object| matches!(OwnerLabel::read(it.id(), &json::metadata(it.body())), OwnerLabel::Proven(other) if other != package);
     let mut workloads = Vec::new();
     for kind in [kinds::DEPLOYMENT, kinds::STATEFUL_SET, kinds::DAEMON_SET] {
         let mut pages =

@@ -3,7 +3,7 @@
 use oplift_api::{ObjectId, json::text, kinds};
 use oplift_core::{
     adopt::helm::{self, HelmRelease},
-    external::chart::History,
+    external::chart::HelmHistory,
 };
 use oplift_format::{chart::Record, object::Live};
 use oplift_registry::blocking;
@@ -56,17 +56,17 @@ pub async fn in_storage(
 }
 
 /// What an upgrade of the release with these records starts from.
-pub async fn history(client: &Client, records: &Live) -> Result<History, Error> {
+pub async fn history(client: &Client, records: &Live) -> Result<HelmHistory, Error> {
     let (Some((_, newest)), Some(current), true) =
         (helm::newest(records), helm::current(records), helm::is_installed(records))
     else {
-        return Ok(History::Absent);
+        return Ok(HelmHistory::Absent);
     };
     Ok(match read(client, current).await? {
         Some((_, record)) => {
-            History::Found { current: record.into(), newest: newest.clone().into() }
+            HelmHistory::Found { current: record.into(), newest: newest.clone().into() }
         }
-        None => History::Unreadable(format!("{current} is damaged")),
+        None => HelmHistory::Unreadable(format!("{current} is damaged")),
     })
 }
 

@@ -52,7 +52,10 @@ pub async fn ca_bundles(client: &Client, awaited: &CaBundles) -> Result<Progress
 }
 
 /// The installed operator, judged by its inventory, for when no plan can be made.
-pub async fn of_inventory(client: &Client, observed: &Observation) -> Result<Progress, Error> {
+pub async fn inventory_progress(
+    client: &Client,
+    observed: &Observation,
+) -> Result<Progress, Error> {
     let inventory = &observed.status.inventory;
     let is_judged = |id: &&ObjectId| matches!(id.class(), Class::Workload | Class::ApiService);
     let judged: Vec<ObjectId> = inventory.iter().filter(is_judged).cloned().collect();
@@ -60,7 +63,7 @@ pub async fn of_inventory(client: &Client, observed: &Observation) -> Result<Pro
     if progress != Progress::Done || !observed.subscription.spec.requires_ca_bundles() {
         return Ok(progress);
     }
-    ca_bundles(client, &CaBundles::of_inventory(inventory.iter())).await
+    ca_bundles(client, &CaBundles::from_inventory(inventory.iter())).await
 }
 
 /// The workloads in a Subscription's inventory.

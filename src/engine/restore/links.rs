@@ -2,12 +2,12 @@
 
 use oplift_api::{ObjectId, json, kinds};
 use oplift_core::{
-    backup::{OwnerLink, Report, SavedObject, owners, volumes},
+    backup::{OwnerLink, RestoreReport, SavedObject, owners, volumes},
     plan::Action,
 };
 use serde_json::Value;
 
-use super::{Run, note_failure, write::until_no_conflict};
+use super::{Restorer, note_failure, write::until_no_conflict};
 use crate::{
     client::{Error, ObjectPath, WriteTarget},
     engine::backup::present_kind,
@@ -16,9 +16,9 @@ use crate::{
 /// Stands for the uid of an object that a dry run has not created.
 const PLANNED_UID: &str = "00000000-0000-0000-0000-000000000000";
 
-impl Run<'_> {
-    pub(super) async fn link(&self, saved: &SavedObject) -> Result<Report, Error> {
-        let mut report = Report::default();
+impl Restorer<'_> {
+    pub(super) async fn link(&self, saved: &SavedObject) -> Result<RestoreReport, Error> {
+        let mut report = RestoreReport::default();
         let to_owners = until_no_conflict(|| self.link_to_owners(saved)).await;
         let to_volume = until_no_conflict(|| self.rebind_volume(saved)).await;
         for outcome in [to_owners, to_volume] {
@@ -30,9 +30,9 @@ impl Run<'_> {
         Ok(report)
     }
 
-    async fn link_to_owners(&self, saved: &SavedObject) -> Result<Report, Error> {
+    async fn link_to_owners(&self, saved: &SavedObject) -> Result<RestoreReport, Error> {
         let id = &saved.id;
-        let mut report = Report::default();
+        let mut report = RestoreReport::default();
         let mut links = Vec::new();
         for link in &saved.owners {
             match self.present_link(link, id).await? {
@@ -79,8 +79,8 @@ impl Run<'_> {
         Ok(uid.map(|uid| OwnerLink { uid, api_version: kind.resource.api_version, ..link.clone() }))
     }
 
-    async fn rebind_volume(&self, claim: &SavedObject) -> Result<Report, Error> {
-        let mut report = Report::default();
+    async fn rebind_volume(&self, claim: &SavedObject) -> Result<RestoreReport, Error> {
+        let mut report = RestoreReport::default();
         let Some(id) = volumes::volume_of(claim).filter(|id| !self.created.contains(id)) else {
             return Ok(report);
         };

@@ -14,7 +14,7 @@ use std::{
 
 use oplift_api::{Check, ObjectId, kinds};
 use oplift_core::{
-    backup::{Report, SavedObject},
+    backup::{RestoreReport, SavedObject},
     plan::Action,
     preview::Preview,
 };
@@ -33,16 +33,16 @@ pub struct Restore<'a> {
     pub dry_run: bool,
 }
 
-struct Run<'a> {
+struct Restorer<'a> {
     options: Restore<'a>,
     /// By API version and kind. `None` if it is not served.
-    kinds: BTreeMap<(String, String), Option<Api>>,
+    kinds: BTreeMap<(String, String), Option<RestorableKind>>,
     /// What this run has created, or would have.
     created: BTreeSet<ObjectId>,
     created_crds: Vec<Crd>,
 }
 
-struct Api {
+struct RestorableKind {
     kind: ServedKind,
     has_status_subresource: bool,
 }
@@ -50,7 +50,7 @@ struct Api {
 impl Restore<'_> {
     /// What stands in the way of one object is a finding, and the others are still restored.
     pub async fn run(self, objects: &[SavedObject]) -> Result<Preview, Error> {
-        let mut run = Run {
+        let mut run = Restorer {
             options: self,
             kinds: BTreeMap::new(),
             created: BTreeSet::new(),
@@ -60,7 +60,7 @@ impl Restore<'_> {
         let mut ordered: Vec<&SavedObject> = namespaces.iter().chain(objects).collect();
         ordered.sort_by_key(|object| object.rank());
 
-        let mut report = Report::default();
+        let mut report = RestoreReport::default();
         let mut restored = Vec::new();
         for stage in ordered.chunk_by(|a, b| a.rank() == b.rank()) {
             run.discover(stage).await?;
@@ -118,7 +118,7 @@ impl Restore<'_> {
     }
 }
 
-impl Run<'_> {
+impl Restorer<'_> {
     async fn discover(&mut self, objects: &[&SavedObject]) -> Result<(), Error> {
         let discovery = self.options.client.discovery();
         for SavedObject { id, .. } in objects {
@@ -131,14 +131,14 @@ impl Run<'_> {
                 let status = format!("{}/status", kind.resource.plural);
                 let resources = discovery.resources(&id.api_version).await?;
                 let has_status_subresource = resources.iter().any(|it| it.name == status);
-                api = Some(Api { kind, has_status_subresource });
+                api = Some(RestorableKind { kind, has_status_subresource });
             }
             self.kinds.insert(key, api);
         }
         Ok(())
     }
 
-    fn api(&self, id: &ObjectId) -> Option<&Api> {
+    fn api(&self, id: &ObjectId) -> Option<&RestorableKind> {
         self.kinds.get(&(id.api_version.clone(), id.kind.clone()))?.as_ref()
     }
 
@@ -149,7 +149,7 @@ impl Run<'_> {
 }
 
 /// Turns an error about one object into a finding. Without a cluster, nothing else can go on.
-fn note_failure(report: &mut Report, id: &ObjectId, error: Error) -> Result<(), Error> {
+fn note_failure(report: &mut RestoreReport, id: &ObjectId, error: Error) -> Result<(), Error> {
     if error.is_unreachable() {
         return Err(error);
     }

@@ -3,22 +3,25 @@
 use oplift_api::{Check, ObjectId, Severity, kinds};
 use oplift_core::{
     backup::{
-        Report, SavedObject,
-        restore::{self, Decision, Restoring},
+        RestoreReport, SavedObject,
+        restore::{self, Decision, ObjectRestore},
         volumes,
     },
     plan::Action,
 };
 use serde_json::Value;
 
-use super::{Api, Run, note_failure, write::until_no_conflict};
+use super::{RestorableKind, Restorer, note_failure, write::until_no_conflict};
 use crate::client::{Error, ObjectPath, WriteTarget};
 
-impl Run<'_> {
+impl Restorer<'_> {
     /// Also returns whether the object is in place, so that it can be given its owners.
-    pub(super) async fn restore(&self, saved: &SavedObject) -> Result<(Report, bool), Error> {
+    pub(super) async fn restore(
+        &self,
+        saved: &SavedObject,
+    ) -> Result<(RestoreReport, bool), Error> {
         let id = &saved.id;
-        let mut report = Report::default();
+        let mut report = RestoreReport::default();
         let Some(api) = self.api(id) else {
             if self.options.dry_run && self.created_crds.iter().any(|crd| crd.defines(id)) {
                 return Ok((untried(saved, "CRD"), true));
@@ -35,9 +38,9 @@ impl Run<'_> {
         if namespace.is_some_and(|namespace| self.is_only_planned(&namespace)) {
             return Ok((untried(saved, "namespace"), true));
         }
-        let Api { has_status_subresource, .. } = *api;
+        let RestorableKind { has_status_subresource, .. } = *api;
         let restoring =
-            Restoring { saved, has_status_subresource, overwrite: self.options.overwrite };
+            ObjectRestore { saved, has_status_subresource, overwrite: self.options.overwrite };
         let is_restored;
         (report, is_restored) = match until_no_conflict(|| self.values(restoring, api)).await {
             Ok(outcome) => outcome,
@@ -55,19 +58,23 @@ impl Run<'_> {
         Ok((report, is_restored))
     }
 
-    async fn values(&self, restoring: Restoring<'_>, api: &Api) -> Result<(Report, bool), Error> {
+    async fn values(
+        &self,
+        restoring: ObjectRestore<'_>,
+        api: &RestorableKind,
+    ) -> Result<(RestoreReport, bool), Error> {
         let id = &restoring.saved.id;
         let (path, collection) =
             (api.kind.path_to(id), api.kind.collection(id.namespace.as_deref()));
         let live: Option<Value> = match self.options.client.get(&path).await {
             // Someone who administers only what is in a namespace may still restore that.
             Err(error) if error.is_forbidden() && restoring.saved.is_container() => {
-                return Ok((Report::default(), false));
+                return Ok((RestoreReport::default(), false));
             }
             live => live?,
         };
         let (decision, conflict) = restoring.decide(live.as_ref());
-        let mut report = Report::default();
+        let mut report = RestoreReport::default();
         report.steps.extend(conflict.as_ref().map(|_| (Action::Keep, id.clone())));
         report.findings.extend(conflict);
         let (action, target, body) = match decision {
@@ -77,7 +84,7 @@ impl Run<'_> {
             Decision::Update(body) => (Action::Update, WriteTarget::Replace(&path), body),
         };
         let stored = self.options.rehearse(target, &body).await?;
-        let mut loss = restoring.judge(&body, &stored);
+        let mut loss = restoring.check(&body, &stored);
         let is_futile = live.as_ref().is_some_and(|live| restore::changes_nothing(live, &stored));
         if let (Some(loss), true) = (&mut loss, is_futile) {
             loss.severity = Severity::Block;
@@ -89,26 +96,26 @@ impl Run<'_> {
             report.findings.extend(live.and_then(|live| restoring.filled(&live)));
             self.options.commit(target, &body).await?;
             report.steps.push((action, id.clone()));
-            report
-                .findings
-                .extend(volumes::content_not_saved(id).filter(|_| action == Action::Create));
+            if action == Action::Create {
+                report.findings.extend(volumes::content_not_saved(id));
+            }
         }
         Ok((report, !is_held_back))
     }
 
     async fn status(
         &self,
-        restoring: Restoring<'_>,
+        restoring: ObjectRestore<'_>,
         path: &ObjectPath,
         is_new: bool,
-    ) -> Result<Report, Error> {
-        let mut report = Report::default();
+    ) -> Result<RestoreReport, Error> {
+        let mut report = RestoreReport::default();
         let Some(live) = self.read_restored(path, is_new, &restoring.saved.id).await? else {
             return Ok(report);
         };
         let Some(body) = restoring.with_status(&live, is_new) else { return Ok(report) };
         let stored = self.options.rehearse(WriteTarget::Status(path), &body).await?;
-        report.findings.extend(restoring.judge_status(&body, &stored));
+        report.findings.extend(restoring.check_status(&body, &stored));
         if !restore::changes_nothing(&live, &stored) {
             self.options.commit(WriteTarget::Status(path), &body).await?;
             report.steps.push((Action::Update, restoring.saved.id.clone()));
@@ -135,10 +142,10 @@ impl Run<'_> {
 }
 
 /// An object that the server cannot judge until something else has been created.
-fn untried(saved: &SavedObject, missing: &str) -> Report {
+fn untried(saved: &SavedObject, missing: &str) -> RestoreReport {
     let message = format!("it is checked once its {missing} has been created");
     let unchecked = saved.is_custom().then(|| Check::Restore.unchecked(&saved.id, message));
-    Report {
+    RestoreReport {
         steps: vec![(Action::Create, saved.id.clone())],
         findings: unchecked.into_iter().chain(volumes::content_not_saved(&saved.id)).collect(),
     }

@@ -189,7 +189,7 @@ impl CatalogStore {
                 Some(_) => chart::pinned_image(entry),
                 None => entry.image.parse().ok(),
             };
-            image.filter(|_| installed.catalog == catalog.name_any())
+            if installed.catalog == catalog.name_any() { image } else { None }
         };
         let images: Vec<Reference> = subscriptions.iter().filter_map(installed_image).collect();
         let moved = images.iter().map(|image| self.has_tag_moved(catalog, &registry, image));

@@ -51,7 +51,11 @@ impl RegistryClients {
             credentials,
             client_certificate,
             // A command has the user's own logins, and no workload identity.
-            provider: spec.provider.filter(|_| self.default_credentials != Credentials::User),
+            provider: if self.default_credentials == Credentials::User {
+                None
+            } else {
+                spec.provider
+            },
         };
         let uid = catalog.uid().unwrap_or_default();
         let mut clients = lock(&self.by_catalog);

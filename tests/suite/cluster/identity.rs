@@ -40,7 +40,7 @@ fn deleting_a_copy_of_a_subscription_or_of_its_objects_spares_both() {
 
 #[test]
 #[ignore = "needs a cluster"]
-fn an_install_with_older_marks_carries_on_without_a_restart() {
+fn an_install_with_older_labels_carries_on_without_a_restart() {
     let mut env =
         ClusterEnv::with_catalog(&[Widget::new("1.0.0").with(SETTINGS), Widget::new("1.1.0")]);
     env.oplift("install widget --version 1.0.0").ok();

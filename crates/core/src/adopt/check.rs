@@ -120,8 +120,10 @@ impl CheckInput<'_> {
     /// A bundle object that this manager owns although it does not run the operator.
     fn object_of_other_operator(&self, old: &PreviousManager) -> Option<&ObjectId> {
         let held: Vec<&ObjectId> = self.inherited_from(&old.manager).collect();
-        if let Some(own) = self.adoption.helm_release.as_ref().filter(|_| old.manager.is_helm()) {
-            return held.first().copied().filter(|_| *own != old.manager);
+        if old.manager.is_helm()
+            && let Some(own) = &self.adoption.helm_release
+        {
+            return if *own == old.manager { None } else { held.first().copied() };
         }
         let is_this_release =
             matches!(&old.manager, Manager::OlmV0 { csv, .. } if *csv == self.release.bundle);
@@ -254,7 +256,7 @@ impl CheckInput<'_> {
             let (competitor, steps) = if let Some(owner) = controller {
                 (format!("{} {}", owner.kind, owner.name), String::new())
             } else {
-                let deployer = Deployer::of(live)?;
+                let deployer = Deployer::from_metadata(live)?;
                 let steps = deployer.steps(id, live, &self.adoption.deployers)?;
                 (deployer.tool().into(), format!(": {steps}"))
             };

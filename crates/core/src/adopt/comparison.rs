@@ -12,14 +12,14 @@ use serde_json::Value;
 use crate::{
     diff::{self, FieldChange},
     installer_labels,
-    managed_fields::{self, Transfer},
+    managed_fields::{self, FieldTransfer},
     other_writers::ignored,
 };
 
 #[derive(Debug, Clone)]
 pub struct Comparison {
     pub metadata: ObjectMeta,
-    pub transfer: Transfer,
+    pub transfer: FieldTransfer,
     /// The live object and the bundle's, without differences in defaults, installers' metadata or
     /// third parties' fields. `None` if the API server rejected the dry run that fills in defaults.
     pub forms: Option<(Object, Object)>,
@@ -31,7 +31,7 @@ impl Comparison {
     /// `defaulted` is `wanted` as the server would store it.
     pub fn new(live: Value, wanted: &Object, defaulted: Option<Value>) -> Self {
         let metadata = json::metadata(&live);
-        let transfer = Transfer::new(&metadata, wanted);
+        let transfer = FieldTransfer::new(&metadata, wanted);
         let template = live["spec"]["template"].clone();
         let forms = defaulted.map(|defaulted| {
             let mut forms = [live, defaulted].map(Object::restorable);
@@ -64,7 +64,7 @@ impl Comparison {
     /// The JSON Pointers of the Secret's values and the CA bundles that the adoption would replace.
     pub fn replaced_credentials(&self) -> Vec<String> {
         let Some((live, bundle)) = &self.forms else { return Vec::new() };
-        let keys = live.body()["data"].as_object().filter(|_| live.id().is(kinds::SECRET));
+        let keys = if live.id().is(kinds::SECRET) { live.body()["data"].as_object() } else { None };
         let keys = keys.into_iter().flatten().map(|(key, _)| format!("/data/{key}"));
         let webhooks = (0..items(&live.body()["webhooks"]).len())
             .map(|at| format!("/webhooks/{at}/clientConfig"));

@@ -33,7 +33,7 @@ pub enum Deployer {
 pub type Deployers = BTreeMap<Deployer, Vec<Value>>;
 
 impl Deployer {
-    pub fn of(live: &ObjectMeta) -> Option<Self> {
+    pub fn from_metadata(live: &ObjectMeta) -> Option<Self> {
         let mut managers = managed_fields::writers(live).map(|(manager, _)| manager);
         if label(live, HELM_RELEASE_LABELS[0]).is_some() {
             Some(Self::HelmRelease)
@@ -148,7 +148,7 @@ mod tests {
             (written, None, Some("--accept")),
         ] {
             let live = json::typed(yaml(metadata)).unwrap();
-            let deployer = Deployer::of(&live).unwrap();
+            let deployer = Deployer::from_metadata(&live).unwrap();
             let known =
                 listed.map(|it| (deployer, items(&yaml(it)).to_vec())).into_iter().collect();
             let steps =

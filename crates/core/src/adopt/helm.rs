@@ -32,12 +32,12 @@ pub struct HelmRelease {
     pub newest: ObjectId,
     status: String,
     /// The last revision that was deployed, or else the newest.
-    way_back: u32,
+    crd_rollback: u32,
 }
 
 /// What the user of the command line has said about the release.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Sought<'a> {
+pub struct ReleaseQuery<'a> {
     /// The chart's or the release's.
     pub name: &'a str,
     pub chart: Option<&'a str>,
@@ -56,7 +56,7 @@ impl HelmRelease {
             chart: content.map(|it| it.chart().into()),
             newest: id.clone(),
             status: status(live).into(),
-            way_back: deployed.unwrap_or_else(|| revision(live)),
+            crd_rollback: deployed.unwrap_or_else(|| revision(live)),
         })
     }
 
@@ -68,7 +68,7 @@ impl HelmRelease {
         Err(AdoptionError::NotDeployed {
             release: self.to_string(),
             status: self.status.clone(),
-            command: self.command("rollback") + &format!(" {}", self.way_back),
+            command: self.command("rollback") + &format!(" {}", self.crd_rollback),
         })
     }
 
@@ -99,7 +99,7 @@ impl HelmRelease {
         self.chart.as_deref() == Some(chart)
     }
 
-    fn of_other_chart(&self, wanted: &str) -> AdoptionError {
+    fn other_chart_error(&self, wanted: &str) -> AdoptionError {
         match self.chart.clone() {
             Some(chart) => AdoptionError::OtherChart {
                 release: self.to_string(),
@@ -164,10 +164,10 @@ pub fn for_subscription<'a>(
     }
     let home = namespace.cloned().unwrap_or_else(|| system_namespace(package));
     let in_its_place = named.into_iter().find(|it| it.namespace == home);
-    in_its_place.map_or(Ok(None), |it| Err(it.of_other_chart(package)))
+    in_its_place.map_or(Ok(None), |it| Err(it.other_chart_error(package)))
 }
 
-impl Sought<'_> {
+impl ReleaseQuery<'_> {
     pub fn among(self, releases: &[HelmRelease]) -> Result<Option<&HelmRelease>, AdoptionError> {
         let allowed = releases.iter().filter(|it| {
             self.release_name.is_none_or(|name| name == it.name)
@@ -188,7 +188,7 @@ impl Sought<'_> {
         match found[..] {
             [] => Ok(None),
             [only] if only.chart.is_none() || (self.chart.is_some() && !only.is_of(chart)) => {
-                Err(only.of_other_chart(chart))
+                Err(only.other_chart_error(chart))
             }
             [only] => Ok(Some(only)),
             _ => Err(AdoptionError::SeveralReleases { releases: text::some_of(found) }),
@@ -206,9 +206,11 @@ pub fn entry_for<'a>(
     let alike = package.bundles.values().filter(|it| it.version.cmp_precedence(version).is_eq());
     alike.max_by_key(|it| it.version == *version).ok_or_else(|| AdoptionError::UnlistedChart {
         chart: format!("{} {version}", package.name),
-        cause: match package.bundles.values().next().filter(|_| catalog.is_empty()) {
-            Some(given) => format!("the chart that was given is {}", given.version),
-            None => format!("Catalog {catalog} lacks that version"),
+        cause: match package.bundles.values().next() {
+            Some(given) if catalog.is_empty() => {
+                format!("the chart that was given is {}", given.version)
+            }
+            _ => format!("Catalog {catalog} lacks that version"),
         },
     })
 }
@@ -316,7 +318,7 @@ mod tests {
                 chart: Some(chart.into()),
                 newest: ObjectId::new(kinds::SECRET, Some(namespace), name),
                 status: "deployed".into(),
-                way_back: 1,
+                crd_rollback: 1,
             }
         };
         list.split_whitespace().map(release).collect()
@@ -346,19 +348,23 @@ mod tests {
 
     #[test]
     fn a_name_on_the_command_line_is_the_charts_or_the_releases() {
-        let named = |name| Sought { name, ..Sought::default() };
+        let named = |name| ReleaseQuery { name, ..ReleaseQuery::default() };
         for (sought, list, expected) in [
             (named("db"), "a/r:db a/x:y", "=a/r"),
             (named("r"), "a/r:db a/s:db", "=a/r"),
             (named("db"), "a/r:db b/db:db", "a/r, b/db"),
             (named("db"), "a/r:db b/db:other", "b/db, a/r"),
             (named("x"), "a/r:db", "none"),
-            (Sought { namespace: Some("b"), ..named("db") }, "a/r:db b/r:db", "=b/r"),
-            (Sought { release_name: Some("s"), ..named("mine") }, "a/r:db a/s:db", "=a/s"),
-            (Sought { chart: Some("db"), ..named("mine") }, "a/r:db", "=a/r"),
-            (Sought { chart: Some("db"), ..named("db") }, "a/r:db b/db:other", "=a/r"),
-            (Sought { chart: Some("db"), ..named("r") }, "a/r:db b/r:y a/s:db", "=a/r"),
-            (Sought { chart: Some("db"), ..named("r") }, "a/r:other", "is of the chart other"),
+            (ReleaseQuery { namespace: Some("b"), ..named("db") }, "a/r:db b/r:db", "=b/r"),
+            (ReleaseQuery { release_name: Some("s"), ..named("mine") }, "a/r:db a/s:db", "=a/s"),
+            (ReleaseQuery { chart: Some("db"), ..named("mine") }, "a/r:db", "=a/r"),
+            (ReleaseQuery { chart: Some("db"), ..named("db") }, "a/r:db b/db:other", "=a/r"),
+            (ReleaseQuery { chart: Some("db"), ..named("r") }, "a/r:db b/r:y a/s:db", "=a/r"),
+            (
+                ReleaseQuery { chart: Some("db"), ..named("r") },
+                "a/r:other",
+                "is of the chart other",
+            ),
         ] {
             let found = outcome(sought.among(&releases(list)));
             assert!(found.contains(expected), "{sought:?} {list}: {found}");

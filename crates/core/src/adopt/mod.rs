@@ -31,7 +31,7 @@ pub use self::{
 };
 use crate::{
     installer::{Manager, PreviousManager},
-    managed_fields::Transfer,
+    managed_fields::FieldTransfer,
     ownership,
 };
 
@@ -45,8 +45,8 @@ pub struct Adoption {
     pub superseded: Live,
     /// For a chart: the Helm release that the Subscription stands for, whether or not Helm knows it.
     pub helm_release: Option<Manager>,
-    /// What that release's hooks have left. It is marked, and otherwise stays as it is.
-    pub hook_leftovers: BTreeMap<ObjectId, Transfer>,
+    /// What that release's hooks have left. It is labelled, and otherwise stays as it is.
+    pub hook_leftovers: BTreeMap<ObjectId, FieldTransfer>,
     pub deployers: gitops::Deployers,
 }
 

@@ -21,7 +21,7 @@ use serde_json::Value;
 use super::Comparison;
 use crate::{
     certificate::RESTART_ANNOTATION,
-    diff::{FieldChange, Part},
+    diff::{FieldChange, PathSegment},
     installer_labels::TARGET_NAMESPACES,
 };
 
@@ -47,7 +47,7 @@ pub fn record_differences(
             if is_kept || !builder.may_patch(&change) {
                 continue;
             }
-            match change.field.parts().iter().map(Part::key).collect::<Option<Vec<_>>>() {
+            match change.field.parts().iter().map(PathSegment::key).collect::<Option<Vec<_>>>() {
                 Some(keys) => merge.set(&keys, change.from.clone()),
                 None => operations.extend(guarded_operations(bundle.body(), &change)),
             }
@@ -90,7 +90,7 @@ struct ConfigBuilder<'a> {
 impl ConfigBuilder<'_> {
     /// Records the field in its dedicated setting of `config`. Returns false if there is no such
     /// setting.
-    fn record_setting(&mut self, path: &[Part]) -> bool {
+    fn record_setting(&mut self, path: &[PathSegment]) -> bool {
         let keys: Vec<&str> = path.iter().map(|part| part.key().unwrap_or("*")).collect();
         let extras = |depth: usize| self.extras(&path[..depth]);
         match keys[..] {
@@ -123,7 +123,7 @@ impl ConfigBuilder<'_> {
                 ..,
             ] => {
                 let extras = extras(6);
-                let whole = Part::follow(&path[..6], self.live.body());
+                let whole = PathSegment::follow(&path[..6], self.live.body());
                 let mut settings = ContainerSettings::default();
                 match field {
                     "env" => add_records(&mut settings.env, &extras),
@@ -154,8 +154,8 @@ impl ConfigBuilder<'_> {
     }
 
     /// The items of a live list that the bundle's lacks.
-    fn extras(&self, list: &[Part]) -> Value {
-        let shipped = items(Part::follow(list, self.bundle.body()));
+    fn extras(&self, list: &[PathSegment]) -> Value {
+        let shipped = items(PathSegment::follow(list, self.bundle.body()));
         let is_setting = |item: &&Value| {
             let same_name = shipped
                 .iter()
@@ -164,7 +164,11 @@ impl ConfigBuilder<'_> {
                 && !self.names_release(item)
                 && !same_name.is_some_and(|other| self.names_release(other))
         };
-        items(Part::follow(list, self.live.body())).iter().filter(is_setting).cloned().collect()
+        items(PathSegment::follow(list, self.live.body()))
+            .iter()
+            .filter(is_setting)
+            .cloned()
+            .collect()
     }
 
     fn add_to_container(&mut self, name: &str, new: ContainerSettings) {
@@ -198,7 +202,8 @@ impl ConfigBuilder<'_> {
     fn may_patch(&self, FieldChange { field, from, to }: &FieldChange) -> bool {
         let id = self.live.id();
         let only_metadata_is_patchable = id.class() == Class::Crd || id.is(kinds::SECRET);
-        let is_own_item = matches!(field.parts().last(), Some(Part::Item(_))) && !to.is_null();
+        let is_own_item =
+            matches!(field.parts().last(), Some(PathSegment::Item(_))) && !to.is_null();
         let is_fixed =
             ["image", "rules", "ttlSecondsAfterFinished", RESTART_ANNOTATION, TARGET_NAMESPACES]
                 .iter()
@@ -229,15 +234,15 @@ fn guarded_operations(bundle: &Value, change: &FieldChange) -> Vec<PatchOperatio
     for part in change.field.parts() {
         let position = items(value).iter().position(|item| item["name"] == part.name());
         match (part, position) {
-            (Part::Key(key), _) => path.push_back(key.as_str()),
-            (Part::Item(name), Some(position)) => {
+            (PathSegment::Key(key), _) => path.push_back(key.as_str()),
+            (PathSegment::Item(name), Some(position)) => {
                 path.push_back(position);
                 operations.push(PatchOperation::Test(TestOperation {
                     path: path.with_trailing_token("name"),
                     value: name.as_str().into(),
                 }));
             }
-            (Part::Item(_), None) => path.push_back("-"),
+            (PathSegment::Item(_), None) => path.push_back("-"),
         }
         value = part.lookup(value);
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Rules {
+pub struct MergeRules {
     /// A value that differs is replaced.
     pub overwrite: bool,
     /// An item that a list of named items lacks is added.
@@ -21,14 +21,14 @@ pub struct Differences {
     pub conflicts: Vec<String>,
 }
 
-pub fn merge(saved: &Value, live: &mut Value, rules: Rules) -> Differences {
+pub fn merge(saved: &Value, live: &mut Value, rules: MergeRules) -> Differences {
     let mut found = Differences::default();
     found.merge(saved, live, "", rules);
     found
 }
 
 impl Differences {
-    fn merge(&mut self, saved: &Value, live: &mut Value, path: &str, rules: Rules) {
+    fn merge(&mut self, saved: &Value, live: &mut Value, path: &str, rules: MergeRules) {
         if is_same(saved, live) {
             return;
         }
@@ -75,7 +75,12 @@ fn is_same(saved: &Value, live: &Value) -> bool {
 
 /// Where each saved item is in the live list. `None` if that cannot be told, since a value must
 /// never go into the wrong item.
-fn pair(saved: &[Value], live: &[Value], path: &str, rules: Rules) -> Option<Vec<Option<usize>>> {
+fn pair(
+    saved: &[Value],
+    live: &[Value],
+    path: &str,
+    rules: MergeRules,
+) -> Option<Vec<Option<usize>>> {
     let by = |is_match: fn(&Value, &Value) -> bool| {
         saved.iter().map(|item| live.iter().position(|other| is_match(item, other))).collect()
     };
@@ -114,7 +119,7 @@ fn fits(saved: &Value, live: &Value) -> bool {
     let are_unrelated = saved.as_object().zip(live.as_object()).is_some_and(|(saved, live)| {
         !saved.is_empty() && !live.is_empty() && !live.keys().any(|key| saved.contains_key(key))
     });
-    !are_unrelated && merge(saved, &mut live.clone(), Rules::default()).conflicts.is_empty()
+    !are_unrelated && merge(saved, &mut live.clone(), MergeRules::default()).conflicts.is_empty()
 }
 
 #[cfg(test)]
@@ -153,8 +158,11 @@ mod tests {
             ),
         ] {
             let mut value = yaml(live);
-            let found =
-                merge(&yaml(saved), &mut value, Rules { add_items: true, ..Rules::default() });
+            let found = merge(
+                &yaml(saved),
+                &mut value,
+                MergeRules { add_items: true, ..MergeRules::default() },
+            );
             assert_eq!(
                 (value, found.conflicts.join(" ")),
                 (yaml(merged), conflicts.into()),

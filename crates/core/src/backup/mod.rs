@@ -14,5 +14,5 @@ pub mod volumes;
 
 pub use self::{
     object::{OwnerLink, ReadError, SavedObject, read, write},
-    report::Report,
+    report::RestoreReport,
 };

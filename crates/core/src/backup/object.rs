@@ -45,7 +45,7 @@ pub struct OwnerLink {
 /// The content of the annotation, under the names that it has in metadata.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Identity {
+struct SavedIdentity {
     uid: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     owner_references: Option<Vec<OwnerLink>>,
@@ -68,11 +68,11 @@ pub enum ReadError {
 impl SavedObject {
     /// From an object as the API server sent it.
     pub fn from_live(body: Value) -> Self {
-        let identity = Identity::deserialize(&body["metadata"]).unwrap_or_default();
+        let identity = SavedIdentity::deserialize(&body["metadata"]).unwrap_or_default();
         Self::new(ObjectId::from_body(&body), body, identity)
     }
 
-    fn new(id: ObjectId, mut body: Value, identity: Identity) -> Self {
+    fn new(id: ObjectId, mut body: Value, identity: SavedIdentity) -> Self {
         for field in SERVER_FIELDS {
             body.unset(&["metadata", field]);
         }
@@ -99,7 +99,7 @@ impl SavedObject {
                 serde_json::from_str(json::text(note))
                     .map_err(|_| damaged(format!("annotation {}", labels::SAVED)))?
             }
-            _ => Identity::deserialize(metadata)
+            _ => SavedIdentity::deserialize(metadata)
                 .map_err(|_| damaged("metadata.uid or metadata.ownerReferences".into()))?,
         };
         Ok(Self::new(id, body, identity))
@@ -107,7 +107,7 @@ impl SavedObject {
 
     fn to_document(&self) -> String {
         let owner_references = (!self.owners.is_empty()).then(|| self.owners.clone());
-        let identity = json::to_value(&Identity { uid: self.uid.clone(), owner_references });
+        let identity = json::to_value(&SavedIdentity { uid: self.uid.clone(), owner_references });
         let mut body = self.body.clone();
         body.set(&["metadata", "annotations", labels::SAVED], identity.to_string());
         document::to_exact_yaml(&body)

@@ -15,7 +15,7 @@ impl OwnerLink {
         ObjectId {
             api_version: self.api_version.clone(),
             kind: self.kind.clone(),
-            namespace: dependent.namespace.clone().filter(|_| is_namespaced),
+            namespace: if is_namespaced { dependent.namespace.clone() } else { None },
             name: self.name.clone(),
         }
     }

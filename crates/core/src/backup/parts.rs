@@ -26,7 +26,7 @@ pub enum StatusChange {
 
 /// A backup whose first part exists. That part is written last.
 #[derive(Debug, Clone, Serialize)]
-pub struct Stored {
+pub struct StoredBackup {
     pub name: String,
     pub created: Option<Timestamp>,
     /// The version that was about to be installed, or "uninstall".
@@ -43,14 +43,14 @@ pub struct Stored {
 
 /// A backup that is yet to be written.
 #[derive(Debug)]
-pub struct Draft {
+pub struct UnsavedBackup {
     pub name: String,
     pub count: usize,
-    pub parts: Vec<Part>,
+    pub parts: Vec<BackupPart>,
 }
 
 #[derive(Debug)]
-pub struct Part {
+pub struct BackupPart {
     pub name: String,
     pub annotations: BTreeMap<String, String>,
     pub bytes: Vec<u8>,
@@ -67,7 +67,7 @@ pub fn part_of(secret: &ObjectMeta) -> Option<(&str, usize)> {
 }
 
 /// The backups that these Secrets make up, from the oldest to the newest.
-pub fn stored(secrets: &[ObjectMeta]) -> Vec<Stored> {
+pub fn stored(secrets: &[ObjectMeta]) -> Vec<StoredBackup> {
     let mut backups: BTreeMap<&str, BTreeMap<usize, &ObjectMeta>> = BTreeMap::new();
     for secret in secrets {
         if let Some((backup, number)) = part_of(secret) {
@@ -83,31 +83,31 @@ pub fn stored(secrets: &[ObjectMeta]) -> Vec<Stored> {
             |number| found.get(&number).is_some_and(|it| it.deletion_timestamp.is_none());
         let is_whole = (0..parts).all(is_there);
         let lists = found.values().filter_map(|part| labels::annotation(part, BACKUP_HOLDS));
-        Some(Stored {
+        Some(StoredBackup {
             name: name.into(),
             created: first.creation_timestamp.as_ref().map(|time| time.0),
             before: labels::annotation(first, BACKUP_BEFORE).unwrap_or_default().into(),
             parts,
             revision: first.resource_version.as_ref().and_then(|text| text.parse().ok()),
-            holds: lists
-                .filter(|_| is_whole)
-                .flat_map(str::split_whitespace)
-                .map(Into::into)
-                .collect(),
+            holds: if is_whole {
+                lists.flat_map(str::split_whitespace).map(Into::into).collect()
+            } else {
+                Vec::new()
+            },
         })
     };
-    let mut backups: Vec<Stored> = backups.into_iter().filter_map(describe).collect();
+    let mut backups: Vec<StoredBackup> = backups.into_iter().filter_map(describe).collect();
     backups.sort_by_key(|backup| (backup.created, backup.revision));
     backups
 }
 
-impl Draft {
+impl UnsavedBackup {
     /// A backup of those objects that no earlier one holds as they are now, if there are any.
     pub fn new(
         subscription: &str,
         before: &str,
         objects: Vec<SavedObject>,
-        earlier: &[Stored],
+        earlier: &[StoredBackup],
         status: StatusChange,
     ) -> Option<Self> {
         let held = earlier.iter().flat_map(|backup| &backup.holds);
@@ -130,7 +130,7 @@ impl Draft {
         let total = text.len().div_ceil(PART_BYTES);
         // Spread evenly, the fingerprints of even the smallest objects fit a part's annotations.
         let mut shares = prints.chunks(prints.len().div_ceil(total));
-        let part = |(number, bytes): (usize, &[u8])| Part {
+        let part = |(number, bytes): (usize, &[u8])| BackupPart {
             name: part_name(&name, number),
             annotations: BTreeMap::from([
                 (BACKUP_BEFORE.into(), before.into()),

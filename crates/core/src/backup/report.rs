@@ -10,12 +10,12 @@ use crate::{
 };
 
 #[derive(Debug, Default)]
-pub struct Report {
+pub struct RestoreReport {
     pub steps: Vec<(Action, ObjectId)>,
     pub findings: Vec<Finding>,
 }
 
-impl Report {
+impl RestoreReport {
     pub fn append(&mut self, other: Self) {
         self.steps.extend(other.steps);
         self.findings.extend(other.findings);

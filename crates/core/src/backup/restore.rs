@@ -11,13 +11,13 @@ use serde_json::{Value, json};
 
 use super::{
     SavedObject,
-    merge::{Rules, merge},
+    merge::{MergeRules, merge},
     volumes,
 };
 
 /// One saved object, and how it is to be put back.
 #[derive(Debug, Clone, Copy)]
-pub struct Restoring<'a> {
+pub struct ObjectRestore<'a> {
     pub saved: &'a SavedObject,
     pub has_status_subresource: bool,
     pub overwrite: bool,
@@ -34,7 +34,7 @@ pub enum Decision {
     LeaveWhole,
 }
 
-impl Restoring<'_> {
+impl ObjectRestore<'_> {
     pub fn decide(self, live: Option<&Value>) -> (Decision, Option<Finding>) {
         let id = &self.saved.id;
         let Some(live) = live else {
@@ -48,7 +48,7 @@ impl Restoring<'_> {
             return (Decision::LeaveWhole, Some(Check::Restore.block(id, message)));
         }
         let mut body = live.clone();
-        let rules = Rules { overwrite: self.overwrite, add_items: true, same_order: false };
+        let rules = MergeRules { overwrite: self.overwrite, add_items: true, same_order: false };
         let conflicts = merge(&self.wanted_of(live), &mut body, rules).conflicts;
         if !self.has_status_subresource {
             body = self.with_status(&body, false).unwrap_or(body);
@@ -67,7 +67,7 @@ impl Restoring<'_> {
 
     /// Names what an update adds, since someone may have removed it on purpose.
     pub fn filled(self, live: &Value) -> Option<Finding> {
-        let rules = Rules { add_items: true, ..Rules::default() };
+        let rules = MergeRules { add_items: true, ..MergeRules::default() };
         let missing = merge(&self.wanted_of(live), &mut live.clone(), rules).missing;
         let message = format!("it gets back {}", missing.join(", "));
         (!missing.is_empty())
@@ -79,13 +79,13 @@ impl Restoring<'_> {
     pub fn with_status(self, live: &Value, is_new: bool) -> Option<Value> {
         let status = self.saved.status()?;
         let mut body = live.clone();
-        let rules = Rules { overwrite: self.overwrite || is_new, ..Rules::default() };
+        let rules = MergeRules { overwrite: self.overwrite || is_new, ..MergeRules::default() };
         merge(&json!({"status": status}), &mut body, rules);
         (body != *live).then_some(body)
     }
 
     /// Compares an object as it was sent with what the server would store.
-    pub fn judge(self, sent: &Value, stored: &Value) -> Option<Finding> {
+    pub fn check(self, sent: &Value, stored: &Value) -> Option<Finding> {
         let mut sent = sent.clone();
         let metadata = sent.unset(&["metadata"]).unwrap_or_default();
         for field in ["labels", "annotations"] {
@@ -102,13 +102,13 @@ impl Restoring<'_> {
         self.losses(&sent, stored)
     }
 
-    pub fn judge_status(self, sent: &Value, stored: &Value) -> Option<Finding> {
+    pub fn check_status(self, sent: &Value, stored: &Value) -> Option<Finding> {
         self.losses(&json!({"status": sent["status"]}), stored)
     }
 
     fn losses(self, sent: &Value, stored: &Value) -> Option<Finding> {
         let id = &self.saved.id;
-        let rules = Rules { overwrite: false, add_items: true, same_order: true };
+        let rules = MergeRules { overwrite: false, add_items: true, same_order: true };
         let found = merge(sent, &mut stored.clone(), rules);
         if !found.missing.is_empty() {
             let fields = text::some_of(&found.missing);
@@ -171,7 +171,7 @@ impl Restoring<'_> {
         body
     }
 
-    /// The values that an existing object should have. oplift's marks say who manages it now, and
+    /// The values that an existing object should have. oplift's labels say who manages it now, and
     /// what may be deleted, so old ones are never put on it.
     fn wanted_of(self, live: &Value) -> Value {
         let mut body = self.wanted();

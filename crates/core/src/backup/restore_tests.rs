@@ -3,7 +3,7 @@ use oplift_format::testing::yaml;
 use serde_json::{Value, json};
 
 use super::{
-    restore::{Decision, Restoring},
+    restore::{Decision, ObjectRestore},
     *,
 };
 
@@ -16,8 +16,8 @@ fn thing(metadata: &str, rest: &str) -> Value {
     ))
 }
 
-fn restoring(saved: &SavedObject) -> Restoring<'_> {
-    Restoring { saved, has_status_subresource: true, overwrite: false }
+fn restoring(saved: &SavedObject) -> ObjectRestore<'_> {
+    ObjectRestore { saved, has_status_subresource: true, overwrite: false }
 }
 
 fn saved() -> SavedObject {
@@ -54,20 +54,21 @@ fn another_object_of_that_name_is_left_whole_if_it_differs() {
         let live = thing(metadata, "spec: {word: other}");
         let (decision, finding) = restoring(&saved).decide(Some(&live));
         assert_eq!((decision, severity(finding.as_ref())), (Decision::LeaveWhole, Some(expected)));
-        let (decision, _) = Restoring { overwrite: true, ..restoring(&saved) }.decide(Some(&live));
+        let (decision, _) =
+            ObjectRestore { overwrite: true, ..restoring(&saved) }.decide(Some(&live));
         assert_eq!(decision, Decision::Update(thing(metadata, "spec: {size: 1, word: secret}")));
     }
 }
 
 #[test]
-fn marks_and_status_are_no_conflicts() {
+fn labels_and_status_are_no_conflicts() {
     let saved = SavedObject::from_live(thing(
         "uid: old, labels: {oplift.dev/package: p}, annotations: {oplift.dev/applied: a}",
         "status: {id: 1}",
     ));
     let live = thing("uid: new, annotations: {oplift.dev/applied: b}", "status: {id: 2}");
     for has_status_subresource in [true, false] {
-        let restoring = Restoring { has_status_subresource, ..restoring(&saved) };
+        let restoring = ObjectRestore { has_status_subresource, ..restoring(&saved) };
         assert_eq!(restoring.decide(Some(&live)), (Decision::Present, None));
     }
 }
@@ -93,10 +94,10 @@ fn an_object_that_is_being_deleted_is_not_taken_for_restored() {
 #[test]
 fn a_value_that_the_server_drops_blocks() {
     let sent = thing("", "spec: {list: [{a: 1, b: 2}]}, status: {id: 1}");
-    let judge = |stored| restoring(&saved()).judge(&sent, &thing("uid: new", stored));
-    assert_eq!(judge("spec: {list: [{a: 1, b: 2, default: 3}]}"), None);
-    assert_eq!(severity(judge("spec: {list: [{a: 0, b: 2}]}").as_ref()), Some(Severity::Warn));
-    let dropped = judge("spec: {list: [{a: 0}]}").unwrap();
+    let check = |stored| restoring(&saved()).check(&sent, &thing("uid: new", stored));
+    assert_eq!(check("spec: {list: [{a: 1, b: 2, default: 3}]}"), None);
+    assert_eq!(severity(check("spec: {list: [{a: 0, b: 2}]}").as_ref()), Some(Severity::Warn));
+    let dropped = check("spec: {list: [{a: 0}]}").unwrap();
     assert!(dropped.severity == Severity::Block && dropped.message.contains("spec.list[0].b"));
 }
 

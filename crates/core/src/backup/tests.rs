@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::{
-    parts::{self, Draft, PART_BYTES, StatusChange},
+    parts::{self, PART_BYTES, StatusChange, UnsavedBackup},
     *,
 };
 
@@ -27,13 +27,13 @@ fn live(name: &str, spec: &Value) -> Value {
     })
 }
 
-fn draft(bodies: &[Value], secrets: &[ObjectMeta], status: StatusChange) -> Option<Draft> {
+fn draft(bodies: &[Value], secrets: &[ObjectMeta], status: StatusChange) -> Option<UnsavedBackup> {
     let objects = bodies.iter().cloned().map(SavedObject::from_live).collect();
-    Draft::new("demo", "1.1.0", objects, &parts::stored(secrets), status)
+    UnsavedBackup::new("demo", "1.1.0", objects, &parts::stored(secrets), status)
 }
 
-fn secrets(draft: &Draft) -> Vec<ObjectMeta> {
-    let secret = |part: &parts::Part| ObjectMeta {
+fn secrets(draft: &UnsavedBackup) -> Vec<ObjectMeta> {
+    let secret = |part: &parts::BackupPart| ObjectMeta {
         name: Some(part.name.clone()),
         annotations: Some(part.annotations.clone()),
         ..ObjectMeta::default()

@@ -92,7 +92,7 @@ pub fn keep_own(rendering: &mut Rendering, inventory: &BTreeSet<ObjectId>) {
     });
 }
 
-/// The merge patch that removes oplift's marks and gives its fields to Helm. If they stayed oplift's,
+/// The merge patch that removes oplift's labels and gives its fields to Helm. If they stayed oplift's,
 /// Helm's apply could neither change nor remove them.
 pub fn patch(id: &ObjectId, live: &ObjectMeta) -> Value {
     let fields =
@@ -132,7 +132,7 @@ pub fn warnings(subscription: &Subscription, release: &Release) -> Vec<Finding> 
             subscription.package()
         ));
     }
-    if let Some(deployer) = Deployer::of(metadata) {
+    if let Some(deployer) = Deployer::from_metadata(metadata) {
         messages.push(format!(
             "{} manages it, and would create it again; pause that first, and remove the Subscription from Git afterwards",
             deployer.tool()

@@ -18,7 +18,7 @@ pub enum Read {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum Denial {
+pub enum LookupDenial {
     #[error("a chart may only get and list objects")]
     NotAnObject,
     #[error(
@@ -28,7 +28,7 @@ pub enum Denial {
 }
 
 /// Subresources are refused, since some of them reach pods and nodes. `path` is as it was sent.
-pub fn authorize(path: &str, secret_namespaces: &[String]) -> Result<Read, Denial> {
+pub fn authorize(path: &str, secret_namespaces: &[String]) -> Result<Read, LookupDenial> {
     let segments: Vec<&str> = path.split('/').skip(1).collect();
     let (api_version, rest) = match segments[..] {
         ["version"] => return Ok(Read::Version),
@@ -36,7 +36,7 @@ pub fn authorize(path: &str, secret_namespaces: &[String]) -> Result<Read, Denia
         ["apis"] => return Ok(Read::Groups),
         ["api", version, ref rest @ ..] => (version.to_owned(), rest),
         ["apis", group, version, ref rest @ ..] => (format!("{group}/{version}"), rest),
-        _ => return Err(Denial::NotAnObject),
+        _ => return Err(LookupDenial::NotAnObject),
     };
     let (namespace, plural, name) = match *rest {
         [] => (None, "", None),
@@ -44,7 +44,7 @@ pub fn authorize(path: &str, secret_namespaces: &[String]) -> Result<Read, Denia
         [plural, name] => (None, plural, Some(name)),
         ["namespaces", namespace, plural] => (Some(namespace), plural, None),
         ["namespaces", namespace, plural, name] => (Some(namespace), plural, Some(name)),
-        _ => return Err(Denial::NotAnObject),
+        _ => return Err(LookupDenial::NotAnObject),
     };
     // The server decodes the path, and must then see the same segments.
     let is_plain = |segment: &&str| {
@@ -53,7 +53,7 @@ pub fn authorize(path: &str, secret_namespaces: &[String]) -> Result<Read, Denia
         !matches!(*segment, "" | "." | "..") && !has_escape && !is_separator
     };
     if !segments.iter().all(is_plain) || matches!(plural, "watch" | "proxy") {
-        return Err(Denial::NotAnObject);
+        return Err(LookupDenial::NotAnObject);
     }
     if rest.is_empty() {
         return Ok(Read::Resources(api_version));
@@ -65,7 +65,7 @@ pub fn authorize(path: &str, secret_namespaces: &[String]) -> Result<Read, Denia
     if secret_namespaces.iter().any(|allowed| allowed == "*" || allowed == namespace) {
         Ok(Read::Secrets)
     } else {
-        Err(Denial::OtherSecrets(namespace.into()))
+        Err(LookupDenial::OtherSecrets(namespace.into()))
     }
 }
 
@@ -75,7 +75,7 @@ mod tests {
 
     #[test]
     fn a_chart_reads_objects_and_only_its_own_secrets() {
-        let other = |namespace: &str| Err(Denial::OtherSecrets(namespace.into()));
+        let other = |namespace: &str| Err(LookupDenial::OtherSecrets(namespace.into()));
         for (path, expected) in [
             ("/apis/apps/v1", Ok(Read::Resources("apps/v1".into()))),
             ("/apis/apps/v1/namespaces/x/deployments/a", Ok(Read::Objects)),
@@ -83,12 +83,12 @@ mod tests {
             ("/api/v1/namespaces/db/secrets/a", Ok(Read::Secrets)),
             ("/api/v1/namespaces/x/secrets/a", other("x")),
             ("/api/v1/secrets", other("*")),
-            ("/api/v1/watch/secrets", Err(Denial::NotAnObject)),
-            ("/api/v1/namespaces/x/s%65crets", Err(Denial::NotAnObject)),
-            ("/api/v1/namespaces/x%2Fsecrets", Err(Denial::NotAnObject)),
-            ("/api/v1/namespaces/db/pods/a/log", Err(Denial::NotAnObject)),
-            ("/api/v1/nodes/a/proxy", Err(Denial::NotAnObject)),
-            ("/metrics", Err(Denial::NotAnObject)),
+            ("/api/v1/watch/secrets", Err(LookupDenial::NotAnObject)),
+            ("/api/v1/namespaces/x/s%65crets", Err(LookupDenial::NotAnObject)),
+            ("/api/v1/namespaces/x%2Fsecrets", Err(LookupDenial::NotAnObject)),
+            ("/api/v1/namespaces/db/pods/a/log", Err(LookupDenial::NotAnObject)),
+            ("/api/v1/nodes/a/proxy", Err(LookupDenial::NotAnObject)),
+            ("/metrics", Err(LookupDenial::NotAnObject)),
         ] {
             assert_eq!(authorize(path, &["db".into()]), expected, "{path}");
         }

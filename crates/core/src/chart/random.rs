@@ -20,8 +20,11 @@ pub fn generated_keys(
     let mut keys = BTreeSet::new();
     for secret in first.iter().map(|it| &it.object) {
         let id = ObjectId::from_body(secret);
+        if !id.is(kinds::SECRET) {
+            continue;
+        }
         let is_same = |other: &&Manifest| ObjectId::from_body(&other.object) == id;
-        let Some(other) = second.iter().find(is_same).filter(|_| id.is(kinds::SECRET)) else {
+        let Some(other) = second.iter().find(is_same) else {
             continue;
         };
         for map in ["data", "stringData"] {

@@ -33,7 +33,7 @@ pub struct Revision {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Selection<'a> {
+pub enum RevisionChoice<'a> {
     Stored(&'a Revision),
     /// Render again, and keep to this revision if the result is the same.
     Refresh(&'a Revision),
@@ -62,11 +62,11 @@ pub fn select<'a>(
     stored: &'a [Revision],
     chart: &Digest,
     inputs: &Digest,
-) -> Selection<'a> {
+) -> RevisionChoice<'a> {
     if let Some(revision) = rolled_back_to(subscription, status, stored, inputs)
         && revision.release.digest == *chart
     {
-        return Selection::Stored(revision);
+        return RevisionChoice::Stored(revision);
     }
     let current = status.current();
     let is_usable = |it: &&Revision| {
@@ -85,10 +85,10 @@ pub fn select<'a>(
     };
     match stored.iter().filter(is_usable).max_by_key(|it| it.number()) {
         Some(revision) if asks_to_render_again(subscription, status, revision) => {
-            Selection::Refresh(revision)
+            RevisionChoice::Refresh(revision)
         }
-        Some(revision) => Selection::Stored(revision),
-        None => Selection::Render,
+        Some(revision) => RevisionChoice::Stored(revision),
+        None => RevisionChoice::Render,
     }
 }
 
@@ -209,7 +209,9 @@ mod tests {
             let status = at(&stored, installed, target);
             assert_eq!(
                 select(&subscription, &status, &stored, &chart, &inputs),
-                expected.map_or(Selection::Render, |it: usize| Selection::Stored(&stored[it - 1])),
+                expected.map_or(RevisionChoice::Render, |it: usize| RevisionChoice::Stored(
+                    &stored[it - 1]
+                )),
                 "{installed} {target:?} {rollback:?} {version} {values}"
             );
         }
@@ -225,7 +227,10 @@ mod tests {
             subscription.metadata.generation = Some(generation);
             select(&subscription, &status, &stored, &stored[0].release.digest, &stored[0].inputs)
         });
-        assert_eq!(selections, [Selection::Refresh(&stored[0]), Selection::Stored(&stored[0])]);
+        assert_eq!(
+            selections,
+            [RevisionChoice::Refresh(&stored[0]), RevisionChoice::Stored(&stored[0])]
+        );
     }
 
     #[test]

@@ -12,7 +12,7 @@ pub struct Gate {
 
 /// Which blocks an acceptance lifts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Liftable {
+pub enum AcceptableBlocks {
     /// Another tool makes the change, and the user may have dealt with any problem in another way.
     Any,
     /// oplift makes the change, and must be able to finish it.
@@ -20,11 +20,11 @@ pub enum Liftable {
 }
 
 impl Gate {
-    pub fn accept(&self, findings: &mut [Finding], liftable: Liftable) {
+    pub fn accept(&self, findings: &mut [Finding], liftable: AcceptableBlocks) {
         for finding in findings.iter_mut().filter(|it| self.accepted.contains(&it.id)) {
             if finding.severity != Severity::Block {
                 finding.accepted = true;
-            } else if liftable == Liftable::Any || finding.is_acceptable() {
+            } else if liftable == AcceptableBlocks::Any || finding.is_acceptable() {
                 (finding.severity, finding.accepted) = (Severity::Warn, true);
             }
         }
@@ -72,7 +72,9 @@ mod tests {
         let findings = [Check::ErasedField.block(&"a", ""), Check::DryRun.block(&"a", "")];
         let gate =
             Gate { fail_on: Warn, accepted: findings.iter().map(|it| it.id.clone()).collect() };
-        for (liftable, failure) in [(Liftable::Any, None), (Liftable::Acceptable, Some(Block))] {
+        for (liftable, failure) in
+            [(AcceptableBlocks::Any, None), (AcceptableBlocks::Acceptable, Some(Block))]
+        {
             let mut findings = findings.clone();
             gate.accept(&mut findings, liftable);
             assert_eq!(gate.failure(&findings), failure);

@@ -10,7 +10,7 @@ use oplift_format::catalog::{BundleEntry, Package};
 
 use super::error::Refusal;
 use crate::{
-    dependency::{Provider, Resolver, dependents},
+    dependency::{RequiredOperator, Resolver, dependents},
     resolve::{self, CatalogView, Next, Platform, UpgradePath, UpgradePathError, VersionPolicy},
 };
 
@@ -28,7 +28,7 @@ pub struct Choice {
     pub held_back: Option<(Version, StatusMessage)>,
     pub deprecations: Vec<String>,
     /// The other operators that the next transition needs.
-    pub providers: Vec<Provider>,
+    pub providers: Vec<RequiredOperator>,
 }
 
 #[derive(Debug, Clone)]

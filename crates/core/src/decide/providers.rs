@@ -9,12 +9,12 @@ use oplift_api::{
 };
 
 use super::{error::Refusal, intent::Intent, observation::Observation};
-use crate::dependency::Provider;
+use crate::dependency::RequiredOperator;
 
 pub fn start_after_providers(
     observed: &Observation,
     release: Release,
-    providers: &[Provider],
+    providers: &[RequiredOperator],
 ) -> Result<Vec<Intent>, Refusal> {
     if providers.iter().all(|provider| provider.ready) {
         return Ok(vec![Intent::Start(release)]);
@@ -28,7 +28,7 @@ pub fn start_after_providers(
     let subscribe = Intent::SubscribeToProviders { packages, missing };
 
     // Operators that need each other cannot wait for each other.
-    let awaited: Vec<&Provider> =
+    let awaited: Vec<&RequiredOperator> =
         providers.iter().filter(|provider| !provider.ready && !provider.is_mutual).collect();
     if awaited.is_empty() {
         return Ok(vec![subscribe, Intent::Start(release)]);
@@ -48,7 +48,7 @@ fn find<'a>(observed: &'a Observation, name: &str) -> Option<&'a Subscription> {
     observed.others.iter().map(AsRef::as_ref).find(|other| other.name() == name)
 }
 
-fn check_name_is_free(observed: &Observation, provider: &Provider) -> Result<(), Refusal> {
+fn check_name_is_free(observed: &Observation, provider: &RequiredOperator) -> Result<(), Refusal> {
     let own = Some(&observed.subscription).filter(|own| own.name() == provider.package);
     match own.or_else(|| find(observed, &provider.package)) {
         Some(other) if other.package() != provider.package => Err(Refusal::ProviderNameTaken {
@@ -63,7 +63,7 @@ fn check_name_is_free(observed: &Observation, provider: &Provider) -> Result<(),
 /// Waiting does not help with a provider that needs someone to act.
 fn stalled(
     observed: &Observation,
-    provider: &Provider,
+    provider: &RequiredOperator,
     release: &Release,
 ) -> Option<StatusMessage> {
     let name = provider.subscription.as_ref()?;
@@ -80,7 +80,7 @@ fn stalled(
 }
 
 /// A provider's Subscription is as cautious about upgrades as its dependent's.
-fn subscription_for(provider: &Provider, dependent: &Subscription) -> Subscription {
+fn subscription_for(provider: &RequiredOperator, dependent: &Subscription) -> Subscription {
     let (catalog, channel) = provider.source.clone().unzip();
     let Upgrade { approval, window, min_interval, .. } = dependent.spec.upgrade();
     // The dependent's approval covers the first install of what it needs.

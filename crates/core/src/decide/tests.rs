@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::*;
 use crate::{
-    dependency::Provider,
+    dependency::RequiredOperator,
     resolve::{Platform, VersionPolicy},
 };
 
@@ -200,7 +200,7 @@ fn a_deleted_subscription_follows_its_policy() {
 
 #[test]
 fn providers_come_before_the_release_that_needs_them() {
-    let missing = Provider {
+    let missing = RequiredOperator {
         package: "q".into(),
         version: v("1.0.0"),
         needed_by: "p".into(),
@@ -210,9 +210,9 @@ fn providers_come_before_the_release_that_needs_them() {
         ready: false,
         is_mutual: false,
     };
-    let subscribed = Provider { subscription: Some("q".into()), ..missing.clone() };
-    let ready = Provider { ready: true, ..subscribed.clone() };
-    let mutual = Provider { is_mutual: true, ..missing.clone() };
+    let subscribed = RequiredOperator { subscription: Some("q".into()), ..missing.clone() };
+    let ready = RequiredOperator { ready: true, ..subscribed.clone() };
+    let mutual = RequiredOperator { is_mutual: true, ..missing.clone() };
     let stalled = format!(
         "spec: {{}}, status: {{conditions: [{{type: Stalled, status: 'True', reason: Blocked, message: m, lastTransitionTime: '{NOW}'}}]}}"
     );

@@ -13,14 +13,14 @@ use super::{
     findings,
     graph::{self, Origin, OwnerGraph, Uids, Vertex},
     request::Purpose,
-    rules::{Fates, Table},
+    rules::{Outcomes, Table},
 };
 
 /// The default approves nothing.
 #[derive(Debug, Clone, Default)]
 pub struct Analysis {
     /// The targets that do not stay.
-    going: BTreeMap<ObjectId, Target>,
+    going: BTreeMap<ObjectId, DeletionTarget>,
     staying: BTreeSet<ObjectId>,
     side_effects: Arc<SideEffects>,
     is_searched: bool,
@@ -34,13 +34,13 @@ pub struct Analysis {
 /// Objects that may be deleted, once the side effects have been prepared for.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Deletion {
-    targets: Vec<Target>,
+    targets: Vec<DeletionTarget>,
     side_effects: Arc<SideEffects>,
 }
 
 /// An object as the analysis saw it.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Target {
+pub struct DeletionTarget {
     id: ObjectId,
     purpose: Purpose,
     uid: String,
@@ -73,11 +73,11 @@ impl Analysis {
         unlisted: BTreeSet<String>,
         is_searched: bool,
     ) -> Self {
-        let fates = Fates::decide(graph, table, unseen);
+        let fates = Outcomes::decide(graph, table, unseen);
         let stays = |it: &Vertex| {
             fates.staying.contains(it.uid.as_str()) || (it.purpose.is_some() && table.spares(it))
         };
-        let going = graph.all().filter(|it| !stays(it)).filter_map(Target::new);
+        let going = graph.all().filter(|it| !stays(it)).filter_map(DeletionTarget::new);
         let (listed, others): (Vec<_>, Vec<_>) =
             fates.users_resources().partition(|it| it.purpose.is_some());
         // Dependents of the resources that are named would only lengthen the message.
@@ -95,16 +95,18 @@ impl Analysis {
     }
 
     /// The deletion of the chosen targets. `None` if there are none, or if nothing may be deleted yet.
-    pub fn approve(&self, is_chosen: impl Fn(&Target) -> bool) -> Option<Deletion> {
-        let targets: Vec<Target> = self.going().filter(|it| is_chosen(it)).cloned().collect();
-        let is_known = self.unlisted.is_empty() || !targets.iter().any(Target::needs_every_kind);
+    pub fn approve(&self, is_chosen: impl Fn(&DeletionTarget) -> bool) -> Option<Deletion> {
+        let targets: Vec<DeletionTarget> =
+            self.going().filter(|it| is_chosen(it)).cloned().collect();
+        let is_known =
+            self.unlisted.is_empty() || !targets.iter().any(DeletionTarget::needs_every_kind);
         let is_safe = self.is_searched && is_known && self.in_use().is_empty();
         (is_safe && !targets.is_empty())
             .then(|| Deletion { targets, side_effects: self.side_effects.clone() })
     }
 
     /// The targets that no rule keeps, including those that are terminating already.
-    pub fn going(&self) -> impl Iterator<Item = &Target> {
+    pub fn going(&self) -> impl Iterator<Item = &DeletionTarget> {
         self.going.values()
     }
 
@@ -122,7 +124,11 @@ impl Analysis {
 
     /// The users' resources that the policy waits for.
     pub fn in_use(&self) -> Vec<ObjectId> {
-        self.users_resources.iter().filter(|_| self.waits_for_users).cloned().collect()
+        if self.waits_for_users {
+            self.users_resources.iter().cloned().collect()
+        } else {
+            Vec::new()
+        }
     }
 
     /// The block for what could not be listed, if that keeps anything from being approved.
@@ -139,7 +145,7 @@ impl Analysis {
 
 impl Deletion {
     /// Never empty.
-    pub fn targets(&self) -> &[Target] {
+    pub fn targets(&self) -> &[DeletionTarget] {
         &self.targets
     }
 
@@ -148,7 +154,7 @@ impl Deletion {
     }
 }
 
-impl Target {
+impl DeletionTarget {
     fn new(vertex: &Vertex) -> Option<Self> {
         Some(Self {
             id: vertex.id.clone(),
@@ -212,7 +218,7 @@ impl Target {
 }
 
 impl SideEffects {
-    fn new(fates: &Fates<'_>) -> Self {
+    fn new(fates: &Outcomes<'_>) -> Self {
         let with_data: Vec<&Vertex> = fates.going().filter(|it| it.data.is_some()).collect();
         // The bundle can give back a CRD or Namespace that is as shipped. It is saved only so that
         // its saved contents can be restored without the bundle.

@@ -66,12 +66,12 @@ pub(super) fn is_edited(live: &ObjectMeta) -> bool {
         "f:metadata" => keys(below).any(|key| key != "f:ownerReferences"),
         _ => true,
     };
-    let mut theirs = managed_fields::of_others(live).filter_map(Value::as_object).flatten();
+    let mut theirs = managed_fields::owned_by_others(live).filter_map(Value::as_object).flatten();
     drift::owned_fields(live).is_none() || theirs.any(is_content)
 }
 
 fn has_foreign_keys(live: &ObjectMeta, is_shipped: bool) -> bool {
-    let supplied = drift::owned_fields(live).filter(|_| is_shipped);
+    let supplied = if is_shipped { drift::owned_fields(live) } else { None };
     may_have_key(live, |map, key| supplied.and_then(|it| it.get(map)?.get(key)).is_none())
 }
 

@@ -8,12 +8,12 @@ use super::{
     data::Data,
     graph::{OwnerGraph, Vertex},
     request::Purpose,
-    rules::Fates,
+    rules::Outcomes,
 };
 
 pub(super) fn for_fates(
     graph: &OwnerGraph,
-    fates: &Fates<'_>,
+    fates: &Outcomes<'_>,
     policy: UninstallPolicy,
 ) -> Vec<Finding> {
     let is_named = |it: &&Vertex| {
@@ -32,7 +32,7 @@ pub(super) fn for_fates(
 
 fn kept<'a>(
     graph: &OwnerGraph,
-    fates: &Fates<'a>,
+    fates: &Outcomes<'a>,
     vertex: &'a Vertex,
     policy: UninstallPolicy,
 ) -> Finding {
@@ -84,7 +84,7 @@ fn not_recreated(data: Option<Data>) -> String {
 
 const MARKED_KEEP: &str = "it is marked helm.sh/resource-policy: keep, so it stays";
 
-fn kept_dependent(graph: &OwnerGraph, fates: &Fates<'_>, vertex: &Vertex) -> String {
+fn kept_dependent(graph: &OwnerGraph, fates: &Outcomes<'_>, vertex: &Vertex) -> String {
     let owners: Vec<&Vertex> = graph.owners_of(vertex).collect();
     let names = some_of(owners.iter().map(|owner| &owner.id));
     let fate = if owners.is_empty() {

@@ -1,6 +1,6 @@
 //! What a platform puts into every namespace. It does not count as a namespace's contents.
 //!
-//! An object is such a fixture if a well-known platform's marks are on it and it has no keys but that
+//! An object is such a fixture if a well-known platform's labels are on it and it has no keys but that
 //! platform's, or if every other namespace has the same.
 
 use std::collections::BTreeSet;
@@ -23,7 +23,7 @@ const CREDENTIAL_KEYS: [&str; 6] =
     [".dockercfg", ".dockerconfigjson", "ca.crt", "namespace", "service-ca.crt", "token"];
 const TRUST_BUNDLES: [&str; 3] = ["istio-ca-crl", "istio-ca-root-cert", "openshift-service-ca.crt"];
 /// The labels and annotations of a ConfigMap that a controller fills with certificates.
-const TRUST_MARKS: [&str; 4] = [
+const TRUST_LABELS: [&str; 4] = [
     "config.openshift.io/inject-trusted-cabundle",
     "istio.io/config",
     "service.beta.openshift.io/inject-cabundle",
@@ -57,7 +57,7 @@ pub(super) fn is_well_known(id: &ObjectId, live: &ObjectMeta) -> bool {
         // Kubernetes removes any other key from it.
         ("", "ConfigMap") if name == "kube-root-ca.crt" => true,
         ("", "ConfigMap") => {
-            (TRUST_BUNDLES.contains(&name) || TRUST_MARKS.iter().any(is_marked))
+            (TRUST_BUNDLES.contains(&name) || TRUST_LABELS.iter().any(is_marked))
                 && data::has_only_keys(live, &TRUST_KEYS)
         }
         ("", "Secret") => {
@@ -136,7 +136,7 @@ mod tests {
     fn a_platforms_object_is_known_by_its_marks_unless_it_has_other_keys() {
         let for_operator = "annotations: {kubernetes.io/service-account.name: op}";
         let injected = "annotations: {service.beta.openshift.io/inject-cabundle: 'true'}";
-        for (kind, name, marks, key, expected) in [
+        for (kind, name, labels, key, expected) in [
             (kinds::SERVICE_ACCOUNT, "builder", "", "", true),
             (kinds::SERVICE_ACCOUNT, "mine", "", "", false),
             (kinds::ROLE_BINDING, "system:image-pullers", "", "", true),
@@ -151,7 +151,7 @@ mod tests {
             (kinds::CONFIG_MAP, "my-ca", "", "ca.crt", false),
         ] {
             let live = yaml(&format!(
-                "{{managedFields: [{{fieldsV1: {{'f:data': {{'f:{key}': {{}}}}}}}}], {marks}}}"
+                "{{managedFields: [{{fieldsV1: {{'f:data': {{'f:{key}': {{}}}}}}}}], {labels}}}"
             ));
             let id = ObjectId::new(kind, Some("home"), name);
             assert_eq!(is_well_known(&id, &json::typed(live).unwrap()), expected, "{id} {key}");

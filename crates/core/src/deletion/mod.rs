@@ -21,10 +21,10 @@ mod search;
 mod tests;
 
 pub use self::{
-    analysis::{Analysis, Deletion, Detachment, SideEffects, Target},
+    analysis::{Analysis, Deletion, DeletionTarget, Detachment, SideEffects},
     data::{RESOURCE_POLICY, is_kept, is_storage, trim_resource},
     fixtures::is_replicated,
     losses::{Loss, Losses},
-    request::{Purpose, Request},
-    search::{List, ListableKind, Search},
+    request::{DeletionRequest, Purpose},
+    search::{DependentSearch, ListRequest, ListableKind},
 };

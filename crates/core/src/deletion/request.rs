@@ -34,7 +34,7 @@ impl Purpose {
 /// All the deletions of one plan. They are analyzed together, since an object with several owners
 /// goes only with the last of them.
 #[derive(Debug, Clone)]
-pub struct Request {
+pub struct DeletionRequest {
     /// What becomes of data. Outside an uninstall, it is kept.
     pub(super) policy: UninstallPolicy,
     /// The objects that are proven to be the operator's. Those that are not targets stay.
@@ -42,7 +42,7 @@ pub struct Request {
     pub(super) targets: BTreeMap<ObjectId, (Purpose, ObjectMeta)>,
 }
 
-impl Request {
+impl DeletionRequest {
     pub fn for_release(shipped: BTreeSet<ObjectId>) -> Self {
         Self::for_uninstall(UninstallPolicy::KeepData, shipped)
     }

@@ -29,7 +29,10 @@ impl Table {
         }
         let is_previous_managers = vertex.purpose == Some(Purpose::Adoption)
             || (self.is_adoption && managed_fields::is_retired_owner(&vertex.id.api_version));
-        let Some(data) = vertex.data.filter(|_| !is_previous_managers) else { return false };
+        if is_previous_managers {
+            return false;
+        }
+        let Some(data) = vertex.data else { return false };
         match (data, self.policy) {
             (_, UninstallPolicy::KeepData | UninstallPolicy::Orphan)
             | (Data::Claim | Data::Volume, UninstallPolicy::DeleteIfUnused) => true,
@@ -40,7 +43,7 @@ impl Table {
 }
 
 /// What becomes of each object of a graph.
-pub(super) struct Fates<'a> {
+pub(super) struct Outcomes<'a> {
     graph: &'a OwnerGraph,
     /// What is on its way out, whatever the plan does.
     pub leaving: Uids<'a>,
@@ -51,7 +54,7 @@ pub(super) struct Fates<'a> {
     pub gone: Uids<'a>,
 }
 
-impl<'a> Fates<'a> {
+impl<'a> Outcomes<'a> {
     /// The containers in `unseen` hold more than the graph has.
     pub fn decide(graph: &'a OwnerGraph, table: Table, unseen: &Uids<'a>) -> Self {
         let targets = graph.uids(Vertex::is_cascading_target);

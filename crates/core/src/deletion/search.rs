@@ -19,7 +19,7 @@ use super::{
     fixtures,
     graph::{Binding, OwnerGraph, OwnerLookup, Vertex},
     losses::Losses,
-    request::{Purpose, Request},
+    request::{DeletionRequest, Purpose},
     rules::Table,
 };
 
@@ -38,14 +38,14 @@ pub struct ListableKind {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct List {
+pub struct ListRequest {
     /// An index into the kinds that the search was given.
     pub kind: usize,
     /// `None` for the whole cluster.
     pub namespace: Option<String>,
 }
 
-pub struct Search {
+pub struct DependentSearch {
     table: Table,
     shipped: BTreeSet<ObjectId>,
     kinds: Vec<ListableKind>,
@@ -59,15 +59,15 @@ pub struct Search {
     /// The namespaces in which every kind has been listed; `None` for the whole cluster.
     covered: BTreeSet<Option<String>>,
     /// The hashed owners of the objects that were not kept, by where they were seen.
-    owners_seen: BTreeMap<List, HashSet<u64>>,
+    owners_seen: BTreeMap<ListRequest, HashSet<u64>>,
     hasher: RandomState,
     has_volumes: bool,
     owners_asked_for: BTreeSet<OwnerLookup>,
     unlisted: BTreeSet<String>,
 }
 
-impl Search {
-    pub fn new(Request { policy, shipped, targets }: Request) -> Self {
+impl DependentSearch {
+    pub fn new(DeletionRequest { policy, shipped, targets }: DeletionRequest) -> Self {
         let is_adoption = targets.values().any(|(purpose, _)| *purpose == Purpose::Adoption);
         let mut search = Self {
             table: Table { policy, is_adoption },
@@ -117,7 +117,7 @@ impl Search {
     }
 
     /// The next round. The search has found all dependents when this is empty.
-    pub fn next_lists(&mut self) -> Vec<List> {
+    pub fn next_lists(&mut self) -> Vec<ListRequest> {
         self.follow_known_links();
         let mut everywhere = BTreeSet::new();
         for vertex in self.reached.iter().filter_map(|uid| self.graph.vertices.get(uid)) {
@@ -137,7 +137,7 @@ impl Search {
             self.reached.iter().map(|it| self.hasher.hash_one(it)).collect();
         let again = self.owners_seen.extract_if(.., |_, owners| !owners.is_disjoint(&reached));
         let mut wanted = vec![BTreeSet::new(); self.kinds.len()];
-        for (List { kind, namespace }, _) in again {
+        for (ListRequest { kind, namespace }, _) in again {
             wanted[kind].insert(namespace);
         }
 
@@ -149,13 +149,13 @@ impl Search {
             if namespaces.contains(&None) || namespaces.len() > MOST_NAMESPACES {
                 namespaces = [None].into();
             }
-            lists.extend(namespaces.into_iter().map(|namespace| List { kind, namespace }));
+            lists.extend(namespaces.into_iter().map(|namespace| ListRequest { kind, namespace }));
         }
         lists
     }
 
     /// For each object of each list.
-    pub fn add(&mut self, list: &List, id: ObjectId, live: &ObjectMeta) {
+    pub fn add(&mut self, list: &ListRequest, id: ObjectId, live: &ObjectMeta) {
         let Some(kind) = self.kinds.get(list.kind) else { return };
         let owners = live.owner_references.as_deref().unwrap_or_default();
         let is_resource = self.crds.contains(&kind.name);
@@ -174,7 +174,7 @@ impl Search {
             }
         } else if !owners.is_empty() {
             let hashes = owners.iter().map(|owner| self.hasher.hash_one(&owner.uid));
-            let place = List { kind: list.kind, namespace: id.namespace };
+            let place = ListRequest { kind: list.kind, namespace: id.namespace };
             self.owners_seen.entry(place).or_default().extend(hashes);
         }
     }
@@ -319,8 +319,11 @@ fn count_as_content(
     id: &ObjectId,
     live: &ObjectMeta,
 ) -> bool {
+    if fixtures::is_record(id) && !data::is_kept(live) {
+        return false;
+    }
     let count = id.namespace.as_ref().and_then(|namespace| contents.get_mut(namespace));
-    count.filter(|_| !fixtures::is_record(id) || data::is_kept(live)).is_some_and(|count| {
+    count.is_some_and(|count| {
         *count += 1;
         *count <= MOST_CONTENTS
     })

@@ -4,7 +4,7 @@ use oplift_api::{ObjectId, UninstallPolicy, json};
 use oplift_format::object::Live;
 use serde_json::{Value, json};
 
-use super::{Analysis, ListableKind, Purpose, Request, Search};
+use super::{Analysis, DeletionRequest, DependentSearch, ListableKind, Purpose};
 
 /// From `Kind namespace/name` or `Kind name`. The name is also the uid.
 fn id(text: &str) -> ObjectId {
@@ -31,10 +31,10 @@ fn analyze(purpose: Purpose, policy: UninstallPolicy, lines: &[&str]) -> Analysi
     };
     let live: Live = lines.iter().map(object).collect();
     let shipped = id(lines[0]);
-    let mut request = Request::for_uninstall(policy, [shipped.clone()].into());
+    let mut request = DeletionRequest::for_uninstall(policy, [shipped.clone()].into());
     request.add(purpose, live.iter().filter(|(it, _)| **it == shipped || it.kind == "Widget"));
 
-    let mut search = Search::new(request);
+    let mut search = DependentSearch::new(request);
     search.set_kinds(vec![ListableKind { name: "all".into(), is_namespaced: true }]);
     while let Some(list) = search.next_lists().pop() {
         for (id, live) in &live {
@@ -110,11 +110,12 @@ fn a_fixture_does_not_keep_a_namespace() {
 #[test]
 fn a_kind_that_cannot_be_listed_holds_back_all_but_a_broken_pod() {
     let approved = |targets: &[(Purpose, &str)]| {
-        let mut request = Request::for_release(targets.iter().map(|(_, it)| id(it)).collect());
+        let mut request =
+            DeletionRequest::for_release(targets.iter().map(|(_, it)| id(it)).collect());
         for (purpose, target) in targets {
             request.add(*purpose, [(&id(target), &json::typed(json!({"uid": target})).unwrap())]);
         }
-        let mut search = Search::new(request);
+        let mut search = DependentSearch::new(request);
         search.note_unlisted("down.example/v1".into());
         search.next_lists();
         let analysis = search.finish();

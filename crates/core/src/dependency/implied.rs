@@ -7,7 +7,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use oplift_api::{Gvk, ObjectId, Subscription, conditions, version::Version};
 
-use super::{needs::provided_apis, providers::Provider};
+use super::{needs::provided_apis, providers::RequiredOperator};
 use crate::resolve::{CatalogView, VersionPolicy};
 
 /// The providers to wait for. `apis` are those that the release ships objects of.
@@ -16,7 +16,7 @@ pub fn unfinished_providers(
     apis: &BTreeSet<Gvk>,
     others: &[Arc<Subscription>],
     catalogs: &[CatalogView],
-) -> Vec<Provider> {
+) -> Vec<RequiredOperator> {
     let is_needed = |api: &Gvk| apis.contains(api) || dependent.spec.leaves_group(&api.group);
     let is_lacking = |api: &Gvk| {
         is_needed(api) && !others.iter().any(|other| provided_apis(other).contains(api))
@@ -29,7 +29,7 @@ pub fn unfinished_providers(
             None if is_about_to_start(other) => version_with(other, is_lacking, catalogs)?,
             None => return None,
         };
-        Some(Provider {
+        Some(RequiredOperator {
             package: other.package().into(),
             version: version.clone(),
             needed_by: dependent.package().into(),

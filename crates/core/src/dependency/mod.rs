@@ -15,5 +15,5 @@ mod solver;
 mod tests;
 
 pub use error::{DependentsError, MissingProvidersError, UnsatisfiableError};
-pub use providers::{Provider, check_install_allowed};
+pub use providers::{RequiredOperator, check_install_allowed};
 pub use resolver::Resolver;

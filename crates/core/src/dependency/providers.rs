@@ -18,7 +18,7 @@ use super::{
 /// One operator that a release needs, directly or through another.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Provider {
+pub struct RequiredOperator {
     pub package: String,
     pub version: Version,
     /// The package that needs it.
@@ -36,7 +36,7 @@ pub struct Provider {
     pub is_mutual: bool,
 }
 
-impl fmt::Display for Provider {
+impl fmt::Display for RequiredOperator {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.package, self.version)
     }
@@ -48,7 +48,7 @@ impl<'a> Resolver<'a> {
         &self,
         package: &'a str,
         bundle: &'a BundleEntry,
-    ) -> Result<Vec<Provider>, UnsatisfiableError> {
+    ) -> Result<Vec<RequiredOperator>, UnsatisfiableError> {
         if bundle.dependencies.needs.is_empty() {
             return Ok(Vec::new());
         }
@@ -68,8 +68,8 @@ impl<'a> Resolver<'a> {
     }
 
     /// The APIs of those providers that are not installed yet.
-    pub fn apis_to_come(&self, providers: &[Provider]) -> Vec<Gvk> {
-        let bundle = |provider: &Provider| {
+    pub fn apis_to_come(&self, providers: &[RequiredOperator]) -> Vec<Gvk> {
+        let bundle = |provider: &RequiredOperator| {
             let (catalog, _) = provider.source.as_ref()?;
             let view = self.catalogs.iter().find(|view| view.catalog == *catalog)?;
             let mut bundles = view.package(&provider.package)?.bundles.values();
@@ -102,7 +102,7 @@ impl<'a> Resolver<'a> {
         chosen: &[Candidate<'a>],
         dependent: &Candidate<'a>,
         depth: usize,
-        tree: &mut Vec<Provider>,
+        tree: &mut Vec<RequiredOperator>,
     ) {
         for provider in self.providers_of(chosen, dependent) {
             if provider.package == chosen[0].package
@@ -110,7 +110,7 @@ impl<'a> Resolver<'a> {
             {
                 continue;
             }
-            tree.push(Provider {
+            tree.push(RequiredOperator {
                 package: provider.package.into(),
                 version: provider.version.clone(),
                 needed_by: dependent.package.into(),
@@ -158,7 +158,7 @@ fn is_usable(provider: &Subscription) -> bool {
 pub fn check_install_allowed(
     subscription: &Subscription,
     version: &Version,
-    providers: &[Provider],
+    providers: &[RequiredOperator],
 ) -> Option<MissingProvidersError> {
     let missing: Vec<(String, Version)> = providers
         .iter()

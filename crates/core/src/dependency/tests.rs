@@ -85,7 +85,7 @@ fn outcome(
         declared,
         kubernetes: &v("1.34.0"),
     };
-    let line = |p: &Provider| {
+    let line = |p: &RequiredOperator| {
         format!(
             "{}{} {} {}",
             ">".repeat(p.depth),

@@ -6,7 +6,7 @@ use oplift_api::{
 };
 use oplift_format::{
     chart::{
-        Manifest, Record, Redactor, ReleaseMarks, Values,
+        Manifest, Record, Redactor, ReleaseLabels, Values,
         hook::{HOOK, Hook, Operation},
     },
     object::Object,
@@ -14,8 +14,8 @@ use oplift_format::{
 use serde_json::{Map, Value};
 
 use super::{
-    rules::{CrdPolicy, Method, Rules, Tool},
-    upgrade::{Before, Upgrade},
+    rules::{CrdPolicy, Method, Tool, ToolRules},
+    upgrade::{ExternalUpgrade, PreviousObjects},
 };
 use crate::{adopt::helm, chart::random, render};
 
@@ -28,11 +28,11 @@ pub struct ChartRelease {
     pub namespace: String,
     /// Where Helm's records are.
     pub storage_namespace: String,
-    pub rules: Rules,
+    pub rules: ToolRules,
     pub values: Values,
     pub value_reuse: ValueReuse,
     /// `None` if the tool fails where there is no release yet.
-    pub install: Option<Install>,
+    pub install: Option<InstallOptions>,
     pub runs_hooks: bool,
     pub skips_schema: bool,
     /// What the tool adds to each object after rendering.
@@ -47,12 +47,12 @@ pub struct ChartRelease {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Install {
+pub struct InstallOptions {
     pub untemplated_crds: CrdPolicy,
     pub creates_namespace: bool,
 }
 
-impl Install {
+impl InstallOptions {
     pub const USUAL: Self = Self { untemplated_crds: CrdPolicy::Create, creates_namespace: false };
 }
 
@@ -69,7 +69,7 @@ pub enum ValueReuse {
 }
 
 /// What Helm's records say about a release.
-pub enum History {
+pub enum HelmHistory {
     Absent,
     /// There is no cluster, and an earlier release is taken to be installed.
     Assumed,
@@ -110,7 +110,7 @@ impl ChartRelease {
             name: name.into(),
             namespace: namespace.into(),
             storage_namespace: namespace.into(),
-            rules: Rules::of(tool),
+            rules: ToolRules::for_tool(tool),
             values: Values::default(),
             value_reuse: if tool == Tool::Helm {
                 ValueReuse::UnlessGiven
@@ -135,11 +135,11 @@ impl ChartRelease {
         self.findings.push(Check::Release.unchecked(&subject, message).with_detail(message));
     }
 
-    pub fn rendering_input(&self, history: &History) -> RenderingInput {
+    pub fn rendering_input(&self, history: &HelmHistory) -> RenderingInput {
         let mut input = RenderingInput {
             values: self.values.clone(),
-            is_upgrade: !matches!(history, History::Absent),
-            revision: if matches!(history, History::Absent) { 1 } else { 2 },
+            is_upgrade: !matches!(history, HelmHistory::Absent),
+            revision: if matches!(history, HelmHistory::Absent) { 1 } else { 2 },
             emulation: Emulation {
                 skips_schema: self.skips_schema,
                 hides_new_crds: !self.rules.tool.runs_helm()
@@ -148,7 +148,7 @@ impl ChartRelease {
                 ..Emulation::default()
             },
         };
-        let History::Found { current, newest } = history else { return input };
+        let HelmHistory::Found { current, newest } = history else { return input };
         input.revision = helm::revision(newest).saturating_add(1);
         let reuses = match self.value_reuse {
             ValueReuse::UnlessGiven => self.values.tree.is_empty(),
@@ -165,40 +165,40 @@ impl ChartRelease {
     }
 
     /// The upgrade before anything is rendered. If the tool would refuse to start, a finding blocks.
-    pub fn upgrade(&self, history: &History, to: &Version) -> Upgrade {
-        let mut upgrade = Upgrade {
+    pub fn upgrade(&self, history: &HelmHistory, to: &Version) -> ExternalUpgrade {
+        let mut upgrade = ExternalUpgrade {
             to: Some(to.clone()),
             from: self.installed.clone(),
             findings: self.findings.clone(),
-            ..Upgrade::new(&self.name, &self.namespace, self.rules_for(history), Vec::new())
+            ..ExternalUpgrade::new(&self.name, &self.namespace, self.rules_for(history), Vec::new())
         };
         let (subject, tool) = (upgrade.subject(), self.rules.tool);
         let Self { name, storage_namespace: namespace, .. } = self;
         match history {
-            History::Absent if tool.runs_helm() && self.install.is_none() => {
+            HelmHistory::Absent if tool.runs_helm() && self.install.is_none() => {
                 let message = format!(
                     "Helm has no release {name} in the namespace {namespace}; check --namespace, or give --install"
                 );
                 upgrade.findings.push(Check::Release.block(&subject, message));
             }
-            History::Absent => {
+            HelmHistory::Absent => {
                 upgrade.creates_namespace = self.install.is_some_and(|it| it.creates_namespace);
                 upgrade.before = if tool.runs_helm() {
-                    Before::Manifests(Vec::new())
+                    PreviousObjects::Manifests(Vec::new())
                 } else {
-                    Before::Names(self.tracked.clone())
+                    PreviousObjects::Names(self.tracked.clone())
                 };
             }
-            History::Assumed => {}
-            History::Unreadable(cause) => {
+            HelmHistory::Assumed => {}
+            HelmHistory::Unreadable(cause) => {
                 let message = format!(
                     "Helm's record cannot be read, so its values are not reused and what it deletes is not known: {cause}"
                 );
                 upgrade.findings.push(Check::Release.unchecked(&subject, message));
             }
-            History::Found { current, newest } => {
+            HelmHistory::Found { current, newest } => {
                 upgrade.from = current.version();
-                upgrade.before = Before::Manifests(self.recorded_objects(current));
+                upgrade.before = PreviousObjects::Manifests(self.recorded_objects(current));
                 // Flux ends such an operation by itself.
                 if tool == Tool::Helm && helm::status(newest).starts_with("pending") {
                     let message = format!(
@@ -216,8 +216,8 @@ impl ChartRelease {
     /// Gives an upgrade its objects. A `second` rendering shows which values are random.
     pub fn add_rendering(
         &self,
-        upgrade: &mut Upgrade,
-        history: &History,
+        upgrade: &mut ExternalUpgrade,
+        history: &HelmHistory,
         manifests: Vec<Manifest>,
         second: Option<&[Manifest]>,
     ) {
@@ -232,7 +232,7 @@ impl ChartRelease {
             } else if let Some(hook) = self.as_hook(&object) {
                 upgrade.hooks.extend(self.if_it_runs(hook, history));
             } else {
-                upgrade.objects.push(self.with_marks(object));
+                upgrade.objects.push(self.with_release_labels(object));
             }
         }
         upgrade.hooks.sort_by_cached_key(Hook::order);
@@ -245,19 +245,19 @@ impl ChartRelease {
         upgrade.redactor = self.redactor(upgrade, history);
     }
 
-    fn rules_for(&self, history: &History) -> Rules {
+    fn rules_for(&self, history: &HelmHistory) -> ToolRules {
         let mut rules = self.rules;
-        if let (History::Absent, Some(install)) = (history, self.install) {
+        if let (HelmHistory::Absent, Some(install)) = (history, self.install) {
             rules.untemplated_crds = install.untemplated_crds;
         }
         rules.method = match (rules.method, history) {
-            (Method::AsBefore, History::Absent) => Method::ServerSide,
-            (Method::AsBefore, History::Found { current, .. })
+            (Method::AsBefore, HelmHistory::Absent) => Method::ServerSide,
+            (Method::AsBefore, HelmHistory::Found { current, .. })
                 if current.is_applied_server_side() =>
             {
                 Method::ServerSide
             }
-            (Method::AsBefore, History::Found { .. }) => Method::ClientSide,
+            (Method::AsBefore, HelmHistory::Found { .. }) => Method::ClientSide,
             (method, _) => method,
         };
         rules
@@ -266,12 +266,15 @@ impl ChartRelease {
     fn recorded_objects(&self, record: &Record) -> Vec<Object> {
         let manifests = record.manifests(record.revision).unwrap_or_default().into_iter();
         let objects = manifests.map(|it| Object::restorable(it.object));
-        objects.filter(|it| it.annotation(HOOK).is_none()).map(|it| self.with_marks(it)).collect()
+        objects
+            .filter(|it| it.annotation(HOOK).is_none())
+            .map(|it| self.with_release_labels(it))
+            .collect()
     }
 
-    fn with_marks(&self, mut object: Object) -> Object {
+    fn with_release_labels(&self, mut object: Object) -> Object {
         if self.rules.tool.runs_helm() {
-            ReleaseMarks { name: &self.name, namespace: &self.namespace }.add_to(&mut object);
+            ReleaseLabels { name: &self.name, namespace: &self.namespace }.add_to(&mut object);
         }
         self.labels.iter().for_each(|(key, value)| object.set_label(key, value));
         object
@@ -279,7 +282,8 @@ impl ChartRelease {
 
     /// Argo CD's own hooks are given the events of Helm's.
     fn as_hook(&self, object: &Object) -> Option<Hook> {
-        let phases = object.annotation(ARGO_HOOK).filter(|_| self.rules.tool == Tool::ArgoCd);
+        let phases =
+            if self.rules.tool == Tool::ArgoCd { object.annotation(ARGO_HOOK) } else { None };
         let events = match phases {
             Some(phases) if phases.contains("PostSync") => "post-upgrade",
             Some(phases) if phases.split(',').any(|it| it.trim().ends_with("Sync")) => {
@@ -294,11 +298,11 @@ impl ChartRelease {
     }
 
     /// Leaves a hook only the events that this upgrade has. Argo CD runs those of both operations.
-    fn if_it_runs(&self, mut hook: Hook, history: &History) -> Option<Hook> {
+    fn if_it_runs(&self, mut hook: Hook, history: &HelmHistory) -> Option<Hook> {
         let operations: &[Operation] = match history {
             _ if !self.runs_hooks => &[],
             _ if !self.rules.tool.runs_helm() => &[Operation::Install, Operation::Upgrade],
-            History::Absent => &[Operation::Install],
+            HelmHistory::Absent => &[Operation::Install],
             _ => &[Operation::Upgrade],
         };
         let events = operations.iter().flat_map(|it| it.events()).filter(|it| hook.runs_on(*it));
@@ -308,10 +312,10 @@ impl ChartRelease {
     }
 
     /// A diff shows the values that are replaced, too.
-    fn redactor(&self, upgrade: &Upgrade, history: &History) -> Redactor {
+    fn redactor(&self, upgrade: &ExternalUpgrade, history: &HelmHistory) -> Redactor {
         let mut redactor = Redactor::default();
         redactor.add(&Value::Object(self.values.tree.clone()));
-        if let History::Found { current, .. } = history {
+        if let HelmHistory::Found { current, .. } = history {
             redactor.add(&Value::Object(current.values().tree));
         }
         let mut public = vec![self.namespace.clone()];

@@ -5,7 +5,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use oplift_api::{Check, Class, Finding, ObjectId, Severity, json::Edit};
 use oplift_format::{
-    chart::ReleaseMarks,
+    chart::ReleaseLabels,
     object::{Crd, Live, Object},
 };
 use serde_json::Value;
@@ -13,13 +13,13 @@ use serde_json::Value;
 use super::{
     crds, findings,
     rules::Method,
-    upgrade::{ClusterState, Upgrade},
+    upgrade::{ClusterState, ExternalUpgrade},
     write::is_unedited,
 };
 use crate::{
     checks::resources::{self, SchemaCheck},
     conversion, managed_fields,
-    marks::Mark,
+    owner_label::OwnerLabel,
     plan::{Plan, Step, crd_steps::CrdSteps, crds::Migration},
 };
 
@@ -29,7 +29,7 @@ pub struct CrdUpgrade {
     pub migration_checks: Vec<SchemaCheck>,
 }
 
-impl Upgrade {
+impl ExternalUpgrade {
     /// Drops all but the CRDs.
     pub fn crds_only(mut self) -> Self {
         let hooks = std::mem::take(&mut self.hooks).into_iter().map(|hook| hook.0);
@@ -63,7 +63,7 @@ impl Upgrade {
         let is_foreign = |id: &&ObjectId| {
             let live = observed.live.get(id);
             live.is_some_and(|it| {
-                ReleaseMarks::read(it).is_some() || Mark::read(id, it) != Mark::Absent
+                ReleaseLabels::read(it).is_some() || OwnerLabel::read(id, it) != OwnerLabel::Absent
             })
         };
         let ids = self.shipped().map(Object::id).filter(is_foreign);

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::{
     findings::UPGRADE_CRDS,
     rules::Tool,
-    upgrade::{ClusterState, Upgrade},
+    upgrade::{ClusterState, ExternalUpgrade},
 };
 use crate::{
     checks::{
@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// The block for a CRD that can be applied only after a storage migration.
-pub(super) fn unmigrated(upgrade: &Upgrade, live: &Value, new: &Object) -> Option<Finding> {
+pub(super) fn unmigrated(upgrade: &ExternalUpgrade, live: &Value, new: &Object) -> Option<Finding> {
     let (old, next, tool) =
         (Crd::read(live), conversion::successor(live, new.body()), upgrade.tool());
     let advice = match tool {
@@ -53,7 +53,11 @@ pub(super) fn unmigrated(upgrade: &Upgrade, live: &Value, new: &Object) -> Optio
 }
 
 /// The warning for a CRD in `crds/` that stays as it is, unless the cluster has it already.
-pub(super) fn skipped(upgrade: &Upgrade, new: &Object, state: &ClusterState) -> Option<Finding> {
+pub(super) fn skipped(
+    upgrade: &ExternalUpgrade,
+    new: &Object,
+    state: &ClusterState,
+) -> Option<Finding> {
     let consequence = match state.observed.crds.get(new.id()) {
         None if state.unreadable.contains(new.id()) || !new.id().is(kinds::CRD) => return None,
         None => "the new operator runs without this CRD, and may not start".into(),
@@ -75,14 +79,18 @@ pub(super) fn skipped(upgrade: &Upgrade, new: &Object, state: &ClusterState) -> 
 }
 
 /// The checks for the CRDs that the tool skips, if a hook has the rights to apply them.
-pub fn schema_checks_for_hook(upgrade: &Upgrade, state: &ClusterState) -> Vec<SchemaCheck> {
+pub fn schema_checks_for_hook(upgrade: &ExternalUpgrade, state: &ClusterState) -> Vec<SchemaCheck> {
+    if !may_write_crds(upgrade) {
+        return Vec::new();
+    }
     let (_, skipped) = upgrade.split_untemplated(state);
-    let skipped = skipped.into_iter().filter(|_| may_write_crds(upgrade));
-    let pairs = skipped.filter_map(|new| Some((state.observed.crds.get(new.id())?, new.body())));
+    let pairs = skipped
+        .into_iter()
+        .filter_map(|new| Some((state.observed.crds.get(new.id())?, new.body())));
     pairs.flat_map(|(live, new)| resources::schema_checks(live, new).0).collect()
 }
 
-fn may_write_crds(upgrade: &Upgrade) -> bool {
+fn may_write_crds(upgrade: &ExternalUpgrade) -> bool {
     let mut rules = upgrade.hooks.iter().flat_map(|hook| items(&hook.0.body()["rules"]));
     rules.any(|rule| {
         strings(&rule["resources"]).any(|it| it == kinds::CRD.plural)
@@ -93,7 +101,7 @@ fn may_write_crds(upgrade: &Upgrade) -> bool {
 /// The versions and fields that only the new CRD has.
 fn additions(live: &Value, new: &Value) -> BTreeSet<String> {
     let (old, next) = (Crd::read(live), Crd::read(new));
-    let of_version = |name: &String| {
+    let from_version = |name: &String| {
         if !old.served.contains(name) {
             return vec![format!("the version {name}")];
         }
@@ -101,7 +109,7 @@ fn additions(live: &Value, new: &Value) -> BTreeSet<String> {
             [live, new].map(|it| &Crd::version_entry(it, name)["schema"]["openAPIV3Schema"]);
         schema::changes(new, old).removed
     };
-    next.served.iter().flat_map(of_version).collect()
+    next.served.iter().flat_map(from_version).collect()
 }
 
 /// Whether two CRDs take and store the same resources.

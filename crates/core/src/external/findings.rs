@@ -10,7 +10,7 @@ use oplift_format::{
 
 use super::{
     rules::{Method, Tool},
-    upgrade::Upgrade,
+    upgrade::ExternalUpgrade,
 };
 
 use crate::{
@@ -23,7 +23,7 @@ const ANNOTATION_BYTES: usize = 256 << 10;
 
 pub(super) const UPGRADE_CRDS: &str = "run `oplift upgrade-crds` with the same arguments first";
 
-impl Upgrade {
+impl ExternalUpgrade {
     /// The way out for an object that is refused.
     pub fn correction(&self, id: &ObjectId) -> &'static str {
         let has_old_crd = self.tool().runs_helm()
@@ -108,7 +108,7 @@ pub(super) fn about(finding: Finding, id: &ObjectId) -> Finding {
     finding.with_resources([id.clone()].into())
 }
 
-pub(super) fn unserved(upgrade: &Upgrade, id: &ObjectId) -> Finding {
+pub(super) fn unserved(upgrade: &ExternalUpgrade, id: &ObjectId) -> Finding {
     let (api, tool) = (Gvk::from_id(id), upgrade.tool());
     let advice = match removed_apis::removed_in(&api) {
         Some(minor) => format!(
@@ -123,7 +123,7 @@ pub(super) fn unserved(upgrade: &Upgrade, id: &ObjectId) -> Finding {
     about(Check::RemovedApi.block(&api, message), id)
 }
 
-pub(super) fn unserved_in_record(upgrade: &Upgrade, id: &ObjectId) -> Finding {
+pub(super) fn unserved_in_record(upgrade: &ExternalUpgrade, id: &ObjectId) -> Finding {
     let api = Gvk::from_id(id);
     let advice = match removed_apis::removed_in(&api) {
         Some(_) => "correct the record with Helm's mapkubeapis plugin",
@@ -137,14 +137,14 @@ pub(super) fn unserved_in_record(upgrade: &Upgrade, id: &ObjectId) -> Finding {
 }
 
 /// Only a warning, since the annotation on the object itself may ask for a server-side apply.
-pub(super) fn too_large(upgrade: &Upgrade, object: &Object) -> Option<Finding> {
+pub(super) fn too_large(upgrade: &ExternalUpgrade, object: &Object) -> Option<Finding> {
     let is_copied = upgrade.tool() == Tool::ArgoCd && upgrade.rules.method == Method::ClientSide;
     let message = "a client-side apply copies it into an annotation, for which it is too large; add ServerSideApply=true to the Application's syncOptions";
     (is_copied && object.body().to_string().len() > ANNOTATION_BYTES)
         .then(|| about(Check::DryRun.warn(&upgrade.subject(), message), object.id()))
 }
 
-pub(super) fn hooks(upgrade: &Upgrade) -> Option<Finding> {
+pub(super) fn hooks(upgrade: &ExternalUpgrade) -> Option<Finding> {
     let jobs = upgrade.hooks.iter().filter(|hook| hook.is_awaited());
     let jobs: BTreeSet<ObjectId> = jobs.map(|Hook(job)| job.id().clone()).collect();
     let finding = Check::Hook
@@ -152,7 +152,7 @@ pub(super) fn hooks(upgrade: &Upgrade) -> Option<Finding> {
     (!jobs.is_empty()).then(|| finding.with_resources(jobs))
 }
 
-pub(super) fn unreadable(upgrade: &Upgrade, ids: &BTreeSet<ObjectId>) -> Option<Finding> {
+pub(super) fn unreadable(upgrade: &ExternalUpgrade, ids: &BTreeSet<ObjectId>) -> Option<Finding> {
     let message = "you are not allowed to read this, so its change was not checked";
     let finding = Check::Release.unchecked(&upgrade.subject(), message).with_detail("unreadable");
     (!ids.is_empty()).then(|| finding.with_resources(ids.clone()))

@@ -10,7 +10,7 @@ use oplift_format::object::Object;
 use serde_json::Value;
 
 use super::{
-    chart::{ChartRelease, Install, ValueReuse},
+    chart::{ChartRelease, InstallOptions, ValueReuse},
     rules::{CrdPolicy, Method, Tool},
 };
 use crate::{
@@ -27,10 +27,10 @@ pub struct DeclaredChart {
     pub chart: String,
     pub range: Option<Constraint>,
     /// `None` if the source is neither given nor in the cluster.
-    pub source: Option<Source>,
+    pub source: Option<ChartSource>,
 }
 
-pub struct Source {
+pub struct ChartSource {
     pub catalog: CatalogSpec,
     /// Where its login is.
     pub namespace: String,
@@ -103,15 +103,20 @@ pub fn charts(
 }
 
 /// A manifest that is not applied yet must not send a Secret of the cluster to a host of its choice.
-fn source(ChartCatalog { mut spec, origin, .. }: ChartCatalog, live: &[Object]) -> Option<Source> {
+fn source(
+    ChartCatalog { mut spec, origin, .. }: ChartCatalog,
+    live: &[Object],
+) -> Option<ChartSource> {
     json::drop_nulls(&mut spec);
     let mut catalog: CatalogSpec = json::typed(spec).ok()?;
     let is_same = |it: &Object| {
         let has_same = |key| it.body()["spec"][key] == origin.body()["spec"][key];
         it.id() == origin.id() && has_same("url") && has_same("secretRef")
     };
-    catalog.pull_secret_ref.take_if(|_| !live.iter().any(is_same));
-    Some(Source { catalog, namespace: origin.id().namespace.clone().unwrap_or_default() })
+    if !live.iter().any(is_same) {
+        catalog.pull_secret_ref = None;
+    }
+    Some(ChartSource { catalog, namespace: origin.id().namespace.clone().unwrap_or_default() })
 }
 
 fn read_helm_release(release: &mut ChartRelease, object: &Object, home: &str) {
@@ -125,7 +130,7 @@ fn read_helm_release(release: &mut ChartRelease, object: &Object, home: &str) {
         _ => usual,
     };
     release.storage_namespace = spec["storageNamespace"].as_str().unwrap_or(home).into();
-    release.install = Some(Install {
+    release.install = Some(InstallOptions {
         untemplated_crds: policy(install, CrdPolicy::Create),
         creates_namespace: install["createNamespace"] == true,
     });
@@ -157,7 +162,7 @@ fn read_application(release: &mut ChartRelease, spec: &Value, chart: &str) {
     if helm["skipCrds"] == true {
         release.rules.untemplated_crds = CrdPolicy::Skip;
     }
-    release.install = Some(Install {
+    release.install = Some(InstallOptions {
         untemplated_crds: release.rules.untemplated_crds,
         creates_namespace: has_option("CreateNamespace=true"),
     });

@@ -4,7 +4,7 @@ use oplift_api::{Finding, json::items, kinds};
 use oplift_format::object::Object;
 use serde_json::Value;
 
-use super::upgrade::Upgrade;
+use super::upgrade::ExternalUpgrade;
 
 /// Each kind with its space-separated fields.
 const FIELDS: [(&str, &str); 14] = [
@@ -30,7 +30,7 @@ const FIELDS: [(&str, &str); 14] = [
 /// The server adds no defaults to these, so a key that is removed is a change too.
 const WITHOUT_DEFAULTS: [&str; 3] = ["spec.selector", "parameters", "data"];
 
-impl Upgrade {
+impl ExternalUpgrade {
     /// `old` is the last manifest or the live object. A field that only one of the two has may be a default.
     pub fn immutable_change(&self, old: &Value, new: &Object) -> Option<Finding> {
         let id = new.id();

@@ -23,7 +23,7 @@ pub struct Requirements {
 }
 
 impl Requirements {
-    pub fn of_objects<'a>(ids: impl IntoIterator<Item = &'a ObjectId>) -> Self {
+    pub fn from_objects<'a>(ids: impl IntoIterator<Item = &'a ObjectId>) -> Self {
         Self { apis: ids.into_iter().map(Gvk::from_id).collect(), ..Self::default() }
     }
 
@@ -33,7 +33,7 @@ impl Requirements {
 
     /// An unknown version is taken to fit.
     pub fn allow(&self, kubernetes: Option<&Version>) -> bool {
-        kubernetes.is_none_or(|it| self.obstacles(it).is_empty())
+        kubernetes.is_none_or(|it| self.blockers(it).is_empty())
     }
 
     pub fn with_csv(mut self, csv: &Csv) -> Self {
@@ -44,7 +44,7 @@ impl Requirements {
     }
 
     /// Each is a predicate for a sentence about the operator.
-    pub fn obstacles(&self, kubernetes: &Version) -> Vec<String> {
+    pub fn blockers(&self, kubernetes: &Version) -> Vec<String> {
         let is_outside =
             |range: &&String| range.parse::<Constraint>().is_ok_and(|it| !it.allows(kubernetes));
         let minor = |it: &Version| (it.major, it.minor);

@@ -28,7 +28,7 @@ mod write;
 pub use self::{
     crds::schema_checks_for_hook,
     findings::if_hook_applies,
-    rules::{CrdPolicy, Method, Rules, Tool},
-    upgrade::{Before, ClusterState, Scopes, Upgrade},
-    write::Write,
+    rules::{CrdPolicy, Method, Tool, ToolRules},
+    upgrade::{ClusterState, ExternalUpgrade, PreviousObjects, Scopes},
+    write::WriteMethod,
 };

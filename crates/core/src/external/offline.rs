@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::{
     findings,
-    upgrade::{Scopes, Upgrade},
+    upgrade::{ExternalUpgrade, Scopes},
 };
 use crate::{
     checks::{
@@ -33,8 +33,8 @@ const NO_SERVER: &str = "there is no cluster";
 
 /// Without `kubernetes`, an API counts as removed if the newest known version lacks it.
 pub fn compare(
-    mut old: Upgrade,
-    mut new: Upgrade,
+    mut old: ExternalUpgrade,
+    mut new: ExternalUpgrade,
     resources: &[Object],
     kubernetes: Option<&Version>,
 ) -> Preview {
@@ -87,7 +87,7 @@ pub fn compare(
         removed_apis::is_removed_in(&Gvk::from_id(id), kubernetes.unwrap_or(&newest))
     };
     found.extend(after.keys().filter(is_removed).map(|id| findings::unserved(&new, id)));
-    found.extend(rights(&old, &new));
+    found.extend(check_rbac(&old, &new));
     found.extend(findings::hooks(&new));
     found.extend(generated_secrets(&new, &before));
     found.extend(unknown_resources(&old, resources));
@@ -100,7 +100,7 @@ pub fn compare(
 }
 
 /// How the permissions that the releases' own roles grant differ.
-pub fn rights(old: &Upgrade, new: &Upgrade) -> Vec<Finding> {
+pub fn check_rbac(old: &ExternalUpgrade, new: &ExternalUpgrade) -> Vec<Finding> {
     let crds = Crd::among(new.shipped());
     let operator = OperatorIdentity::new(&new.name, [new.namespace.as_str()], &crds, false);
     let [before, after] = [old, new].map(|it| Permissions::from_objects(&it.objects, &[]));
@@ -150,7 +150,7 @@ fn erased(check: &SchemaCheck, resource: &Value) -> BTreeSet<String> {
 }
 
 fn removed(
-    new: &Upgrade,
+    new: &ExternalUpgrade,
     object: &Object,
     is_deleted: bool,
     has_moved: bool,
@@ -181,7 +181,7 @@ fn removed(
     Some(finding)
 }
 
-fn generated_secrets(new: &Upgrade, before: &BTreeMap<&ObjectId, &Object>) -> Vec<Finding> {
+fn generated_secrets(new: &ExternalUpgrade, before: &BTreeMap<&ObjectId, &Object>) -> Vec<Finding> {
     let secrets =
         new.generated.iter().map(|it| ObjectId::new(kinds::SECRET, Some(&it.namespace), &it.name));
     let message = "the chart generates a value in it, and only a cluster shows whether `lookup` keeps the old one";
@@ -190,7 +190,7 @@ fn generated_secrets(new: &Upgrade, before: &BTreeMap<&ObjectId, &Object>) -> Ve
 }
 
 /// A mistyped kind must not pass for a resource that is safe.
-fn unknown_resources(old: &Upgrade, resources: &[Object]) -> Option<Finding> {
+fn unknown_resources(old: &ExternalUpgrade, resources: &[Object]) -> Option<Finding> {
     let crds = Crd::among(old.shipped());
     let ids = resources.iter().map(Object::id).filter(|id| !kinds::is_built_in(id.group()));
     let unknown: Vec<_> = ids.filter(|id| !crds.iter().any(|crd| crd.defines(id))).collect();

@@ -17,14 +17,14 @@ use oplift_format::{
 use super::{
     kubernetes::Requirements,
     rules::Tool,
-    survey::{Manager, Operator},
+    survey::{ManagedBy, OperatorSummary},
 };
 use crate::convert;
 
-const OLM: Manager = Manager::Tool(Tool::Olm);
+const OLM: ManagedBy = ManagedBy::Tool(Tool::Olm);
 
 pub struct OlmInstall {
-    pub operator: Operator,
+    pub operator: OperatorSummary,
     pub package: String,
     pub channel: Option<String>,
     pub groups: BTreeSet<String>,
@@ -57,7 +57,7 @@ fn v0(subscription: Option<&Object>, csv: Option<&Object>, live: &[Object]) -> O
     let unversioned = text(&csv_body["metadata"]["name"]).split('.').next().unwrap_or_default();
     let package = spec["name"].as_str().unwrap_or(unversioned);
     let namespace = subscription.or(csv).and_then(|it| it.id().namespace.as_deref());
-    let mut operator = Operator::new(package, namespace, OLM, version);
+    let mut operator = OperatorSummary::new(package, namespace, OLM, version);
     // OLM's own word counts if its catalog cannot be read.
     operator.available =
         in_name(text(&status["currentCSV"])).filter(|it| Some(it) > operator.version.as_ref());
@@ -93,7 +93,7 @@ fn v1(extension: &Object, live: &[Object]) -> OlmInstall {
     let mut catalogs: Vec<_> = live.iter().filter(is_selected).filter_map(catalog).collect();
     catalogs.sort_by_key(|(_, spec)| Reverse(spec.priority));
     OlmInstall {
-        operator: Operator::new(
+        operator: OperatorSummary::new(
             &extension.id().name,
             body["spec"]["namespace"].as_str(),
             OLM,

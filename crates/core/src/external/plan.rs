@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use oplift_api::{Check, Class, Finding, Gvk, ObjectId, kinds};
 use oplift_format::{
     chart::{
-        ReleaseMarks,
-        hook::{Event, Hook, Operation},
+        ReleaseLabels,
+        hook::{Hook, HookEvent, Operation},
     },
     object::{Crd, Object},
 };
@@ -15,18 +15,18 @@ use serde_json::Value;
 use super::{
     crds, findings,
     rules::CrdPolicy,
-    upgrade::{Before, ClusterState, Upgrade},
+    upgrade::{ClusterState, ExternalUpgrade, PreviousObjects},
     write::{is_unedited, lacks_no_field},
 };
 use crate::{
     deletion::Losses,
     diff::{self, FieldChange},
-    marks::Mark,
+    owner_label::OwnerLabel,
     plan::{Action, Plan, Step},
     preview::PreviewStep,
 };
 
-impl Upgrade {
+impl ExternalUpgrade {
     /// Deletions are not among the steps, since no rule of oplift's approves them.
     pub fn plan(&self, state: &ClusterState) -> Plan {
         let (applied, skipped) = self.split_untemplated(state);
@@ -37,7 +37,7 @@ impl Upgrade {
         written.sort_by_key(|it| (it.class() != Class::Namespace, it.class() != Class::Crd));
 
         let mut plan = Plan::default();
-        plan.steps.extend(self.hook_steps(state, Event::Pre));
+        plan.steps.extend(self.hook_steps(state, HookEvent::Pre));
         for object in written.iter().filter(|it| !self.is_unchanged(it, state)) {
             let exists = live.contains_key(object.id()) || state.unreadable.contains(object.id());
             let step = if exists { Step::Update } else { Step::Create };
@@ -47,7 +47,7 @@ impl Upgrade {
             }
         }
         plan.steps.push(Step::AwaitServed(Crd::among(written.iter().copied())));
-        plan.steps.extend(self.hook_steps(state, Event::Post));
+        plan.steps.extend(self.hook_steps(state, HookEvent::Post));
 
         // Helm looks up every kind before it writes anything but `crds/`.
         let early_crds =
@@ -97,7 +97,8 @@ impl Upgrade {
         let actions = plan.actions().into_iter().chain(deleted);
         let actions = actions.chain(collected.map(|id| (Action::Collect, id.clone())));
         let step = |(action, object)| {
-            let changes = changes.remove(&object).filter(|_| action == Action::Update);
+            let changes = changes.remove(&object);
+            let changes = if action == Action::Update { changes } else { None };
             let is_idle = action == Action::Wait || changes.as_ref().is_some_and(Vec::is_empty);
             let (version, changes) = (self.to.clone(), changes.unwrap_or_default());
             (!is_idle).then_some(PreviewStep { action, object, version, changes })
@@ -140,7 +141,7 @@ impl Upgrade {
             })
     }
 
-    fn hook_steps(&self, state: &ClusterState, event: fn(Operation) -> Event) -> Vec<Step> {
+    fn hook_steps(&self, state: &ClusterState, event: fn(Operation) -> HookEvent) -> Vec<Step> {
         let runs = |hook: &&Hook| {
             [Operation::Install, Operation::Upgrade].into_iter().any(|it| hook.runs_on(event(it)))
         };
@@ -161,32 +162,30 @@ impl Upgrade {
         let new = self.objects.iter().map(Object::id).filter(is_unserved);
         let recorded = self.before.manifests().iter().map(Object::id).filter(is_unserved);
         let new = new.map(|id| findings::unserved(self, id));
-        new.chain(
-            recorded
-                .filter(|_| self.tool().runs_helm())
-                .map(|id| findings::unserved_in_record(self, id)),
-        )
-        .collect()
+        if !self.tool().runs_helm() {
+            return new.collect();
+        }
+        new.chain(recorded.map(|id| findings::unserved_in_record(self, id))).collect()
     }
 
     /// The finding for an object that is someone else's.
     pub(super) fn foreign(&self, id: &ObjectId, state: &ClusterState) -> Option<Finding> {
         let live = state.observed.live.get(id)?;
-        if let Mark::Proven(package) = Mark::read(id, live) {
+        if let OwnerLabel::Proven(package) = OwnerLabel::read(id, live) {
             let message = format!(
                 "oplift manages this, and would undo the change; use `oplift upgrade`, or hand a chart back with `oplift eject {package}`"
             );
             return Some(findings::about(Check::Conflict.block(&package, message), id));
         }
-        let own = ReleaseMarks { name: &self.name, namespace: &self.namespace };
-        let marks = ReleaseMarks::read(live);
-        let is_new =
-            matches!(&self.before, Before::Manifests(_)) && self.before.manifest(id).is_none();
-        if self.rules.takes_ownership || !is_new || marks == Some(own) {
+        let own = ReleaseLabels { name: &self.name, namespace: &self.namespace };
+        let labelled = ReleaseLabels::read(live);
+        let is_new = matches!(&self.before, PreviousObjects::Manifests(_))
+            && self.before.manifest(id).is_none();
+        if self.rules.takes_ownership || !is_new || labelled == Some(own) {
             return None;
         }
-        let (owner, advice) = match marks {
-            Some(ReleaseMarks { name, namespace }) => (
+        let (owner, advice) = match labelled {
+            Some(ReleaseLabels { name, namespace }) => (
                 format!("it belongs to the release {namespace}/{name}"),
                 "leave it out through the chart's values, or give --take-ownership",
             ),

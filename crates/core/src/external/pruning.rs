@@ -10,16 +10,16 @@ use oplift_api::{
 };
 use oplift_format::object::Live;
 
-use super::upgrade::{ClusterState, Upgrade};
+use super::upgrade::{ClusterState, ExternalUpgrade};
 use crate::{
-    deletion::{Loss, Losses, Purpose, Request},
+    deletion::{DeletionRequest, Loss, Losses, Purpose},
     managed_fields,
     plan::install::may_hold_data,
 };
 
-impl Upgrade {
+impl ExternalUpgrade {
     /// The search for all that goes with what the tool deletes.
-    pub fn deletion_request(&self, state: &ClusterState) -> Request {
+    pub fn deletion_request(&self, state: &ClusterState) -> DeletionRequest {
         let is_pruned = |live: &ObjectMeta| self.rules.prunes && !self.tool().keeps(live);
         let pruned = self.former(state).filter(|(_, live)| is_pruned(live));
         // A hook is deleted before it is created again, unless it is a CRD.
@@ -29,8 +29,10 @@ impl Upgrade {
         let hooks = hooks.filter_map(|hook| state.observed.live.get_key_value(hook.0.id()));
         let targets: Live =
             pruned.chain(hooks).map(|(id, live)| (id.clone(), self.as_shipped(id, live))).collect();
-        let mut request =
-            Request::for_uninstall(UninstallPolicy::DeleteAll, targets.keys().cloned().collect());
+        let mut request = DeletionRequest::for_uninstall(
+            UninstallPolicy::DeleteAll,
+            targets.keys().cloned().collect(),
+        );
         request.add(Purpose::Prune, &targets);
         request
     }

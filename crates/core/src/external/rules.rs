@@ -17,7 +17,7 @@ pub enum Tool {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Rules {
+pub struct ToolRules {
     pub tool: Tool,
     pub method: Method,
     pub untemplated_crds: CrdPolicy,
@@ -51,9 +51,9 @@ pub enum CrdPolicy {
     Apply,
 }
 
-impl Rules {
+impl ToolRules {
     /// What a tool does unless it is told otherwise.
-    pub fn of(tool: Tool) -> Self {
+    pub fn for_tool(tool: Tool) -> Self {
         Self {
             tool,
             method: if tool == Tool::ArgoCd { Method::ClientSide } else { Method::AsBefore },
@@ -76,7 +76,7 @@ impl Tool {
         }
     }
 
-    /// Whether the upgrade is Helm's own, with its records, its marks and a working `lookup`.
+    /// Whether the upgrade is Helm's own, with its records, its labels and a working `lookup`.
     pub fn runs_helm(self) -> bool {
         matches!(self, Self::Flux | Self::Helm)
     }

@@ -29,10 +29,10 @@ use crate::{
 const MOST_CANDIDATES: usize = 16;
 
 #[derive(Debug, Clone, Serialize)]
-pub struct Operator {
+pub struct OperatorSummary {
     pub name: String,
     pub namespace: Option<String>,
-    pub manager: Manager,
+    pub manager: ManagedBy,
     pub version: Option<Version>,
     #[serde(serialize_with = "or_unknown")]
     pub source: Option<String>,
@@ -46,17 +46,17 @@ pub struct Operator {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Manager {
+pub enum ManagedBy {
     Oplift,
     Tool(Tool),
     Unknown,
 }
 
-impl Operator {
+impl OperatorSummary {
     pub fn new(
         name: &str,
         namespace: Option<&str>,
-        manager: Manager,
+        manager: ManagedBy,
         version: Option<Version>,
     ) -> Self {
         Self {
@@ -76,9 +76,9 @@ impl Operator {
         self.preview.findings.push(finding);
     }
 
-    /// Blocks if there are obstacles, and says which versions have none.
-    pub fn note_obstacles(&mut self, kubernetes: &Version, obstacles: &[String]) {
-        if obstacles.is_empty() {
+    /// Blocks if there are blockers, and says which versions have none.
+    pub fn note_blockers(&mut self, kubernetes: &Version, blockers: &[String]) {
+        if blockers.is_empty() {
             return;
         }
         let advice = match self.compatible.as_deref() {
@@ -89,14 +89,14 @@ impl Operator {
         let target = format!("{}.{}", kubernetes.major, kubernetes.minor);
         let message = format!(
             "it stands in the way of Kubernetes {target}, as it {}; {advice}",
-            obstacles.join(", and ")
+            blockers.join(", and ")
         );
         let finding = Check::Kubernetes.block(self, message).with_detail(target);
         self.preview.findings.push(finding);
     }
 }
 
-impl fmt::Display for Operator {
+impl fmt::Display for OperatorSummary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.namespace {
             Some(namespace) => write!(f, "{namespace}/{}", self.name),
@@ -105,7 +105,7 @@ impl fmt::Display for Operator {
     }
 }
 
-impl fmt::Display for Manager {
+impl fmt::Display for ManagedBy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Oplift => f.write_str("oplift"),
@@ -115,7 +115,7 @@ impl fmt::Display for Manager {
     }
 }
 
-impl Serialize for Manager {
+impl Serialize for ManagedBy {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
     }
@@ -146,7 +146,7 @@ pub fn operated_groups<'a>(objects: impl IntoIterator<Item = &'a Object>) -> BTr
 }
 
 /// An operator for each API group that no known one accounts for. Only its CRDs tell of it.
-pub fn unclaimed(crds: &[Value], claimed: &BTreeSet<String>) -> Vec<Operator> {
+pub fn unclaimed(crds: &[Value], claimed: &BTreeSet<String>) -> Vec<OperatorSummary> {
     let is_others = |crd: &&Value| crd["metadata"]["labels"][setup::NAME_LABEL] != setup::NAME;
     let by_group: BTreeMap<&str, &Value> =
         crds.iter().filter(is_others).map(|it| (text(&it["spec"]["group"]), it)).collect();
@@ -155,13 +155,13 @@ pub fn unclaimed(crds: &[Value], claimed: &BTreeSet<String>) -> Vec<Operator> {
     let operator = |(group, crd): (&str, &Value)| {
         let live = json::metadata(crd);
         let by_kubectl = managed_fields::writers(&live).any(|(it, _)| it.starts_with("kubectl"));
-        let manager = match Deployer::of(&live) {
-            Some(Deployer::Application) => Manager::Tool(Tool::ArgoCd),
-            Some(_) => Manager::Tool(Tool::Flux),
-            None if by_kubectl => Manager::Tool(Tool::Kubectl),
-            None => Manager::Unknown,
+        let manager = match Deployer::from_metadata(&live) {
+            Some(Deployer::Application) => ManagedBy::Tool(Tool::ArgoCd),
+            Some(_) => ManagedBy::Tool(Tool::Flux),
+            None if by_kubectl => ManagedBy::Tool(Tool::Kubectl),
+            None => ManagedBy::Unknown,
         };
-        Operator::new(group, None, manager, None)
+        OperatorSummary::new(group, None, manager, None)
     };
     by_group.into_iter().filter(|(group, _)| is_unclaimed(group)).map(operator).collect()
 }

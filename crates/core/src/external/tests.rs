@@ -12,8 +12,8 @@ fn object(text: &str) -> Object {
     objects(text).remove(0)
 }
 
-fn upgrade(tool: Tool) -> Upgrade {
-    Upgrade::new("a", "ns", Rules::of(tool), Vec::new())
+fn upgrade(tool: Tool) -> ExternalUpgrade {
+    ExternalUpgrade::new("a", "ns", ToolRules::for_tool(tool), Vec::new())
 }
 
 #[test]
@@ -25,14 +25,14 @@ fn kubectl_writes_an_object_in_the_way_that_it_was_last_written() {
     ));
     assert_eq!(
         write(&applied),
-        Write::Apply { manager: "kustomize-controller".into(), forces: true }
+        WriteMethod::Apply { manager: "kustomize-controller".into(), forces: true }
     );
 
     let last = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a", "annotations": {}}, "data": {"a": "a"}});
     let annotations = json!({"kubectl.kubernetes.io/last-applied-configuration": last.to_string()});
     let patched = metadata(&json!({"metadata": {"annotations": annotations}}));
     assert!(
-        matches!(write(&patched), Write::ThreeWay { last } if last["data"] == json!({"a": "a"}))
+        matches!(write(&patched), WriteMethod::ThreeWay { last } if last["data"] == json!({"a": "a"}))
     );
 }
 
@@ -78,11 +78,11 @@ fn limits_and_removed_apis_stand_in_the_way_from_their_own_minor_version_on() {
         ..Requirements::default()
     };
     for (requirements, fitting) in [
-        (Requirements::of_objects([schema.id()]), &[29, 30, 31][..]),
+        (Requirements::from_objects([schema.id()]), &[29, 30, 31][..]),
         (Requirements::default().with_range(Some(">=1.30.0-0 <1.33.0-0")), &[30, 31, 32]),
         (limits, &[30, 31]),
     ] {
-        let fits = |minor: &u64| requirements.obstacles(&v(&format!("1.{minor}.0"))).is_empty();
+        let fits = |minor: &u64| requirements.blockers(&v(&format!("1.{minor}.0"))).is_empty();
         assert_eq!((29..=33).filter(fits).collect::<Vec<_>>(), fitting);
     }
 }
@@ -148,8 +148,8 @@ fn an_object_that_has_lost_a_field_is_written_although_its_manifest_is_the_same(
     let map = object(
         "{apiVersion: v1, kind: ConfigMap, metadata: {name: a, namespace: ns}, data: {a: a, b: b}}",
     );
-    let before = Before::Manifests(vec![map.clone()]);
-    let same = Upgrade { before, objects: vec![map.clone()], ..upgrade(Tool::Helm) };
+    let before = PreviousObjects::Manifests(vec![map.clone()]);
+    let same = ExternalUpgrade { before, objects: vec![map.clone()], ..upgrade(Tool::Helm) };
     let writes = |owned: &str| {
         let entry =
             json!({"manager": "helm", "operation": "Apply", "fieldsV1": {"f:data": yaml(owned)}});

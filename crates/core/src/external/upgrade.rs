@@ -10,20 +10,20 @@ use oplift_format::{
 };
 use serde_json::json;
 
-use super::rules::{Rules, Tool};
+use super::rules::{Tool, ToolRules};
 use crate::{checks, plan::install::Observed, preview::Preview, render};
 
 #[derive(Debug, Clone)]
-pub struct Upgrade {
+pub struct ExternalUpgrade {
     /// The release's name, or what else names the upgrade in a label or a file name.
     pub name: String,
     /// Where objects go that name no namespace.
     pub namespace: String,
     pub creates_namespace: bool,
-    pub rules: Rules,
+    pub rules: ToolRules,
     pub from: Option<Version>,
     pub to: Option<Version>,
-    pub before: Before,
+    pub before: PreviousObjects,
     pub objects: Vec<Object>,
     /// The contents of a chart's `crds/`.
     pub untemplated: Vec<Object>,
@@ -40,7 +40,7 @@ pub struct Upgrade {
 
 /// What the tool has installed so far.
 #[derive(Debug, Clone)]
-pub enum Before {
+pub enum PreviousObjects {
     Manifests(Vec<Object>),
     Names(Vec<ObjectId>),
     Unknown,
@@ -59,9 +59,9 @@ pub struct ClusterState {
     pub unreadable: BTreeSet<ObjectId>,
 }
 
-impl Upgrade {
+impl ExternalUpgrade {
     /// A bundle as OLM installs it, with no settings. Without a namespace, it goes to its own.
-    pub fn of_bundle(
+    pub fn from_bundle(
         name: &str,
         namespace: Option<&str>,
         bundle: &Bundle,
@@ -70,12 +70,12 @@ impl Upgrade {
         let spec = SubscriptionSpec::default();
         let objects =
             render::render(bundle, render::RenderInput::without_certificates(&spec, &namespace))?;
-        let upgrade = Self::new(name, &namespace, Rules::of(Tool::Olm), objects);
+        let upgrade = Self::new(name, &namespace, ToolRules::for_tool(Tool::Olm), objects);
         Ok(Self { to: Some(bundle.version.clone()), ..upgrade })
     }
 
     /// Plain manifests. Of two objects with one name, the last counts.
-    pub fn new(name: &str, namespace: &str, rules: Rules, objects: Vec<Object>) -> Self {
+    pub fn new(name: &str, namespace: &str, rules: ToolRules, objects: Vec<Object>) -> Self {
         let by_id: BTreeMap<_, _> = objects.into_iter().map(|it| (it.id().clone(), it)).collect();
         let mut redactor = Redactor::default();
         for secret in by_id.values().filter(|it| it.id().is(kinds::SECRET)) {
@@ -88,7 +88,7 @@ impl Upgrade {
             rules,
             from: None,
             to: None,
-            before: Before::Unknown,
+            before: PreviousObjects::Unknown,
             objects: by_id.into_values().collect(),
             untemplated: Vec::new(),
             hooks: Vec::new(),
@@ -129,8 +129,8 @@ impl Upgrade {
         let crds = Crd::among(self.shipped().chain(self.before.manifests()));
         let hooks = self.hooks.iter_mut().map(|hook| &mut hook.0);
         let recorded = match &mut self.before {
-            Before::Manifests(objects) => &mut objects[..],
-            Before::Names(_) | Before::Unknown => &mut [],
+            PreviousObjects::Manifests(objects) => &mut objects[..],
+            PreviousObjects::Names(_) | PreviousObjects::Unknown => &mut [],
         };
         for object in
             self.objects.iter_mut().chain(&mut self.untemplated).chain(hooks).chain(recorded)
@@ -174,7 +174,7 @@ impl Upgrade {
     }
 }
 
-impl Before {
+impl PreviousObjects {
     pub fn ids(&self) -> Vec<&ObjectId> {
         match self {
             Self::Manifests(objects) => objects.iter().map(Object::id).collect(),

@@ -11,11 +11,11 @@ use oplift_api::{
 use oplift_format::object::{LAST_APPLIED, Object};
 use serde_json::Value;
 
-use super::{rules::Method, upgrade::Upgrade};
+use super::{rules::Method, upgrade::ExternalUpgrade};
 use crate::{adopt::gitops::TRACKING_ID, drift, managed_fields, render};
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum Write {
+pub enum WriteMethod {
     Apply {
         manager: String,
         forces: bool,
@@ -30,26 +30,26 @@ pub enum Write {
     Replace,
 }
 
-impl Upgrade {
+impl ExternalUpgrade {
     /// `None` if oplift itself writes it.
-    pub fn write(&self, object: &Object, live: Option<&ObjectMeta>) -> Option<Write> {
-        let apply = |manager: &str| Write::Apply {
+    pub fn write(&self, object: &Object, live: Option<&ObjectMeta>) -> Option<WriteMethod> {
+        let apply = |manager: &str| WriteMethod::Apply {
             manager: manager.into(),
             forces: self.rules.forces_conflicts,
         };
         Some(match (self.rules.method, live) {
             (Method::ByOplift, _) => return None,
             (Method::ServerSide, _) => apply(self.tool().field_manager()),
-            (_, None) => Write::Create,
-            (Method::Replace, _) => Write::Replace,
+            (_, None) => WriteMethod::Create,
+            (Method::Replace, _) => WriteMethod::Replace,
             (Method::AsBefore, Some(live)) if let Some(manager) = applier(live) => apply(manager),
             (Method::AsBefore | Method::ClientSide, Some(live)) => {
                 let recorded = self.before.manifest(object.id()).map(|it| it.body().clone());
                 let last = recorded.or_else(|| last_applied(live)).unwrap_or_default();
                 if self.tool().runs_helm() && !kinds::is_built_in(object.id().group()) {
-                    Write::Merge(json::difference(&last, object.body()))
+                    WriteMethod::Merge(json::difference(&last, object.body()))
                 } else {
-                    Write::ThreeWay { last }
+                    WriteMethod::ThreeWay { last }
                 }
             }
         })
@@ -77,7 +77,7 @@ impl Upgrade {
             self.secret_advice()
         );
         // Such an apply fails instead, which its dry run shows. `stringData` has no owner to conflict with.
-        let conflicts = matches!(write, Some(Write::Apply { forces: false, .. }))
+        let conflicts = matches!(write, Some(WriteMethod::Apply { forces: false, .. }))
             && self.before.manifest(new.id())?.body()["stringData"].is_null();
         (!keys.is_empty() && !conflicts).then(|| Check::Conflict.block(new.id(), message))
     }

@@ -10,7 +10,7 @@ use oplift_api::{
 use oplift_format::object::Object;
 use serde_json::Value;
 
-use super::observed::Observed;
+use super::observed::WatchedObjects;
 
 /// OLM holds no Lease, so only its Deployments show that it runs.
 pub const OLM_DEPLOYMENTS: [&str; 2] = ["olm-operator", "catalog-operator"];
@@ -65,7 +65,7 @@ pub fn opens_the_api(role: &Object) -> bool {
 }
 
 /// Why the objects in this namespace are not acted on, if they are not.
-pub(super) fn refusal(observed: &Observed, namespace: &str) -> Option<String> {
+pub(super) fn refusal(observed: &WatchedObjects, namespace: &str) -> Option<String> {
     let listed = &observed.options.namespaces;
     if !listed.is_empty() {
         return (!listed.contains(namespace)).then(|| {
@@ -92,8 +92,8 @@ pub(super) fn refusal(observed: &Observed, namespace: &str) -> Option<String> {
 }
 
 /// The same for a CatalogSource. Every namespace that is served needs the global ones.
-pub(super) fn refusal_of_source(observed: &Observed, namespace: &str) -> Option<String> {
+pub(super) fn source_refusal(observed: &WatchedObjects, namespace: &str) -> Option<String> {
     let options = &observed.options;
     let is_implied = !options.namespaces.is_empty() && namespace == options.global_namespace;
-    refusal(observed, namespace).filter(|_| !is_implied)
+    if is_implied { None } else { refusal(observed, namespace) }
 }

@@ -14,7 +14,7 @@ use oplift_format::object::Object;
 
 use super::{
     access,
-    observed::{Observed, namespace_of},
+    observed::{WatchedObjects, namespace_of},
     write::{self, Write},
 };
 use crate::convert::{Converted, served};
@@ -44,7 +44,7 @@ pub fn source_of(catalog: &Catalog) -> Option<(&str, &str)> {
     (catalog.name_any() == name_for(namespace, source)).then_some((namespace, source))
 }
 
-pub fn writes(observed: &Observed, now: Timestamp) -> Vec<Write> {
+pub fn writes(observed: &WatchedObjects, now: Timestamp) -> Vec<Write> {
     let mut writes = Vec::new();
     for source in observed.live(kinds::CATALOG_SOURCE) {
         let mut notes = Vec::new();
@@ -88,7 +88,7 @@ pub fn writes(observed: &Observed, now: Timestamp) -> Vec<Write> {
     writes
 }
 
-pub fn state(observed: &Observed, source: &Object) -> SourceState {
+pub fn state(observed: &WatchedObjects, source: &Object) -> SourceState {
     let wanted = match wanted(observed, source) {
         Ok(wanted) => wanted.spec,
         Err(cause) => return SourceState::Unusable(cause),
@@ -111,9 +111,9 @@ pub fn state(observed: &Observed, source: &Object) -> SourceState {
 }
 
 /// What the CatalogSource has no field for, such as mirrors, stays as an administrator has set it.
-fn wanted(observed: &Observed, source: &Object) -> Result<Converted<Catalog>, String> {
+fn wanted(observed: &WatchedObjects, source: &Object) -> Result<Converted<Catalog>, String> {
     let (namespace, options) = (namespace_of(source), &observed.options);
-    if let Some(refusal) = access::refusal_of_source(observed, namespace) {
+    if let Some(refusal) = access::source_refusal(observed, namespace) {
         return Err(refusal);
     }
     let Converted { spec, notes } = served::catalog(source).map_err(|error| error.0.message)?;

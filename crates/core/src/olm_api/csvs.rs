@@ -15,7 +15,7 @@ use oplift_format::object::Object;
 
 use super::{
     csv_manifest,
-    observed::{Observed, is_deleting, namespace_of, olm_api_label},
+    observed::{WatchedObjects, is_deleting, namespace_of, olm_api_label},
     operator::{NamespaceHealth, Operator, has_finalizer},
     write::Write,
 };
@@ -60,15 +60,17 @@ pub fn missing<'a>(operator: &Operator<'a>) -> impl Iterator<Item = &'a str> {
     let observed = operator.observed;
     let is_wanted =
         operator.native.is_some_and(|it| !it.is_deleting()) && !observed.is_csv_crd_being_deleted;
-    let current = operator.status.current().filter(|_| is_wanted);
+    let current = operator.status.current();
     operator.namespaces().into_iter().filter(move |namespace| {
         let is_absent = |name| observed.get(kinds::CSV, Some(namespace), name).is_none();
-        observed.is_active(namespace) && current.is_some_and(|it| is_absent(&it.bundle))
+        is_wanted
+            && observed.is_active(namespace)
+            && current.is_some_and(|it| is_absent(&it.bundle))
     })
 }
 
 /// OLM would install a ClusterServiceVersion that a user creates.
-pub fn refuse_unasked(observed: &Observed, now: Timestamp) -> impl Iterator<Item = Write> {
+pub fn refuse_unasked(observed: &WatchedObjects, now: Timestamp) -> impl Iterator<Item = Write> {
     let is_unasked = |csv: &&Object| olm_api_label(csv).is_none() && csv.body()["status"].is_null();
     observed.live(kinds::CSV).filter(is_unasked).filter_map(move |csv| {
         Write::status(csv, &CsvStatus {

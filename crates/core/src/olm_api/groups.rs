@@ -7,13 +7,13 @@ use oplift_format::object::Object;
 
 use super::{
     access,
-    observed::{Observed, namespace_of},
+    observed::{WatchedObjects, namespace_of},
     write::{self, Write},
 };
 use crate::convert::served;
 
 /// The only OperatorGroup in a namespace.
-pub fn group_in<'a>(observed: &'a Observed, namespace: &str) -> Result<&'a Object, String> {
+pub fn group_in<'a>(observed: &'a WatchedObjects, namespace: &str) -> Result<&'a Object, String> {
     let groups = observed.live(kinds::OPERATOR_GROUP).filter(|it| namespace_of(it) == namespace);
     match groups.collect::<Vec<_>>()[..] {
         [only] => Ok(only),
@@ -28,12 +28,12 @@ pub fn group_in<'a>(observed: &'a Observed, namespace: &str) -> Result<&'a Objec
 }
 
 /// What the operators in a namespace watch; none for all.
-pub fn watched_from(observed: &Observed, namespace: &str) -> Result<Vec<String>, String> {
+pub fn watched_from(observed: &WatchedObjects, namespace: &str) -> Result<Vec<String>, String> {
     let targets = served::targets(group_in(observed, namespace)?, observed.live(kinds::NAMESPACE));
     targets.map(|targets| targets.spec).map_err(|error| error.to_string())
 }
 
-pub fn writes(observed: &Observed, now: Timestamp) -> impl Iterator<Item = Write> {
+pub fn writes(observed: &WatchedObjects, now: Timestamp) -> impl Iterator<Item = Write> {
     observed.live(kinds::OPERATOR_GROUP).filter_map(move |group| {
         let namespace = namespace_of(group);
         let targets = served::targets(group, observed.live(kinds::NAMESPACE));

@@ -54,8 +54,9 @@ pub fn writes(
         owners.any(|owner| owner["uid"] == subscriber.uid())
     };
     // While no version is known, the one that was approved may still come next.
-    let earlier = plans.into_iter().filter(is_own).filter(|_| !progress.is_empty());
-    for (age, plan) in earlier.enumerate() {
+    let earlier =
+        if progress.is_empty() { Vec::new() } else { plans.into_iter().filter(is_own).collect() };
+    for (age, plan) in earlier.into_iter().enumerate() {
         if age >= EARLIER_PLANS_KEPT {
             writes.push(Write::delete(plan));
         } else if plan.body()["status"]["phase"] != json!(PlanPhase::Complete) {
@@ -138,9 +139,9 @@ fn close(
     };
     let took_part =
         operator.runs_in(subscriber.namespace) && plan.body()["spec"]["approved"] == true;
-    let bundle =
-        plan.body()["spec"]["clusterServiceVersionNames"][0].as_str().filter(|_| took_part);
-    let Some((version, bundle)) = version.filter(has_completed).zip(bundle) else {
+    let bundle = plan.body()["spec"]["clusterServiceVersionNames"][0].as_str();
+    let (true, Some(version), Some(bundle)) = (took_part, version.filter(has_completed), bundle)
+    else {
         return Some(Write::delete(plan));
     };
     let phase = PlanPhase::Complete;

@@ -35,13 +35,13 @@ use oplift_api::{Release, Subscription};
 use self::operator::Operator;
 pub use self::{
     csv_manifest::keep_what_is_read,
-    observed::{Observed, Options},
+    observed::{Options, WatchedObjects},
     write::Write,
 };
 
 /// The writes that are due. None depends on another: a later step comes from a later call, once the
 /// earlier one is observed. So any of them may fail, and a crash may come between any two.
-pub fn writes(observed: &Observed, now: Timestamp) -> Vec<Write> {
+pub fn writes(observed: &WatchedObjects, now: Timestamp) -> Vec<Write> {
     if access::running_olm(observed.objects()).is_some() {
         return Vec::new();
     }
@@ -61,13 +61,13 @@ pub fn writes(observed: &Observed, now: Timestamp) -> Vec<Write> {
         // The native status is about to be out of date.
         let is_changing = change.is_some() && refusal.is_none();
         writes.extend(change);
-        writes.extend(operator.marks());
+        writes.extend(operator.uninstall_annotations());
         writes.extend(providers::writes(&operator));
         writes.extend(csvs::writes(&operator, now));
         for subscriber in &operator.subscribers {
-            let progress = progress::of(&operator, subscriber);
+            let progress = progress::by_version(&operator, subscriber);
             writes.extend(install_plans::writes(&operator, subscriber, &progress, now));
-            if subscriber.obstacle.is_some() || (operator.is_observed() && !is_changing) {
+            if subscriber.blocker.is_some() || (operator.is_observed() && !is_changing) {
                 writes.extend(subscription_status::write(&operator, subscriber, &progress, now));
             }
         }
@@ -76,17 +76,17 @@ pub fn writes(observed: &Observed, now: Timestamp) -> Vec<Write> {
 }
 
 /// The releases whose bundles [`writes`] needs in [`Observed::bundles`].
-pub fn needed_bundles(observed: &Observed) -> Vec<Release> {
+pub fn needed_bundles(observed: &WatchedObjects) -> Vec<Release> {
     let needing = operators(observed).filter(|operator| {
         let is_joining = |it: &subscriber::Subscriber<'_>| {
-            it.obstacle.is_none() && !operator.runs_in(it.namespace)
+            it.blocker.is_none() && !operator.runs_in(it.namespace)
         };
         csvs::missing(operator).next().is_some() || operator.subscribers.iter().any(is_joining)
     });
     needing.filter_map(|operator| operator.status.current().cloned()).collect()
 }
 
-fn operators(observed: &Observed) -> impl Iterator<Item = Operator<'_>> {
+fn operators(observed: &WatchedObjects) -> impl Iterator<Item = Operator<'_>> {
     let subscribed = observed.olm_subscriptions().map(subscriber::package_of);
     let native =
         observed.subscriptions.iter().filter(|it| it.is_for_olm_api()).map(Subscription::name);

@@ -12,12 +12,12 @@ use oplift_api::{
 
 use super::{
     operator::Operator,
-    subscriber::{Obstacle, Subscriber, ids_in},
+    subscriber::{Subscriber, SubscriberBlocker, ids_in},
     tenants::{self, Tenants},
     write::Write,
 };
 
-/// It also gives an obstacle to each subscriber whose spec the change leaves out.
+/// It also gives a blocker to each subscriber whose spec the change leaves out.
 pub fn next_change(operator: &mut Operator<'_>) -> Option<Write> {
     if let Some(conflict) = conflict(operator) {
         operator.refuse_all(&conflict);
@@ -26,15 +26,15 @@ pub fn next_change(operator: &mut Operator<'_>) -> Option<Write> {
     wait_for_uninstalls(operator);
     let Some(native) = operator.native else {
         let new = Subscription::new(operator.package, SubscriptionSpec::default());
-        let tenants = tenants::admit(operator, BTreeSet::new())?;
+        let tenants = tenants::select(operator, BTreeSet::new())?;
         return Some(Write::create(&wanted(operator, &new, tenants)));
     };
-    if native.is_deleting() || operator.marks().next().is_some() {
+    if native.is_deleting() || operator.uninstall_annotations().next().is_some() {
         return None;
     }
     match namespaces_to_keep(operator, native) {
         Ok(kept) => {
-            let tenants = tenants::admit(operator, kept)?;
+            let tenants = tenants::select(operator, kept)?;
             Write::update(native, &wanted(operator, native, tenants))
         }
         Err(policy) => {
@@ -46,10 +46,12 @@ pub fn next_change(operator: &mut Operator<'_>) -> Option<Write> {
 }
 
 fn conflict(operator: &Operator<'_>) -> Option<String> {
+    if operator.native.is_some() {
+        return None;
+    }
     let package = operator.package;
     let mut others = operator.observed.subscriptions.iter().filter(|it| !it.is_for_olm_api());
-    let other = others.find(|it| it.name() == package || it.package() == package);
-    let name = other.filter(|_| operator.native.is_none())?.name();
+    let name = others.find(|it| it.name() == package || it.package() == package)?.name();
     Some(format!(
         "oplift's own Subscription {name} has this package or its name, and an operator exists once in a cluster; delete this Subscription, or run `oplift uninstall {name} --policy KeepData`"
     ))
@@ -63,7 +65,7 @@ fn wait_for_uninstalls(operator: &mut Operator<'_>) {
         if is_deleting || is_leaving || operator.is_uninstalled_from(namespace) {
             let cause =
                 format!("waiting for the uninstall; see `oplift status {}`", operator.package);
-            operator.subscribers[at].obstacle.get_or_insert(Obstacle::Waiting(cause));
+            operator.subscribers[at].blocker.get_or_insert(SubscriberBlocker::Waiting(cause));
         }
     }
 }
@@ -74,7 +76,8 @@ fn namespaces_to_keep<'a>(
     native: &Subscription,
 ) -> Result<BTreeSet<&'a str>, UninstallPolicy> {
     let (observed, all) = (operator.observed, operator.namespaces());
-    let asking = |it: &&Subscriber<'_>| matches!(it.obstacle, None | Some(Obstacle::Waiting(_)));
+    let asking =
+        |it: &&Subscriber<'_>| matches!(it.blocker, None | Some(SubscriberBlocker::Waiting(_)));
     let asked: BTreeSet<&str> =
         operator.subscribers.iter().filter(asking).map(|it| it.namespace).collect();
     let mut kept = all.clone();
@@ -160,8 +163,8 @@ fn set_approval(operator: &Operator<'_>, served: &[&Subscriber<'_>], wanted: &mu
         let version = next.version.to_string();
         if is_manual && served.iter().all(|it| operator.has_approved(it, &next.bundle)) {
             upgrade.approved_version = Some(version);
-        } else {
-            upgrade.approved_version.take_if(|approved| *approved == version);
+        } else if upgrade.approved_version == Some(version) {
+            upgrade.approved_version = None;
         }
     }
     let usable = served.iter().filter(|it| it.settings.is_some());

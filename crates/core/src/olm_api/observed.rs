@@ -26,7 +26,7 @@ pub struct Options {
 }
 
 #[derive(Debug, Clone, Default)]
-pub struct Observed {
+pub struct WatchedObjects {
     pub options: Options,
     /// OLM's kinds, Namespaces, and what [`super::access`] looks for.
     pub objects: BTreeMap<ObjectId, Arc<Object>>,
@@ -44,7 +44,7 @@ pub struct Observed {
     pub refusals: BTreeMap<ObjectId, String>,
 }
 
-impl Observed {
+impl WatchedObjects {
     pub(super) fn objects(&self) -> impl Iterator<Item = &Object> {
         self.objects.values().map(Arc::as_ref)
     }

@@ -15,8 +15,8 @@ use oplift_format::object::Object;
 
 use super::{
     access,
-    observed::{Observed, is_deleting, namespace_of},
-    subscriber::{Obstacle, Subscriber, package_of},
+    observed::{WatchedObjects, is_deleting, namespace_of},
+    subscriber::{Subscriber, SubscriberBlocker, package_of},
     write::Write,
 };
 
@@ -24,7 +24,7 @@ use super::{
 pub const GENERATED_BY: &str = "olm.generated-by";
 
 pub struct Operator<'a> {
-    pub observed: &'a Observed,
+    pub observed: &'a WatchedObjects,
     pub package: &'a str,
     pub native: Option<&'a Subscription>,
     /// The native Subscription's; empty if there is none.
@@ -43,7 +43,7 @@ pub enum NamespaceHealth<'a> {
 }
 
 impl<'a> Operator<'a> {
-    pub fn new(observed: &'a Observed, package: &'a str) -> Self {
+    pub fn new(observed: &'a WatchedObjects, package: &'a str) -> Self {
         let native =
             observed.subscriptions.iter().find(|it| it.is_for_olm_api() && it.name() == package);
         let status = native.and_then(|it| it.status.clone()).unwrap_or_default();
@@ -58,7 +58,8 @@ impl<'a> Operator<'a> {
             let mut subscriber = Subscriber::read(observed, object, status.installed.as_ref());
             if let Some(first) = subscribers.iter().find(|it| it.namespace == subscriber.namespace)
             {
-                subscriber.obstacle = Some(Obstacle::Duplicate(first.object.id().name.clone()));
+                subscriber.blocker =
+                    Some(SubscriberBlocker::Duplicate(first.object.id().name.clone()));
             }
             subscribers.push(subscriber);
         }
@@ -84,7 +85,8 @@ impl<'a> Operator<'a> {
     }
 
     pub fn subscribers_in(&self, namespaces: &BTreeSet<&str>) -> Vec<&Subscriber<'a>> {
-        let counts = |it: &&Subscriber<'_>| !matches!(it.obstacle, Some(Obstacle::Duplicate(_)));
+        let counts =
+            |it: &&Subscriber<'_>| !matches!(it.blocker, Some(SubscriberBlocker::Duplicate(_)));
         self.subscribers
             .iter()
             .filter(counts)
@@ -94,7 +96,7 @@ impl<'a> Operator<'a> {
 
     pub fn refuse_all(&mut self, cause: &str) {
         for subscriber in &mut self.subscribers {
-            subscriber.obstacle.get_or_insert_with(|| Obstacle::Refused(cause.into()));
+            subscriber.blocker.get_or_insert_with(|| SubscriberBlocker::Refused(cause.into()));
         }
     }
 
@@ -124,19 +126,19 @@ impl<'a> Operator<'a> {
 
     /// Keeps a Subscription from installing again what a user has just uninstalled. One that has no
     /// `currentCSV` is newer than the uninstall, and only waits for it.
-    pub fn mark(&self, subscriber: &Subscriber<'_>) -> Option<Write> {
+    pub fn uninstall_annotation(&self, subscriber: &Subscriber<'_>) -> Option<Write> {
         if subscriber.reported("currentCSV").is_none()
             || !self.is_uninstalled_from(subscriber.namespace)
         {
             return None;
         }
         Write::edit(subscriber.object, |object| {
-            object.set_annotation(labels::UNINSTALLED, &subscriber.uninstall_mark());
+            object.set_annotation(labels::UNINSTALLED, &subscriber.uninstalled_annotation());
         })
     }
 
-    pub fn marks(&self) -> impl Iterator<Item = Write> {
-        self.subscribers.iter().filter_map(|subscriber| self.mark(subscriber))
+    pub fn uninstall_annotations(&self) -> impl Iterator<Item = Write> {
+        self.subscribers.iter().filter_map(|subscriber| self.uninstall_annotation(subscriber))
     }
 
     pub fn condition(&self, kind: &str) -> Option<&Condition> {

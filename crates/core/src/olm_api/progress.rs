@@ -12,7 +12,7 @@ use oplift_api::{
 
 use super::{
     operator::{NamespaceHealth, Operator},
-    subscriber::{Obstacle, Subscriber},
+    subscriber::{Subscriber, SubscriberBlocker},
 };
 
 /// With one of these, a version goes ahead without any action by this subscriber.
@@ -40,7 +40,10 @@ pub struct VersionProgress<'a> {
 }
 
 /// The installed version, the one under way and the next one, as far as there are any.
-pub fn of<'a>(operator: &'a Operator<'_>, subscriber: &Subscriber<'_>) -> Vec<VersionProgress<'a>> {
+pub fn by_version<'a>(
+    operator: &'a Operator<'_>,
+    subscriber: &Subscriber<'_>,
+) -> Vec<VersionProgress<'a>> {
     let (status, namespace) = (&operator.status, subscriber.namespace);
     let started = |release: &'a Release, phase, cause: Option<&Condition>| VersionProgress {
         bundle: &release.bundle,
@@ -55,13 +58,15 @@ pub fn of<'a>(operator: &'a Operator<'_>, subscriber: &Subscriber<'_>) -> Vec<Ve
         NamespaceHealth::Reconciling(cause) => started(release, PlanPhase::Installing, Some(cause)),
         NamespaceHealth::Ready => started(release, PlanPhase::Installing, None),
     };
-    match &subscriber.obstacle {
-        Some(Obstacle::Unapproved) => {
+    match &subscriber.blocker {
+        Some(SubscriberBlocker::Unapproved) => {
             let waiting =
                 |it: &'a Release| unapproved(operator, subscriber, &it.bundle, &it.version);
             return status.current().map(waiting).into_iter().collect();
         }
-        Some(Obstacle::Duplicate(_) | Obstacle::Uninstalled) => return Vec::new(),
+        Some(SubscriberBlocker::Duplicate(_) | SubscriberBlocker::Uninstalled) => {
+            return Vec::new();
+        }
         _ if !operator.namespaces().contains(namespace) => return Vec::new(),
         _ if operator.is_uninstalled_from(namespace) => return Vec::new(),
         _ => {}
@@ -74,7 +79,8 @@ pub fn of<'a>(operator: &'a Operator<'_>, subscriber: &Subscriber<'_>) -> Vec<Ve
         if has_run { started(release, PlanPhase::Complete, None) } else { under_way(release) }
     });
     let target = status.target.as_ref().map(|target| under_way(&target.release));
-    let next = status.next.as_ref().filter(|_| subscriber.settings.is_some()).map(|next| {
+    let next = if subscriber.settings.is_some() { status.next.as_ref() } else { None };
+    let next = next.map(|next| {
         let waiting = unapproved(operator, subscriber, &next.bundle, &next.version);
         if !operator.has_approved(subscriber, &next.bundle) {
             return waiting;

@@ -11,13 +11,13 @@ use super::{
     observed::namespace_of,
     operator::{GENERATED_BY, Operator},
     settings::{Scope, Settings},
-    subscriber::{Obstacle, package_of},
+    subscriber::{SubscriberBlocker, package_of},
     write::Write,
 };
 
 pub fn writes(operator: &Operator<'_>) -> Vec<Write> {
     let replaced = operator.subscribers.iter().filter(|it| {
-        matches!(it.obstacle, Some(Obstacle::Duplicate(_)))
+        matches!(it.blocker, Some(SubscriberBlocker::Duplicate(_)))
             && it.object.annotation(GENERATED_BY).is_some()
     });
     let mut writes: Vec<Write> = replaced.map(|it| Write::delete(it.object)).collect();
@@ -25,7 +25,7 @@ pub fn writes(operator: &Operator<'_>) -> Vec<Write> {
     let has_started = |it: &&Subscription| !it.is_deleting() && operator.status.current().is_some();
     let Some(native) = operator.native.filter(has_started) else { return writes };
     let observed = operator.observed;
-    let is_wanted_in = |namespace: &str| match Settings::of(&native.spec).scope {
+    let is_wanted_in = |namespace: &str| match Settings::from_spec(&native.spec).scope {
         _ if operator.runs_in(namespace) => {
             labels::label(&native.metadata, labels::INSTALLED_FOR).is_some()
         }
@@ -62,7 +62,7 @@ fn subscription(
     let spec = json!({
         "name": package,
         "channel": channel,
-        "config": Some(Settings::of(&native.spec).config).filter(|it| *it != Config::default()),
+        "config": Some(Settings::from_spec(&native.spec).config).filter(|it| *it != Config::default()),
         "source": source,
         "sourceNamespace": source_namespace,
         "installPlanApproval": if is_automatic { PlanApproval::Automatic } else { PlanApproval::Manual },

@@ -26,7 +26,7 @@ impl Scope {
 }
 
 impl Settings {
-    pub fn of(spec: &SubscriptionSpec) -> Self {
+    pub fn from_spec(spec: &SubscriptionSpec) -> Self {
         Self {
             catalog: spec.catalog.clone().unwrap_or_default(),
             channel: spec.channel.clone(),

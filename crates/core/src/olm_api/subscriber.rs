@@ -13,7 +13,7 @@ use super::{
     access,
     catalogs::{self, SourceState},
     groups,
-    observed::{Observed, namespace_of, olm_api_label},
+    observed::{WatchedObjects, namespace_of, olm_api_label},
     settings::{Scope, Settings},
 };
 use crate::{
@@ -24,21 +24,21 @@ use crate::{
 pub struct Subscriber<'a> {
     pub object: &'a Object,
     pub namespace: &'a str,
-    /// Set unless reading it has met an obstacle.
+    /// Set unless reading it has met a blocker.
     pub settings: Option<Settings>,
     /// The version of `spec.startingCSV`, until something is installed.
     pub starting_version: Option<Version>,
     /// What OLM has installed for it.
     pub installed_by_olm: Option<&'a Object>,
     pub notes: Vec<Note>,
-    pub obstacle: Option<Obstacle>,
+    pub blocker: Option<SubscriberBlocker>,
     /// Its catalog was loaded before the controller started, and is not in memory yet.
     pub awaits_reload: bool,
 }
 
 /// Why a subscriber's spec is not in effect.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Obstacle {
+pub enum SubscriberBlocker {
     /// Someone has to act.
     Refused(String),
     /// It ends by itself.
@@ -56,7 +56,11 @@ pub fn package_of(subscription: &Object) -> &str {
 }
 
 impl<'a> Subscriber<'a> {
-    pub fn read(observed: &'a Observed, object: &'a Object, installed: Option<&Release>) -> Self {
+    pub fn read(
+        observed: &'a WatchedObjects,
+        object: &'a Object,
+        installed: Option<&Release>,
+    ) -> Self {
         let mut subscriber = Self {
             object,
             namespace: namespace_of(object),
@@ -64,33 +68,34 @@ impl<'a> Subscriber<'a> {
             starting_version: None,
             installed_by_olm: installed_by_olm(observed, object),
             notes: Vec::new(),
-            obstacle: None,
+            blocker: None,
             awaits_reload: false,
         };
-        subscriber.obstacle = subscriber.resolve(observed, installed).err();
+        subscriber.blocker = subscriber.resolve(observed, installed).err();
         subscriber
     }
 
     fn resolve(
         &mut self,
-        observed: &Observed,
+        observed: &WatchedObjects,
         installed: Option<&Release>,
-    ) -> Result<(), Obstacle> {
-        if self.object.annotation(labels::UNINSTALLED) == Some(&self.uninstall_mark()) {
-            return Err(Obstacle::Uninstalled);
+    ) -> Result<(), SubscriberBlocker> {
+        if self.object.annotation(labels::UNINSTALLED) == Some(&self.uninstalled_annotation()) {
+            return Err(SubscriberBlocker::Uninstalled);
         }
         if let Some(refusal) = access::refusal(observed, self.namespace) {
-            return Err(Obstacle::Refused(refusal));
+            return Err(SubscriberBlocker::Refused(refusal));
         }
         let Converted { spec, notes } = served::subscription(self.object)
-            .map_err(|error| Obstacle::Refused(error.0.message))?;
+            .map_err(|error| SubscriberBlocker::Refused(error.0.message))?;
         self.notes = notes;
-        let source = self.source(observed).map_err(Obstacle::Refused)?;
+        let source = self.source(observed).map_err(SubscriberBlocker::Refused)?;
         let state = catalogs::state(observed, source);
         if let SourceState::Unusable(cause) = state {
-            return Err(Obstacle::Refused(format!("{}: {cause}", source.id())));
+            return Err(SubscriberBlocker::Refused(format!("{}: {cause}", source.id())));
         }
-        let watched = groups::watched_from(observed, self.namespace).map_err(Obstacle::Refused)?;
+        let watched =
+            groups::watched_from(observed, self.namespace).map_err(SubscriberBlocker::Refused)?;
         let catalog = catalogs::name_for(&spec.source_namespace, &spec.source);
         let view = observed.content.iter().find(|it| it.catalog == catalog && it.content.is_some());
         self.awaits_reload = view.is_none() && matches!(state, SourceState::Ready);
@@ -101,14 +106,14 @@ impl<'a> Subscriber<'a> {
         // An installed operator is not moved to a source that lacks it.
         let is_new_source = installed.is_none_or(|release| release.catalog != catalog);
         if is_new_source && view.is_none() {
-            return Err(Obstacle::Waiting(format!("waiting for {} to load", source.id())));
+            return Err(SubscriberBlocker::Waiting(format!("waiting for {} to load", source.id())));
         }
         let is_first = installed.is_none() && self.installed_by_olm.is_none();
-        if let Some((package, start)) = package.zip(spec.starting_csv).filter(|_| is_first) {
+        if is_first && let Some((package, start)) = package.zip(spec.starting_csv) {
             self.starting_version = Some(version_of(package, &start)?);
         }
         if is_new_source && package.is_none() {
-            return Err(Obstacle::Refused(format!(
+            return Err(SubscriberBlocker::Refused(format!(
                 "{} has no package {}; correct spec.name or spec.source",
                 source.id(),
                 package_of(self.object)
@@ -121,7 +126,7 @@ impl<'a> Subscriber<'a> {
     }
 
     /// The CatalogSource that it names, if it may use that.
-    pub fn source<'b>(&self, observed: &'b Observed) -> Result<&'b Object, String> {
+    pub fn source<'b>(&self, observed: &'b WatchedObjects) -> Result<&'b Object, String> {
         let (namespace, name) = self.source_name();
         let global = &observed.options.global_namespace;
         if namespace != self.namespace && namespace != global {
@@ -162,7 +167,7 @@ impl<'a> Subscriber<'a> {
     }
 
     /// It holds neither for a copy nor after an edit of the spec.
-    pub fn uninstall_mark(&self) -> String {
+    pub fn uninstalled_annotation(&self) -> String {
         format!("{}/{}", self.uid(), self.object.body()["metadata"]["generation"])
     }
 }
@@ -176,7 +181,7 @@ pub fn component_label(package: &str, namespace: &str) -> String {
     format!("operators.coreos.com/{package}.{namespace}")
 }
 
-fn installed_by_olm<'a>(observed: &'a Observed, subscription: &Object) -> Option<&'a Object> {
+fn installed_by_olm<'a>(observed: &'a WatchedObjects, subscription: &Object) -> Option<&'a Object> {
     let namespace = namespace_of(subscription);
     let component = component_label(package_of(subscription), namespace);
     observed.all(kinds::CSV).find(|csv| {
@@ -188,21 +193,21 @@ fn installed_by_olm<'a>(observed: &'a Observed, subscription: &Object) -> Option
 }
 
 /// Refused here, a mistyped channel leaves the native Subscription as it is, and Ready.
-fn check_channel(package: &Package, channel: &str) -> Result<(), Obstacle> {
+fn check_channel(package: &Package, channel: &str) -> Result<(), SubscriberBlocker> {
     if package.channels.contains_key(channel) {
         return Ok(());
     }
     let (package, known) = (package.name.clone(), package.channels.keys().cloned().collect());
     let error =
         resolve::UpgradePathError::UnknownChannel { package, channel: channel.into(), known };
-    Err(Obstacle::Refused(error.to_string()))
+    Err(SubscriberBlocker::Refused(error.to_string()))
 }
 
-fn version_of(package: &Package, bundle: &str) -> Result<Version, Obstacle> {
+fn version_of(package: &Package, bundle: &str) -> Result<Version, SubscriberBlocker> {
     let Some(entry) = package.bundles.get(bundle) else {
         let names = || package.bundles.keys().rev().map(String::as_str);
         let choices = closest(bundle, names()).map_or_else(|| some_of(names()), Into::into);
-        return Err(Obstacle::Refused(format!(
+        return Err(SubscriberBlocker::Refused(format!(
             "{} has no bundle {bundle}; remove spec.startingCSV, or set it to one such as {choices}",
             package.name
         )));

@@ -23,7 +23,7 @@ use super::{
     install_plans,
     operator::{NamespaceHealth, Operator, is_about_pods},
     progress::{self, VersionProgress},
-    subscriber::{Obstacle, Subscriber},
+    subscriber::{Subscriber, SubscriberBlocker},
     write::{self, Write, condition},
 };
 
@@ -45,8 +45,8 @@ pub fn write(
     if current.is_some() && subscriber.settings.is_some() && !is_planned && refusal.is_none() {
         return None;
     }
-    // Clearing `currentCSV` would lose the mark that is still to be written.
-    if operator.mark(subscriber).is_some() {
+    // Clearing `currentCSV` would lose the annotation that is still to be written.
+    if operator.uninstall_annotation(subscriber).is_some() {
         return None;
     }
     let installed = progress.iter().find(|it| it.phase == PlanPhase::Complete).map(|it| it.bundle);
@@ -103,14 +103,14 @@ fn state(
         |cause: &str| condition(RESOLUTION_FAILED, "ErrorPreventedResolution", cause, now);
     let failed = |cause: &str| condition(PLAN_FAILED, "InstallComponentFailed", cause, now);
     let pending = |reason: &str, cause: &str| condition(PENDING, reason, cause, now);
-    match &subscriber.obstacle {
-        Some(Obstacle::Refused(cause)) => return (UpgradeFailed, vec![unresolved(cause)]),
-        Some(Obstacle::Duplicate(first)) => {
+    match &subscriber.blocker {
+        Some(SubscriberBlocker::Refused(cause)) => return (UpgradeFailed, vec![unresolved(cause)]),
+        Some(SubscriberBlocker::Duplicate(first)) => {
             let cause =
                 format!("Subscription {first} in this namespace has the same package; delete one");
             return (UpgradeFailed, vec![unresolved(&cause)]);
         }
-        Some(Obstacle::Uninstalled) => {
+        Some(SubscriberBlocker::Uninstalled) => {
             let cause = format!(
                 "the operator was uninstalled; delete this Subscription, or to install it again, run `kubectl annotate subscriptions.operators.coreos.com {} -n {} {}-`",
                 subscriber.object.id().name,
@@ -119,15 +119,15 @@ fn state(
             );
             return (UpgradeFailed, vec![unresolved(&cause)]);
         }
-        Some(Obstacle::Waiting(cause)) => {
+        Some(SubscriberBlocker::Waiting(cause)) => {
             return (UpgradePending, vec![pending("InstallPlanNotYetReconciled", cause)]);
         }
-        Some(Obstacle::Unapproved) | None => {}
+        Some(SubscriberBlocker::Unapproved) | None => {}
     }
     let message = |it: &VersionProgress<'_>| it.message.clone().unwrap_or_default();
     let failure =
         progress.iter().rfind(|it| it.phase == PlanPhase::Failed).map(|it| failed(&message(it)));
-    let health = match subscriber.obstacle {
+    let health = match subscriber.blocker {
         None => operator.health_in(subscriber.namespace),
         Some(_) => NamespaceHealth::Ready,
     };

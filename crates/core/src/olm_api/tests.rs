@@ -19,7 +19,7 @@ use super::*;
 use crate::resolve::CatalogView;
 
 /// The namespace `home` subscribes to `p`, whose versions are 1.0.0 and 1.1.0.
-struct State(Observed);
+struct State(WatchedObjects);
 
 impl State {
     fn new(subscription: &str) -> Self {
@@ -40,7 +40,8 @@ impl State {
             last_error: None,
         };
         let options = Options { global_namespace: "olm".into(), ..Options::default() };
-        let mut state = Self(Observed { options, content: vec![view], ..Observed::default() });
+        let mut state =
+            Self(WatchedObjects { options, content: vec![view], ..WatchedObjects::default() });
         state.set(kinds::NAMESPACE, "home", "{}");
         state.set(kinds::OPERATOR_GROUP, "home/g", "{}");
         state.set(kinds::CATALOG_SOURCE, "olm/demo", "spec: {image: registry.example/index}");

@@ -68,8 +68,8 @@ impl RepairBackoff {
     /// When a report ends, or a repair is due that was postponed at `planned_at`.
     pub fn deadline(&self, planned_at: Timestamp) -> Option<Timestamp> {
         let times = |repairs: &Repairs| {
-            let due = Some(repairs.next_allowed).filter(|_| repairs.delayed_since.is_some());
-            [due, Some(repairs.forgotten_at).filter(|_| repairs.is_reported(planned_at))]
+            let due = repairs.delayed_since.is_some().then_some(repairs.next_allowed);
+            [due, repairs.is_reported(planned_at).then_some(repairs.forgotten_at)]
         };
         self.0.values().flat_map(times).flatten().filter(|time| *time > planned_at).min()
     }

@@ -6,7 +6,7 @@ use std::fmt;
 
 use oplift_api::{json, text};
 
-use super::{field::Field, items, owned::Owned, policy::Policy};
+use super::{field::Field, items, owned::Owned, policy::YieldPolicy};
 use crate::drift;
 
 /// A change that is undone. It holds no value, since it is shown in the status.
@@ -19,7 +19,7 @@ pub struct Change {
 }
 
 impl Change {
-    pub(super) fn of(field: &Field<'_>) -> Self {
+    pub(super) fn from_field(field: &Field<'_>) -> Self {
         let writer = field.writer();
         Self {
             pointer: field.pointer.to_string(),
@@ -38,7 +38,7 @@ impl fmt::Display for Change {
     }
 }
 
-pub fn changed_fields<'a>(field: &Field<'a>, policy: &Policy) -> Vec<Field<'a>> {
+pub fn changed_fields<'a>(field: &Field<'a>, policy: &YieldPolicy) -> Vec<Field<'a>> {
     let key = field.keys.last().copied().unwrap_or_default();
     if field.ours == Owned::Whole
         || drift::sets_nothing(key, field.release)
@@ -65,7 +65,7 @@ pub fn changed_fields<'a>(field: &Field<'a>, policy: &Policy) -> Vec<Field<'a>> 
     Vec::from_iter(is_changed.then(|| field.clone()))
 }
 
-fn is_same_but_for_ignored(field: &Field<'_>, policy: &Policy) -> bool {
+fn is_same_but_for_ignored(field: &Field<'_>, policy: &YieldPolicy) -> bool {
     let is_same = |part: &Field<'_>| is_same_but_for_ignored(part, policy);
     let length = |list: &serde_json::Value| list.as_array().map(Vec::len);
     policy.is_ignored(field)

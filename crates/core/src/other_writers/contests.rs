@@ -10,7 +10,7 @@ use super::{
     changes::{self, Change},
     field::Field,
     owned::Writer,
-    policy::Policy,
+    policy::YieldPolicy,
 };
 
 /// What is known of earlier changes by others.
@@ -31,7 +31,7 @@ pub struct Decisions {
 
 pub fn decide(
     root: &Field<'_>,
-    policy: &Policy,
+    policy: &YieldPolicy,
     live: &ObjectMeta,
     History { contested, follows_hook }: History<'_>,
 ) -> Decisions {
@@ -64,9 +64,12 @@ pub fn decide(
                     .any(|it| it.field == field.name && it.hook_digest.as_ref() == Some(written))
         });
         let controller = field.writer().filter(|it| !it.is_command_line() || hook_digest.is_some());
-        let Some(writer) = controller.filter(|_| policy.may_yield(&field)) else {
-            repaired.push(field);
-            continue;
+        let writer = match controller {
+            Some(writer) if policy.may_yield(&field) => writer,
+            _ => {
+                repaired.push(field);
+                continue;
+            }
         };
         let is_same = |it: &ContestedField| it.field == field.name && it.manager == writer.manager;
         let is_repeated = entries.extract_if(.., |entry| is_same(entry)).count() > 0;
@@ -88,7 +91,7 @@ pub fn decide(
     let is_repaired = |name: &String| repaired.iter().any(|field| field.name == *name);
     let yielded = entries.iter().filter(|entry| entry.yielded).map(|entry| entry.field.clone());
     let yielded = yielded.filter(|name| !is_repaired(name)).collect();
-    let repairs = repaired.iter().map(Change::of).collect();
+    let repairs = repaired.iter().map(Change::from_field).collect();
     Decisions { contested: entries.into_iter().collect(), yielded, repairs }
 }
 

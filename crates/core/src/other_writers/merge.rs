@@ -12,11 +12,11 @@ use super::{
     field::{Field, is_string_map},
     items,
     owned::Owned,
-    policy::Policy,
+    policy::YieldPolicy,
 };
 
 pub struct Merge<'a> {
-    pub policy: &'a Policy,
+    pub policy: &'a YieldPolicy,
     pub yielded: &'a BTreeSet<String>,
     /// If not, an item that the previous release set cannot be told from an addition.
     pub knows_previous: bool,

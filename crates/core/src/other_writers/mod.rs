@@ -4,7 +4,7 @@
 //! yielded if the same controller changes it again. [`policy`] has the exceptions.
 //!
 //! All of this applies only to an object that has drifted or is to change, and that others have
-//! written to. Such an object is read whole, and gets a [`Review`].
+//! written to. Such an object is read whole, and gets [`FieldDecisions`].
 
 pub mod backoff;
 mod changes;
@@ -31,12 +31,12 @@ use oplift_format::object::Object;
 use serde_json::Value;
 
 pub use self::{changes::Change, contests::History};
-use self::{field::Field, merge::Merge, policy::Policy};
+use self::{field::Field, merge::Merge, policy::YieldPolicy};
 use crate::{applied_fields, drift};
 
 /// A live object, and the decision on each field that others have changed in it.
 #[derive(Debug, Clone)]
-pub struct Review {
+pub struct FieldDecisions {
     live: Value,
     metadata: ObjectMeta,
     /// The fields that were applied last; null if that is not known.
@@ -49,7 +49,7 @@ pub struct Review {
 }
 
 /// Whether an object that is not current can hold anything of others. If not, it is simply applied.
-pub fn needs_review(
+pub fn needs_field_decisions(
     desired: &Object,
     live: &ObjectMeta,
     contested: &BTreeSet<ContestedField>,
@@ -61,7 +61,7 @@ pub fn needs_review(
         || labels::annotation(live, labels::SHARED_FIELDS).is_some()
 }
 
-impl Review {
+impl FieldDecisions {
     /// `desired` has its applied hash.
     pub fn new(desired: &Object, live: Value, history: History<'_>) -> Self {
         let metadata = json::metadata(&live);
@@ -70,12 +70,12 @@ impl Review {
         let previous = match applied_fields::read(&metadata) {
             Some(recorded) => recorded,
             None if is_from_other_release => Value::Null,
-            None => applied_fields::of(desired),
+            None => applied_fields::in_object(desired),
         };
         let release = drift::required_fields(desired, &metadata);
         let root = Field::root(&release, &live, &previous, &metadata);
         let contests::Decisions { contested, yielded, repairs } =
-            contests::decide(&root, &Policy::new(desired), &metadata, history);
+            contests::decide(&root, &YieldPolicy::new(desired), &metadata, history);
         Self { live, metadata, previous, yielded, contested, repairs }
     }
 
@@ -91,7 +91,7 @@ impl Review {
     pub fn is_satisfied(&self, form: &Object) -> bool {
         let release = drift::required_fields(form, &self.metadata);
         let root = Field::root(&release, &self.live, &self.previous, &self.metadata);
-        let changed = changes::changed_fields(&root, &Policy::new(form));
+        let changed = changes::changed_fields(&root, &YieldPolicy::new(form));
         // Without the record, the next release could not tell its own list items from others'.
         let lacks_record = form.annotation(labels::APPLIED_FIELDS).is_some()
             && labels::annotation(&self.metadata, labels::APPLIED_FIELDS).is_none();
@@ -106,7 +106,7 @@ impl Review {
         let was_shared = labels::annotation(&self.metadata, labels::SHARED_FIELDS);
         let was_shared = was_shared.and_then(|list| serde_json::from_str(list).ok());
         let mut merge = Merge {
-            policy: &Policy::new(&form),
+            policy: &YieldPolicy::new(&form),
             yielded: &self.yielded,
             knows_previous: !self.previous.is_null(),
             was_shared: was_shared.unwrap_or_default(),

@@ -26,14 +26,14 @@ const POD_SECURITY_FIELDS: [&str; 11] = [
     "serviceAccountName",
 ];
 
-pub struct Policy {
+pub struct YieldPolicy {
     pub id: ObjectId,
     ignored: Vec<PointerBuf>,
     /// Whether it is a serving certificate that oplift issues.
     is_own_certificate: bool,
 }
 
-impl Policy {
+impl YieldPolicy {
     pub fn new(desired: &Object) -> Self {
         Self {
             id: desired.id().clone(),
@@ -42,7 +42,7 @@ impl Policy {
         }
     }
 
-    /// By `spec.ignoreDifferences`, which cannot cover an object's name or oplift's marks.
+    /// By `spec.ignoreDifferences`, which cannot cover an object's name or oplift's labels.
     pub fn is_ignored(&self, field: &Field<'_>) -> bool {
         let is_needed = match field.keys[..] {
             []

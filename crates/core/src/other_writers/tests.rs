@@ -55,13 +55,13 @@ impl Installed {
     /// The fields that oplift applies for this release, unless it writes nothing.
     fn reconcile(&mut self, fields: &str) -> Option<Value> {
         let release = self.release(fields);
-        let review = Review::new(
+        let decisions = FieldDecisions::new(
             &release,
             self.live.clone(),
             History { contested: &self.contested, follows_hook: self.follows_hook },
         );
-        self.contested.clone_from(&review.contested);
-        let mut applied = (!review.is_satisfied(&release)).then(|| review.merge(release))?;
+        self.contested.clone_from(&decisions.contested);
+        let mut applied = (!decisions.is_satisfied(&release)).then(|| decisions.merge(release))?;
         let body = applied.body_mut();
         self.live["metadata"]["annotations"] = body["metadata"]["annotations"].clone();
         for key in ["apiVersion", "kind", "metadata"] {
@@ -157,7 +157,7 @@ fn some_changes_are_yielded_at_once() {
         (of_hook("f:failurePolicy: {}"), "f:spec: {f:replicas: {}}".to_owned());
     let (ignore, fail) = (hook("failurePolicy: Ignore"), hook("failurePolicy: Fail"));
     let bundle = |value: &str| hook(&format!("clientConfig: {{caBundle: {value}}}"));
-    let of_bundle = of_hook("f:clientConfig: {f:caBundle: {}}");
+    let from_bundle = of_hook("f:clientConfig: {f:caBundle: {}}");
     let issued = certificate::current(
         &Value::Null,
         &["a.b.svc".into()],
@@ -173,8 +173,8 @@ fn some_changes_are_yielded_at_once() {
         (DEPLOYMENT, &replicas(1), "other", &replicas(3), &of_replicas, false),
         (WEBHOOKS, &ignore, "operator", &fail, &policy, true),
         (WEBHOOKS, &fail, "operator", &ignore, &policy, false),
-        (WEBHOOKS, &bundle("a"), "injector", &bundle("b"), &of_bundle, true),
-        (WEBHOOKS, &own_bundle, "injector", &bundle("b"), &of_bundle, false),
+        (WEBHOOKS, &bundle("a"), "injector", &bundle("b"), &from_bundle, true),
+        (WEBHOOKS, &own_bundle, "injector", &bundle("b"), &from_bundle, false),
         ("apiVersion: v1, kind: Secret", &key("a"), "operator", &key("b"), &of_key, true),
         ("apiVersion: v1, kind: ConfigMap", &key("a"), "operator", &key("b"), &of_key, false),
     ] {

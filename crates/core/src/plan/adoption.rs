@@ -12,8 +12,8 @@ use super::{
 };
 use crate::{
     adopt::Adoption,
-    deletion::{Purpose, Request, Search, Target},
-    managed_fields::Transfer,
+    deletion::{DeletionRequest, DeletionTarget, DependentSearch, Purpose},
+    managed_fields::FieldTransfer,
 };
 
 /// Roles and webhooks exist under oplift's names before the old manager's go, so that the operator
@@ -36,9 +36,9 @@ pub fn prepend(
     let (prerequisites, rest) =
         std::mem::take(&mut plan.steps).into_iter().partition(is_prerequisite);
     plan.steps = prerequisites;
-    let is_owner = |it: &Target| it.purpose() == Purpose::Orphan;
+    let is_owner = |it: &DeletionTarget| it.purpose() == Purpose::Orphan;
     let delete = |is_superseded| {
-        let is_chosen = |it: &Target| {
+        let is_chosen = |it: &DeletionTarget| {
             it.purpose() == Purpose::Adoption
                 && !it.is_terminating()
                 && adoption.superseded.contains_key(it.id()) == is_superseded
@@ -66,16 +66,18 @@ pub fn prepend(
 /// then, and must go without their dependents. The previous manager's labels stay, so that a later
 /// adoption finds what it generated.
 pub fn abandon(package: &str, terminating: &Live, inventory: &BTreeSet<ObjectId>) -> Plan {
-    let mut request = Request::for_release(inventory.clone());
+    let mut request = DeletionRequest::for_release(inventory.clone());
     request.add(Purpose::Orphan, terminating);
     let mut plan = Plan::default();
     // An orphaning delete takes nothing with it, so there is nothing to search for.
-    let Some(owners) = Search::new(request).finish().approve(|_| true) else { return plan };
+    let Some(owners) = DependentSearch::new(request).finish().approve(|_| true) else {
+        return plan;
+    };
     plan.steps.push(Step::OrphanOlmOwners { package: package.into(), owners: owners.clone() });
     let uids: BTreeSet<String> = terminating.values().filter_map(|live| live.uid.clone()).collect();
     plan.steps.extend(inventory.iter().map(|id| match id.class() {
         // OLM deletes one whose labels name an owner that is gone.
-        Class::ApiService => Step::TakeOver(vec![(id.clone(), Transfer::default())]),
+        Class::ApiService => Step::TakeOver(vec![(id.clone(), FieldTransfer::default())]),
         _ => Step::RemoveOwnerRefs { object: id.clone(), owners: uids.clone() },
     }));
     plan.steps.push(Step::ReleaseOlmOwners(owners));

@@ -10,7 +10,7 @@ use oplift_api::{
 use oplift_format::object::Live;
 use serde_json::{Value, json};
 
-use crate::{deletion, marks::Mark, ownership};
+use crate::{deletion, owner_label::OwnerLabel, ownership};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct CallerMatcher {
@@ -43,7 +43,8 @@ impl CallerMatcher {
         for (id, body) in registrations {
             let live = json::metadata(body);
             let is_listed = self.own.contains(id);
-            let is_anothers = !is_listed && matches!(Mark::read(id, &live), Mark::Proven(_));
+            let is_anothers =
+                !is_listed && matches!(OwnerLabel::read(id, &live), OwnerLabel::Proven(_));
             if live.deletion_timestamp.is_some() || deletion::is_kept(&live) || is_anothers {
                 continue;
             }
@@ -90,7 +91,7 @@ pub fn leads_to(service: &Value, workload: &Value) -> bool {
     let (selector, spec) = (&service["spec"]["selector"], &workload["spec"]);
     let mut owners = live.owner_references.iter().flatten();
     let is_owned = owners.any(|owner| workload["metadata"]["uid"] == owner.uid);
-    // Many operators label their pods alike, so a selector alone does not outweigh an installer's mark.
+    // Many operators label their pods alike, so a selector alone does not outweigh an installer's label.
     let is_unclaimed = ownership::declared_holder(&id, &live).is_none();
     id.namespace == ObjectId::from_body(workload).namespace
         && is_within(selector, &spec["template"]["metadata"]["labels"])

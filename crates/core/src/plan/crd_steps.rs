@@ -7,7 +7,7 @@ use super::{
     Step,
     crds::{self, CrdChange, Migration},
     input::{Mode, Observed, PlanInput},
-    newer_crd::{NewerCrd, WayBack},
+    newer_crd::{CrdRollback, NewerCrd},
 };
 use crate::{
     checks::resources::{self, SchemaCheck},
@@ -93,12 +93,14 @@ impl CrdSteps {
     fn keeps_newer(&mut self, crd: &Object, observed: &Observed, input: PlanInput<'_>) -> bool {
         let (id, ours) = (crd.id(), &input.release.version);
         let newer = observed.live.get(id).and_then(labels::release).filter(|it| it.version > *ours);
-        let way = observed.restorable_crds.get(id).copied();
-        let live = observed.crds.get(id).filter(|_| way != Some(WayBack::Restore));
-        let Some((newer, live)) = newer.zip(live) else {
+        let rollback = observed.restorable_crds.get(id).copied();
+        if rollback == Some(CrdRollback::Restore) {
+            return false;
+        }
+        let Some((newer, live)) = newer.zip(observed.crds.get(id)) else {
             return false;
         };
-        let reverts_storage = way == Some(WayBack::RevertStorage);
+        let reverts_storage = rollback == Some(CrdRollback::RevertStorage);
         if reverts_storage {
             let checks = resources::schema_checks(live, crd.body()).0;
             self.narrowings.extend(checks.into_iter().filter(SchemaCheck::narrows));

@@ -12,16 +12,16 @@ use super::crds::Migration;
 /// What in the API server's admission refuses a write. Its own words are left out, since they can
 /// quote the resource.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Denial {
+pub enum AdmissionDenial {
     Policy(String),
     Webhook(String),
     WebhookDown(String),
 }
 
 /// The resources whose rewrite is denied, by the cause.
-pub type Denials = BTreeMap<Denial, BTreeSet<ObjectId>>;
+pub type Denials = BTreeMap<AdmissionDenial, BTreeSet<ObjectId>>;
 
-impl Denial {
+impl AdmissionDenial {
     /// Only the message tells: a policy or a webhook chooses its own status code.
     pub fn from_message(message: &str) -> Option<Self> {
         let name = |before: &str, after: &str| {
@@ -52,7 +52,7 @@ impl Denial {
     }
 }
 
-impl fmt::Display for Denial {
+impl fmt::Display for AdmissionDenial {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Policy(name) => write!(f, "the admission policy {name} refuses that"),
@@ -70,9 +70,9 @@ pub fn findings(
     replaced_webhooks: &BTreeSet<String>,
 ) -> Vec<Finding> {
     let crd = migration.crd.id();
-    let finding = |(denial, resources): (Denial, BTreeSet<ObjectId>)| {
+    let finding = |(denial, resources): (AdmissionDenial, BTreeSet<ObjectId>)| {
         let finding = match &denial {
-            Denial::Webhook(name) | Denial::WebhookDown(name)
+            AdmissionDenial::Webhook(name) | AdmissionDenial::WebhookDown(name)
                 if replaced_webhooks.contains(name) =>
             {
                 let message = format!(
@@ -100,17 +100,20 @@ mod tests {
         for (message, denial) in [
             (
                 r#"ks.g "a" is forbidden: ValidatingAdmissionPolicy 'p' with binding 'b' denied request: no"#,
-                Some(Denial::Policy("p".into())),
+                Some(AdmissionDenial::Policy("p".into())),
             ),
-            (r#"admission webhook "w" denied the request: no"#, Some(Denial::Webhook("w".into()))),
+            (
+                r#"admission webhook "w" denied the request: no"#,
+                Some(AdmissionDenial::Webhook("w".into())),
+            ),
             (
                 r#"Internal error occurred: failed calling webhook "w": no endpoints"#,
-                Some(Denial::WebhookDown("w".into())),
+                Some(AdmissionDenial::WebhookDown("w".into())),
             ),
             (r#"K.g "a" is invalid: owner: Required value"#, None),
             (r#"ks.g "a" is forbidden: User "u" cannot patch resource "ks""#, None),
         ] {
-            assert_eq!(Denial::from_message(message), denial);
+            assert_eq!(AdmissionDenial::from_message(message), denial);
         }
     }
 
@@ -120,9 +123,9 @@ mod tests {
         let migration = Migration { crd, to: "v2".into(), retired: Vec::new() };
         let resources = BTreeSet::from([ObjectId::new(kinds::POD, None, "a")]);
         let denials = [
-            Denial::Policy("own".into()),
-            Denial::Webhook("other".into()),
-            Denial::Webhook("own".into()),
+            AdmissionDenial::Policy("own".into()),
+            AdmissionDenial::Webhook("other".into()),
+            AdmissionDenial::Webhook("own".into()),
         ];
         let denials = denials.map(|it| (it, resources.clone())).into();
         let found = findings(&migration, denials, &["own".into()].into());

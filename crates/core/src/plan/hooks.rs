@@ -13,17 +13,17 @@ use oplift_api::{
     kinds, labels,
 };
 use oplift_format::{
-    chart::hook::{Event, HOOK, HOOK_DELETE_POLICY, Hook, Operation, deletes_on_success},
+    chart::hook::{HOOK, HOOK_DELETE_POLICY, Hook, HookEvent, Operation, deletes_on_success},
     object::Live,
 };
 use serde_json::Value;
 
 use super::{ObjectUid, Plan, Progress, Step};
 use crate::{
-    deletion::{Analysis, Purpose, Request},
+    deletion::{Analysis, DeletionRequest, Purpose},
     drift,
-    managed_fields::{self, Transfer},
-    marks::Mark,
+    managed_fields::{self, FieldTransfer},
+    owner_label::OwnerLabel,
     rollout::{Pending, Rollout},
 };
 
@@ -32,14 +32,14 @@ use crate::{
 pub struct Hooks {
     subscription: String,
     /// In the order in which they run.
-    runs: Vec<Run>,
+    runs: Vec<HookRun>,
     live: Live,
 }
 
 /// One hook for one event.
 #[derive(Debug, Clone)]
-struct Run {
-    event: Event,
+struct HookRun {
+    event: HookEvent,
     hook: Hook,
     state: State,
     /// Whether the live object was created for this run.
@@ -86,21 +86,20 @@ pub fn take_leftover(
     subscription: &Subscription,
     id: &ObjectId,
     live: &ObjectMeta,
-) -> Option<Transfer> {
-    let marks = serde_json::json!({
+) -> Option<FieldTransfer> {
+    let patch = serde_json::json!({
         "labels": {labels::SUBSCRIPTION: subscription.name(), labels::PACKAGE: subscription.package()},
         "annotations": {labels::OBJECT: labels::object_name(id), labels::HOOK_RUN: "helm"},
     });
     let writers = managed_fields::writers(live).map(|(manager, _)| manager);
     let managers =
         writers.filter(|it| managed_fields::is_installer(it) && !it.starts_with("kubectl"));
-    (labels::annotation(live, HOOK).is_some() && Mark::read(id, live) == Mark::Absent).then(|| {
-        Transfer {
+    (labels::annotation(live, HOOK).is_some() && OwnerLabel::read(id, live) == OwnerLabel::Absent)
+        .then(|| FieldTransfer {
             managers: managers.map(Into::into).collect(),
             is_of_chart: true,
-            marks: Some(marks),
-        }
-    })
+            patch: Some(patch),
+        })
 }
 
 /// Whether a Job or a Pod has run to its end. Any other hook has, once it exists.
@@ -119,7 +118,10 @@ pub fn outcome(live: &Value) -> Progress {
             _ => waiting(),
         };
     }
-    match Rollout::from_body(live).pending.filter(|_| id.is(kinds::JOB)) {
+    if !id.is(kinds::JOB) {
+        return Progress::Done;
+    }
+    match Rollout::from_body(live).pending {
         None => Progress::Done,
         Some(Pending::Failed(_)) => Progress::Failed(format!("the hook {id} has failed")),
         Some(_) => waiting(),
@@ -162,7 +164,7 @@ impl Hooks {
                     .iter()
                     .find(|it| it.event == event.to_string() && it.object == *hook.0.id());
                 let state = State::new(recorded, own, &attempt);
-                runs.push(Run { event, hook, state, is_live: own.is_some() });
+                runs.push(HookRun { event, hook, state, is_live: own.is_some() });
             }
         }
         let live = live.iter().map(|(id, body)| (id.clone(), json::metadata(body))).collect();
@@ -171,7 +173,7 @@ impl Hooks {
 
     /// What `status.hooks.ended` must hold before the plan runs.
     pub fn ended(&self) -> Vec<HookResult> {
-        let result = |run: &Run| {
+        let result = |run: &HookRun| {
             let failed_attempt = match &run.state {
                 State::Due | State::Running => return None,
                 State::Succeeded => None,
@@ -191,7 +193,7 @@ impl Hooks {
         self.runs.iter().filter(|run| run.state != State::Succeeded).map(|run| &run.hook)
     }
 
-    pub fn is_pending(&self, is_chosen: fn(Event) -> bool) -> bool {
+    pub fn is_pending(&self, is_chosen: fn(HookEvent) -> bool) -> bool {
         self.runs.iter().any(|run| is_chosen(run.event) && run.state != State::Succeeded)
     }
 
@@ -207,14 +209,14 @@ impl Hooks {
     /// The objects of others that a hook would replace. What Helm's own hooks have left is nobody's.
     pub fn taken(&self, package: &str) -> impl Iterator<Item = (&ObjectId, &ObjectMeta)> {
         let existing = self.unfinished().filter_map(|hook| self.live.get_key_value(hook.0.id()));
-        existing.filter(move |(id, live)| match Mark::read(id, live).package() {
+        existing.filter(move |(id, live)| match OwnerLabel::read(id, live).package() {
             Some(owner) => owner != package,
             None => labels::annotation(live, HOOK).is_none(),
         })
     }
 
-    pub fn add_deletions(&self, request: &mut Request) {
-        let live = |run: &Run| self.live.get_key_value(run.id());
+    pub fn add_deletions(&self, request: &mut DeletionRequest) {
+        let live = |run: &HookRun| self.live.get_key_value(run.id());
         request.add(Purpose::Rerun, self.runs.iter().filter(|run| run.replaces()).filter_map(live));
         request.add(
             Purpose::Cleanup,
@@ -225,13 +227,13 @@ impl Hooks {
     /// Adds the steps of the chosen events. If a hook has yet to end, the reconcile ends after them.
     pub(super) fn add_steps(
         &self,
-        is_chosen: fn(Event) -> bool,
+        is_chosen: fn(HookEvent) -> bool,
         analysis: &Analysis,
         plan: &mut Plan,
     ) {
         let runs = || self.runs.iter().filter(|run| is_chosen(run.event));
         let used_up: Vec<&ObjectId> =
-            runs().filter(|run| self.is_used_up(run)).map(Run::id).collect();
+            runs().filter(|run| self.is_used_up(run)).map(HookRun::id).collect();
         let cleanup = analysis.approve(|it| used_up.contains(&it.id()) && !it.is_terminating());
         plan.steps.extend(cleanup.map(Step::Delete));
         for run in runs() {
@@ -248,7 +250,7 @@ impl Hooks {
     }
 
     /// An earlier object that may hold data is updated instead of being deleted.
-    fn start(&self, run: &Run, analysis: &Analysis) -> Vec<Step> {
+    fn start(&self, run: &HookRun, analysis: &Analysis) -> Vec<Step> {
         let (id, mut steps) = (run.id(), Vec::new());
         let mut earlier = self.live.get_key_value(id);
         if let Some(old @ (_, live)) = earlier {
@@ -274,7 +276,7 @@ impl Hooks {
     }
 
     /// A Job's account has to outlive the Job, so nothing that succeeded goes before the event is over.
-    fn is_used_up(&self, run: &Run) -> bool {
+    fn is_used_up(&self, run: &HookRun) -> bool {
         run.is_live
             && match run.state {
                 State::Succeeded => run.hook.is_deleted_on_success() && self.is_over(run.event),
@@ -283,12 +285,12 @@ impl Hooks {
             }
     }
 
-    fn is_over(&self, event: Event) -> bool {
+    fn is_over(&self, event: HookEvent) -> bool {
         self.runs.iter().all(|run| run.event != event || run.state == State::Succeeded)
     }
 
     /// It quotes nothing of the hook's pods, since their messages may hold values.
-    fn failure(&self, run: &Run) -> String {
+    fn failure(&self, run: &HookRun) -> String {
         let (id, event) = (run.id(), run.event);
         let log = log_command(id);
         let note = if run.hook.is_deleted_on_failure() {
@@ -303,7 +305,7 @@ impl Hooks {
     }
 }
 
-impl Run {
+impl HookRun {
     fn id(&self) -> &ObjectId {
         self.hook.0.id()
     }
@@ -331,12 +333,12 @@ impl State {
     }
 }
 
-pub(super) fn is_pre(event: Event) -> bool {
-    matches!(event, Event::Pre(_))
+pub(super) fn is_pre(event: HookEvent) -> bool {
+    matches!(event, HookEvent::Pre(_))
 }
 
-pub(super) fn is_post(event: Event) -> bool {
-    matches!(event, Event::Post(_))
+pub(super) fn is_post(event: HookEvent) -> bool {
+    matches!(event, HookEvent::Post(_))
 }
 
 #[cfg(test)]

@@ -75,7 +75,10 @@ pub fn clearing_patch(desired: &Value, refused: &[&str]) -> Option<Value> {
             continue;
         }
         let path: Vec<&str> = field.split('.').collect();
-        let (_, parent) = path.split_last().filter(|_| at(&path).is_null())?;
+        if !at(&path).is_null() {
+            return None;
+        }
+        let (_, parent) = path.split_last()?;
         for (name, sibling) in at(parent).as_object().into_iter().flatten() {
             if !sibling.is_object() && !parent.is_empty() {
                 patch.entry(parent).set(&[name], sibling.clone());

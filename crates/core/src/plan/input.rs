@@ -6,8 +6,8 @@ use oplift_api::{Detached, ObjectId, Release, UninstallPolicy};
 use oplift_format::object::Live;
 use serde_json::Value;
 
-use super::{hooks::Hooks, newer_crd::WayBack, webhooks::EntryId};
-use crate::{adopt::Adoption, deletion::Analysis, other_writers::Review, rollout::Rollout};
+use super::{hooks::Hooks, newer_crd::CrdRollback, webhooks::EntryId};
+use crate::{adopt::Adoption, deletion::Analysis, other_writers::FieldDecisions, rollout::Rollout};
 
 /// The live state of a release's objects and of those in the inventory.
 #[derive(Debug, Clone, Default)]
@@ -26,11 +26,11 @@ pub struct Observed {
     /// The Secrets in which applying the release replaces or removes a value.
     pub replaced_secrets: BTreeSet<ObjectId>,
     /// The objects that may be written, and that others have written to.
-    pub reviews: BTreeMap<ObjectId, Review>,
+    pub field_decisions: BTreeMap<ObjectId, FieldDecisions>,
     /// The objects that are not repaired now, because they were only just repaired.
     pub postponed: BTreeSet<ObjectId>,
     /// The CRDs of a newer release that can go back to this release without harm, and how.
-    pub restorable_crds: BTreeMap<ObjectId, WayBack>,
+    pub restorable_crds: BTreeMap<ObjectId, CrdRollback>,
     /// The CRDs of a newer release whose conversion webhook does not answer.
     pub dead_conversions: BTreeSet<ObjectId>,
     /// The webhook entries that have rules.

@@ -8,7 +8,7 @@ use super::{
     Action, ObjectUid, Plan, Step, adoption,
     crd_steps::CrdSteps,
     hooks,
-    prune::{self, Former},
+    prune::{self, ObsoleteObjects},
     repairs,
     stages::Stages,
     tasks,
@@ -21,10 +21,10 @@ pub use super::{
 };
 use crate::{
     certificate,
-    deletion::{self, Purpose, Target},
+    deletion::{self, DeletionTarget, Purpose},
     drift,
-    marks::Mark,
     other_writers::restored,
+    owner_label::OwnerLabel,
     ownership::{self, ConflictError},
     rollout::{Rollout, ca_bundles::CaBundles},
 };
@@ -57,9 +57,9 @@ pub fn plan(
     input: PlanInput<'_>,
 ) -> Result<Plan, PlanError> {
     let mut planner = Planner { observed, input, plan: Plan::default() };
-    let former = Former::find(&desired, observed, input.mode);
+    let obsolete = ObsoleteObjects::find(&desired, observed, input.mode);
     let desired = planner.check_ownership(desired)?;
-    let ca_bundles = CaBundles::of_release(&desired).filter(|_| input.awaits_ca_bundles);
+    let ca_bundles = if input.awaits_ca_bundles { CaBundles::from_release(&desired) } else { None };
     let (own_crds, stages) = Stages::sort(desired);
     planner.plan.detached = prune::detached(observed, input);
     let comes_back = |id: &ObjectId| planner.plan.inventory.contains(id) || id.is(kinds::POD);
@@ -71,10 +71,10 @@ pub fn plan(
     prune::attach_after_owners(&mut planner.plan.steps);
 
     // They stay in the inventory for as long as they exist.
-    planner.plan.inventory.extend(former.ids());
-    planner.mark_unproven();
+    planner.plan.inventory.extend(obsolete.ids());
+    planner.relabel_unproven();
     let findings = &mut planner.plan.findings;
-    findings.extend(former.findings().chain(prune::unlisted(observed, input.mode)));
+    findings.extend(obsolete.findings().chain(prune::unlisted(observed, input.mode)));
     findings.extend_from_slice(&observed.deletions.findings);
     if let Some(adoption) = &observed.adoption {
         adoption::prepend(&mut planner.plan, observed, input, adoption, &own_crds);
@@ -130,8 +130,9 @@ impl Planner<'_> {
         }
         let is_foreign = |id: &ObjectId| live.contains_key(id) && !self.is_ours(id);
         desired.retain(|object| !(ownership::is_shared(object.id()) && is_foreign(object.id())));
-        let is_adoptable =
-            |id, live| self.observed.adoption.is_some() && Mark::read(id, live) == Mark::Absent;
+        let is_adoptable = |id, live| {
+            self.observed.adoption.is_some() && OwnerLabel::read(id, live) == OwnerLabel::Absent
+        };
         let taken = desired
             .iter()
             .filter_map(existing)
@@ -217,7 +218,7 @@ impl Planner<'_> {
     /// A pod that is deleted before its controller has seen a change would come back as it was. So
     /// after a write, the deletion is only shown, and the next plan makes it.
     fn replace_stuck_pods(&mut self, follows_a_write: bool) {
-        let is_stuck = |it: &Target| it.purpose() == Purpose::Unblock;
+        let is_stuck = |it: &DeletionTarget| it.purpose() == Purpose::Unblock;
         if let Some(delete) = prune::step(self.observed, self.input, is_stuck, Step::Delete) {
             let is_early = follows_a_write || self.input.mode == Mode::Start;
             self.plan.steps.extend(is_early.then_some(Step::Recheck).into_iter().chain([delete]));
@@ -283,10 +284,10 @@ impl Planner<'_> {
             return Vec::new();
         }
         let Some(live) = live else { return vec![Step::Create(object)] };
-        let review = observed.reviews.get(&id);
+        let decisions = observed.field_decisions.get(&id);
         if live.deletion_timestamp.is_some()
             || drift::is_current(&object, live)
-            || review.is_some_and(|review| review.is_satisfied(&object))
+            || decisions.is_some_and(|decisions| decisions.is_satisfied(&object))
         {
             return Vec::new();
         }
@@ -311,8 +312,8 @@ impl Planner<'_> {
     }
 
     fn update(&self, object: Object) -> Step {
-        Step::Update(match self.observed.reviews.get(object.id()) {
-            Some(review) => review.merge(object),
+        Step::Update(match self.observed.field_decisions.get(object.id()) {
+            Some(decisions) => decisions.merge(object),
             None => object,
         })
     }
@@ -346,30 +347,30 @@ impl Planner<'_> {
     }
 
     fn prune(&mut self, is_chosen: fn(Class) -> bool) {
-        let is_chosen = |it: &Target| {
+        let is_chosen = |it: &DeletionTarget| {
             it.purpose() == Purpose::Prune && !it.is_terminating() && is_chosen(it.id().class())
         };
         self.plan.steps.extend(prune::step(self.observed, self.input, is_chosen, Step::Delete));
     }
 
     /// Applying such an object again could restart its pods, so only the annotation is added.
-    fn mark_unproven(&mut self) {
+    fn relabel_unproven(&mut self) {
         let handled = self.plan.actions();
         let unproven = self.observed.live.iter().filter(|(id, live)| {
-            Mark::read(id, live) != Mark::Proven(self.input.package)
+            OwnerLabel::read(id, live) != OwnerLabel::Proven(self.input.package)
                 && self.plan.inventory.contains(id)
                 && self.is_ours(id)
                 && live.deletion_timestamp.is_none()
                 && !handled
                     .iter()
-                    .any(|(action, other)| other == *id && NEEDS_NO_MARK.contains(action))
+                    .any(|(action, other)| other == *id && NEEDS_NO_RELABEL.contains(action))
         });
-        let marks: Vec<Step> = unproven.map(ObjectUid::from_live).map(Step::Mark).collect();
-        self.plan.steps.splice(..0, marks);
+        let relabels: Vec<Step> = unproven.map(ObjectUid::from_live).map(Step::Relabel).collect();
+        self.plan.steps.splice(..0, relabels);
     }
 }
 
-const NEEDS_NO_MARK: [Action; 3] = [Action::Update, Action::Recreate, Action::Delete];
+const NEEDS_NO_RELABEL: [Action; 3] = [Action::Update, Action::Recreate, Action::Delete];
 
 /// What is never pruned or recreated, judged by the kind alone.
 pub fn may_hold_data(id: &ObjectId) -> bool {

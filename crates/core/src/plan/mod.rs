@@ -38,7 +38,7 @@ use oplift_format::{chart::Redactor, object::Object};
 pub use self::step::{Action, ObjectUid, Step};
 use crate::{
     checks::resources::SchemaCheck,
-    deletion::{Deletion, Purpose, SideEffects, Target},
+    deletion::{Deletion, DeletionTarget, Purpose, SideEffects},
 };
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -119,7 +119,7 @@ impl Plan {
     /// The objects of hooks that it deletes because they have served their purpose.
     pub fn hook_cleanups(&self) -> impl Iterator<Item = &ObjectId> {
         let targets = self.steps.iter().filter_map(Step::deletion).flat_map(Deletion::targets);
-        targets.filter(|it| it.purpose() == Purpose::Cleanup).map(Target::id)
+        targets.filter(|it| it.purpose() == Purpose::Cleanup).map(DeletionTarget::id)
     }
 
     /// Whether it does nothing but create objects, clean up after hooks, and wait. Another plan
@@ -157,7 +157,7 @@ impl Plan {
         let mut unreported = self.steps.iter().find_map(Step::deletion).map(Deletion::side_effects);
         let mut actions = Vec::new();
         for step in &self.steps {
-            let first = unreported.take_if(|_| step.deletion().is_some());
+            let first = if step.deletion().is_some() { unreported.take() } else { None };
             let SideEffects { to_save, to_detach, collected } = first.cloned().unwrap_or_default();
             actions.extend(to_save.into_iter().map(|id| (Action::Save, id)));
             actions.extend(to_detach.into_iter().map(|it| (Action::Keep, it.object)));

@@ -29,17 +29,21 @@ pub fn in_doubt(
     live: &Live,
     input: PlanInput<'_>,
 ) -> BTreeSet<String> {
-    let own = spec.tenants.iter().chain([&input.release.namespace]);
-    let not_to_create = own.filter(|_| !spec.creates_namespace());
+    let mut needed = Vec::new();
+    if !spec.creates_namespace() {
+        needed.extend(spec.tenants.iter().chain([&input.release.namespace]));
+    }
     // A first install is refused instead, since the name is probably mistyped.
     let is_first = input.mode == Mode::Start && !input.is_installed;
-    let served = spec.watch_namespaces.iter().chain(&spec.tenants).filter(|_| !is_first);
+    if !is_first {
+        needed.extend(spec.watch_namespaces.iter().chain(&spec.tenants));
+    }
     let is_in_doubt = |name: &&String| {
         let mut inside = desired.iter().map(Object::id).filter(|id| is_in(id, name)).peekable();
         inside.peek().is_none()
             || inside.any(|id| live.get(id).is_none_or(|it| it.deletion_timestamp.is_some()))
     };
-    served.chain(not_to_create).filter(is_in_doubt).cloned().collect()
+    needed.into_iter().filter(is_in_doubt).cloned().collect()
 }
 
 /// Removes what belongs to the `absent` namespaces from the plan's input, and returns those that

@@ -17,7 +17,7 @@ use crate::{checks::apis, conversion};
 
 /// How an older release's CRD can follow a newer one without harm to a resource.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum WayBack {
+pub enum CrdRollback {
     /// It replaces the newer one.
     Restore,
     /// The newer one stays, with the storage version that an unfinished migration was leaving.

@@ -16,13 +16,13 @@ const POD_REFERENCES: [(&str, &[&str]); 3] = [
 ];
 
 /// The objects that a plan writes.
-pub struct Prerequisites<'a> {
+pub struct PlannedObjects<'a> {
     created: Vec<&'a ObjectId>,
     written: Vec<&'a ObjectId>,
 }
 
-impl<'a> Prerequisites<'a> {
-    pub fn of(plan: &'a Plan) -> Self {
+impl<'a> PlannedObjects<'a> {
+    pub fn from_plan(plan: &'a Plan) -> Self {
         let created = plan.steps.iter().filter(|step| matches!(step, Step::Create(_)));
         Self {
             created: created.filter_map(Step::written).map(Object::id).collect(),
@@ -120,7 +120,7 @@ mod tests {
             "{apiVersion: v1, kind: Pod, metadata: {name: p, namespace: home},
               spec: {serviceAccountName: a, priorityClassName: a, priority: 1, runtimeClassName: a}}",
         );
-        Prerequisites::of(&plan).omit_from(&mut pod[0]);
+        PlannedObjects::from_plan(&plan).omit_from(&mut pod[0]);
         assert_eq!(pod[0].body()["spec"], yaml("{serviceAccountName: a, runtimeClassName: a}"));
     }
 
@@ -135,7 +135,9 @@ mod tests {
             let binding = objects(&format!(
                 "{{{rbac}, kind: RoleBinding, metadata: {{name: b, namespace: home}}, roleRef: {{kind: Role, name: {role}}}}}"
             ));
-            Prerequisites::of(&plan).behind_refusal(&binding[0], code, message).map(|id| &*id.kind)
+            PlannedObjects::from_plan(&plan)
+                .behind_refusal(&binding[0], code, message)
+                .map(|id| &*id.kind)
         };
         assert_eq!(cause("a", 404, ""), Some("Role"));
         assert_eq!(cause("other", 404, ""), None);

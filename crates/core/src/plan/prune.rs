@@ -11,10 +11,10 @@ use super::{
     input::{Mode, Observed, PlanInput},
     stateful_sets,
 };
-use crate::deletion::{Deletion, Detachment, Purpose, Request, Target};
+use crate::deletion::{Deletion, DeletionRequest, DeletionTarget, Detachment, Purpose};
 
 /// The operator's objects that the release no longer has.
-pub(super) struct Former<'a> {
+pub(super) struct ObsoleteObjects<'a> {
     pub prunable: Vec<(&'a ObjectId, &'a ObjectMeta)>,
     /// A bundle's resources of its own kinds, which are never pruned. In a repair also those of other
     /// kinds: the transition kept them for what they own, and that is not searched for again and again.
@@ -23,14 +23,14 @@ pub(super) struct Former<'a> {
     pub hook_leftovers: Vec<(&'a ObjectId, &'a ObjectMeta)>,
 }
 
-impl<'a> Former<'a> {
+impl<'a> ObsoleteObjects<'a> {
     pub fn find(desired: &[Object], observed: &'a Observed, mode: Mode) -> Self {
         let desired: BTreeSet<&ObjectId> = desired.iter().map(Object::id).collect();
         let known = observed.owned.iter().chain(&observed.relinquished).chain(desired.clone());
         // A chart's values switch its resources on and off, so those are pruned by the rules for data.
         let crds = known.filter(|it| it.class() == Class::Crd && !observed.is_chart);
         let own_groups: BTreeSet<&str> = crds.map(|id| Crd::group_in(&id.name)).collect();
-        let former = observed.owned.iter().filter(|id| !desired.contains(id));
+        let obsolete = observed.owned.iter().filter(|id| !desired.contains(id));
         let is_settled = |id: &ObjectId| {
             mode == Mode::Repair
                 && !kinds::is_built_in(id.group())
@@ -38,10 +38,10 @@ impl<'a> Former<'a> {
         };
         // A transition goes on without a hook's cleanup if a kind cannot be listed.
         let is_overdue = |live| mode == Mode::Repair && hooks::is_temporary(live);
-        let (hook_leftovers, former): (Vec<_>, Vec<_>) = former
+        let (hook_leftovers, obsolete): (Vec<_>, Vec<_>) = obsolete
             .filter_map(|id| observed.live.get_key_value(id))
             .partition(|(_, live)| hooks::is_leftover(live) && !is_overdue(live));
-        let (resources, prunable) = former
+        let (resources, prunable) = obsolete
             .into_iter()
             .partition(|(id, _)| own_groups.contains(id.group()) || is_settled(id));
         Self { prunable, resources, hook_leftovers }
@@ -62,15 +62,19 @@ impl<'a> Former<'a> {
 }
 
 /// What the plan for these objects would like to delete.
-pub fn deletion_request(desired: &[Object], observed: &Observed, input: PlanInput<'_>) -> Request {
+pub fn deletion_request(
+    desired: &[Object],
+    observed: &Observed,
+    input: PlanInput<'_>,
+) -> DeletionRequest {
     let wanted = desired.iter().map(|object| object.id().clone());
-    let mut request = Request::for_release(wanted.chain(observed.owned.clone()).collect());
+    let mut request = DeletionRequest::for_release(wanted.chain(observed.owned.clone()).collect());
     let immutable = observed.live.iter().filter(|(id, _)| observed.immutable.contains(id));
     request.add(Purpose::Recreate, immutable);
     request.add(Purpose::Unblock, &observed.stuck_pods);
     observed.hooks.add_deletions(&mut request);
     if !matches!(input.mode, Mode::KeepAliveForUninstall(_)) {
-        request.add(Purpose::Prune, Former::find(desired, observed, input.mode).prunable);
+        request.add(Purpose::Prune, ObsoleteObjects::find(desired, observed, input.mode).prunable);
     }
     if let Some(adoption) = &observed.adoption {
         for manager in &adoption.previous_managers {
@@ -87,7 +91,7 @@ pub fn deletion_request(desired: &[Object], observed: &Observed, input: PlanInpu
 pub(super) fn step(
     observed: &Observed,
     input: PlanInput<'_>,
-    is_chosen: impl Fn(&Target) -> bool,
+    is_chosen: impl Fn(&DeletionTarget) -> bool,
     step: impl FnOnce(Deletion) -> Step,
 ) -> Option<Step> {
     let analysis = &observed.deletions;
@@ -105,7 +109,7 @@ pub(super) fn step(
 /// what brings a conversion webhook back.
 pub(super) fn unlisted(observed: &Observed, mode: Mode) -> Option<Finding> {
     let mut finding = observed.deletions.unlisted_finding()?;
-    if mode != Mode::Start || !observed.deletions.going().any(Target::is_urgent) {
+    if mode != Mode::Start || !observed.deletions.going().any(DeletionTarget::is_urgent) {
         finding.severity = Severity::Unchecked;
     }
     Some(finding)
@@ -134,7 +138,8 @@ pub(super) fn detached(observed: &Observed, input: PlanInput<'_>) -> BTreeSet<De
 pub(super) fn attach_after_owners(steps: &mut Vec<Step>) {
     let mut early = Vec::new();
     for step in mem::take(steps) {
-        let deleted = step.deletion().into_iter().flat_map(Deletion::targets).map(Target::id);
+        let deleted =
+            step.deletion().into_iter().flat_map(Deletion::targets).map(DeletionTarget::id);
         for owner in deleted.chain(step.written().map(Object::id)) {
             let is_early = |it: &mut Step| matches!(it, Step::Attach(link) if link.owner == *owner);
             early.extend(steps.extract_if(.., is_early));
@@ -145,7 +150,11 @@ pub(super) fn attach_after_owners(steps: &mut Vec<Step>) {
 }
 
 /// The object that takes the place of a lost owner, once `target` is back.
-fn next_owner(target: &Target, object: &ObjectId, lost: &OwnerReference) -> Option<ObjectId> {
+fn next_owner(
+    target: &DeletionTarget,
+    object: &ObjectId,
+    lost: &OwnerReference,
+) -> Option<ObjectId> {
     let id = target.id();
     if !target.purpose().comes_back() {
         None

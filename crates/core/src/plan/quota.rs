@@ -20,7 +20,7 @@ const SUFFIXES: [(&str, f64); 11] = [
 
 /// Quota is the last step of admission. So the object is valid, and nothing else refuses it.
 #[derive(Debug, Clone, Copy)]
-pub struct Exceeded<'a> {
+pub struct ExceededQuota<'a> {
     pub quota: &'a str,
     /// Each of these is a list such as `pods=1,requests.cpu=500m`, of the same resources.
     requested: &'a str,
@@ -28,7 +28,7 @@ pub struct Exceeded<'a> {
     limited: &'a str,
 }
 
-impl<'a> Exceeded<'a> {
+impl<'a> ExceededQuota<'a> {
     /// Only the message tells. One from a webhook or a policy starts differently.
     pub fn from_message(message: &'a str) -> Option<Self> {
         let (subject, rest) = message.split_once(" is forbidden: exceeded quota: ")?;
@@ -98,10 +98,10 @@ mod tests {
         ] {
             let message =
                 format!(r#"pods "a" is forbidden: exceeded quota: q, requested: {amounts}"#);
-            let exceeded = Exceeded::from_message(&message).unwrap();
+            let exceeded = ExceededQuota::from_message(&message).unwrap();
             assert_eq!(exceeded.is_freed_by(&live, &pod(resources)), expected, "{amounts}");
             let imitated = format!(r#"admission webhook "w" denied the request: {message}"#);
-            assert!(Exceeded::from_message(&imitated).is_none());
+            assert!(ExceededQuota::from_message(&imitated).is_none());
         }
     }
 }

@@ -29,17 +29,17 @@ impl Drift {
     pub fn new(plan: &Plan, observed: &Observed, mode: Mode) -> Self {
         let mut drift = Self::default();
         for object in plan.writes() {
-            let (id, review) = (object.id(), observed.reviews.get(object.id()));
+            let (id, decisions) = (object.id(), observed.field_decisions.get(object.id()));
             drift.to_write.insert(id.clone());
             drift.contested.insert(id.clone(), BTreeSet::new());
             if is_repair(object, observed, mode) {
-                let changes = review.map(|review| review.repairs.clone());
+                let changes = decisions.map(|decisions| decisions.repairs.clone());
                 drift.repairs.insert(id.clone(), changes.unwrap_or_default());
             }
         }
-        for (id, review) in &observed.reviews {
-            drift.contested.insert(id.clone(), review.contested.clone());
-            drift.to_write.extend((!review.repairs.is_empty()).then(|| id.clone()));
+        for (id, decisions) in &observed.field_decisions {
+            drift.contested.insert(id.clone(), decisions.contested.clone());
+            drift.to_write.extend((!decisions.repairs.is_empty()).then(|| id.clone()));
         }
         drift
     }

@@ -15,7 +15,7 @@ use crate::{
 fn schema_for(crd: &Value, resource: &ObjectId) -> Option<Value> {
     let (_, version) = resource.api_version.split_once('/')?;
     let entry = Crd::version_entry(crd, version);
-    (entry["served"] == true).then(|| schema::of_version(entry))
+    (entry["served"] == true).then(|| schema::from_version(entry))
 }
 
 /// A plan's change to the schema of one version of a CRD.

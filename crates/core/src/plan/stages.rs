@@ -44,7 +44,7 @@ impl Stages {
             };
             stage.push(object);
         }
-        stages.support.sort_by_key(SupportOrder::of);
+        stages.support.sort_by_key(SupportOrder::for_object);
         (crds, stages)
     }
 }
@@ -60,7 +60,7 @@ enum SupportOrder {
 }
 
 impl SupportOrder {
-    fn of(object: &Object) -> Self {
+    fn for_object(object: &Object) -> Self {
         let id = object.id();
         let is_token = object.body()["type"] == "kubernetes.io/service-account-token";
         match (id.group(), id.kind.as_str()) {

@@ -14,8 +14,8 @@ use super::{
 };
 use crate::{
     checks::resources::SchemaCheck,
-    deletion::{Deletion, Target},
-    managed_fields::Transfer,
+    deletion::{Deletion, DeletionTarget},
+    managed_fields::FieldTransfer,
     rollout::ca_bundles::CaBundles,
 };
 
@@ -35,7 +35,7 @@ pub enum Step {
     /// Gives an object its ownerReference back, after the owner has been recreated.
     Attach(Detached),
     /// Adds the annotation that names the object, and changes nothing else.
-    Mark(ObjectUid),
+    Relabel(ObjectUid),
     /// Backs up a Secret before one of its values is replaced.
     Save(ObjectId),
     /// Creates the Subscription of an operator that this one needs.
@@ -93,7 +93,7 @@ pub enum Step {
         owners: Deletion,
     },
     /// Transfers the previous managers' fields to oplift, and removes their labels.
-    TakeOver(Vec<(ObjectId, Transfer)>),
+    TakeOver(Vec<(ObjectId, FieldTransfer)>),
     /// Removes these owners from an object, so that it outlives them.
     RemoveOwnerRefs {
         object: ObjectId,
@@ -147,7 +147,7 @@ impl ObjectUid {
         Self { id: id.clone(), uid: metadata.uid.clone() }
     }
 
-    pub fn from_target(target: &Target) -> Self {
+    pub fn from_target(target: &DeletionTarget) -> Self {
         Self { id: target.id().clone(), uid: Some(target.uid().into()) }
     }
 }
@@ -201,7 +201,7 @@ impl Step {
             Self::RetainClaims(id) => (Action::Recreate, vec![id.clone()]),
             Self::Attach(detached) => (Action::Attach, vec![detached.object.clone()]),
             Self::RemoveWebhooks(caller) => (Action::Update, vec![caller.id.clone()]),
-            Self::Mark(object) => (Action::Relabel, vec![object.id.clone()]),
+            Self::Relabel(object) => (Action::Relabel, vec![object.id.clone()]),
             Self::RunHook { object, .. } => (Action::Hook, vec![object.id().clone()]),
             Self::Save(id) => (Action::Save, vec![id.clone()]),
             Self::Subscribe(provider) => {
@@ -218,7 +218,7 @@ impl Step {
             Self::AwaitReady(ids) => (Action::Wait, ids.clone()),
             Self::AwaitConversion(crd) => (Action::Wait, vec![crd.id()]),
             Self::Delete(deletion) | Self::DeleteCrd(_, deletion) => {
-                let action = |it: &Target| match it.id().class() {
+                let action = |it: &DeletionTarget| match it.id().class() {
                     Class::Namespace => (Action::DeleteIfEmpty, it.id().clone()),
                     _ => (Action::Delete, it.id().clone()),
                 };

@@ -177,7 +177,7 @@ fn a_repair_prunes_only_the_hooks_whose_cleanup_was_left_out() {
     let live = live(&objects(&["hook-succeeded", "hook-failed"].map(hook).join("\n---\n")));
     let observed = Observed { owned: live.keys().cloned().collect(), live, ..Observed::default() };
     let pruned = |mode| -> Vec<String> {
-        let former = prune::Former::find(&[], &observed, mode);
+        let former = prune::ObsoleteObjects::find(&[], &observed, mode);
         former.prunable.iter().map(|(id, _)| id.name.clone()).collect()
     };
     assert_eq!(pruned(Mode::Repair), ["hook-succeeded"]);

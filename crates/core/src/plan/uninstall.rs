@@ -19,7 +19,7 @@ use super::{
     hooks::{self, Hooks},
     lifted_schema,
 };
-use crate::deletion::{self, Analysis, Purpose, Request, Target};
+use crate::deletion::{self, Analysis, DeletionRequest, DeletionTarget, Purpose};
 
 /// An operator's live objects.
 #[derive(Debug, Clone, Default)]
@@ -98,10 +98,10 @@ impl UninstallState {
     }
 
     /// What the uninstall would like to delete.
-    pub fn deletion_request(&self, policy: UninstallPolicy) -> Request {
+    pub fn deletion_request(&self, policy: UninstallPolicy) -> DeletionRequest {
         let shipped = self.owned.keys().chain(self.inherited_namespace.keys()).chain(&self.shared);
         let mut request =
-            Request::for_uninstall(policy, shipped.chain(&self.leaving).cloned().collect());
+            DeletionRequest::for_uninstall(policy, shipped.chain(&self.leaving).cloned().collect());
         let stays = |id: &ObjectId| match policy {
             UninstallPolicy::Orphan => true,
             _ if self.hooks.is_using(id) => true,
@@ -133,7 +133,7 @@ impl UninstallState {
     }
 
     fn user_of(&self, id: &ObjectId) -> Option<&String> {
-        self.namespaces_in_use.get(&id.name).filter(|_| id.class() == Class::Namespace)
+        if id.class() == Class::Namespace { self.namespaces_in_use.get(&id.name) } else { None }
     }
 }
 
@@ -148,15 +148,16 @@ pub fn plan(state: &UninstallState, policy: UninstallPolicy, analysis: &Analysis
     if policy == UninstallPolicy::Orphan {
         return plan;
     }
-    let is_of = |it: &Target, classes: &[Class]| {
+    let is_of = |it: &DeletionTarget, classes: &[Class]| {
         classes.contains(&it.id().class()) && !state.is_resource(it.id())
     };
-    let is_shipped = |it: &Target| state.owned.contains_key(it.id());
-    let is_users = |it: &Target| {
+    let is_shipped = |it: &DeletionTarget| state.owned.contains_key(it.id());
+    let is_users = |it: &DeletionTarget| {
         analysis.is_users_resource(it.id()) || (it.is_terminating() && !is_shipped(it))
     };
-    let is_early = |it: &Target| state.is_resource(it.id()) && !state.was_created_again(it.id());
-    let mut planner = Planner { plan, analysis };
+    let is_early =
+        |it: &DeletionTarget| state.is_resource(it.id()) && !state.was_created_again(it.id());
+    let mut planner = UninstallPlanner { plan, analysis };
 
     // Finalizing a user's resource may need the operator's own, such as its configuration.
     planner.delete(|it| is_early(it) && is_users(it), Step::AwaitFinalizers);
@@ -223,22 +224,22 @@ pub fn plan(state: &UninstallState, policy: UninstallPolicy, analysis: &Analysis
     plan
 }
 
-struct Planner<'a> {
+struct UninstallPlanner<'a> {
     plan: Plan,
     analysis: &'a Analysis,
 }
 
 type Wait = fn(Vec<ObjectUid>) -> Step;
 
-impl Planner<'_> {
-    fn delete(&mut self, is_chosen: impl Fn(&Target) -> bool, wait: Wait) {
+impl UninstallPlanner<'_> {
+    fn delete(&mut self, is_chosen: impl Fn(&DeletionTarget) -> bool, wait: Wait) {
         let deletion = self.analysis.approve(|it| is_chosen(it) && !it.is_terminating());
         let is_approved = deletion.is_some();
         self.plan.steps.extend(deletion.map(Step::Delete));
         self.wait(|it| is_chosen(it) && (is_approved || it.is_terminating()), wait);
     }
 
-    fn wait(&mut self, is_chosen: impl Fn(&Target) -> bool, wait: Wait) {
+    fn wait(&mut self, is_chosen: impl Fn(&DeletionTarget) -> bool, wait: Wait) {
         let chosen = self.analysis.going().filter(|it| is_chosen(it));
         self.plan.push_for(wait, chosen.map(ObjectUid::from_target));
     }
@@ -246,7 +247,7 @@ impl Planner<'_> {
 
 /// A kind that cannot be listed blocks an uninstall, unless only a namespace is left. That stays.
 pub fn unlisted(analysis: &Analysis) -> Option<Finding> {
-    analysis.unlisted_finding().filter(|_| analysis.going().any(Target::is_urgent))
+    if analysis.going().any(DeletionTarget::is_urgent) { analysis.unlisted_finding() } else { None }
 }
 
 fn left_behind(state: &UninstallState, analysis: &Analysis) -> Vec<Finding> {

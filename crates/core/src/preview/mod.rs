@@ -17,7 +17,7 @@ use serde::Serialize;
 
 pub use self::print::escaped as markdown_escaped;
 use crate::{
-    dependency::Provider,
+    dependency::RequiredOperator,
     diff::{self, FieldChange},
     plan::{Action, Plan, install},
 };
@@ -31,7 +31,7 @@ pub struct Preview {
     pub path: Vec<Version>,
     /// The operators that the first hop needs, as a tree in depth-first order.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub dependencies: Vec<Provider>,
+    pub dependencies: Vec<RequiredOperator>,
     pub steps: Vec<PreviewStep>,
     pub findings: Vec<Finding>,
     /// The Subscription that `oplift adopt` would create.

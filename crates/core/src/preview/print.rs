@@ -7,7 +7,7 @@ use oplift_format::document;
 use serde_json::Value;
 
 use super::{Preview, PreviewStep};
-use crate::{dependency::Provider, diff::FieldChange, plan::Action};
+use crate::{dependency::RequiredOperator, diff::FieldChange, plan::Action};
 
 const VALUE_BYTES: usize = 160;
 
@@ -94,7 +94,7 @@ impl Preview {
 }
 
 fn dependency_tree(preview: &Preview, bullet: &str) -> String {
-    let line = |provider: &Provider| {
+    let line = |provider: &RequiredOperator| {
         let state = match (&provider.subscription, provider.ready) {
             (None, _) => "to be installed",
             (Some(_), false) => "not ready yet",

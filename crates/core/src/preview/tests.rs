@@ -13,8 +13,8 @@ use serde_json::{Value, json};
 use super::{Hop, Preview};
 use crate::{
     checks,
-    checks::gate::{Gate, Liftable},
-    deletion::{Analysis, ListableKind, Request, Search},
+    checks::gate::{AcceptableBlocks, Gate},
+    deletion::{Analysis, DeletionRequest, DependentSearch, ListableKind},
     diff, drift,
     plan::{
         self,
@@ -74,8 +74,8 @@ fn running(objects: &[Object]) -> Observed {
 }
 
 /// As if the cluster held only these objects, all of one listable kind.
-fn analyze(request: Request, cluster: &Live) -> Analysis {
-    let mut search = Search::new(request);
+fn analyze(request: DeletionRequest, cluster: &Live) -> Analysis {
+    let mut search = DependentSearch::new(request);
     search.set_kinds(vec![ListableKind { name: "objects".into(), is_namespaced: true }]);
     while let Some(list) = search.next_lists().pop() {
         for (id, live) in cluster {
@@ -309,7 +309,7 @@ fn abandoned_adoption() {
 fn an_accepted_block_is_not_counted_as_a_warning() {
     let mut findings = vec![Check::ErasedField.block(&"a", ""), Check::Rights.warn(&"a", "")];
     let gate = Gate { fail_on: Severity::Warn, accepted: vec![findings[0].id.clone()] };
-    gate.accept(&mut findings, Liftable::Any);
+    gate.accept(&mut findings, AcceptableBlocks::Any);
     let tally = Preview { findings, ..Preview::default() }.tally();
     assert_eq!(tally, "Nothing blocks; 1 warning, 0 unchecked, 1 accepted.");
 }

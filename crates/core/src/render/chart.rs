@@ -19,5 +19,8 @@ pub fn check_settings(bundle: &Bundle, spec: &SubscriptionSpec) -> Result<(), Er
             [("values", spec.values.is_some()), ("valuesFrom", !spec.values_from.is_empty())];
         first_set(&fields).map(|field| Error::OnlyForCharts { field, bundle: name })
     };
-    refusal.map_or(Ok(()), Err)
+    match refusal {
+        Some(refusal) => Err(refusal),
+        None => Ok(()),
+    }
 }

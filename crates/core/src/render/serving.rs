@@ -10,7 +10,7 @@ use oplift_api::{
     kinds,
 };
 use oplift_format::{
-    bundle::csv::{Api, Csv, Deployment, Webhook, WebhookKind},
+    bundle::csv::{ApiDescription, Csv, Deployment, WebhookDefinition, WebhookKind},
     object::Object,
 };
 use serde_json::{Value, json};
@@ -45,8 +45,8 @@ pub struct Endpoint<'a> {
     pub secret: ObjectId,
     service: String,
     namespace: &'a str,
-    webhooks: Vec<&'a Webhook>,
-    apis: Vec<&'a Api>,
+    webhooks: Vec<&'a WebhookDefinition>,
+    apis: Vec<&'a ApiDescription>,
 }
 
 pub fn endpoints<'a>(csv: &'a Csv, namespace: &'a str, names: Names<'_>) -> Vec<Endpoint<'a>> {
@@ -167,14 +167,14 @@ impl Endpoint<'_> {
         }
     }
 
-    fn client_config(&self, webhook: &Webhook, ca_bundle: &str) -> Value {
+    fn client_config(&self, webhook: &WebhookDefinition, ca_bundle: &str) -> Value {
         let path = webhook.path.as_deref().filter(|path| !path.is_empty()).unwrap_or("/");
         let service = json!({"name": self.service, "namespace": self.namespace, "port": webhook.port(), "path": path});
         json!({"service": service, "caBundle": ca_bundle})
     }
 
     fn convert(&self, crd: &mut Object, ca_bundle: &str) {
-        let converts = |w: &&&Webhook| {
+        let converts = |w: &&&WebhookDefinition| {
             w.kind == WebhookKind::Conversion && w.conversion_crds.contains(&crd.id().name)
         };
         if let Some(webhook) = self.webhooks.iter().find(converts) {
@@ -188,7 +188,7 @@ impl Endpoint<'_> {
 
     fn admission(
         &self,
-        webhook: &Webhook,
+        webhook: &WebhookDefinition,
         watched: &BTreeSet<&str>,
         ca_bundle: &str,
     ) -> Option<Object> {
@@ -210,7 +210,7 @@ impl Endpoint<'_> {
         Some(Object::generated(ObjectId::new(kind, None, name), json!({"webhooks": [entry]})))
     }
 
-    fn api_service(&self, api: &Api, ca_bundle: &str) -> Object {
+    fn api_service(&self, api: &ApiDescription, ca_bundle: &str) -> Object {
         let spec = json!({
             "group": api.group,
             "version": api.version,

@@ -23,7 +23,7 @@ pub fn upgrade_path<'a>(
     find_incompatibility: IncompatibilityCheck<'_>,
     from: Option<&Release>,
 ) -> Result<UpgradePath<'a>, UpgradePathError> {
-    let search = Search::new(package, policy, find_incompatibility)?;
+    let search = PathSearch::new(package, policy, find_incompatibility)?;
     let hops = match from {
         None => vec![search.best_usable(|_| true).ok_or_else(|| search.no_usable_version(None))?],
         Some(from) => chart::with_minors(package, policy, from, search.upgrade(position(from))?),
@@ -39,7 +39,7 @@ pub fn reinstall_path<'a>(
     find_incompatibility: IncompatibilityCheck<'_>,
     kept: &Release,
 ) -> Result<UpgradePath<'a>, UpgradePathError> {
-    let search = Search::new(package, policy, find_incompatibility)?;
+    let search = PathSearch::new(package, policy, find_incompatibility)?;
     let mut hops = chart::with_minors(package, policy, kept, search.upgrade(position(kept))?);
     if hops.is_empty() {
         let is_same_version = |it: &BundleEntry| it.version.cmp_precedence(&kept.version).is_eq();
@@ -65,7 +65,7 @@ fn position(release: &Release) -> Position<'_> {
     (&release.bundle, &release.version)
 }
 
-struct Search<'a, 'b> {
+struct PathSearch<'a, 'b> {
     package: &'a Package,
     channel: String,
     graph: Graph<'a>,
@@ -73,7 +73,7 @@ struct Search<'a, 'b> {
     find_incompatibility: IncompatibilityCheck<'b>,
 }
 
-impl<'a, 'b> Search<'a, 'b> {
+impl<'a, 'b> PathSearch<'a, 'b> {
     fn new(
         package: &'a Package,
         policy: &'b VersionPolicy,

@@ -63,8 +63,8 @@ impl VersionPolicy {
         let ceiling = self.approved.as_ref().max(installed);
         let ceiling = match self.approval? {
             Approval::Automatic => return None,
-            Approval::Manual => Some(ceiling.filter(|_| !self.is_pin())?),
-            Approval::EachVersion => ceiling,
+            Approval::Manual if self.is_pin() || ceiling.is_none() => return None,
+            Approval::Manual | Approval::EachVersion => ceiling,
         };
         Some(Self { guarded: installed.cloned(), ..self.up_to(ceiling.cloned()) })
     }

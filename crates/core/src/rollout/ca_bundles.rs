@@ -28,8 +28,8 @@ struct Webhook<'a> {
 impl CaBundles {
     /// Those that a release leaves to an injector; `None` if there are none. A bundle that the
     /// release has itself is repaired like any other field.
-    pub fn of_release(objects: &[Object]) -> Option<Self> {
-        let mut all = Self::of_inventory(objects.iter().map(Object::id));
+    pub fn from_release(objects: &[Object]) -> Option<Self> {
+        let mut all = Self::from_inventory(objects.iter().map(Object::id));
         // One that fails open counts too, since an operator may tighten its own failurePolicy.
         let is_left_empty = |it: &&Object| webhooks(it.body()).iter().any(|it| all.lacks_ca(it));
         let left_empty = objects.iter().filter(|it| all.objects.contains(it.id()));
@@ -38,7 +38,7 @@ impl CaBundles {
     }
 
     /// For when the release is not at hand.
-    pub fn of_inventory<'a>(ids: impl Iterator<Item = &'a ObjectId> + Clone) -> Self {
+    pub fn from_inventory<'a>(ids: impl Iterator<Item = &'a ObjectId> + Clone) -> Self {
         let can_call = |id: &&ObjectId| matches!(id.class(), Class::Webhooks | Class::Crd);
         Self {
             objects: ids.clone().filter(can_call).cloned().collect(),

@@ -260,7 +260,7 @@ fn only_a_fail_closed_webhook_on_a_service_of_the_release_needs_a_ca_bundle() {
     };
     let own = "service: {name: own, namespace: ns}";
     let fails_open = admission(&format!("failurePolicy: Ignore, clientConfig: {{{own}}}"));
-    let awaited = CaBundles::of_release(&fails_open).unwrap();
+    let awaited = CaBundles::from_release(&fails_open).unwrap();
     assert_eq!(awaited.missing_in(fails_open[0].body()), None);
     for (client, is_missing) in [
         (own, true),
@@ -270,7 +270,7 @@ fn only_a_fail_closed_webhook_on_a_service_of_the_release_needs_a_ca_bundle() {
         ("url: 'https://hooks.example'", false),
     ] {
         let objects = admission(&format!("clientConfig: {{{client}}}"));
-        assert_eq!(CaBundles::of_release(&objects).is_some(), is_missing, "{client}");
+        assert_eq!(CaBundles::from_release(&objects).is_some(), is_missing, "{client}");
         assert_eq!(awaited.missing_in(objects[0].body()).is_some(), is_missing, "{client}");
     }
 
@@ -278,6 +278,6 @@ fn only_a_fail_closed_webhook_on_a_service_of_the_release_needs_a_ca_bundle() {
         "{{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {{name: ks.g.example}},
            spec: {{conversion: {{strategy: Webhook, webhook: {{clientConfig: {{{own}}}}}}}}}}}"
     ));
-    let missing = CaBundles::of_release(&converting).unwrap().missing_in(converting[0].body());
+    let missing = CaBundles::from_release(&converting).unwrap().missing_in(converting[0].body());
     assert!(missing.unwrap().contains("the conversion webhook of CustomResourceDefinition ks."));
 }

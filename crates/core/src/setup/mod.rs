@@ -12,7 +12,7 @@ use oplift_api::{
     version::Version,
 };
 use oplift_format::{
-    chart::ReleaseMarks,
+    chart::ReleaseLabels,
     object::{Crd, Object},
 };
 use serde_json::Value;
@@ -24,7 +24,7 @@ pub const NAME: &str = "oplift";
 pub const NAME_LABEL: &str = "app.kubernetes.io/name";
 const CONTAINER: [&str; 5] = ["spec", "template", "spec", "containers", "*"];
 
-pub struct Request<'a> {
+pub struct SetupRequest<'a> {
     pub namespace: &'a str,
     pub version: &'a Version,
     pub image: Option<&'a str>,
@@ -37,7 +37,7 @@ pub struct Request<'a> {
 
 /// What the cluster has of oplift.
 #[derive(Default)]
-pub struct Installed {
+pub struct InstalledOplift {
     pub objects: BTreeMap<ObjectId, Value>,
     /// That of the controller which leads, or which last did.
     pub leader_version: Option<Version>,
@@ -71,7 +71,7 @@ pub fn in_namespace(mut objects: Vec<Object>, namespace: &str) -> Vec<Object> {
     objects
 }
 
-impl Installed {
+impl InstalledOplift {
     pub fn version(&self) -> Option<Version> {
         let stated = self.find(kinds::DEPLOYMENT).and_then(|deployment| {
             text(&deployment["metadata"]["annotations"][labels::CONTROLLER_VERSION]).parse().ok()
@@ -85,11 +85,11 @@ impl Installed {
         let (metadata, mut subjects) =
             (json::metadata(binding), items(&binding["subjects"]).iter());
         let home = subjects.find(|it| it["name"] == NAME).map(|it| text(&it["namespace"]));
-        let message = match (Deployer::of(&metadata), ReleaseMarks::read(&metadata), home) {
+        let message = match (Deployer::from_metadata(&metadata), ReleaseLabels::read(&metadata), home) {
             (Some(_), ..) => {
                 "a GitOps tool manages oplift, and would undo this; change it in Git, where `oplift setup --dry-run -o yaml` gives the manifests".into()
             }
-            (_, Some(ReleaseMarks { name, namespace }), _) => {
+            (_, Some(ReleaseLabels { name, namespace }), _) => {
                 format!("oplift is the Helm release {namespace}/{name}; upgrade or uninstall it with Helm")
             }
             (.., Some(home)) if home != namespace => format!(
@@ -110,12 +110,16 @@ impl Installed {
     }
 }
 
-impl Request<'_> {
+impl SetupRequest<'_> {
     /// `manifests` are in the request's namespace.
-    pub fn plan(&self, manifests: Vec<Object>, installed: &Installed) -> Result<Setup, NoImage> {
+    pub fn plan(
+        &self,
+        manifests: Vec<Object>,
+        installed: &InstalledOplift,
+    ) -> Result<Setup, NoImage> {
         let (version, current) = (self.version, installed.version());
         // The running image may be a mirror's.
-        let running = installed.image().filter(|_| current.as_ref() == Some(version));
+        let running = if current.as_ref() == Some(version) { installed.image() } else { None };
         let image = self.image.or(running).or(self.default_image).ok_or(NoImage)?;
         let mut findings = Vec::from_iter(installed.other_owner(self.namespace));
         if let Some(newer) = current.filter(|it| it > version && !self.allows_downgrade) {

@@ -16,11 +16,11 @@ const MANIFESTS: [&str; 4] = [
 
 fn plan(
     version: &str,
-    installed: &Installed,
-    change: fn(&mut Request<'_>),
+    installed: &InstalledOplift,
+    change: fn(&mut SetupRequest<'_>),
 ) -> Result<Setup, NoImage> {
     let version = &version.parse().unwrap();
-    let mut request = Request {
+    let mut request = SetupRequest {
         namespace: "ops",
         version,
         image: None,
@@ -33,13 +33,13 @@ fn plan(
     request.plan(in_namespace(manifests.into(), request.namespace), installed)
 }
 
-fn installed(version: &str) -> Installed {
-    let setup = plan(version, &Installed::default(), |it| it.image = Some("mirror")).unwrap();
+fn installed(version: &str) -> InstalledOplift {
+    let setup = plan(version, &InstalledOplift::default(), |it| it.image = Some("mirror")).unwrap();
     let objects = setup.objects.into_iter().map(|it| (it.id().clone(), it.into_body())).collect();
-    Installed { objects, leader_version: None }
+    InstalledOplift { objects, leader_version: None }
 }
 
-fn edit(installed: &mut Installed, kind: kinds::Kind, patch: &str) {
+fn edit(installed: &mut InstalledOplift, kind: kinds::Kind, patch: &str) {
     let (_, live) = installed.objects.iter_mut().find(|(id, _)| id.is(kind)).unwrap();
     json_patch::merge(live, &yaml(patch));
 }

@@ -45,8 +45,11 @@ impl HealthInput<'_> {
     /// What keeps an unfinished first install from being left for the version that the spec now asks
     /// for. With nothing installed, no `UpgradeAvailable` condition could say it.
     fn blocker_of_replacement(&self) -> Option<&StatusMessage> {
-        let target = self.status.target.as_ref().filter(|_| self.status.installed.is_none())?;
-        self.outcome.blocker_cause().filter(|_| !self.satisfies_spec(&target.release))
+        let target = self.status.target.as_ref()?;
+        if self.status.installed.is_some() || self.satisfies_spec(&target.release) {
+            return None;
+        }
+        self.outcome.blocker_cause()
     }
 
     fn operator_health(&self) -> Health {

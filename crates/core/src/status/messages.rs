@@ -20,7 +20,10 @@ pub fn transition(status: &SubscriptionStatus, to: &Release) -> StatusMessage {
         (Some(from), _) if from.version == *to && from.bundle != *bundle => {
             Reason::Upgrading.with_message(format!("replacing {} with {bundle}", from.bundle))
         }
-        (Some(from), _) if let Some(revision) = revision.filter(|_| from.version == *to) => {
+        (Some(from), _)
+            if from.version == *to
+                && let Some(revision) = revision =>
+        {
             let verb = if Some(revision) > from.revision() { "applying" } else { "going back to" };
             Reason::Upgrading.with_message(format!("{verb} revision {revision} of {to}"))
         }

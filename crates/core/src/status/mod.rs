@@ -21,7 +21,7 @@ use oplift_api::{
     labels,
 };
 
-use self::{health::HealthInput, report::Report};
+use self::{health::HealthInput, report::StatusReport};
 pub use self::{
     outcome::{OperatorState, Outcome, PendingRemoval},
     report::Event,
@@ -87,7 +87,7 @@ pub fn next_status(
         }
     }
 
-    let report = Report::new(subscription, &status, outcome, health);
+    let report = StatusReport::new(subscription, &status, outcome, health);
     let generation = subscription.metadata.generation;
     status.conditions = conditions::merge(report.conditions(), &old.conditions, generation, now);
     status.observed_generation = generation;
@@ -182,7 +182,7 @@ fn requeue(
     subscription: &Subscription,
     status: &SubscriptionStatus,
     outcome: &Outcome,
-    report: &Report,
+    report: &StatusReport,
     after_error: Option<Requeue>,
     previous: &Requeue,
     now: Timestamp,

@@ -23,7 +23,7 @@ pub enum Event {
     Warning(StatusMessage),
 }
 
-pub struct Report {
+pub struct StatusReport {
     pub health: Health,
     upgrade: Option<UpgradeStatus>,
     /// The conditions that are present only while they are true.
@@ -36,7 +36,7 @@ enum UpgradeStatus {
     Unknown(StatusMessage),
 }
 
-impl Report {
+impl StatusReport {
     pub fn new(
         subscription: &Subscription,
         status: &SubscriptionStatus,
@@ -161,7 +161,7 @@ fn upgrade_status(status: &SubscriptionStatus, outcome: &Outcome) -> Option<Upgr
         Err(cause) => return Some(UpgradeStatus::Unknown(cause.clone())),
     };
     let target = status.target.as_ref().map(|target| &target.release.version);
-    let revised = status.current().filter(|_| outcome.requires_revision.is_some());
+    let revised = if outcome.requires_revision.is_some() { status.current() } else { None };
     let last = choice.destination.as_ref().or(target).or(revised.map(|it| &it.version));
     Some(match (last, &choice.held_back) {
         (Some(last), _) => {

@@ -5,7 +5,7 @@ mod engine;
 
 use std::{env, fmt::Write, num::NonZero, ops::Range, panic, thread};
 
-use testbed::model::{Case, Names, Profile, Rule, Violation, judge};
+use testbed::model::{Case, Names, Profile, Rule, Violation, check_invariants};
 
 use self::engine::{Engine, Handicap};
 
@@ -30,7 +30,7 @@ fn run_turns(seed: u64, handicap: Option<Handicap>) -> Option<Failure> {
     let mut engine = Engine::new(Names { package: "p".into() }, &case, handicap);
     while let Some(turn) = case.next_turn() {
         let report = engine.run(&mut case, &turn.operation);
-        let violations = judge(&turn, &case.cluster, &report);
+        let violations = check_invariants(&turn, &case.cluster, &report);
         if !violations.is_empty() {
             let mut story = format!("{}, lagging: {}\n", turn.operation, case.is_lagging);
             write!(story, "before:\n{:?}after:\n{:?}{report:?}", turn.before, case.cluster)

@@ -21,7 +21,7 @@ use crate::{
 
 /// Bundle metadata that cannot be derived from the manifests.
 #[derive(Debug, Clone, Default)]
-pub struct Recipe {
+pub struct BuildOptions {
     pub package: String,
     /// Required unless the manifests include a ClusterServiceVersion.
     pub version: Option<Version>,
@@ -33,14 +33,17 @@ pub struct Recipe {
     pub edges: Edges,
 }
 
-pub struct Built {
+pub struct BuiltBundle {
     pub files: Files,
     /// Everything that was changed or left out.
     pub notes: Vec<Diagnostic>,
 }
 
 /// Builds a registry+v1 bundle if the manifests include a CSV, and a plain one otherwise.
-pub fn build(manifests: Vec<BundleManifest>, recipe: &Recipe) -> Result<Built, Diagnostic> {
+pub fn build(
+    manifests: Vec<BundleManifest>,
+    recipe: &BuildOptions,
+) -> Result<BuiltBundle, Diagnostic> {
     let csv = manifests.iter().rfind(|manifest| csv::is_csv(&manifest.object));
     let csv = csv.cloned().map(Csv::parse).transpose()?;
     let annotations = json!({"annotations": annotations(recipe, csv.as_ref())?});
@@ -61,11 +64,11 @@ pub fn build(manifests: Vec<BundleManifest>, recipe: &Recipe) -> Result<Built, D
             note("it is defined more than once, and this replaces the earlier definition".into());
         }
     }
-    Ok(Built { files, notes })
+    Ok(BuiltBundle { files, notes })
 }
 
 fn annotations(
-    recipe: &Recipe,
+    recipe: &BuildOptions,
     csv: Option<&Csv>,
 ) -> Result<BTreeMap<&'static str, String>, Diagnostic> {
     let mut annotations = BTreeMap::from([

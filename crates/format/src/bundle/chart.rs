@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use oplift_api::{Class, json::Edit, kinds};
 use serde_json::Value;
 
-use super::{Bundle, BundleManifest, Edges, Metadata};
+use super::{Bundle, BundleManifest, BundleMetadata, Edges};
 use crate::{
     chart::{
-        Redactor, ReleaseMarks, Rendering, SecretKey,
+        Redactor, ReleaseLabels, Rendering, SecretKey,
         hook::{HOOK, HOOK_DELETE_POLICY, HOOK_WEIGHT, Hook},
     },
     diagnostic::{Diagnostic, Location},
@@ -52,7 +52,7 @@ impl Bundle {
                 }
             } else if is_templated {
                 // `helm install` adds these, and charts look for them.
-                ReleaseMarks { name: &release_name, namespace: &namespace }.add_to(&mut object);
+                ReleaseLabels { name: &release_name, namespace: &namespace }.add_to(&mut object);
             }
             manifests.push(BundleManifest { location, object });
         }
@@ -60,7 +60,7 @@ impl Bundle {
         redactor.show_parts_of(&public.join(" "));
         Ok(Self {
             name: format!("{}.v{}", chart.name, chart.version),
-            metadata: Metadata::for_chart(&chart.name, &namespace),
+            metadata: BundleMetadata::for_chart(&chart.name, &namespace),
             version: chart.version,
             edges: Edges::default(),
             csv: None,

@@ -34,21 +34,21 @@ pub struct Spec {
     pub replaces: String,
     pub skips: Vec<String>,
     pub min_kube_version: String,
-    pub install: Install,
+    pub install: InstallStrategy,
     pub install_modes: Vec<InstallMode>,
     #[serde(rename = "customresourcedefinitions")]
     pub crds: Apis,
     #[serde(rename = "apiservicedefinitions")]
     pub api_services: Apis,
     #[serde(rename = "webhookdefinitions")]
-    pub webhooks: Vec<Webhook>,
+    pub webhooks: Vec<WebhookDefinition>,
     #[serde(rename = "nativeAPIs")]
     pub native_apis: Vec<Gvk>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
-pub struct Install {
+pub struct InstallStrategy {
     pub spec: Strategy,
 }
 
@@ -86,14 +86,14 @@ pub struct InstallMode {
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct Apis {
-    pub owned: Vec<Api>,
-    pub required: Vec<Api>,
+    pub owned: Vec<ApiDescription>,
+    pub required: Vec<ApiDescription>,
 }
 
 /// A CRD, whose name ends in its group, or an aggregated API, whose name is its plural.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Api {
+pub struct ApiDescription {
     pub name: String,
     pub group: String,
     pub version: String,
@@ -104,7 +104,7 @@ pub struct Api {
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Webhook {
+pub struct WebhookDefinition {
     #[serde(rename = "type")]
     pub kind: WebhookKind,
     #[serde(default)]
@@ -216,7 +216,7 @@ impl Deployment {
     }
 }
 
-impl Api {
+impl ApiDescription {
     pub fn port(&self) -> u16 {
         or_https(self.container_port)
     }
@@ -230,7 +230,7 @@ impl Api {
     }
 }
 
-impl Webhook {
+impl WebhookDefinition {
     /// The port of the Service, despite the field's name.
     pub fn port(&self) -> u16 {
         or_https(self.container_port)

@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// How to render a chart.
-pub struct Rendering<'a> {
+pub struct RenderOptions<'a> {
     pub release: &'a str,
     pub namespace: &'a str,
     pub value_files: &'a [PathBuf],
@@ -41,7 +41,7 @@ pub fn is_chart(source: &Path) -> bool {
 }
 
 /// Runs the user's `helm template --include-crds`, which needs no cluster.
-pub fn template(source: &Path, rendering: &Rendering<'_>) -> Result<Vec<u8>, Error> {
+pub fn template(source: &Path, rendering: &RenderOptions<'_>) -> Result<Vec<u8>, Error> {
     let mut helm = Command::new("helm");
     helm.args(["template", "--include-crds", "--namespace", rendering.namespace]);
     for file in rendering.value_files {

@@ -33,7 +33,7 @@ pub const PLAIN_V0: &str = "plain+v0";
 pub const ANNOTATIONS_FILE: &str = "metadata/annotations.yaml";
 
 #[derive(Debug, Clone)]
-pub struct Metadata {
+pub struct BundleMetadata {
     /// The file that holds the annotations.
     pub location: Location,
     pub package: String,
@@ -44,7 +44,7 @@ pub struct Metadata {
     pub unreadable: Vec<Diagnostic>,
 }
 
-impl Metadata {
+impl BundleMetadata {
     pub fn parse(files: &Files, aliases: &AliasBudget) -> Result<Self, Diagnostic> {
         let mut documents = Vec::new();
         let mut unreadable = Vec::new();

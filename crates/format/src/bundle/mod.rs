@@ -25,7 +25,7 @@ use serde_json::Value;
 use self::csv::Csv;
 pub use self::{
     chart::ChartParts,
-    metadata::Metadata,
+    metadata::BundleMetadata,
     validate::{install_errors, validate},
 };
 
@@ -43,7 +43,7 @@ pub const METADATA: &str = "metadata";
 
 #[derive(Debug, Clone)]
 pub struct Bundle {
-    pub metadata: Metadata,
+    pub metadata: BundleMetadata,
     /// The bundle's name in catalogs and upgrade edges.
     pub name: String,
     pub version: Version,
@@ -100,7 +100,7 @@ pub fn read_directory(root: &Path) -> Result<Files, files::Error> {
 impl Bundle {
     pub fn parse(files: &Files) -> Result<Self, Diagnostic> {
         let aliases = AliasBudget::default();
-        let metadata = Metadata::parse(files, &aliases)?;
+        let metadata = BundleMetadata::parse(files, &aliases)?;
         let mut manifests = Vec::new();
         let mut ignored = Vec::new();
         for (name, content) in files::below(files, MANIFESTS) {

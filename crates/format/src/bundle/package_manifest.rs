@@ -42,7 +42,7 @@ pub struct SelectedVersion {
 
 /// How the wanted version is named.
 #[derive(Debug, Clone, Copy)]
-pub enum Wanted<'a> {
+pub enum WantedVersion<'a> {
     Directory(&'a str),
     Version(Option<&'a Version>),
 }
@@ -52,7 +52,7 @@ pub fn is_package_file(name: &str) -> bool {
 }
 
 /// Picks one version from the files of a whole package directory.
-pub fn select(files: &Files, wanted: Wanted<'_>) -> Result<SelectedVersion, Diagnostic> {
+pub fn select(files: &Files, wanted: WantedVersion<'_>) -> Result<SelectedVersion, Diagnostic> {
     let (name, content) = files
         .iter()
         .find(|(name, _)| is_package_file(name))
@@ -80,8 +80,8 @@ pub fn select(files: &Files, wanted: Wanted<'_>) -> Result<SelectedVersion, Diag
         manifests.insert(directory, so_far.and_then(|so_far| Ok([so_far, read?].concat())));
     }
     let directory = match wanted {
-        Wanted::Directory(name) => Some(name),
-        Wanted::Version(version) => {
+        WantedVersion::Directory(name) => Some(name),
+        WantedVersion::Version(version) => {
             csvs.iter().find(|(_, csv)| Some(&csv.version) == version).map(|(name, _)| *name)
         }
     };

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::{
     Bundle,
-    csv::{Api, Csv},
+    csv::{ApiDescription, Csv},
     csv_metadata,
 };
 use crate::{
@@ -25,7 +25,7 @@ pub fn check(bundle: &Bundle) -> Result<(), Diagnostic> {
             .location
             .diagnostic(format!("the CRD name {:?} must read <plural>.<group>", api.name)));
     }
-    let is_shipped = |api: &&Api| {
+    let is_shipped = |api: &&ApiDescription| {
         crds.iter().any(|crd| {
             crd.name == api.name && crd.kind == api.kind && crd.versions.contains(&api.version)
         })

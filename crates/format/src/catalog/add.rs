@@ -9,7 +9,7 @@ use oplift_api::text;
 
 use super::{
     blob::{Blob, BundleBlob, ChannelBlob, PackageBlob},
-    edges::{self, ChannelMember, DECLARED, Declared, MAJOR_STEPS},
+    edges::{self, ChannelMember, DECLARED, DeclaredEdges, MAJOR_STEPS},
     output::Format,
     read::{self, Located},
 };
@@ -39,7 +39,7 @@ pub enum Error {
 /// Renders a bundle's catalog entry, including its declared channels and edges.
 pub fn entry(bundle: &Bundle, image: &str) -> BundleBlob {
     let mut entry = entry::entry(bundle, image, MetadataLevel::CsvMetadata);
-    entry.properties.push(Property::new(DECLARED, &Declared::from_bundle(bundle)));
+    entry.properties.push(Property::new(DECLARED, &DeclaredEdges::from_bundle(bundle)));
     entry
 }
 

@@ -14,7 +14,7 @@ use crate::{
     property::Property,
 };
 
-/// A bundle property that holds a [`Declared`], so that channels can be rebuilt without a pull.
+/// A bundle property that holds a [`DeclaredEdges`], so that channels can be rebuilt without a pull.
 pub const DECLARED: &str = "oplift.dev/declared";
 
 /// A channel property listing the entries whose generated `replaces` crosses a major version. The
@@ -27,7 +27,7 @@ const FALLBACK_CHANNEL: &str = "stable";
 /// The channels and upgrade edges that a bundle declares.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Declared {
+pub struct DeclaredEdges {
     pub channels: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub default_channel: Option<String>,
@@ -39,10 +39,10 @@ pub struct Declared {
 pub struct ChannelMember {
     pub name: String,
     pub version: Version,
-    pub declared: Declared,
+    pub declared: DeclaredEdges,
 }
 
-impl Declared {
+impl DeclaredEdges {
     pub fn from_bundle(bundle: &Bundle) -> Self {
         let mut channels = bundle.metadata.channels();
         if channels.is_empty() {

@@ -19,7 +19,7 @@ use crate::bundle::Edges;
 pub const BASIC: &str = "olm.template.basic";
 pub const SEMVER: &str = "olm.semver";
 
-pub enum Template {
+pub enum CatalogTemplate {
     Basic(Vec<Blob>),
     Semver(Semver),
 }
@@ -57,7 +57,7 @@ enum ChannelType {
 }
 
 /// Catalog entries by the image that they were rendered from.
-pub type Rendered = BTreeMap<String, BundleBlob>;
+pub type RenderedBundles = BTreeMap<String, BundleBlob>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum TemplateError {
@@ -83,7 +83,7 @@ pub enum TemplateError {
     Identity(#[from] InvalidIdentity),
 }
 
-impl Template {
+impl CatalogTemplate {
     pub fn parse(mut value: Value) -> Result<Self, TemplateError> {
         let tiers = ["candidate", "fast", "stable"];
         let settings = [
@@ -134,7 +134,7 @@ impl Template {
         }
     }
 
-    pub fn render(&self, rendered: &Rendered) -> Result<Vec<Blob>, TemplateError> {
+    pub fn render(&self, rendered: &RenderedBundles) -> Result<Vec<Blob>, TemplateError> {
         match self {
             Self::Semver(semver) => semver.render(rendered),
             Self::Basic(blobs) => {
@@ -169,7 +169,7 @@ fn image_of(blob: &Blob) -> Option<&str> {
     }
 }
 
-fn lookup<'a>(rendered: &'a Rendered, image: &str) -> Result<&'a BundleBlob, TemplateError> {
+fn lookup<'a>(rendered: &'a RenderedBundles, image: &str) -> Result<&'a BundleBlob, TemplateError> {
     rendered.get(image).ok_or_else(|| TemplateError::NotRendered(image.into()))
 }
 
@@ -195,7 +195,7 @@ impl Semver {
         Ok(channel_types)
     }
 
-    fn render(&self, rendered: &Rendered) -> Result<Vec<Blob>, TemplateError> {
+    fn render(&self, rendered: &RenderedBundles) -> Result<Vec<Blob>, TemplateError> {
         let mut package = PackageBlob::default();
         let mut channels: Vec<ChannelBlob> = Vec::new();
         let mut bundles: BTreeMap<&str, &BundleBlob> = BTreeMap::new();
@@ -254,7 +254,7 @@ type VersionedBundle<'a> = (Version, &'a BundleBlob);
 /// A tier's bundles, by ascending version.
 fn members<'a>(
     tier: &Tier,
-    rendered: &'a Rendered,
+    rendered: &'a RenderedBundles,
 ) -> Result<Vec<VersionedBundle<'a>>, TemplateError> {
     let mut members = Vec::new();
     for TierBundle { image } in &tier.bundles {

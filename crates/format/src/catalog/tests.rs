@@ -6,8 +6,8 @@ use testbed::shared;
 
 use super::{
     blob::{Blob, ChannelEntry, IndexMask},
-    edges::{self, ChannelMember, Declared},
-    template::{Rendered, Template},
+    edges::{self, ChannelMember, DeclaredEdges},
+    template::{CatalogTemplate, RenderedBundles},
     *,
 };
 use crate::{
@@ -33,10 +33,11 @@ fn the_corpus_templates_render_to_the_corpus_channels() {
             Blob::Bundle(bundle) => Some((bundle.image.clone(), bundle.clone())),
             _ => None,
         });
-        let template =
-            Template::parse(document::read(&fs::read(&path).unwrap()).unwrap().remove(0).value)
-                .unwrap();
-        let rendered = template.render(&images.collect::<Rendered>()).unwrap();
+        let template = CatalogTemplate::parse(
+            document::read(&fs::read(&path).unwrap()).unwrap().remove(0).value,
+        )
+        .unwrap();
+        let rendered = template.render(&images.collect::<RenderedBundles>()).unwrap();
         let (rendered, mut published) =
             (Index::from_blobs(rendered, "").0, Index::from_blobs(published, "").0);
         if template.schema() == template::SEMVER {
@@ -63,7 +64,7 @@ fn a_semver_template_takes_build_metadata_unless_that_is_all_that_differs() {
             "{{Schema: olm.semver, Stable: {{Bundles: [{{Image: {}}}, {{Image: {}}}]}}}}",
             versions[0], versions[1]
         );
-        Template::parse(yaml(&template)).unwrap().render(&rendered.into())
+        CatalogTemplate::parse(yaml(&template)).unwrap().render(&rendered.into())
     };
     assert_eq!(render(["1.0.0+a", "1.0.1+b"]).unwrap().len(), 4);
     assert!(
@@ -133,10 +134,10 @@ fn the_index_mask_drops_nothing_that_the_index_needs() {
 }
 
 fn member(version: Version, channels: &[&str], default: Option<&str>) -> ChannelMember {
-    let declared = Declared {
+    let declared = DeclaredEdges {
         channels: channels.iter().map(|name| (*name).into()).collect(),
         default_channel: default.map(Into::into),
-        ..Declared::default()
+        ..DeclaredEdges::default()
     };
     ChannelMember { name: version.to_string(), version, declared }
 }

@@ -58,7 +58,7 @@ impl Tree for Paths {
     fn read(&self, sink: &mut FileSink) -> Result<FileIds, files::Error> {
         let mut ignore_files = self.clone();
         ignore_files.retain(|name, _| is_ignore_file(name));
-        let rules = Rules::among(&files::read_all(ignore_files)?);
+        let rules = IgnoreRules::among(&files::read_all(ignore_files)?);
         let file_ids = self.iter().filter(|(name, _)| rules.includes(name)).map(|(name, path)| {
             let file_id = File::open(path).and_then(|mut file| sink(&mut file));
             Ok((name.clone(), file_id.map_err(failed_to("read", path))?))
@@ -69,14 +69,14 @@ impl Tree for Paths {
 
 /// The files that no `.indexignore` excludes.
 pub fn content_files(files: &Files) -> impl Iterator<Item = (&String, &Vec<u8>)> {
-    let rules = Rules::among(files);
+    let rules = IgnoreRules::among(files);
     files.iter().filter(move |(path, _)| rules.includes(path))
 }
 
 /// Each `.indexignore` with its directory, the deepest first.
-pub struct Rules(Vec<(String, Gitignore)>);
+pub struct IgnoreRules(Vec<(String, Gitignore)>);
 
-impl Rules {
+impl IgnoreRules {
     pub fn among(files: &Files) -> Self {
         let mut rules: Vec<(String, Gitignore)> = files
             .iter()

@@ -129,14 +129,14 @@ fn with_subcharts_unpacked(top: Files) -> Result<Files, ArchiveError> {
             files: left.files.saturating_sub(1),
             ..left
         };
-        match path.strip_suffix(".tgz").filter(|_| within_own_chart(&path).starts_with("charts/")) {
-            Some(directory) => {
+        match path.strip_suffix(".tgz") {
+            Some(directory) if within_own_chart(&path).starts_with("charts/") => {
                 let inner = archive::unpack(&content, left).map_err(|it| invalid(&path, it))?;
                 let moved =
                     inner.into_iter().map(|(name, it)| (format!("{directory}_/{name}"), it));
                 pending.extend(moved);
             }
-            None => drop(files.insert(path, content)),
+            _ => drop(files.insert(path, content)),
         }
     }
     Ok(files)

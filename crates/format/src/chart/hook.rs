@@ -19,7 +19,7 @@ pub enum Operation {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Event {
+pub enum HookEvent {
     Pre(Operation),
     Post(Operation),
 }
@@ -29,7 +29,7 @@ pub enum Event {
 pub struct Hook(pub Object);
 
 impl Hook {
-    pub fn runs_on(&self, event: Event) -> bool {
+    pub fn runs_on(&self, event: HookEvent) -> bool {
         self.lists(HOOK, &event.to_string())
     }
 
@@ -79,12 +79,12 @@ fn lists(annotation: Option<&str>, word: &str) -> bool {
 }
 
 impl Operation {
-    pub fn events(self) -> [Event; 2] {
-        [Event::Pre(self), Event::Post(self)]
+    pub fn events(self) -> [HookEvent; 2] {
+        [HookEvent::Pre(self), HookEvent::Post(self)]
     }
 }
 
-impl fmt::Display for Event {
+impl fmt::Display for HookEvent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (time, operation) = match self {
             Self::Pre(operation) => ("pre", operation),

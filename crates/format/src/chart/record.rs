@@ -4,6 +4,7 @@ use std::io::{self, Read, Write};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::{Compression, read::MultiGzDecoder, write::GzEncoder};
+use json_patch::jsonptr::PointerBuf;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use oplift_api::{
     ObjectId,
@@ -43,8 +44,8 @@ pub struct Record {
     pub namespace: String,
     #[serde(rename = "version")]
     pub revision: u32,
-    info: Info,
-    chart: Chart,
+    info: RecordInfo,
+    chart: RecordChart,
     config: Option<Map<String, Value>>,
     #[serde(default)]
     manifest: String,
@@ -53,13 +54,13 @@ pub struct Record {
 }
 
 #[derive(Deserialize)]
-struct Info {
+struct RecordInfo {
     #[serde(default)]
     description: String,
 }
 
 #[derive(Deserialize)]
-struct Chart {
+struct RecordChart {
     metadata: RecordedMetadata,
     values: Option<Map<String, Value>>,
     files: Option<Vec<RecordedFile>>,
@@ -146,10 +147,9 @@ impl Record {
     /// large one counts as an integer if it was rendered as one.
     pub fn values(&self) -> Values {
         let mut values = Values::from(self.config.clone().unwrap_or_default());
-        let mut pending = vec![(String::new(), Value::Object(values.tree.clone()))];
+        let mut pending = vec![(PointerBuf::root(), Value::Object(values.tree.clone()))];
         while let Some((pointer, value)) = pending.pop() {
-            let below =
-                |key: &str| format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1"));
+            let below = |key: &str| pointer.with_trailing_token(key);
             match value {
                 Value::Object(fields) => {
                     pending.extend(fields.into_iter().map(|(key, it)| (below(&key), it)));
@@ -159,7 +159,7 @@ impl Record {
                     pending.extend(items.map(|(at, it)| (below(&at.to_string()), it)));
                 }
                 number if self.has_rendered_integer(&number) => {
-                    values.integers.insert(pointer);
+                    values.integers.insert(pointer.to_string());
                 }
                 _ => {}
             }

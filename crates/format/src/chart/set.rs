@@ -5,6 +5,7 @@
 
 use std::fmt;
 
+use json_patch::jsonptr::{PointerBuf, Token};
 use serde_json::{Deserializer, Map, Value};
 
 /// Helm's limit on a list index.
@@ -121,15 +122,15 @@ enum Segment {
 
 /// The left side of an assignment.
 #[derive(Default)]
-struct Key(Vec<Segment>);
+struct ValuePath(Vec<Segment>);
 
-impl Key {
+impl ValuePath {
     fn pointer(&self) -> String {
         let token = |segment: &Segment| match segment {
-            Segment::Name(name) => format!("/{}", name.replace('~', "~0").replace('/', "~1")),
-            Segment::Index(index) => format!("/{index}"),
+            Segment::Name(name) => Token::new(name.clone()),
+            Segment::Index(index) => Token::from(*index),
         };
-        self.0.iter().map(token).collect()
+        PointerBuf::from_tokens(self.0.iter().map(token)).to_string()
     }
 
     /// The value at this key, created if absent. As in Helm, a parent of the wrong type is an
@@ -175,7 +176,7 @@ impl Key {
     }
 }
 
-impl fmt::Display for Key {
+impl fmt::Display for ValuePath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (position, segment) in self.0.iter().enumerate() {
             match segment {
@@ -194,10 +195,10 @@ struct Parser<'a> {
 }
 
 impl Parser<'_> {
-    fn assignments(mut self) -> Result<Vec<(Key, Value)>, SetError> {
-        let mut assignments: Vec<(Key, Value)> = Vec::new();
+    fn assignments(mut self) -> Result<Vec<(ValuePath, Value)>, SetError> {
+        let mut assignments: Vec<(ValuePath, Value)> = Vec::new();
         while !self.rest.is_empty() {
-            let mut key = Key::default();
+            let mut key = ValuePath::default();
             self.key(&mut key).map_err(|problem| match assignments.last() {
                 Some((last, _)) => SetError::LaterKey { previous: last.to_string(), problem },
                 None => SetError::Key { key: key.to_string(), problem },
@@ -209,7 +210,7 @@ impl Parser<'_> {
     }
 
     /// Reads up to and including the `=`. After an error, `key` has the part that was read.
-    fn key(&mut self, key: &mut Key) -> Result<(), KeyProblem> {
+    fn key(&mut self, key: &mut ValuePath) -> Result<(), KeyProblem> {
         let ends = if self.typing == Typing::Literal { "=[." } else { "=[.," };
         let mut dots = 0;
         loop {
@@ -244,7 +245,7 @@ impl Parser<'_> {
     }
 
     /// Reads a value and the comma after it.
-    fn value(&mut self, key: &Key) -> Result<Value, SetError> {
+    fn value(&mut self, key: &ValuePath) -> Result<Value, SetError> {
         match self.typing {
             Typing::Literal => Ok(std::mem::take(&mut self.rest).into()),
             Typing::Json => self.json().ok_or_else(|| SetError::NotJson { key: key.to_string() }),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use json_patch::jsonptr::Pointer;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -94,7 +95,8 @@ impl From<Map<String, Value>> for Values {
 }
 
 fn keys(pointer: &str) -> impl Iterator<Item = String> {
-    pointer.split('/').skip(1).map(|key| key.replace("~1", "/").replace("~0", "~"))
+    let tokens = Pointer::parse(pointer).into_iter().flat_map(Pointer::tokens);
+    tokens.map(|token| token.decoded().into_owned())
 }
 
 fn lookup<'a>(tree: &'a Map<String, Value>, pointer: &str) -> Option<&'a Value> {

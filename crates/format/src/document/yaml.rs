@@ -57,7 +57,7 @@ pub(super) fn parse<T: DeserializeOwned + Send>(
     if let Ok(values) = serde_saphyr::from_multiple_with_options(text, options(ORDINARY_DEPTH, 0)) {
         return Ok(values);
     }
-    let Extent { depth, bytes } = measure(text)?;
+    let ExpandedSize { depth, bytes } = measure(text)?;
     aliases.spend(bytes)?;
     let parse = |text: &str| {
         with_stack_for(depth, || {
@@ -109,21 +109,21 @@ fn with_stack_for<T: Send>(
 }
 
 #[derive(Clone, Copy, Default)]
-struct Extent {
+struct ExpandedSize {
     depth: usize,
     bytes: u64,
 }
 
 /// The depth of a text with its aliases expanded, and the memory that they add. It stops at a syntax
 /// error, where parsing will stop too.
-fn measure(text: &str) -> Result<Extent, Error> {
+fn measure(text: &str) -> Result<ExpandedSize, Error> {
     let options = granit_parser::options! {
         flow_nesting_limit: limits::DEPTH,
         block_nesting_limit: limits::DEPTH,
     };
-    let mut total = Extent::default();
-    let mut anchored: HashMap<usize, Extent> = HashMap::new();
-    let mut open: Vec<(usize, Extent)> = Vec::new();
+    let mut total = ExpandedSize::default();
+    let mut anchored: HashMap<usize, ExpandedSize> = HashMap::new();
+    let mut open: Vec<(usize, ExpandedSize)> = Vec::new();
     for event in Parser::new_from_str_with_options(text, options) {
         let event = match event {
             Ok((event, _)) => event,
@@ -133,7 +133,7 @@ fn measure(text: &str) -> Result<Extent, Error> {
             Err(_) => break,
         };
         let mut start = |anchor, bytes| {
-            open.push((anchor, Extent { depth: 1, bytes }));
+            open.push((anchor, ExpandedSize { depth: 1, bytes }));
             None
         };
         let finished = match event {
@@ -141,7 +141,7 @@ fn measure(text: &str) -> Result<Extent, Error> {
             Event::MappingStart(_, anchor, _) => start(anchor, MAPPING_BYTES),
             Event::SequenceEnd | Event::MappingEnd => open.pop(),
             Event::Scalar(text, _, anchor, _) => {
-                Some((anchor, Extent { depth: 0, bytes: SCALAR_BYTES + text.len() as u64 }))
+                Some((anchor, ExpandedSize { depth: 0, bytes: SCALAR_BYTES + text.len() as u64 }))
             }
             Event::Alias(anchor) => {
                 let copy = anchored.get(&anchor).copied().unwrap_or_default();

@@ -40,7 +40,7 @@ pub fn drop_unknown_keywords(schema: &mut Value) {
 }
 
 /// The schema in an entry of a CRD's `spec.versions`, without descriptions.
-pub fn of_version(entry: &Value) -> Value {
+pub fn from_version(entry: &Value) -> Value {
     let mut schema = entry["schema"]["openAPIV3Schema"].clone();
     drop_descriptions(&mut schema);
     schema

@@ -44,7 +44,7 @@ pub struct Cache {
 }
 
 /// A blob that is being downloaded. Dropping it deletes the file.
-pub(super) struct Draft {
+pub(super) struct PartialBlob {
     file: NamedTempFile,
     hasher: Sha256,
 }
@@ -127,14 +127,17 @@ impl Cache {
         Ok(())
     }
 
-    pub(super) fn draft(&self) -> Result<Draft, files::Error> {
+    pub(super) fn draft(&self) -> Result<PartialBlob, files::Error> {
         let directory = self.root.join(BLOBS);
         let file = fs::create_dir_all(&directory).and_then(|()| NamedTempFile::new_in(&directory));
-        Ok(Draft { file: file.map_err(failed_to("write in", &directory))?, hasher: Sha256::new() })
+        Ok(PartialBlob {
+            file: file.map_err(failed_to("write in", &directory))?,
+            hasher: Sha256::new(),
+        })
     }
 
     /// Stores a draft as a blob, and returns it open at the start.
-    pub(super) fn keep(&self, draft: Draft) -> Result<File, files::Error> {
+    pub(super) fn keep(&self, draft: PartialBlob) -> Result<File, files::Error> {
         let path = self.blob_path(&draft.digest());
         let file = rewound(draft.file.persist(&path).map_err(io::Error::from), &path)?;
         self.mark_used(&file);
@@ -186,7 +189,7 @@ impl Cache {
     }
 }
 
-impl Draft {
+impl PartialBlob {
     pub fn append(&mut self, bytes: &[u8]) -> Result<(), files::Error> {
         self.hasher.update(bytes);
         self.file.write_all(bytes).map_err(failed_to("write", self.file.path()))

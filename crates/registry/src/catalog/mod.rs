@@ -9,7 +9,7 @@ use oplift_format::{
 };
 
 use crate::{
-    Content, RegistryClient, Signers, blocking,
+    ImageContent, RegistryClient, Signers, blocking,
     chart::{InvalidRepositoryUrl, OCI_SCHEME, RepositoryUrl},
     signature::InvalidSigners,
 };
@@ -108,7 +108,7 @@ pub async fn poll(
         return Ok(None);
     }
     let image = client.image(&reference.at(&digest)).await?;
-    let layers = client.layers(&image, Content::Catalog).await?;
+    let layers = client.layers(&image, ImageContent::Catalog).await?;
     let (index, diagnostics) = blocking(move || Index::read(&layers)).await?;
     let mut faults: Vec<String> = diagnostics.iter().map(ToString::to_string).collect();
     if index.packages.is_empty() && faults.is_empty() {

@@ -13,7 +13,7 @@ use oplift_format::{
     catalog::{
         BundleEntry, Index, Package, Snapshot, add,
         blob::BundleBlob,
-        edges::{DECLARED, Declared},
+        edges::{DECLARED, DeclaredEdges},
     },
     diagnostic::Diagnostic,
     property::{self, PackageVersion, Property},
@@ -210,7 +210,7 @@ fn placeholder_entry(tag: &ResolvedTag, valid: &[(Version, BundleBlob)]) -> Opti
     if minor(version) == minor(&tag.version) {
         return None;
     }
-    let channels = property::values::<Declared>(&next.properties, DECLARED).pop()?.channels;
+    let channels = property::values::<DeclaredEdges>(&next.properties, DECLARED).pop()?.channels;
     let identity = PackageVersion {
         package_name: next.package.clone(),
         version: tag.version.to_string(),
@@ -223,7 +223,7 @@ fn placeholder_entry(tag: &ResolvedTag, valid: &[(Version, BundleBlob)]) -> Opti
         image: tag.reference.to_string(),
         properties: vec![
             Property::new(property::PACKAGE, &identity),
-            Property::new(DECLARED, &Declared { channels, ..Declared::default() }),
+            Property::new(DECLARED, &DeclaredEdges { channels, ..DeclaredEdges::default() }),
         ],
         related_images: Vec::new(),
     })

@@ -18,7 +18,7 @@ pub struct ArchiveRequest<'a> {
     pub ignores_digest: bool,
 }
 
-pub(crate) enum Location<'a> {
+pub(crate) enum ArchiveLocation<'a> {
     Registry(Reference),
     Http(&'a RepositoryUrl, Url),
 }
@@ -27,15 +27,15 @@ impl RegistryClient {
     pub async fn chart_archive(&self, request: &ArchiveRequest<'_>) -> Result<Archive, Error> {
         let entry = request.entry;
         let stated = entry.chart.as_ref().and_then(|chart| chart.digest.as_ref());
-        let stated = stated.filter(|_| !request.ignores_digest);
+        let stated = if request.ignores_digest { None } else { stated };
         let (bytes, source) = match request.locate()? {
-            Location::Registry(image) => {
+            ArchiveLocation::Registry(image) => {
                 (self.pull_archive(&image, stated, request).await?, image.to_string())
             }
-            Location::Http(_, url) if request.signers.is_some() => {
+            ArchiveLocation::Http(_, url) if request.signers.is_some() => {
                 return Err(RepositoryProblem::Unverifiable.at(public(&url)));
             }
-            Location::Http(repository, url) => {
+            ArchiveLocation::Http(repository, url) => {
                 let source = public(&url).into();
                 (self.download_archive(repository, url, stated).await?, source)
             }
@@ -116,14 +116,14 @@ impl ArchiveRequest<'_> {
         self.entry.name.split('.').next().unwrap_or_default()
     }
 
-    pub(crate) fn locate(&self) -> Result<Location<'_>, Error> {
+    pub(crate) fn locate(&self) -> Result<ArchiveLocation<'_>, Error> {
         let entry = self.entry;
         // `catalog mirror` names a chart after its repository, wherever the archive was.
         if let Some(name) = self.repository.and_then(|it| it.image_name(self.chart()))
             && let mirrored = name.through(self.mirrors)?
             && mirrored != name
         {
-            return Ok(Location::Registry(mirrored.tagged(tag(&entry.version))));
+            return Ok(ArchiveLocation::Registry(mirrored.tagged(tag(&entry.version))));
         }
         let unusable = || Error::Unusable {
             subject: entry.name.clone(),
@@ -132,12 +132,12 @@ impl ArchiveRequest<'_> {
         };
         let Some(name) = entry.image.strip_prefix(OCI_SCHEME) else {
             let located = self.repository.zip(entry.image.parse().ok());
-            return located.map(|(it, url)| Location::Http(it, url)).ok_or_else(unusable);
+            return located.map(|(it, url)| ArchiveLocation::Http(it, url)).ok_or_else(unusable);
         };
         let mut image: Reference = name.parse().map_err(|_| unusable())?;
         if !name.rsplit('/').next().is_some_and(|last| last.contains([':', '@'])) {
             image = image.tagged(tag(&entry.version));
         }
-        Ok(Location::Registry(image.through(self.mirrors)?))
+        Ok(ArchiveLocation::Registry(image.through(self.mirrors)?))
     }
 }

@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use super::repository_url::{RepositoryUrl, is_http, public};
 use crate::{
     Cache, Credentials, Error, RegistryClient, RepositoryProblem,
-    cache::Draft,
+    cache::PartialBlob,
     credentials::Credential,
     http_client::{self, STALL_TIMEOUT},
     transport::{Pauses, header, is_denied},
@@ -30,12 +30,12 @@ pub(super) struct Download<'a> {
     repository: &'a RepositoryUrl,
     url: Url,
     http: reqwest::Client,
-    login: Option<Login>,
+    login: Option<BasicAuth>,
     cache: &'a Cache,
     pauses: &'a Pauses,
 }
 
-struct Login {
+struct BasicAuth {
     username: String,
     password: String,
     source: String,
@@ -77,14 +77,16 @@ impl<'a> Download<'a> {
                 return Ok(response);
             }
             if is_denied(&response) {
-                if let Some(login) = self.login.as_ref().filter(|_| self.repository.is_own(&url)) {
+                if self.repository.is_own(&url)
+                    && let Some(login) = &self.login
+                {
                     self.pauses.pause_login(self.url.to_string(), login.source.clone());
                 }
                 return Err(self.denied(&url));
             }
-            let Some(location) = header(&response, LOCATION).filter(|_| status.is_redirection())
-            else {
-                return Err(self.error(RepositoryProblem::Refused { status, hint }));
+            let location = match header(&response, LOCATION) {
+                Some(location) if status.is_redirection() => location,
+                _ => return Err(self.error(RepositoryProblem::Refused { status, hint })),
             };
             let Some(next) = url.join(location).ok().filter(is_http) else { break };
             url = next;
@@ -94,7 +96,9 @@ impl<'a> Download<'a> {
 
     async fn send_once(&self, url: &Url, headers: &HeaderMap) -> Result<Response, Error> {
         let mut request = self.http.get(url.clone()).headers(headers.clone());
-        if let Some(login) = self.login.as_ref().filter(|_| self.repository.is_own(url)) {
+        if self.repository.is_own(url)
+            && let Some(login) = &self.login
+        {
             request = request.basic_auth(&login.username, Some(&login.password));
         }
         let hint = match url.scheme() {
@@ -106,7 +110,7 @@ impl<'a> Download<'a> {
     }
 
     /// Writes a response's body to the disk.
-    pub async fn receive(&self, mut response: Response, limit: u64) -> Result<Draft, Error> {
+    pub async fn receive(&self, mut response: Response, limit: u64) -> Result<PartialBlob, Error> {
         let too_large =
             || Error::TooLarge { subject: public(&self.url).into(), limit: limits::in_mib(limit) };
         if response.content_length().is_some_and(|length| length > limit) {
@@ -143,7 +147,7 @@ impl<'a> Download<'a> {
                 "at {}, which gets no login since it is not the repository's own address; use a repository URL with that address",
                 last.origin().ascii_serialization()
             ),
-            Some(Login { source, .. }) => {
+            Some(BasicAuth { source, .. }) => {
                 format!("with the login from {source}; check it, and the account's permissions")
             }
             None => "without a login; give --pull-secret or spec.pullSecretRef a Secret with the keys username and password, or write the URL like https://USER:PASSWORD@HOST".into(),
@@ -152,15 +156,15 @@ impl<'a> Download<'a> {
 }
 
 /// A user's own Docker logins are for registries, and are not sent to a chart repository.
-fn login(repository: &RepositoryUrl, credentials: &Credentials) -> Option<Login> {
+fn login(repository: &RepositoryUrl, credentials: &Credentials) -> Option<BasicAuth> {
     if let Credentials::Secret { name, config } = credentials
         && let Some(Credential::Password { username, password }) = config
             .covering(&format!("{}{}", repository.host(), repository.path()))
             .into_iter()
             .next()
     {
-        return Some(Login { username, password, source: format!("Secret {name}") });
+        return Some(BasicAuth { username, password, source: format!("Secret {name}") });
     }
     let (username, password) = repository.login.clone()?;
-    Some(Login { username, password, source: "the URL".into() })
+    Some(BasicAuth { username, password, source: "the URL".into() })
 }

@@ -4,7 +4,7 @@ use jiff::fmt::rfc2822;
 use oplift_api::{CatalogSpec, digest::Digest, text};
 use oplift_format::catalog::{
     Index, Snapshot, Trust,
-    chart_index::{self, Request},
+    chart_index::{self, IndexRequest},
 };
 use oplift_format::limits;
 use reqwest::{
@@ -59,7 +59,10 @@ impl RegistryClient {
         let (file, base) = (body.into_temporary()?, repository.clone());
         let index = blocking(move || {
             let resolve = |listed: &str| base.resolve(listed);
-            chart_index::read(file, Request { charts: &charts, ignores_digests, resolve: &resolve })
+            chart_index::read(
+                file,
+                IndexRequest { charts: &charts, ignores_digests, resolve: &resolve },
+            )
         });
         let index =
             index.await.map_err(|cause| download.error(RepositoryProblem::InvalidIndex(cause)))?;

@@ -6,7 +6,7 @@ mod index;
 mod oci;
 mod repository_url;
 
-pub(crate) use self::archive::Location;
+pub(crate) use self::archive::ArchiveLocation;
 pub use self::{
     archive::ArchiveRequest,
     oci::{OCI_SCHEME, OciChart, pinned_image, tag},

@@ -9,7 +9,7 @@ use reqsign_aws_v4::{
 };
 use reqsign_core::{Context, ProvideCredential, Result, SignRequest};
 
-use super::{Login, exchange, missing, time_until};
+use super::{CloudLogin, exchange, missing, time_until};
 
 pub(super) const ADVICE: &str = "give the ServiceAccount oplift an IAM role that may call ecr:GetAuthorizationToken, and restart the controller";
 const BODY: &str = "{}";
@@ -47,7 +47,7 @@ impl<'a> Registry<'a> {
     }
 }
 
-pub(super) async fn login(context: &Context, registry: &str) -> Result<Login> {
+pub(super) async fn login(context: &Context, registry: &str) -> Result<CloudLogin> {
     let Registry { region, api } = Registry::parse(registry).ok_or_else(|| missing("such ECR"))?;
     let endpoint = context.env_var("AWS_ENDPOINT_URL_ECR").or(context.env_var("AWS_ENDPOINT_URL"));
     let request = http::Request::post(endpoint.unwrap_or(format!("https://{api}/")))
@@ -63,7 +63,11 @@ pub(super) async fn login(context: &Context, registry: &str) -> Result<Login> {
     let pair = BASE64_STANDARD.decode(text(&grant["authorizationToken"])).unwrap_or_default();
     let pair = String::from_utf8_lossy(&pair);
     let (username, password) = pair.split_once(':').ok_or_else(|| missing("token from ECR"))?;
-    Ok(Login::new(username, password, time_until(grant["expiresAt"].as_f64().unwrap_or_default())))
+    Ok(CloudLogin::new(
+        username,
+        password,
+        time_until(grant["expiresAt"].as_f64().unwrap_or_default()),
+    ))
 }
 
 /// reqsign's own chain would hide why a source fails, and would go on to the node's role.

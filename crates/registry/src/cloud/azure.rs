@@ -8,14 +8,14 @@ use bytes::Bytes;
 use reqsign_core::{Context, Result};
 use url::form_urlencoded;
 
-use super::{Login, exchange, missing};
+use super::{CloudLogin, exchange, missing};
 
 pub(super) const ADVICE: &str = "give the ServiceAccount oplift a federated identity with the role AcrPull, and its pod the label azure.workload.identity/use=true";
 /// Tells the registry that the password is a refresh token.
 const USERNAME: &str = "00000000-0000-0000-0000-000000000000";
 const REFRESH_TOKEN_LIFETIME: Duration = Duration::from_hours(3);
 
-pub(super) async fn login(context: &Context, registry: &str) -> Result<Login> {
+pub(super) async fn login(context: &Context, registry: &str) -> Result<CloudLogin> {
     let variable = |name| context.env_var(name).ok_or_else(|| missing(&format!("variable {name}")));
     let (tenant, client) = (variable("AZURE_TENANT_ID")?, variable("AZURE_CLIENT_ID")?);
     let authority = variable("AZURE_AUTHORITY_HOST")?;
@@ -44,7 +44,7 @@ pub(super) async fn login(context: &Context, registry: &str) -> Result<Login> {
     let acr = exchange(context, registry, request?).await?;
     let token = acr["refresh_token"].as_str().ok_or_else(|| missing("token from the registry"))?;
     let lifetime = Duration::from_secs(entra["expires_in"].as_u64().unwrap_or_default());
-    Ok(Login::new(USERNAME, token, lifetime.min(REFRESH_TOKEN_LIFETIME)))
+    Ok(CloudLogin::new(USERNAME, token, lifetime.min(REFRESH_TOKEN_LIFETIME)))
 }
 
 fn post_form(url: &str, fields: &[(&str, &str)]) -> Result<http::Request<Bytes>> {

@@ -13,7 +13,7 @@ use crate::{
 };
 
 #[derive(Debug)]
-struct Files;
+struct FileReader;
 
 #[derive(Debug)]
 struct Http(reqwest::Client);
@@ -21,15 +21,17 @@ struct Http(reqwest::Client);
 /// A Catalog's own CA is not trusted here. Only metadata services lack TLS, and no proxy can reach one.
 pub(super) fn context() -> std::result::Result<Context, crate::Error> {
     let proxy =
-        Proxy::custom(|url| proxy::from_environment(url).filter(|_| url.scheme() == "https"));
+        Proxy::custom(
+            |url| if url.scheme() == "https" { proxy::from_environment(url) } else { None },
+        );
     let builder = http_client::builder(&Access::default())?.redirect(redirect::Policy::none());
     let http =
         builder.proxy(proxy).build().map_err(|it| crate::Error::Setup(SetupError::Http(it)))?;
     let context = Context::new().with_env(OsEnv).with_crypto(RustCryptoProvider::new());
-    Ok(context.with_file_read(Files).with_http_send(Http(http)))
+    Ok(context.with_file_read(FileReader).with_http_send(Http(http)))
 }
 
-impl FileRead for Files {
+impl FileRead for FileReader {
     async fn file_read(&self, path: &str) -> Result<Vec<u8>> {
         let content = tokio::fs::read(path).await;
         content.map_err(|cause| Error::config_invalid(format!("cannot read {path}: {cause}")))

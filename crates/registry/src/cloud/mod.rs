@@ -30,12 +30,12 @@ pub struct WorkloadIdentity {
 
 /// A failure is kept too, so that every pull does not ask the cloud again.
 struct Attempt {
-    result: Result<Login, String>,
+    result: Result<CloudLogin, String>,
     repeat_at: Instant,
 }
 
 #[derive(Clone)]
-pub struct Login {
+pub struct CloudLogin {
     pub credential: Credential,
     pub renew_at: Instant,
 }
@@ -51,7 +51,7 @@ impl WorkloadIdentity {
     }
 
     /// The error is a cause to show, with the way out.
-    pub async fn login(&self, registry: &str) -> Result<Login, String> {
+    pub async fn login(&self, registry: &str) -> Result<CloudLogin, String> {
         let mut logins = self.logins.lock().await;
         if let Some(last) = logins.get(registry).filter(|it| Instant::now() < it.repeat_at) {
             return last.result.clone();
@@ -72,7 +72,7 @@ impl WorkloadIdentity {
     }
 }
 
-impl Login {
+impl CloudLogin {
     fn new(username: &str, password: &str, lifetime: Duration) -> Self {
         let credential =
             Credential::Password { username: username.into(), password: password.into() };

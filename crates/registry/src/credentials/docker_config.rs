@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::{
     Credential,
-    key::{self, Fit},
+    key::{self, KeyMatch},
 };
 
 #[derive(Clone, Default, PartialEq, Eq, Deserialize)]
@@ -94,8 +94,8 @@ impl DockerConfig {
         };
         let mut found: Vec<_> = self.auths.iter().filter_map(fitting).collect();
         found.sort_by_key(|(fit, _)| Reverse(*fit));
-        if found.first().is_some_and(|(fit, _)| *fit > Fit::Host) {
-            found.retain(|(fit, _)| *fit > Fit::Host);
+        if found.first().is_some_and(|(fit, _)| *fit > KeyMatch::Host) {
+            found.retain(|(fit, _)| *fit > KeyMatch::Host);
         }
         let mut credentials: Vec<_> = found.into_iter().map(|(_, it)| it).collect();
         credentials.dedup();

@@ -4,7 +4,7 @@ use globset::Glob;
 
 /// How well a key fits a repository. The greater is tried first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Fit {
+pub(super) enum KeyMatch {
     /// The key is a URL on that host with another path. Docker and crane ignore such a path.
     Host,
     /// The key's path ends within a segment of the repository's, which the kubelet allows.
@@ -16,7 +16,7 @@ pub(super) enum Fit {
 }
 
 /// `repository` is a host and a path.
-pub(super) fn fit(key: &str, repository: &str) -> Option<Fit> {
+pub(super) fn fit(key: &str, repository: &str) -> Option<KeyMatch> {
     let ((pattern, prefix), (host, path)) = (split(key), split(repository));
     let prefix = match prefix.split_at_checked(3) {
         Some(("v1/" | "v2/", rest)) => rest,
@@ -29,10 +29,10 @@ pub(super) fn fit(key: &str, repository: &str) -> Option<Fit> {
     }
     match path.strip_prefix(prefix) {
         Some(rest) if prefix.is_empty() || rest.is_empty() || rest.starts_with('/') => {
-            Some(Fit::Covers { path_length: prefix.len(), is_exact_host })
+            Some(KeyMatch::Covers { path_length: prefix.len(), is_exact_host })
         }
-        Some(_) => Some(Fit::Prefix),
-        None => (is_exact_host && key.contains("://")).then_some(Fit::Host),
+        Some(_) => Some(KeyMatch::Prefix),
+        None => (is_exact_host && key.contains("://")).then_some(KeyMatch::Host),
     }
 }
 

@@ -21,7 +21,7 @@ use super::{
 use crate::{
     Packed, RegistryClient, blocking,
     catalog::{self, Tags},
-    chart::{self, ArchiveRequest, Location},
+    chart::{self, ArchiveLocation, ArchiveRequest},
     media_type,
 };
 
@@ -38,7 +38,7 @@ pub struct ChartsRequest {
     pub jobs: usize,
 }
 
-enum Found {
+enum FoundChart {
     /// Its name, and its reference by digest.
     InRegistry(Reference, Reference),
     Packed(Box<MirrorImage>),
@@ -76,21 +76,21 @@ pub async fn discover_charts(
         let archive = client.chart_archive(&wanted).await?;
         let related = images_of(&archive).await;
         let found = match wanted.locate()? {
-            Location::Registry(image) => {
+            ArchiveLocation::Registry(image) => {
                 let name = match tags.source_of(&image) {
                     Some(tagged) => tagged.clone(),
                     None if image.digest().is_some() => image.tagged(chart::tag(&entry.version)),
                     None => image.clone(),
                 };
-                Found::InRegistry(name, image.at(&client.chart_digest(&image).await?))
+                FoundChart::InRegistry(name, image.at(&client.chart_digest(&image).await?))
             }
-            Location::Http(repository, _) => {
+            ArchiveLocation::Http(repository, _) => {
                 let name = repository.image_name(&archive.metadata.name);
                 let name = name.ok_or_else(|| refused(DiscoveryError::NoImageName))?;
                 let (packed, tag) = blocking(move || pack(&archive)).await;
                 let root = client.read_manifest(&name.at(&client.pin(packed))).await?;
                 let (name, below) = (name.tagged(tag), Vec::new());
-                Found::Packed(MirrorImage { name, role: Role::Chart, root, below }.into())
+                FoundChart::Packed(MirrorImage { name, role: Role::Chart, root, below }.into())
             }
         };
         Ok((found, related))
@@ -106,8 +106,8 @@ pub async fn discover_charts(
             Err(cause) => discovered.warnings.push(cause),
         }
         match found {
-            Found::InRegistry(name, pinned) => wanted.push((Role::Chart, name, pinned)),
-            Found::Packed(image) => images.push(*image),
+            FoundChart::InRegistry(name, pinned) => wanted.push((Role::Chart, name, pinned)),
+            FoundChart::Packed(image) => images.push(*image),
         }
     }
     let related = discovered.related(related, &request.skipped).into_iter();

@@ -22,12 +22,12 @@ pub struct CopyPlan<'a> {
     destination: &'a Destination,
     /// The images whose manifests must be written.
     pending: Vec<&'a MirrorImage>,
-    transfers: BTreeMap<&'a Digest, Transfer<'a>>,
+    transfers: BTreeMap<&'a Digest, BlobCopy<'a>>,
     jobs: usize,
 }
 
 /// A blob to copy. It is read once, even if several repositories lack it.
-struct Transfer<'a> {
+struct BlobCopy<'a> {
     blob: &'a Descriptor,
     /// One image from each repository that lacks the blob, keyed by source repository.
     images: BTreeMap<String, &'a Reference>,
@@ -65,7 +65,7 @@ impl<'a> CopyPlan<'a> {
         for (image, blob) in pending.iter().flat_map(|image| image.blobs().map(move |b| (image, b)))
         {
             let transfer =
-                transfers.entry(&blob.digest).or_insert(Transfer { blob, images: BTreeMap::new() });
+                transfers.entry(&blob.digest).or_insert(BlobCopy { blob, images: BTreeMap::new() });
             transfer.images.insert(image.name.repository(), &image.name);
         }
         in_parallel(
@@ -120,7 +120,7 @@ impl<'a> CopyPlan<'a> {
 
     async fn copy(
         &self,
-        Transfer { blob, images }: &Transfer<'_>,
+        BlobCopy { blob, images }: &BlobCopy<'_>,
         source: MirrorSource<'_>,
         draft: PathBuf,
         traffic: &SharedCounter,
@@ -143,7 +143,7 @@ impl<'a> CopyPlan<'a> {
     }
 }
 
-impl Transfer<'_> {
+impl BlobCopy<'_> {
     /// Leaves only the repositories that lack the blob.
     async fn retain_missing(&mut self, destination: &Destination) -> Result<(), Error> {
         let Descriptor { digest, size, .. } = self.blob;

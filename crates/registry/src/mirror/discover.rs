@@ -16,7 +16,7 @@ use oplift_format::{
 };
 
 use super::{DiscoveryError, Error, MirrorImage, MirrorSource, Role, attachments, in_parallel};
-use crate::{Content, Packed, RegistryClient, Signers, blocking};
+use crate::{ImageContent, Packed, RegistryClient, Signers, blocking};
 
 /// What to mirror.
 pub struct MirrorRequest {
@@ -56,7 +56,7 @@ pub async fn discover(
 ) -> Result<Discovered, Error> {
     let pinned = request.catalog.at(&client.digest(&request.catalog).await?);
     check_signature(client, &pinned, request).await?;
-    let files = client.files(&client.image(&pinned).await?, Content::Catalog).await?;
+    let files = client.files(&client.image(&pinned).await?, ImageContent::Catalog).await?;
     let choices = request.choices.clone();
     let keep_catalog = request.keep_catalog;
     let selected = blocking(move || select_content(&files, &choices, keep_catalog)).await;

@@ -14,7 +14,7 @@ use oplift_format::{files::failed_to, limits, reference::Reference};
 use serde::Deserialize;
 
 use super::{Error, LayoutError, Role};
-use crate::{Descriptor, Extent, ImageManifest};
+use crate::{Descriptor, FileRange, ImageManifest};
 
 pub(super) const INDEX: &str = "index.json";
 pub(super) const MARKER: &str = "oci-layout";
@@ -24,7 +24,7 @@ pub(super) const ROLE: &str = "oplift.dev/role";
 pub struct Layout {
     pub(super) path: PathBuf,
     /// An archive's files, by name.
-    archived: Option<BTreeMap<String, Extent>>,
+    archived: Option<BTreeMap<String, FileRange>>,
 }
 
 pub(super) struct LayoutEntry {
@@ -94,7 +94,7 @@ impl Layout {
     }
 
     /// Returns a blob after verifying its digest.
-    pub(super) async fn verified_blob(&self, digest: &Digest) -> Option<Extent> {
+    pub(super) async fn verified_blob(&self, digest: &Digest) -> Option<FileRange> {
         let extent = self.blob(digest)?;
         (extent.digest().await.ok()? == *digest).then_some(extent)
     }
@@ -103,18 +103,18 @@ impl Layout {
         self.error(LayoutError::DamagedBlob(digest.clone()))
     }
 
-    pub(super) fn blob(&self, digest: &Digest) -> Option<Extent> {
+    pub(super) fn blob(&self, digest: &Digest) -> Option<FileRange> {
         self.file(&blob_name(digest))
     }
 
-    pub(super) fn file(&self, name: &str) -> Option<Extent> {
+    pub(super) fn file(&self, name: &str) -> Option<FileRange> {
         match &self.archived {
             Some(files) => files.get(name).cloned(),
-            None => Extent::from_file(self.path.join(name)),
+            None => FileRange::from_file(self.path.join(name)),
         }
     }
 
-    fn read(&self, extent: &Extent, limit: u64) -> Result<Vec<u8>, Error> {
+    fn read(&self, extent: &FileRange, limit: u64) -> Result<Vec<u8>, Error> {
         if extent.size > limit {
             return Err(self.error(LayoutError::TooLarge(limit)));
         }
@@ -129,14 +129,14 @@ impl Layout {
     }
 }
 
-fn list_archive(file: File, path: &Path) -> io::Result<BTreeMap<String, Extent>> {
+fn list_archive(file: File, path: &Path) -> io::Result<BTreeMap<String, FileRange>> {
     let mut files = BTreeMap::new();
     for entry in tar::Archive::new(file).entries_with_seek()? {
         let entry = entry.map_err(|_| io::Error::other("a header is damaged"))?;
         let name = entry.path()?.to_string_lossy().trim_start_matches("./").to_owned();
         files.insert(
             name,
-            Extent { path: path.into(), offset: entry.raw_file_position(), size: entry.size() },
+            FileRange { path: path.into(), offset: entry.raw_file_position(), size: entry.size() },
         );
     }
     let length = fs::metadata(path)?.len();

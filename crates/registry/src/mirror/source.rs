@@ -5,7 +5,7 @@ use std::path::Path;
 use oplift_format::{limits, reference::Reference};
 
 use super::{Error, Layout, MirrorImage, Role, layout::LayoutEntry};
-use crate::{Descriptor, Extent, ImageManifest, RegistryClient, SharedCounter};
+use crate::{Descriptor, FileRange, ImageManifest, RegistryClient, SharedCounter};
 
 #[derive(Clone, Copy)]
 pub enum MirrorSource<'a> {
@@ -45,7 +45,7 @@ impl MirrorSource<'_> {
         blob: &Descriptor,
         draft: &Path,
         traffic: &SharedCounter,
-    ) -> Result<Extent, Error> {
+    ) -> Result<FileRange, Error> {
         match self {
             Self::Registry(client) => Ok(client.download(image, blob, draft, traffic).await?),
             Self::Layout(layout) => {

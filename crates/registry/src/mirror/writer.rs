@@ -15,7 +15,7 @@ use super::{
     Error, LayoutError, MirrorImage,
     layout::{INDEX, Layout, LayoutEntry, MARKER, NAME, ROLE, blob_name},
 };
-use crate::{Descriptor, Extent, ImageManifest, blocking, media_type};
+use crate::{Descriptor, FileRange, ImageManifest, blocking, media_type};
 
 const MARKER_CONTENT: &str = r#"{"imageLayoutVersion":"1.0.0"}"#;
 
@@ -87,7 +87,7 @@ impl LayoutWriter {
     pub(super) async fn add(
         &self,
         digest: &Digest,
-        content: Extent,
+        content: FileRange,
         draft: PathBuf,
     ) -> Result<(), Error> {
         let path = self.directory.path.join(blob_name(digest));

@@ -42,7 +42,7 @@ pub fn added_to(base: WebPkiSupportedAlgorithms) -> WebPkiSupportedAlgorithms {
 pub fn signing_key(der: &PrivateKeyDer<'_>) -> Option<Arc<dyn SigningKey>> {
     let algorithm = &signature::ECDSA_P521_SHA512_ASN1_SIGNING;
     let pair = EcdsaKeyPair::from_private_key_der(algorithm, der.secret_der()).ok()?;
-    Some(Arc::new(Key(pair.into())))
+    Some(Arc::new(P521Key(pair.into())))
 }
 
 #[derive(Debug)]
@@ -74,9 +74,9 @@ impl SignatureVerificationAlgorithm for Verification {
 }
 
 #[derive(Debug, Clone)]
-struct Key(Arc<EcdsaKeyPair>);
+struct P521Key(Arc<EcdsaKeyPair>);
 
-impl SigningKey for Key {
+impl SigningKey for P521Key {
     fn choose_scheme(&self, offered: &[SignatureScheme]) -> Option<Box<dyn Signer>> {
         offered.contains(&SCHEME).then(|| Box::new(self.clone()) as Box<dyn Signer>)
     }
@@ -86,7 +86,7 @@ impl SigningKey for Key {
     }
 }
 
-impl Signer for Key {
+impl Signer for P521Key {
     fn sign(&self, message: &[u8]) -> Result<Vec<u8>, rustls::Error> {
         let signed = self.0.sign(&SystemRandom::new(), message);
         signed

@@ -25,7 +25,7 @@ fn choose(target: &Url, variable: impl Fn(&str) -> Option<String>) -> Option<Url
     let exceptions = either_case("NO_PROXY").unwrap_or_default().to_lowercase();
     let is_direct =
         is_loopback(&host) || exceptions.split(',').any(|it| covers(it.trim(), &host, port));
-    parse(&proxy).filter(|_| !is_direct)
+    if is_direct { None } else { parse(&proxy) }
 }
 
 fn address(host: &Host<&str>) -> Option<IpAddr> {

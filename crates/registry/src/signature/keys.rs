@@ -17,10 +17,10 @@ use x509_parser::{
 use super::InvalidSigners;
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct Keys(Vec<Key>);
+pub(super) struct Keys(Vec<PublicKey>);
 
 #[derive(Debug, Clone)]
-struct Key {
+struct PublicKey {
     algorithms: Vec<&'static dyn VerificationAlgorithm>,
     bytes: Vec<u8>,
 }
@@ -35,8 +35,9 @@ impl Keys {
             let lines: Vec<&str> =
                 text.trim_start_matches('\u{feff}').lines().map(str::trim).collect();
             let text = lines.join("\n");
-            let found: Option<Vec<Key>> =
-                Pem::iter_from_buffer(text.as_bytes()).map(|pem| Key::parse(&pem.ok()?)).collect();
+            let found: Option<Vec<PublicKey>> = Pem::iter_from_buffer(text.as_bytes())
+                .map(|pem| PublicKey::parse(&pem.ok()?))
+                .collect();
             match found {
                 Some(found) if !found.is_empty() => keys.extend(found),
                 _ => return Err(InvalidSigners::Key { name }),
@@ -51,7 +52,7 @@ impl Keys {
 
     pub fn verifies(&self, message: &[u8], signature: &str) -> bool {
         let signature = BASE64_STANDARD.decode(signature).unwrap_or_default();
-        self.0.iter().any(|Key { algorithms, bytes }| {
+        self.0.iter().any(|PublicKey { algorithms, bytes }| {
             let accepts =
                 |algorithm| UnparsedPublicKey::new(algorithm, bytes).verify(message, &signature);
             algorithms.iter().any(|algorithm| accepts(*algorithm).is_ok())
@@ -59,7 +60,7 @@ impl Keys {
     }
 }
 
-impl Key {
+impl PublicKey {
     fn parse(pem: &Pem) -> Option<Self> {
         let (_, info) = SubjectPublicKeyInfo::from_der(&pem.contents).ok()?;
         let curve = info.algorithm.parameters.as_ref().and_then(|curve| curve.as_oid().ok());

@@ -25,7 +25,7 @@ pub(super) enum Authorization {
 }
 
 #[derive(Clone, Default, PartialEq)]
-pub(super) struct Grant {
+pub(super) struct RenewableAuthorization {
     pub authorization: Authorization,
     renew_at: Option<Instant>,
 }
@@ -46,7 +46,7 @@ impl Authorization {
     }
 }
 
-impl Grant {
+impl RenewableAuthorization {
     pub fn is_current(&self) -> bool {
         self.renew_at.is_none_or(|time| Instant::now() < time)
     }
@@ -54,7 +54,7 @@ impl Grant {
 
 /// Whether a new login may change this answer. Some registries answer an expired token with 400 or
 /// 403, and some answer a stranger with 404.
-pub(super) fn may_help(response: &Response, used: Option<&Grant>) -> bool {
+pub(super) fn may_help(response: &Response, used: Option<&RenewableAuthorization>) -> bool {
     match (response.status(), used.map(|it| &it.authorization)) {
         (StatusCode::NOT_FOUND, None)
         | (StatusCode::BAD_REQUEST, Some(Authorization::Bearer(_))) => true,
@@ -70,10 +70,10 @@ impl Transport {
         url: &Url,
         refusal: Response,
         request: &impl Fn(&Authorization) -> RequestBuilder,
-    ) -> Result<(Response, Grant), Error> {
+    ) -> Result<(Response, RenewableAuthorization), Error> {
         let challenge = self.challenge(scope, &refusal).await?;
         if challenge.is_none() && refusal.status() == StatusCode::NOT_FOUND {
-            return Ok((refusal, Grant::default()));
+            return Ok((refusal, RenewableAuthorization::default()));
         }
         let repository = scope.reference.repository();
         // Before the lookup, which may run a helper or ask a cloud.
@@ -150,7 +150,7 @@ impl Transport {
         scope: RequestScope<'_>,
         tokens: Option<&TokenService>,
         credential: Option<&Credential>,
-    ) -> Result<Option<Grant>, Error> {
+    ) -> Result<Option<RenewableAuthorization>, Error> {
         let authorization = match (tokens, credential.cloned()) {
             (_, Some(Credential::RegistryToken(token))) => Authorization::Bearer(token),
             (Some(tokens), _) => return self.fetch_token(scope, tokens, credential).await,
@@ -159,7 +159,7 @@ impl Transport {
             }
             (None, _) => Authorization::Anonymous,
         };
-        Ok(Some(Grant { authorization, renew_at: None }))
+        Ok(Some(RenewableAuthorization { authorization, renew_at: None }))
     }
 
     async fn fetch_token(
@@ -167,7 +167,7 @@ impl Transport {
         scope: RequestScope<'_>,
         TokenService { realm, service }: &TokenService,
         credential: Option<&Credential>,
-    ) -> Result<Option<Grant>, Error> {
+    ) -> Result<Option<RenewableAuthorization>, Error> {
         #[derive(Default, Deserialize)]
         struct TokenResponse {
             token: Option<String>,
@@ -202,7 +202,7 @@ impl Transport {
         let answer: TokenResponse = serde_json::from_slice(&body).unwrap_or_default();
         let lifetime = answer.expires_in.and_then(|it| it.as_u64()).filter(|it| *it > 0);
         let token = answer.token.filter(|it| !it.is_empty()).or(answer.access_token);
-        Ok(token.map(|token| Grant {
+        Ok(token.map(|token| RenewableAuthorization {
             authorization: Authorization::Bearer(token),
             renew_at: lifetime.map(Duration::from_secs).map(renewal_time),
         }))

@@ -13,7 +13,7 @@ use oplift_format::{limits, reference::Reference, sync::lock};
 use reqwest::{RequestBuilder, Response, StatusCode, Url, header::HeaderName, redirect};
 
 pub use self::backoff::Pauses;
-use self::login::{Authorization, Grant};
+use self::login::{Authorization, RenewableAuthorization};
 use crate::{
     Access, Error,
     cloud::WorkloadIdentity,
@@ -28,7 +28,7 @@ pub struct Transport {
     http: reqwest::Client,
     cloud: Option<WorkloadIdentity>,
     /// The last authorization that worked, by repository and action.
-    grants: Mutex<HashMap<(String, ScopeAction), Grant>>,
+    grants: Mutex<HashMap<(String, ScopeAction), RenewableAuthorization>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -58,7 +58,8 @@ impl<'a> RequestScope<'a> {
 impl Transport {
     pub fn new(access: Access) -> Result<Self, Error> {
         // A cloud's token is sent only to a server that has proved its name.
-        let provider = access.provider.filter(|_| !access.plain_http && !access.skip_tls_verify);
+        let provider =
+            if access.plain_http || access.skip_tls_verify { None } else { access.provider };
         Ok(Self {
             http: http_client::new(&access, redirect::Policy::default())?,
             cloud: provider.map(WorkloadIdentity::new).transpose()?,
@@ -101,7 +102,7 @@ impl Transport {
             lock(&self.grants).insert(key, renewed);
         } else if known.is_none() {
             let mut grants = lock(&self.grants);
-            if !grants.get(&key).is_some_and(Grant::is_current) {
+            if !grants.get(&key).is_some_and(RenewableAuthorization::is_current) {
                 grants.insert(key, grant);
             }
         }
@@ -227,7 +228,7 @@ mod tests {
         let (key, url) =
             ((reference.repository(), ScopeAction::Pull), transport.url(&reference, "b").unwrap());
         for token in ["after none", "after an older one"] {
-            let mut newer = Grant::default();
+            let mut newer = RenewableAuthorization::default();
             newer.authorization = Authorization::Bearer(token.into());
             let sent = transport.send(RequestScope::pull(&reference, "b"), &url, |http, url| {
                 lock(&transport.grants).insert(key.clone(), newer.clone());

@@ -1,12 +1,12 @@
-//! A small model of Kubernetes, seeded cases to run on it, and a judge of what they lose.
+//! A small model of Kubernetes, seeded cases to run on it, and a checker of what they lose.
 //!
 //! It follows Kubernetes' documentation and oplift's stated rules, and shares no code with oplift.
-//! The judge knows what was done to each object, where oplift has to infer that from metadata.
+//! The checker knows what was done to each object, where oplift has to infer that from metadata.
 
 mod case;
 mod change;
 mod cluster;
-mod judge;
+mod invariants;
 mod key;
 mod metadata;
 mod names;
@@ -21,7 +21,7 @@ pub use self::{
     case::{Case, Profile, Turn},
     change::{Change, Marks},
     cluster::Cluster,
-    judge::{Rule, Violation, judge},
+    invariants::{Rule, Violation, check_invariants},
     key::{ELSEWHERE, HOME, Key, Kind},
     names::Names,
     object::{Fact, Object, Owner, Uid},

@@ -45,19 +45,19 @@ pub struct Args {
     sample: bool,
 }
 
-struct Trial {
+struct Candidate {
     package: String,
     version: String,
     directory: PathBuf,
 }
 
-enum TrialResult {
+enum InstallResult {
     Installed(String),
     Refused(String),
     Failed(String),
 }
 
-impl TrialResult {
+impl InstallResult {
     /// The result in a word, and what there is to add.
     fn parts(&self) -> (&'static str, &str) {
         match self {
@@ -97,7 +97,7 @@ pub fn run(args: &Args) -> Result<()> {
 
     let oplift = cargo::build("oplift")?;
     let queue = Mutex::new(candidates.iter());
-    let work = || -> Result<Vec<(&Trial, TrialResult)>> {
+    let work = || -> Result<Vec<(&Candidate, InstallResult)>> {
         let mut runner = Runner::start(&oplift)?;
         let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
         Ok(std::iter::from_fn(next)
@@ -121,9 +121,9 @@ pub fn run(args: &Args) -> Result<()> {
     if !args.sample {
         report::update(&results)?;
     }
-    let has_failed = |outcome: &TrialResult| {
-        matches!(outcome, TrialResult::Failed(_))
-            || (args.sample && matches!(outcome, TrialResult::Refused(_)))
+    let has_failed = |outcome: &InstallResult| {
+        matches!(outcome, InstallResult::Failed(_))
+            || (args.sample && matches!(outcome, InstallResult::Refused(_)))
     };
     let failed: Vec<_> = results
         .iter()
@@ -139,7 +139,7 @@ fn corpus() -> PathBuf {
 }
 
 /// The highest version of each package, and its newest stable one where the corpus marks another.
-fn candidates() -> Result<Vec<Trial>> {
+fn candidates() -> Result<Vec<Candidate>> {
     let path = corpus().join("packages.tsv");
     let table =
         fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
@@ -150,7 +150,7 @@ fn candidates() -> Result<Vec<Trial>> {
         [package, version, _, role, ..]
             if role.contains("latest") || role.contains("newest-stable") || is_alone(package) =>
         {
-            Some(Trial {
+            Some(Candidate {
                 package: package.into(),
                 version: version.into(),
                 directory: corpus().join("bundles").join(package).join(version),

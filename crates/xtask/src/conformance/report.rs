@@ -8,12 +8,12 @@ use anyhow::Result;
 use testbed::process::Run;
 use testbed::{Program, workspace_root};
 
-use super::{Trial, TrialResult};
+use super::{Candidate, InstallResult};
 
 /// Replaces the rows of these bundles, and keeps the others.
-pub(super) fn update(results: &[(&Trial, TrialResult)]) -> Result<()> {
+pub(super) fn update(results: &[(&Candidate, InstallResult)]) -> Result<()> {
     let path = workspace_root().join("docs/internals/conformance.md");
-    let row = |(Trial { package, version, .. }, outcome): &(&Trial, TrialResult)| {
+    let row = |(Candidate { package, version, .. }, outcome): &(&Candidate, InstallResult)| {
         let (result, notes) = outcome.parts();
         format!(
             "| {package} | {version} | {result} | {} |",

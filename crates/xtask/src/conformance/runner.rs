@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use testbed::process::Run;
 use testbed::{AuditEntry, Cluster, Daemon, Pods};
 
-use super::{Trial, TrialResult, requirements};
+use super::{Candidate, InstallResult, requirements};
 
 const CLEANUP_TIMEOUT: Duration = Duration::from_mins(1);
 
@@ -35,10 +35,10 @@ impl Runner {
         Ok(runner)
     }
 
-    pub fn run_and_report(&mut self, candidate: &Trial) -> TrialResult {
+    pub fn run_and_report(&mut self, candidate: &Candidate) -> InstallResult {
         let outcome = self.run_candidate(candidate).unwrap_or_else(|error| {
             self.baseline.clear();
-            TrialResult::Failed(format!("{error:#}"))
+            InstallResult::Failed(format!("{error:#}"))
         });
         let (result, notes) = outcome.parts();
         eprintln!("{} {}: {result}. {notes}", candidate.package, candidate.version);
@@ -79,7 +79,7 @@ impl Runner {
         command
     }
 
-    fn run_candidate(&mut self, candidate: &Trial) -> Result<TrialResult> {
+    fn run_candidate(&mut self, candidate: &Candidate) -> Result<InstallResult> {
         let offset = self.cluster.audit()?.len();
         let entry = self.publish(&candidate.directory)?;
         let package = entry["package"].as_str().context("the bundle names no package")?;
@@ -89,7 +89,7 @@ impl Runner {
         let classes = self.create_priority_classes(&candidate.directory)?;
         let external = requirements::as_external(&entry);
         let mut outcome = self.install_and_remove(package, &BTreeSet::new())?;
-        if let TrialResult::Refused(cause) = &outcome
+        if let InstallResult::Refused(cause) = &outcome
             && !external.is_empty()
         {
             let cause = format!("Its dependencies were declared external. Without that: {cause}");
@@ -104,7 +104,11 @@ impl Runner {
         Ok(if classes.is_empty() { outcome } else { outcome.with_note(made) })
     }
 
-    fn install_and_remove(&self, package: &str, options: &BTreeSet<String>) -> Result<TrialResult> {
+    fn install_and_remove(
+        &self,
+        package: &str,
+        options: &BTreeSet<String>,
+    ) -> Result<InstallResult> {
         let offset = self.cluster.audit()?.len();
         let Output { status, stderr, .. } =
             self.command(&["install", package, "--timeout=4m"]).args(options).output()?;
@@ -118,7 +122,7 @@ impl Runner {
             let reason = messages.rsplit_once("error: ");
             let (_, reason) = reason.with_context(|| messages.to_string())?;
             ensure!(!has_written, "it was refused after a write: {messages}");
-            return Ok(TrialResult::Refused(reason.trim().into()));
+            return Ok(InstallResult::Refused(reason.trim().into()));
         }
         let providers = providers["items"].as_array().into_iter().flatten();
         let providers = providers.filter_map(|provider| {
@@ -127,7 +131,7 @@ impl Runner {
         });
         let skipped =
             messages.contains("warning: Skipped").then(|| "Monitoring objects skipped.".into());
-        Ok(TrialResult::Installed(providers.chain(skipped).collect::<Vec<_>>().join(" ")))
+        Ok(InstallResult::Installed(providers.chain(skipped).collect::<Vec<_>>().join(" ")))
     }
 
     /// Makes a bundle and its providers the whole content of the cluster's one Catalog, and returns its entry.

@@ -1,7 +1,9 @@
-//! Checks the layering of the product: no I/O crates below the logic, and no module cycles.
+//! Checks the structure of the product: no I/O crates below the logic, no module cycles, and no type
+//! name with two meanings.
 
 mod cycles;
 mod modules;
+mod type_names;
 
 use std::fs;
 
@@ -10,6 +12,7 @@ use testbed::process::Run;
 use testbed::{cargo, workspace_root};
 
 use modules::ModuleTree;
+use type_names::TypeNames;
 
 const PURE_CRATES: [&str; 3] = ["oplift-api", "oplift-format", "oplift-core"];
 const IO_CRATES: [&str; 5] = ["kube-client", "reqwest", "hyper", "clap", "tokio"];
@@ -28,14 +31,17 @@ pub fn run() -> Result<()> {
             ));
         }
     }
+    let mut type_names = TypeNames::default();
     for directory in PRODUCT_SOURCES {
         let root = workspace_root().join(directory);
         let tree = ModuleTree::parse(&|file| fs::read_to_string(root.join(file)))?;
         for cycle in cycles::find(&tree.sibling_dependencies()) {
             violations.push(format!("{directory}: modules form a cycle: {}", cycle.join(" -> ")));
         }
+        type_names.add(directory, &tree);
     }
-    ensure!(violations.is_empty(), "the layering is broken:\n{}", violations.join("\n"));
+    violations.extend(type_names.clashes());
+    ensure!(violations.is_empty(), "the structure is broken:\n{}", violations.join("\n"));
     Ok(())
 }
 

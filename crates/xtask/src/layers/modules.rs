@@ -1,4 +1,4 @@
-//! Reads a crate's source, and finds which of its modules refer to which.
+//! Reads a crate's source, and finds what its modules define and refer to.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::{io, mem};
@@ -24,6 +24,8 @@ struct Module {
     imports: BTreeMap<String, Segments>,
     /// Every path that the module mentions, as written.
     paths: BTreeSet<Segments>,
+    /// The structs, enums, traits and type aliases that it defines.
+    types: BTreeSet<String>,
 }
 
 impl ModuleTree {
@@ -41,7 +43,10 @@ impl ModuleTree {
                 Item::Mod(child) if is_test_only(&child.attrs) => {}
                 Item::Mod(child) => self.add_child(path, child, read)?,
                 Item::Use(import) if is_test_only(&import.attrs) => {}
-                item => module.visit_item(item),
+                item => {
+                    module.types.extend(type_name(item));
+                    module.visit_item(item);
+                }
             }
         }
         self.0.insert(path.to_vec(), module);
@@ -60,6 +65,13 @@ impl ModuleTree {
         let file =
             syn::parse_file(&source).with_context(|| format!("cannot parse the module {stem}"))?;
         self.add(&path, &file.items, read)
+    }
+
+    /// Each type's name, with the path of its module.
+    pub fn types(&self) -> impl Iterator<Item = (&str, String)> {
+        self.0.iter().flat_map(|(path, module)| {
+            module.types.iter().map(|name| (name.as_str(), path.join("::")))
+        })
     }
 
     /// For each module, the siblings that it or one of its descendants refers to.
@@ -166,6 +178,17 @@ impl Visit<'_> for Module {
         self.visit_path(&invocation.path);
         self.add_paths_in_tokens(invocation.tokens.clone());
     }
+}
+
+fn type_name(item: &Item) -> Option<String> {
+    let name = match item {
+        Item::Struct(it) => &it.ident,
+        Item::Enum(it) => &it.ident,
+        Item::Trait(it) => &it.ident,
+        Item::Type(it) => &it.ident,
+        _ => return None,
+    };
+    Some(name.to_string())
 }
 
 /// Whether an item has `#[cfg(test)]` or `#[cfg(any(test, ...))]`.

@@ -10,10 +10,10 @@ use oplift_api::{Check, Class, Finding, ObjectId, json::Edit, kinds};
 use oplift_core::{
     conversion,
     diff::{self, FieldChange},
-    external::{Upgrade, Write, three_way},
+    external::{ExternalUpgrade, WriteMethod, three_way},
     plan::{
-        Plan, Step, crds, denials::Denial, in_place, install::Observed,
-        prerequisites::Prerequisites, shipped,
+        Plan, Step, crds, denials::AdmissionDenial, in_place, install::Observed,
+        prerequisites::PlannedObjects, shipped,
     },
 };
 use oplift_format::object::{Crd, Object, rbac::is_rbac};
@@ -67,7 +67,7 @@ struct DryRunContext<'a> {
     new_namespaces: BTreeSet<&'a str>,
     /// The release's CRDs, if the plan applies any or is a transition.
     own_crds: Vec<&'a Crd>,
-    prerequisites: Prerequisites<'a>,
+    prerequisites: PlannedObjects<'a>,
 }
 
 /// Tries the final form of every object that the plan writes. What cannot be tried is `unchecked`.
@@ -104,7 +104,7 @@ impl<'a> DryRunContext<'a> {
             observed,
             new_namespaces: BTreeSet::new(),
             own_crds: Vec::new(),
-            prerequisites: Prerequisites::of(plan),
+            prerequisites: PlannedObjects::from_plan(plan),
         };
         for step in &plan.steps {
             match step {
@@ -221,7 +221,7 @@ impl<'a> DryRunContext<'a> {
     /// `write` is another tool's request. `tried` stands in for `object`.
     async fn send(
         &self,
-        write: Option<Write>,
+        write: Option<WriteMethod>,
         kind: &ServedKind,
         object: &Object,
         tried: &Object,
@@ -234,20 +234,20 @@ impl<'a> DryRunContext<'a> {
         match write {
             None if ends_conversion => dry_run.patch(&path, &client::replace_spec(body)).await,
             None => dry_run.apply(&path, body, detail).await,
-            Some(Write::Apply { manager, forces }) => {
+            Some(WriteMethod::Apply { manager, forces }) => {
                 dry_run.apply_as(&manager, forces, &path, body, detail).await
             }
-            Some(Write::Create) => {
+            Some(WriteMethod::Create) => {
                 dry_run
                     .create(&kind.collection(tried.id().namespace.as_deref()), body, detail)
                     .await
             }
-            Some(Write::Merge(patch)) => dry_run.patch(&path, &Patch::Merge(patch)).await,
-            Some(Write::ThreeWay { last }) => {
+            Some(WriteMethod::Merge(patch)) => dry_run.patch(&path, &Patch::Merge(patch)).await,
+            Some(WriteMethod::ThreeWay { last }) => {
                 let live: Value = self.client.get(&path).await?.unwrap_or_default();
                 dry_run.patch(&path, &Patch::Merge(three_way::patch(&last, &live, tried))).await
             }
-            Some(Write::Replace) => {
+            Some(WriteMethod::Replace) => {
                 let (live, mut body) = (self.client.metadata(&path).await?, body.clone());
                 body.set(&["metadata", "resourceVersion"], live.and_then(|it| it.resource_version));
                 dry_run.replace(&path, &body).await
@@ -305,8 +305,9 @@ impl<'a> DryRunContext<'a> {
             && !self.may_apply(tried.id(), kind).await?
         {
             let message = "you are not allowed to try it; the controller does so before it writes";
-            let untried =
-                |upgrade: &Upgrade| upgrade.untried([id], "you are not allowed to write it");
+            let untried = |upgrade: &ExternalUpgrade| {
+                upgrade.untried([id], "you are not allowed to write it")
+            };
             return Ok(self
                 .checker
                 .external
@@ -333,11 +334,11 @@ impl<'a> DryRunContext<'a> {
             return Some("the operator's own conversion webhook does not answer".into());
         }
         let is_own = |name: &str| self.observed.active_webhooks.iter().any(|(_, own)| own == name);
-        match Denial::from_message(message)? {
-            Denial::WebhookDown(name) if is_own(&name) => {
+        match AdmissionDenial::from_message(message)? {
+            AdmissionDenial::WebhookDown(name) if is_own(&name) => {
                 Some(format!("the operator's own webhook {name} does not answer"))
             }
-            Denial::Webhook(name) if is_own(&name) && self.own_crd(id).is_some() => {
+            AdmissionDenial::Webhook(name) if is_own(&name) && self.own_crd(id).is_some() => {
                 Some(format!("the running version refuses it, and the new one may not: {message}"))
             }
             _ => None,

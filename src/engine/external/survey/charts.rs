@@ -6,10 +6,10 @@ use oplift_core::{
     adopt::helm,
     external::{
         Tool,
-        chart::{ChartRelease, History},
+        chart::{ChartRelease, HelmHistory},
         gitops::{self, DeclaredChart},
         kubernetes::Requirements,
-        survey::{self, Manager, Operator},
+        survey::{self, ManagedBy, OperatorSummary},
     },
 };
 use oplift_format::{
@@ -18,7 +18,7 @@ use oplift_format::{
     object::{Crd, Object, rbac::is_rbac},
 };
 
-use super::installed::Installed;
+use super::installed::InstalledOperator;
 use crate::{
     client::{self, Client},
     engine::{
@@ -50,13 +50,14 @@ pub async fn releases(
     repositories: &[HelmRepository],
     user: &UserAccess,
     findings: &mut Vec<Finding>,
-) -> Result<Vec<Installed>, client::Error> {
+) -> Result<Vec<InstalledOperator>, client::Error> {
     let declarations = gitops.iter().filter(|it| it.id().is(kinds::HELM_RELEASE));
     let mut declared: Vec<DeclaredChart> =
         declarations.flat_map(|it| gitops::charts(it, &[], gitops).unwrap_or_default()).collect();
     let (mut all, mut by_hand) = (Vec::new(), Vec::new());
     for records in helm::by_release(helm_releases::in_storage(client, None, None).await?) {
-        let History::Found { current, .. } = helm_releases::history(client, &records).await? else {
+        let HelmHistory::Found { current, .. } = helm_releases::history(client, &records).await?
+        else {
             continue;
         };
         let Some(mut installed) = from_record(&current) else { continue };
@@ -64,11 +65,11 @@ pub async fn releases(
             it.release.name == current.name && it.release.namespace == current.namespace
         };
         if let Some(at) = declared.iter().position(is_its) {
-            installed.operator.manager = Manager::Tool(Tool::Flux);
+            installed.operator.manager = ManagedBy::Tool(Tool::Flux);
             let opened = add_declared(client, &mut installed, declared.swap_remove(at), user).await;
             installed.tolerate(opened)?;
             all.push(installed);
-        } else if installed.operator.manager == Manager::Tool(Tool::Helm) {
+        } else if installed.operator.manager == ManagedBy::Tool(Tool::Helm) {
             let (name, app_version) =
                 (current.chart().into(), current.app_version().map(Into::into));
             by_hand.push((installed, RecordedChart { name, app_version }));
@@ -79,15 +80,20 @@ pub async fn releases(
 
     let mut charts: Vec<String> = by_hand.iter().map(|(_, chart)| chart.name.clone()).collect();
     charts.dedup();
-    let wanted = repositories.iter().filter(|_| !charts.is_empty());
-    let opened = join_all(wanted.map(|it| open(it, &charts))).await;
+    if charts.is_empty() {
+        return Ok(all);
+    }
+    let opened = join_all(repositories.iter().map(|it| open(it, &charts))).await;
     let mut lacks_a_source = false;
     for (mut installed, chart) in by_hand {
         find_source(&mut installed, &chart, &opened);
         lacks_a_source |= installed.source.is_none();
         all.push(installed);
     }
-    for (known, opened) in repositories.iter().zip(&opened).filter(|_| lacks_a_source) {
+    if !lacks_a_source {
+        return Ok(all);
+    }
+    for (known, opened) in repositories.iter().zip(&opened) {
         let subject = format!("Helm repository {}", known.name);
         let message = |error| format!("it cannot be read: {error}");
         findings.extend(opened.as_ref().err().map(|it| Check::Chart.warn(&subject, message(it))));
@@ -100,7 +106,7 @@ pub async fn applications(
     client: &Client,
     gitops: &[Object],
     user: &UserAccess,
-) -> Result<Vec<Installed>, client::Error> {
+) -> Result<Vec<InstalledOperator>, client::Error> {
     let is_local = |it: &&Object| {
         let destination = &it.body()["spec"]["destination"];
         destination["name"] == "in-cluster"
@@ -125,9 +131,11 @@ pub async fn applications(
             continue;
         }
         let version = installed.clone().or_else(|| declared.range.as_ref()?.pin().cloned());
-        let operator = Operator::new(name, Some(namespace), Manager::Tool(Tool::ArgoCd), version);
-        let requirements = Some(Requirements::of_objects(tracked));
-        let mut installed = Installed { groups, requirements, ..Installed::new(operator) };
+        let operator =
+            OperatorSummary::new(name, Some(namespace), ManagedBy::Tool(Tool::ArgoCd), version);
+        let requirements = Some(Requirements::from_objects(tracked));
+        let mut installed =
+            InstalledOperator { groups, requirements, ..InstalledOperator::new(operator) };
         let opened = add_declared(client, &mut installed, declared, user).await;
         installed.tolerate(opened)?;
         all.push(installed);
@@ -136,27 +144,31 @@ pub async fn applications(
 }
 
 /// `None` if the release is no operator.
-fn from_record(record: &Record) -> Option<Installed> {
+fn from_record(record: &Record) -> Option<InstalledOperator> {
     let manifests = record.manifests(record.revision).unwrap_or_default();
     let objects: Vec<Object> =
         manifests.into_iter().map(|it| Object::restorable(it.object)).collect();
     let mut groups = survey::operated_groups(&objects);
     groups.extend(record.untemplated_crds().into_iter().map(|crd| crd.group));
     let tool = if objects.iter().any(gitops::is_from_flux) { Tool::Flux } else { Tool::Helm };
-    let operator =
-        Operator::new(&record.name, Some(&record.namespace), Manager::Tool(tool), record.version());
-    let requirements = Requirements::of_objects(objects.iter().map(Object::id));
-    (!groups.is_empty()).then(|| Installed {
+    let operator = OperatorSummary::new(
+        &record.name,
+        Some(&record.namespace),
+        ManagedBy::Tool(tool),
+        record.version(),
+    );
+    let requirements = Requirements::from_objects(objects.iter().map(Object::id));
+    (!groups.is_empty()).then(|| InstalledOperator {
         groups,
         requirements: Some(requirements.with_range(record.kube_version())),
         release: Some(ChartRelease::new(tool, &record.name, &record.namespace)),
-        ..Installed::new(operator)
+        ..InstalledOperator::new(operator)
     })
 }
 
 async fn add_declared(
     client: &Client,
-    installed: &mut Installed,
+    installed: &mut InstalledOperator,
     mut declared: DeclaredChart,
     user: &UserAccess,
 ) -> Result<(), Error> {
@@ -180,7 +192,7 @@ async fn open(known: &HelmRepository, charts: &[String]) -> Result<(Repository, 
 /// A record does not name its source. So that counts as known only if exactly one of the user's
 /// repositories has the very chart that runs.
 fn find_source(
-    installed: &mut Installed,
+    installed: &mut InstalledOperator,
     chart: &RecordedChart,
     opened: &[Result<(Repository, Index), Error>],
 ) {

@@ -6,7 +6,7 @@ use oplift_api::{Check, Subscription};
 use oplift_core::external::{
     chart::ChartRelease,
     kubernetes::Requirements,
-    survey::{self, Operator},
+    survey::{self, OperatorSummary},
 };
 use oplift_format::catalog::{BundleEntry, Index, Package};
 
@@ -15,8 +15,8 @@ use crate::{
     engine::{Error, sources::Repository},
 };
 
-pub struct Installed {
-    pub operator: Operator,
+pub struct InstalledOperator {
+    pub operator: OperatorSummary,
     /// The API groups that it operates.
     pub groups: BTreeSet<String>,
     /// What the cluster shows of the installed version. Its source may say more.
@@ -25,17 +25,17 @@ pub struct Installed {
     pub release: Option<ChartRelease>,
     /// Set if oplift manages it.
     pub subscription: Option<Subscription>,
-    pub source: Option<Source>,
+    pub source: Option<UpgradeSource>,
 }
 
-pub struct Source {
+pub struct UpgradeSource {
     pub repository: Repository,
     pub package: Package,
     pub channel: Option<String>,
 }
 
-impl Installed {
-    pub fn new(operator: Operator) -> Self {
+impl InstalledOperator {
+    pub fn new(operator: OperatorSummary) -> Self {
         Self {
             operator,
             groups: BTreeSet::new(),
@@ -55,7 +55,7 @@ impl Installed {
     ) {
         self.operator.source = Some(repository.address());
         match index.packages.get(package).cloned() {
-            Some(package) => self.source = Some(Source { repository, package, channel }),
+            Some(package) => self.source = Some(UpgradeSource { repository, package, channel }),
             None => self
                 .operator
                 .note_unchecked(Check::Release, format!("its source no longer has {package}")),

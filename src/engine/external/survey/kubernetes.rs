@@ -2,13 +2,13 @@
 
 use oplift_api::{Check, version::Version};
 use oplift_core::external::{
-    chart::{ChartRelease, History, Install},
+    chart::{ChartRelease, HelmHistory, InstallOptions},
     kubernetes::Requirements,
     survey,
 };
 use oplift_format::{catalog::BundleEntry, object::Object};
 
-use super::installed::{Installed, Source};
+use super::installed::{InstalledOperator, UpgradeSource};
 use crate::{
     client::Client,
     engine::{Error, external::chart},
@@ -17,47 +17,47 @@ use crate::{
 /// `current` is the cluster's own version.
 pub async fn check(
     client: &Client,
-    installed: &mut Installed,
+    installed: &mut InstalledOperator,
     current: Option<&Version>,
     kubernetes: &Version,
 ) -> Result<(), Error> {
     installed.operator.available = installed.newer().last().map(|it| it.version.clone());
-    let mut obstacles = installed.requirements.as_ref().map(|it| it.obstacles(kubernetes));
+    let mut blockers = installed.requirements.as_ref().map(|it| it.blockers(kubernetes));
     // The cluster has neither the chart of an Application nor all of a bundle.
     let is_recorded = installed.release.as_ref().is_some_and(|it| it.rules.tool.runs_helm());
     if let (false, Some(source), Some(entry)) = (is_recorded, &installed.source, installed.entry())
     {
-        let known = obstacles.get_or_insert_default();
-        known.extend(declared(source, entry).await?.obstacles(kubernetes));
+        let known = blockers.get_or_insert_default();
+        known.extend(declared(source, entry).await?.blockers(kubernetes));
         known.sort();
         known.dedup();
     }
-    let Some(obstacles) = obstacles else {
+    let Some(blockers) = blockers else {
         let message = "neither its limits nor its objects are known; ask its makers";
         installed.operator.note_unchecked(Check::Kubernetes, message);
         return Ok(());
     };
     let mut search = Ok(());
-    if let (false, Some(source)) = (obstacles.is_empty(), &installed.source) {
+    if let (false, Some(source)) = (blockers.is_empty(), &installed.source) {
         match compatible(client, installed, source, current, kubernetes).await {
             Ok(versions) => installed.operator.compatible = Some(versions),
             Err(error) => search = Err(error),
         }
     }
-    installed.operator.note_obstacles(kubernetes, &obstacles);
+    installed.operator.note_blockers(kubernetes, &blockers);
     search
 }
 
 async fn compatible(
     client: &Client,
-    installed: &Installed,
-    source: &Source,
+    installed: &InstalledOperator,
+    source: &UpgradeSource,
     current: Option<&Version>,
     kubernetes: &Version,
 ) -> Result<Vec<Version>, Error> {
     let chart = match installed.release.clone() {
         Some(release) => {
-            let release = ChartRelease { install: Some(Install::USUAL), ..release };
+            let release = ChartRelease { install: Some(InstallOptions::USUAL), ..release };
             Some((chart::history(client, &release).await?, release))
         }
         None => None,
@@ -80,13 +80,13 @@ async fn compatible(
 }
 
 /// What a version's package says without being rendered.
-pub async fn declared(source: &Source, entry: &BundleEntry) -> Result<Requirements, Error> {
+pub async fn declared(source: &UpgradeSource, entry: &BundleEntry) -> Result<Requirements, Error> {
     if entry.chart.is_some() {
         let archive = source.repository.archive(entry).await?;
         return Ok(Requirements::default().with_range(archive.kube_version.as_deref()));
     }
     let bundle = source.repository.bundle(entry).await?;
-    let requirements = Requirements::of_objects(bundle.objects().map(Object::id));
+    let requirements = Requirements::from_objects(bundle.objects().map(Object::id));
     Ok(bundle.csv.iter().fold(requirements, Requirements::with_csv))
 }
 
@@ -95,13 +95,13 @@ pub async fn declared(source: &Source, entry: &BundleEntry) -> Result<Requiremen
 async fn chart_fits(
     client: &Client,
     release: &ChartRelease,
-    history: &History,
-    source: &Source,
+    history: &HelmHistory,
+    source: &UpgradeSource,
     entry: &BundleEntry,
     kubernetes: &Version,
 ) -> Result<bool, Error> {
     let archive = source.repository.archive(entry).await?;
     let upgrade = chart::render(Some(client), release, history, &archive, Some(kubernetes)).await?;
-    let requirements = Requirements::of_objects(upgrade.shipped().map(Object::id));
-    Ok(!upgrade.is_refused() && requirements.obstacles(kubernetes).is_empty())
+    let requirements = Requirements::from_objects(upgrade.shipped().map(Object::id));
+    Ok(!upgrade.is_refused() && requirements.blockers(kubernetes).is_empty())
 }

@@ -1,4 +1,4 @@
-//! Finds every operator in a cluster, and asks one question about each.
+//! Finds every operator in a cluster, and runs the same checks on each.
 
 mod charts;
 mod health;
@@ -13,12 +13,12 @@ use std::collections::BTreeSet;
 use futures::{StreamExt, TryStreamExt, stream};
 use oplift_api::{Check, Finding, json::text, version::Version};
 use oplift_core::{
-    external::survey::{self, Operator},
+    external::survey::{self, OperatorSummary},
     resolve::Platform,
 };
 
 pub use self::charts::HelmRepository;
-use self::installed::Installed;
+use self::installed::InstalledOperator;
 use super::CheckOptions;
 use crate::{
     client,
@@ -29,7 +29,7 @@ use crate::{
 const OPERATORS_AT_ONCE: usize = 2;
 
 #[derive(Clone, Copy)]
-pub enum Question<'a> {
+pub enum SurveyScope<'a> {
     /// What is newer, and what would that upgrade do?
     Upgrades(CheckOptions),
     /// Does it stand in the way of this version?
@@ -37,7 +37,7 @@ pub enum Question<'a> {
 }
 
 pub struct Survey {
-    pub operators: Vec<Operator>,
+    pub operators: Vec<OperatorSummary>,
     /// Those that are about no one operator.
     pub findings: Vec<Finding>,
 }
@@ -47,8 +47,8 @@ pub async fn run(
     engine: &Engine,
     user: &UserAccess,
     repositories: &[HelmRepository],
-    question: Question<'_>,
-    on_checked: impl Fn(&Operator),
+    scope: SurveyScope<'_>,
+    on_checked: impl Fn(&OperatorSummary),
 ) -> Result<Survey, Error> {
     let (client, mut findings) = (&engine.client, Vec::new());
     let crds = if_allowed("CRDs", health::crds(client).await, &mut findings)?;
@@ -69,25 +69,25 @@ pub async fn run(
     )?);
     all.extend(if_allowed("OLM's objects", olm::find(client, user).await, &mut findings)?);
     let claimed: BTreeSet<String> = all.iter().flat_map(|it| it.groups.clone()).collect();
-    all.extend(survey::unclaimed(&crds, &claimed).into_iter().map(Installed::new));
+    all.extend(survey::unclaimed(&crds, &claimed).into_iter().map(InstalledOperator::new));
 
     let current = Platform::parse_version(text(&client.get_path("/version").await?["gitVersion"]));
     let current = current.as_ref();
-    match question {
-        Question::Upgrades(_) => {
+    match scope {
+        SurveyScope::Upgrades(_) => {
             findings.extend(crds.iter().filter_map(survey::stale_storage));
             let webhooks =
                 if_allowed("Webhooks", health::webhooks(client, &crds).await, &mut findings)?;
             findings.extend(webhooks);
         }
-        Question::Kubernetes(version) => findings.extend(survey::about_target(current, version)),
+        SurveyScope::Kubernetes(version) => findings.extend(survey::about_target(current, version)),
     }
-    let ask = async |mut installed: Installed| {
-        let asked = match question {
-            Question::Upgrades(options) => {
+    let ask = async |mut installed: InstalledOperator| {
+        let asked = match scope {
+            SurveyScope::Upgrades(options) => {
                 Box::pin(upgrades::check(engine, &mut installed, current, options)).await
             }
-            Question::Kubernetes(version) => {
+            SurveyScope::Kubernetes(version) => {
                 Box::pin(kubernetes::check(client, &mut installed, current, version)).await
             }
         };
@@ -95,7 +95,7 @@ pub async fn run(
         on_checked(&installed.operator);
         Ok::<_, Error>(installed.operator)
     };
-    let mut operators: Vec<Operator> =
+    let mut operators: Vec<OperatorSummary> =
         stream::iter(all).map(ask).buffered(OPERATORS_AT_ONCE).try_collect().await?;
     operators.sort_by(|a, b| (&a.name, &a.namespace).cmp(&(&b.name, &b.namespace)));
     Ok(Survey { operators, findings })

@@ -6,7 +6,7 @@ use oplift_api::{ObjectId, kinds, labels};
 use oplift_core::external::olm::{self, OlmInstall};
 use oplift_format::{catalog::Index, object::Object};
 
-use super::installed::Installed;
+use super::installed::InstalledOperator;
 use crate::{
     client::{self, Client},
     engine::{
@@ -16,7 +16,10 @@ use crate::{
     },
 };
 
-pub async fn find(client: &Client, user: &UserAccess) -> Result<Vec<Installed>, client::Error> {
+pub async fn find(
+    client: &Client,
+    user: &UserAccess,
+) -> Result<Vec<InstalledOperator>, client::Error> {
     let mut live = Vec::new();
     for kind in [
         kinds::OLM_SUBSCRIPTION,
@@ -42,7 +45,8 @@ pub async fn find(client: &Client, user: &UserAccess) -> Result<Vec<Installed>, 
     for OlmInstall { operator, package, channel, groups, requirements, catalogs } in
         olm::installs(&live)
     {
-        let mut installed = Installed { groups, requirements, ..Installed::new(operator) };
+        let mut installed =
+            InstalledOperator { groups, requirements, ..InstalledOperator::new(operator) };
         let mut failure = Ok(());
         for (id, spec) in catalogs {
             if !opened.contains_key(&id) {

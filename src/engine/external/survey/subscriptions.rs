@@ -3,13 +3,13 @@
 use oplift_api::{Release, Subscription, kinds};
 use oplift_core::external::{
     Tool,
-    chart::{ChartRelease, Install},
+    chart::{ChartRelease, InstallOptions},
     kubernetes::Requirements,
-    survey::{Manager, Operator},
+    survey::{ManagedBy, OperatorSummary},
 };
 use oplift_format::object::Crd;
 
-use super::installed::Installed;
+use super::installed::InstalledOperator;
 use crate::{
     client::{self, oplift_kinds},
     engine::{
@@ -18,7 +18,10 @@ use crate::{
     },
 };
 
-pub async fn find(engine: &Engine, user: &UserAccess) -> Result<Vec<Installed>, client::Error> {
+pub async fn find(
+    engine: &Engine,
+    user: &UserAccess,
+) -> Result<Vec<InstalledOperator>, client::Error> {
     let subscriptions: Vec<Subscription> = oplift_kinds::list_if_installed(&engine.client).await?;
     let mut all = Vec::new();
     for subscription in subscriptions {
@@ -26,27 +29,27 @@ pub async fn find(engine: &Engine, user: &UserAccess) -> Result<Vec<Installed>, 
         let Some(release) = status.current() else { continue };
         let (name, version) = (subscription.name(), Some(release.version.clone()));
         let crds = status.inventory.iter().filter(|id| id.is(kinds::CRD));
-        let mut installed = Installed {
+        let mut installed = InstalledOperator {
             groups: crds.map(|id| Crd::group_in(&id.name).into()).collect(),
-            requirements: Some(Requirements::of_objects(&status.inventory)),
-            ..Installed::new(Operator::new(
+            requirements: Some(Requirements::from_objects(&status.inventory)),
+            ..InstalledOperator::new(OperatorSummary::new(
                 name,
                 Some(&release.namespace),
-                Manager::Oplift,
+                ManagedBy::Oplift,
                 version,
             ))
         };
         let added =
             Box::pin(add_source(engine, &mut installed, &subscription, release, user)).await;
         installed.tolerate(added)?;
-        all.push(Installed { subscription: Some(subscription), ..installed });
+        all.push(InstalledOperator { subscription: Some(subscription), ..installed });
     }
     Ok(all)
 }
 
 async fn add_source(
     engine: &Engine,
-    installed: &mut Installed,
+    installed: &mut InstalledOperator,
     subscription: &Subscription,
     release: &Release,
     user: &UserAccess,
@@ -59,7 +62,7 @@ async fn add_source(
             installed.requirements.take().map(|it| it.with_range(range.as_deref()));
         installed.release = Some(ChartRelease {
             values: engine.charts.rendering(&chart.rendering).await?.values,
-            install: Some(Install::USUAL),
+            install: Some(InstallOptions::USUAL),
             ..ChartRelease::new(Tool::Helm, subscription.release_name(), &release.namespace)
         });
     }

@@ -2,12 +2,12 @@
 
 use oplift_api::{Check, Class, Reason, version::Version};
 use oplift_core::{
-    external::{Upgrade, offline, survey},
+    external::{ExternalUpgrade, offline, survey},
     preview::Preview,
 };
 use oplift_format::catalog::BundleEntry;
 
-use super::installed::{Installed, Source};
+use super::installed::{InstalledOperator, UpgradeSource};
 use crate::engine::{
     Engine, Error,
     external::{self, CheckOptions, chart},
@@ -17,7 +17,7 @@ use crate::engine::{
 /// `kubernetes` is the cluster's own version.
 pub async fn check(
     engine: &Engine,
-    installed: &mut Installed,
+    installed: &mut InstalledOperator,
     kubernetes: Option<&Version>,
     options: CheckOptions,
 ) -> Result<(), Error> {
@@ -52,7 +52,7 @@ pub async fn check(
         let mut upgrade = bundle_upgrade(installed, source, &newest).await?;
         if let Some(running) = installed.entry() {
             upgrade.findings =
-                offline::rights(&bundle_upgrade(installed, source, running).await?, &upgrade);
+                offline::check_rbac(&bundle_upgrade(installed, source, running).await?, &upgrade);
         }
         // OLM names and patches the other objects in ways of its own.
         upgrade.objects.retain(|object| object.class() == Class::Crd);
@@ -66,12 +66,17 @@ pub async fn check(
 }
 
 async fn bundle_upgrade(
-    installed: &Installed,
-    source: &Source,
+    installed: &InstalledOperator,
+    source: &UpgradeSource,
     entry: &BundleEntry,
-) -> Result<Upgrade, Error> {
+) -> Result<ExternalUpgrade, Error> {
     let (operator, bundle) = (&installed.operator, source.repository.bundle(entry).await?);
-    let upgrade = Upgrade::of_bundle(&operator.name, operator.namespace.as_deref(), &bundle);
+    let upgrade =
+        ExternalUpgrade::from_bundle(&operator.name, operator.namespace.as_deref(), &bundle);
     let upgrade = upgrade.map_err(|error| Reason::InvalidContent.with_message(error))?;
-    Ok(Upgrade { from: operator.version.clone(), to: Some(entry.version.clone()), ..upgrade })
+    Ok(ExternalUpgrade {
+        from: operator.version.clone(),
+        to: Some(entry.version.clone()),
+        ..upgrade
+    })
 }

@@ -3,22 +3,22 @@
 use oplift_api::labels;
 use serde_json::json;
 
-use super::trial::Trial;
+use super::case_env::CaseEnv;
 use crate::support::{Widget, wait};
 
 const DEPLOYMENT: &str = "deployment $N -n $N-system";
 
-fn install_by_kubectl(t: &Trial<'_>, widget: &Widget) {
+fn install_by_kubectl(t: &CaseEnv<'_>, widget: &Widget) {
     t.run("kubectl create namespace $N-system");
     t.apply(&widget.manifests());
 }
 
-fn running(t: &Trial<'_>) {
+fn running(t: &CaseEnv<'_>) {
     t.offer(&[t.widget("$OLD")]);
     install_by_kubectl(t, &t.widget("$OLD"));
 }
 
-pub fn namespace_named(t: &Trial<'_>) {
+pub fn namespace_named(t: &CaseEnv<'_>) {
     running(t);
     t.start("adopt: true, namespace: $N-elsewhere");
     t.told("runs in $N-system; to adopt it, create the Subscription with that namespace");
@@ -27,7 +27,7 @@ pub fn namespace_named(t: &Trial<'_>) {
 }
 
 /// A chart names its Deployment after the Helm release.
-pub fn bundle_rebuilt(t: &Trial<'_>) {
+pub fn bundle_rebuilt(t: &CaseEnv<'_>) {
     let mut installed = t.widget("$OLD");
     installed.deployment["metadata"]["name"] = t.fill("prod-$N").into();
     t.offer(&[t.widget("$OLD")]);
@@ -38,7 +38,7 @@ pub fn bundle_rebuilt(t: &Trial<'_>) {
     t.ends_at("$OLD");
 }
 
-pub fn version_published(t: &Trial<'_>) {
+pub fn version_published(t: &CaseEnv<'_>) {
     t.offer(&[t.widget("$OLD")]);
     install_by_kubectl(t, &t.widget("$NEW"));
     t.start("adopt: true");
@@ -47,7 +47,7 @@ pub fn version_published(t: &Trial<'_>) {
     t.ends_at("$NEW");
 }
 
-pub fn version_stated(t: &Trial<'_>) {
+pub fn version_stated(t: &CaseEnv<'_>) {
     t.offer_both();
     install_by_kubectl(t, &t.widget("$OLD").running(&t.fill("registry.example/$N:latest")));
     t.start("adopt: true");
@@ -56,7 +56,7 @@ pub fn version_stated(t: &Trial<'_>) {
     t.ends_at("$OLD");
 }
 
-pub fn gitops_stopped(t: &Trial<'_>) {
+pub fn gitops_stopped(t: &CaseEnv<'_>) {
     running(t);
     t.run(&format!("kubectl label {DEPLOYMENT} kustomize.toolkit.fluxcd.io/name=apps"));
     t.start("adopt: true");
@@ -66,7 +66,7 @@ pub fn gitops_stopped(t: &Trial<'_>) {
 }
 
 /// The operator runs as OLM configured it, and the bundle is not one of OLM's.
-pub fn scope_kept(t: &Trial<'_>) {
+pub fn scope_kept(t: &CaseEnv<'_>) {
     let mut widget = t.widget("$OLD");
     t.offer(std::slice::from_ref(&widget));
     widget.deployment["spec"]["template"]["metadata"]["annotations"] =
@@ -79,7 +79,7 @@ pub fn scope_kept(t: &Trial<'_>) {
 }
 
 /// Another manager, whose record has this `owner`, holds the CRD by this metadata.
-fn crd_left_to(t: &Trial<'_>, owner: &str, metadata: &str, advice: &str) {
+fn crd_left_to(t: &CaseEnv<'_>, owner: &str, metadata: &str, advice: &str) {
     const CRD: &str = "crd widgets.$N.example";
     const RECORD: &str = "secret $N-other -n default";
     running(t);
@@ -95,17 +95,17 @@ fn crd_left_to(t: &Trial<'_>, owner: &str, metadata: &str, advice: &str) {
     assert!(t.get(CRD)["metadata"]["labels"][labels::PACKAGE].is_null());
 }
 
-pub fn crd_left_to_helm(t: &Trial<'_>) {
+pub fn crd_left_to_helm(t: &CaseEnv<'_>) {
     let release = "annotations: {meta.helm.sh/release-name: $N-other, meta.helm.sh/release-namespace: default}";
     crd_left_to(t, "helm", release, "leave its CRDs");
 }
 
-pub fn crd_left_to_olm(t: &Trial<'_>) {
+pub fn crd_left_to_olm(t: &CaseEnv<'_>) {
     let extension = "labels: {olm.operatorframework.io/owner-name: $N-other}";
     crd_left_to(t, "operator-controller", extension, "leave it");
 }
 
-pub fn catalog_chosen(t: &Trial<'_>) {
+pub fn catalog_chosen(t: &CaseEnv<'_>) {
     running(t);
     t.create(
         "{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: subscriptions.operators.coreos.com}, spec: {

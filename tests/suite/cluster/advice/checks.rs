@@ -3,8 +3,8 @@
 use serde_json::json;
 
 use super::{
+    case_env::{CaseEnv, advised_command},
     health::{roll_back, serving},
-    trial::{Trial, advised_command},
 };
 use crate::support::{Widget, assert_mentions};
 
@@ -12,7 +12,7 @@ const CRD: &str = "crd widgets.$N.example";
 const RESOURCE: &str = "widgets.$N.example a";
 
 /// Installs `old`, and stores a resource. The spec then asks for `new`.
-fn upgrade_over(t: &Trial<'_>, [old, new]: [Widget; 2], resource: &str) {
+fn upgrade_over(t: &CaseEnv<'_>, [old, new]: [Widget; 2], resource: &str) {
     t.offer(&[old, new]);
     t.install("");
     t.create_resource(resource);
@@ -20,7 +20,7 @@ fn upgrade_over(t: &Trial<'_>, [old, new]: [Widget; 2], resource: &str) {
 }
 
 /// The new version drops v1, and a policy admits an update only if `expression` holds.
-fn migration_under_policy(t: &Trial<'_>, expression: &str) {
+fn migration_under_policy(t: &CaseEnv<'_>, expression: &str) {
     t.offer(&[serving(t.widget("$OLD"), &["v1"]), serving(t.widget("$NEW"), &["v2"])]);
     t.install("");
     t.create_resource("{size: 1}");
@@ -31,7 +31,7 @@ fn migration_under_policy(t: &Trial<'_>, expression: &str) {
     );
 }
 
-pub fn migration_corrected(t: &Trial<'_>) {
+pub fn migration_corrected(t: &CaseEnv<'_>) {
     migration_under_policy(t, "has(object.metadata.labels)");
     t.edit("version: $NEW");
     let message = t.told("the admission policy $N refuses");
@@ -42,7 +42,7 @@ pub fn migration_corrected(t: &Trial<'_>) {
     t.ends_at("$NEW");
 }
 
-fn refused_migration_is_left(t: &Trial<'_>, phrase: &str, stored: &[&str]) {
+fn refused_migration_is_left(t: &CaseEnv<'_>, phrase: &str, stored: &[&str]) {
     t.edit("version: $NEW, upgrade: {timeout: 1s}");
     let message = t.told(phrase);
     assert_eq!(t.get(CRD)["status"]["storedVersions"], json!(stored));
@@ -51,13 +51,13 @@ fn refused_migration_is_left(t: &Trial<'_>, phrase: &str, stored: &[&str]) {
 }
 
 /// The plan cannot write in a version that is not served yet.
-pub fn migration_refused_before_the_switch(t: &Trial<'_>) {
+pub fn migration_refused_before_the_switch(t: &CaseEnv<'_>) {
     migration_under_policy(t, "request.kind.version == 'v1'");
     refused_migration_is_left(t, "the admission policy $N refuses", &["v1"]);
 }
 
 /// As if the policy had been created between the last dry run and the writes.
-pub fn migration_refused_after_the_switch(t: &Trial<'_>) {
+pub fn migration_refused_after_the_switch(t: &CaseEnv<'_>) {
     migration_under_policy(t, "request.dryRun");
     refused_migration_is_left(t, "migrating", &["v1", "v2"]);
     t.run("kubectl delete validatingadmissionpolicybinding $N");
@@ -66,25 +66,25 @@ pub fn migration_refused_after_the_switch(t: &Trial<'_>) {
     assert_eq!(t.get(CRD)["status"]["storedVersions"], json!(["v2"]));
 }
 
-fn erased_field(t: &Trial<'_>) -> String {
+fn erased_field(t: &CaseEnv<'_>) -> String {
     let narrower = t.widget("$NEW").fields("{size: {type: integer}}");
     upgrade_over(t, [t.widget("$OLD"), narrower], "{colour: red}");
     t.told("remove the field")
 }
 
-pub fn erased_field_accepted(t: &Trial<'_>) {
+pub fn erased_field_accepted(t: &CaseEnv<'_>) {
     t.follow_edit(&erased_field(t), "spec.upgrade.accept");
     t.ends_at("$NEW");
 }
 
-pub fn erased_field_removed(t: &Trial<'_>) {
+pub fn erased_field_removed(t: &CaseEnv<'_>) {
     erased_field(t);
     t.change(RESOURCE, "spec: {colour: null}");
     t.ends_at("$NEW");
 }
 
 /// The colour is invalid before and after, in other words, and so only the size blocks.
-pub fn invalid_resource_corrected(t: &Trial<'_>) {
+pub fn invalid_resource_corrected(t: &CaseEnv<'_>) {
     let allowing = |version, colours, size| {
         t.widget(version).fields(&format!(
             "{{size: {{type: integer, {size}}}, colour: {{type: string, enum: {colours}}}}}"
@@ -107,7 +107,7 @@ pub fn invalid_resource_corrected(t: &Trial<'_>) {
     t.ends_at("$NEW");
 }
 
-pub fn storage_has_moved(t: &Trial<'_>) {
+pub fn storage_has_moved(t: &CaseEnv<'_>) {
     upgrade_over(t, [t.widget("$OLD"), serving(t.widget("$NEW"), &["v2", "v1"])], "{size: 1}");
     t.ends_at("$NEW");
     t.edit("version: $OLD, upgrade: {ignoreGraphTo: $OLD}");
@@ -116,7 +116,7 @@ pub fn storage_has_moved(t: &Trial<'_>) {
     t.ends_at("$NEW");
 }
 
-pub fn scope_changed(t: &Trial<'_>) {
+pub fn scope_changed(t: &CaseEnv<'_>) {
     let mut global = t.widget("$NEW");
     global.crd["spec"]["scope"] = "Cluster".into();
     upgrade_over(t, [t.widget("$OLD"), global], "{size: 1}");
@@ -125,7 +125,7 @@ pub fn scope_changed(t: &Trial<'_>) {
     t.run("oplift install $N --catalog $N --version $NEW");
 }
 
-pub fn missing_api_installed(t: &Trial<'_>) {
+pub fn missing_api_installed(t: &CaseEnv<'_>) {
     t.offer(&[t
         .widget("$OLD")
         .with(&t.fill("{apiVersion: $N-api.example/v1, kind: Widget, metadata: {name: b}}"))]);
@@ -135,7 +135,7 @@ pub fn missing_api_installed(t: &Trial<'_>) {
     t.ends_at("$OLD");
 }
 
-pub fn refused_object_configured(t: &Trial<'_>) {
+pub fn refused_object_configured(t: &CaseEnv<'_>) {
     let mut negative = t.widget("$OLD");
     negative.deployment["spec"]["replicas"] = (-1).into();
     t.offer(&[negative]);
@@ -145,7 +145,7 @@ pub fn refused_object_configured(t: &Trial<'_>) {
     t.ends_at("$OLD");
 }
 
-pub fn refused_object_beside_drift(t: &Trial<'_>) {
+pub fn refused_object_beside_drift(t: &CaseEnv<'_>) {
     t.offer(&[t.widget("$OLD")]);
     t.install("");
     t.admit_only(
@@ -164,7 +164,7 @@ pub fn refused_object_beside_drift(t: &Trial<'_>) {
     t.ends_at("$OLD");
 }
 
-pub fn provider_declared_external(t: &Trial<'_>) {
+pub fn provider_declared_external(t: &CaseEnv<'_>) {
     t.offer_with_provider(|provider| Widget { version: "0.1.0".into(), ..provider });
     t.start("");
     let message = t.told("say so in spec.dependencies with");
@@ -172,7 +172,7 @@ pub fn provider_declared_external(t: &Trial<'_>) {
     t.ends_at("$OLD");
 }
 
-pub fn provider_allowed(t: &Trial<'_>) {
+pub fn provider_allowed(t: &CaseEnv<'_>) {
     t.offer_with_provider(|provider| provider);
     t.start("dependencies: {install: false}");
     t.told("remove `install: false` from spec.dependencies");
@@ -180,7 +180,7 @@ pub fn provider_allowed(t: &Trial<'_>) {
     t.ends_at("$OLD");
 }
 
-pub fn stalled_provider_declared_external(t: &Trial<'_>) {
+pub fn stalled_provider_declared_external(t: &CaseEnv<'_>) {
     t.offer_with_provider(|provider| {
         provider.with("{apiVersion: absent.example/v1, kind: K, metadata: {name: b}}")
     });

@@ -1,9 +1,9 @@
 //! The advice of commands that refuse to change a Subscription.
 
-use super::trial::{Trial, advised_command};
+use super::case_env::{CaseEnv, advised_command};
 use crate::support::{ClusterEnv, TestEnv, assert_mentions, wait};
 
-pub fn approved_ahead(t: &Trial<'_>) {
+pub fn approved_ahead(t: &CaseEnv<'_>) {
     t.offer(&[t.widget("$OLD")]);
     t.install("upgrade: {approval: Manual}");
     t.edit("version: '<2'");
@@ -18,7 +18,7 @@ pub fn approved_ahead(t: &Trial<'_>) {
     t.ends_at("2.0.0");
 }
 
-pub fn blocked_path_followed_in_part(t: &Trial<'_>) {
+pub fn blocked_path_followed_in_part(t: &CaseEnv<'_>) {
     let narrower = t.widget("1.2.0").fields("{size: {type: integer}}");
     t.offer(&[t.widget("1.0.0"), t.widget("1.1.0"), narrower]);
     t.run("oplift install $N --version 1.0.0");
@@ -28,7 +28,7 @@ pub fn blocked_path_followed_in_part(t: &Trial<'_>) {
     t.ends_at("1.1.0");
 }
 
-pub fn existing_subscription_changed(t: &Trial<'_>) {
+pub fn existing_subscription_changed(t: &CaseEnv<'_>) {
     t.offer_both();
     let both = ["$N", "$N-other"].map(|name| ClusterEnv::subscription(name, "catalog: $N"));
     t.write(&t.name, t.fill(&both.join("\n---\n")));
@@ -43,7 +43,7 @@ pub fn existing_subscription_changed(t: &Trial<'_>) {
     t.ends_at("$NEW");
 }
 
-pub fn rollback_version_named(t: &Trial<'_>) {
+pub fn rollback_version_named(t: &CaseEnv<'_>) {
     t.offer_both();
     t.run("oplift install $N");
     t.said("rollback $N", 1, "name one with --to");
@@ -55,7 +55,7 @@ pub fn rollback_version_named(t: &Trial<'_>) {
     t.ends_at("$NEW");
 }
 
-pub fn backup_file_restored(t: &Trial<'_>) {
+pub fn backup_file_restored(t: &CaseEnv<'_>) {
     t.offer(&[t.widget("$OLD")]);
     t.install("");
     t.create_resource("{size: 1}");
@@ -72,11 +72,11 @@ pub fn backup_file_restored(t: &Trial<'_>) {
 
 /// What the `oplift status` command in the message prints.
 #[track_caller]
-fn status(t: &Trial<'_>, message: &str) -> String {
+fn status(t: &CaseEnv<'_>, message: &str) -> String {
     t.oplift(advised_command(message, "oplift status").trim_start_matches("oplift ")).ok()
 }
 
-pub fn unfinished_upgrade_shown(t: &Trial<'_>) {
+pub fn unfinished_upgrade_shown(t: &CaseEnv<'_>) {
     t.offer(&[t.widget("1.0.0"), t.widget("1.1.0").never_ready()]);
     t.run("oplift install $N --version 1.0.0");
     t.edit("upgrade: {timeout: 1s}");
@@ -84,14 +84,14 @@ pub fn unfinished_upgrade_shown(t: &Trial<'_>) {
     assert_mentions(&status(t, &message), &["TimedOut", "1.1.0"]);
 }
 
-pub fn unfinished_install_shown(t: &Trial<'_>) {
+pub fn unfinished_install_shown(t: &CaseEnv<'_>) {
     t.offer(&[t.widget("$OLD").never_ready()]);
     let message = t.said("install $N --timeout 1s", 1, "the controller continues");
     t.await_reason(&t.fill("opsub $N"), "Installing");
     assert_mentions(&status(t, &message), &["Installing", &t.old]);
 }
 
-pub fn unfinished_deletion_shown(t: &Trial<'_>) {
+pub fn unfinished_deletion_shown(t: &CaseEnv<'_>) {
     super::removal::in_use(t);
     for line in ["upgrade $N", "install $N"] {
         let message = t.said(line, 1, "is being deleted");
@@ -99,7 +99,7 @@ pub fn unfinished_deletion_shown(t: &Trial<'_>) {
     }
 }
 
-pub fn graph_ignored_for_one_version(t: &Trial<'_>) {
+pub fn graph_ignored_for_one_version(t: &CaseEnv<'_>) {
     t.offer(&[t.widget("1.2.3"), t.widget("1.3.0")]);
     t.run("oplift install $N");
     t.said("upgrade $N --to ~1.2 --ignore-graph", 1, "write a full version, such as 1.2.3");
@@ -108,7 +108,7 @@ pub fn graph_ignored_for_one_version(t: &Trial<'_>) {
 }
 
 /// A policy admits the change to `KeepData`, but neither the deletion after it nor the way back.
-pub fn uninstall_policy_corrected(t: &Trial<'_>) {
+pub fn uninstall_policy_corrected(t: &CaseEnv<'_>) {
     t.offer(&[t.widget("$OLD")]);
     t.install("uninstall: {policy: Orphan}");
     let probe = "label opsub $N probe=1 --dry-run=server";
@@ -124,7 +124,7 @@ pub fn uninstall_policy_corrected(t: &Trial<'_>) {
     assert_eq!(t.get("opsub $N")["spec"]["uninstall"]["policy"], "Orphan");
 }
 
-pub fn changes_followed_later(t: &Trial<'_>) {
+pub fn changes_followed_later(t: &CaseEnv<'_>) {
     t.offer_both();
     for (line, version) in [("install $N --version", &t.old), ("upgrade $N --to", &t.new)] {
         let message = t.said(&format!("{line} {version} --no-wait"), 0, "to follow it");
@@ -133,7 +133,7 @@ pub fn changes_followed_later(t: &Trial<'_>) {
     }
 }
 
-pub fn failed_install_left(t: &Trial<'_>) {
+pub fn failed_install_left(t: &CaseEnv<'_>) {
     t.offer(&[t.widget("$OLD").never_ready(), t.widget("$NEW")]);
     let fail = || {
         let spec = "catalog: $N, version: $OLD, upgrade: {timeout: 1s}";
@@ -151,7 +151,7 @@ pub fn failed_install_left(t: &Trial<'_>) {
     t.ends_at("$NEW");
 }
 
-pub fn uninstall_followed_later(t: &Trial<'_>) {
+pub fn uninstall_followed_later(t: &CaseEnv<'_>) {
     t.offer(&[t.widget("$OLD")]);
     t.install("");
     t.change("deployment $N -n $N-system", "metadata: {finalizers: [example.com/held]}");
@@ -160,7 +160,7 @@ pub fn uninstall_followed_later(t: &Trial<'_>) {
 }
 
 /// The release is refused once its provider has been installed.
-pub fn providers_of_a_refused_install_removed(t: &Trial<'_>) {
+pub fn providers_of_a_refused_install_removed(t: &CaseEnv<'_>) {
     t.offer_with_provider(|provider| provider);
     t.run("kubectl create clusterrole $N --verb=get --resource=pods");
     let message = t.said("install $N", 1, "Those of its dependencies stay: $N-db");

@@ -1,6 +1,6 @@
 //! What the notes of `oplift convert` advise makes the converted manifests install.
 
-use super::trial::Trial;
+use super::case_env::CaseEnv;
 use crate::support::TestEnv;
 
 const SUBSCRIPTION: &str = "{apiVersion: operators.coreos.com/v1alpha1, kind: Subscription, metadata: {name: $N, namespace: $N-system}, spec: {name: $N, source: $N, sourceNamespace: olm}}";
@@ -11,12 +11,12 @@ fn source(spec: &str) -> String {
     )
 }
 
-fn write(t: &Trial<'_>, manifests: &[&str]) {
+fn write(t: &CaseEnv<'_>, manifests: &[&str]) {
     let text = format!("---\n{}", manifests.join("\n---\n"));
     t.write(&t.fill("$N.yaml"), t.fill(&text).replace("$R", t.host()));
 }
 
-pub fn catalog_pushed_and_secret_copied(t: &Trial<'_>) {
+pub fn catalog_pushed_and_secret_copied(t: &CaseEnv<'_>) {
     write(t, &[&source("address: 'catalog:50051'"), SUBSCRIPTION]);
     t.said("convert -f $N.yaml", 0, "where `oplift catalog push` puts them");
     t.publish(&t.widget("$OLD"));
@@ -30,7 +30,7 @@ pub fn catalog_pushed_and_secret_copied(t: &Trial<'_>) {
     t.ends_at("$OLD");
 }
 
-pub fn catalog_named(t: &Trial<'_>) {
+pub fn catalog_named(t: &CaseEnv<'_>) {
     t.offer(&[t.widget("$OLD")]);
     t.serve("$N-copy", "repositories: [$R/$N]");
     let catalog = "packageName: $N, selector: {matchLabels: {team: db}}";

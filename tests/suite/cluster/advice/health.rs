@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::trial::{Trial, advised_command};
+use super::case_env::{CaseEnv, advised_command};
 use crate::support::{TestEnv, Widget, condition};
 
 const FIELDS: &str = "{size: {type: integer}}";
@@ -13,26 +13,26 @@ pub fn serving(widget: Widget, names: &[&str]) -> Widget {
     widget.versions(names.iter().map(|name| Widget::api_version(name, *name == names[0], FIELDS)))
 }
 
-pub fn resumed(t: &Trial<'_>) {
+pub fn resumed(t: &CaseEnv<'_>) {
     t.offer(&[t.widget("$OLD")]);
     t.start("suspend: true");
     t.follow_edit(&t.told(""), "spec.suspend");
     t.ends_at("$OLD");
 }
 
-fn failed_first_install(t: &Trial<'_>, versions: &[&str]) -> String {
+fn failed_first_install(t: &CaseEnv<'_>, versions: &[&str]) -> String {
     t.offer(&[t.widget("$OLD"), serving(t.widget("$NEW"), versions).never_ready()]);
     t.start(IMPATIENT);
     t.told("waiting for Deployment")
 }
 
-pub fn first_install_left(t: &Trial<'_>) {
+pub fn first_install_left(t: &CaseEnv<'_>) {
     t.follow_edit_with(&failed_first_install(t, &["v2", "v1"]), "spec.version", "$OLD");
     t.ends_at("$OLD");
     assert_eq!(t.get("crd widgets.$N.example")["status"]["storedVersions"], json!(["v1"]));
 }
 
-pub fn first_install_left_with_resources(t: &Trial<'_>) {
+pub fn first_install_left_with_resources(t: &CaseEnv<'_>) {
     let message = failed_first_install(t, &["v1", "v2"]);
     t.create_resource("{size: 1}");
     t.follow_edit_with(&message, "spec.version", "$OLD");
@@ -40,7 +40,7 @@ pub fn first_install_left_with_resources(t: &Trial<'_>) {
     assert_eq!(t.get("widgets.v1.$N.example a")["spec"]["size"], 1);
 }
 
-pub fn missed_deadline_left(t: &Trial<'_>) {
+pub fn missed_deadline_left(t: &CaseEnv<'_>) {
     let mut late = t.widget("$NEW").never_ready();
     late.deployment["spec"]["progressDeadlineSeconds"] = 1.into();
     t.offer(&[t.widget("$OLD"), late]);
@@ -49,7 +49,7 @@ pub fn missed_deadline_left(t: &Trial<'_>) {
     t.ends_at("$OLD");
 }
 
-fn failed_upgrade(t: &Trial<'_>, new: Widget) -> String {
+fn failed_upgrade(t: &CaseEnv<'_>, new: Widget) -> String {
     t.offer(&[t.widget("$OLD"), new.never_ready()]);
     t.install("");
     t.edit(&format!("version: null, {IMPATIENT}"));
@@ -57,7 +57,7 @@ fn failed_upgrade(t: &Trial<'_>, new: Widget) -> String {
 }
 
 /// The timeout that made the upgrade fail at once would make the way back fail too.
-pub fn roll_back(t: &Trial<'_>, message: &str) -> String {
+pub fn roll_back(t: &CaseEnv<'_>, message: &str) -> String {
     t.edit("upgrade: {timeout: null}");
     let run = t.oplift(advised_command(message, "oplift rollback").trim_start_matches("oplift "));
     let said = run.stderr.clone();
@@ -66,11 +66,11 @@ pub fn roll_back(t: &Trial<'_>, message: &str) -> String {
     said
 }
 
-pub fn rolled_back(t: &Trial<'_>) {
+pub fn rolled_back(t: &CaseEnv<'_>) {
     roll_back(t, &failed_upgrade(t, t.widget("$NEW")));
 }
 
-pub fn superseded(t: &Trial<'_>) {
+pub fn superseded(t: &CaseEnv<'_>) {
     assert!(failed_upgrade(t, t.widget("$NEW")).contains("publish a later version"));
     let (minor, _) = t.new.rsplit_once('.').unwrap();
     let later = format!("{minor}.9");
@@ -78,7 +78,7 @@ pub fn superseded(t: &Trial<'_>) {
     t.ends_at(&later);
 }
 
-pub fn newer_crd_restored(t: &Trial<'_>) {
+pub fn newer_crd_restored(t: &CaseEnv<'_>) {
     let wider = "{size: {type: integer}, colour: {type: string}, shape: {type: string}}";
     let message = failed_upgrade(t, t.widget("$NEW").fields(wider));
     t.create_resource("{shape: round}");
@@ -88,7 +88,7 @@ pub fn newer_crd_restored(t: &Trial<'_>) {
     assert!(!t.get("crd widgets.$N.example")["spec"].to_string().contains("shape"));
 }
 
-pub fn configuration_corrected(t: &Trial<'_>) {
+pub fn configuration_corrected(t: &CaseEnv<'_>) {
     t.offer(&[t.widget("$OLD")]);
     t.install("");
     let patch = json!([{"op": "replace", "path": "/spec/template/spec/containers/0/image", "value": "registry.example/never-ready"}]);
@@ -100,7 +100,7 @@ pub fn configuration_corrected(t: &Trial<'_>) {
     t.ends_at("$OLD");
 }
 
-pub fn bookkeeping_refused(t: &Trial<'_>) {
+pub fn bookkeeping_refused(t: &CaseEnv<'_>) {
     t.offer_both();
     t.install("");
     t.admit_only(
@@ -116,7 +116,7 @@ pub fn bookkeeping_refused(t: &Trial<'_>) {
 
 /// A controller makes this change `times` times, and each but the last is seen to be repaired.
 fn contested_field_ignored(
-    t: &Trial<'_>,
+    t: &CaseEnv<'_>,
     (kind, object): (&str, &str),
     pointer: &str,
     patch: &str,
@@ -135,12 +135,12 @@ fn contested_field_ignored(
     t.await_object(&t.fill("opsub $N"), |it| condition(it, "Contested").is_null());
 }
 
-pub fn yielded_field_ignored(t: &Trial<'_>) {
+pub fn yielded_field_ignored(t: &CaseEnv<'_>) {
     let deployment = ("Deployment", "deployment $N -n $N-system");
     contested_field_ignored(t, deployment, "/spec/replicas", "spec: {replicas: 2}", 2);
 }
 
-pub fn repeated_repair_ended(t: &Trial<'_>) {
+pub fn repeated_repair_ended(t: &CaseEnv<'_>) {
     let rules = "rules: [{apiGroups: [a], resources: [b], verbs: [get]}]";
     contested_field_ignored(t, ("ClusterRole", "clusterrole $N"), "/rules", rules, 3);
 }

@@ -5,6 +5,7 @@
 //! versions, and one value wherever a message offers several.
 
 mod adoption;
+mod case_env;
 mod catalogs;
 mod checks;
 mod commands;
@@ -21,7 +22,6 @@ mod removal;
 mod restoring;
 mod setup;
 mod sources;
-mod trial;
 mod unreadable;
 mod versions;
 
@@ -35,13 +35,13 @@ use std::{
 use oplift_api::Reason;
 use testbed::model::Random;
 
-use self::trial::Trial;
+use self::case_env::CaseEnv;
 use crate::support::ClusterEnv;
 
 const CASES_AT_ONCE: usize = 4;
 
 /// A way into a reason, and one way out of it.
-type Case = fn(&Trial<'_>);
+type Case = fn(&CaseEnv<'_>);
 
 enum Row {
     /// The reason of a `Stalled` condition.
@@ -215,7 +215,7 @@ fn run(env: &ClusterEnv, cases: Vec<(Reason, Case)>) {
     let trial = |(position, (reason, case)): (usize, (Reason, Case))| {
         let name = format!("{reason}{position}").to_lowercase();
         let stalls = matches!(row(reason), Row::Stalls(_));
-        (Trial::new(env, name, reason, stalls, &mut random), case)
+        (CaseEnv::new(env, name, reason, stalls, &mut random), case)
     };
     let mut trials: Vec<_> = cases.into_iter().enumerate().map(trial).collect();
     trials.sort_by_cached_key(|_| random.below(usize::MAX));

@@ -1,14 +1,14 @@
 //! A watched or tenant namespace that is deleted under a running operator.
 
-use super::trial::Trial;
+use super::case_env::CaseEnv;
 use crate::support::condition;
 
-fn offer_narrowable(t: &Trial<'_>) {
+fn offer_narrowable(t: &CaseEnv<'_>) {
     t.offer(&["$OLD", "$NEW"].map(|version| t.widget(version).options("--watch-variable WATCHED")));
 }
 
 /// A finalizer keeps `$N-b` terminating. The operator is repaired and upgraded meanwhile.
-fn while_terminating(t: &Trial<'_>, deployment: &str) -> String {
+fn while_terminating(t: &CaseEnv<'_>, deployment: &str) -> String {
     t.create("{apiVersion: v1, kind: ConfigMap, metadata: {name: held, namespace: $N-b, finalizers: [example.com/held]}}");
     t.run("kubectl delete namespace $N-b --wait=false");
     let message = t.told("Namespace $N-b");
@@ -19,24 +19,24 @@ fn while_terminating(t: &Trial<'_>, deployment: &str) -> String {
     message
 }
 
-fn release(t: &Trial<'_>) {
+fn release(t: &CaseEnv<'_>) {
     t.change("configmap held -n $N-b", "metadata: {finalizers: null}");
 }
 
-fn watched(t: &Trial<'_>) -> String {
+fn watched(t: &CaseEnv<'_>) -> String {
     offer_narrowable(t);
     t.run("kubectl create namespace $N-b");
     t.install("watchNamespaces: [default, $N-b]");
     while_terminating(t, "deployment $N -n $N-system")
 }
 
-fn ends_unreported(t: &Trial<'_>) {
+fn ends_unreported(t: &CaseEnv<'_>) {
     t.await_object(&t.fill("opsub $N"), |it| {
         condition(it, "Ready")["status"] == "True" && condition(it, "NamespaceMissing").is_null()
     });
 }
 
-pub fn created_again(t: &Trial<'_>) {
+pub fn created_again(t: &CaseEnv<'_>) {
     let message = watched(t);
     release(t);
     t.ends_without("namespace $N-b");
@@ -47,12 +47,12 @@ pub fn created_again(t: &Trial<'_>) {
     );
 }
 
-pub fn no_longer_watched(t: &Trial<'_>) {
+pub fn no_longer_watched(t: &CaseEnv<'_>) {
     t.follow_edit(&watched(t), "spec.watchNamespaces");
     ends_unreported(t);
 }
 
-pub fn tenant_comes_back(t: &Trial<'_>) {
+pub fn tenant_comes_back(t: &CaseEnv<'_>) {
     offer_narrowable(t);
     t.install("tenants: [$N-a, $N-b]");
     while_terminating(t, "deployment $N -n $N-a");

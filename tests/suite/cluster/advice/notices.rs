@@ -1,9 +1,9 @@
 //! Advice about an operator that is installed: a held upgrade, a backup, a stopped workload.
 
-use super::trial::{Trial, advised_command};
+use super::case_env::{CaseEnv, advised_command};
 use crate::support::{TestEnv, assert_mentions, example, items};
 
-pub fn hold_overridden(t: &Trial<'_>) {
+pub fn hold_overridden(t: &CaseEnv<'_>) {
     for version in ["1.0.0", "1.0.1"] {
         let out = t.fill(&format!("$N-{version}"));
         t.run(&format!("oplift bundle build '{}' --package $N --out {out}", example(version)));
@@ -22,7 +22,7 @@ pub fn hold_overridden(t: &Trial<'_>) {
     t.ends_at("1.0.1");
 }
 
-pub fn backup_restored(t: &Trial<'_>) {
+pub fn backup_restored(t: &CaseEnv<'_>) {
     let secret = "{apiVersion: v1, kind: Secret, metadata: {name: old}, data: {key: b2xk}}";
     t.offer(&[t.widget("$OLD").with(secret), t.widget("$NEW")]);
     t.install("");
@@ -38,7 +38,7 @@ pub fn backup_restored(t: &Trial<'_>) {
     assert_eq!(t.get("secret old -n $N-system")["data"]["key"], "b2xk");
 }
 
-pub fn scaled_up_again(t: &Trial<'_>) {
+pub fn scaled_up_again(t: &CaseEnv<'_>) {
     t.offer(&[t.widget("$OLD")]);
     t.install("");
     t.run("kubectl scale deployment $N -n $N-system --replicas=0");
@@ -48,7 +48,7 @@ pub fn scaled_up_again(t: &Trial<'_>) {
     t.ends_at("$OLD");
 }
 
-pub fn paused_rollout_resumed(t: &Trial<'_>) {
+pub fn paused_rollout_resumed(t: &CaseEnv<'_>) {
     t.offer_both();
     t.install("");
     t.run("kubectl rollout pause deployment $N -n $N-system");

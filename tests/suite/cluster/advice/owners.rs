@@ -1,12 +1,12 @@
 //! Advice about objects that another package, an earlier Subscription or a tenant holds.
 
-use super::trial::{Trial, example};
+use super::case_env::{CaseEnv, example};
 use crate::support::{TestEnv, Widget};
 
 const CRD: &str = "crd widgets.$N-db.example";
 
 /// The package `$N-db` is installed, and `$N` ships an object of it too.
-fn shared(t: &Trial<'_>, share: fn(&mut Widget, &Widget), advice: &str) -> String {
+fn shared(t: &CaseEnv<'_>, share: fn(&mut Widget, &Widget), advice: &str) -> String {
     let (mut own, mut other) = (t.widget("$OLD"), Widget::for_package(&t.fill("$N-db"), "1.0.0"));
     other.others.retain(|object| object["webhooks"].is_null());
     share(&mut own, &other);
@@ -18,11 +18,11 @@ fn shared(t: &Trial<'_>, share: fn(&mut Widget, &Widget), advice: &str) -> Strin
     t.told(advice)
 }
 
-fn shared_crd(t: &Trial<'_>, advice: &str) -> String {
+fn shared_crd(t: &CaseEnv<'_>, advice: &str) -> String {
     shared(t, |own, other| own.crd = other.crd.clone(), advice)
 }
 
-pub fn crd_left_to_its_package(t: &Trial<'_>) {
+pub fn crd_left_to_its_package(t: &CaseEnv<'_>) {
     let message = shared_crd(t, "or leave the CRD to it");
     let (_, rest) = message.split_once("with spec.dependencies.").unwrap();
     let declaration = rest.split_inclusive(']').next().unwrap();
@@ -31,7 +31,7 @@ pub fn crd_left_to_its_package(t: &Trial<'_>) {
     assert_eq!(t.get(CRD)["metadata"]["labels"]["oplift.dev/package"], t.fill("$N-db"));
 }
 
-pub fn crd_passed_on(t: &Trial<'_>) {
+pub fn crd_passed_on(t: &CaseEnv<'_>) {
     shared_crd(t, "uninstall that package first, with the policy KeepData");
     t.create(&Widget::resource("a", "{size: 1}").replace("widget.example", "$N-db.example"));
     t.run("oplift uninstall $N-db --policy KeepData --yes");
@@ -40,7 +40,7 @@ pub fn crd_passed_on(t: &Trial<'_>) {
     assert_eq!(t.get("widgets.$N-db.example a")["spec"]["size"], 1);
 }
 
-pub fn orphaned_crd_adopted(t: &Trial<'_>) {
+pub fn orphaned_crd_adopted(t: &CaseEnv<'_>) {
     let message = shared_crd(t, "If that Subscription is gone, set spec.adopt to true");
     t.run("oplift uninstall $N-db --policy Orphan --yes");
     t.edit(&format!("adopt: {}", example(&message, "set spec.adopt to")));
@@ -48,17 +48,17 @@ pub fn orphaned_crd_adopted(t: &Trial<'_>) {
     assert_eq!(t.get(CRD)["metadata"]["labels"]["oplift.dev/package"], t.name);
 }
 
-pub fn other_package_uninstalled(t: &Trial<'_>) {
+pub fn other_package_uninstalled(t: &CaseEnv<'_>) {
     shared(t, |own, other| own.others.push(other.role.clone()), "uninstall that package first");
     t.run("oplift uninstall $N-db --yes");
     t.ends_at("$OLD");
 }
 
-fn offer_for_tenants(t: &Trial<'_>) {
+fn offer_for_tenants(t: &CaseEnv<'_>) {
     t.offer(&[t.widget("$OLD").options("--watch-variable WATCHED")]);
 }
 
-fn left_running(t: &Trial<'_>, [earlier, later]: [&str; 2], advice: &str) {
+fn left_running(t: &CaseEnv<'_>, [earlier, later]: [&str; 2], advice: &str) {
     offer_for_tenants(t);
     t.install(&format!("uninstall: {{policy: Orphan}}, {earlier}"));
     t.run("kubectl delete opsub $N");
@@ -68,16 +68,16 @@ fn left_running(t: &Trial<'_>, [earlier, later]: [&str; 2], advice: &str) {
     t.install(earlier);
 }
 
-pub fn left_with_tenants(t: &Trial<'_>) {
+pub fn left_with_tenants(t: &CaseEnv<'_>) {
     left_running(t, ["tenants: [$N-a]", ""], "create this one with them too");
 }
 
-pub fn left_without_tenants(t: &Trial<'_>) {
+pub fn left_without_tenants(t: &CaseEnv<'_>) {
     left_running(t, ["", "tenants: [$N-a]"], "create this one without them too");
 }
 
 /// One tenant's resource is deleted by the user, and the other's by the policy.
-pub fn tenant_emptied(t: &Trial<'_>) {
+pub fn tenant_emptied(t: &CaseEnv<'_>) {
     offer_for_tenants(t);
     t.install("tenants: [$N-a, $N-b, $N-c]");
     let leaving = |tenant: &str, staying: &str| {

@@ -1,13 +1,13 @@
 //! Advice about a release that holds itself back.
 
-use super::trial::Trial;
+use super::case_env::CaseEnv;
 use crate::support::Widget;
 
-fn patch(t: &Trial<'_>, kind: &str, patch: &str) {
+fn patch(t: &CaseEnv<'_>, kind: &str, patch: &str) {
     t.edit(&format!("config: {{patches: [{{target: {{kind: {kind}}}, patch: '{patch}'}}]}}"));
 }
 
-pub fn pause_lifted(t: &Trial<'_>) {
+pub fn pause_lifted(t: &CaseEnv<'_>) {
     let mut widget = t.widget("$OLD");
     widget.deployment["spec"]["paused"] = true.into();
     t.offer(&[widget]);
@@ -18,7 +18,7 @@ pub fn pause_lifted(t: &Trial<'_>) {
 }
 
 /// The partition keeps the fix from the one pod.
-pub fn partition_lowered(t: &Trial<'_>) {
+pub fn partition_lowered(t: &CaseEnv<'_>) {
     let partitioned = |mut widget: Widget| {
         widget.deployment["kind"] = "StatefulSet".into();
         widget.deployment["spec"]["serviceName"] = t.name.clone().into();
@@ -34,7 +34,7 @@ pub fn partition_lowered(t: &Trial<'_>) {
     t.ends_at("$NEW");
 }
 
-fn ships_an_invalid_resource(t: &Trial<'_>) {
+fn ships_an_invalid_resource(t: &CaseEnv<'_>) {
     let shipping = |version, size| {
         t.widget(version).with(&t.fill(&format!(
             "{{apiVersion: $N.example/v1, kind: Widget, metadata: {{name: a, namespace: $N-system}}, spec: {{size: {size}}}}}"
@@ -49,13 +49,13 @@ fn ships_an_invalid_resource(t: &Trial<'_>) {
     );
 }
 
-pub fn shipped_resource_corrected(t: &Trial<'_>) {
+pub fn shipped_resource_corrected(t: &CaseEnv<'_>) {
     ships_an_invalid_resource(t);
     patch(t, "Widget", "spec: {size: 1}");
     t.ends_at("$OLD");
 }
 
-pub fn fixed_version_chosen(t: &Trial<'_>) {
+pub fn fixed_version_chosen(t: &CaseEnv<'_>) {
     ships_an_invalid_resource(t);
     t.edit("version: $NEW");
     t.ends_at("$NEW");

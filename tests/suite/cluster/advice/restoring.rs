@@ -1,16 +1,16 @@
 //! The advice of `oplift restore` and `oplift backups`.
 
-use super::trial::Trial;
+use super::case_env::CaseEnv;
 use crate::support::{TestEnv, assert_mentions};
 
 const RESTORE: &str = "restore -f $N.yaml --yes";
 
 /// Writes the file that is restored.
-fn save(t: &Trial<'_>, manifest: &str) {
+fn save(t: &CaseEnv<'_>, manifest: &str) {
     t.write(&t.fill("$N.yaml"), t.fill(&format!("---\n{manifest}")));
 }
 
-fn restore(t: &Trial<'_>, manifest: &str) -> String {
+fn restore(t: &CaseEnv<'_>, manifest: &str) -> String {
     save(t, manifest);
     t.said(RESTORE, 0, "")
 }
@@ -19,7 +19,7 @@ fn config_map(metadata: &str, rest: &str) -> String {
     format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{{metadata}}}, {rest}}}")
 }
 
-pub fn file_corrected(t: &Trial<'_>) {
+pub fn file_corrected(t: &CaseEnv<'_>) {
     let map = |name, rest| config_map(&format!("name: $N-{name}, namespace: default"), rest);
     let role = |more| {
         format!(
@@ -55,7 +55,7 @@ pub fn file_corrected(t: &Trial<'_>) {
     }
 }
 
-pub fn owner_restored_first(t: &Trial<'_>) {
+pub fn owner_restored_first(t: &CaseEnv<'_>) {
     let link = "ownerReferences: [{apiVersion: v1, kind: ConfigMap, name: $N-owner, uid: old}]";
     let owned = config_map(&format!("name: $N, namespace: default, {link}"), "");
     assert_mentions(&restore(t, &owned), &["restore the owner, then this again"]);
@@ -66,7 +66,7 @@ pub fn owner_restored_first(t: &Trial<'_>) {
     assert_eq!(t.get("configmap $N")["metadata"]["ownerReferences"][0]["uid"], uid);
 }
 
-pub fn deletion_awaited(t: &Trial<'_>) {
+pub fn deletion_awaited(t: &CaseEnv<'_>) {
     t.create(&config_map("name: $N, namespace: default, finalizers: [example.com/held]", ""));
     t.run("kubectl delete configmap $N --wait=false");
     save(t, &config_map("name: $N, namespace: default", "data: {a: b}"));
@@ -77,7 +77,7 @@ pub fn deletion_awaited(t: &Trial<'_>) {
     assert_eq!(t.get("configmap $N")["data"]["a"], "b");
 }
 
-pub fn volume_created(t: &Trial<'_>) {
+pub fn volume_created(t: &CaseEnv<'_>) {
     let storage = "accessModes: [ReadWriteOnce], storageClassName: ''";
     let claim = |name, volume| {
         format!(
@@ -98,7 +98,7 @@ pub fn volume_created(t: &Trial<'_>) {
     }
 }
 
-pub fn backup_part_put_back(t: &Trial<'_>) {
+pub fn backup_part_put_back(t: &CaseEnv<'_>) {
     let part = |backup: &str, number: usize| {
         let content = config_map(&format!("name: $N-{backup}{number}, namespace: default"), "");
         t.create(&format!(

@@ -2,7 +2,7 @@
 
 use std::net::TcpListener;
 
-use super::trial::advised_command;
+use super::case_env::advised_command;
 use crate::support::{ClusterEnv, TestEnv, Widget, wait};
 
 /// Returns the cluster, with its controller running.

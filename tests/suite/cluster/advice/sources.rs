@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use testbed::{Signature, Signer};
 
-use super::trial::{Trial, advised_command};
+use super::case_env::{CaseEnv, advised_command};
 use crate::support::{ClusterEnv, TestEnv, Widget};
 
 /// Both releases of a failed upgrade follow, first a changed Catalog and then `spec.catalog`.
@@ -49,7 +49,7 @@ pub fn follows_its_catalog_to_another_registry(env: &mut ClusterEnv) {
     assert_eq!(template(env), before);
 }
 
-pub fn ambiguous(t: &Trial<'_>) {
+pub fn ambiguous(t: &CaseEnv<'_>) {
     t.offer(&[t.widget("$OLD")]);
     t.serve("$N-copy", "repositories: [$R/$N]");
     t.subscribe(&t.name, "");
@@ -58,25 +58,25 @@ pub fn ambiguous(t: &Trial<'_>) {
 }
 
 /// The Catalog `$N` does not exist, and `$N-other` has the package.
-fn unknown_catalog(t: &Trial<'_>) -> String {
+fn unknown_catalog(t: &CaseEnv<'_>) -> String {
     t.publish(&t.widget("$OLD"));
     t.serve("$N-other", "repositories: [$R/$N]");
     t.start("");
     t.told("there is no Catalog $N; create it")
 }
 
-pub fn other_catalog_named(t: &Trial<'_>) {
+pub fn other_catalog_named(t: &CaseEnv<'_>) {
     t.follow_edit_with(&unknown_catalog(t), "spec.catalog", "$N-other");
     t.ends_at("$OLD");
 }
 
-pub fn catalog_created(t: &Trial<'_>) {
+pub fn catalog_created(t: &CaseEnv<'_>) {
     unknown_catalog(t);
     t.offer(&[]);
     t.ends_at("$OLD");
 }
 
-pub fn pull_secret_created(t: &Trial<'_>) {
+pub fn pull_secret_created(t: &CaseEnv<'_>) {
     t.publish(&t.widget("$OLD"));
     t.catalog(&t.name, &t.fill("repositories: [$R/$N], pullSecretRef: {name: $N}"));
     t.start("");
@@ -86,7 +86,7 @@ pub fn pull_secret_created(t: &Trial<'_>) {
     t.ends_at("$OLD");
 }
 
-pub fn unknown_package(t: &Trial<'_>) {
+pub fn unknown_package(t: &CaseEnv<'_>) {
     t.offer(&[t.widget("$OLD")]);
     t.publish(&Widget::for_package(&t.fill("a-b-c-d-$N"), "1.0.0"));
     t.serve("$N-other", "repositories: [$R/a-b-c-d-$N]");
@@ -97,7 +97,7 @@ pub fn unknown_package(t: &Trial<'_>) {
 }
 
 /// Pushes a file-based catalog that has the tag `newest` as the new version, and returns its image.
-fn push_index(t: &Trial<'_>, newest: &str) -> String {
+fn push_index(t: &CaseEnv<'_>, newest: &str) -> String {
     let bundle = |version: &str, tag: &str| {
         let package =
             json!({"type": "olm.package", "value": {"packageName": "$N", "version": version}});
@@ -114,7 +114,7 @@ fn push_index(t: &Trial<'_>, newest: &str) -> String {
     t.oplift(&t.fill("catalog push $N-index $R/$N-index --plain-http")).ok().trim().into()
 }
 
-fn bad_entry(t: &Trial<'_>, newest: &str, advice: &str) {
+fn bad_entry(t: &CaseEnv<'_>, newest: &str, advice: &str) {
     t.publish(&t.widget("$OLD"));
     push_index(t, newest);
     t.serve("$N", "image: $R/$N-index");
@@ -122,13 +122,13 @@ fn bad_entry(t: &Trial<'_>, newest: &str, advice: &str) {
     t.told(advice);
 }
 
-pub fn wrong_image_avoided(t: &Trial<'_>) {
+pub fn wrong_image_avoided(t: &CaseEnv<'_>) {
     bad_entry(t, "$OLD", "correct the catalog");
     t.edit("version: $OLD");
     t.ends_at("$OLD");
 }
 
-pub fn wrong_image_corrected(t: &Trial<'_>) {
+pub fn wrong_image_corrected(t: &CaseEnv<'_>) {
     bad_entry(t, "$OLD", "correct the catalog");
     t.publish(&t.widget("$NEW"));
     push_index(t, "$NEW");
@@ -136,13 +136,13 @@ pub fn wrong_image_corrected(t: &Trial<'_>) {
     t.ends_at("$NEW");
 }
 
-pub fn missing_image_avoided(t: &Trial<'_>) {
+pub fn missing_image_avoided(t: &CaseEnv<'_>) {
     bad_entry(t, "$NEW", "push it");
     t.edit("version: $OLD");
     t.ends_at("$OLD");
 }
 
-pub fn missing_image_pushed(t: &Trial<'_>) {
+pub fn missing_image_pushed(t: &CaseEnv<'_>) {
     bad_entry(t, "$NEW", "push it");
     t.publish(&t.widget("$NEW"));
     t.run("oplift upgrade $N");
@@ -150,7 +150,7 @@ pub fn missing_image_pushed(t: &Trial<'_>) {
 }
 
 /// The catalog and the old bundle are signed. Returns the signer and the new bundle.
-fn unsigned_bundle(t: &Trial<'_>) -> (Signer, String) {
+fn unsigned_bundle(t: &CaseEnv<'_>) -> (Signer, String) {
     let registry = t.cluster.registry();
     let signer = Signer::new(registry).unwrap();
     for image in [t.publish(&t.widget("$OLD")), push_index(t, "$NEW")] {
@@ -164,20 +164,20 @@ fn unsigned_bundle(t: &Trial<'_>) -> (Signer, String) {
     (signer, unsigned)
 }
 
-pub fn unsigned_bundle_avoided(t: &Trial<'_>) {
+pub fn unsigned_bundle_avoided(t: &CaseEnv<'_>) {
     unsigned_bundle(t);
     t.edit("version: $OLD");
     t.ends_at("$OLD");
 }
 
-pub fn bundle_signed(t: &Trial<'_>) {
+pub fn bundle_signed(t: &CaseEnv<'_>) {
     let (signer, image) = unsigned_bundle(t);
     signer.sign(t.cluster.registry(), &image, Signature::Tag).unwrap();
     t.run("oplift upgrade $N");
     t.ends_at("$NEW");
 }
 
-pub fn new_content_taken(t: &Trial<'_>) {
+pub fn new_content_taken(t: &CaseEnv<'_>) {
     t.offer(&[t.widget("$OLD")]);
     t.install("");
     t.offer(&[t.widget("$OLD").running("registry.example/rebuilt")]);
@@ -186,7 +186,7 @@ pub fn new_content_taken(t: &Trial<'_>) {
     assert!(t.get("deployment $N -n $N-system").to_string().contains("rebuilt"));
 }
 
-pub fn package_held(t: &Trial<'_>) {
+pub fn package_held(t: &CaseEnv<'_>) {
     t.offer_both();
     t.install("");
     t.subscribe(&t.fill("$N-second"), &t.fill("package: $N, version: $NEW"));
@@ -196,7 +196,7 @@ pub fn package_held(t: &Trial<'_>) {
     t.ends_at("$NEW");
 }
 
-fn installed_by_kubectl(t: &Trial<'_>) -> String {
+fn installed_by_kubectl(t: &CaseEnv<'_>) -> String {
     t.offer(&[t.widget("$OLD")]);
     t.run("kubectl create namespace $N-system");
     t.write(&t.name, format!("---\n{}", t.widget("$OLD").manifests()));
@@ -205,19 +205,19 @@ fn installed_by_kubectl(t: &Trial<'_>) -> String {
     t.told("remove that installation first")
 }
 
-pub fn adopted_by_command(t: &Trial<'_>) {
+pub fn adopted_by_command(t: &CaseEnv<'_>) {
     t.follow_command(&installed_by_kubectl(t), "oplift adopt", "$N");
     t.ends_at("$OLD");
 }
 
-pub fn other_install_removed(t: &Trial<'_>) {
+pub fn other_install_removed(t: &CaseEnv<'_>) {
     installed_by_kubectl(t);
     t.run("kubectl delete -f $N");
     t.run("oplift upgrade $N");
     t.ends_at("$OLD");
 }
 
-pub fn left_in_another_namespace(t: &Trial<'_>) {
+pub fn left_in_another_namespace(t: &CaseEnv<'_>) {
     t.offer(&[t.widget("$OLD")]);
     t.install("uninstall: {policy: Orphan}");
     t.run("kubectl delete opsub $N");

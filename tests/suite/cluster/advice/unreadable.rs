@@ -4,7 +4,7 @@
 use oplift_api::Reason;
 use testbed::model::Random;
 
-use super::trial::Trial;
+use super::case_env::CaseEnv;
 use crate::support::{ClusterEnv, Widget, wait, yaml};
 
 const CRD: &str = "crd widgets.$N.example";
@@ -12,13 +12,13 @@ const FIELDS: &str = "{size: {type: integer}, colour: {type: string}}";
 const NO_CONVERSION: &str = "spec: {conversion: {strategy: None, webhook: null}}";
 
 pub fn kinds_are_repaired(env: &ClusterEnv) {
-    let trial = |name: &str| Trial::new(env, name.into(), Reason::Blocked, true, &mut Random(0));
+    let trial = |name: &str| CaseEnv::new(env, name.into(), Reason::Blocked, true, &mut Random(0));
     api_service_removed(&trial("unlisted"));
     leftover_deleted(&trial("leftover"));
     let stricter = "{size: {type: integer, maximum: 5}, colour: {type: string}}";
     conversion_repaired(&trial("unchecked"), stricter, "cannot be checked");
     conversion_repaired(&trial("unsaved"), "{size: {type: integer}}", "neither checked nor saved");
-    let orphan = |t: &Trial<'_>| t.run("oplift uninstall $N --policy Orphan --yes");
+    let orphan = |t: &CaseEnv<'_>| t.run("oplift uninstall $N --policy Orphan --yes");
     uninstalled_without_conversion(&trial("orphaned"), orphan);
     uninstalled_without_conversion(&trial("repaired"), |t| {
         t.change(CRD, NO_CONVERSION);
@@ -26,7 +26,7 @@ pub fn kinds_are_repaired(env: &ClusterEnv) {
     });
 }
 
-fn api_service_removed(t: &Trial<'_>) {
+fn api_service_removed(t: &CaseEnv<'_>) {
     t.offer(&[t.widget("$OLD")]);
     t.install("");
     t.run("kubectl create service clusterip $N --tcp=443");
@@ -37,7 +37,7 @@ fn api_service_removed(t: &Trial<'_>) {
     t.ends_without("opsub $N");
 }
 
-fn leftover_deleted(t: &Trial<'_>) {
+fn leftover_deleted(t: &CaseEnv<'_>) {
     t.offer(&[t.widget("$OLD")]);
     t.install("");
     register_api_service(t);
@@ -50,7 +50,7 @@ fn leftover_deleted(t: &Trial<'_>) {
 }
 
 /// Nothing serves it.
-fn register_api_service(t: &Trial<'_>) {
+fn register_api_service(t: &CaseEnv<'_>) {
     t.create(
         "{apiVersion: apiregistration.k8s.io/v1, kind: APIService, metadata: {name: v1.$N-api.example}, spec: {
           group: $N-api.example, version: v1, groupPriorityMinimum: 1, versionPriority: 1, service: {name: $N, namespace: default}}}",
@@ -59,7 +59,7 @@ fn register_api_service(t: &Trial<'_>) {
 }
 
 /// The resource is stored in a version that only a conversion can read.
-fn break_conversion(t: &Trial<'_>, new_fields: &str) {
+fn break_conversion(t: &CaseEnv<'_>, new_fields: &str) {
     let release = |version, storage, fields| {
         let api = |name| Widget::api_version(name, name == storage, fields);
         t.widget(version).versions([api("v1"), api("v2")])
@@ -77,7 +77,7 @@ fn break_conversion(t: &Trial<'_>, new_fields: &str) {
     wait("the conversion", || t.try_kubectl(&t.fill("get widgets.v2.$N.example a")).is_err());
 }
 
-fn uninstalled_without_conversion(t: &Trial<'_>, remedy: impl FnOnce(&Trial<'_>)) {
+fn uninstalled_without_conversion(t: &CaseEnv<'_>, remedy: impl FnOnce(&CaseEnv<'_>)) {
     break_conversion(t, FIELDS);
     let advice = "or use the policy Orphan";
     t.said("uninstall $N --policy DeleteAll --yes", 1, advice);
@@ -88,7 +88,7 @@ fn uninstalled_without_conversion(t: &Trial<'_>, remedy: impl FnOnce(&Trial<'_>)
     }
 }
 
-fn conversion_repaired(t: &Trial<'_>, new_fields: &str, advice: &str) {
+fn conversion_repaired(t: &CaseEnv<'_>, new_fields: &str, advice: &str) {
     break_conversion(t, new_fields);
     t.edit("version: 1.2.0");
     assert!(t.told(advice).contains("fix that first"));
@@ -105,7 +105,7 @@ fn an_uninstall_that_a_conversion_webhook_blocks_passes_after_a_rollback() {
         return;
     }
     let env = ClusterEnv::simulated();
-    let t = Trial::new(&env, "back".into(), Reason::Blocked, true, &mut Random(0));
+    let t = CaseEnv::new(&env, "back".into(), Reason::Blocked, true, &mut Random(0));
     let release = |version, storage| {
         let api = |name| Widget::api_version(name, name == storage, FIELDS);
         t.widget(version).versions([api("v1"), api("v2")])

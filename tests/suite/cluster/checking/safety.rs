@@ -37,23 +37,23 @@ fn each_documented_role_is_enough_for_its_mode_and_less_never_passes_silently() 
         env.kubectl(&format!("create clusterrolebinding {role} --clusterrole {role} --user ci"));
         wait(role, || env.can(&format!("{probe} --as ci")));
     };
-    let judge = |flags: &str| {
+    let check = |flags: &str| {
         let checked = report(&env, &format!("check {arguments} --as ci {flags}"));
         (checks(&checked, "block").join(" "), checks(&checked, "unchecked").join(" "))
     };
-    assert_eq!(judge(""), (String::new(), "release rights".into()));
+    assert_eq!(check(""), (String::new(), "release rights".into()));
     env.oplift(&format!("check {arguments} --as ci --fail-on unchecked"))
         .refused(&["not everything was checked"]);
     bind("narrow", "list crd");
     assert_eq!(
-        judge(""),
+        check(""),
         ("erased-field".into(), "dry-run invalid-resource release rights".into())
     );
 
     bind("oplift-check-read", "list secrets");
     let offset = env.audit_offset();
     assert_eq!(
-        judge("--read-only"),
+        check("--read-only"),
         ("erased-field immutable-field".into(), "dry-run invalid-resource".into())
     );
     let mut requests = env.requests_since(offset);
@@ -65,7 +65,7 @@ fn each_documented_role_is_enough_for_its_mode_and_less_never_passes_silently() 
 
     let all = "erased-field immutable-field invalid-resource";
     bind("oplift-check-validate", "create crd");
-    assert_eq!(judge(""), (all.into(), "dry-run".into()));
+    assert_eq!(check(""), (all.into(), "dry-run".into()));
     bind("oplift-upgrade-crds", "patch crd");
     let v2 = Widget::new("3.0.0").versions([Widget::api_version(
         "v2",
@@ -79,7 +79,7 @@ fn each_documented_role_is_enough_for_its_mode_and_less_never_passes_silently() 
     .ok();
     env.kubectl("delete clusterrolebinding oplift-upgrade-crds");
     bind("oplift-check-dry-run", "create deployments");
-    assert_eq!(judge(""), (all.into(), String::new()));
+    assert_eq!(check(""), (all.into(), String::new()));
     assert_eq!(scratch_crds(&env), 0);
 
     env.kubectl("delete clusterrolebinding oplift-check-dry-run");

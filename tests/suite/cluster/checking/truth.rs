@@ -34,7 +34,7 @@ pub fn compare(env: &ClusterEnv, arguments: &str, stored: &[String]) -> Comparis
     let is_blocked = !checks(&report, "block").is_empty();
 
     let upgraded = env.try_helm(&format!("upgrade {arguments}"));
-    let is_harmed = || {
+    let is_affected = || {
         // A read fails once an object or its kind is gone.
         let Ok(after) = read(env, stored) else {
             return true;
@@ -47,10 +47,10 @@ pub fn compare(env: &ClusterEnv, arguments: &str, stored: &[String]) -> Comparis
     };
     let outcome = match &upgraded {
         Err(_) => Outcome::Failed,
-        Ok(_) if is_harmed() => Outcome::Harmed,
+        Ok(_) if is_affected() => Outcome::Harmed,
         Ok(_)
             if is_blocked
-                && eventually("harm", COLLECTION, || Ok(is_harmed().then_some(()))).is_ok() =>
+                && eventually("harm", COLLECTION, || Ok(is_affected().then_some(()))).is_ok() =>
         {
             Outcome::Harmed
         }

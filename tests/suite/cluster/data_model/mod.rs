@@ -1,5 +1,5 @@
-//! Runs a sample of the model's cases through the controller and a real API server. The model's judge
-//! judges the real outcome, and the model has to have predicted it.
+//! Runs a sample of the model's cases through the controller and a real API server. The model's checker
+//! checks the real outcome, and the model has to have predicted it.
 
 #[path = "../../../../crates/core/tests/data_model/engine/mod.rs"]
 #[allow(dead_code, reason = "only the test without a cluster removes rules")]
@@ -10,7 +10,7 @@ mod twin;
 
 use std::thread;
 
-use testbed::model::{Case, Names, Profile, judge};
+use testbed::model::{Case, Names, Profile, check_invariants};
 
 use self::{engine::Engine, twin::Twin};
 use crate::support::ClusterEnv;
@@ -54,7 +54,7 @@ fn run(env: &ClusterEnv, seed: u64) {
             "{}\nbefore:\n{:?}predicted:\n{:?}real:\n{after:?}{report:?}",
             turn.operation, turn.before, case.cluster
         );
-        assert_eq!(judge(&turn, &after, &report), [], "{story}");
+        assert_eq!(check_invariants(&turn, &after, &report), [], "{story}");
         assert!(agrees && report.ending == expected, "the model is wrong about {story}");
         println!("seed {seed}: {}: {expected:?}, {:?} went", turn.operation, report.named_as_going);
         case.end_turn(&turn.operation, expected);

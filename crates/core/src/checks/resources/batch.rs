@@ -21,7 +21,7 @@ pub fn schema(resource: &Value) -> Value {
 }
 
 /// One resource of that schema.
-pub fn of(resources: &[&Value]) -> Value {
+pub fn combine(resources: &[&Value]) -> Value {
     let numbered = resources.iter().enumerate();
     let resources: Value = numbered.map(|(at, it)| (at.to_string(), content(it, true))).collect();
     json!({"metadata": {"name": "batch"}, "resources": resources})

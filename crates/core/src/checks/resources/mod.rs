@@ -22,7 +22,7 @@ use super::schema;
 use crate::{
     conversion::{self, StoragePath},
     drift, managed_fields,
-    marks::Mark,
+    owner_label::OwnerLabel,
 };
 
 /// A check of resources, read in one version, against the schema that will next apply to them.
@@ -71,7 +71,7 @@ pub fn schema_checks(live: &Value, new: &Value) -> (Vec<SchemaCheck>, Option<Fin
         (false, true) => Pruning::Starts,
         (true, true) => Pruning::On,
     };
-    let (old_schemas, new_schemas) = (Schemas::of(live), Schemas::of(new));
+    let (old_schemas, new_schemas) = (Schemas::from_crd(live), Schemas::from_crd(new));
     let has_changed = |version: &str| {
         pruning == Pruning::Starts || old_schemas.get(version) != new_schemas.get(version)
     };
@@ -146,14 +146,14 @@ pub fn schema_checks(live: &Value, new: &Value) -> (Vec<SchemaCheck>, Option<Fin
         pruning,
         direction,
         is_rewrite_lossless,
-        package: Mark::read(&old.id(), &metadata).package().map(Into::into),
+        package: OwnerLabel::read(&old.id(), &metadata).package().map(Into::into),
     };
     let mut checks: Vec<SchemaCheck> = pairs.iter().map(|(pair, it)| check(*pair, *it)).collect();
     for version in next.served.iter().filter(|it| pairs.keys().all(|(_, checked)| checked != it)) {
         let was_served = old.served.contains(version);
         let view = match (old.converts_by_webhook, next.converts_by_webhook) {
-            (true, true) => Some(version.as_str()).filter(|_| was_served && has_changed(version)),
-            (false, true) => None,
+            (true, true) if was_served && has_changed(version) => Some(version.as_str()),
+            (_, true) => None,
             (false, false) if was_served && !has_changed(version) => None,
             (_, false) => source,
         };
@@ -172,9 +172,9 @@ pub fn schema_checks(live: &Value, new: &Value) -> (Vec<SchemaCheck>, Option<Fin
 struct Schemas<'a>(BTreeMap<&'a str, Value>);
 
 impl<'a> Schemas<'a> {
-    fn of(crd: &'a Value) -> Self {
+    fn from_crd(crd: &'a Value) -> Self {
         let schema =
-            |entry: &'a Value| (json::text(&entry["name"]), object::schema::of_version(entry));
+            |entry: &'a Value| (json::text(&entry["name"]), object::schema::from_version(entry));
         Self(json::items(&crd["spec"]["versions"]).iter().map(schema).collect())
     }
 
@@ -202,13 +202,13 @@ impl SchemaCheck {
             erased = &erased & &schema::erased(&chosen, &self.new_schema);
         }
         let (id, metadata) = (ObjectId::from_body(resource), json::metadata(resource));
-        let package = Mark::read(&id, &metadata).package();
+        let package = OwnerLabel::read(&id, &metadata).package();
         if package.is_some()
             && package == self.package.as_deref()
             && drift::owned_fields(&metadata).is_some()
         {
             // A release may take back what it has shipped.
-            let theirs = managed_fields::of_others(&metadata).filter_map(Value::as_object);
+            let theirs = managed_fields::owned_by_others(&metadata).filter_map(Value::as_object);
             let theirs = theirs.map(|fields| managed_fields::owned_part(resource, fields));
             return &erased
                 & &theirs.flat_map(|it| schema::erased(&it, &self.new_schema)).collect();
@@ -233,7 +233,7 @@ impl SchemaCheck {
 
     /// The version in which a resource can be stored again, if that loses nothing.
     pub fn rewritable_as(&self) -> Option<&str> {
-        self.crd.storage.as_deref().filter(|_| self.is_rewrite_lossless)
+        if self.is_rewrite_lossless { self.crd.storage.as_deref() } else { None }
     }
 
     pub fn may_rely_on_default(&self, resource: &Value) -> bool {

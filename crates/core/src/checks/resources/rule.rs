@@ -23,7 +23,7 @@ const KEYWORDS: [(&str, &[&str]); 9] = [
 
 /// The rules of one schema.
 #[derive(Debug)]
-pub(super) struct Rules<'a> {
+pub(super) struct SchemaRules<'a> {
     cel: Vec<&'a Value>,
 }
 
@@ -34,8 +34,8 @@ pub(super) enum Rule {
     Cel(String),
 }
 
-impl<'a> Rules<'a> {
-    pub fn of(schema: &'a Value) -> Self {
+impl<'a> SchemaRules<'a> {
+    pub fn from_schema(schema: &'a Value) -> Self {
         let (mut cel, mut schemas) = (Vec::new(), vec![schema]);
         while let Some(schema) = schemas.pop() {
             cel.extend(items(&schema["x-kubernetes-validations"]));

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use oplift_api::{Check, Finding, ObjectId, json::text, text::some_of};
 use serde_json::Value;
 
-use super::{SchemaCheck, rule::Rules};
+use super::{SchemaCheck, rule::SchemaRules};
 use crate::checks::schema;
 
 /// The result of validating one resource against one schema.
@@ -212,7 +212,8 @@ fn added_violations(
     if added.is_empty() {
         return added;
     }
-    let (old_rules, new_rules) = (Rules::of(old_schema), Rules::of(new_schema));
+    let (old_rules, new_rules) =
+        (SchemaRules::from_schema(old_schema), SchemaRules::from_schema(new_schema));
     // Each accounts for one at most, since a computed message can be that of several rules.
     for before in old.difference(new) {
         let rules = old_rules.behind(&before.rule);

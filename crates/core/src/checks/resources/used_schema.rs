@@ -17,8 +17,9 @@ pub fn used_part(schema: &Value, resources: &[&Value]) -> Value {
 /// `above` is the text of the keywords of the enclosing schemas.
 fn reduce(schema: &Value, values: &[&Value], above: &str) -> Value {
     // The server refuses an embedded resource that has no properties.
-    let Some(keywords) = schema.as_object().filter(|_| schema[EMBEDDED] != true) else {
-        return schema.clone();
+    let keywords = match schema {
+        Value::Object(keywords) if schema[EMBEDDED] != true => keywords,
+        _ => return schema.clone(),
     };
     let naming = keywords.iter().filter(|(key, value)| {
         !matches!(key.as_str(), "properties" | "items" | "additionalProperties")

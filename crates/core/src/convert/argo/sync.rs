@@ -24,13 +24,13 @@ const USUAL_OPTIONS: [&str; 7] = [
     "Validate=true",
 ];
 
-pub struct Policy {
+pub struct SyncPolicy {
     is_manual: bool,
     never_deletes: bool,
     ignored: Vec<IgnoreDifference>,
 }
 
-impl Policy {
+impl SyncPolicy {
     pub fn apply_to(&self, spec: &mut SubscriptionSpec) {
         spec.ignore_differences.clone_from(&self.ignored);
         if self.is_manual {
@@ -42,7 +42,7 @@ impl Policy {
     }
 }
 
-pub fn policy(fields: &mut Fields<'_>) -> Result<Policy, Error> {
+pub fn policy(fields: &mut Fields<'_>) -> Result<SyncPolicy, Error> {
     const AUTOMATED: &str = "spec.syncPolicy.automated";
     const OPTIONS: &str = "spec.syncPolicy.syncOptions";
     let field = |name: &str| format!("{AUTOMATED}.{name}");
@@ -76,7 +76,7 @@ pub fn policy(fields: &mut Fields<'_>) -> Result<Policy, Error> {
         fields.note(OPTIONS, format_args!("{option} is not carried over; {cause}"));
     }
     let rules = fields.each("spec.ignoreDifferences", ignore_rule)?;
-    Ok(Policy { is_manual, never_deletes, ignored: rules.into_iter().flatten().collect() })
+    Ok(SyncPolicy { is_manual, never_deletes, ignored: rules.into_iter().flatten().collect() })
 }
 
 fn ignore_rule(rule: &mut Fields<'_>) -> Result<Option<IgnoreDifference>, Error> {

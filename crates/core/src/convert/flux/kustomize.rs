@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::convert::{Error, chart, fields::Fields};
 
 /// One kind of object that a selector matches. `None` matches anything.
-struct Target {
+struct KindSelector {
     group: Option<String>,
     kind: String,
     namespace: Option<String>,
@@ -19,7 +19,7 @@ struct Target {
 }
 
 /// Returns `None` unless the selector only lists kinds and names.
-fn targets(selector: &Value) -> Option<Vec<Target>> {
+fn targets(selector: &Value) -> Option<Vec<KindSelector>> {
     let part = |key: &str| json::text(&selector[key]);
     if !part("labelSelector").is_empty() || !part("annotationSelector").is_empty() {
         return None;
@@ -30,7 +30,7 @@ fn targets(selector: &Value) -> Option<Vec<Target>> {
     for kind in alternatives(part("kind"))? {
         for name in alternatives(part("name"))? {
             let (group, namespace) = (group.clone(), namespace.clone());
-            targets.push(Target { group, kind: kind.clone()?, namespace, name });
+            targets.push(KindSelector { group, kind: kind.clone()?, namespace, name });
         }
     }
     Some(targets)
@@ -56,7 +56,7 @@ pub fn ignore_rules(fields: &mut Fields<'_>) -> Result<Vec<IgnoreDifference>, Er
             rule.note("target", cause);
             Vec::new()
         });
-        let convert = |Target { group, kind, namespace, name }| IgnoreDifference {
+        let convert = |KindSelector { group, kind, namespace, name }| IgnoreDifference {
             group,
             kind,
             namespace,
@@ -129,7 +129,8 @@ fn patch(
     let metadata = &body["metadata"];
     let own =
         json!({"kind": body["kind"], "name": metadata["name"], "namespace": metadata["namespace"]});
-    let is_at_home = |it: &Target| it.namespace.is_none() || it.namespace.as_deref() == namespace;
+    let is_at_home =
+        |it: &KindSelector| it.namespace.is_none() || it.namespace.as_deref() == namespace;
     let targets = targets(selector.unwrap_or(&own)).filter(|all| all.iter().all(is_at_home)).ok_or(
         "oplift selects by kind and exact name only, so list the objects in spec.config.patches",
     )?;
@@ -149,7 +150,7 @@ fn patch(
         }
     }
     let text = document::to_yaml(&body);
-    let convert = |Target { kind, name, .. }| Patch {
+    let convert = |KindSelector { kind, name, .. }| Patch {
         target: PatchTarget { kind, name },
         patch: text.clone(),
     };

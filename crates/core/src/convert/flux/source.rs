@@ -19,7 +19,7 @@ use crate::convert::{
 const URL: &str = "spec.url";
 const CHART_LAYER: &str = "application/vnd.cncf.helm.chart.content.v1.tar+gzip";
 
-pub struct Chart {
+pub struct ChartReference {
     pub name: String,
     pub version: Option<String>,
     pub values_files: Vec<ValuesReference>,
@@ -51,7 +51,10 @@ impl SourceRef {
         let mut possible =
             named().filter(|source| source.id().namespace.is_none() || self.namespace.is_none());
         let exact = named().find(|source| source.id().namespace == self.namespace);
-        exact.or_else(|| possible.next().filter(|_| possible.next().is_none()))
+        match (exact, possible.next(), possible.next()) {
+            (None, Some(only), None) => Some(only),
+            _ => exact,
+        }
     }
 }
 
@@ -61,7 +64,7 @@ pub fn chart(
     context: &[Object],
     interval: Option<GoDuration>,
     used: &mut Vec<ObjectId>,
-) -> Result<Option<Chart>, Error> {
+) -> Result<Option<ChartReference>, Error> {
     const REFERENCE: &str = "spec.chartRef";
     if !release.has(REFERENCE) {
         release.drop("spec.chart.metadata", "oplift makes no HelmChart");
@@ -99,7 +102,7 @@ fn helm_chart(
     context: &[Object],
     interval: Option<GoDuration>,
     used: &mut Vec<ObjectId>,
-) -> Result<Option<Chart>, Error> {
+) -> Result<Option<ChartReference>, Error> {
     let field = |name: &str| format!("{section}.{name}");
     let path: String = fields.require(&field("chart"))?;
     let reference = SourceRef::take(fields, &field("sourceRef"))?;
@@ -124,7 +127,7 @@ fn helm_chart(
         })
     });
     let catalog = catalog.transpose()?;
-    Ok(Some(Chart {
+    Ok(Some(ChartReference {
         version: chart::version(fields, &field("version"), range)?,
         values_files: values_files(fields, section, &name)?,
         catalog_name: catalog.as_ref().map_or(reference.name, |catalog| catalog.name.clone()),
@@ -192,7 +195,7 @@ fn chart_in_registry(
     catalog(fields, &name, spec, interval)
 }
 
-fn oci_repository(fields: &mut Fields<'_>) -> Result<Chart, Error> {
+fn oci_repository(fields: &mut Fields<'_>) -> Result<ChartReference, Error> {
     let url: String = fields.require(URL)?;
     let (spec, name) = chart::oci_catalog(fields, URL, &url)?;
     fields.drop_unless("spec.layerSelector.mediaType", CHART_LAYER, "oplift reads a chart's layer");
@@ -202,7 +205,7 @@ fn oci_repository(fields: &mut Fields<'_>) -> Result<Chart, Error> {
     report_verification(fields, "spec.verify");
     let interval = fields.take::<GoDuration>("spec.interval")?;
     let catalog = catalog(fields, &fields.object.id().name, spec, interval)?;
-    Ok(Chart {
+    Ok(ChartReference {
         name,
         version: oci_version(fields)?,
         values_files: Vec::new(),

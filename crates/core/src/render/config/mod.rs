@@ -176,9 +176,9 @@ fn add_missing(parent: &mut Value, key: &str, additions: &[RawExtension]) {
 }
 
 fn configure_workload(config: &Config, workload: &mut Object) {
-    let replicas = config.replicas.filter(|_| !workload.id().is(kinds::DAEMON_SET));
+    let has_replicas = !workload.id().is(kinds::DAEMON_SET);
     let workload = workload.body_mut();
-    if let Some(replicas) = replicas {
+    if has_replicas && let Some(replicas) = config.replicas {
         workload.set(&["spec", "replicas"], replicas);
     }
     for (key, value) in &config.annotations {

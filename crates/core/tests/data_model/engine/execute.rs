@@ -41,7 +41,7 @@ impl Executor<'_> {
                 self.attach(detached);
                 true
             }
-            Step::Mark(ObjectUid { id, .. }) => {
+            Step::Relabel(ObjectUid { id, .. }) => {
                 let annotate = |it: &mut model::Object| {
                     it.annotate(labels::OBJECT, &labels::object_name(id));
                 };

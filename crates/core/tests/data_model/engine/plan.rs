@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, rc::Rc};
 use jiff::Timestamp;
 use oplift_api::{Class, ObjectId, Release, SubscriptionStatus, UninstallPolicy, labels};
 use oplift_core::{
-    marks,
+    owner_label,
     plan::{
         Plan,
         install::{self, Mode, Observed, PlanError, PlanInput},
@@ -69,7 +69,7 @@ pub fn recovered_status(api: &Api, cluster: &Cluster, tenants: &[u16]) -> Status
 }
 
 fn owned(api: &Api, live: &Live) -> BTreeSet<ObjectId> {
-    marks::owned(live, &api.names.package, marks::was_applied_here)
+    owner_label::owned(live, &api.names.package, owner_label::was_applied_here)
 }
 
 impl Planner<'_> {

@@ -4,7 +4,7 @@ use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use oplift_api::{ObjectId, json};
-use oplift_core::deletion::{Analysis, ListableKind, Request, Search};
+use oplift_core::deletion::{Analysis, DeletionRequest, DependentSearch, ListableKind};
 use oplift_format::object::Live;
 use testbed::model::{Cluster, Key, Kind, Names, Object};
 
@@ -56,8 +56,13 @@ impl Api {
         self.kinds.iter().flat_map(|kind| self.list(cluster, *kind))
     }
 
-    pub fn analyze(&self, cluster: &Cluster, outage: Option<Kind>, request: Request) -> Analysis {
-        let mut search = Search::new(request);
+    pub fn analyze(
+        &self,
+        cluster: &Cluster,
+        outage: Option<Kind>,
+        request: DeletionRequest,
+    ) -> Analysis {
+        let mut search = DependentSearch::new(request);
         if search.is_needed() {
             search.set_kinds(self.listable.clone());
             while self.add_lists(&mut search, cluster, outage)
@@ -68,7 +73,12 @@ impl Api {
         search.finish()
     }
 
-    fn add_lists(&self, search: &mut Search, cluster: &Cluster, outage: Option<Kind>) -> bool {
+    fn add_lists(
+        &self,
+        search: &mut DependentSearch,
+        cluster: &Cluster,
+        outage: Option<Kind>,
+    ) -> bool {
         let lists = search.next_lists();
         for list in &lists {
             let kind = self.kinds[list.kind];
@@ -98,7 +108,7 @@ impl Api {
         self.lacks(handicap) && live.owner_references.is_none()
     }
 
-    fn add_volumes(&self, search: &mut Search, cluster: &Cluster) -> bool {
+    fn add_volumes(&self, search: &mut DependentSearch, cluster: &Cluster) -> bool {
         let is_wanted = search.wants_volumes() && !self.lacks(Handicap::Volumes);
         for volume in cluster.of_kind(Kind::PersistentVolume).filter(|_| is_wanted) {
             let mut body = cluster.volume(volume);
@@ -108,7 +118,7 @@ impl Api {
         is_wanted
     }
 
-    fn add_owners(&self, search: &mut Search, cluster: &Cluster) -> bool {
+    fn add_owners(&self, search: &mut DependentSearch, cluster: &Cluster) -> bool {
         let unknown = search.unknown_owners();
         for (owner, namespace) in &unknown {
             let key = self.names.key(&owner.kind, namespace.as_deref(), &owner.name).unwrap();

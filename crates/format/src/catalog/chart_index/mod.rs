@@ -46,7 +46,7 @@ pub enum Error {
 
 /// What to take from an index.
 #[derive(Clone, Copy)]
-pub struct Request<'a> {
+pub struct IndexRequest<'a> {
     /// Empty means all.
     pub charts: &'a [String],
     pub ignores_digests: bool,
@@ -54,7 +54,7 @@ pub struct Request<'a> {
     pub resolve: &'a dyn Fn(&str) -> Option<String>,
 }
 
-pub fn read(mut file: impl Read + Seek, request: Request<'_>) -> Result<Index, Error> {
+pub fn read(mut file: impl Read + Seek, request: IndexRequest<'_>) -> Result<Index, Error> {
     let mut start = Vec::new();
     file.by_ref().take(1024).read_to_end(&mut start)?;
     if let [0xFE, 0xFF, ..] | [0xFF, 0xFE, ..] = start[..] {
@@ -65,7 +65,7 @@ pub fn read(mut file: impl Read + Seek, request: Request<'_>) -> Result<Index, E
     read_utf8(BufReader::with_capacity(1 << 16, file), request)
 }
 
-fn read_utf8(mut file: impl BufRead + Seek, request: Request<'_>) -> Result<Index, Error> {
+fn read_utf8(mut file: impl BufRead + Seek, request: IndexRequest<'_>) -> Result<Index, Error> {
     let collector = || Collector::new(request);
     let first = from_start(&mut file)?.fill_buf()?.trim_ascii_start().first().copied();
     let quickly = match first {
@@ -93,13 +93,13 @@ type Packages = BTreeMap<String, Package>;
 
 /// Turns the versions that either syntax yields into packages.
 struct Collector<'a> {
-    request: Request<'a>,
+    request: IndexRequest<'a>,
     taken: Cell<usize>,
     no_dependencies: InternedDependencies,
 }
 
 impl<'a> Collector<'a> {
-    fn new(request: Request<'a>) -> Self {
+    fn new(request: IndexRequest<'a>) -> Self {
         Self { request, taken: Cell::new(0), no_dependencies: Dependencies::default().into() }
     }
 
@@ -118,7 +118,8 @@ impl<'a> Collector<'a> {
         if self.taken.get() > limits::CHART_VERSIONS {
             return Err(Error::TooManyVersions);
         }
-        let digest = digest(text(&fields["digest"])).filter(|_| !self.request.ignores_digests);
+        let digest =
+            if self.request.ignores_digests { None } else { digest(text(&fields["digest"])) };
         let entry = BundleEntry::from_chart(&metadata, url, digest);
         Ok(Some(BundleEntry { dependencies: self.no_dependencies.clone(), ..entry }))
     }

@@ -41,8 +41,8 @@ entries:
 generated: "2026-01-01T00:00:00Z"
 "#;
 
-fn request(charts: &[String]) -> Request<'_> {
-    Request { charts, ignores_digests: false, resolve: &|url| Some(url.into()) }
+fn request(charts: &[String]) -> IndexRequest<'_> {
+    IndexRequest { charts, ignores_digests: false, resolve: &|url| Some(url.into()) }
 }
 
 fn parse(text: impl AsRef<[u8]>) -> Result<Index, Error> {
@@ -67,7 +67,8 @@ fn each_chart_is_a_package_with_its_versions() {
 
     let only_web = read(Cursor::new(INDEX), request(&["web".into()])).unwrap();
     assert_eq!(names(&only_web), ["web.v0.1.0-rc.1+build"]);
-    let unchecked = read(Cursor::new(INDEX), Request { ignores_digests: true, ..request(&[]) });
+    let unchecked =
+        read(Cursor::new(INDEX), IndexRequest { ignores_digests: true, ..request(&[]) });
     assert_eq!(
         unchecked.unwrap().packages["db"].head().unwrap().chart.clone().unwrap().digest,
         None

@@ -11,16 +11,16 @@ use crate::drift;
 
 /// What an object's labels and annotations say about it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Mark<'a> {
+pub enum OwnerLabel<'a> {
     /// oplift applied this very object for the package.
     Proven(&'a str),
-    /// From before marks named their object. It counts only on an object that the release renders.
+    /// From before labels named their object. It counts only on an object that the release renders.
     Unproven(&'a str),
     /// There is none, or it names another object.
     Absent,
 }
 
-impl<'a> Mark<'a> {
+impl<'a> OwnerLabel<'a> {
     pub fn read(id: &ObjectId, live: &'a ObjectMeta) -> Self {
         match (labels::label(live, labels::PACKAGE), labels::annotation(live, labels::OBJECT)) {
             (Some(package), Some(named)) if named == labels::object_name(id) => {
@@ -39,7 +39,7 @@ impl<'a> Mark<'a> {
     }
 }
 
-/// The objects that are the package's. `is_rendered` decides where the mark alone does not.
+/// The objects that are the package's. `is_rendered` decides where the label alone does not.
 pub fn owned(
     live: &Live,
     package: &str,
@@ -50,12 +50,12 @@ pub fn owned(
     let is_second_view = |id: &ObjectId, live: &ObjectMeta| {
         !kinds::is_built_in(id.group()) && live.uid.as_ref().is_some_and(|it| built_in.contains(it))
     };
-    let is_owned = |(id, live): &(&ObjectId, &ObjectMeta)| match Mark::read(id, live) {
-        Mark::Proven(marked) => marked == package,
-        Mark::Unproven(marked) => {
-            marked == package && !is_second_view(id, live) && is_rendered(id, live)
+    let is_owned = |(id, live): &(&ObjectId, &ObjectMeta)| match OwnerLabel::read(id, live) {
+        OwnerLabel::Proven(labelled) => labelled == package,
+        OwnerLabel::Unproven(labelled) => {
+            labelled == package && !is_second_view(id, live) && is_rendered(id, live)
         }
-        Mark::Absent => false,
+        OwnerLabel::Absent => false,
     };
     live.iter().filter(is_owned).map(|(id, _)| id.clone()).collect()
 }
@@ -82,7 +82,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_mark_counts_only_on_the_object_that_it_names() {
+    fn a_label_counts_only_on_the_object_that_it_names() {
         let object = |kind: &str, name: &str, uid: u8, named: &str| {
             let (api_version, kind) = kind.split_once(' ').unwrap();
             format!(
@@ -91,9 +91,9 @@ mod tests {
             )
         };
         let live = [
-            object("v1 Namespace", "marked", 1, "/Namespace//marked"),
-            object("v1 Namespace", "copy", 2, "/Namespace//marked"),
-            object("project.example/v1 Project", "marked", 1, "/Namespace//marked"),
+            object("v1 Namespace", "labelled", 1, "/Namespace//labelled"),
+            object("v1 Namespace", "copy", 2, "/Namespace//labelled"),
+            object("project.example/v1 Project", "labelled", 1, "/Namespace//labelled"),
             object("v1 Namespace", "rendered", 3, "null"),
             object("project.example/v1 Project", "rendered", 3, "null"),
             object("v1 Namespace", "old-copy", 4, "null"),
@@ -104,7 +104,7 @@ mod tests {
             let owned = owned(&live, package, |id, _| id.name == "rendered");
             owned.iter().map(ToString::to_string).collect()
         };
-        assert_eq!(names("p"), ["Namespace marked", "Namespace rendered"]);
+        assert_eq!(names("p"), ["Namespace labelled", "Namespace rendered"]);
         assert!(names("other").is_empty());
     }
 }

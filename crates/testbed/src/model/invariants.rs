@@ -31,28 +31,28 @@ pub enum Rule {
 pub type Violation = (Rule, Option<Key>);
 
 /// `after` is the cluster once Kubernetes' controllers have finished too.
-pub fn judge(turn: &Turn, after: &Cluster, report: &Report) -> Vec<Violation> {
-    let judge = Judge { turn, scope: Scope::new(turn), after, report };
+pub fn check_invariants(turn: &Turn, after: &Cluster, report: &Report) -> Vec<Violation> {
+    let checker = InvariantChecker { turn, scope: Scope::new(turn), after, report };
     let mut violations = Vec::new();
-    for object in judge.scope.objects() {
-        let broken = match judge.now(object) {
-            Some(now) => judge.survival(object, now),
-            None => judge.loss(object),
+    for object in checker.scope.objects() {
+        let broken = match checker.now(object) {
+            Some(now) => checker.survival(object, now),
+            None => checker.loss(object),
         };
         violations.extend(broken.map(|rule| (rule, Some(object.key))));
     }
-    violations.extend(judge.progress());
+    violations.extend(checker.progress());
     violations
 }
 
-struct Judge<'a> {
+struct InvariantChecker<'a> {
     turn: &'a Turn,
     scope: Scope<'a>,
     after: &'a Cluster,
     report: &'a Report,
 }
 
-impl Judge<'_> {
+impl InvariantChecker<'_> {
     fn now(&self, object: &Object) -> Option<&Object> {
         self.after.find(object.as_owner()).filter(|it| !it.is_terminating)
     }

@@ -9,7 +9,7 @@ use testbed::{Program, advice, model::Random, process::Run as _};
 use crate::support::{ClusterEnv, TestEnv, Widget, condition, items, wait};
 
 /// In the text that its methods take, `$N` stands for `name`, and `$OLD` and `$NEW` for the versions.
-pub struct Trial<'a> {
+pub struct CaseEnv<'a> {
     env: &'a ClusterEnv,
     /// Of the package, the Catalog and the Subscription.
     pub name: String,
@@ -22,7 +22,7 @@ pub struct Trial<'a> {
     choice: usize,
 }
 
-impl Deref for Trial<'_> {
+impl Deref for CaseEnv<'_> {
     type Target = ClusterEnv;
 
     fn deref(&self) -> &ClusterEnv {
@@ -30,7 +30,7 @@ impl Deref for Trial<'_> {
     }
 }
 
-impl<'a> Trial<'a> {
+impl<'a> CaseEnv<'a> {
     pub fn new(
         env: &'a ClusterEnv,
         name: String,

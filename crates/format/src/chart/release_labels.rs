@@ -10,16 +10,17 @@ const NAME: &str = "meta.helm.sh/release-name";
 const NAMESPACE: &str = "meta.helm.sh/release-namespace";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct ReleaseMarks<'a> {
+pub struct ReleaseLabels<'a> {
     pub name: &'a str,
     pub namespace: &'a str,
 }
 
-impl<'a> ReleaseMarks<'a> {
+impl<'a> ReleaseLabels<'a> {
     /// `None` unless the object has all three.
     pub fn read(live: &'a ObjectMeta) -> Option<Self> {
-        let marks = Self { name: annotation(live, NAME)?, namespace: annotation(live, NAMESPACE)? };
-        (label(live, MANAGED_BY) == Some("Helm")).then_some(marks)
+        let labels =
+            Self { name: annotation(live, NAME)?, namespace: annotation(live, NAMESPACE)? };
+        (label(live, MANAGED_BY) == Some("Helm")).then_some(labels)
     }
 
     pub fn add_to(self, object: &mut Object) {
