@@ -51,8 +51,9 @@ impl Registry {
     /// That user's password.
     pub const PASSWORD: &str = "hunter2";
 
-    /// Explains why this machine cannot run a secured registry, if it cannot.
-    pub fn check_securable() -> Result<()> {
+    /// Fails if this machine lacks the reference implementation. Crane, which then stands in, cannot
+    /// be secured, and serves no damaged blob.
+    pub fn check_distribution() -> Result<()> {
         Self::distribution().map(drop)
     }
 

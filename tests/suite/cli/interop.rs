@@ -53,7 +53,7 @@ fn pushes_are_reproducible_and_crane_and_skopeo_read_them() {
 #[test]
 #[ignore = "needs a registry"]
 fn a_registry_with_a_private_ca_and_a_password_is_used_with_both() {
-    if !possible(Registry::check_securable()) {
+    if !possible(Registry::check_distribution()) {
         return;
     }
     let registry = Registry::start_secured().unwrap();

@@ -3,7 +3,7 @@
 use std::{fs, net::TcpListener};
 
 use serde_json::{Value, json};
-use testbed::{Program, process::Run as _};
+use testbed::{Program, Registry, possible, process::Run as _};
 
 use crate::support::{ClusterEnv, TestEnv, Widget, assert_mentions, condition};
 
@@ -50,6 +50,9 @@ fn an_unknown_name_in_a_subscription_is_reported_with_the_alternatives() {
 #[test]
 #[ignore = "needs a cluster"]
 fn a_damaged_or_unusable_bundle_is_refused_whole() {
+    if !possible(Registry::check_distribution()) {
+        return;
+    }
     let env = ClusterEnv::simulated();
     let crane = |args: &[&str]| {
         env.cluster
