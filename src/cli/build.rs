@@ -97,7 +97,7 @@ pub struct Args {
 
 /// What has been read from the sources so far.
 struct BuildInputs {
-    recipe: BuildOptions,
+    options: BuildOptions,
     manifests: Vec<BundleManifest>,
     /// A converted bundle's dependencies and properties.
     metadata: Files,
@@ -119,7 +119,7 @@ impl Args {
             range.parse::<CatalogRange>().context("--skip-range")?;
         }
         let mut inputs = BuildInputs {
-            recipe: BuildOptions {
+            options: BuildOptions {
                 package: self.package.clone().unwrap_or_default(),
                 version: self.version.clone(),
                 channels: self.channel.clone(),
@@ -141,13 +141,13 @@ impl Args {
                 console::input_name(source)
             );
         }
-        let BuildInputs { mut recipe, manifests, metadata, .. } = inputs;
-        ensure!(!recipe.package.is_empty(), "the sources name no package; give --package");
-        if recipe.channels.is_empty() {
-            recipe.channels.push(DEFAULT_CHANNEL.into());
+        let BuildInputs { mut options, manifests, metadata, .. } = inputs;
+        ensure!(!options.package.is_empty(), "the sources name no package; give --package");
+        if options.channels.is_empty() {
+            options.channels.push(DEFAULT_CHANNEL.into());
         }
-        recipe.edges = self.edges(&recipe.package);
-        let mut built = build::build(manifests, &recipe)?;
+        options.edges = self.edges(&options.package);
+        let mut built = build::build(manifests, &options)?;
         built.files.extend(metadata);
         built.notes.iter().for_each(console::warn);
         let bundle = Bundle::parse(&built.files)?;
@@ -173,7 +173,7 @@ impl Args {
                 self.package.as_deref().context("a Helm chart names no package; give --package")?;
             let rendering = RenderOptions {
                 namespace: inputs
-                    .recipe
+                    .options
                     .namespace
                     .get_or_insert_with(|| bundle::system_namespace(package)),
                 value_files: &self.values,
@@ -246,14 +246,14 @@ impl BuildInputs {
         channels: Vec<String>,
         default_channel: Option<String>,
     ) {
-        let recipe = &mut self.recipe;
-        if recipe.package.is_empty() {
-            recipe.package = package;
+        let options = &mut self.options;
+        if options.package.is_empty() {
+            options.package = package;
         }
-        if recipe.channels.is_empty() {
-            recipe.channels = channels;
+        if options.channels.is_empty() {
+            options.channels = channels;
         }
-        recipe.default_channel = recipe.default_channel.take().or(default_channel);
+        options.default_channel = options.default_channel.take().or(default_channel);
     }
 }
 

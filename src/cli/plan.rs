@@ -48,7 +48,7 @@ impl Args {
         let reporter = Reporter {
             style: self.preview,
             gate: self.gate.read()?,
-            liftable: AcceptableBlocks::Acceptable,
+            acceptable_blocks: AcceptableBlocks::OnlyAcceptable,
         };
         reporter
             .run(global, async |it: &Global| {

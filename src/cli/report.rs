@@ -33,7 +33,7 @@ pub struct CheckReport {
 pub struct Reporter {
     pub style: PreviewArgs,
     pub gate: Gate,
-    pub liftable: AcceptableBlocks,
+    pub acceptable_blocks: AcceptableBlocks,
 }
 
 /// A table, and the findings behind its rows under their headings.
@@ -147,7 +147,7 @@ impl Reporter {
     fn gated(&self, mut report: CheckReport) -> CheckReport {
         let of_operators = report.operators.iter_mut().flatten().map(|it| &mut it.preview);
         for preview in of_operators.chain([&mut report.preview]) {
-            self.gate.accept(&mut preview.findings, self.liftable);
+            self.gate.accept(&mut preview.findings, self.acceptable_blocks);
             *preview = self.style.trimmed(std::mem::take(preview));
         }
         report

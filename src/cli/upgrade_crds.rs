@@ -71,7 +71,7 @@ impl Args {
             reporter: Reporter {
                 style: self.preview,
                 gate: self.gate.read()?,
-                liftable: AcceptableBlocks::Acceptable,
+                acceptable_blocks: AcceptableBlocks::OnlyAcceptable,
             },
             options: CheckOptions { mode: self.preview.check_mode(), diff: self.preview.diff },
         };
@@ -119,7 +119,7 @@ impl Args {
 impl CrdUpgrader<'_> {
     async fn check(&self, upgrade: &mut ExternalUpgrade) -> Result<CheckedCrds> {
         let mut checked = Box::pin(CheckedCrds::new(&self.client, upgrade, self.options)).await?;
-        self.reporter.gate.accept(&mut checked.preview.findings, self.reporter.liftable);
+        self.reporter.gate.accept(&mut checked.preview.findings, self.reporter.acceptable_blocks);
         Ok(checked)
     }
 

@@ -129,13 +129,13 @@ impl AdoptionArgs {
         chart: Option<String>,
     ) -> Result<RunningChart> {
         let (client, spec) = (&engine.client, &draft.spec);
-        let sought = ReleaseQuery {
+        let query = ReleaseQuery {
             name: draft.name(),
             chart: chart.as_deref(),
             release_name: self.release_name.as_deref().or(spec.release_name.as_deref()),
             namespace: self.namespace.as_deref().or(spec.namespace.as_deref()),
         };
-        if let Some(release) = sought.among(&helm_releases::list(client, None).await?)? {
+        if let Some(release) = query.among(&helm_releases::list(client, None).await?)? {
             release.check_deployed()?;
             let read = helm_releases::read(client, &release.newest).await?;
             let (_, record) = read.ok_or_else(|| release.unreadable())?;
@@ -165,13 +165,13 @@ impl AdoptionArgs {
         let workloads = foreign_install::workloads(client, probe.package()).await?;
         let labelled = workloads.into_iter().find(|it| {
             it.chart_version(probe.package()).is_some()
-                && sought.namespace.is_none_or(|name| it.id.namespace.as_deref() == Some(name))
+                && query.namespace.is_none_or(|name| it.id.namespace.as_deref() == Some(name))
         });
         let (release_name, namespace) =
             labelled.map(|it| (it.release_name, it.id.namespace)).unwrap_or_default();
         Ok(RunningChart {
-            release_name: sought.release_name.map(Into::into).or(release_name),
-            namespace: sought.namespace.map(Into::into).or(namespace),
+            release_name: query.release_name.map(Into::into).or(release_name),
+            namespace: query.namespace.map(Into::into).or(namespace),
             chart,
             values: None,
         })

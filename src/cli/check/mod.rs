@@ -79,7 +79,7 @@ impl Args {
         let reporter = Reporter {
             style: self.preview,
             gate: self.gate.read()?,
-            liftable: AcceptableBlocks::Any,
+            acceptable_blocks: AcceptableBlocks::Any,
         };
         let options = CheckOptions { mode: self.preview.check_mode(), diff: self.preview.diff };
         if let (Some(from), Some(to)) = (&self.from, &self.to) {

@@ -32,7 +32,7 @@ pub struct HelmRelease {
     pub newest: ObjectId,
     status: String,
     /// The last revision that was deployed, or else the newest.
-    crd_rollback: u32,
+    rollback_revision: u32,
 }
 
 /// What the user of the command line has said about the release.
@@ -56,7 +56,7 @@ impl HelmRelease {
             chart: content.map(|it| it.chart().into()),
             newest: id.clone(),
             status: status(live).into(),
-            crd_rollback: deployed.unwrap_or_else(|| revision(live)),
+            rollback_revision: deployed.unwrap_or_else(|| revision(live)),
         })
     }
 
@@ -68,7 +68,7 @@ impl HelmRelease {
         Err(AdoptionError::NotDeployed {
             release: self.to_string(),
             status: self.status.clone(),
-            command: self.command("rollback") + &format!(" {}", self.crd_rollback),
+            command: self.command("rollback") + &format!(" {}", self.rollback_revision),
         })
     }
 
@@ -318,7 +318,7 @@ mod tests {
                 chart: Some(chart.into()),
                 newest: ObjectId::new(kinds::SECRET, Some(namespace), name),
                 status: "deployed".into(),
-                crd_rollback: 1,
+                rollback_revision: 1,
             }
         };
         list.split_whitespace().map(release).collect()
@@ -349,7 +349,7 @@ mod tests {
     #[test]
     fn a_name_on_the_command_line_is_the_charts_or_the_releases() {
         let named = |name| ReleaseQuery { name, ..ReleaseQuery::default() };
-        for (sought, list, expected) in [
+        for (query, list, expected) in [
             (named("db"), "a/r:db a/x:y", "=a/r"),
             (named("r"), "a/r:db a/s:db", "=a/r"),
             (named("db"), "a/r:db b/db:db", "a/r, b/db"),
@@ -366,8 +366,8 @@ mod tests {
                 "is of the chart other",
             ),
         ] {
-            let found = outcome(sought.among(&releases(list)));
-            assert!(found.contains(expected), "{sought:?} {list}: {found}");
+            let found = outcome(query.among(&releases(list)));
+            assert!(found.contains(expected), "{query:?} {list}: {found}");
         }
     }
 

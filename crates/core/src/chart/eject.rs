@@ -92,8 +92,8 @@ pub fn keep_own(rendering: &mut Rendering, inventory: &BTreeSet<ObjectId>) {
     });
 }
 
-/// The merge patch that removes oplift's labels and gives its fields to Helm. If they stayed oplift's,
-/// Helm's apply could neither change nor remove them.
+/// The merge patch that removes oplift's labels and annotations, and gives its fields to Helm. If
+/// they stayed oplift's, Helm's apply could neither change nor remove them.
 pub fn patch(id: &ObjectId, live: &ObjectMeta) -> Value {
     let fields =
         managed_fields::merged(live, &id.api_version, &[HELM_MANAGER.into()].into(), HELM_MANAGER);

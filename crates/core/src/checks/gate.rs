@@ -16,15 +16,15 @@ pub enum AcceptableBlocks {
     /// Another tool makes the change, and the user may have dealt with any problem in another way.
     Any,
     /// oplift makes the change, and must be able to finish it.
-    Acceptable,
+    OnlyAcceptable,
 }
 
 impl Gate {
-    pub fn accept(&self, findings: &mut [Finding], liftable: AcceptableBlocks) {
+    pub fn accept(&self, findings: &mut [Finding], acceptable_blocks: AcceptableBlocks) {
         for finding in findings.iter_mut().filter(|it| self.accepted.contains(&it.id)) {
             if finding.severity != Severity::Block {
                 finding.accepted = true;
-            } else if liftable == AcceptableBlocks::Any || finding.is_acceptable() {
+            } else if acceptable_blocks == AcceptableBlocks::Any || finding.is_acceptable() {
                 (finding.severity, finding.accepted) = (Severity::Warn, true);
             }
         }
@@ -72,11 +72,11 @@ mod tests {
         let findings = [Check::ErasedField.block(&"a", ""), Check::DryRun.block(&"a", "")];
         let gate =
             Gate { fail_on: Warn, accepted: findings.iter().map(|it| it.id.clone()).collect() };
-        for (liftable, failure) in
-            [(AcceptableBlocks::Any, None), (AcceptableBlocks::Acceptable, Some(Block))]
+        for (acceptable_blocks, failure) in
+            [(AcceptableBlocks::Any, None), (AcceptableBlocks::OnlyAcceptable, Some(Block))]
         {
             let mut findings = findings.clone();
-            gate.accept(&mut findings, liftable);
+            gate.accept(&mut findings, acceptable_blocks);
             assert_eq!(gate.failure(&findings), failure);
         }
     }

@@ -73,20 +73,20 @@ impl Analysis {
         unlisted: BTreeSet<String>,
         is_searched: bool,
     ) -> Self {
-        let fates = Outcomes::decide(graph, table, unseen);
+        let outcomes = Outcomes::decide(graph, table, unseen);
         let stays = |it: &Vertex| {
-            fates.staying.contains(it.uid.as_str()) || (it.purpose.is_some() && table.spares(it))
+            outcomes.staying.contains(it.uid.as_str()) || (it.purpose.is_some() && table.spares(it))
         };
         let going = graph.all().filter(|it| !stays(it)).filter_map(DeletionTarget::new);
         let (listed, others): (Vec<_>, Vec<_>) =
-            fates.users_resources().partition(|it| it.purpose.is_some());
+            outcomes.users_resources().partition(|it| it.purpose.is_some());
         // Dependents of the resources that are named would only lengthen the message.
         let users = if listed.is_empty() { others } else { listed };
         Self {
             going: going.map(|target| (target.id.clone(), target)).collect(),
             staying: graph.all().filter(|it| stays(it)).map(|it| it.id.clone()).collect(),
-            side_effects: SideEffects::new(&fates).into(),
-            findings: findings::for_fates(graph, &fates, table.policy),
+            side_effects: SideEffects::new(&outcomes).into(),
+            findings: findings::for_outcomes(graph, &outcomes, table.policy),
             users_resources: users.into_iter().map(|it| it.id.clone()).collect(),
             waits_for_users: table.policy == UninstallPolicy::DeleteIfUnused,
             is_searched,
@@ -218,8 +218,8 @@ impl DeletionTarget {
 }
 
 impl SideEffects {
-    fn new(fates: &Outcomes<'_>) -> Self {
-        let with_data: Vec<&Vertex> = fates.going().filter(|it| it.data.is_some()).collect();
+    fn new(outcomes: &Outcomes<'_>) -> Self {
+        let with_data: Vec<&Vertex> = outcomes.going().filter(|it| it.data.is_some()).collect();
         // The bundle can give back a CRD or Namespace that is as shipped. It is saved only so that
         // its saved contents can be restored without the bundle.
         let needs_saving = |it: &&Vertex| match it.data {
@@ -229,12 +229,12 @@ impl SideEffects {
             data => data.is_some() || it.id.is(kinds::SECRET),
         };
         let detachment = |(it, owners): (&Vertex, _)| Detachment { object: it.id.clone(), owners };
-        let mut to_detach: Vec<Detachment> = fates.to_detach().map(detachment).collect();
+        let mut to_detach: Vec<Detachment> = outcomes.to_detach().map(detachment).collect();
         to_detach.sort_by(|a, b| a.object.cmp(&b.object));
-        let secrets = fates.lost_fixtures().filter(|it| it.id.is(kinds::SECRET));
+        let secrets = outcomes.lost_fixtures().filter(|it| it.id.is(kinds::SECRET));
         let collected = with_data.iter().filter(|it| it.purpose.is_none());
         Self {
-            to_save: fates
+            to_save: outcomes
                 .going()
                 .filter(needs_saving)
                 .chain(secrets)

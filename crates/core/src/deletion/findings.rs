@@ -11,34 +11,34 @@ use super::{
     rules::Outcomes,
 };
 
-pub(super) fn for_fates(
+pub(super) fn for_outcomes(
     graph: &OwnerGraph,
-    fates: &Outcomes<'_>,
+    outcomes: &Outcomes<'_>,
     policy: UninstallPolicy,
 ) -> Vec<Finding> {
     let is_named = |it: &&Vertex| {
         let uid = it.uid.as_str();
         // A hook that stays is updated instead, which is routine.
         let is_spared_target =
-            it.purpose.is_some_and(|it| it != Purpose::Rerun) && fates.staying.contains(uid);
-        let is_spared_dependent = fates.affected.contains(uid) && !fates.gone.contains(uid);
+            it.purpose.is_some_and(|it| it != Purpose::Rerun) && outcomes.staying.contains(uid);
+        let is_spared_dependent = outcomes.affected.contains(uid) && !outcomes.gone.contains(uid);
         is_spared_target || (is_spared_dependent && (it.data.is_some() || it.is_kept))
     };
-    let kept = graph.all().filter(is_named).map(|it| kept(graph, fates, it, policy));
-    let mut findings: Vec<Finding> = kept.chain(fates.going().filter_map(lost_volume)).collect();
+    let kept = graph.all().filter(is_named).map(|it| kept(graph, outcomes, it, policy));
+    let mut findings: Vec<Finding> = kept.chain(outcomes.going().filter_map(lost_volume)).collect();
     findings.sort_by(|a, b| a.object.cmp(&b.object));
     findings
 }
 
 fn kept<'a>(
     graph: &OwnerGraph,
-    fates: &Outcomes<'a>,
+    outcomes: &Outcomes<'a>,
     vertex: &'a Vertex,
     policy: UninstallPolicy,
 ) -> Finding {
     let id = &vertex.id;
     let keeps_data = policy == UninstallPolicy::KeepData;
-    let contents = vertex.is_container().then(|| fates.other_contents(vertex));
+    let contents = vertex.is_container().then(|| outcomes.other_contents(vertex));
     let contents: Vec<_> = contents.into_iter().flatten().map(|it| &it.id).collect();
     let message = match (vertex.purpose, vertex.data) {
         (Some(Purpose::Prune), data) => {
@@ -65,7 +65,7 @@ fn kept<'a>(
             "it holds data, so it stays; only the policy DeleteAll deletes it".into()
         }
         (Some(_), _) => "it may hold data, so it stays".into(),
-        (None, _) => kept_dependent(graph, fates, vertex),
+        (None, _) => kept_dependent(graph, outcomes, vertex),
     };
     Check::Kept.warn(id, message)
 }
@@ -84,12 +84,12 @@ fn not_recreated(data: Option<Data>) -> String {
 
 const MARKED_KEEP: &str = "it is marked helm.sh/resource-policy: keep, so it stays";
 
-fn kept_dependent(graph: &OwnerGraph, fates: &Outcomes<'_>, vertex: &Vertex) -> String {
+fn kept_dependent(graph: &OwnerGraph, outcomes: &Outcomes<'_>, vertex: &Vertex) -> String {
     let owners: Vec<&Vertex> = graph.owners_of(vertex).collect();
     let names = some_of(owners.iter().map(|owner| &owner.id));
     let fate = if owners.is_empty() {
         "with its claim".into()
-    } else if !graph.loses_all_owners(vertex, &fates.gone) {
+    } else if !graph.loses_all_owners(vertex, &outcomes.gone) {
         format!("with its owner {names}")
     } else if owners.iter().any(|owner| owner.purpose.is_some_and(Purpose::comes_back)) {
         format!("and is detached from {names} while that is recreated")

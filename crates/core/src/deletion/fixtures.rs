@@ -1,7 +1,7 @@
 //! What a platform puts into every namespace. It does not count as a namespace's contents.
 //!
-//! An object is such a fixture if a well-known platform's labels are on it and it has no keys but that
-//! platform's, or if every other namespace has the same.
+//! An object is such a fixture if a well-known platform's labels or annotations are on it and it has
+//! no keys but that platform's, or if every other namespace has the same.
 
 use std::collections::BTreeSet;
 
@@ -23,7 +23,7 @@ const CREDENTIAL_KEYS: [&str; 6] =
     [".dockercfg", ".dockerconfigjson", "ca.crt", "namespace", "service-ca.crt", "token"];
 const TRUST_BUNDLES: [&str; 3] = ["istio-ca-crl", "istio-ca-root-cert", "openshift-service-ca.crt"];
 /// The labels and annotations of a ConfigMap that a controller fills with certificates.
-const TRUST_LABELS: [&str; 4] = [
+const TRUST_METADATA_KEYS: [&str; 4] = [
     "config.openshift.io/inject-trusted-cabundle",
     "istio.io/config",
     "service.beta.openshift.io/inject-cabundle",
@@ -57,7 +57,7 @@ pub(super) fn is_well_known(id: &ObjectId, live: &ObjectMeta) -> bool {
         // Kubernetes removes any other key from it.
         ("", "ConfigMap") if name == "kube-root-ca.crt" => true,
         ("", "ConfigMap") => {
-            (TRUST_BUNDLES.contains(&name) || TRUST_LABELS.iter().any(is_marked))
+            (TRUST_BUNDLES.contains(&name) || TRUST_METADATA_KEYS.iter().any(is_marked))
                 && data::has_only_keys(live, &TRUST_KEYS)
         }
         ("", "Secret") => {

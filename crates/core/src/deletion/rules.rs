@@ -64,15 +64,15 @@ impl<'a> Outcomes<'a> {
         let staying = &(&spared | unseen) - &leaving;
         let deleted = |staying: &Uids<'a>| &(&targets - staying) | &leaving;
         let affected = &graph.cascade(deleted(&staying), &Uids::new()) - &leaving;
-        let mut fates =
+        let mut outcomes =
             Self { graph, leaving: leaving.clone(), affected, staying, gone: Uids::new() };
         loop {
-            fates.gone = graph.cascade(deleted(&fates.staying), &fates.staying);
-            let mut more = &fates.needed_by_what_stays() - &leaving;
-            if more.is_subset(&fates.staying) {
-                return fates;
+            outcomes.gone = graph.cascade(deleted(&outcomes.staying), &outcomes.staying);
+            let mut more = &outcomes.needed_by_what_stays() - &leaving;
+            if more.is_subset(&outcomes.staying) {
+                return outcomes;
             }
-            fates.staying.append(&mut more);
+            outcomes.staying.append(&mut more);
         }
     }
 

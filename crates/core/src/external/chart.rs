@@ -6,7 +6,7 @@ use oplift_api::{
 };
 use oplift_format::{
     chart::{
-        Manifest, Record, Redactor, ReleaseLabels, Values,
+        Manifest, Record, Redactor, ReleaseOwnership, Values,
         hook::{HOOK, Hook, Operation},
     },
     object::Object,
@@ -232,7 +232,7 @@ impl ChartRelease {
             } else if let Some(hook) = self.as_hook(&object) {
                 upgrade.hooks.extend(self.if_it_runs(hook, history));
             } else {
-                upgrade.objects.push(self.with_release_labels(object));
+                upgrade.objects.push(self.with_release_ownership(object));
             }
         }
         upgrade.hooks.sort_by_cached_key(Hook::order);
@@ -268,13 +268,13 @@ impl ChartRelease {
         let objects = manifests.map(|it| Object::restorable(it.object));
         objects
             .filter(|it| it.annotation(HOOK).is_none())
-            .map(|it| self.with_release_labels(it))
+            .map(|it| self.with_release_ownership(it))
             .collect()
     }
 
-    fn with_release_labels(&self, mut object: Object) -> Object {
+    fn with_release_ownership(&self, mut object: Object) -> Object {
         if self.rules.tool.runs_helm() {
-            ReleaseLabels { name: &self.name, namespace: &self.namespace }.add_to(&mut object);
+            ReleaseOwnership { name: &self.name, namespace: &self.namespace }.add_to(&mut object);
         }
         self.labels.iter().for_each(|(key, value)| object.set_label(key, value));
         object

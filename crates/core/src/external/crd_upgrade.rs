@@ -5,7 +5,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use oplift_api::{Check, Class, Finding, ObjectId, Severity, json::Edit};
 use oplift_format::{
-    chart::ReleaseLabels,
+    chart::ReleaseOwnership,
     object::{Crd, Live, Object},
 };
 use serde_json::Value;
@@ -63,7 +63,8 @@ impl ExternalUpgrade {
         let is_foreign = |id: &&ObjectId| {
             let live = observed.live.get(id);
             live.is_some_and(|it| {
-                ReleaseLabels::read(it).is_some() || OwnerLabel::read(id, it) != OwnerLabel::Absent
+                ReleaseOwnership::read(it).is_some()
+                    || OwnerLabel::read(id, it) != OwnerLabel::Absent
             })
         };
         let ids = self.shipped().map(Object::id).filter(is_foreign);

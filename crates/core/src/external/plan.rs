@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use oplift_api::{Check, Class, Finding, Gvk, ObjectId, kinds};
 use oplift_format::{
     chart::{
-        ReleaseLabels,
+        ReleaseOwnership,
         hook::{Hook, HookEvent, Operation},
     },
     object::{Crd, Object},
@@ -177,15 +177,15 @@ impl ExternalUpgrade {
             );
             return Some(findings::about(Check::Conflict.block(&package, message), id));
         }
-        let own = ReleaseLabels { name: &self.name, namespace: &self.namespace };
-        let labelled = ReleaseLabels::read(live);
+        let own = ReleaseOwnership { name: &self.name, namespace: &self.namespace };
+        let current_owner = ReleaseOwnership::read(live);
         let is_new = matches!(&self.before, PreviousObjects::Manifests(_))
             && self.before.manifest(id).is_none();
-        if self.rules.takes_ownership || !is_new || labelled == Some(own) {
+        if self.rules.takes_ownership || !is_new || current_owner == Some(own) {
             return None;
         }
-        let (owner, advice) = match labelled {
-            Some(ReleaseLabels { name, namespace }) => (
+        let (owner, advice) = match current_owner {
+            Some(ReleaseOwnership { name, namespace }) => (
                 format!("it belongs to the release {namespace}/{name}"),
                 "leave it out through the chart's values, or give --take-ownership",
             ),

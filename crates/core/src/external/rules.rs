@@ -76,7 +76,7 @@ impl Tool {
         }
     }
 
-    /// Whether the upgrade is Helm's own, with its records, its labels and a working `lookup`.
+    /// Whether the upgrade is Helm's own, with its records, its annotations and a working `lookup`.
     pub fn runs_helm(self) -> bool {
         matches!(self, Self::Flux | Self::Helm)
     }

@@ -75,7 +75,7 @@ pub fn writes(observed: &WatchedObjects, now: Timestamp) -> Vec<Write> {
     writes
 }
 
-/// The releases whose bundles [`writes`] needs in [`Observed::bundles`].
+/// The releases whose bundles [`writes`] needs in [`WatchedObjects::bundles`].
 pub fn needed_bundles(observed: &WatchedObjects) -> Vec<Release> {
     let needing = operators(observed).filter(|operator| {
         let is_joining = |it: &subscriber::Subscriber<'_>| {

@@ -157,7 +157,7 @@ fn some_changes_are_yielded_at_once() {
         (of_hook("f:failurePolicy: {}"), "f:spec: {f:replicas: {}}".to_owned());
     let (ignore, fail) = (hook("failurePolicy: Ignore"), hook("failurePolicy: Fail"));
     let bundle = |value: &str| hook(&format!("clientConfig: {{caBundle: {value}}}"));
-    let from_bundle = of_hook("f:clientConfig: {f:caBundle: {}}");
+    let of_bundle = of_hook("f:clientConfig: {f:caBundle: {}}");
     let issued = certificate::current(
         &Value::Null,
         &["a.b.svc".into()],
@@ -173,8 +173,8 @@ fn some_changes_are_yielded_at_once() {
         (DEPLOYMENT, &replicas(1), "other", &replicas(3), &of_replicas, false),
         (WEBHOOKS, &ignore, "operator", &fail, &policy, true),
         (WEBHOOKS, &fail, "operator", &ignore, &policy, false),
-        (WEBHOOKS, &bundle("a"), "injector", &bundle("b"), &from_bundle, true),
-        (WEBHOOKS, &own_bundle, "injector", &bundle("b"), &from_bundle, false),
+        (WEBHOOKS, &bundle("a"), "injector", &bundle("b"), &of_bundle, true),
+        (WEBHOOKS, &own_bundle, "injector", &bundle("b"), &of_bundle, false),
         ("apiVersion: v1, kind: Secret", &key("a"), "operator", &key("b"), &of_key, true),
         ("apiVersion: v1, kind: ConfigMap", &key("a"), "operator", &key("b"), &of_key, false),
     ] {

@@ -177,8 +177,8 @@ fn a_repair_prunes_only_the_hooks_whose_cleanup_was_left_out() {
     let live = live(&objects(&["hook-succeeded", "hook-failed"].map(hook).join("\n---\n")));
     let observed = Observed { owned: live.keys().cloned().collect(), live, ..Observed::default() };
     let pruned = |mode| -> Vec<String> {
-        let former = prune::ObsoleteObjects::find(&[], &observed, mode);
-        former.prunable.iter().map(|(id, _)| id.name.clone()).collect()
+        let obsolete = prune::ObsoleteObjects::find(&[], &observed, mode);
+        obsolete.prunable.iter().map(|(id, _)| id.name.clone()).collect()
     };
     assert_eq!(pruned(Mode::Repair), ["hook-succeeded"]);
     assert_eq!(pruned(Mode::Resume), [""; 0]);

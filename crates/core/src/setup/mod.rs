@@ -12,7 +12,7 @@ use oplift_api::{
     version::Version,
 };
 use oplift_format::{
-    chart::ReleaseLabels,
+    chart::ReleaseOwnership,
     object::{Crd, Object},
 };
 use serde_json::Value;
@@ -85,11 +85,11 @@ impl InstalledOplift {
         let (metadata, mut subjects) =
             (json::metadata(binding), items(&binding["subjects"]).iter());
         let home = subjects.find(|it| it["name"] == NAME).map(|it| text(&it["namespace"]));
-        let message = match (Deployer::from_metadata(&metadata), ReleaseLabels::read(&metadata), home) {
+        let message = match (Deployer::from_metadata(&metadata), ReleaseOwnership::read(&metadata), home) {
             (Some(_), ..) => {
                 "a GitOps tool manages oplift, and would undo this; change it in Git, where `oplift setup --dry-run -o yaml` gives the manifests".into()
             }
-            (_, Some(ReleaseLabels { name, namespace }), _) => {
+            (_, Some(ReleaseOwnership { name, namespace }), _) => {
                 format!("oplift is the Helm release {namespace}/{name}; upgrade or uninstall it with Helm")
             }
             (.., Some(home)) if home != namespace => format!(

@@ -42,11 +42,11 @@ pub struct BuiltBundle {
 /// Builds a registry+v1 bundle if the manifests include a CSV, and a plain one otherwise.
 pub fn build(
     manifests: Vec<BundleManifest>,
-    recipe: &BuildOptions,
+    options: &BuildOptions,
 ) -> Result<BuiltBundle, Diagnostic> {
     let csv = manifests.iter().rfind(|manifest| csv::is_csv(&manifest.object));
     let csv = csv.cloned().map(Csv::parse).transpose()?;
-    let annotations = json!({"annotations": annotations(recipe, csv.as_ref())?});
+    let annotations = json!({"annotations": annotations(options, csv.as_ref())?});
     let mut files =
         Files::from([(ANNOTATIONS_FILE.into(), document::to_yaml(&annotations).into())]);
     let (mut notes, mut paths) = (Vec::new(), BTreeMap::new());
@@ -68,26 +68,26 @@ pub fn build(
 }
 
 fn annotations(
-    recipe: &BuildOptions,
+    options: &BuildOptions,
     csv: Option<&Csv>,
 ) -> Result<BTreeMap<&'static str, String>, Diagnostic> {
     let mut annotations = BTreeMap::from([
         (keys::MANIFESTS_KEY, "manifests/".into()),
         (keys::METADATA_KEY, "metadata/".into()),
-        (keys::PACKAGE_KEY, recipe.package.clone()),
-        (keys::CHANNELS_KEY, recipe.channels.join(",")),
-        (keys::DEFAULT_CHANNEL_KEY, recipe.default_channel.clone().unwrap_or_default()),
+        (keys::PACKAGE_KEY, options.package.clone()),
+        (keys::CHANNELS_KEY, options.channels.join(",")),
+        (keys::DEFAULT_CHANNEL_KEY, options.default_channel.clone().unwrap_or_default()),
     ]);
-    match (csv, &recipe.version) {
+    match (csv, &options.version) {
         (Some(csv), Some(version)) if csv.version != *version => {
             let differs =
                 format!("this is version {}, not {version}; leave out --version", csv.version);
             return Err(csv.location.diagnostic(differs));
         }
         (Some(csv), _)
-            if recipe.edges != Edges::default()
-                || recipe.namespace.is_some()
-                || recipe.watch_variable.is_some() =>
+            if options.edges != Edges::default()
+                || options.namespace.is_some()
+                || options.watch_variable.is_some() =>
         {
             let own = "a ClusterServiceVersion states its own upgrade edges and namespaces; set them there";
             return Err(csv.location.diagnostic(own));
@@ -96,11 +96,11 @@ fn annotations(
         (None, Some(version)) => annotations.extend([
             (keys::MEDIA_TYPE_KEY, keys::PLAIN_V0.into()),
             (keys::VERSION_KEY, version.to_string()),
-            (keys::NAMESPACE_KEY, recipe.namespace.clone().unwrap_or_default()),
-            (keys::WATCH_VARIABLE_KEY, recipe.watch_variable.clone().unwrap_or_default()),
-            (keys::REPLACES_KEY, recipe.edges.replaces.clone()),
-            (keys::SKIPS_KEY, recipe.edges.skips.join(",")),
-            (keys::SKIP_RANGE_KEY, recipe.edges.skip_range.clone()),
+            (keys::NAMESPACE_KEY, options.namespace.clone().unwrap_or_default()),
+            (keys::WATCH_VARIABLE_KEY, options.watch_variable.clone().unwrap_or_default()),
+            (keys::REPLACES_KEY, options.edges.replaces.clone()),
+            (keys::SKIPS_KEY, options.edges.skips.join(",")),
+            (keys::SKIP_RANGE_KEY, options.edges.skip_range.clone()),
         ]),
         (None, None) => {
             return Err(Location::file(ANNOTATIONS_FILE)

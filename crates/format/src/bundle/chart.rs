@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{Bundle, BundleManifest, BundleMetadata, Edges};
 use crate::{
     chart::{
-        Redactor, ReleaseLabels, Rendering, SecretKey,
+        Redactor, ReleaseOwnership, Rendering, SecretKey,
         hook::{HOOK, HOOK_DELETE_POLICY, HOOK_WEIGHT, Hook},
     },
     diagnostic::{Diagnostic, Location},
@@ -52,7 +52,7 @@ impl Bundle {
                 }
             } else if is_templated {
                 // `helm install` adds these, and charts look for them.
-                ReleaseLabels { name: &release_name, namespace: &namespace }.add_to(&mut object);
+                ReleaseOwnership { name: &release_name, namespace: &namespace }.add_to(&mut object);
             }
             manifests.push(BundleManifest { location, object });
         }

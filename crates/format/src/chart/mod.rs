@@ -6,7 +6,7 @@ pub mod hook;
 mod metadata;
 mod record;
 mod redact;
-mod release_labels;
+mod release_ownership;
 mod rendering;
 mod set;
 mod values;
@@ -17,7 +17,7 @@ pub use self::{
     metadata::{ChartMetadata, InvalidMetadata},
     record::Record,
     redact::Redactor,
-    release_labels::ReleaseLabels,
+    release_ownership::ReleaseOwnership,
     rendering::{Manifest, Rendering, SecretKey, ValueSources},
     set::{KeyProblem, SetError, Typing, merge, set},
     values::{InvalidValues, Values},

@@ -85,8 +85,8 @@ impl Layout {
         image: &Reference,
         digest: &Digest,
     ) -> Result<ImageManifest, Error> {
-        let extent = self.blob(digest).ok_or_else(|| self.damaged(digest))?;
-        let bytes = self.read(&extent, limits::REGISTRY_DOCUMENT_BYTES)?;
+        let range = self.blob(digest).ok_or_else(|| self.damaged(digest))?;
+        let bytes = self.read(&range, limits::REGISTRY_DOCUMENT_BYTES)?;
         if Digest::sha256(&bytes) != *digest {
             return Err(self.damaged(digest));
         }
@@ -95,8 +95,8 @@ impl Layout {
 
     /// Returns a blob after verifying its digest.
     pub(super) async fn verified_blob(&self, digest: &Digest) -> Option<FileRange> {
-        let extent = self.blob(digest)?;
-        (extent.digest().await.ok()? == *digest).then_some(extent)
+        let range = self.blob(digest)?;
+        (range.digest().await.ok()? == *digest).then_some(range)
     }
 
     pub(super) fn damaged(&self, digest: &Digest) -> Error {
@@ -114,13 +114,13 @@ impl Layout {
         }
     }
 
-    fn read(&self, extent: &FileRange, limit: u64) -> Result<Vec<u8>, Error> {
-        if extent.size > limit {
+    fn read(&self, range: &FileRange, limit: u64) -> Result<Vec<u8>, Error> {
+        if range.size > limit {
             return Err(self.error(LayoutError::TooLarge(limit)));
         }
         let mut bytes = Vec::new();
-        let read = extent.open().and_then(|mut file| file.read_to_end(&mut bytes));
-        read.map_err(failed_to("read", &extent.path))?;
+        let read = range.open().and_then(|mut file| file.read_to_end(&mut bytes));
+        read.map_err(failed_to("read", &range.path))?;
         Ok(bytes)
     }
 

@@ -8,7 +8,7 @@ use super::{Cluster, Fact, Key, Owner, object::Binding};
 
 /// Where a new object gets oplift's marks from.
 #[derive(Debug, Clone, Copy)]
-pub enum Marks {
+pub enum LabelSource {
     /// It has none.
     None,
     /// Labels and annotations, as `kubectl get -o yaml` gives them.
@@ -21,7 +21,7 @@ pub enum Marks {
 #[derive(Debug, Clone, Copy)]
 pub enum Change {
     /// Makes an object.
-    Create(Key, Marks),
+    Create(Key, LabelSource),
     /// Gives it one more ownerReference.
     AddOwner(Key, Owner),
     /// Makes a fact true of it.
@@ -44,8 +44,8 @@ pub enum Change {
 impl Change {
     pub(super) fn make(self, cluster: &mut Cluster) {
         match self {
-            Self::Create(key, marks) => {
-                let written = Arc::new(json!({"metadata": marks.metadata(cluster)}));
+            Self::Create(key, label_source) => {
+                let written = Arc::new(json!({"metadata": label_source.metadata(cluster)}));
                 assert!(cluster.create(key), "{key:?} cannot be created");
                 cluster.update(key, |it| it.written = written);
             }
@@ -64,7 +64,7 @@ impl Change {
     }
 }
 
-impl Marks {
+impl LabelSource {
     fn metadata(self, cluster: &Cluster) -> Value {
         let of = |key| &cluster.objects[&key].written["metadata"];
         match self {

@@ -19,7 +19,7 @@ mod users;
 
 pub use self::{
     case::{Case, Profile, Turn},
-    change::{Change, Marks},
+    change::{Change, LabelSource},
     cluster::Cluster,
     invariants::{Rule, Violation, check_invariants},
     key::{ELSEWHERE, HOME, Key, Kind},

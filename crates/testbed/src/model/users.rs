@@ -2,7 +2,7 @@
 //! each other, so that a few of them make deep graphs.
 
 use super::{
-    Change, Cluster, Fact, HOME, Key, Kind, Marks, Object, Owner, Profile,
+    Change, Cluster, Fact, HOME, Key, Kind, LabelSource, Object, Owner, Profile,
     key::{ELSEWHERE, SPARE, TENANTS},
     random::Random,
     release::FIRST_FREE_NAME,
@@ -43,7 +43,7 @@ impl Users<'_> {
             [HOME, TENANTS[0]].map(namespace).into_iter().filter(|_| self.random.one_in(8)),
         );
         for key in keys {
-            self.make(Change::Create(key, Marks::None));
+            self.make(Change::Create(key, LabelSource::None));
         }
     }
 
@@ -80,10 +80,10 @@ impl Users<'_> {
         Some(self.choose(|it| it.key.kind == Kind::Namespace)?.key.name)
     }
 
-    fn create(&mut self, kind: Kind, namespace: u16, marks: Marks) -> Option<Owner> {
+    fn create(&mut self, kind: Kind, namespace: u16, label_source: LabelSource) -> Option<Owner> {
         let name = FIRST_FREE_NAME + u16::try_from(self.cluster.next_number()).unwrap();
         let key = Some(Key::new(kind, namespace, name)).filter(|it| self.cluster.can_hold(*it))?;
-        self.make(Change::Create(key, marks));
+        self.make(Change::Create(key, label_source));
         if kind == Kind::Secret || (kind.has_keys() && !self.random.one_in(4)) {
             self.make(Change::Set(key, Fact::HasForeignKey));
         }
@@ -92,7 +92,7 @@ impl Users<'_> {
         }
         let created = self.cluster.objects[&key].as_owner();
         if kind == Kind::PersistentVolumeClaim && !self.random.one_in(3) {
-            let volume = self.create(Kind::PersistentVolume, namespace, Marks::None)?;
+            let volume = self.create(Kind::PersistentVolume, namespace, LabelSource::None)?;
             self.bind_to(volume.key, created);
         }
         Some(created)
@@ -101,7 +101,7 @@ impl Users<'_> {
     fn create_alone(&mut self) -> Option<()> {
         let (kind, namespace) = (self.random.pick(&CREATED), self.some_namespace()?);
         let kind = if self.random.one_in(3) { Kind::Widget } else { kind };
-        self.create(kind, namespace, Marks::None).map(drop)
+        self.create(kind, namespace, LabelSource::None).map(drop)
     }
 
     fn create_chain(&mut self) -> Option<()> {
@@ -110,7 +110,8 @@ impl Users<'_> {
             may_own(it) && (!wants_shipped || (it.is_held && !it.key.kind.is_container()))
         })?;
         let inherits = root.shipped.is_some() && self.random.one_in(3);
-        let marks = if inherits { Marks::InheritedFrom(root.key) } else { Marks::None };
+        let label_source =
+            if inherits { LabelSource::InheritedFrom(root.key) } else { LabelSource::None };
         let namespace = root.key.namespace.or(self.some_namespace())?;
         let mut owner = root.as_owner();
         for _ in 0..=self.random.below(3) {
@@ -119,7 +120,7 @@ impl Users<'_> {
                 Kind::ReplicaSet if self.random.one_in(2) => Kind::Pod,
                 _ => self.random.pick(&CREATED),
             };
-            let child = self.create(kind, namespace, marks)?;
+            let child = self.create(kind, namespace, label_source)?;
             self.make(Change::AddOwner(child.key, owner));
             owner = child;
         }
@@ -130,7 +131,8 @@ impl Users<'_> {
         let is_plain = |kind: Kind| !kind.is_container() && kind != Kind::PersistentVolume;
         let original = self.choose(|it| it.shipped.is_some() && is_plain(it.key.kind))?;
         let namespace = self.some_namespace()?;
-        let copy = self.create(original.key.kind, namespace, Marks::CopiedFrom(original.key))?;
+        let copy =
+            self.create(original.key.kind, namespace, LabelSource::CopiedFrom(original.key))?;
         if original.shipped?.is_kept {
             self.make(Change::Set(copy.key, Fact::Kept));
         }
@@ -143,7 +145,7 @@ impl Users<'_> {
         let original = self.choose(|it| it.key.kind == Kind::Namespace && it.shipped.is_some());
         self.make(Change::Create(
             key,
-            original.map_or(Marks::None, |it| Marks::CopiedFrom(it.key)),
+            original.map_or(LabelSource::None, |it| LabelSource::CopiedFrom(it.key)),
         ));
         let owner = self.choose(|it| it.is_held && it.key.namespace.is_none() && may_own(it))?;
         self.make(Change::AddOwner(key, owner.as_owner()));
@@ -195,7 +197,7 @@ impl Users<'_> {
         let free = self.choose(|it| it.key.kind == Kind::PersistentVolume && it.binding.is_none());
         let volume = match free {
             Some(volume) => volume.key,
-            None => self.create(Kind::PersistentVolume, HOME, Marks::None)?.key,
+            None => self.create(Kind::PersistentVolume, HOME, LabelSource::None)?.key,
         };
         self.bind_to(volume, claim.as_owner());
         Some(())

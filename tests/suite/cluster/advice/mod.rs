@@ -212,24 +212,24 @@ fn every_reason_is_left_as_its_message_advises() {
 fn run(env: &ClusterEnv, cases: Vec<(Reason, Case)>) {
     let seed = env::var("OPLIFT_ADVICE_SEED").map_or(0, |seed| seed.parse().unwrap());
     let mut random = Random(seed);
-    let trial = |(position, (reason, case)): (usize, (Reason, Case))| {
+    let case_env = |(position, (reason, case)): (usize, (Reason, Case))| {
         let name = format!("{reason}{position}").to_lowercase();
         let stalls = matches!(row(reason), Row::Stalls(_));
         (CaseEnv::new(env, name, reason, stalls, &mut random), case)
     };
-    let mut trials: Vec<_> = cases.into_iter().enumerate().map(trial).collect();
-    trials.sort_by_cached_key(|_| random.below(usize::MAX));
+    let mut case_envs: Vec<_> = cases.into_iter().enumerate().map(case_env).collect();
+    case_envs.sort_by_cached_key(|_| random.below(usize::MAX));
 
-    let (queue, failed) = (Mutex::new(trials), Mutex::new(Vec::new()));
+    let (queue, failed) = (Mutex::new(case_envs), Mutex::new(Vec::new()));
     let next = || queue.lock().unwrap().pop();
     thread::scope(|scope| {
         for _ in 0..CASES_AT_ONCE {
             scope.spawn(|| {
-                while let Some((trial, case)) = next() {
-                    if panic::catch_unwind(AssertUnwindSafe(|| case(&trial))).is_err() {
-                        failed.lock().unwrap().push(trial.name.clone());
+                while let Some((case_env, case)) = next() {
+                    if panic::catch_unwind(AssertUnwindSafe(|| case(&case_env))).is_err() {
+                        failed.lock().unwrap().push(case_env.name.clone());
                     }
-                    trial.unsubscribe();
+                    case_env.unsubscribe();
                 }
             });
         }

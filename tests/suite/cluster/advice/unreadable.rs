@@ -12,15 +12,20 @@ const FIELDS: &str = "{size: {type: integer}, colour: {type: string}}";
 const NO_CONVERSION: &str = "spec: {conversion: {strategy: None, webhook: null}}";
 
 pub fn kinds_are_repaired(env: &ClusterEnv) {
-    let trial = |name: &str| CaseEnv::new(env, name.into(), Reason::Blocked, true, &mut Random(0));
-    api_service_removed(&trial("unlisted"));
-    leftover_deleted(&trial("leftover"));
+    let case_env =
+        |name: &str| CaseEnv::new(env, name.into(), Reason::Blocked, true, &mut Random(0));
+    api_service_removed(&case_env("unlisted"));
+    leftover_deleted(&case_env("leftover"));
     let stricter = "{size: {type: integer, maximum: 5}, colour: {type: string}}";
-    conversion_repaired(&trial("unchecked"), stricter, "cannot be checked");
-    conversion_repaired(&trial("unsaved"), "{size: {type: integer}}", "neither checked nor saved");
+    conversion_repaired(&case_env("unchecked"), stricter, "cannot be checked");
+    conversion_repaired(
+        &case_env("unsaved"),
+        "{size: {type: integer}}",
+        "neither checked nor saved",
+    );
     let orphan = |t: &CaseEnv<'_>| t.run("oplift uninstall $N --policy Orphan --yes");
-    uninstalled_without_conversion(&trial("orphaned"), orphan);
-    uninstalled_without_conversion(&trial("repaired"), |t| {
+    uninstalled_without_conversion(&case_env("orphaned"), orphan);
+    uninstalled_without_conversion(&case_env("repaired"), |t| {
         t.change(CRD, NO_CONVERSION);
         t.run("oplift uninstall $N --policy DeleteAll --yes");
     });

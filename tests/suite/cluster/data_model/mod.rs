@@ -1,5 +1,5 @@
 //! Runs a sample of the model's cases through the controller and a real API server. The model's checker
-//! checks the real outcome, and the model has to have predicted it.
+//! is applied to the real outcome, and the model has to have predicted it.
 
 #[path = "../../../../crates/core/tests/data_model/engine/mod.rs"]
 #[allow(dead_code, reason = "only the test without a cluster removes rules")]

@@ -9,7 +9,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use testbed::{
     eventually,
-    model::{Change, Cluster, ELSEWHERE, Fact, Key, Kind, Marks, Names, Object, Owner, Turn, Uid},
+    model::{Change, Cluster, ELSEWHERE, Fact, Key, Kind, LabelSource, Names, Object, Owner, Turn, Uid},
 };
 
 use super::manifests;
@@ -177,12 +177,12 @@ impl<'a> Twin<'a> {
         }
     }
 
-    fn create(&self, key: Key, marks: Marks) -> Value {
+    fn create(&self, key: Key, marks: LabelSource) -> Value {
         let mut body = manifests::of_user(self.names, key);
         let copied = match marks {
-            Marks::None => None,
-            Marks::CopiedFrom(original) => Some((original, ["labels", "annotations"].as_slice())),
-            Marks::InheritedFrom(original) => Some((original, ["labels"].as_slice())),
+            LabelSource::None => None,
+            LabelSource::CopiedFrom(original) => Some((original, ["labels", "annotations"].as_slice())),
+            LabelSource::InheritedFrom(original) => Some((original, ["labels"].as_slice())),
         };
         if let Some((original, maps)) = copied {
             let original = self.env.find(&self.what(original));

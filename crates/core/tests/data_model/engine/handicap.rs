@@ -17,9 +17,9 @@ pub enum Handicap {
     Volumes,
     NamespaceContents,
     CrdContents,
-    /// Every mark seems to name the object that carries it.
+    /// Every label seems to name the object that carries it.
     MarkName,
-    /// A Project seems to be an object of its own, with its own uid and mark.
+    /// A Project seems to be an object of its own, with its own uid and label.
     SecondApi,
     /// A kind that cannot be listed seems to be empty.
     Unlisted,

@@ -10,17 +10,16 @@ const NAME: &str = "meta.helm.sh/release-name";
 const NAMESPACE: &str = "meta.helm.sh/release-namespace";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct ReleaseLabels<'a> {
+pub struct ReleaseOwnership<'a> {
     pub name: &'a str,
     pub namespace: &'a str,
 }
 
-impl<'a> ReleaseLabels<'a> {
+impl<'a> ReleaseOwnership<'a> {
     /// `None` unless the object has all three.
     pub fn read(live: &'a ObjectMeta) -> Option<Self> {
-        let labels =
-            Self { name: annotation(live, NAME)?, namespace: annotation(live, NAMESPACE)? };
-        (label(live, MANAGED_BY) == Some("Helm")).then_some(labels)
+        let owner = Self { name: annotation(live, NAME)?, namespace: annotation(live, NAMESPACE)? };
+        (label(live, MANAGED_BY) == Some("Helm")).then_some(owner)
     }
 
     pub fn add_to(self, object: &mut Object) {
