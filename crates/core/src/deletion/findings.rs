@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use oplift_api::{Check, Finding, UninstallPolicy, text::some_of};
+use oplift_api::{Check, Finding, UninstallPolicy, kinds, text::some_of};
 
 use super::{
     data::Data,
@@ -53,7 +53,16 @@ fn kept<'a>(
         (_, data) if vertex.is_kept && data != Some(Data::Crd) => MARKED_KEEP.into(),
         (Some(_), Some(Data::Crd)) if keeps_data => "it stays, with all its resources".into(),
         (_, Some(Data::Crd | Data::Namespace)) if !contents.is_empty() && !keeps_data => {
-            format!("it stays, as it holds {}", some_of(contents))
+            // Finalizers can remove objects that have no owner, so a namespace is checked again at the end.
+            let may_empty = id.is(kinds::NAMESPACE)
+                && vertex.purpose.is_some()
+                && outcomes.going().next().is_some();
+            let unless = if may_empty {
+                "; it is deleted if the operator removes that before it stops"
+            } else {
+                ""
+            };
+            format!("it stays, as it holds {}{unless}", some_of(contents))
         }
         (_, Some(Data::Volume)) if policy == UninstallPolicy::DeleteAll => {
             "it stays, since the claim that it is bound to does".into()

@@ -9,7 +9,9 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use testbed::{
     eventually,
-    model::{Change, Cluster, ELSEWHERE, Fact, Key, Kind, LabelSource, Names, Object, Owner, Turn, Uid},
+    model::{
+        Change, Cluster, ELSEWHERE, Fact, Key, Kind, LabelSource, Names, Object, Owner, Turn, Uid,
+    },
 };
 
 use super::manifests;
@@ -181,7 +183,9 @@ impl<'a> Twin<'a> {
         let mut body = manifests::of_user(self.names, key);
         let copied = match marks {
             LabelSource::None => None,
-            LabelSource::CopiedFrom(original) => Some((original, ["labels", "annotations"].as_slice())),
+            LabelSource::CopiedFrom(original) => {
+                Some((original, ["labels", "annotations"].as_slice()))
+            }
             LabelSource::InheritedFrom(original) => Some((original, ["labels"].as_slice())),
         };
         if let Some((original, maps)) = copied {
