@@ -56,6 +56,11 @@ impl Args {
         deleted.spec.hooks = self.hooks.or(deleted.spec.hooks);
         let DryRun { preview, deleted_resources, .. } =
             engine::preview::dry_run(&engine, &deleted).await?;
+        if policy == UninstallPolicy::Orphan {
+            console::say(format_args!(
+                "note: Orphan deletes Subscription {name}, and leaves the operator running"
+            ));
+        }
         if self.change.dry_run || preview.is_blocked() {
             return self.change.preview.print(name, preview);
         }
