@@ -6,7 +6,7 @@ use oplift_format::chart::Values;
 
 use super::value_flags::ValueFlags;
 use crate::{
-    cli::{Global, prerequisites::Prerequisites, value_parsers},
+    cli::{Global, console, prerequisites::Prerequisites, value_parsers},
     engine::charts::values,
 };
 
@@ -50,7 +50,7 @@ impl ValuesArgs {
         merged.merge(self.given.read()?);
         reset(spec);
         if self.inline_values {
-            spec.values = Some(RawExtension(merged.tree));
+            spec.values = Some(inline(merged));
             return Ok(());
         }
         if let Some(stored) = before.map(own_sources).filter(|it| it.values.is_none())
@@ -86,7 +86,7 @@ impl ValuesArgs {
         }
         reset(spec);
         if self.inline_values {
-            spec.values = Some(RawExtension(running.tree));
+            spec.values = Some(inline(running));
         } else {
             let secret = values::to_secret(&running, &package, &engine.namespace);
             spec.values_from.push(ValuesReference::to_secret(&secret.id().name));
@@ -98,6 +98,16 @@ impl ValuesArgs {
     fn has_values(&self) -> bool {
         self.inline_values || self.given.are_given()
     }
+}
+
+/// `spec.values` cannot record which numbers came from `--set`.
+fn inline(values: Values) -> RawExtension {
+    for pointer in values.large_integers() {
+        console::warn(format_args!(
+            "spec.values is read like a values file, so the chart gets {pointer} as a float, such as 1e+06; use --set-string for it, or leave out --inline-values"
+        ));
+    }
+    RawExtension(values.tree)
 }
 
 /// Drops the values that the command line manages. Other entries of `spec.valuesFrom` stay.

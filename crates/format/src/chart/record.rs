@@ -34,8 +34,6 @@ const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 const SOURCE_COMMENT: &str = "# Source: ";
 /// For the objects whose comment a post-renderer has dropped.
 const UNKNOWN_SOURCE: &str = "chart/templates/manifest.yaml";
-/// From here on, a template prints a float with an exponent.
-const SMALLEST_WITH_EXPONENT: u64 = 1_000_000;
 
 #[derive(Deserialize)]
 pub struct Record {
@@ -239,7 +237,7 @@ impl Record {
     fn has_rendered_integer(&self, value: &Value) -> bool {
         let mut texts = self.hooks().map(|hook| &hook.manifest).chain([&self.manifest]);
         value.as_i64().is_some_and(|number| {
-            number.unsigned_abs() >= SMALLEST_WITH_EXPONENT
+            number.unsigned_abs() >= super::values::SMALLEST_WITH_EXPONENT
                 && texts.any(|it| it.contains(&number.to_string()))
         })
     }

@@ -9,6 +9,9 @@ use serde_json::{Map, Value};
 use super::set::{self, SetError, Typing};
 use crate::document;
 
+/// From here on, a template prints a float with an exponent.
+pub(super) const SMALLEST_WITH_EXPONENT: u64 = 1_000_000;
+
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Values {
     pub tree: Map<String, Value>,
@@ -63,6 +66,14 @@ impl Values {
     pub fn set(&mut self, expression: &str, typing: Typing) -> Result<(), SetError> {
         self.integers.extend(set::set(&mut self.tree, expression, typing)?);
         Ok(())
+    }
+
+    /// Those of [`Self::integers`] that Helm would print differently if they came from a file.
+    pub fn large_integers(&self) -> impl Iterator<Item = &String> {
+        self.integers.iter().filter(|pointer| {
+            let number = lookup(&self.tree, pointer).and_then(Value::as_i64);
+            number.is_some_and(|it| it.unsigned_abs() >= SMALLEST_WITH_EXPONENT)
+        })
     }
 
     /// The arguments of `--set` that make Helm read [`Self::integers`] as integers.
@@ -138,6 +149,7 @@ mod tests {
     fn an_integer_stays_one_until_a_file_replaces_it() {
         let mut values = Values::default();
         values.set(r"a.b\.c[1].d=1000000,e=2,f=3", Typing::Inferred).unwrap();
+        assert_eq!(Vec::from_iter(values.large_integers()), ["/a/b.c/1/d"]);
         values.set("f=x", Typing::Inferred).unwrap();
         values.merge(Values::parse(b"e: 4").unwrap());
         assert_eq!(values.integer_expressions(), [r"a.b\.c[1].d=1000000"]);
