@@ -15,7 +15,7 @@ pub struct DemoEnv {
     _controller: Option<Daemon>,
     pub cluster: Cluster,
     pub narrator: Narrator,
-    /// A file to `source`, after which `kubectl` and `oplift` reach the cluster.
+    /// A file to `source`, after which `kubectl`, `helm` and `oplift` reach the cluster.
     pub environment: PathBuf,
 }
 
@@ -74,7 +74,7 @@ fn write_environment(cluster: &Cluster, oplift: &Path) -> Result<PathBuf> {
     let bin = cluster.dir().join("bin");
     fs::create_dir(&bin)?;
     write_launcher(&bin.join("oplift"), &cluster.command(oplift))?;
-    for program in [Program::Kubectl, Program::Crane] {
+    for program in [Program::Kubectl, Program::Helm, Program::Crane] {
         write_launcher(&bin.join(program.name()), &cluster.command(program.path()?))?;
     }
     let bin = quote(bin);
