@@ -31,7 +31,10 @@ use crate::client::{Client, CollectionPath, Error, Pages, ReplyDetail, ServedKin
 /// Every workload in the cluster, but those that oplift has installed for another package.
 pub async fn workloads(client: &Client, package: &str) -> Result<Vec<Workload>, Error> {
     let extensions = list_if_served(client, kinds::CLUSTER_EXTENSION, None).await?;
-    let is_anothers = |it: &Object| matches!(OwnerLabel::read(it.id(), &json::metadata(it.body())), OwnerLabel::Proven(other) if other != package);
+    let is_anothers = |it: &Object| {
+        let metadata = json::metadata(it.body());
+        matches!(OwnerLabel::read(it.id(), &metadata), OwnerLabel::Proven(other) if other != package)
+    };
     let mut workloads = Vec::new();
     for kind in [kinds::DEPLOYMENT, kinds::STATEFUL_SET, kinds::DAEMON_SET] {
         let mut pages =

@@ -30,7 +30,7 @@ fn deleting_a_copy_of_a_subscription_or_of_its_objects_spares_both() {
     env.delete("opsub twin");
     env.assert_no_writes_since(offset);
 
-    env.oplift("uninstall widget --policy Orphan --yes").ok();
+    env.oplift("uninstall widget --policy Orphan --yes").exits(0, &["deletes Subscription widget"]);
     env.oplift("install widget").ok();
     let inventory = env.find("opsub widget")["status"]["inventory"].to_string();
     assert!(inventory.contains("settings") && !inventory.contains("mine"), "{inventory}");

@@ -85,7 +85,8 @@ impl InstalledOplift {
         let (metadata, mut subjects) =
             (json::metadata(binding), items(&binding["subjects"]).iter());
         let home = subjects.find(|it| it["name"] == NAME).map(|it| text(&it["namespace"]));
-        let message = match (Deployer::from_metadata(&metadata), ReleaseOwnership::read(&metadata), home) {
+        let deployer = Deployer::from_metadata(&metadata);
+        let message = match (deployer, ReleaseOwnership::read(&metadata), home) {
             (Some(_), ..) => {
                 "a GitOps tool manages oplift, and would undo this; change it in Git, where `oplift setup --dry-run -o yaml` gives the manifests".into()
             }

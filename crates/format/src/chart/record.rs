@@ -20,7 +20,7 @@ use super::{
     contents,
     hook::{HOOK, HOOK_DELETE_POLICY, Hook},
     rendering::{Manifest, Rendering},
-    values::Values,
+    values::{SMALLEST_WITH_EXPONENT, Values},
 };
 use crate::{
     diagnostic::Diagnostic,
@@ -237,7 +237,7 @@ impl Record {
     fn has_rendered_integer(&self, value: &Value) -> bool {
         let mut texts = self.hooks().map(|hook| &hook.manifest).chain([&self.manifest]);
         value.as_i64().is_some_and(|number| {
-            number.unsigned_abs() >= super::values::SMALLEST_WITH_EXPONENT
+            number.unsigned_abs() >= SMALLEST_WITH_EXPONENT
                 && texts.any(|it| it.contains(&number.to_string()))
         })
     }

@@ -149,7 +149,7 @@ mod tests {
     fn an_integer_stays_one_until_a_file_replaces_it() {
         let mut values = Values::default();
         values.set(r"a.b\.c[1].d=1000000,e=2,f=3", Typing::Inferred).unwrap();
-        assert_eq!(Vec::from_iter(values.large_integers()), ["/a/b.c/1/d"]);
+        assert_eq!(values.large_integers().collect::<Vec<_>>(), ["/a/b.c/1/d"]);
         values.set("f=x", Typing::Inferred).unwrap();
         values.merge(Values::parse(b"e: 4").unwrap());
         assert_eq!(values.integer_expressions(), [r"a.b\.c[1].d=1000000"]);

@@ -86,7 +86,8 @@ fn a_change_of_referenced_values_is_checked_recorded_and_can_be_rolled_back() {
     await_revision(&env, 6);
     assert_eq!(data(&env, "configmap seen")["other"], "true");
 
-    env.oplift("upgrade widget --inline-values --set a=null").ok();
+    env.oplift("upgrade widget --inline-values --set a=null,large=1000000")
+        .exits(0, &["/large as a float"]);
     assert_eq!(data(&env, "configmap seen")["a"], "<nil>");
     for expected in [6, 5, 2] {
         env.oplift("rollback widget").ok();
