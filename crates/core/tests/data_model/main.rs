@@ -70,7 +70,7 @@ fn no_case_loses_data() {
 }
 
 #[test]
-fn the_judge_notices_each_rule_that_is_removed() {
+fn the_checker_notices_each_rule_that_is_removed() {
     let expectations = [
         (Handicap::Keep, Rule::LostProtected),
         (Handicap::Finalizers, Rule::LostProtected),
