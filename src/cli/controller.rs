@@ -53,7 +53,8 @@ pub struct OlmApiArgs {
     olm_global_namespace: Option<String>,
 
     /// Let CatalogSources use their registries without TLS
-    #[arg(long, alias = "use-http", requires = "olm_api")]
+    // It must not require --olm-api: it is also a global option, which every command accepts.
+    #[arg(long, alias = "use-http")]
     plain_http: bool,
 }
 
@@ -73,7 +74,7 @@ impl OlmApiArgs {
             self.olm_api.then(|| "--olm-api".into()),
             listed.map(|names| format!("--olm-namespaces={names}")),
             self.olm_global_namespace.as_ref().map(|name| format!("--olm-global-namespace={name}")),
-            self.plain_http.then(|| "--plain-http".into()),
+            (self.olm_api && self.plain_http).then(|| "--plain-http".into()),
         ];
         flags.into_iter().flatten().collect()
     }

@@ -44,3 +44,8 @@ fn completions_know_the_commands() {
             .exits(0, &["render-template", "uninstall"]);
     }
 }
+
+#[test]
+fn the_controller_accepts_the_global_option_plain_http() {
+    CliEnv::new().oplift("controller --plain-http --kubeconfig missing").exits(3, &["missing"]);
+}
